@@ -1,0 +1,1 @@
+"""Distributed training of graph neural networks on sampled subgraphs."""

@@ -1,0 +1,112 @@
+"""The one batch form: what a layer sees of the graph."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields, replace
+from typing import TYPE_CHECKING, Any, Self, TypeVar
+
+import torch
+from torch import Tensor
+
+from distgnn.graph.schema import Schema
+
+if TYPE_CHECKING:
+    import dgl
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """E edges from S source nodes to D destination nodes, which are the first D of the sources.
+
+    Σ_e correction_e · x_e over a destination's edges estimates that sum over its edges in the full graph.
+    """
+
+    indptr: Tensor  # int64 [D + 1]: destination i has edges indptr[i]:indptr[i + 1]
+    indices: Tensor  # int32 [E]: each edge's source, as a position in `nodes`
+    nodes: Tensor  # int64 [S]: global node indices
+    edges: Tensor  # int64 [E]: global edge indices
+    correction: Tensor  # float32 [E]
+    src_degree: Tensor  # float32 [S]: weighted out-degrees in the full training graph
+    dst_degree: Tensor  # float32 [D]: weighted in-degrees there
+    schema: Schema
+    weight: Tensor | None = None  # float32 [E]: the user's edge weights
+    relation: Tensor | None = None  # uint8 [E]: indices into schema.relations, where there are several
+    relation_degree: Tensor | None = None  # float32 [D, relations]
+    edge_features: Tensor | None = None  # float32 [E, width]
+    key: int = 0  # of this step and layer, for keyed draws
+    _memo: dict[object, Any] = field(default_factory=dict, init=False, repr=False)
+
+    @property
+    def num_src(self) -> int:
+        return len(self.nodes)
+
+    @property
+    def num_dst(self) -> int:
+        return len(self.indptr) - 1
+
+    @property
+    def num_edges(self) -> int:
+        return len(self.indices)
+
+    @property
+    def destinations(self) -> Tensor:
+        """int64 [E]: each edge's destination, as a position in `nodes`."""
+        return self.memo("destinations", lambda: self.indptr.diff().repeat_interleave(output_size=self.num_edges))
+
+    @property
+    def scale(self) -> Tensor:
+        """float32 [E]: the correction times the edge's weight, which is what a weighted sum multiplies by."""
+        return self.correction if self.weight is None else self.correction * self.weight
+
+    def memo(self, name: object, compute: Callable[[], T]) -> T:
+        """Remember something that follows from the edges alone. Blocks made by `keyed` share it."""
+        if name not in self._memo:
+            self._memo[name] = compute()
+        return self._memo[name]
+
+    def keyed(self, key: int) -> Self:
+        block = replace(self, key=key)
+        object.__setattr__(block, "_memo", self._memo)
+        return block
+
+    def apply(self, function: Callable[[Tensor], Tensor]) -> Self:
+        """The block with `function` applied to each tensor, to pin or move it."""
+        values = {part.name: getattr(self, part.name) for part in fields(self)}
+        changed: dict[str, Any] = {name: function(x) for name, x in values.items() if isinstance(x, Tensor)}
+        return replace(self, **changed)
+
+    def select(self, keep: Tensor) -> Self:
+        """The same nodes with only the edges where the bool [E] `keep` holds."""
+        kept = keep.nonzero().squeeze(1)
+        per_edge = ("indices", "edges", "correction", "weight", "relation", "edge_features")
+        changed = {name: x.index_select(0, kept) for name in per_edge if (x := getattr(self, name)) is not None}
+        return replace(self, indptr=torch.searchsorted(kept, self.indptr), **changed)
+
+    def of_relation(self, relation: int) -> Self:
+        """The same nodes with one relation's edges and in-degrees."""
+        if self.relation is None or self.relation_degree is None:
+            return self
+        keep, degree = self.relation, self.relation_degree[:, relation]
+        return self.memo(("relation", relation), lambda: replace(self.select(keep == relation), dst_degree=degree))
+
+    def positions(self, node_type: str, count: int) -> Tensor:
+        """Where, among the first `count` nodes, those of a type are."""
+        kind, nodes = self.schema.node_type(node_type), self.nodes[:count]
+        return self.memo((kind, count), lambda: ((nodes >= kind.start) & (nodes < kind.stop)).nonzero().squeeze(1))
+
+    def split(self, h: Tensor) -> dict[str, Tensor]:
+        """Source or destination rows by node type, in the order of `to_dgl`'s nodes."""
+        return {kind.name: h.index_select(0, self.positions(kind.name, len(h))) for kind in self.schema.node_types}
+
+    def merge(self, by_type: dict[str, Tensor]) -> Tensor:
+        """The inverse of `split` for destination rows. A type that is missing gets zeros."""
+        rows = torch.cat(list(by_type.values()))
+        positions = torch.cat([self.positions(name, self.num_dst) for name in by_type])
+        return rows.new_zeros(self.num_dst, *rows.shape[1:]).index_copy(0, positions, rows)
+
+    def to_dgl(self) -> "dgl.DGLGraph":
+        """A DGL block with the same types and relations; edata has "scale", "weight" and "feat" where they exist."""
+        from distgnn.graph.dgl_block import to_dgl
+
+        return self.memo("dgl", lambda: to_dgl(self))

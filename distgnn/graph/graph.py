@@ -1,0 +1,107 @@
+"""A prepared graph: a folder of arrays that every process of a host maps read-only."""
+
+import fcntl
+import json
+import os
+import weakref
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+
+from distgnn.files import check_format
+from distgnn.graph.schema import Schema
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+FORMAT = 1
+Split = Literal["train", "val", "test"]
+SPLITS: tuple[Split, ...] = ("train", "val", "test")
+
+
+def mapped(path: Path) -> np.ndarray:
+    """An .npy file as a plain read-only array: `np.memmap` makes every slice slow."""
+    return np.asarray(np.load(path, mmap_mode="r"))
+
+
+class Graph:
+    """N nodes, E message edges and R relations. Held-out edges are not among the E.
+
+    A graph is prepared for one target: the labelled nodes of `target_type`, or the edges of `target_relation`.
+    Pickling one sends its path. While it is open it holds a shared lock on graph.json, which pruning respects.
+
+    indptr           int64 [N + 1]    node v's in-edges are indptr[v]:indptr[v + 1], ordered by (relation, source)
+    indices          int32 [E]        each edge's source; no (relation, source) occurs twice in a row
+    relation         uint8 [E]        None where R is 1
+    weight           float32 [E]      positive; None where all are 1
+    edge_features    float32 [E, F]   or None
+    in_degree        float32 [N]      sums of weights, as are the next two
+    out_degree       float32 [N]
+    relation_degree  float32 [N, R]   in-degrees by relation; None where R is 1
+    labels           over the target type's nodes: int32 [n], an index into `classes` or -1; or uint8 [n, classes]
+    """
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        descriptor = os.open(path / "graph.json", os.O_RDONLY)
+        weakref.finalize(self, os.close, descriptor)
+        fcntl.flock(descriptor, fcntl.LOCK_SH)
+        manifest = json.loads((path / "graph.json").read_text(encoding="utf-8"))
+        check_format(manifest.get("format"), FORMAT, path)
+        self.key: str = manifest["key"]
+        self.schema = Schema.from_json(manifest["schema"])
+        self.target_type: str | None = manifest["target_type"]
+        self.target_relation: int | None = manifest["target_relation"]
+        self.classes: list[str] = manifest["classes"]
+        self.inputs: dict[str, str] = manifest["inputs"]  # path → SHA-256
+        self.report: dict[str, Any] = manifest["report"]  # what `prepare` read, dropped and split
+
+        self._arrays = {file.stem: mapped(file) for file in path.glob("*.npy")}
+        self.indptr = self._arrays["indptr"]
+        self.indices = self._arrays["indices"]
+        self.in_degree = self._arrays["in_degree"]
+        self.out_degree = self._arrays["out_degree"]
+        self.relation = self._arrays.get("relation")
+        self.weight = self._arrays.get("weight")
+        self.edge_features = self._arrays.get("edge_features")
+        self.relation_degree = self._arrays.get("relation_degree")
+        self.labels = self._arrays.get("labels")
+
+    def __reduce__(self) -> tuple[type, tuple[Path]]:
+        return Graph, (self.path,)
+
+    @property
+    def num_nodes(self) -> int:
+        return self.schema.num_nodes
+
+    @property
+    def num_edges(self) -> int:
+        return len(self.indices)
+
+    def _position(self, node_type: str) -> int:
+        return self.schema.node_types.index(self.schema.node_type(node_type))
+
+    def features(self, node_type: str) -> np.ndarray | None:
+        """float32 [nodes of the type, feature width]."""
+        return self._arrays.get(f"features-{self._position(node_type)}")
+
+    def ids_path(self, node_type: str) -> Path:
+        """A Parquet file with one string column, `id`: the user's ids of a type, in node order."""
+        return self.path / f"ids-{self._position(node_type)}.parquet"
+
+    def ids(self, node_type: str) -> "pa.ChunkedArray":
+        import pyarrow.parquet as pq
+
+        return pq.ParquetFile(self.ids_path(node_type)).read()["id"]
+
+    def nodes(self, split: Split) -> np.ndarray:
+        """int32 [n], ascending: the split's labelled nodes, as global indices."""
+        return self._arrays[f"{split}_nodes"]
+
+    def pairs(self, split: Split) -> np.ndarray:
+        """int32 [m, 2], ascending: the split's (source, destination) edges of the target relation.
+
+        No pair is a loop or is in two splits. An undirected edge within one type stands once, smaller index first.
+        """
+        return self._arrays[f"{split}_pairs"]

@@ -1,0 +1,56 @@
+"""Node types and relations. All nodes share one index space, in which a type is a range."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+MAX_NODES = 2**31 - 1  # node indices are stored as int32
+MAX_RELATIONS = 64  # the store keeps a degree per node and relation
+
+
+@dataclass(frozen=True)
+class NodeType:
+    name: str
+    start: int
+    stop: int
+    feature_width: int = 0
+
+    @property
+    def size(self) -> int:
+        return self.stop - self.start
+
+
+@dataclass(frozen=True)
+class Relation:
+    """Edges that carry messages from `src` nodes to `dst` nodes.
+
+    `reverse` is the index of the relation that holds the same edges turned round: this one's own for an undirected
+    relation within one type, and None for a directed one.
+    """
+
+    name: str
+    src: str
+    dst: str
+    reverse: int | None = None
+
+
+@dataclass(frozen=True)
+class Schema:
+    node_types: tuple[NodeType, ...]
+    relations: tuple[Relation, ...]
+    edge_feature_width: int = 0
+
+    @property
+    def num_nodes(self) -> int:
+        return self.node_types[-1].stop
+
+    def node_type(self, name: str) -> NodeType:
+        return {node_type.name: node_type for node_type in self.node_types}[name]
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> Self:
+        """The inverse of `dataclasses.asdict`."""
+        return cls(
+            tuple(NodeType(**node_type) for node_type in stored["node_types"]),
+            tuple(Relation(**relation) for relation in stored["relations"]),
+            stored["edge_feature_width"],
+        )

@@ -1,0 +1,23 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    """No test reads or writes the user's graph cache."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("DISTGNN_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def public_data():
+    if not os.environ.get("DISTGNN_DATA"):
+        pytest.skip("set DISTGNN_DATA to the folder of public graphs")
+    return Path(os.environ["DISTGNN_DATA"])
