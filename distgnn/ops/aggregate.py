@@ -1,0 +1,101 @@
+"""Operators that reduce a node's edges to one row."""
+
+from torch import Tensor
+from torch.nn.functional import linear, pad
+
+from distgnn.graph.block import Block
+from distgnn.ops.gathered import Gathered, dense
+from distgnn.ops.operands import (
+    by_head,
+    check_choice,
+    check_lengths,
+    check_rows,
+    expand_rows,
+    result_type,
+    row_shape,
+    working_type,
+)
+from distgnn.ops.pattern import Pattern, pattern_of, segments
+from distgnn.ops.sparse import extreme, weighted_sum
+
+_REDUCERS = ("sum", "mean", "max", "min")
+_GATHER_COST = 12  # a gathered value takes about as long as this many multiply-adds of a matrix product
+
+
+def spmm(block: Block, op: str, reduce: str, x: Tensor | Gathered | None = None, w: Tensor | None = None) -> Tensor:
+    """out_v = reduce over v's edges e = (u → v) of op(x_u, w_e); zeros where v has no edges.
+
+    x is [S, …] and w is [E, …]; their rows broadcast. op is add, sub, mul or div, or copy with one of the two.
+    reduce is sum, mean, max or min.
+    """
+    check_choice("op", op, ("copy", "add", "sub", "mul", "div"))
+    check_choice("reduce", reduce, _REDUCERS)
+    if (x is not None) + (w is not None) != (1 if op == "copy" else 2):
+        raise ValueError('spmm takes one of x and w with "copy", and both with any other op.')
+    pattern = pattern_of(block)
+    if w is not None:
+        check_rows("w", w, block.num_edges, "edge")
+    if x is None:
+        assert w is not None
+        return _reduce(pattern.entries, "copy", reduce, w, None)
+    check_rows("x", x, block.num_src, "source node")
+    if isinstance(x, Gathered) and (w is None or row_shape(x.table, w) == x.shape[1:]):
+        return _reduce(pattern.through(x.index, len(x.table)), op, reduce, x.table, w)
+    return _reduce(pattern, op, reduce, dense(x), w)
+
+
+def segment_reduce(x: Tensor, lengths: Tensor, reduce: str) -> Tensor:
+    """The sum, mean, max or min of each run of `lengths[i]` rows of x; zeros for an empty run."""
+    check_choice("reduce", reduce, _REDUCERS)
+    check_lengths(lengths, len(x))
+    indptr = pad(lengths.to(x.device, non_blocking=x.is_cuda).cumsum(0), (1, 0))
+    return _reduce(segments(indptr, len(x)), "copy", reduce, x, None)
+
+
+def aggregate_linear(
+    block: Block, x: Tensor | Gathered, w: Tensor, weight: Tensor, bias: Tensor | None = None
+) -> Tensor:
+    """cat([x_v, Σ_e w_e · x_src(e)]) @ weight.T + bias, which is all of a GraphSAGE layer.
+
+    x is [S, in] and weight [out, 2 · in]; w is [E] and gets no gradient. The sum is taken before or after the product,
+    whichever is less work.
+    """
+    check_rows("x", x, block.num_src, "source node")
+    check_rows("w", w, block.num_edges, "edge")
+    width, out = x.shape[1], len(weight)
+    if weight.shape[1] != 2 * width:
+        raise ValueError(f"weight has {weight.shape[1]} columns. It needs {2 * width}, twice those of x.")
+    w = w.detach().to(working_type(x.dtype))
+    if (block.num_src - block.num_dst) * width * out < _GATHER_COST * block.num_edges * (width - out):
+        x = dense(x)
+        own = linear(x if len(x) == block.num_dst else x[: block.num_dst], weight[:, :width], bias)
+        return own.add_(spmm(block, "mul", "sum", linear(x, weight[:, width:]), w))
+    pattern, w = pattern_of(block).with_own_rows(w)
+    if isinstance(x, Gathered):
+        pattern, x = pattern.through(x.index, len(x.table)), x.table
+    both = weighted_sum(pattern, x.to(w.dtype)[:, None], w[:, None])
+    return linear(both.view(block.num_dst, 2 * width).to(x.dtype), weight, bias)
+
+
+def _reduce(pattern: Pattern, op: str, reduce: str, x: Tensor, w: Tensor | None) -> Tensor:
+    dtype = result_type(x, w)
+    x = x.to(working_type(dtype))
+    if w is not None:
+        w = w.to(x.dtype)
+        w = -w if op == "sub" else w.reciprocal() if op == "div" else w
+    add = op in ("add", "sub")
+    if w is not None and add and reduce in ("sum", "mean"):
+        shape = row_shape(x, w)
+        of_nodes, of_edges = (
+            _reduce(pattern, "copy", reduce, x, None),
+            _reduce(pattern.entries, "copy", reduce, w, None),
+        )
+        return (expand_rows(of_nodes, shape) + expand_rows(of_edges, shape)).to(dtype)
+    x, w, shape = by_head(x, w)
+    if reduce in ("max", "min"):
+        out = extreme(pattern, x, w, add, 1 if reduce == "max" else -1)
+    else:
+        out = weighted_sum(pattern, x, w)
+        if reduce == "mean":
+            out = out.div_(pattern.lengths.clamp(min=1).to(out.dtype)[:, None, None])
+    return out.reshape(pattern.num_rows, *shape).to(dtype)

@@ -1,0 +1,68 @@
+"""Checking, broadcasting and converting what the operators are given. The kernels themselves check nothing."""
+
+from collections.abc import Sized
+from functools import reduce
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+def check_choice(name: str, value: str, choices: tuple[str, ...]) -> None:
+    if value not in choices:
+        raise ValueError(f'{name} is "{value}". Use one of {", ".join(choices)}.')
+
+
+def check_rows(name: str, x: Sized, count: int, thing: str) -> None:
+    if len(x) != count:
+        raise ValueError(f"{name} has {len(x)} rows. It needs {count}, one per {thing}.")
+
+
+def check_lengths(lengths: Tensor, rows: int) -> None:
+    """Lengths on an accelerator are trusted: reading them would wait for it."""
+    if lengths.device.type == "cpu" and (int(lengths.sum()) != rows or bool((lengths < 0).any())):
+        raise ValueError(f"lengths must be 0 or more and add up to the {rows} rows of x.")
+
+
+def result_type(*operands: Tensor | None) -> torch.dtype:
+    dtype = reduce(torch.promote_types, (x.dtype for x in operands if x is not None))
+    if not dtype.is_floating_point:
+        raise ValueError(f"The operators take floating-point values, not {dtype}. Convert with .float().")
+    return dtype
+
+
+def working_type(dtype: torch.dtype) -> torch.dtype:
+    """Sums of 16-bit values are taken in float32."""
+    return torch.promote_types(dtype, torch.float32)
+
+
+def row_shape(*operands: Tensor) -> torch.Size:
+    """The shape to which the operands' rows broadcast."""
+    return torch.Size(np.broadcast_shapes(*(x.shape[1:] for x in operands)))
+
+
+def expand_rows(x: Tensor, shape: tuple[int, ...]) -> Tensor:
+    """[n, …] broadcast to [n, *shape]."""
+    if x.shape[1:] == shape:
+        return x
+    return x.reshape(len(x), *[1] * (len(shape) + 1 - x.dim()), *x.shape[1:]).expand(len(x), *shape)
+
+
+def by_head(x: Tensor, w: Tensor | None) -> tuple[Tensor, Tensor | None, torch.Size]:
+    """Node values as [S, H, F], edge values as [E, H], and the shape of a message.
+
+    F covers the trailing axes along which `w` is constant, so `w` is never expanded along those.
+    """
+    if w is None:
+        return x.reshape(len(x), 1, x.shape[1:].numel()), None, x.shape[1:]
+    shape = row_shape(x, w)
+    own = [1] * (len(shape) + 1 - w.dim()) + list(w.shape[1:])
+    split = max((axis + 1 for axis, size in enumerate(own) if size != 1), default=0)
+    heads, width = shape[:split].numel(), shape[split:].numel()
+    w = expand_rows(w, (*shape[:split], *own[split:])).reshape(len(w), heads)
+    return expand_rows(x, shape).reshape(len(x), heads, width), w, shape
+
+
+def array(x: Tensor) -> np.ndarray:
+    """A C-ordered array for a kernel: any other layout would compile it again."""
+    return x.detach().contiguous().numpy()

@@ -1,0 +1,35 @@
+"""Matrix products in which each row has a type, and each type its own matrix."""
+
+import torch
+from torch import Tensor
+
+from distgnn.ops.kernel import compiled
+from distgnn.ops.operands import check_lengths, check_rows
+
+
+def segment_mm(x: Tensor, weights: Tensor, lengths: Tensor) -> Tensor:
+    """Run r of `lengths[r]` rows of x [N, in], times weights[r] [in, out].
+
+    Keep `lengths` on the CPU, whatever the device of x: they size the products, so the host has to read them.
+    """
+    check_rows("lengths", lengths, len(weights), "matrix")
+    lengths = lengths.cpu()
+    check_lengths(lengths, len(x))
+    return torch.cat([run @ weight for run, weight in zip(x.split(lengths.tolist()), weights, strict=True)])
+
+
+def gather_mm(x: Tensor, weights: Tensor, index: Tensor) -> Tensor:
+    """Row n of x [N, in], times weights[index[n]] [in, out]."""
+    check_rows("index", index, len(x), "row of x")
+    if compiled(x):
+        ordered, order = index.long().sort(stable=True)
+        if len(x) and not 0 <= ordered[0] <= ordered[-1] < len(weights):
+            raise ValueError(f"index must lie in 0 … {len(weights) - 1}, one value per matrix.")
+        out = segment_mm(x.index_select(0, order), weights, ordered.bincount(minlength=len(weights)))
+        return torch.empty_like(out).index_copy_(0, order, out)
+    # Counting each type's rows would wait for the device, so every row meets every matrix.
+    first, *others = weights
+    out = x @ first
+    for kind, weight in enumerate(others, 1):
+        out = torch.where((index == kind)[:, None], x @ weight, out)
+    return out

@@ -1,0 +1,70 @@
+"""Random blocks and operands, and the comparison of two functions by their outputs and gradients."""
+
+import torch
+
+from distgnn.graph.block import Block
+from distgnn.graph.schema import NodeType, Relation, Schema
+
+DTYPES = (torch.float32, torch.float64)
+BINARY = {"add": torch.add, "sub": torch.sub, "mul": torch.mul, "div": torch.div}
+
+
+def block_of(degrees, sources, num_src):
+    degrees, count = torch.as_tensor(degrees, dtype=torch.int64), len(sources)
+    return Block(
+        indptr=torch.cat([degrees.new_zeros(1), degrees.cumsum(0)]),
+        indices=torch.as_tensor(sources, dtype=torch.int32),
+        nodes=torch.arange(num_src),
+        edges=torch.arange(count),
+        correction=torch.ones(count),
+        src_degree=torch.ones(num_src),
+        dst_degree=degrees.float(),
+        schema=Schema((NodeType("node", 0, num_src),), (Relation("edge", "node", "node"),)),
+    )
+
+
+def random_block(num_src, num_dst, most):
+    """Degrees are uniform on 0 … most, and sources are drawn with replacement."""
+    degrees = torch.randint(most + 1, (num_dst,))
+    return block_of(degrees, torch.randint(max(num_src, 1), (int(degrees.sum()),)), num_src)
+
+
+def blocks():
+    """No nodes; no destinations; no edges; isolated nodes at both ends, a loop and parallel edges; random ones."""
+    torch.manual_seed(0)
+    by_hand = block_of([0, 3, 0, 2, 0], [5, 5, 1, 0, 5], 7)
+    shapes = [(0, 0, 0), (3, 0, 0), (4, 2, 0), (9, 9, 12), (40, 11, 4)]
+    return [by_hand, *(random_block(*shape) for shape in shapes)]
+
+
+def values(*shape, dtype=torch.float32):
+    """Of both signs and away from 0; every other call gives a tensor that is not contiguous."""
+    x = (torch.rand(*shape, 2, dtype=dtype) + 0.5) * (torch.randint(2, (*shape, 2)) * 2 - 1)
+    return x[..., 0] if torch.rand(()) < 0.5 else x[..., 0].clone()
+
+
+def aligned(a, b):
+    """The two with their rows' axes lined up from the right."""
+    rank = max(a.dim(), b.dim())
+    return [x.reshape(len(x), *[1] * (rank - x.dim()), *x.shape[1:]) for x in (a, b)]
+
+
+def reduce_runs(messages, lengths, reduce):
+    """The plain reference for every reduction: one run of rows at a time."""
+    one = {"sum": lambda m: m.sum(0), "mean": lambda m: m.mean(0), "max": lambda m: m.max(0)[0]}
+    one["min"] = lambda m: m.min(0)[0]
+    runs = [one[reduce](run) if len(run) else run.sum(0) for run in messages.split(lengths.tolist())]
+    return torch.stack(runs) if runs else messages[:0]
+
+
+def with_gradients(function, inputs):
+    leaves = [x.detach().requires_grad_() for x in inputs]
+    out = function(*leaves)
+    upstream = torch.randn(out.shape, generator=torch.Generator().manual_seed(1)).to(out)
+    return [out.detach(), *torch.autograd.grad(out, leaves, upstream, materialize_grads=True)]
+
+
+def assert_same(ours, reference, *inputs):
+    tolerance = 1e-4 if inputs[0].dtype == torch.float32 else 1e-11
+    expected = with_gradients(reference, inputs)
+    torch.testing.assert_close(with_gradients(ours, inputs), expected, rtol=tolerance, atol=tolerance)
