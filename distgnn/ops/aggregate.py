@@ -1,9 +1,10 @@
 """Operators that reduce a node's edges to one row."""
 
 from torch import Tensor
-from torch.nn.functional import linear, pad
+from torch.nn.functional import pad
 
 from distgnn.graph.block import Block
+from distgnn.ops.dense import linear
 from distgnn.ops.gathered import Gathered, dense
 from distgnn.ops.operands import (
     by_head,

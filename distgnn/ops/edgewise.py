@@ -1,14 +1,12 @@
 """Operators that give a value to each edge."""
 
-from typing import Any
-
 import torch
 from torch import Tensor
 
 from distgnn.graph.block import Block
 from distgnn.ops.operands import check_choice, check_rows, expand_rows, result_type, row_shape, working_type
-from distgnn.ops.pattern import Pattern, pattern_of
-from distgnn.ops.sparse import extreme, pairwise, weighted_sum
+from distgnn.ops.pattern import pattern_of
+from distgnn.ops.sparse import pairwise, softmax
 
 
 def sddmm(block: Block, op: str, src: Tensor, dst: Tensor) -> Tensor:
@@ -38,26 +36,4 @@ def edge_softmax(block: Block, scores: Tensor) -> Tensor:
     check_rows("scores", scores, block.num_edges, "edge")
     dtype = result_type(scores)
     flat = scores.to(working_type(dtype)).reshape(len(scores), scores.shape[1:].numel())
-    return _Softmax.apply(pattern_of(block).entries, flat).view(scores.shape).to(dtype)
-
-
-class _Softmax(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, pattern: Pattern, scores: Tensor) -> Tensor:
-        top = extreme(pattern, scores[:, None], None, False, 1)[:, 0]
-        out = (scores - top.index_select(0, pattern.rows)).exp_()
-        out /= _totals(pattern, out)
-        ctx.pattern = pattern
-        ctx.save_for_backward(out)
-        return out
-
-    @staticmethod
-    @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, grad: Tensor) -> tuple[None, Tensor]:
-        (out,) = ctx.saved_tensors
-        return None, (grad - _totals(ctx.pattern, grad * out)).mul_(out)
-
-
-def _totals(pattern: Pattern, values: Tensor) -> Tensor:
-    """For each entry, the sum over its row."""
-    return weighted_sum(pattern, values[:, None], None)[:, 0].index_select(0, pattern.rows)
+    return softmax(pattern_of(block), flat).view(scores.shape).to(dtype)

@@ -20,6 +20,11 @@ def serial(function: Callable[..., Any]) -> Any:
     return numba.njit(**_OPTIONS)(function)
 
 
+def inner(function: Callable[..., Any]) -> Any:
+    """A part of a kernel. Python cannot call it, which spares compiling a wrapper."""
+    return numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **{**_OPTIONS, "cache": False})(function)
+
+
 def threaded(function: Callable[..., Any]) -> Any:
     """A kernel whose `prange` loops are spread over threads."""
     return numba.njit(parallel=True, **_OPTIONS)(function)

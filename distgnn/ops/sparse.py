@@ -1,4 +1,4 @@
-"""The three sparse primitives that all operators are made of, each in both implementations.
+"""The sparse primitives that all operators are made of, each in both implementations.
 
 Node values are [nodes, H, F], edge values are [entries, H], and all share one type, float32 or float64. The gradients
 of `weighted_sum` and `pairwise` are calls of the same two.
@@ -33,13 +33,16 @@ def extreme(pattern: Pattern, x: Tensor, w: Tensor | None, add: bool, sign: int)
     """Each row's largest (sign 1) or smallest (-1) x · w or x + w. Of equal ones the first gets the gradient."""
     if not len(pattern.columns):
         return weighted_sum(pattern, x, w)
-    with torch.no_grad():
-        where = _extreme_entries(pattern, x, w, add, sign)
-    out = x.gather(0, pattern.columns.long()[where])
-    if w is not None:
-        picked = w.T.gather(1, where.transpose(0, 1).flatten(1)).view(x.shape[1], len(out), x.shape[2]).transpose(0, 1)
-        out = out + picked if add else out * picked
-    return out.masked_fill((pattern.lengths == 0)[:, None, None], 0)
+    return _Extreme.apply(pattern, x, w, add, sign)
+
+
+def softmax(pattern: Pattern, scores: Tensor) -> Tensor:
+    """The softmax of [entries, H] over each row's entries."""
+    if compiled(scores):
+        return _Softmax.apply(pattern, scores)
+    top = extreme(pattern.entries, scores.detach()[:, None], None, False, 1)[:, 0]
+    out = (scores - top.index_select(0, pattern.rows)).exp()
+    return out / weighted_sum(pattern.entries, out[:, None], None)[:, 0].index_select(0, pattern.rows)
 
 
 def _structure(pattern: Pattern) -> tuple[np.ndarray, np.ndarray]:
@@ -78,23 +81,23 @@ def _pair(pattern: Pattern, a: Tensor, b: Tensor, add: bool) -> Tensor:
     return (a.add_(b) if add else a.mul_(b)).sum(2)
 
 
-def _extreme_entries(pattern: Pattern, x: Tensor, w: Tensor | None, add: bool, sign: int) -> Tensor:
-    """int64 [rows, H, F]. A row without entries names some other row's."""
+def _largest(pattern: Pattern, x: Tensor, w: Tensor | None, add: bool, sign: int) -> tuple[Tensor, Tensor]:
+    """The values and their entries, each [rows, H, F]. The entry of an empty row may be one past the last."""
     best = x.new_empty(pattern.num_rows, *x.shape[1:])
-    where = torch.empty_like(best, dtype=torch.int64)
+    where = torch.empty_like(best, dtype=torch.int32)
     if compiled(x):
         operands = array(x), _or_empty(w, x), add, sign, array(best), array(where)
         kernels.largest_entries(*_structure(pattern), *operands, torch.get_num_threads())
-        return where
+        return best, where
     values = x.index_select(0, pattern.columns)
     if w is not None:
         values = values + w[:, :, None] if add else values * w[:, :, None]
     values *= sign
-    rows, last = pattern.rows[:, None, None].expand_as(values), len(values) - 1
-    best.fill_(-torch.inf).scatter_reduce_(0, rows, values, "amax")
+    rows, last = pattern.rows[:, None, None].expand_as(values), len(values)
+    best.zero_().scatter_reduce_(0, rows, values, "amax", include_self=False)
     wins = (values == best.gather(0, rows)) | values.isnan()
-    places = torch.arange(len(values), device=x.device)[:, None, None]
-    return where.fill_(last).scatter_reduce_(0, rows, places.where(wins, last), "amin")
+    places = torch.arange(last, dtype=torch.int32, device=x.device)[:, None, None]
+    return best.mul_(sign), where.fill_(last).scatter_reduce_(0, rows, places.where(wins, last), "amin")
 
 
 class _WeightedSum(torch.autograd.Function):
@@ -134,3 +137,50 @@ class _Pairwise(torch.autograd.Function):
         grad_a = toward(ctx.pattern.transposed, 1) if ctx.needs_input_grad[1] else None
         grad_b = toward(ctx.pattern, 0) if ctx.needs_input_grad[2] else None
         return None, grad_a, grad_b, None
+
+
+class _Extreme(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, pattern: Pattern, x: Tensor, w: Tensor | None, add: bool, sign: int) -> Tensor:
+        best, where = _largest(pattern, x, w, add, sign)
+        ctx.pattern, ctx.add, ctx.shape = pattern, add, x.shape
+        ctx.save_for_backward(None if w is None else x, w, where)
+        return best
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        x, w, where = ctx.saved_tensors
+        pattern, heads = ctx.pattern, ctx.shape[1]
+        grad = grad.masked_fill((pattern.lengths == 0)[:, None, None], 0)
+        entries = where.clamp(max=len(pattern.columns) - 1)
+        sources = pattern.columns.long().index_select(0, entries.flatten()).view(where.shape)
+        grad_w = None
+        if w is not None:
+            places = entries.long() * heads + torch.arange(heads, device=w.device)[:, None]
+            if ctx.needs_input_grad[2]:
+                shares = grad if ctx.add else grad * x.gather(0, sources)
+                grad_w = w.new_zeros(w.numel()).index_add_(0, places.flatten(), shares.flatten()).view(w.shape)
+            grad = grad if ctx.add else grad * w.flatten()[places]
+        grad_x = grad.new_zeros(ctx.shape).scatter_add_(0, sources, grad) if ctx.needs_input_grad[1] else None
+        return None, grad_x, grad_w, None, None
+
+
+class _Softmax(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, pattern: Pattern, scores: Tensor) -> Tensor:
+        out, indptr, parts = scores.new_empty(scores.shape), array(pattern.indptr), torch.get_num_threads()
+        kernels.softmax_rows(indptr, 0, array(scores), array(out), array(out), parts)
+        np.exp(array(out), out=array(out))  # vectorised, which numba's is not
+        kernels.softmax_rows(indptr, 1, array(out), array(out), array(out), parts)
+        ctx.pattern = pattern
+        ctx.save_for_backward(out)
+        return out
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[None, Tensor]:
+        (out,), result = ctx.saved_tensors, grad.new_empty(grad.shape)
+        operands = array(out), array(grad), array(result)
+        kernels.softmax_rows(array(ctx.pattern.indptr), 2, *operands, torch.get_num_threads())
+        return None, result

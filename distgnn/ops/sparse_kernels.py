@@ -1,16 +1,20 @@
-"""The three loops over a Pattern. Each output is computed by one thread in a fixed order.
+"""The loops over a Pattern. Each output is computed by one thread in a fixed order.
 
 Node values are [nodes, H, F] and edge values [entries, H]. An empty array stands for an operand that is absent.
+A `prange` loop only calls a part: numba would drop a write through a pointer there as dead code.
 """
+
+from typing import Any
 
 import numpy as np
 
-from distgnn.ops.kernel import prange, prefetch, serial, threaded
+from distgnn.ops.kernel import inner, prange, prefetch, threaded
+from distgnn.ops.lanes import count, exactly, filling, load, multiply_add, pointer, spread, store
 
-_AHEAD = 8  # entries between a row's prefetch and its use
+_AHEAD = 16  # entries between a row's prefetch and its use
 
 
-@serial
+@inner
 def _first_row(indptr: np.ndarray, part: int, parts: int) -> int:
     """Where a part starts if all parts hold equally many rows plus entries."""
     low, high = 0, len(indptr) - 1
@@ -24,6 +28,39 @@ def _first_row(indptr: np.ndarray, part: int, parts: int) -> int:
     return low
 
 
+@inner
+def _rows_of(indptr: np.ndarray, part: int, parts: int) -> tuple[int, int]:
+    return _first_row(indptr, np.int64(part), parts), _first_row(indptr, np.int64(part) + 1, parts)
+
+
+@inner
+def _sum_spans(zero: Any, rows: tuple[int, int], operands: Any) -> None:
+    """Sum a vector's worth of columns at a time. The last span may overlap the one before it."""
+    indptr, columns, origin, x, w, out = operands
+    heads, width = x.shape[1:]
+    size, lanes, last = heads * width, count(zero), len(columns) - 1
+    run = size if width == 1 else width  # the columns that one span may cover
+    weighted, moved = len(w) > 0, len(origin) > 0
+    source, place, values, weights = pointer(columns), pointer(origin), pointer(x), pointer(w)
+    for row in range(rows[0], rows[1]):
+        for head in range(size // run):
+            for f in range(0, run, lanes):
+                at, total = head * run + min(f, run - lanes), zero
+                for entry in range(indptr[row], indptr[row + 1]):
+                    ahead = source[min(entry + _AHEAD, last)] * size + at
+                    for line in range(0, lanes + lanes // 16, 16):
+                        prefetch(x, ahead + line)
+                    edge = place[entry] if moved else entry
+                    if not weighted:
+                        scale = spread(zero, x.dtype.type(1))
+                    elif width == 1:
+                        scale = load(zero, weights, edge * heads + at)
+                    else:
+                        scale = spread(zero, weights[edge * heads + head])
+                    total = multiply_add(scale, load(zero, values, source[entry] * size + at), total)
+                store(total, pointer(out), row * size + at)
+
+
 @threaded
 def sum_rows(
     indptr: np.ndarray,
@@ -34,41 +71,59 @@ def sum_rows(
     out: np.ndarray,
     parts: int,
 ) -> None:
-    heads, width = x.shape[1:]
+    """out[i, h] = Σ w[e, h] · x[column(entry), h], where e is the entry or, if there is one, its origin."""
     for part in prange(parts):
-        for row in range(_first_row(indptr, part, parts), _first_row(indptr, part + 1, parts)):
-            for head in range(heads):
-                for f in range(width):
-                    out[row, head, f] = 0
-            for entry in range(indptr[row], indptr[row + 1]):
-                ahead = columns[min(entry + _AHEAD, len(columns) - 1)] * heads * width
-                for f in range(0, heads * width, 16):
-                    prefetch(x, ahead + f)
-                column = columns[entry]
-                edge = origin[entry] if len(origin) else entry
-                for head in range(heads):
-                    scale = w[edge, head] if len(w) else np.float32(1)
-                    for f in range(width):
-                        out[row, head, f] += scale * x[column, head, f]
+        _sum_part(_rows_of(indptr, part, parts), (indptr, columns, origin, x, w, out))
+
+
+@inner
+def _sum_part(rows: tuple[int, int], operands: Any) -> None:
+    x = operands[3]
+    run = x.shape[1] if x.shape[2] == 1 else x.shape[2]
+    wide, narrow = filling(pointer(x), 256), filling(pointer(x), 32)
+    if run >= count(wide):
+        _sum_spans(wide, rows, operands)
+    elif run >= count(narrow):
+        _sum_spans(narrow, rows, operands)
+    elif run:
+        _sum_spans(exactly(pointer(x), 1), rows, operands)
+
+
+@inner
+def _fetch_ahead(columns: np.ndarray, entry: int, x: np.ndarray, size: int) -> None:
+    ahead = pointer(columns)[min(entry + _AHEAD // 2, len(columns) - 1)] * size
+    for line in range(0, size + 8, 16):
+        prefetch(x, ahead + line)
 
 
 @threaded
 def pair_rows(
     indptr: np.ndarray, columns: np.ndarray, a: np.ndarray, b: np.ndarray, add: bool, out: np.ndarray, parts: int
 ) -> None:
-    heads, width = a.shape[1:]
+    """out[e, h] = a[column(e), h] · b[row(e), h], or their sum."""
     for part in prange(parts):
-        for row in range(_first_row(indptr, part, parts), _first_row(indptr, part + 1, parts)):
-            for entry in range(indptr[row], indptr[row + 1]):
-                column = columns[entry]
+        _pair_part(_rows_of(indptr, part, parts), (indptr, columns, a, b, add, out))
+
+
+@inner
+def _pair_part(rows: tuple[int, int], operands: Any) -> None:
+    indptr, columns, a, b, add, out = operands
+    heads, width = a.shape[1:]
+    left, right, result, size = pointer(a), pointer(b), pointer(out), heads * width
+    for row in range(rows[0], rows[1]):
+        for entry in range(indptr[row], indptr[row + 1]):
+            _fetch_ahead(columns, entry, a, size)
+            source, own, to = columns[entry] * size, row * size, entry * heads
+            if width == 1:
                 for head in range(heads):
-                    if add:
-                        out[entry, head] = a[column, head, 0] + b[row, head, 0]
-                    else:
-                        total = out.dtype.type(0)
-                        for f in range(width):
-                            total += a[column, head, f] * b[row, head, f]
-                        out[entry, head] = total
+                    u, v = left[source + head], right[own + head]
+                    result[to + head] = u + v if add else u * v
+                continue
+            for head in range(heads):
+                total = out.dtype.type(0)
+                for f in range(head * width, (head + 1) * width):
+                    total += left[source + f] * right[own + f]
+                result[to + head] = total
 
 
 @threaded
@@ -83,18 +138,52 @@ def largest_entries(
     where: np.ndarray,
     parts: int,
 ) -> None:
-    heads, width = x.shape[1:]
+    """The first largest of sign · (x · w) or sign · (x + w) in each row, without the sign, and its entry."""
     for part in prange(parts):
-        for row in range(_first_row(indptr, part, parts), _first_row(indptr, part + 1, parts)):
+        _largest_part(_rows_of(indptr, part, parts), (indptr, columns, x, w, add, np.float32(sign), best, where))
+
+
+@inner
+def _largest_part(rows: tuple[int, int], operands: Any) -> None:
+    indptr, columns, x, w, add, sign, best, where = operands
+    heads, width = x.shape[1:]
+    values, top, held, size = pointer(x), pointer(best), pointer(where), heads * width
+    for row in range(rows[0], rows[1]):
+        begin, end, own = indptr[row], indptr[row + 1], row * size
+        for f in range(own, own + size):
+            top[f], held[f] = -np.inf if begin < end else 0, begin
+        for entry in range(begin, end):
+            _fetch_ahead(columns, entry, x, size)
+            source = columns[entry] * size
             for head in range(heads):
-                for f in range(width):
-                    best[row, head, f], where[row, head, f] = -np.inf, min(indptr[row], len(columns) - 1)
-            for entry in range(indptr[row], indptr[row + 1]):
-                column = columns[entry]
-                for head in range(heads):
-                    scale = np.float32(sign) * (w[entry, head] if len(w) and not add else np.float32(1))
-                    shift = np.float32(sign) * (w[entry, head] if len(w) and add else np.float32(0))
-                    for f in range(width):
-                        value = scale * x[column, head, f] + shift
-                        if value > best[row, head, f] or value != value:
-                            best[row, head, f], where[row, head, f] = value, entry
+                scale = sign * w[entry, head] if len(w) and not add else sign
+                shift = sign * w[entry, head] if len(w) and add else np.float32(0)
+                for f in range(head * width, (head + 1) * width):
+                    value, before, place = scale * values[source + f] + shift, top[own + f], held[own + f]
+                    wins = (value > before) | (value != value)
+                    top[own + f], held[own + f] = value if wins else before, np.int32(entry) if wins else place
+        for f in range(own, own + size):
+            top[f] *= sign
+
+
+@threaded
+def softmax_rows(indptr: np.ndarray, stage: int, a: np.ndarray, b: np.ndarray, out: np.ndarray, parts: int) -> None:
+    """Over each row's entries: stage 0 is a - max(a); 1 is a / Σ a; 2, the gradient, is a · (b - Σ a · b)."""
+    for part in prange(parts):
+        _softmax_part(_rows_of(indptr, part, parts), indptr, stage, a.shape[1], (a, b, out))
+
+
+@inner
+def _softmax_part(rows: tuple[int, int], indptr: np.ndarray, stage: int, heads: int, operands: Any) -> None:
+    a, b, out = pointer(operands[0]), pointer(operands[1]), pointer(operands[2])
+    for row in range(rows[0], rows[1]):
+        start, stop = indptr[row] * heads, indptr[row + 1] * heads
+        for first in range(start, min(start + heads, stop)):
+            total, at = a[first] * b[first] if stage == 2 else a[first], first + heads
+            while at < stop:
+                total = max(total, a[at]) if stage == 0 else total + (a[at] if stage == 1 else a[at] * b[at])
+                at += heads
+            at = first
+            while at < stop:
+                out[at] = a[at] - total if stage == 0 else a[at] / total if stage == 1 else a[at] * (b[at] - total)
+                at += heads

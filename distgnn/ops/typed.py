@@ -1,8 +1,11 @@
 """Matrix products in which each row has a type, and each type its own matrix."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
+from distgnn.ops.dense import has_kernel, product
 from distgnn.ops.kernel import compiled
 from distgnn.ops.operands import check_lengths, check_rows
 
@@ -15,6 +18,10 @@ def segment_mm(x: Tensor, weights: Tensor, lengths: Tensor) -> Tensor:
     check_rows("lengths", lengths, len(weights), "matrix")
     lengths = lengths.cpu()
     check_lengths(lengths, len(x))
+    if x.dim() != 2 or weights.dim() != 3 or x.shape[1] != weights.shape[1]:
+        raise ValueError(f"Rows of shape {list(x.shape)} do not fit weights of shape {list(weights.shape)}.")
+    if has_kernel(x, weights):
+        return _SegmentProduct.apply(x, weights, lengths.tolist())
     return torch.cat([run @ weight for run, weight in zip(x.split(lengths.tolist()), weights, strict=True)])
 
 
@@ -33,3 +40,27 @@ def gather_mm(x: Tensor, weights: Tensor, index: Tensor) -> Tensor:
     for kind, weight in enumerate(others, 1):
         out = torch.where((index == kind)[:, None], x @ weight, out)
     return out
+
+
+def _by_run(x: Tensor, weights: Tensor, lengths: list[int]) -> Tensor:
+    out = x.new_empty(len(x), weights.shape[2])
+    for run, weight, result in zip(x.split(lengths), weights, out.split(lengths), strict=True):
+        product(run, weight, out=result)
+    return out
+
+
+class _SegmentProduct(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weights: Tensor, lengths: list[int]) -> Tensor:
+        ctx.lengths = lengths
+        ctx.save_for_backward(x, weights)
+        return _by_run(x, weights, lengths)
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        (x, weights), lengths = ctx.saved_tensors, ctx.lengths
+        grad_x = _by_run(grad, weights.mT, lengths) if ctx.needs_input_grad[0] else None
+        runs = zip(x.split(lengths), grad.split(lengths), strict=True)
+        grad_weights = torch.stack([product(*run, turned=True) for run in runs]) if ctx.needs_input_grad[1] else None
+        return grad_x, grad_weights, None

@@ -9,6 +9,7 @@ import torch
 from torch.nn.functional import leaky_relu, linear
 
 from distgnn import ops
+from distgnn.ops import dense
 from tests.ops.cases import BINARY, DTYPES, aligned, assert_same, blocks, reduce_runs, values
 
 pytestmark = pytest.mark.usefixtures("implementation")
@@ -129,3 +130,14 @@ def test_gathered_rows_give_what_their_copy_gives():
                 lambda weight: ops.aggregate_linear(block, x, w, weight),
                 values(out, 48),
             )
+
+
+@pytest.mark.parametrize(
+    "shape", [(0, 3, 2), (4, 0, 2), (4, 3, 0), (1, 1, 1), (7, 16, 32), (530, 300, 275), (2100, 9, 47), (13, 600, 513)]
+)
+def test_linear_equals_torchs_across_the_edges_of_its_tiles(shape):
+    torch.manual_seed(0)
+    rows, width, out = shape
+    for dtype in DTYPES:
+        inputs = values(rows, width, dtype=dtype) / 4, values(out, width, dtype=dtype), values(out, dtype=dtype)
+        assert_same(dense.linear, linear, *inputs)

@@ -1,0 +1,107 @@
+"""Explicit SIMD for kernels whose sums must stay in registers, which LLVM's own vectoriser does not manage.
+
+A `Lanes` value is an LLVM vector of any length; LLVM cuts it into the registers that the CPU has. Nothing here checks
+a bound.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import binding, ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, register_model
+
+REGISTER_BYTES = 64 if binding.get_host_cpu_features().get("avx512f") else 32
+
+
+class Lanes(types.Type):
+    def __init__(self, dtype: Any, count: int) -> None:
+        self.dtype, self.count = dtype, count
+        super().__init__(name=f"Lanes({dtype}, {count})")
+
+
+@register_model(Lanes)
+class _LanesModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, lanes: Lanes) -> None:
+        super().__init__(manager, lanes, ir.VectorType(manager.lookup(lanes.dtype).get_value_type(), lanes.count))
+
+
+def _emits(emit: Callable[..., Any]) -> Callable[..., Any]:
+    """An intrinsic's code generator, from a function of the builder and the arguments."""
+    return lambda context, builder, signature, arguments: emit(builder, *arguments) or context.get_dummy_value()
+
+
+def _at(builder: Any, data: Any, offset: Any, kind: Any) -> Any:
+    return builder.bitcast(builder.gep(data, [offset]), kind.as_pointer())
+
+
+@intrinsic
+def pointer(typing_context: Any, array: Any) -> Any:
+    """A contiguous array's data, indexed flat. It does not keep the array alive."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return context.make_array(array)(context, builder, arguments[0]).data
+
+    return types.CPointer(array.dtype)(array), generate
+
+
+def _zeros(data: Any, size: Any, count: int) -> Any:
+    lanes = Lanes(data.dtype, count)
+    return lanes(data, size), lambda context, *_: ir.Constant(context.get_value_type(lanes), None)
+
+
+@intrinsic(prefer_literal=True)
+def exactly(typing_context: Any, data: Any, size: Any) -> Any:
+    """A constant number of zeros of the pointer's type."""
+    return _zeros(data, size, size.literal_value)
+
+
+@intrinsic(prefer_literal=True)
+def filling(typing_context: Any, data: Any, size: Any) -> Any:
+    """Zeros of the pointer's type that fill a constant number of bytes."""
+    return _zeros(data, size, 8 * size.literal_value // data.dtype.bitwidth)
+
+
+@intrinsic
+def count(typing_context: Any, like: Any) -> Any:
+    return types.int64(like), _emits(lambda builder, _: ir.Constant(ir.IntType(64), like.count))
+
+
+@intrinsic
+def load(typing_context: Any, like: Any, data: Any, offset: Any) -> Any:
+    def emit(builder: Any, like: Any, data: Any, offset: Any) -> Any:
+        return builder.load(_at(builder, data, offset, like.type), align=4, typ=like.type)
+
+    return like(like, data, types.int64), _emits(emit)
+
+
+@intrinsic
+def store(typing_context: Any, value: Any, data: Any, offset: Any) -> Any:
+    def emit(builder: Any, value: Any, data: Any, offset: Any) -> None:
+        builder.store(value, _at(builder, data, offset, value.type), align=4)
+
+    return types.void(value, data, types.int64), _emits(emit)
+
+
+@intrinsic
+def spread(typing_context: Any, like: Any, scalar: Any) -> Any:
+    """The scalar in every lane."""
+
+    def emit(builder: Any, like: Any, scalar: Any) -> Any:
+        first = builder.insert_element(like, scalar, cgutils.int32_t(0))
+        return builder.shuffle_vector(first, first, ir.Constant(ir.VectorType(cgutils.int32_t, like.type.count), None))
+
+    return like(like, like.dtype), _emits(emit)
+
+
+@intrinsic
+def multiply_add(typing_context: Any, a: Any, b: Any, c: Any) -> Any:
+    """a · b + c, fused where the CPU can."""
+
+    def emit(builder: Any, *operands: Any) -> Any:
+        kind, name = operands[0].type, f"llvm.fmuladd.v{a.count}f{a.dtype.bitwidth}"
+        function = cgutils.get_or_insert_function(builder.module, ir.FunctionType(kind, [kind] * 3), name)
+        return builder.call(function, operands)
+
+    return a(a, a, a), _emits(emit)
