@@ -1,0 +1,13 @@
+_target_: distgnn.data.OGB
+path: null  # the folder that holds raw/ and split/
+split: null  # which folder of split/, where there are several
+edge_features: false  # read the edge features too
+seed: 0  # of the random split
+val_fraction: 0.1  # share held out for validation, where the data has no such split
+test_fraction: 0.1  # share held out for the test, where the data has no split
+directed: false  # true: messages go from source to destination only
+self_loops: false  # add a loop at every node; loops in the input are always dropped
+normalize_features: false  # divide each node's features by the sum of their absolute values
+labels_per_class: null  # train on only this many labelled nodes a class
+degree_encoding: 0  # width of added features that encode the degree
+laplacian_positions: 0  # number of Laplacian eigenvectors added as features

@@ -1,0 +1,32 @@
+_target_: distgnn.data.Tables
+nodes: null  # a table with id, features, label and split; or a mapping from node type to table
+edges: null  # a list of edges; or a mapping from relation to table
+src: null  # column of sources, by name or position from 0
+dst: null  # column of destinations
+edge_features: null  # columns of edge features
+id: null  # column of node ids
+label: null  # column of classes, or of lists of them
+label_separator: null  # splits a label or category such as a|b into several
+features: null  # feature columns; by default `features`, else all numeric ones
+features_path: null  # an .npy file with a row for each row of the node table
+val_path: null  # your own validation pairs
+test_path: null  # your own test pairs
+split: auto  # auto (a column `split` if there is one, else random), random, last, time, or a column
+time: null  # column of times, for split=last and split=time
+time_format: null  # a strptime format, where the dates are not evident
+weight: auto  # auto (a column `weight` if there is one), none, count (of repeats), or a column
+filter: null  # keep rows that meet a condition or all of a list: "event = buy", "price >= 10", "country in DE, FR"
+categorical: null  # columns of the node tables to one-hot encode
+separator: null  # such as ';', '::', tab or space, where it is not evident
+header: null  # whether the files have a header, where it is not evident
+lists: null  # whether lines are `node neighbor neighbor ...`, where it is not evident
+skip_bad_rows: false  # drop and count malformed rows, where the default is to stop
+seed: 0  # of the random split
+val_fraction: 0.1  # share held out for validation, where the data has no such split
+test_fraction: 0.1  # share held out for the test, where the data has no split
+directed: false  # true: messages go from source to destination only
+self_loops: false  # add a loop at every node; loops in the input are always dropped
+normalize_features: false  # divide each node's features by the sum of their absolute values
+labels_per_class: null  # train on only this many labelled nodes a class
+degree_encoding: 0  # width of added features that encode the degree
+laplacian_positions: 0  # number of Laplacian eigenvectors added as features

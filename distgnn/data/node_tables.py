@@ -1,0 +1,162 @@
+"""A node type's ids in their order, and what its table says about them."""
+
+from collections import Counter
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from distgnn.data import values
+from distgnn.data.contents import CHUNK, MAX_CLASSES, Nodes, Report, check_size, counted
+from distgnn.data.database import Database, literal
+from distgnn.data.edge_tables import split_column
+from distgnn.data.inputs import expand
+from distgnn.data.names import EVIDENT, for_type, is_index
+from distgnn.data.specs import Keys, NodeTable, listed
+from distgnn.data.table import Check, Column, Selection, Table
+from distgnn.errors import UserError
+
+MAX_CATEGORIES = 1024
+
+
+def number_ids(database: Database, name: str, ids: str, index: str) -> Nodes:
+    """Make the table `index(id, idx, …)` from the query `ids`: whole numbers ascending, then the rest by their bytes."""
+    whole = "if(TRY_CAST(id AS UBIGINT)::VARCHAR = id, TRY_CAST(id AS UBIGINT), NULL)"
+    database.rows(
+        f"CREATE TEMP TABLE {index} AS SELECT *, row_number() OVER (ORDER BY whole NULLS LAST, id) - 1 AS idx "
+        f"FROM (SELECT *, {whole} AS whole FROM ({ids}))"
+    )
+    # MD5, since DuckDB's own hash changes between its releases.
+    found = database.arrow(f"SELECT id, coalesce(whole, ('0x' || md5(id)[:16])::UBIGINT) FROM {index} ORDER BY idx")
+    check_size(len(found), 0)
+    return Nodes(name, len(found), found.column(0), found.column(1).to_numpy())
+
+
+def feature_file(spec: NodeTable, keys: Keys) -> np.ndarray:
+    assert spec.features_path is not None
+    path = next(iter(expand(spec.features_path, keys("features_path"))))
+    try:
+        array = np.lib.format.open_memmap(path, mode="r")
+    except (ValueError, OSError) as error:
+        raise UserError(f"{path} is not an .npy file of numbers: {error}.") from error
+    if array.ndim != 2 or array.dtype.kind not in "fiub":
+        raise UserError(f"{path} holds {array.dtype} of shape {array.shape}. Features are numbers, one row a node.")
+    return np.asarray(array)
+
+
+def encode(cells: pa.ChunkedArray, limit: int, place: str) -> tuple[list[str], np.ndarray]:
+    """The classes in order, and for each cell its class (int32, -1 for none) or its list's flags (uint8)."""
+    is_list = pa.types.is_list(cells.type)
+    flat = pc.list_flatten(cells) if is_list else cells
+    distinct = pc.unique(flat).drop_null()
+    if len(distinct) > limit:
+        raise UserError(f"{place} has {len(distinct):,} different values; the limit is {limit:,}.")
+    classes = sorted(distinct.to_pylist(), key=lambda name: (not name.isdecimal(), len(name) * name.isdecimal(), name))
+    codes = pc.index_in(flat, pa.array(classes, flat.type)).fill_null(-1).to_numpy().astype(np.int32)
+    if not is_list:
+        return classes, codes
+    flags = np.zeros((len(cells), len(classes)), np.uint8)
+    flags[pc.list_parent_indices(cells).to_numpy(), codes] = 1
+    return classes, flags
+
+
+class NodeReader:
+    def __init__(self, table: Table, name: str, spec: NodeTable, keys: Keys, split: str) -> None:
+        self.table, self.name, self.spec, self.keys = table, name, spec, keys
+        if table.is_empty:
+            raise UserError(f"{table.name} has no rows.")
+        column = table.find(keys("id"), spec.id, for_type(name, "id"))
+        if column is None and table.has_header:
+            raise table.lacks("evident id column", keys("id"))
+        self.id = column or table.columns[0]
+        self.label = table.find(keys("label"), spec.label, EVIDENT["label"])
+        self.split = split_column(table, split)
+        self.categorical = [table.named(keys("categorical"), each) for each in listed(spec.categorical)]
+        taken = [self.id, self.label, self.split, table.find("data.split", None, EVIDENT["split"]), *self.categorical]
+        free = [column for column in table.columns if column not in taken and not is_index(column.name)]
+        self.features = self._feature_columns(free)
+        self.unused = [column.name for column in free if column not in self.features]
+
+    def _feature_columns(self, free: list[Column]) -> list[Column]:
+        """Those that the user names; else none beside an .npy file; else `features`; else all that hold numbers."""
+        if self.spec.features is not None or self.spec.features_path is not None:
+            return [self.table.named(self.keys("features"), each) for each in listed(self.spec.features)]
+        evident = self.table.find(self.keys("features"), None, EVIDENT["features"])
+        if evident in free and not evident.is_numeric:
+            return [evident]
+        return [column for column in free if column.is_numeric]
+
+    def read(self, index: str, with_labels: bool, report: Report) -> Nodes:
+        table, selection = self.table, Selection()
+        database = table.database
+        if table.has_header and self.id.is_text:
+            again = " AND ".join(f"{each.sql}::VARCHAR = {literal(each.name)}" for each in table.columns[:3])
+            selection.checks.append(Check(again, "repeat the header", fault=False))
+        values.take_id(selection, self.id, "id", "id")
+        table.taken["id"] = self.id.name
+        for place, column in enumerate(self.categorical):
+            selection.values[f"kind{place}"] = values.category(column, self.spec.label_separator)[0]
+        if with_labels and self.label:
+            selection.values["label"] = values.category(self.label, self.spec.label_separator)[0]
+            table.taken["label"] = self.label.name
+            if self.split:
+                values.take_split(selection, self.split, optional=True)
+                table.taken["split"] = self.split.name
+        small = ", ".join(selection.values)
+        width = values.take_vector(selection, table, self.features, "features") if self.features else 0
+        columns = {"features": self.features, "categorical": self.categorical}
+        table.taken |= {role: [column.name for column in each] for role, each in columns.items() if each}
+        table.taken |= {"not used": self.unused} if self.unused else {}
+
+        rows = table.run(selection, lambda query: database.arrow(f"SELECT fate, {small} FROM ({query})"))
+        fates = rows["fate"].to_numpy()
+        table.account(selection, dict(enumerate(np.bincount(fates).tolist())), report)
+        rows = rows.filter(fates == 0)
+        database.connection.register("listed", pa.table({"id": rows["id"], "place": np.arange(len(rows))}))
+        twice = "SELECT count(*), min(id) FROM (SELECT id FROM listed GROUP BY id HAVING count(*) > 1)"
+        repeats, example = database.rows(twice)[0]
+        if repeats:
+            raise UserError(
+                f'{table.name} lists {counted(repeats, "id")} more than once, such as "{example}". Keep one row for each.'
+            )
+        nodes = number_ids(database, self.name, "FROM listed", index)
+        order = database.arrow(f"SELECT place FROM {index} ORDER BY idx").column(0).to_numpy()
+        rows = rows.take(order)
+
+        blocks = [self._vectors(selection, width, order)] if width else []
+        if self.spec.features_path is not None:
+            blocks.append(self._from_file(np.flatnonzero(fates != 1), fates, order))
+        for place, column in enumerate(self.categorical):
+            kinds, codes = encode(rows[f"kind{place}"], MAX_CATEGORIES, f'The column "{column.name}" of {table.name}')
+            blocks.append(codes if codes.ndim == 2 else codes[:, None] == np.arange(len(kinds)))
+        nodes.features = None if not blocks else blocks[0] if len(blocks) == 1 else np.hstack(blocks, dtype=np.float32)
+        if "label" in selection.values:
+            self._set_labels(nodes, rows, report)
+        return nodes
+
+    def _vectors(self, selection: Selection, width: int, order: np.ndarray) -> np.ndarray:
+        """A second pass, so that each row goes straight to its place and the matrix is held once."""
+        features, places, done = np.empty((len(order), width), np.float32), np.argsort(order), 0
+        query = f"SELECT features FROM ({self.table.query(selection)}) WHERE fate = 0"
+        for batch in self.table.database.batches(query, 16 * CHUNK // width + 1):
+            features[places[done : done + len(batch)]] = batch.column(0).flatten().to_numpy().reshape(-1, width)
+            done += len(batch)
+        return features
+
+    def _from_file(self, filled: np.ndarray, fates: np.ndarray, order: np.ndarray) -> np.ndarray:
+        array = feature_file(self.spec, self.keys)
+        if len(array) != len(filled):
+            raise UserError(
+                f"{self.spec.features_path} has {counted(len(array), 'row')} and {self.table.name} has "
+                f"{len(filled):,}. The two must list the same nodes in the same order."
+            )
+        return array[np.flatnonzero(fates[filled] == 0)[order]]
+
+    def _set_labels(self, nodes: Nodes, rows: pa.Table, report: Report) -> None:
+        nodes.classes, nodes.labels = encode(rows["label"], MAX_CLASSES, f"The label column of {self.table.name}")
+        nodes.labelled = rows["label"].is_valid().to_numpy()
+        if "split" in rows.column_names:
+            nodes.split = rows["split"].to_numpy()
+        spellings = Counter(name.casefold() for name in nodes.classes)
+        if alike := [f'"{name}"' for name in nodes.classes if spellings[name.casefold()] > 1]:
+            report.notes.append(f"These are different classes, though alike but for case: {', '.join(alike[:10])}.")

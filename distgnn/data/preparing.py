@@ -1,0 +1,41 @@
+"""The way from a source to its graph, through the cache."""
+
+import os
+from contextlib import suppress
+from dataclasses import asdict
+from pathlib import Path
+
+from distgnn.data.inputs import sha256
+from distgnn.data.source import Purpose, Source, require
+from distgnn.graph.graph import FORMAT, Graph
+from distgnn.graph.store import digest, graph_folder, publish
+
+RECIPE = 1  # raised whenever the same files and keys give another graph
+
+
+def prepare(source: Source, purpose: Purpose) -> Graph:
+    """The graph of `source` for `purpose`, built unless the cache holds it. The key has no path or host in it."""
+    require(purpose.kind == "nodes" or not purpose.inductive, "Only task=classify has an inductive mode.")
+    require(
+        not (purpose.inductive and source.laplacian_positions),
+        "Laplacian positions differ between the training graph and the whole, so an inductive model cannot use them. "
+        "Set data.laplacian_positions=0.",
+    )
+    identity = source.identity()
+    key = digest([FORMAT, RECIPE, identity, asdict(purpose)])
+    inputs = {str(file): sha256(file) for file in source.files()}
+
+    def write(folder: Path) -> None:
+        from distgnn.data.building import build
+
+        build(source, purpose, folder, {"key": key, "inputs": inputs})
+        require(source.identity() == identity, "An input file changed while it was read. Try again when it is whole.")
+
+    try:
+        graph = Graph(publish(graph_folder(key), write))
+    except FileNotFoundError:  # pruned between the look and the lock
+        graph = Graph(publish(graph_folder(key), write))
+    graph.inputs = inputs  # the same content may since have moved
+    with suppress(OSError):
+        os.utime(graph.path)  # pruning goes by the last use
+    return graph

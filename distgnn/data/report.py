@@ -1,0 +1,38 @@
+"""What `prepare` prints."""
+
+from distgnn.data.contents import counted
+from distgnn.graph.graph import Graph
+
+
+def _names(names: str | list[str]) -> str:
+    names = [names] if isinstance(names, str) else names
+    shown = ", ".join(f'"{name}"' for name in names[:8])
+    return shown + (f" and {len(names) - 8:,} more" if len(names) > 8 else "")
+
+
+def describe(graph: Graph) -> str:
+    """Plain text: what was read and dropped, the graph's shape, and its splits."""
+    report, schema, lines = graph.report, graph.schema, []
+    for table in report["read"]:
+        files = f"{table['files']} files of " if table["files"] > 1 else ""
+        lines.append(f"Read {table['name']}: {counted(table['rows'], 'row')} ({files}{table['form']})")
+        lines.append("  " + "; ".join(f"{role}: {_names(names)}" for role, names in table["columns"].items()))
+    if report["dropped"]:
+        lines += ["Dropped", *(f"  {count:>9,}  {reason}" for reason, count in report["dropped"].items())]
+    lines.append(f"Graph: {counted(graph.num_nodes, 'node')}, {counted(graph.num_edges, 'message edge')}")
+    for node_type in schema.node_types:
+        features = counted(node_type.feature_width, "feature") if node_type.feature_width else "no features"
+        degrees = zip(("min", "25%", "median", "75%", "99%", "max"), report["degrees"][node_type.name], strict=True)
+        quantiles = ", ".join(f"{name} {degree:,}" for name, degree in degrees)
+        lines.append(f"  {node_type.name}: {counted(node_type.size, 'node')}, {features}; degree {quantiles}")
+    lines.append("  relations: " + ", ".join(f"{each.name} ({each.src} -> {each.dst})" for each in schema.relations))
+    if graph.target_relation is not None:
+        examples = f"{schema.relations[graph.target_relation].name} pairs"
+    else:
+        several = ", several a node" if graph.labels is not None and graph.labels.ndim == 2 else ""
+        examples = f"labelled {graph.target_type} ids ({len(graph.classes):,} classes{several})"
+    lines.append(f"Split of {examples}: " + ", ".join(f"{name} {size:,}" for name, size in report["splits"].items()))
+    if unseen := [counted(count, f"{name} id") for name, count in report["only_held_out"].items() if count]:
+        lines.append(f"  only in held-out pairs, so with no such edge to learn from: {', '.join(unseen)}")
+    text = "\n".join(lines + report["notes"])
+    return "".join(sign if sign.isprintable() or sign == "\n" else ascii(sign)[1:-1] for sign in text)

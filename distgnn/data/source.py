@@ -1,0 +1,80 @@
+"""What a graph is made from, and what it is made for."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Literal
+
+from distgnn.data.contents import Contents
+from distgnn.errors import UserError
+
+Task = Literal["recommend", "classify", "link"]
+MAX_STRUCTURAL_WIDTH = 256
+
+
+@dataclass(frozen=True)
+class Purpose:
+    """What is learned on a graph: the labels of the node type `target`, or the pairs of the relation `target`.
+
+    `inductive` leaves out every edge at a node of the target type that does not train. `refit` moves the validation
+    examples into training. Neither changes the numbering of the nodes or the test examples. `everything` is for
+    serving newer data: no edge is held out, and labels may be absent.
+    """
+
+    kind: Literal["nodes", "pairs"]
+    target: str | None = None
+    inductive: bool = False
+    refit: bool = False
+    everything: bool = False
+
+
+def require(condition: object, message: str) -> None:
+    if not condition:
+        raise UserError(message)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Source(ABC):
+    """A data group of the configuration. Its fields are the keys, which conf/data explains."""
+
+    seed: int = 0
+    val_fraction: float = 0.1
+    test_fraction: float = 0.1
+    directed: bool = False
+    self_loops: bool = False
+    normalize_features: bool = False
+    labels_per_class: int | None = None
+    degree_encoding: int = 0
+    laplacian_positions: int = 0
+
+    def __post_init__(self) -> None:
+        require(self.seed >= 0, f"data.seed is {self.seed}. It must be 0 or more.")
+        require(
+            self.val_fraction >= 0 and self.test_fraction >= 0 and self.val_fraction + self.test_fraction < 1,
+            f"data.val_fraction is {self.val_fraction} and data.test_fraction is {self.test_fraction}. "
+            "Each must be 0 or more, and their sum less than 1.",
+        )
+        require(
+            self.labels_per_class is None or self.labels_per_class >= 1,
+            f"data.labels_per_class is {self.labels_per_class}. It must be 1 or more, or null for all labels.",
+        )
+        for key in ("degree_encoding", "laplacian_positions"):
+            width = getattr(self, key)
+            require(
+                0 <= width <= MAX_STRUCTURAL_WIDTH, f"data.{key} is {width}. It must be 0 to {MAX_STRUCTURAL_WIDTH}."
+            )
+
+    @abstractmethod
+    def default_task(self) -> Task: ...
+
+    @abstractmethod
+    def read(self, purpose: Purpose) -> Contents:
+        """The nodes and edges as the source lists them. Heavy libraries are imported here, not before."""
+
+    def identity(self) -> dict[str, object]:
+        """All that the graph depends on, as JSON. A source that reads files gives their content for their paths."""
+        return {"source": type(self).__name__} | {field.name: getattr(self, field.name) for field in fields(self)}
+
+    def files(self) -> list[Path]:
+        """The user's files that `read` opens."""
+        return []
