@@ -5,29 +5,31 @@ from contextlib import contextmanager
 from typing import Any
 
 import numba
+import numba.extending
 from llvmlite import ir
 from numba.core import cgutils
-from numba.extending import intrinsic
 from torch import Tensor
 
 # Reassociation lets sums vectorise. It is fixed at compile time, so a result repeats bit for bit.
 _OPTIONS = {"cache": True, "nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz"}}
 _tensor_path = False
 prange: Any = numba.prange
+_njit: Any = numba.njit
+intrinsic: Callable[..., Callable[..., Any]] = numba.extending.intrinsic  # its stubs count the typing context
 
 
 def serial(function: Callable[..., Any]) -> Any:
-    return numba.njit(**_OPTIONS)(function)
+    return _njit(**_OPTIONS)(function)
 
 
 def inner(function: Callable[..., Any]) -> Any:
     """A part of a kernel. Python cannot call it, which spares compiling a wrapper."""
-    return numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **{**_OPTIONS, "cache": False})(function)
+    return _njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **{**_OPTIONS, "cache": False})(function)
 
 
 def threaded(function: Callable[..., Any]) -> Any:
     """A kernel whose `prange` loops are spread over threads."""
-    return numba.njit(parallel=True, **_OPTIONS)(function)
+    return _njit(parallel=True, **_OPTIONS)(function)
 
 
 def compiled(tensor: Tensor) -> bool:

@@ -10,7 +10,9 @@ from typing import Any
 from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, register_model
+from numba.extending import models, register_model
+
+from distgnn.ops.kernel import intrinsic
 
 REGISTER_BYTES = 64 if binding.get_host_cpu_features().get("avx512f") else 32
 

@@ -65,7 +65,11 @@ def _sum(pattern: Pattern, x: Tensor, w: Tensor | None) -> Tensor:
     if not x.numel() or not len(pattern.columns):
         return x.new_zeros(shape)
     if w is not None and w.shape[1] > 1:  # a bag takes one weight per entry, so the messages become its table
-        x, w, pattern = x.index_select(0, pattern.columns) * w[:, :, None], None, segments(pattern.indptr, len(w))
+        x, w, pattern = (
+            x.index_select(0, pattern.columns) * w[:, :, None],
+            None,
+            segments(pattern.indptr, len(pattern.columns)),
+        )
     weights = None if w is None else w.detach()[:, 0]
     columns, table = pattern.columns.long(), x.detach().flatten(1)
     bags = embedding_bag(columns, table, pattern.indptr[:-1], mode="sum", per_sample_weights=weights)
@@ -98,6 +102,26 @@ def _largest(pattern: Pattern, x: Tensor, w: Tensor | None, add: bool, sign: int
     wins = (values == best.gather(0, rows)) | values.isnan()
     places = torch.arange(last, dtype=torch.int32, device=x.device)[:, None, None]
     return best.mul_(sign), where.fill_(last).scatter_reduce_(0, rows, places.where(wins, last), "amin")
+
+
+def _largest_gradients(
+    pattern: Pattern, x: Tensor, w: Tensor | None, where: Tensor, add: bool, grad: Tensor
+) -> tuple[Tensor, Tensor | None]:
+    if compiled(x):
+        back, grad_x, grad_w = pattern.transposed, x.new_empty(x.shape), None if w is None else w.new_empty(w.shape)
+        assert back.origin is not None
+        operands = array(x), _or_empty(w, x), add, array(where), array(grad), array(grad_x), _or_empty(grad_w, x)
+        kernels.largest_gradients(*_structure(back), array(back.origin), *operands, torch.get_num_threads())
+        return grad_x, grad_w
+    grad = grad.masked_fill((pattern.lengths == 0)[:, None, None], 0)
+    entries, grad_w = where.clamp(max=len(pattern.columns) - 1).long(), None
+    sources = pattern.columns.long()[entries]
+    if w is not None:
+        places = entries * w.shape[1] + torch.arange(w.shape[1], device=w.device)[:, None]
+        shares = grad if add else grad * x.gather(0, sources)
+        grad_w = w.new_zeros(w.numel()).index_add_(0, places.flatten(), shares.flatten()).view(w.shape)
+        grad = grad if add else grad * w.flatten()[places]
+    return x.new_zeros(x.shape).scatter_add_(0, sources, grad), grad_w
 
 
 class _WeightedSum(torch.autograd.Function):
@@ -143,27 +167,15 @@ class _Extreme(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, pattern: Pattern, x: Tensor, w: Tensor | None, add: bool, sign: int) -> Tensor:
         best, where = _largest(pattern, x, w, add, sign)
-        ctx.pattern, ctx.add, ctx.shape = pattern, add, x.shape
-        ctx.save_for_backward(None if w is None else x, w, where)
+        ctx.pattern, ctx.add = pattern, add
+        ctx.save_for_backward(x, w, where)
         return best
 
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         x, w, where = ctx.saved_tensors
-        pattern, heads = ctx.pattern, ctx.shape[1]
-        grad = grad.masked_fill((pattern.lengths == 0)[:, None, None], 0)
-        entries = where.clamp(max=len(pattern.columns) - 1)
-        sources = pattern.columns.long().index_select(0, entries.flatten()).view(where.shape)
-        grad_w = None
-        if w is not None:
-            places = entries.long() * heads + torch.arange(heads, device=w.device)[:, None]
-            if ctx.needs_input_grad[2]:
-                shares = grad if ctx.add else grad * x.gather(0, sources)
-                grad_w = w.new_zeros(w.numel()).index_add_(0, places.flatten(), shares.flatten()).view(w.shape)
-            grad = grad if ctx.add else grad * w.flatten()[places]
-        grad_x = grad.new_zeros(ctx.shape).scatter_add_(0, sources, grad) if ctx.needs_input_grad[1] else None
-        return None, grad_x, grad_w, None, None
+        return None, *_largest_gradients(ctx.pattern, x, w, where, ctx.add, grad), None, None
 
 
 class _Softmax(torch.autograd.Function):

@@ -167,6 +167,49 @@ def _largest_part(rows: tuple[int, int], operands: Any) -> None:
 
 
 @threaded
+def largest_gradients(
+    indptr: np.ndarray,
+    rows: np.ndarray,
+    origin: np.ndarray,
+    x: np.ndarray,
+    w: np.ndarray,
+    add: bool,
+    where: np.ndarray,
+    grad: np.ndarray,
+    grad_x: np.ndarray,
+    grad_w: np.ndarray,
+    parts: int,
+) -> None:
+    """Over the transposed pattern: each entry takes the gradient of the values that it won."""
+    for part in prange(parts):
+        _gradient_part(_rows_of(indptr, part, parts), (indptr, rows, origin, x, w, add, where, grad, grad_x, grad_w))
+
+
+@inner
+def _gradient_part(columns: tuple[int, int], operands: Any) -> None:
+    indptr, rows, origin, x, w, add, where, grad, grad_x, grad_w = operands
+    heads, width = grad.shape[1:]
+    values, held, given, result, size = pointer(x), pointer(where), pointer(grad), pointer(grad_x), heads * width
+    zero, one = grad.dtype.type(0), grad.dtype.type(1)
+    for column in range(columns[0], columns[1]):
+        own = column * size
+        for f in range(own, own + size):
+            result[f] = 0
+        for place in range(indptr[column], indptr[column + 1]):
+            entry, at = origin[place], rows[place] * size
+            for head in range(heads):
+                multiplies, total = len(w) > 0 and not add, zero
+                scale = w[entry, head] if multiplies else one
+                for f in range(head * width, (head + 1) * width):
+                    share, winner = given[at + f], held[at + f]
+                    share = share if winner == entry else zero
+                    result[own + f] += scale * share
+                    total += share * values[own + f] if multiplies else share
+                if len(w):
+                    grad_w[entry, head] = total
+
+
+@threaded
 def softmax_rows(indptr: np.ndarray, stage: int, a: np.ndarray, b: np.ndarray, out: np.ndarray, parts: int) -> None:
     """Over each row's entries: stage 0 is a - max(a); 1 is a / Σ a; 2, the gradient, is a · (b - Σ a · b)."""
     for part in prange(parts):

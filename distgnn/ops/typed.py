@@ -8,6 +8,7 @@ from torch import Tensor
 from distgnn.ops.dense import has_kernel, product
 from distgnn.ops.kernel import compiled
 from distgnn.ops.operands import check_lengths, check_rows
+from distgnn.ops.pattern import Pattern
 
 
 def segment_mm(x: Tensor, weights: Tensor, lengths: Tensor) -> Tensor:
@@ -29,11 +30,12 @@ def gather_mm(x: Tensor, weights: Tensor, index: Tensor) -> Tensor:
     """Row n of x [N, in], times weights[index[n]] [in, out]."""
     check_rows("index", index, len(x), "row of x")
     if compiled(x):
-        ordered, order = index.long().sort(stable=True)
-        if len(x) and not 0 <= ordered[0] <= ordered[-1] < len(weights):
+        if len(x) and not 0 <= index.min() <= index.max() < len(weights):
             raise ValueError(f"index must lie in 0 … {len(weights) - 1}, one value per matrix.")
-        out = segment_mm(x.index_select(0, order), weights, ordered.bincount(minlength=len(weights)))
-        return torch.empty_like(out).index_copy_(0, order, out)
+        by_type = Pattern(torch.arange(len(x) + 1), index.int(), len(weights)).transposed  # a counting sort
+        order = by_type.columns.long()
+        places = torch.empty_like(order).index_copy_(0, order, torch.arange(len(x)))
+        return _Permuted.apply(segment_mm(_Permuted.apply(x, order, places), weights, by_type.lengths), places, order)
     # Counting each type's rows would wait for the device, so every row meets every matrix.
     first, *others = weights
     out = x @ first
@@ -64,3 +66,16 @@ class _SegmentProduct(torch.autograd.Function):
         runs = zip(x.split(lengths), grad.split(lengths), strict=True)
         grad_weights = torch.stack([product(*run, turned=True) for run in runs]) if ctx.needs_input_grad[1] else None
         return grad_x, grad_weights, None
+
+
+class _Permuted(torch.autograd.Function):
+    """x[order]. Its gradient is a gather too, where torch's would be a slow scatter."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, order: Tensor, inverse: Tensor) -> Tensor:
+        ctx.inverse = inverse
+        return x.index_select(0, order)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        return grad.index_select(0, ctx.inverse), None, None
