@@ -61,3 +61,11 @@ def check_format(found: object, newest: int, path: Path) -> None:
     """Refuse a stored format that this release does not know."""
     if not isinstance(found, int) or not 1 <= found <= newest:
         raise UserError(f"{path} has format version {found}; this distgnn reads up to {newest}. Upgrade distgnn.")
+
+
+def retire(path: Path) -> None:
+    """Remove a folder so that no reader finds a part of it."""
+    if path.exists():
+        hidden = path.with_name(f".{path.name}.retired")
+        remove(hidden)
+        remove(path.rename(hidden))

@@ -52,7 +52,8 @@ class Block:
     @property
     def destinations(self) -> Tensor:
         """int64 [E]: each edge's destination, as a position in `nodes`."""
-        return self.memo("destinations", lambda: self.indptr.diff().repeat_interleave(output_size=self.num_edges))
+        size = self.num_edges
+        return self.memo("destinations", lambda: torch.repeat_interleave(self.indptr.diff(), output_size=size))
 
     @property
     def scale(self) -> Tensor:

@@ -1,1 +1,9 @@
-"""."""
+"""Models: stateless layers and a readout. The input layer before them and a task's head after them."""
+
+from distgnn.models.gat import GAT
+from distgnn.models.layer import Dropout
+from distgnn.models.lightgcn import LightGCN
+from distgnn.models.ngcf import NGCF
+from distgnn.models.sage import SAGE
+
+__all__ = ["GAT", "NGCF", "SAGE", "Dropout", "LightGCN"]

@@ -1,1 +1,7 @@
-"""."""
+"""What is learned: each task's examples, loss and metrics."""
+
+from distgnn.tasks.classify import Classify
+from distgnn.tasks.link import Link
+from distgnn.tasks.recommend import Recommend
+
+__all__ = ["Classify", "Link", "Recommend"]

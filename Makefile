@@ -1,0 +1,37 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+
+.PHONY: demo test lint test-slow test-gpu test-slurm peers bench
+
+$(INSTALLED): setup.cfg constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+demo: $(INSTALLED)
+	$(BIN)/distgnn train
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test: lint
+	$(BIN)/pytest -q -n 2
+
+test-slow: $(INSTALLED)
+	$(BIN)/pytest -q -m slow
+
+test-gpu: $(INSTALLED)
+	$(BIN)/pytest -q -rs -m gpu
+
+test-slurm: $(INSTALLED)
+	$(BIN)/pytest -q -rs -m slurm
+
+peers:
+	benchmarks/peers.sh
+
+bench: $(INSTALLED) peers
+	$(BIN)/python -m benchmarks

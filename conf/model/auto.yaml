@@ -1,0 +1,1 @@
+# lightgcn for task=recommend, and sage otherwise.

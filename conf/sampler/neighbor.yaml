@@ -1,0 +1,4 @@
+_target_: distgnn.sampling.Neighbor
+fanouts: null  # neighbors per node: a number, or one per layer with the input layer's first; -1 is all; null suits the graph
+relation_fanouts: null  # other fanouts for some relations, such as {follows:[5,5]}
+weighted: false  # draw in proportion to the edge weights, with replacement

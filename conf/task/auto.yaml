@@ -1,0 +1,1 @@
+# The task follows from the data.

@@ -1,0 +1,3 @@
+_target_: distgnn.tasks.Classify
+target: null  # the node type to classify, where several have labels
+inductive: false  # train on the graph of training nodes alone, and evaluate on the whole

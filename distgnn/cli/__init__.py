@@ -1,0 +1,50 @@
+"""The `distgnn` command. What a command needs is imported when it runs, so that `--help` is quick."""
+
+import argparse
+import os
+import signal
+import sys
+import time
+from collections.abc import Sequence
+from importlib.metadata import version
+from pathlib import Path
+
+from distgnn.cli.usage import COMMANDS, help_text
+from distgnn.errors import RunError, UserError
+
+_WAIT_FOR_LEADER = 10  # seconds
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(
+        "distgnn", usage="distgnn <command> [key=value ...]", add_help=False, allow_abbrev=False
+    )
+    parser.add_argument("command", nargs="?", choices=COMMANDS)
+    parser.add_argument("overrides", nargs="*")
+    parser.add_argument("-h", "--help", action="store_true")
+    parser.add_argument("--version", action="store_true")
+    parser.add_argument("-c", "--cfg", choices=["job"])
+    parser.add_argument("-m", "--multirun", action="store_true")
+    parser.add_argument("--config-dir", type=Path)
+    parser.add_argument("--local-rank", "--local_rank")  # from older launchers, which set LOCAL_RANK too
+    options = parser.parse_intermixed_args(arguments)
+    if options.version or options.help or options.command is None:
+        print(f"distgnn {version('distgnn')}" if options.version else help_text(options.command))
+        return 0
+
+    from distgnn.cli import commands
+
+    try:
+        commands.run(options)
+    except (UserError, RunError) as error:
+        if os.environ.get("LOCAL_RANK", "0") != "0":
+            # If the host's first rank has this error too, it prints it, and torchrun then ends this process.
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            time.sleep(_WAIT_FOR_LEADER)
+        print(error, file=sys.stderr)
+        return error.status
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    except BrokenPipeError:  # as under `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    return 0

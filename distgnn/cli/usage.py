@@ -1,0 +1,69 @@
+"""The text of `--help`."""
+
+from distgnn.files import shipped
+
+_NEWER = """\
+  data.path=FILE ...  answer for newer data, without retraining
+  launch.device=, launch.threads=, eval.memory_gb=   as in `distgnn train`"""
+_OUT = """\
+  out=FILE            a .parquet or .csv file; without it the first rows are printed
+  escape=false        in CSV, leave text that a spreadsheet would run as a formula as it is"""
+
+COMMANDS = {
+    "train": "train a model, or continue its run, and export the embeddings",
+    "prepare": "only build the graph, and say what was read",
+    "recommend": "top-k items for users, or similar nodes",
+    "predict": "classes and probabilities by id",
+    "embed": "export the embeddings of a run, for its own data or for newer",
+    "evaluate": "measure a run beside the trivial baseline",
+    "cache": "list or prune the prepared graphs",
+}
+_KEYS = {
+    "recommend": f"""\
+  k=10                the length of each list
+  users=a,b           only for these users; or users_from=FILE
+  items=a,b           only among these items; or items_from=FILE
+  unknown=popular     give unknown users the popular items, where the default is an error
+  similar=a,b         nodes like these, by the cosine; or similar_from=FILE
+  node_type=NAME      the type that `similar` is about; by default the items
+{_OUT}
+{_NEWER}
+
+An id is taken as typed. Put one that has a comma in double quotes.""",
+    "predict": f"{_OUT}\n{_NEWER}",
+    "embed": f"  out=FOLDER          where to put a copy; needed for newer data\n{_NEWER}",
+    "evaluate": "  task.k=, eval.sample=, eval.memory_gb=, launch.device=, launch.threads=   as in `distgnn train`",
+    "cache": """\
+  older_than_days=N   remove what has not been used for so long
+  max_gb=N            remove the least recently used until the rest fits
+
+Graphs in use are spared. The cache is $DISTGNN_CACHE, or else the user's cache folder.""",
+}
+
+
+def help_text(command: str | None) -> str:
+    if command is None:
+        listed = "\n".join(f"  {name:<10} {summary}" for name, summary in COMMANDS.items())
+        return (
+            f"Distributed training of graph neural networks on sampled subgraphs.\n\n"
+            f"distgnn <command> [key=value ...]\n\n{listed}\n\n"
+            "  distgnn train data=interactions data.path=ratings.csv run.dir=runs/a\n"
+            "  distgnn recommend run.dir=runs/a k=10 out=top.parquet\n\n"
+            "`distgnn <command> --help` lists a command's keys."
+        )
+    if command in _KEYS:
+        needed = "" if command == "cache" else " run.dir=FOLDER"
+        return f"distgnn {command}{needed}: {COMMANDS[command]}\n\n{_KEYS[command]}"
+    conf = shipped("conf")
+    groups = "\n".join(
+        f"  {group + '=':<12}" + ", ".join(sorted(file.stem for file in (conf / group).glob("*.yaml")))
+        for group in ("data", "task", "model", "sampler", "launch", "experiment")
+    )
+    keys = (conf / "config.yaml").read_text(encoding="utf-8").split("\n\n", 1)[1]
+    return (
+        f"distgnn {command} [key=value ...]: {COMMANDS[command]}\n\n"
+        "  --cfg job         print the configuration, with the keys of the chosen groups, and stop\n"
+        "  --multirun        a job for each combination of key=a,b,c\n"
+        "  --config-dir DIR  also look for groups, such as experiment/<name>.yaml, there\n\n"
+        f"Groups:\n{groups}\n\nOther keys, with their defaults:\n\n{keys}"
+    )

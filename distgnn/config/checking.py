@@ -1,0 +1,88 @@
+"""The schema of a section is the signature of the class that it configures."""
+
+import difflib
+import importlib
+import inspect
+from collections.abc import Iterator, Mapping
+from typing import Any, TypeVar, get_type_hints
+
+from pydantic import ConfigDict, TypeAdapter, ValidationError
+
+from distgnn.errors import UserError
+
+T = TypeVar("T")
+_LENIENT = ConfigDict(arbitrary_types_allowed=True, coerce_numbers_to_str=True, extra="forbid")
+
+
+def flattened(plain: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in plain.items():
+        if isinstance(value, dict) and value:
+            yield from flattened(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
+
+
+def unknown_key(key: str, plain: Mapping[str, Any]) -> UserError:
+    known = [name for name, _ in flattened(plain) if not name.endswith("_target_")]
+    section, _, last = key.rpartition(".")
+    close = [name for name in known if name.endswith(f".{last}")] or difflib.get_close_matches(key, known, 1, 0.8)
+    beside = [name.removeprefix(f"{section}.") for name in known if name.startswith(f"{section}.")]
+    hint = f" Did you mean {' or '.join(close)}?" if close else ""
+    listed = f" Here {section} has {', '.join(beside)}." if beside else " `distgnn train --help` lists the keys."
+    return UserError(f"There is no key {key}.{hint}{listed}")
+
+
+def locate(section: str, target: object) -> Any:
+    if target in (None, "???"):
+        raise UserError(f"{section}._target_ is missing. Name a class, such as {section}._target_=my_file.MyClass.")
+    module, _, name = str(target).rpartition(".")
+    try:
+        return getattr(importlib.import_module(module or name), name)
+    except (ImportError, AttributeError, SyntaxError) as error:
+        raise UserError(
+            f"{section}._target_ is {target}, which does not import: {error}. "
+            "Name it as <module>.<class>, with the module in the current folder or on PYTHONPATH."
+        ) from error
+
+
+def checked(section: str, cls: type, values: Mapping[str, Any], supplied: tuple[str, ...] = ()) -> dict[str, Any]:
+    """`values` as arguments for the constructor, in its types. It gets the `supplied` ones from elsewhere."""
+    signature = inspect.signature(cls).parameters.values()
+    named = {p.name: p for p in signature if p.name not in supplied and p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)}
+    takes_any = any(p.kind == p.VAR_KEYWORD for p in signature)
+    values = {key: value for key, value in values.items() if key != "_target_"}
+    for key in values:
+        if key not in named and not takes_any:
+            raise unknown_key(f"{section}.{key}", {section: dict.fromkeys(named)})
+    for key, parameter in named.items():
+        if values.get(key, "???") == "???" and (key in values or parameter.default is parameter.empty):
+            raise UserError(f"{section}.{key} is missing. Add {section}.{key}=<value>.")
+    hints = get_type_hints(cls.__init__, include_extras=True)  # type: ignore[misc]
+    return {key: converted(f"{section}.{key}", value, hints.get(key, Any)) for key, value in values.items()}
+
+
+def converted(key: str, value: Any, hint: Any) -> Any:
+    if type(value) is hint:
+        return value
+    try:
+        return TypeAdapter(tuple[hint], config=_LENIENT).validate_python((value,))[0]
+    except ValidationError as error:
+        reasons = dict.fromkeys(_reason(detail) for detail in error.errors())
+        raise UserError(f"{key} cannot be {value!r}: {'; or '.join(reasons)}.") from None
+
+
+def _reason(detail: Mapping[str, Any]) -> str:
+    if detail["type"] in ("unexpected_keyword_argument", "missing"):
+        return f"the key {detail['loc'][-1]} is {'missing' if detail['type'] == 'missing' else 'unknown'}"
+    return detail["msg"].replace("Input should", "it should")
+
+
+def instantiate(section: str, values: Mapping[str, Any], kind: type[T]) -> T:
+    """The section's `_target_`, or else `kind` itself, built from its keys."""
+    if not isinstance(values, Mapping):
+        raise UserError(f"{section} is a section with keys of its own, and cannot be {values!r}.")
+    cls = locate(section, values["_target_"]) if "_target_" in values else kind
+    built = cls(**checked(section, cls, values))
+    if not isinstance(built, kind):
+        raise UserError(f"{section}._target_ is {values['_target_']}, which is no {kind.__name__}.")
+    return built

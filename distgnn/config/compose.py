@@ -1,0 +1,152 @@
+"""Hydra's side: a command's overrides, composed over conf/ into plain values. It imports neither torch nor numba."""
+
+import os
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from copy import deepcopy
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import hydra
+import yaml
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override
+from hydra.errors import HydraException, MissingConfigException
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from distgnn.config.checking import instantiate, unknown_key
+from distgnn.data import Source
+from distgnn.errors import UserError
+from distgnn.files import shipped
+
+Plain = dict[str, Any]
+GROUPS = ("data", "model", "sampler", "task", "launch", "experiment")
+
+
+def parse(overrides: Sequence[str]) -> list[Override]:
+    parser, parsed = OverridesParser.create(), []
+    for text in overrides:
+        try:
+            parsed.append(parser.parse_override(text))
+        except HydraException:
+            raise UserError(f"Cannot read {text!r} as key=value. {_quoting(text)}") from None
+    return parsed
+
+
+def _quoting(text: str) -> str:
+    key, _, value = text.partition("=")
+    if not value:
+        return "For example: data.path=ratings.csv"
+    quoted = value.replace('"', '\\"')
+    return f"""If that is one piece of text, quote it for Hydra and for the shell: {shlex.quote(f'{key}="{quoted}"')}"""
+
+
+def sweep(overrides: Sequence[str]) -> Iterator[tuple[list[str], list[str]]]:
+    """Each job's overrides, and those among them that vary."""
+    choices = [
+        [f"{one.get_key_element()}={value}" for value in one.sweep_string_iterator()]
+        if one.is_sweep_override()
+        else [text]
+        for text, one in zip(overrides, parse(overrides), strict=True)
+    ]
+    for job in product(*choices):
+        yield list(job), [text for text, among in zip(job, choices, strict=True) if len(among) > 1]
+
+
+def compose(overrides: Sequence[str], values: Mapping[str, Any] = {}, config_dir: Path | None = None) -> Plain:
+    """`values` are overrides that need no parsing. Unless given, the task follows the data, and the model the task."""
+    parsed = parse(overrides)
+    for text, one in zip(overrides, parsed, strict=True):
+        if one.is_sweep_override():
+            raise UserError(
+                f"{text} lists several values. For a sweep add --multirun; for a list use [ ]. {_quoting(text)}"
+            )
+        if "${now:" in text and "RANK" in os.environ:
+            raise UserError(
+                f"{text} would differ between ranks and restarts. Let the shell fill in the date: $(date +%F)."
+            )
+    search = [f"hydra.searchpath=[{_quoted(f'file://{config_dir.absolute()}')}]"] if config_dir else []
+    groups = [f"{group}={values[group]}" for group in GROUPS if group in values]
+    values = {key: value for key, value in values.items() if key not in GROUPS}
+    keys = [one.key_or_group for one in parsed]
+
+    with hydra.initialize_config_dir(str(shipped("conf")), version_base="1.3"):
+        early = [text for text, key in zip(overrides, keys, strict=True) if key in GROUPS or key.startswith("data.")]
+        plain = _composed([*search, *groups, *early])
+        if "_target_" not in plain["task"]:
+            data = assigned(plain, {key: value for key, value in values.items() if key.startswith("data.")})["data"]
+            task = instantiate("data", data, Source).default_task()
+            groups.append(f"task={task}")
+        else:
+            task = plain["task"]["_target_"].rpartition(".")[2].lower()
+        if "_target_" not in plain["model"]:
+            own = "model._target_" in (*keys, *values)
+            groups.append(f"model={'custom' if own else 'lightgcn' if task == 'recommend' else 'sage'}")
+        given = [text for text in overrides if text not in ("task=auto", "model=auto")]
+        return assigned(_composed([*search, *groups, *given]), values)
+
+
+def _quoted(text: str) -> str:
+    return "'" + text.replace("'", "\\'") + "'"
+
+
+def _composed(overrides: list[str]) -> Plain:
+    """Hydra chooses the groups. We then set the values, so that a wrong key gets our message."""
+    parsed = parse(overrides)
+    plain_keys = [
+        one.key_or_group not in GROUPS
+        and not one.key_or_group.startswith("hydra.")
+        and one.get_key_element() == one.key_or_group
+        for one in parsed
+    ]
+    try:
+        config = hydra.compose("config", [text for text, own in zip(overrides, plain_keys, strict=True) if not own])
+        known: Any = OmegaConf.to_container(config)
+        for one, own in zip(parsed, plain_keys, strict=True):
+            if own:
+                _holder(known, one.key_or_group)
+                OmegaConf.update(config, one.key_or_group, one.value(), merge=False, force_add=True)
+        plain: Any = OmegaConf.to_container(config, resolve=True)
+    except MissingConfigException as error:
+        group, _, name = str(error.missing_cfg_file).rpartition("/")
+        choices = ", ".join(choice for choice in error.options or () if choice != "auto")
+        raise UserError(f"There is no {group}={name}. The choices are {choices}.") from None
+    except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
+        raise UserError(str(error).split("\n    full_key")[0]) from None
+    return plain
+
+
+def _holder(plain: Plain, key: str) -> Plain:
+    """The mapping that a dotted key belongs in. Below a section's keys, and in a user's model, any name may do."""
+    path, holder = key.split("."), plain
+    for depth, name in enumerate(path):
+        free = depth > 1 or (path[0] == "model" and not str(holder.get("_target_", "distgnn.")).startswith("distgnn."))
+        if name not in holder and not free:
+            raise unknown_key(key, plain)
+        if depth < len(path) - 1:
+            if not isinstance(holder.get(name), dict):
+                holder[name] = {}
+            holder = holder[name]
+    return holder
+
+
+def assigned(plain: Plain, values: Mapping[str, Any]) -> Plain:
+    """A copy with the dotted keys set. `data=<group>` first replaces the data section."""
+    plain = deepcopy(plain)
+    if "data" in values:
+        with hydra.initialize_config_dir(str(shipped("conf")), version_base="1.3"):
+            plain["data"] = _composed([f"data={values['data']}"])["data"]
+    for key, value in values.items():
+        if key != "data":
+            _holder(plain, key)[key.rpartition(".")[2]] = value
+    return plain
+
+
+def values_of(overrides: Sequence[str]) -> dict[str, Any]:
+    """Overrides as `values`."""
+    for text, one in zip(overrides, parsed := parse(overrides), strict=True):
+        if one.is_sweep_override():
+            raise UserError(f"{text} lists several values. For a list use [ ]. {_quoting(text)}")
+    return {one.key_or_group: one.value() for one in parsed}

@@ -1,0 +1,79 @@
+"""What a run keeps of its graph, so that its answers need neither the graph cache nor the input files."""
+
+import json
+import shutil
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from distgnn.files import atomically, check_format
+from distgnn.graph.graph import SPLITS, Graph, mapped
+from distgnn.graph.schema import NodeType, Schema
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+FORMAT = 1
+
+
+def write_catalog(folder: Path, graph: Graph) -> None:
+    manifest = {
+        "format": FORMAT,
+        "graph": graph.key,
+        "inputs": graph.inputs,
+        "schema": asdict(graph.schema),
+        "target_type": graph.target_type,
+        "target_relation": graph.target_relation,
+        "classes": graph.classes,
+        "multilabel": graph.labels is not None and graph.labels.ndim == 2,
+        "encodings": graph.report.get("encodings", {}),
+    }
+    with atomically(folder) as draft:
+        draft.mkdir()
+        (draft / "catalog.json").write_text(json.dumps(manifest, indent=1), encoding="utf-8")
+        for position, kind in enumerate(graph.schema.node_types):
+            shutil.copyfile(graph.ids_path(kind.name), draft / f"ids-{position}.parquet")
+        np.save(draft / "connected.npy", (graph.in_degree > 0) | (graph.out_degree > 0))
+        for split in SPLITS if graph.target_relation is not None else ():
+            np.save(draft / f"{split}_pairs.npy", graph.pairs(split))
+
+
+class Catalog:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        manifest = json.loads((folder / "catalog.json").read_text(encoding="utf-8"))
+        check_format(manifest.get("format"), FORMAT, folder)
+        self.graph_key: str = manifest["graph"]
+        self.inputs: dict[str, str] = manifest["inputs"]  # path → SHA-256
+        self.schema = Schema.from_json(manifest["schema"])
+        self.target_type: str | None = manifest["target_type"]
+        self.target_relation: int | None = manifest["target_relation"]
+        self.classes: list[str] = manifest["classes"]
+        self.multilabel: bool = manifest["multilabel"]
+        self.encodings: dict[str, str] = manifest["encodings"]  # per node type, a digest of what its features mean
+
+    def ids(self, kind: NodeType) -> "pa.Array":
+        import pyarrow as pa
+        import pyarrow.parquet as pq
+
+        path = self._folder / f"ids-{self.schema.node_types.index(kind)}.parquet"
+        return pq.ParquetFile(path).read()["id"].cast(pa.large_string()).combine_chunks()
+
+    def positions(self, kind: NodeType, ids: "pa.Array | pa.ChunkedArray") -> np.ndarray:
+        """Where each id is among its type's nodes, or -1."""
+        import pyarrow as pa
+        import pyarrow.compute as pc
+
+        return np.array(pc.index_in(ids.cast(pa.large_string()), value_set=self.ids(kind)).fill_null(-1), np.int64)
+
+    @property
+    def connected(self) -> np.ndarray:
+        """bool [N]: the nodes that have an edge in the training graph."""
+        return mapped(self._folder / "connected.npy")
+
+    @property
+    def pairs(self) -> list[np.ndarray]:
+        """The training, validation and test pairs."""
+        return [mapped(self._folder / f"{split}_pairs.npy") for split in SPLITS]

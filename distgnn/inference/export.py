@@ -1,0 +1,83 @@
+"""embeddings/<node type>.parquet: writing it, reading it back, and a sample of it for TensorBoard's projector."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import torch
+from torch import Tensor
+
+from distgnn.distributed.rows import ShardedRows
+from distgnn.errors import RunError
+from distgnn.files import atomically, check_format, remove, retire
+from distgnn.graph.graph import Graph
+from distgnn.graph.schema import NodeType
+from distgnn.tasks.task import fixed_sample
+
+FORMAT = 1
+_GROUP_VALUES = 2**22  # per row group
+_PROJECTED = 2000  # nodes per type
+
+
+def write_embeddings(folder: Path, graph: Graph, embeddings: ShardedRows, origin: str) -> None:
+    """The folder appears whole, so its files are never from two models. `origin` names the model in each file."""
+    metadata = {"distgnn": json.dumps({"format": FORMAT, "origin": origin})}
+    columns = pa.schema([("id", pa.string()), ("embedding", pa.list_(pa.float32(), embeddings.width))], metadata)
+    with atomically(folder) as draft:
+        draft.mkdir()
+        for kind in graph.schema.node_types:
+            path, start = draft / f"{kind.name}.parquet", kind.start
+            with pq.ParquetWriter(path, columns, use_dictionary=False, compression="none") as writer:
+                for ids in pq.ParquetFile(graph.ids_path(kind.name)).iter_batches(_rows(embeddings.width)):
+                    values = embeddings.fetch(torch.arange(start, start + len(ids))).cpu().numpy()
+                    if not np.isfinite(values).all():
+                        raise RunError("The model's embeddings are not finite. Train with a lower train.lr.")
+                    lists = pa.FixedSizeListArray.from_arrays(pa.array(values.ravel()), embeddings.width)
+                    writer.write_batch(pa.record_batch([ids["id"].cast(pa.string()), lists], schema=columns))
+                    start += len(ids)
+        retire(folder)
+
+
+def _rows(width: int) -> int:
+    return max(1, _GROUP_VALUES // width)
+
+
+def origin_of(folder: Path, kinds: tuple[NodeType, ...]) -> str | None:
+    """The origin that all files of the folder were written with, if all are there."""
+    origins = set()
+    for kind in kinds:
+        path = folder / f"{kind.name}.parquet"
+        if not path.exists():
+            return None
+        stored = json.loads((pq.read_schema(path).metadata or {}).get(b"distgnn", b'{"format": 1, "origin": null}'))
+        check_format(stored.get("format"), FORMAT, path)
+        origins.add(stored["origin"])
+    return origins.pop() if len(origins) == 1 else None
+
+
+def width_of(folder: Path, kind: NodeType) -> int:
+    return pq.read_schema(folder / f"{kind.name}.parquet").field("embedding").type.list_size
+
+
+def read_embeddings(folder: Path, kind: NodeType) -> Iterator[tuple[pa.Array, Tensor]]:
+    """A type's ids and embeddings in node order, a piece at a time."""
+    width = width_of(folder, kind)
+    for batch in pq.ParquetFile(folder / f"{kind.name}.parquet").iter_batches(_rows(width)):
+        yield batch["id"], torch.tensor(batch["embedding"].flatten().to_numpy()).view(-1, width)
+
+
+def write_projector(folder: Path, graph: Graph, embeddings: ShardedRows) -> None:
+    from torch.utils.tensorboard import SummaryWriter
+
+    remove(folder)
+    with SummaryWriter(folder) as writer:
+        for kind in graph.schema.node_types:
+            rows = fixed_sample(np.arange(kind.size), _PROJECTED)
+            # The projector reads a label per line, with tabs between columns.
+            labels = [
+                json.dumps(name, ensure_ascii=False)[1:-1] for name in graph.ids(kind.name).take(rows).to_pylist()
+            ]
+            writer.add_embedding(embeddings.fetch(torch.from_numpy(rows + kind.start)).cpu(), labels, tag=kind.name)

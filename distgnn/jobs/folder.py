@@ -1,0 +1,157 @@
+"""A run folder: what is in it, who may write to it, and whether a configuration may continue it."""
+
+import inspect
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from distgnn.config.checking import flattened
+from distgnn.config.schema import Config, Origin
+from distgnn.distributed.world import World
+from distgnn.errors import UserError
+from distgnn.files import atomically, check_format, remove, shipped
+from distgnn.graph.graph import Graph
+from distgnn.graph.store import digest
+from distgnn.inference.catalog import Catalog, write_catalog
+from distgnn.sampling.adjacency import CPU
+from distgnn.training.checkpoint import Checkpoints
+from distgnn.training.transfer import Trained
+
+FORMAT = 1
+_LOCK_SECONDS = 3  # for the ranks of a job that was just killed to go
+# What may change when a run continues: where and how long it runs, and what it reports.
+_FREE = (
+    "launch.", "loader.", "run.", "eval.test", "eval.memory_gb", "train.epochs", "train.max_steps", "train.patience",
+    "train.checkpoint_", "train.keep_checkpoints", "train.profile",
+)  # fmt: skip
+
+
+def _fixed(plain: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in flattened(plain) if not key.startswith(_FREE)}
+
+
+def default_folder(config: Config, graph: Graph) -> Path:
+    """The same on every rank and after every restart, and another for another run."""
+    fixed = {key: value for key, value in _fixed(config.plain).items() if not key.startswith("data.")}
+    names = [config.plain[group]["_target_"].rpartition(".")[2].lower() for group in ("data", "model")]
+    return Path("runs") / "-".join([*names, digest([graph.key, fixed])[:8]])
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @property
+    def embeddings(self) -> Path:
+        return self.path / "embeddings"
+
+    @property
+    def refit(self) -> Path:
+        return self.path / "refit"
+
+    @property
+    def catalog(self) -> Catalog:
+        return Catalog(self.path / "catalog")
+
+    @property
+    def started(self) -> bool:
+        """Whether there is any work to lose."""
+        return any(self.path.glob("checkpoints/step-*")) or self.embeddings.exists() or self.metrics_path.exists()
+
+    @property
+    def metrics_path(self) -> Path:
+        return self.path / "metrics.json"
+
+    def metrics(self) -> dict[str, Any] | None:
+        return json.loads(self.metrics_path.read_text(encoding="utf-8")) if self.metrics_path.exists() else None
+
+    def stored(self) -> tuple[dict[str, Any], Origin]:
+        """The configuration. Keys that came after it was written have their defaults."""
+        path = self.path / "config.yaml"
+        try:
+            plain = yaml.safe_load(path.read_text(encoding="utf-8"))
+            version, origin = plain.pop("format"), plain.pop("origin")
+        except (OSError, yaml.YAMLError, KeyError, AttributeError, TypeError):
+            problem = "its config.yaml is not a run's" if path.exists() else "it has no config.yaml"
+            raise UserError(f"{self.path} is no run folder: {problem}. Check run.dir.") from None
+        check_format(version, FORMAT, path)
+        defaults = yaml.safe_load((shipped("conf") / "config.yaml").read_text(encoding="utf-8"))
+        added = {name: keys | plain[name] for name, keys in defaults.items() if isinstance(keys, dict)}
+        return plain | added, Origin(**origin)
+
+    def trained(self, world: World | None = None) -> Trained:
+        """The model that the run ships: the refitted one, or else the best so far."""
+        self.stored()
+        for folder in (self.refit, self.path):
+            if found := Checkpoints(folder / "checkpoints", world or World(CPU)).newest():
+                return Trained(found[1], self.catalog)
+        raise UserError(f"{self.path} has no checkpoint. Train it first.")
+
+    def check(self, config: Config, graph: Graph) -> None:
+        """Refuse a configuration that would overwrite or spoil what is here."""
+        if self.path.exists() and not self.path.is_dir():
+            raise UserError(f"run.dir is {self.path}, which is a file. Name a folder.")
+        if not self.started and not (self.path / "config.yaml").exists():
+            return
+        before, now = _fixed(self.stored()[0]), _fixed(config.plain)
+        if not self.started:
+            return
+        same_graph = self.catalog.graph_key == graph.key
+        changes = [
+            f"  {key}: {before[key]!r} there, {now.get(key)!r} now"
+            for key in before
+            if before[key] != now.get(key) and not (same_graph and key.startswith("data."))
+        ]
+        changes += [f"  {key}: {now[key]!r} is new" for key in now.keys() - before.keys() if self._is_news(key, config)]
+        if not same_graph:
+            inputs = self.catalog.inputs
+            edited = [path for path, value in graph.inputs.items() if inputs.get(path, value) != value]
+            changes.append("  the graph is another" + "".join(f"; {path} has changed" for path in edited))
+        if changes:
+            raise UserError(
+                "\n".join([f"{self.path} holds another run:", *changes])
+                + f"\nChoose a new run.dir. To start from its model, add train.init_from={self.path}."
+            )
+
+    @staticmethod
+    def _is_news(key: str, config: Config) -> bool:
+        """Whether a key that the stored run lacks changes it, and is not merely a later release's, at its default."""
+        section, _, name = key.partition(".")
+        if section == "data":
+            return False  # the graph's key tells
+        cls = config.recipe.model.cls if section == "model" else type(getattr(config.recipe, section))
+        parameter = inspect.signature(cls).parameters.get(name)
+        return parameter is None or parameter.default != config.plain[section][name]
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        """The lock goes with the process, however that ends."""
+        from filelock import FileLock, Timeout
+
+        lock = FileLock(self.path / ".lock", timeout=_LOCK_SECONDS)
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+        except Timeout:
+            raise UserError(f"Another job is running in {self.path}. Let it end, or choose another run.dir.") from None
+        except OSError as error:
+            raise UserError(f"Cannot write to {self.path}: {error.strerror}. Choose another run.dir.") from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def begin(self, config: Config, graph: Graph) -> None:
+        """Call with the folder claimed."""
+        self.check(config, graph)
+        stored = {"format": FORMAT, "origin": asdict(config.origin), **config.plain, "run": {"dir": str(self.path)}}
+        with atomically(self.path / "config.yaml") as draft:
+            draft.write_text(yaml.safe_dump(stored, sort_keys=False, allow_unicode=True), encoding="utf-8")
+        if not self.started:
+            remove(self.path / "catalog")
+            write_catalog(self.path / "catalog", graph)

@@ -1,0 +1,63 @@
+"""What the commands print. Results go to standard output, and the log to standard error."""
+
+import logging
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+_SPLITS = ("train", "val", "test")
+
+
+class _Lines(logging.Handler):
+    """It looks standard error up each time, since a progress bar or a notebook replaces it."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        sys.stderr.write(("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage() + "\n")
+
+
+def show_logs() -> None:
+    logger = logging.getLogger("distgnn")
+    if not logger.hasHandlers():
+        logger.addHandler(_Lines())
+        logger.setLevel(logger.level or logging.INFO)
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    """Plain text, in which a user's id can be neither markup nor a control sequence."""
+    cells = [[_cell(value) for value in row] for row in (header, *rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, float):
+        return f"{value:.4f}"
+    text = "" if value is None else ";".join(value) if isinstance(value, list) else str(value)
+    return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)
+
+
+def metrics_text(metrics: dict[str, Any]) -> str:
+    columns = {split: metrics[split] for split in _SPLITS if metrics.get(split)}
+    if not columns:
+        return "There is no held-out data to measure on."
+    last, baseline = list(columns)[-1], metrics["baseline"]
+    names = list(columns[last])
+    if last in baseline:
+        columns[f"{baseline['name']} ({last})"] = baseline[last]
+    lines = [table(["", *columns], ([name, *(column.get(name) for column in columns.values())] for name in names))]
+    for split, counts in metrics["counts"].items():
+        if counts.get("ranked", 0) < (total := counts.get("users", counts.get("edges", 0))):
+            lines.append(f"{split}: measured on a fixed sample of {counts['ranked']:,} of {total:,}; see eval.sample.")
+        if cold := [
+            f"{n:,} {name.removeprefix('cold_')}" for name, n in counts.items() if name.startswith("cold_") and n
+        ]:
+            lines.append(f"{split}: {' and '.join(cold)} have no training pair. They count like all others.")
+    return "\n".join(lines)
+
+
+def time_text(metrics: dict[str, Any]) -> str:
+    seconds = metrics["seconds"]
+    total = sum(seconds.values())
+    shares = ", ".join(f"{part} {spent / total:.0%}" for part, spent in seconds.items())
+    length = f"{metrics['steps']:,} steps, {metrics['epochs']:.4g} epochs"
+    return f"{length}; the best was epoch {metrics['best_epoch']:.4g}.\n{total:.1f} s: {shares}."

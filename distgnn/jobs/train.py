@@ -1,0 +1,142 @@
+"""`distgnn train`: check all that can be checked, start the ranks, train, and export."""
+
+import logging
+from contextlib import ExitStack
+from dataclasses import asdict, replace
+from pathlib import Path
+
+import torch
+
+from distgnn.config.schema import Config
+from distgnn.data import Source, describe, prepare
+from distgnn.distributed.launcher import spawn
+from distgnn.distributed.machine import choose_device, cores, local_size, occupy, use_threads
+from distgnn.distributed.world import World, joined, launched
+from distgnn.errors import UserError
+from distgnn.jobs.finish import finish
+from distgnn.jobs.folder import RunFolder, default_folder
+from distgnn.sampling.adjacency import CPU
+from distgnn.training.checkpoint import Progress
+from distgnn.training.loop import Trainer
+from distgnn.training.options import Recipe
+from distgnn.training.problem import Problem
+from distgnn.training.transfer import inherit_weights
+
+log = logging.getLogger(__name__)
+
+
+def pose(source: Source, recipe: Recipe, refit: bool) -> Problem:
+    purpose = replace(recipe.task.purpose(), refit=refit)
+    graph = prepare(source, replace(purpose, inductive=False))
+    return Problem(recipe, graph, prepare(source, purpose) if purpose.inductive else graph)
+
+
+def phases(config: Config) -> list[Problem]:
+    """What is trained, in order. The last one's model is shipped."""
+    refit = config.recipe.train.refit
+    first = pose(config.source, config.recipe, refit=refit == "only")
+    return [first, pose(config.source, config.recipe, refit=True)] if refit is True and first.monitor else [first]
+
+
+def folder_of(config: Config, problems: list[Problem]) -> RunFolder:
+    return RunFolder(Path(config.run.dir or default_folder(config, problems[-1].graph)).expanduser())
+
+
+def rehearse(config: Config, problems: list[Problem], folder: RunFolder) -> None:
+    """Raise what a rank would, and fill the caches, so that no rank waits for that in a collective."""
+    folder.check(config, problems[-1].graph)
+    for problem in problems:
+        network = problem.network(problem.objective.num_outputs)
+        _ = problem.monitor, problem.steps(network.depth, CPU).batches
+    if config.recipe.train.init_from and not folder.started:
+        trained = RunFolder(config.recipe.train.init_from).trained()
+        inherit_weights(network, trained, problems[0].graph, problems[0].layout, keep_head=False)
+
+
+def train(config: Config) -> RunFolder | None:
+    """The run's folder; None on the ranks other than 0 of a job that torchrun started."""
+    ranks = local_size() if launched() else config.launch.ranks
+    device = choose_device(config.launch.device, ranks)
+    problems = phases(config)
+    folder = folder_of(config, problems)
+    if not launched() and ranks == 1 and not config.launch.max_restarts:
+        return _run_rank(config, problems, folder, device)
+    rehearse(config, problems, folder)
+    if launched():
+        return _run_rank(config, problems, folder, device)
+    if config.recipe.model.cls.__module__ == "__main__":
+        raise UserError("Other ranks cannot import a model from a script or notebook. Put it in a file of its own.")
+    job = {"plain": config.plain | {"run": {"dir": str(folder.path)}}, "origin": asdict(config.origin)}
+    spawn("distgnn.jobs.rank", job, config.launch)
+    return folder
+
+
+def _run_rank(config: Config, problems: list[Problem], folder: RunFolder, device: torch.device) -> RunFolder | None:
+    occupy(device, config.launch.threads)
+    with ExitStack() as lock:
+        with joined(device, config.launch.timeout) as world:
+            log.info(
+                "rank %s of %s: %s, %s, %s thread(s)",
+                world.rank,
+                world.size,
+                device,
+                world.backend,
+                torch.get_num_threads(),
+            )
+            if len(set(world.gather(problems[0].graph.key))) > 1:
+                raise UserError("The hosts prepared different graphs. Give each of them the same input files.")
+            trainer = Trainer(problems[0], world, folder.path)
+            world.together(lambda: _claim(config, problems, folder, lock) if world.rank == 0 else None)
+            progress = [_fit(trainer, world)]
+            if len(problems) > 1:
+                del trainer  # before a second table is made
+                progress.append(_fit(_refitting(problems[1], progress[0], world, folder), world))
+        if world.rank > 0:
+            return None
+        # The group is closed and the other ranks are gone, so the export has all cores and no time limit.
+        use_threads(config.launch.threads or cores())
+        finish(folder, problems[-1], progress, device)
+    return folder
+
+
+def _claim(config: Config, problems: list[Problem], folder: RunFolder, lock: ExitStack) -> None:
+    folder.check(config, problems[-1].graph)
+    lock.enter_context(folder.claimed())
+    folder.begin(config, problems[-1].graph)
+    log.info("%s\nRun folder: %s", describe(problems[0].graph), folder.path)
+
+
+def _refitting(problem: Problem, tuned: Progress, world: World, folder: RunFolder) -> Trainer:
+    """The same schedule by epoch, up to the epoch that was best."""
+    trainer = Trainer(problem, world, folder.refit)
+    stretch = trainer.progress.steps_per_epoch / tuned.steps_per_epoch
+    trainer.progress.horizon = round(tuned.horizon * stretch)
+    trainer.last_step = max(1, round((tuned.best_step or tuned.step) * stretch))
+    return trainer
+
+
+def _fit(trainer: Trainer, world: World) -> Progress:
+    """Continue from the newest checkpoint, or else start."""
+    options, batches = trainer.options, trainer.steps.batches
+    say = log.info if world.rank == 0 else log.debug
+    if found := trainer.checkpoints.newest():
+        trainer.resume(found[0])
+    elif options.init_from:
+        trainer.start_from(RunFolder(options.init_from).trained(world))
+    if trainer.finished:
+        say("%s has finished training, at step %s.", trainer.folder, trainer.progress.step)
+        return trainer.progress
+
+    if world.rank == 0 and batches.draws(0) < world.size:
+        log.warning(
+            "A step has work for %s of the %s ranks, and the rest will idle. Raise sampler.subgraphs_per_step or "
+            "train.batch_size.",
+            batches.draws(0),
+            world.size,
+        )
+    if world.rank == 0 and (kinds := trainer.learner.network.depends_on_ranks):
+        log.warning("With %s in the model, the result depends on the number of ranks.", " and ".join(kinds))
+    start = f"Resuming at step {trainer.progress.step}" if found else "Training"
+    say("%s on %s; %s steps an epoch", start, batches.summary, batches.steps_per_epoch)
+    trainer.train()
+    return trainer.progress

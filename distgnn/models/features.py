@@ -1,0 +1,57 @@
+"""Where a node type's features are kept during a run."""
+
+from typing import Literal, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from distgnn.distributed.rows import ShardedRows
+from distgnn.distributed.world import World
+from distgnn.ops import Gathered
+from distgnn.ops.rowwise import shared_tensor
+
+Placement = Literal["auto", "device", "sharded", "host"]
+_SHARE_OF_DEVICE = 0.4  # of a GPU's free memory, for one thing that is optional there
+
+
+class Features(Protocol):
+    def view(self, rows: Tensor) -> Tensor | Gathered:
+        """The rows, on the rank's device. It may be collective."""
+
+
+def room_on(device: torch.device) -> float:
+    """Bytes for a graph or for features. The host maps either, so it has no limit."""
+    return _SHARE_OF_DEVICE * torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else float("inf")
+
+
+class HostFeatures:
+    """Features that stay mapped on the host, with the most sampled rows cached on the device."""
+
+    def __init__(self, features: np.ndarray, out_degree: np.ndarray, cached: int, device: torch.device) -> None:
+        self._features, self._device = shared_tensor(features), device
+        hot = torch.from_numpy(np.sort(np.argpartition(-out_degree, cached - 1)[:cached]))
+        self._cache = self._features[hot].to(device)
+        self._slots = torch.full((len(features),), -1, dtype=torch.int32)
+        self._slots[hot] = torch.arange(cached, dtype=torch.int32)
+
+    def view(self, rows: Tensor) -> Tensor:
+        rows, device = rows.cpu(), self._device
+        slots = self._slots[rows]
+        missed = (slots < 0).nonzero().squeeze(1)
+        staged = torch.empty(len(missed), self._features.shape[1], pin_memory=device.type == "cuda")
+        torch.index_select(self._features, 0, rows[missed], out=staged)
+        result = self._cache.index_select(0, slots.clamp(min=0).to(device, non_blocking=True))
+        return result.index_copy_(0, missed.to(device, non_blocking=True), staged.to(device, non_blocking=True))
+
+
+def place(features: np.ndarray, out_degree: np.ndarray, placement: Placement, world: World) -> Features:
+    """Collective. `auto` takes the first of device, sharded and host that fits on every rank."""
+    device, room = world.device, min(world.gather(room_on(world.device)))
+    if placement == "auto":
+        placement = "device" if features.nbytes < room else "sharded" if features.nbytes < room * world.size else "host"
+    if placement == "sharded":
+        return ShardedRows(shared_tensor(features)[world.rank :: world.size].to(device).contiguous(), world)
+    if placement == "host" and device.type != "cpu":
+        return HostFeatures(features, out_degree, int(np.clip(room // features[0].nbytes, 1, len(features))), device)
+    return ShardedRows(shared_tensor(features).to(device), World(device))

@@ -1,0 +1,75 @@
+"""Graph attention networks (Veličković et al. 2018)."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import elu, leaky_relu
+
+from distgnn.bounds import Count, DropRate
+from distgnn.errors import UserError
+from distgnn.graph.block import Block
+from distgnn.models.layer import Dropout
+from distgnn.ops import dropout, edge_softmax, sddmm, spmm
+from distgnn.ops.keyed import key_of
+
+
+class GATLayer(nn.Module):
+    """Per head, with z = W h: h'_v = Σ_u α_uv z_u + b, where α_uv ∝ scale_uv · exp(LeakyReLU_0.2(a·z_u + a'·z_v)).
+
+    The sum is over v's neighbors and v itself, which needs no loop in the graph. The heads are concatenated.
+    """
+
+    def __init__(self, in_width: int, width: int, heads: int, p: float, attention_p: float, last: bool) -> None:
+        super().__init__()
+        self.heads, self.attention_p, self.last = heads, attention_p, last
+        self.dropout = Dropout(p)
+        self.weight = nn.Parameter(nn.init.xavier_uniform_(torch.empty(width, in_width)))
+        self.attend_src = nn.Parameter(nn.init.xavier_uniform_(torch.empty(heads, width // heads)))
+        self.attend_dst = nn.Parameter(nn.init.xavier_uniform_(torch.empty(heads, width // heads)))
+        self.bias = nn.Parameter(torch.zeros(width))
+
+    def forward(self, block: Block, h: Tensor) -> Tensor:
+        block = block.memo("looped", lambda: _with_loops(block)).keyed(block.key)
+        z = (self.dropout(block, h) @ self.weight.T).unflatten(1, (self.heads, -1))
+        src, dst = (z * self.attend_src).sum(2), (z[: block.num_dst] * self.attend_dst).sum(2)
+        scores = leaky_relu(sddmm(block, "add", src, dst), 0.2) + block.correction.log()[:, None]
+        attention = edge_softmax(block, scores)
+        if self.training and self.attention_p:
+            attention = dropout(attention, self.attention_p, key_of(block.key, "attention"), block.edges)
+        h = spmm(block, "mul", "sum", z, attention[:, :, None]).flatten(1) + self.bias
+        return h if self.last else elu(h)
+
+
+def _with_loops(block: Block) -> Block:
+    """The block with one more edge v→v at the end of each row, numbered -1 - v, and all scales as corrections."""
+    own = torch.arange(block.num_dst, device=block.nodes.device)
+    old, new = torch.arange(block.num_edges, device=own.device) + block.destinations, block.indptr[1:] + own
+
+    def merged(of_edges: Tensor, of_loops: Tensor) -> Tensor:
+        values = of_edges.new_empty(len(old) + len(new))
+        return values.index_copy_(0, old, of_edges).index_copy_(0, new, of_loops.to(values.dtype))
+
+    return Block(
+        torch.cat([block.indptr[:1], new + 1]),
+        merged(block.indices, own),
+        block.nodes,
+        merged(block.edges, -1 - block.nodes[: block.num_dst]),
+        merged(block.scale, torch.ones_like(own)),
+        block.src_degree,
+        block.dst_degree,
+        block.schema,
+    )
+
+
+class GAT(nn.Module):
+    """`hidden` is the width of all heads together. Dropout comes before each layer, and ELU after all but the last."""
+
+    def __init__(
+        self, in_width: int, hidden: Count, layers: Count, heads: Count, dropout: DropRate, attention_dropout: DropRate
+    ) -> None:
+        super().__init__()
+        if hidden % heads:
+            raise UserError(f"model.hidden ({hidden}) must be a multiple of model.heads ({heads}).")
+        self.layers = nn.ModuleList(
+            GATLayer(hidden if index else in_width, hidden, heads, dropout, attention_dropout, index == layers - 1)
+            for index in range(layers)
+        )

@@ -1,0 +1,100 @@
+"""All dense parameters of a run in one module: the input layer, the model, and the task's head."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from distgnn.errors import UserError
+from distgnn.graph.block import Block
+from distgnn.graph.schema import Schema
+from distgnn.models.inputs import Gathering, InputLayer, InputOptions, Layout, lay_out
+from distgnn.ops import Gathered
+from distgnn.ops.gathered import dense
+
+CONTEXT = ("in_width", "schema")  # given to a model's constructor if it names them
+_READOUTS: dict[str, Callable[[list[Tensor]], Tensor]] = {
+    "last": lambda outputs: outputs[-1],
+    "concat": lambda outputs: torch.cat(outputs, 1),
+    "mean": lambda outputs: torch.stack(outputs).mean(0),
+}
+
+
+@dataclass(frozen=True)
+class ModelSpec:
+    """A model's class and the options of its constructor."""
+
+    cls: type
+    options: dict[str, Any]
+
+    def layout(self, schema: Schema, inputs: InputOptions) -> Layout:
+        hidden = self.options.get("hidden")
+        width = hidden if isinstance(hidden, int) else 64
+        return lay_out(schema, inputs, width, getattr(self.cls, "wants_embeddings", False))
+
+    def build(self, layout: Layout) -> nn.Module:
+        named = inspect.signature(self.cls).parameters
+        context = zip(CONTEXT, (layout.width, layout.schema), strict=True)
+        model = self.cls(**self.options, **{name: value for name, value in context if name in named})
+        readout = getattr(model, "readout", "last")
+        layers = getattr(model, "layers", None)
+        if not isinstance(layers, nn.ModuleList) or not len(layers):
+            raise UserError(
+                f"{self.cls.__name__} must be an nn.Module whose `layers` is an nn.ModuleList, each called as "
+                "layer(block, h). docs/writing-a-model.md has examples."
+            )
+        if not callable(readout) and readout not in _READOUTS:
+            raise UserError(f"{self.cls.__name__}.readout is {readout!r}. Use {', '.join(_READOUTS)} or a method.")
+        return model
+
+
+class Network(nn.Module):
+    """Training calls `forward`; inference calls the same `inputs`, `layer` and `readout`, a layer at a time."""
+
+    def __init__(
+        self, spec: ModelSpec, layout: Layout, num_outputs: int | None, probe: Callable[[int], list[Block]]
+    ) -> None:
+        """`probe(layers)` gives any small batch. A pass over it finds the model's width, and its faults."""
+        super().__init__()
+        self.inputs = InputLayer(layout)
+        self.model: Any = spec.build(layout)
+        self.depth = len(self.model.layers)
+        readout = getattr(self.model, "readout", "last")
+        self.reads_all = readout != "last"  # whether the readout needs more than the last layer's output
+        self.readout = readout if callable(readout) else _READOUTS[readout]
+        with torch.no_grad():
+            self.eval()
+            blocks = probe(self.depth)
+            self.width = self._encode(blocks, torch.zeros(blocks[0].num_src, layout.width)).shape[1]
+            self.train()
+        self.head = nn.Identity() if num_outputs is None else nn.Linear(self.width, num_outputs)
+
+    def layer(self, index: int, block: Block, h: Tensor | Gathered) -> Tensor:
+        output = self.model.layers[index](block, h if getattr(self.model, "takes_gathered", False) else dense(h))
+        if output.dim() != 2 or len(output) != block.num_dst:
+            raise UserError(
+                f"Layer {index} of {type(self.model).__name__} returned shape {tuple(output.shape)}. "
+                f"It must return a matrix with a row per destination node (block.num_dst is {block.num_dst})."
+            )
+        return output
+
+    def _encode(self, blocks: Sequence[Block], h: Tensor | Gathered) -> Tensor:
+        seeds = blocks[-1].num_dst
+        outputs = [dense(h[:seeds])] if self.reads_all else []
+        for index, block in enumerate(blocks):
+            h = self.layer(index, block, h)
+            outputs.append(h if len(h) == seeds else h[:seeds])
+        return self.readout(outputs)
+
+    def forward(self, blocks: Sequence[Block], gathering: Gathering, embeddings: Tensor) -> Tensor:
+        """The outputs for the last block's destinations."""
+        return self.head(self._encode(blocks, self.inputs(gathering, embeddings)))
+
+    @property
+    def depends_on_ranks(self) -> list[str]:
+        """The kinds of module in it whose results depend on which examples share a rank."""
+        kinds = (nn.modules.dropout._DropoutNd, nn.modules.batchnorm._BatchNorm)
+        return sorted({type(m).__name__ for m in self.modules() if isinstance(m, kinds) and getattr(m, "p", 1) > 0})

@@ -1,0 +1,124 @@
+"""GraphSAGE (Hamilton et al. 2017), with weights per relation on a typed graph."""
+
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import normalize as unit_rows
+
+from distgnn.bounds import Count, DropRate
+from distgnn.graph.block import Block
+from distgnn.graph.schema import Schema
+from distgnn.models.layer import Dropout, per_destination
+from distgnn.ops import Gathered, aggregate_linear, spmm
+from distgnn.ops.gathered import dense
+
+Aggregator = Literal["mean", "gcn", "sum", "pool"]
+Combine = Literal["sum", "mean", "max"]
+_REDUCE = {"sum": torch.sum, "mean": torch.mean, "max": torch.amax}
+
+
+class SAGEConv(nn.Module):
+    """h'_v = W [h_v ‖ a_v] + b, where with edge weights w and the weighted degree d:
+
+    mean  a_v = Σ_u w h_u / d_v
+    sum   a_v = Σ_u w h_u
+    pool  a_v = max_u w ReLU(P h_u + c)
+    gcn   h'_v = W (h_v + Σ_u w h_u) / (d_v + 1) + b
+    """
+
+    def __init__(self, in_width: int, width: int, aggregator: Aggregator) -> None:
+        super().__init__()
+        self.aggregator = aggregator
+        self.linear = nn.Linear(in_width if aggregator == "gcn" else 2 * in_width, width)
+        self.pool = nn.Linear(in_width, in_width) if aggregator == "pool" else None
+        nn.init.xavier_uniform_(self.linear.weight, gain=2**0.5)
+        nn.init.zeros_(self.linear.bias)
+
+    def forward(self, block: Block, h: Tensor | Gathered, rows: Tensor | None = None) -> Tensor:
+        """The outputs of all destinations, or of those at `rows`."""
+        if rows is None and self.aggregator in ("mean", "sum"):
+            return aggregate_linear(block, h, self._weights(block), self.linear.weight, self.linear.bias)
+        own = dense(h[: block.num_dst])
+        if self.pool is not None:
+            op: Literal["copy", "mul"] = "copy" if block.weight is None else "mul"
+            x = torch.cat([own, spmm(block, op, "max", self.pool(dense(h)).relu(), block.weight)], 1)
+        elif self.aggregator == "gcn":
+            x = (own + spmm(block, "mul", "sum", h, block.scale)) / (block.dst_degree[:, None] + 1)
+        else:
+            x = torch.cat([own, spmm(block, "mul", "sum", h, self._weights(block))], 1)
+        return self.linear(x if rows is None else x.index_select(0, rows))
+
+    def _weights(self, block: Block) -> Tensor:
+        if self.aggregator == "sum":
+            return block.scale
+        return block.memo("mean weights", lambda: block.scale / per_destination(block, block.dst_degree))
+
+
+class TypedConv(nn.Module):
+    """A SAGEConv per relation, combined per node type. A type that no relation reaches is only projected."""
+
+    def __init__(self, in_width: int, width: int, aggregator: Aggregator, combine: Combine, schema: Schema) -> None:
+        super().__init__()
+        self.relations = nn.ModuleList(SAGEConv(in_width, width, aggregator) for _ in schema.relations)
+        self.reaching = {
+            kind.name: [index for index, relation in enumerate(schema.relations) if relation.dst == kind.name]
+            for kind in schema.node_types
+        }
+        self.alone = nn.ModuleList(nn.Linear(in_width, width) for indices in self.reaching.values() if not indices)
+        self.reduce = _REDUCE[combine]
+
+    def forward(self, block: Block, h: Tensor | Gathered) -> Tensor:
+        outputs, alone = {}, iter(self.alone)
+        for name, indices in self.reaching.items():
+            rows = block.positions(name, block.num_dst)
+            parts = [self.relations[index](block.of_relation(index), h, rows) for index in indices]
+            parts = parts or [next(alone)(dense(h).index_select(0, rows))]
+            outputs[name] = parts[0] if len(parts) == 1 else self.reduce(torch.stack(parts), 0)
+        return block.merge(outputs)
+
+
+class SAGELayer(nn.Module):
+    def __init__(self, before: Dropout, conv: nn.Module, norm: nn.Module, after: Dropout) -> None:
+        super().__init__()
+        self.before, self.conv, self.norm, self.after = before, conv, norm, after
+
+    def forward(self, block: Block, h: Tensor | Gathered) -> Tensor:
+        return self.after(block, self.norm(self.conv(block, self.before(block, h))))
+
+
+class SAGE(nn.Module):
+    """LayerNorm, ReLU and dropout follow each layer but the last. `normalize` scales the output to length one."""
+
+    takes_gathered = True
+
+    def __init__(
+        self,
+        in_width: int,
+        schema: Schema,
+        hidden: Count,
+        layers: Count,
+        dropout: DropRate,
+        input_dropout: DropRate,
+        aggregator: Aggregator,
+        combine: Combine,
+        layer_norm: bool,
+        normalize: bool,
+    ) -> None:
+        super().__init__()
+        self.layers = nn.ModuleList()
+        typed = len(schema.relations) > 1 or len(schema.node_types) > 1
+        for index in range(layers):
+            width, last = hidden if index else in_width, index == layers - 1
+            layer = SAGELayer(
+                Dropout(0 if index else input_dropout, name="input"),
+                TypedConv(width, hidden, aggregator, combine, schema) if typed else SAGEConv(width, hidden, aggregator),
+                nn.LayerNorm(hidden) if layer_norm and not last else nn.Identity(),
+                Dropout(0) if last else Dropout(dropout, negative_slope=0),
+            )
+            self.layers.append(layer)
+        self.readout = _normalized_last if normalize else "last"
+
+
+def _normalized_last(outputs: list[Tensor]) -> Tensor:
+    return unit_rows(outputs[-1])

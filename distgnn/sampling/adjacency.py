@@ -1,0 +1,95 @@
+"""The graph's arrays as tensors on a device, and the Blocks that are cut from them."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from distgnn.graph.block import Block
+from distgnn.graph.graph import Graph
+from distgnn.ops.rowwise import shared_tensor
+
+CPU = torch.device("cpu")
+
+
+class Adjacency:
+    """On the CPU these are the mapped arrays themselves."""
+
+    def __init__(self, graph: Graph, device: torch.device = CPU) -> None:
+        def optional(array: np.ndarray | None) -> Tensor | None:
+            return None if array is None else shared_tensor(array).to(device)
+
+        self.schema = graph.schema
+        self.indptr, self.indices, self.in_degree, self.out_degree = (
+            shared_tensor(array).to(device)
+            for array in (graph.indptr, graph.indices, graph.in_degree, graph.out_degree)
+        )
+        self.weight = optional(graph.weight)
+        self.relation = optional(graph.relation)
+        self.relation_degree = optional(graph.relation_degree)
+        self.edge_features = optional(graph.edge_features)
+
+    def block(self, indptr: Tensor, indices: Tensor, nodes: Tensor, edges: Tensor, correction: Tensor) -> Block:
+        def of(values: Tensor | None, index: Tensor) -> Tensor | None:
+            return None if values is None else values.index_select(0, index)
+
+        destinations = nodes[: len(indptr) - 1]
+        return Block(
+            indptr,
+            indices,
+            nodes,
+            edges,
+            correction,
+            src_degree=self.out_degree.index_select(0, nodes),
+            dst_degree=self.in_degree.index_select(0, destinations),
+            schema=self.schema,
+            weight=of(self.weight, edges),
+            relation=of(self.relation, edges),
+            relation_degree=of(self.relation_degree, destinations),
+            edge_features=of(self.edge_features, edges),
+        )
+
+
+def adjacency_bytes(graph: Graph) -> int:
+    arrays = (graph.indptr, graph.indices, graph.weight, graph.relation, graph.relation_degree, graph.edge_features)
+    return sum(array.nbytes for array in arrays if array is not None) + 12 * graph.num_nodes
+
+
+def pair_keys(first: Tensor, second: Tensor) -> Tensor:
+    """One int64 per pair of nodes, the same in both directions."""
+    return torch.minimum(first, second).long() << 31 | torch.maximum(first, second)
+
+
+def _neighborhoods(block: Block) -> tuple[Tensor, int]:
+    """A number per edge that its destination's edges of the same relation share, and how many numbers there are."""
+    if block.relation is None:
+        return block.destinations, block.num_dst
+    relations = len(block.schema.relations)
+    return block.destinations * relations + block.relation, block.num_dst * relations
+
+
+def renormalised(block: Block) -> Block:
+    """The block with corrections that make each neighborhood's weight that of the full graph."""
+    group, count = _neighborhoods(block)
+    full = block.dst_degree if block.relation_degree is None else block.relation_degree.flatten()
+    present = full.new_zeros(count).index_add_(0, group, block.scale)
+    return replace(block, correction=block.correction * (full / present).index_select(0, group))
+
+
+def without(block: Block, hidden: Tensor | None, relation: int | None) -> Block:
+    """The block less the `hidden` pairs of a relation and of its reverse.
+
+    The remaining edges make up the lost weight, or a node's total would betray that one of its edges is a target.
+    """
+    if hidden is None or relation is None or not len(hidden):
+        return block
+    keys = pair_keys(block.nodes.index_select(0, block.indices), block.nodes.index_select(0, block.destinations))
+    found = hidden[torch.searchsorted(hidden, keys).clamp_(max=len(hidden) - 1)] == keys
+    if block.relation is not None:
+        reverse = block.schema.relations[relation].reverse
+        found &= (block.relation == relation) | (block.relation == (relation if reverse is None else reverse))
+    group, count = _neighborhoods(block)
+    before = block.correction.new_zeros(count).index_add_(0, group, block.scale)
+    after = block.correction.new_zeros(count).index_add_(0, group, block.scale * ~found)
+    return replace(block, correction=block.correction * (before / after).index_select(0, group)).select(~found)

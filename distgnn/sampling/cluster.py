@@ -1,0 +1,98 @@
+"""Cluster-GCN (Chiang et al. 2019): a subgraph is a random union of METIS parts, with the edges between them."""
+
+import logging
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from distgnn.bounds import Count
+from distgnn.errors import UserError
+from distgnn.graph.graph import Graph
+from distgnn.graph.store import derived
+from distgnn.ops.keyed import key_of, permuted
+from distgnn.sampling.adjacency import renormalised
+from distgnn.sampling.batch import Setting, Subgraph
+from distgnn.sampling.subgraphs import SubgraphBatches
+
+log = logging.getLogger(__name__)
+METIS_BYTES_PER_EDGE = 120  # the peak of a partitioning, per message edge
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cluster:
+    parts: Count | None = None
+    parts_per_subgraph: Count = 8
+    subgraphs_per_step: Count = 4
+
+    def bind(self, setting: Setting, device: torch.device) -> "ClusterBatches":
+        nodes = setting.graph.num_nodes
+        parts = self.parts or min(max(64, nodes // 1000), nodes)
+        if parts > nodes:
+            raise UserError(f"sampler.parts is {parts}, but the graph has only {nodes} nodes. Lower sampler.parts.")
+        return ClusterBatches(
+            setting, partition(setting.graph, parts), self.parts_per_subgraph, self.subgraphs_per_step
+        )
+
+
+def partition(graph: Graph, parts: int) -> dict[str, np.ndarray]:
+    """Each node's "part", the nodes in "order" of their parts, the parts' "bounds" there, and the share "cut".
+
+    Parts that METIS leaves empty are dropped.
+    """
+
+    def compute() -> dict[str, np.ndarray]:
+        import psutil
+        import pymetis
+        from scipy.sparse import csr_array
+
+        needed, free = METIS_BYTES_PER_EDGE * graph.num_edges, psutil.virtual_memory().available
+        if needed > free:
+            raise UserError(
+                f"METIS needs about {needed / 1e9:.1f} GB for {graph.num_edges:,} edges, and {free / 1e9:.1f} GB are "
+                "free. Use sampler=saint or sampler=neighbor, which need no partition."
+            )
+        log.info("Partitioning %s nodes into %s parts", f"{graph.num_nodes:,}", f"{parts:,}")
+        shape = (graph.num_nodes, graph.num_nodes)
+        edges = csr_array((np.ones(graph.num_edges, bool), graph.indices.copy(), graph.indptr.copy()), shape)
+        edges.sum_duplicates()
+        edges = (edges + edges.T).tocoo()
+        apart = edges.row != edges.col
+        edges = csr_array((edges.data[apart], (edges.row[apart], edges.col[apart])), shape)
+        index = pymetis.zero_copy_dtype()
+        adjacency = pymetis.CSRAdjacency(edges.indptr.astype(index), edges.indices.astype(index))
+        cut, assigned = pymetis.part_graph(parts, adjacency, options=pymetis.Options(seed=0))
+        _, part, sizes = np.unique(np.asarray(assigned), return_inverse=True, return_counts=True)
+        return {
+            "part": part.astype(np.int32),
+            "order": np.argsort(part, kind="stable").astype(np.int32),
+            "bounds": np.concatenate([[0], sizes.cumsum()]),
+            "cut": np.array([2 * cut / max(edges.nnz, 1)]),
+        }
+
+    return derived(graph, "metis", {"format": 1, "parts": parts}, compute)
+
+
+class ClusterBatches(SubgraphBatches):
+    """A round deals all parts into subgraphs, in a keyed order. Aggregation is renormalised within a subgraph."""
+
+    def __init__(self, setting: Setting, parts: dict[str, np.ndarray], per_subgraph: int, per_step: int) -> None:
+        self._part, self._order, self._bounds = parts["part"], parts["order"], parts["bounds"]
+        self._count = len(self._bounds) - 1
+        self._round = -(-self._count // per_subgraph)
+        super().__init__(setting, per_step, probes=self._round)
+        self.summary = f"{self._count:,} parts, which cut {parts['cut'][0]:.1%} of the edges"
+
+    def subgraph(self, number: int) -> Subgraph:
+        turn, place = divmod(number, self._round)
+        start, stop = (self._count * (place + i) // self._round for i in (0, 1))
+        chosen = permuted(key_of(self._setting.seed, turn, "parts"), start, stop, self._count)
+        members = np.concatenate([self._order[self._bounds[part] : self._bounds[part + 1]] for part in chosen])
+        nodes = np.sort(members).astype(np.int64)
+        block = renormalised(self.inducer.block(nodes))
+
+        one = np.float32(self._count / len(chosen))
+        both = one * np.float32((self._count - 1) / max(len(chosen) - 1, 1))
+        part = self._part[nodes]
+        within = part[block.indices.numpy()] == part.repeat(np.diff(block.indptr.numpy()))
+        return Subgraph(block, np.full(len(nodes), one), np.where(within, one, both))

@@ -1,0 +1,81 @@
+"""A DataLoader that deals each step's examples or subgraphs to the ranks."""
+
+import signal
+from collections.abc import Generator, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch.utils.data import DataLoader, Dataset, DistributedSampler
+
+from distgnn.distributed.machine import use_threads
+from distgnn.distributed.world import World
+from distgnn.errors import UserError
+from distgnn.sampling.batch import Batch, Batches, Sampler, Setting
+
+
+@dataclass(frozen=True)
+class Steps(Dataset[Batch]):
+    """Batches by (step, share). A worker gets the options and the graph's path, and maps the arrays anew."""
+
+    sampler: Sampler
+    setting: Setting
+    device: torch.device
+
+    @cached_property
+    def batches(self) -> Batches:
+        return self.sampler.bind(self.setting, self.device)
+
+    def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
+        return Steps, (self.sampler, self.setting, self.batches.device)
+
+    def __getitem__(self, index: tuple[int, slice]) -> Batch:
+        return self.batches.sample(*index)
+
+
+class StepSampler(DistributedSampler[tuple[int, slice]]):
+    """This rank's share of each step. Nothing is padded or dropped, so a share may be empty."""
+
+    def __init__(self, batches: Batches, steps: range, world: World) -> None:
+        super().__init__(steps, world.size, world.rank, shuffle=False)  # type: ignore[arg-type]
+        self._batches, self._steps, self._world = batches, steps, world
+
+    def __iter__(self) -> Iterator[tuple[int, slice]]:
+        return ((step, self._world.share(self._batches.draws(step))) for step in self._steps)
+
+    def __len__(self) -> int:
+        return len(self._steps)
+
+
+def load(dataset: Steps, steps: range, world: World, workers: int, prefetch: int) -> Generator[Batch, None, None]:
+    """Workers are spawned, since a process forked after a threaded kernel aborts. Sampling on a GPU takes none."""
+    on_host = dataset.batches.device.type == "cpu"
+    options: dict[str, Any] = {}
+    if workers and on_host:
+        options = {"num_workers": workers, "prefetch_factor": prefetch, "multiprocessing_context": "spawn"}
+        options |= {"persistent_workers": True, "worker_init_fn": _start_worker}
+    loader = DataLoader(
+        dataset,
+        batch_size=None,
+        sampler=StepSampler(dataset.batches, steps, world),
+        pin_memory=on_host and world.device.type == "cuda",
+        generator=torch.Generator(),
+        **options,
+    )
+    try:
+        yield from loader
+    except RuntimeError as error:
+        if "shared memory" not in str(error):
+            raise
+        raise UserError(
+            "The loader's workers ran out of shared memory in /dev/shm. Give the container more (docker run "
+            "--shm-size=8g), or set loader.workers=0."
+        ) from error
+
+
+def _start_worker(worker: int) -> None:
+    use_threads(1)
+    # A signal goes to the rank's whole process group. The rank needs its workers until it has saved.
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1):
+        signal.signal(number, signal.SIG_IGN)

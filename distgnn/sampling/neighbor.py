@@ -1,0 +1,146 @@
+"""Neighbor sampling (Hamilton et al. 2017): expand the step's examples outwards, a fanout per layer."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from distgnn.errors import UserError
+from distgnn.graph.block import Block
+from distgnn.graph.graph import Graph
+from distgnn.graph.store import derived
+from distgnn.ops.kernel import compiled, serial
+from distgnn.ops.keyed import key_of, permuted
+from distgnn.ops.rowwise import Numbering, shared_tensor
+from distgnn.sampling.adjacency import CPU, Adjacency, without
+from distgnn.sampling.batch import Batch, Setting
+from distgnn.sampling.neighbor_kernels import ALL, draw, draw_tensor
+
+_AFFORDABLE = 4_000_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class Neighbor:
+    fanouts: int | list[int] | None = None
+    relation_fanouts: dict[str, int | list[int]] | None = None
+    weighted: bool = False
+
+    def bind(self, setting: Setting, device: torch.device) -> "NeighborBatches":
+        graph, special = setting.graph, self.relation_fanouts or {}
+        usual = _automatic_fanout(setting) if self.fanouts is None else self.fanouts
+        names = [relation.name for relation in graph.schema.relations]
+        if unknown := sorted(special.keys() - names):
+            raise UserError(f"sampler.relation_fanouts names {unknown[0]}, but the relations are {', '.join(names)}.")
+        if self.weighted and graph.weight is None:
+            raise UserError("sampler.weighted=true needs edge weights, and this graph has none.")
+        # Where each node type receives one relation, as in a user–item graph, a node's edges need no dividing.
+        divided = bool(special) or len({r.dst for r in graph.schema.relations}) < len(names)
+        by_relation = [special.get(name, usual) for name in (names if divided else names[:1])]
+        fanouts = torch.tensor([_per_layer(given, setting.layers) for given in by_relation], dtype=torch.int64)
+        neighborhoods = Neighborhoods(graph, device, by_relation=len(by_relation) > 1, weighted=self.weighted)
+        return NeighborBatches(setting, neighborhoods, fanouts.T.contiguous().to(device))
+
+
+def _automatic_fanout(setting: Setting) -> int:
+    """30, or less where both the graph and a batch's outermost layer would have more edges than `_AFFORDABLE`."""
+    if setting.graph.num_edges <= _AFFORDABLE:
+        return 30
+    return min(max(int((_AFFORDABLE / setting.batch_size) ** (1 / setting.layers)), 3), 30)
+
+
+def _per_layer(fanouts: int | list[int], layers: int) -> list[int]:
+    listed = [fanouts] * layers if isinstance(fanouts, int) else fanouts
+    if len(listed) != layers:
+        raise UserError(
+            f"sampler.fanouts has {len(listed)} entries for a model of {layers} layers. "
+            "Give one per layer, the input layer's first, or one number for all."
+        )
+    if any(fanout < -1 for fanout in listed):
+        raise UserError(f"sampler.fanouts is {fanouts}. A fanout is a number of neighbors, or -1 for all.")
+    return [ALL if fanout == -1 else fanout for fanout in listed]
+
+
+class Neighborhoods:
+    """Blocks around given nodes, in O(fanout) per node."""
+
+    def __init__(
+        self, graph: Graph, device: torch.device = CPU, by_relation: bool = False, weighted: bool = False
+    ) -> None:
+        self.adjacency = Adjacency(graph, device)
+        self.numbering = Numbering(graph.num_nodes, device)
+        self._offsets = shared_tensor(_relation_offsets(graph)).to(device) if by_relation else self.adjacency.indptr
+        self._cumulative = shared_tensor(_cumulative_weight(graph) if weighted else np.empty(0)).to(device)
+
+    def sample(self, nodes: Tensor, fanouts: Tensor, key: int) -> Block:
+        """`nodes` are distinct. A node's draw depends on the key and on itself alone."""
+        arguments = (nodes, fanouts, self._offsets, self.adjacency.indices, self._cumulative)
+        if compiled(nodes):
+            indptr, edges, sources, correction = map(torch.from_numpy, draw(key, *(x.numpy() for x in arguments)))
+        else:
+            indptr, edges, sources, correction = draw_tensor(key, *arguments)
+        nodes, indices = self.numbering(sources, first=nodes)
+        return self.adjacency.block(indptr, indices, nodes, edges, correction)
+
+    def whole(self, nodes: Tensor) -> Block:
+        return self.sample(nodes, nodes.new_full((1,), ALL), 0)
+
+
+class NeighborBatches:
+    """An epoch is a keyed permutation of the examples, cut into global batches; the last may be short."""
+
+    def __init__(self, setting: Setting, neighborhoods: Neighborhoods, fanouts: Tensor) -> None:
+        self._setting, self._neighborhoods, self._fanouts = setting, neighborhoods, fanouts
+        self.device = fanouts.device
+        self.steps_per_epoch = -(-setting.picker.num_examples // setting.batch_size)
+        shown = "/".join("all" if fanout == ALL else str(fanout) for fanout in fanouts.amax(1).tolist())
+        self.summary = f"batches of {self.draws(0):,} with fanouts {shown}"
+
+    def draws(self, step: int) -> int:
+        size = self._setting.batch_size
+        return min(size, self._setting.picker.num_examples - step % self.steps_per_epoch * size)
+
+    def sample(self, step: int, share: slice) -> Batch:
+        setting, seed = self._setting, self._setting.seed
+        epoch, place = divmod(step, self.steps_per_epoch)
+        start = place * setting.batch_size
+        chosen = permuted(key_of(seed, epoch, "order"), start, start + self.draws(step), setting.picker.num_examples)
+        picked = setting.picker.pick(key_of(seed, step, "examples"), chosen, share)
+        examples = picked.examples.apply(lambda x: x.to(self.device, non_blocking=True))
+        hidden = None if picked.hidden is None else picked.hidden.to(self.device, non_blocking=True)
+
+        nodes, positions = self._neighborhoods.numbering(examples.nodes)
+        blocks: list[Block] = []
+        for layer in reversed(range(setting.layers)):
+            block = self._neighborhoods.sample(nodes, self._fanouts[layer], key_of(seed, step, "neighbors", layer))
+            block = without(block, hidden, setting.graph.target_relation)
+            blocks.insert(0, block.keyed(key_of(seed, step, "layer", layer)))
+            nodes = block.nodes
+        return Batch(blocks, [replace(examples, nodes=positions.long())])
+
+
+def _relation_offsets(graph: Graph) -> np.ndarray:
+    def compute() -> dict[str, np.ndarray]:
+        return {"offsets": _divide(graph.indptr, graph.relation, len(graph.schema.relations))}
+
+    return derived(graph, "relations", {"format": 1}, compute)["offsets"]
+
+
+@serial
+def _divide(indptr: np.ndarray, relation: np.ndarray, relations: int) -> np.ndarray:
+    offsets = np.full((len(indptr) - 1) * relations + 1, indptr[-1])
+    for node in range(len(indptr) - 1):
+        for r in range(relations):
+            offsets[node * relations + r] = indptr[node] + np.searchsorted(relation[indptr[node] : indptr[node + 1]], r)
+    return offsets
+
+
+def _cumulative_weight(graph: Graph) -> np.ndarray:
+    """float64 [E + 1]. Weights are taken relative to their node's sum, so that a heavy node rounds no other's away."""
+
+    def compute() -> dict[str, np.ndarray]:
+        sums = np.zeros(graph.num_edges + 1)
+        np.cumsum(graph.weight / graph.in_degree.repeat(np.diff(graph.indptr)), dtype=np.float64, out=sums[1:])
+        return {"sums": sums}
+
+    return derived(graph, "weights", {"format": 1}, compute)["sums"]

@@ -1,0 +1,83 @@
+"""GraphSAINT (Zeng et al. 2020): subgraphs induced by drawn nodes, edges or walks, normalised by presampling."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Literal
+
+import numpy as np
+import torch
+
+from distgnn.bounds import Count, Positive
+from distgnn.graph.graph import Graph
+from distgnn.graph.store import derived
+from distgnn.ops.keyed import key_of
+from distgnn.sampling.batch import Setting, Subgraph
+from distgnn.sampling.subgraph_kernels import by_degree, walks
+from distgnn.sampling.subgraphs import Inducer, SubgraphBatches
+
+
+@dataclass(frozen=True, kw_only=True)
+class Saint:
+    kind: Literal["node", "edge", "walk"] = "walk"
+    budget: Count | None = None
+    walk_length: Count = 2
+    subgraphs_per_step: Count = 4
+    coverage: Positive = 50
+    clip: Positive | None = 1e4
+
+    def bind(self, setting: Setting, device: torch.device) -> "SaintBatches":
+        graph = setting.graph
+        budget = self.budget or max(min(graph.num_nodes // 3, 20_000), 2)
+        nodes = partial(self._nodes, graph, budget)
+        options = {"format": 1, "kind": self.kind, "budget": budget, "length": self.walk_length, "cover": self.coverage}
+        counts = derived(graph, "saint", {**options}, lambda: _presample(graph, nodes, self.coverage))
+        return SaintBatches(setting, self, nodes, counts)
+
+    def _nodes(self, graph: Graph, budget: int, key: int) -> np.ndarray:
+        """The distinct ones of about `budget` drawn nodes, ascending."""
+        if self.kind == "node":
+            drawn = by_degree(key, budget, graph.num_nodes, graph.indices)
+        else:
+            # A uniform node's uniform edge has the chance that the paper asks for, ∝ 1 / d_u + 1 / d_v.
+            length = 1 if self.kind == "edge" else self.walk_length
+            drawn = walks(key, max(budget // (length + 1), 1), length, graph.indptr, graph.indices)
+        drawn.sort()
+        return drawn[np.diff(drawn, prepend=-1) > 0].astype(np.int64)
+
+
+def _presample(graph: Graph, draw: Callable[[int], np.ndarray], coverage: float) -> dict[str, np.ndarray]:
+    """How many of N subgraphs hold each node and each edge, a count of zero being taken as one."""
+    inducer = Inducer(graph)
+    node_counts, edge_counts = np.zeros(graph.num_nodes, np.int32), np.zeros(graph.num_edges, np.int32)
+    subgraphs = held = 0
+    while held < coverage * graph.num_nodes:
+        nodes = draw(key_of("presample", subgraphs))
+        node_counts[nodes] += 1
+        edge_counts[inducer.edges(nodes)[2]] += 1
+        subgraphs, held = subgraphs + 1, held + len(nodes)
+    return {
+        "nodes": np.maximum(node_counts, 1, out=node_counts),
+        "edges": np.maximum(edge_counts, 1, out=edge_counts),
+        "subgraphs": np.array([subgraphs]),
+    }
+
+
+class SaintBatches(SubgraphBatches):
+    """A message u→v is scaled by C_v / C_uv, a node's loss by N / C_v, and an edge's by N / C_uv."""
+
+    def __init__(
+        self, setting: Setting, options: Saint, draw: Callable[[int], np.ndarray], counts: dict[str, np.ndarray]
+    ) -> None:
+        super().__init__(setting, options.subgraphs_per_step, probes=32)
+        self._draw, self._counts, self._clip = draw, counts, options.clip
+        self.summary = f"{options.kind} subgraphs, normalised over {counts['subgraphs'][0]:,} of them"
+
+    def subgraph(self, number: int) -> Subgraph:
+        nodes = self._draw(key_of(self._setting.seed, number, "subgraph"))
+        block = self.inducer.block(nodes)
+        node_count = self._counts["nodes"][nodes].astype(np.float32)
+        edge_count = self._counts["edges"][block.edges.numpy()].astype(np.float32)
+        correction = (node_count.repeat(np.diff(block.indptr.numpy())) / edge_count).clip(0, self._clip)
+        total = np.float32(self._counts["subgraphs"][0])
+        return Subgraph(replace(block, correction=torch.from_numpy(correction)), total / node_count, total / edge_count)

@@ -1,0 +1,88 @@
+"""What subgraph samplers share: a step is a fixed number of subgraphs, and a rank's batch their disjoint union."""
+
+from abc import ABC, abstractmethod
+from dataclasses import replace
+from functools import cached_property
+from itertools import accumulate
+
+import numpy as np
+import torch
+
+from distgnn.graph.block import Block
+from distgnn.graph.graph import Graph
+from distgnn.ops.keyed import key_of
+from distgnn.sampling.adjacency import CPU, Adjacency, without
+from distgnn.sampling.batch import Batch, Picked, Setting, Subgraph
+from distgnn.sampling.subgraph_kernels import induce
+
+
+class Inducer:
+    """The block of all edges among given nodes, in time proportional to those nodes' degrees."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.adjacency = Adjacency(graph)
+        relation = torch.empty(0, dtype=torch.uint8) if self.adjacency.relation is None else self.adjacency.relation
+        scratch = np.zeros(graph.num_nodes // 8 + 1, np.uint8), np.empty(graph.num_nodes, np.int32)
+        self._arguments = (self.adjacency.indptr.numpy(), self.adjacency.indices.numpy(), relation.numpy(), *scratch)
+
+    def edges(self, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """(indptr, indices, global edges) for ascending int64 nodes."""
+        return induce(nodes, *self._arguments)
+
+    def block(self, nodes: np.ndarray) -> Block:
+        indptr, indices, edges = map(torch.from_numpy, self.edges(nodes))
+        return self.adjacency.block(indptr, indices, torch.from_numpy(nodes), edges, torch.ones(len(edges)))
+
+
+class SubgraphBatches(ABC):
+    device = CPU
+    summary: str
+
+    def __init__(self, setting: Setting, per_step: int, probes: int) -> None:
+        """An epoch's length is set by the examples in the first `probes` subgraphs."""
+        self._setting, self._per_step, self._probes = setting, per_step, probes
+        self.inducer = Inducer(setting.graph)
+
+    @abstractmethod
+    def subgraph(self, number: int) -> Subgraph:
+        """One of an endless sequence."""
+
+    @cached_property
+    def steps_per_epoch(self) -> int:
+        found = sum(len(self._picked(number)[1].examples.weight) for number in range(self._probes))
+        return max(1, round(self._setting.picker.num_examples * self._probes / max(found, 1) / self._per_step))
+
+    def draws(self, step: int) -> int:
+        return self._per_step
+
+    def _picked(self, number: int) -> tuple[Block, Picked]:
+        subgraph = self.subgraph(number)
+        return subgraph.block, self._setting.picker.pick_within(
+            key_of(self._setting.seed, number, "examples"), subgraph
+        )
+
+    def sample(self, step: int, share: slice) -> Batch:
+        setting = self._setting
+        blocks, examples, offset = [], [], 0
+        for number in range(step * self._per_step, (step + 1) * self._per_step)[share]:
+            block, picked = self._picked(number)
+            blocks.append(without(block, picked.hidden, setting.graph.target_relation))
+            own = picked.examples
+            examples.append(replace(own, nodes=own.nodes + offset, weight=own.weight / self._per_step))
+            offset += block.num_dst
+        union = self._union(blocks) if blocks else self.inducer.block(np.empty(0, np.int64))
+        return Batch([union.keyed(key_of(setting.seed, step, "layer", i)) for i in range(setting.layers)], examples)
+
+    def _union(self, blocks: list[Block]) -> Block:
+        if len(blocks) == 1:
+            return blocks[0]
+        first_nodes = accumulate((block.num_dst for block in blocks), initial=0)
+        first_edges = accumulate((block.num_edges for block in blocks), initial=0)
+        ends = [block.indptr[1:] + first for block, first in zip(blocks, first_edges, strict=False)]
+        return self.inducer.adjacency.block(
+            torch.cat([blocks[0].indptr[:1], *ends]),
+            torch.cat([block.indices + first for block, first in zip(blocks, first_nodes, strict=False)]),
+            torch.cat([block.nodes for block in blocks]),
+            torch.cat([block.edges for block in blocks]),
+            torch.cat([block.correction for block in blocks]),
+        )

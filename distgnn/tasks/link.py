@@ -1,0 +1,89 @@
+"""Link prediction, which is also how GraphSAGE learns embeddings without labels."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import softplus
+
+from distgnn.bounds import Count, Fraction, NonNegative
+from distgnn.data import Purpose
+from distgnn.errors import UserError
+from distgnn.graph.graph import Graph, Split
+from distgnn.ops.keyed import key_of
+from distgnn.sampling.batch import Examples
+from distgnn.sampling.negatives import draw_negatives
+from distgnn.tasks.pairs import Drawing, NegativeSampling, PairObjective, partners
+from distgnn.tasks.task import Metrics, Outputs, fixed_sample
+
+RANKED_AGAINST = 100  # negatives per held-out edge
+_CHUNK = 512
+
+
+@dataclass(frozen=True, kw_only=True)
+class Link:
+    target: str | None = None
+    negatives: Count = 1
+    negative_sampling: NegativeSampling = "uniform"
+    walk_length: Count = 1
+    l2: NonNegative = 0.0
+    positive_fraction: Fraction = 0.2
+
+    def purpose(self) -> Purpose:
+        return Purpose(kind="pairs", target=self.target)
+
+    def bind(self, graph: Graph) -> "LinkPrediction":
+        return LinkPrediction(self, graph)
+
+
+class LinkPrediction(PairObjective):
+    """The loss of a pair (u, v) with negatives n is softplus(-u·v) + mean_n softplus(u·n)."""
+
+    metrics: tuple[str, ...] = ("auc", "mrr")
+
+    def __init__(self, options: Link, graph: Graph) -> None:
+        drawing = Drawing(
+            options.negatives, False, options.negative_sampling, options.positive_fraction, options.walk_length, True
+        )
+        super().__init__(options, graph, drawing)
+        self.options = options
+        if options.walk_length > 1 and not self.undirected:
+            raise UserError("task.walk_length above 1 needs undirected edges within one node type. Set it to 1.")
+
+    def loss(self, examples: Examples, outputs: Tensor, penalty: Callable[[], Tensor]) -> Tensor:
+        anchors, positives, negatives = self.parts(examples, outputs)
+        losses = softplus(-(anchors * positives).sum(1)) + softplus((negatives * anchors[:, None]).sum(2)).mean(1)
+        return ((losses + self.l2(examples, self.options.l2, penalty)) * examples.weight).sum()
+
+    def evaluate(self, split: Split, outputs: Outputs, limit: int) -> Metrics:
+        """Each held-out edge stands against fixed, uniform other destinations that are no edge of this split or before.
+
+        AUC pools all edges and negatives; MRR ranks an edge among its own. A tie counts half in both.
+        """
+        world, pairs = outputs.world, fixed_sample(self.graph.pairs(split), limit).astype(np.int64)
+        held_out = [self.graph.pairs("val"), self.graph.pairs("test")][: 1 if split == "val" else 2]
+        sources = np.unique(pairs[:, 0])
+        edges = partners(sources, held_out, self.undirected)
+        scores = torch.zeros(len(pairs), 1 + RANKED_AGAINST)
+        for part in world.chunks(len(pairs), _CHUNK):
+            anchors, positives = pairs[part].T.copy()
+            others = draw_negatives(
+                key_of(split), self.edges, anchors, part.start, RANKED_AGAINST, self.all_destinations
+            )
+            keys = np.searchsorted(sources, anchors)[:, None] << 31 | others
+            void = (others < 0) | (edges[np.searchsorted(edges, keys).clip(max=len(edges) - 1)] == keys)
+            nodes = torch.from_numpy(np.column_stack([anchors, positives, others.clip(min=0)]))
+            rows = outputs.fetch(nodes.flatten()).unflatten(0, nodes.shape)
+            scores[part] = (rows[:, 1:] * rows[:, :1]).sum(2).cpu()
+            scores[part, 1:] = scores[part, 1:].masked_fill(torch.from_numpy(void), torch.nan)
+        true, false = world.sum(scores)[:, :1].numpy(), scores[:, 1:].numpy()
+        pooled = np.sort(false[~np.isnan(false)])
+        beaten = (np.searchsorted(pooled, true, "left") + np.searchsorted(pooled, true, "right")) / 2
+        ranks = 1 + (false > true).sum(1) + (false == true).sum(1) / 2
+        return {"auc": float(beaten.mean() / len(pooled)) if len(pooled) else 0.5, "mrr": float((1 / ranks).mean())}
+
+    def notes(self, split: Split, limit: int) -> dict[str, int]:
+        edges, (sources, destinations) = self.size(split), self.cold(split)
+        return {"edges": edges, "ranked": min(edges, limit), "cold_sources": sources, "cold_destinations": destinations}

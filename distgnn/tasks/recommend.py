@@ -1,0 +1,98 @@
+"""Recommendation: rank all items for each user by the dot product."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Annotated, Literal
+
+import numpy as np
+import torch
+from annotated_types import MinLen
+from torch import Tensor
+from torch.nn.functional import normalize, softplus
+
+from distgnn.bounds import Count, Fraction, NonNegative, Positive
+from distgnn.data import Purpose
+from distgnn.graph.graph import SPLITS, Graph, Split
+from distgnn.sampling.batch import Examples
+from distgnn.tasks.pairs import Drawing, NegativeSampling, PairObjective, partners
+from distgnn.tasks.ranking import best_unseen, in_chunks, ranking_sums
+from distgnn.tasks.task import Metrics, Outputs, fixed_sample
+
+_NAMES = ("recall", "ndcg", "precision", "hit_rate")
+_USER_CHUNK = 2**15
+_MASKED = -1e4  # a logit that adds nothing, and gives no NaN where all of a row are masked
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recommend:
+    target: str | None = None
+    loss: Literal["softmax", "bpr"] = "softmax"
+    negatives: Count | None = None
+    negative_sampling: NegativeSampling | None = None
+    temperature: Positive = 0.1
+    l2: NonNegative = 0.0
+    positive_fraction: Fraction = 0.5
+    k: Annotated[list[Count], MinLen(1)] = field(default_factory=lambda: [20])
+
+    def purpose(self) -> Purpose:
+        return Purpose(kind="pairs", target=self.target)
+
+    def bind(self, graph: Graph) -> "Recommendation":
+        return Recommendation(self, graph)
+
+
+class Recommendation(PairObjective):
+    """With u a user, i an item of theirs and j the negatives:
+
+    bpr      mean_j softplus(u·j - u·i)                                 (Rendle et al. 2009)
+    softmax  -log(e^s(u,i) / (e^s(u,i) + Σ_j e^s(u,j))), s = cos / τ     (Wu et al. 2024)
+    """
+
+    def __init__(self, options: Recommend, graph: Graph) -> None:
+        shared = options.loss == "softmax"
+        negatives = options.negatives or (1024 if shared else 1)
+        sampling = options.negative_sampling or ("popularity" if shared else "uniform")
+        super().__init__(options, graph, Drawing(negatives, shared, sampling, options.positive_fraction))
+        self.options = options
+        self.metrics = tuple(f"{name}@{k}" for k in options.k for name in (*_NAMES, "coverage"))
+
+    def loss(self, examples: Examples, outputs: Tensor, penalty: Callable[[], Tensor]) -> Tensor:
+        if self.options.loss == "bpr":
+            users, items, negatives = self.parts(examples, outputs)
+            losses = softplus(((negatives - items[:, None]) * users[:, None]).sum(2)).mean(1)
+        else:
+            users, items, negatives = self.parts(examples, normalize(outputs))
+            log_repeats, known = examples.targets
+            users = users / self.options.temperature
+            logits = torch.addmm(log_repeats, users, negatives.T)
+            logits.data.view(-1).index_fill_(0, known, _MASKED)  # unknown to autograd, as their gradient is zero anyway
+            losses = softplus(logits.logsumexp(1) - (users * items).sum(1))
+        return ((losses + self.l2(examples, self.options.l2, penalty)) * examples.weight).sum()
+
+    def _users(self, split: Split) -> np.ndarray:
+        pairs = self.graph.pairs(split)
+        return np.unique(pairs if self.undirected else pairs[:, 0])
+
+    def evaluate(self, split: Split, outputs: Outputs, limit: int) -> Metrics:
+        """Items of earlier splits are masked. Users and items that training never saw count like all others."""
+        world, ks, first = outputs.world, self.options.k, self.dst.start
+        ranked = fixed_sample(self._users(split), limit)
+        earlier = [self.graph.pairs(name) for name in SPLITS[: SPLITS.index(split)]]
+        sums, shown = np.zeros((len(ks), len(_NAMES))), np.zeros((len(ks), self.dst.size + 1), np.int32)
+        for part in world.chunks(len(ranked), _USER_CHUNK):
+            users = ranked[part]
+            own = [np.stack([users, users], 1)] if self.src == self.dst else []
+            seen = partners(users, earlier + own, self.undirected) - first
+            wanted = partners(users, [self.graph.pairs(split)], self.undirected) - first
+            queries, items = outputs.fetch(torch.from_numpy(users)), in_chunks(outputs.fetch, first, self.dst.stop)
+            best = best_unseen(queries, items, min(max(ks), self.dst.size), seen)[1].numpy()
+            for row, k in enumerate(ks):
+                sums[row] += ranking_sums(best, wanted, k)
+                shown[row, best[:, :k]] = 1  # the end of a short list, -1, lands in the spare column
+        means = world.sum(torch.from_numpy(sums)) / len(ranked)
+        coverage = (world.sum(torch.from_numpy(shown))[:, :-1] > 0).double().mean(1, keepdim=True)
+        return dict(zip(self.metrics, torch.cat([means, coverage], 1).flatten().tolist(), strict=True))
+
+    def notes(self, split: Split, limit: int) -> dict[str, int]:
+        users, (cold_users, cold_items) = len(self._users(split)), self.cold(split)
+        return {"users": users, "ranked": min(users, limit), "cold_users": cold_users, "cold_items": cold_items}

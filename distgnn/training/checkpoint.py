@@ -1,0 +1,195 @@
+"""checkpoints/step-<n>/: manifest.json, dense.safetensors and a table-<rank>.safetensors per rank that wrote it."""
+
+import hashlib
+import json
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import TypeVar
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save_file
+from torch import Tensor
+
+from distgnn.distributed.world import World
+from distgnn.errors import RunError
+from distgnn.files import check_format, draft_of, flush, remove, retire
+from distgnn.models.inputs import Layout
+
+log = logging.getLogger(__name__)
+FORMAT = 1
+T = TypeVar("T")
+
+
+@dataclass
+class Progress:
+    horizon: int  # the steps over which the rate decays, fixed when the run starts
+    steps_per_epoch: int
+    step: int = 0  # steps done
+    best_step: int | None = None
+    best: dict[str, float] = field(default_factory=dict)  # the validation metrics there
+    stale: int = 0  # validations since then
+    seconds: dict[str, float] = field(default_factory=dict)
+
+
+class Checkpoint:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        manifest = json.loads((path / "manifest.json").read_text(encoding="utf-8"))
+        check_format(manifest.get("format"), FORMAT, path)
+        if manifest.pop("checksum") != _checksum_of(manifest):
+            raise ValueError("the manifest has changed")
+        self.progress = Progress(**manifest["progress"])
+        self.first_rows: dict[str, int] = manifest["first_rows"]  # in the table, per node type that has rows
+        self._ranks: int = manifest["ranks"]
+        self._checksums: dict[str, str] = manifest["files"]
+
+    @property
+    def identity(self) -> str:
+        return _checksum_of(self._checksums)
+
+    def is_whole(self, world: World) -> bool:
+        """Collective: the ranks share the reading."""
+        mine = list(self._checksums.items())[world.rank :: world.size]
+        damaged = any(not (self.path / name).exists() or _checksum(self.path / name) != value for name, value in mine)
+        return not world.any(damaged)[0]
+
+    def dense(self, group: str) -> dict[str, Tensor]:
+        """The state of "network" or of "optimizer"."""
+        tensors = load_file(self.path / "dense.safetensors")
+        return {name.split("/", 1)[1]: x for name, x in tensors.items() if name.startswith(f"{group}/")}
+
+    @cached_property
+    def _shards(self) -> list[dict[str, Tensor]]:
+        return [load_file(self.path / f"table-{rank}.safetensors") for rank in range(self._ranks)]  # mapped, not read
+
+    @property
+    def table_width(self) -> int:
+        return self._shards[0]["weight"].shape[1]
+
+    def rows(self, rows: Tensor, part: str = "weight") -> Tensor:
+        """Any rows of the table or of its optimiser's state, whatever the number of ranks that wrote them."""
+        values = torch.empty(len(rows), self.table_width)
+        for rank, shard in enumerate(self._shards):
+            places = (rows % self._ranks == rank).nonzero().squeeze(1)
+            values.index_copy_(0, places, shard[part].index_select(0, rows[places] // self._ranks))
+        return values
+
+
+def _checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _checksum_of(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+@dataclass(frozen=True)
+class Checkpoints:
+    """A folder that all ranks share. Every method is collective."""
+
+    folder: Path
+    world: World
+
+    def _path(self, step: int) -> Path:
+        return self.folder / f"step-{step:09d}"
+
+    def _steps(self) -> list[int]:
+        return sorted(int(path.name.removeprefix("step-")) for path in self.folder.glob("step-" + "[0-9]" * 9))
+
+    def _open(self, step: int) -> Checkpoint | None:
+        try:
+            checkpoint = Checkpoint(self._path(step))
+        except (OSError, ValueError, KeyError):
+            checkpoint = None
+        unreadable = self.world.any(checkpoint is None)[0]
+        return checkpoint if checkpoint and not unreadable and checkpoint.is_whole(self.world) else None
+
+    def newest(self) -> tuple[Checkpoint, Checkpoint] | None:
+        """The newest whole checkpoint whose best model is whole too, and that best one. None in an empty folder."""
+        steps = self.world.gather(self._steps())[0]
+        for step in reversed(steps):
+            last = self._open(step)
+            best_step = (last.progress.best_step or step) if last else step
+            best = last if best_step == step else self._open(best_step)
+            if last and best:
+                return last, best
+            if self.world.rank == 0:
+                log.warning(
+                    "%s is damaged. Falling back to the checkpoint before step %s.", self._path(best_step), step
+                )
+        if steps:
+            raise RunError(f"No checkpoint in {self.folder} is whole. Restore them, or train into another run.dir.")
+        return None
+
+    def save(
+        self, progress: Progress, dense: dict[str, Tensor], table: dict[str, Tensor], layout: Layout, keep: int
+    ) -> None:
+        """Each rank writes its rows into a hidden folder, which rank 0 then renames."""
+        path, leader = self._path(progress.step), self.world.rank == 0
+        draft = draft_of(path)
+
+        def begin() -> None:
+            for stale in self.folder.glob(".step-*"):
+                remove(stale)
+            draft.mkdir(parents=True)
+
+        def write() -> dict[str, str]:
+            files = {f"table-{self.world.rank}.safetensors": table} | ({"dense.safetensors": dense} if leader else {})
+            for name, tensors in files.items():
+                save_file(tensors, draft / name)
+                flush(draft / name)
+            return {name: _checksum(draft / name) for name in files}
+
+        def commit(checksums: list[dict[str, str]]) -> None:
+            manifest = {
+                "format": FORMAT,
+                "progress": asdict(progress),
+                "first_rows": {kind.name: layout.first_row(kind.name) for kind in layout.embedded},
+                "ranks": self.world.size,
+                "files": {name: value for part in checksums for name, value in part.items()},
+            }
+            text = json.dumps(manifest | {"checksum": _checksum_of(manifest)}, indent=1)
+            (draft / "manifest.json").write_text(text, encoding="utf-8")
+            flush(draft)
+            for step in self._steps():  # later ones are damaged, or the run would have gone on from them
+                if step >= progress.step:
+                    retire(self._path(step))
+            draft.rename(path)
+            flush(path)
+            self._prune(keep)
+
+        self._together(draft, begin if leader else lambda: None)
+        checksums = self._together(draft, write)
+        self._together(draft, (lambda: commit(checksums)) if leader else lambda: None)
+
+    def _together(self, draft: Path, action: Callable[[], T]) -> list[T]:
+        def attempt() -> T:
+            try:
+                return action()
+            except (OSError, SafetensorError) as error:
+                raise RunError(
+                    f"Could not write a checkpoint in {self.folder}: {getattr(error, 'strerror', None) or error}. "
+                    "The earlier ones are whole; make room, and the same command continues from the last."
+                ) from error
+
+        try:
+            return self.world.together(attempt)
+        except RunError:
+            remove(draft)
+            raise
+
+    def _prune(self, keep: int) -> None:
+        """Keep the last few, and the best model of each, so that any of them can be fallen back to."""
+        steps = self._steps()
+        needed: set[int | None] = set(steps[-keep:])
+        for step in steps[-keep:]:
+            with suppress(OSError, ValueError, KeyError):
+                needed.add(Checkpoint(self._path(step)).progress.best_step)
+        for step in set(steps) - needed:
+            retire(self._path(step))

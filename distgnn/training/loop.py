@@ -1,0 +1,140 @@
+"""The training loop, the same for every model, sampler and task, on any number of ranks."""
+
+import logging
+import time
+from collections.abc import Generator
+from contextlib import closing
+from functools import cached_property, partial
+from pathlib import Path
+
+from distgnn.distributed.machine import share_of_cores
+from distgnn.distributed.rows import ShardedRows, fill
+from distgnn.distributed.world import World
+from distgnn.errors import Interrupted
+from distgnn.inference.layerwise import LayerwisePass
+from distgnn.inference.scratch import Scratch
+from distgnn.models.inputs import InputStore
+from distgnn.sampling.loader import load
+from distgnn.training.checkpoint import Checkpoint, Checkpoints, Progress
+from distgnn.training.clock import Clock
+from distgnn.training.feed import Fed, feed
+from distgnn.training.learner import Learner
+from distgnn.training.monitor import Monitor
+from distgnn.training.optimizer import rate_factor
+from distgnn.training.problem import Problem
+from distgnn.training.profiling import traced
+from distgnn.training.signals import stop_requests
+from distgnn.training.transfer import InheritedRows, Trained, inherit_weights
+
+log = logging.getLogger(__name__)
+
+
+class Trainer:
+    """All ranks call the same methods in the same order."""
+
+    def __init__(self, problem: Problem, world: World, folder: Path) -> None:
+        recipe = problem.recipe
+        self.problem, self.options, self.world, self.folder = problem, recipe.train, world, folder
+        self.clock = Clock(world.traffic)
+        self.learner = Learner(problem, world, self.clock)
+        self.steps = problem.steps(self.learner.network.depth, world.device)
+        self.store = InputStore(problem.layout, problem.graph, recipe.loader.features, world)
+        self.checkpoints = Checkpoints(folder / "checkpoints", world)
+        per_epoch = self.steps.batches.steps_per_epoch
+        self.progress = Progress(self.options.epochs * per_epoch, per_epoch, seconds=self.clock.seconds)
+        self.last_step = min(self.progress.horizon, self.options.max_steps or self.progress.horizon)
+
+    def train(self) -> None:
+        """Go on to the last step, or until validation stops improving or a signal comes."""
+        options, progress, clock = self.options, self.progress, self.clock
+        steps = range(progress.step, self.last_step)
+        interval = max(1, round(self.problem.recipe.eval.every * progress.steps_per_epoch))
+        minutes, saved_at = options.checkpoint_minutes or float("inf"), time.monotonic()
+        monitor = Monitor(self.folder / "tensorboard", steps, progress.steps_per_epoch, self.world, clock)
+
+        with stop_requests() as stop_requested, monitor, closing(self.batches(steps)) as batches:
+            for batch, gathering in batches:
+                factor = rate_factor(options, progress.step, progress.horizon)
+                loss_and_norm = self.learner.step(batch, gathering, progress.step, factor)
+                progress.step += 1
+                monitor.step(progress.step, loss_and_norm, batch, options.lr * factor)
+
+                if self.problem.monitor and (progress.step % interval == 0 or progress.step == self.last_step):
+                    with clock("validation"):
+                        self._validate(self.problem.monitor, monitor)
+                with clock("communication"):
+                    stop, overdue = self.world.any(stop_requested.is_set(), time.monotonic() - saved_at > 60 * minutes)
+                periodic = options.checkpoint_every and progress.step % options.checkpoint_every == 0
+                if stop or overdue or periodic or self.finished or progress.best_step == progress.step:
+                    with clock("checkpoints"):
+                        monitor.flush(to_disk=True)
+                        self._save()
+                    saved_at = time.monotonic()
+                if stop:
+                    raise Interrupted(
+                        f"Stopped by a signal, and saved at step {progress.step}. The same command continues."
+                    )
+                if self.finished:
+                    return
+
+    @property
+    def finished(self) -> bool:
+        return self.progress.step >= self.last_step or self.progress.stale >= (self.options.patience or float("inf"))
+
+    def batches(self, steps: range) -> Generator[Fed, None, None]:
+        options, device = self.problem.recipe.loader, self.world.device
+        # On the CPU a worker would only take a core from the step.
+        automatic = 0 if device.type == "cpu" else min(share_of_cores() - 1, 4)
+        workers = automatic if options.workers is None else options.workers
+        with closing(load(self.steps, steps, self.world, workers, options.prefetch)) as loaded:
+            fed = feed(loaded, self.store, device, self.clock)
+            yield from (
+                traced(fed, self.folder / "profile" / f"rank-{self.world.rank}.json") if self.options.profile else fed
+            )
+
+    @cached_property
+    def layerwise(self) -> LayerwisePass:
+        scratch = Scratch(self.problem.recipe.eval.memory_gb, self.world.device)
+        return LayerwisePass(self.learner.network, self.problem.graph, self.store, self.world, scratch)
+
+    def _validate(self, monitored: str, monitor: Monitor) -> None:
+        monitor.flush()
+        embeddings = self.layerwise.embeddings(ShardedRows(self.learner.table.state["weight"], self.world))
+        metrics = self.problem.objective.evaluate(
+            "val", self.layerwise.outputs(embeddings), self.problem.recipe.eval.sample
+        )
+        progress, sign = self.progress, -1 if monitored == "loss" else 1
+        progress.stale += 1
+        if not progress.best or sign * metrics[monitored] > sign * progress.best[monitored]:
+            progress.best_step, progress.best, progress.stale = progress.step, metrics, 0
+        monitor.validated(metrics, monitored, progress.best)
+
+    def _save(self) -> None:
+        learner = self.learner
+        groups = {"network": learner.network.state_dict(), "optimizer": learner.optimizer.state}
+        # Copies, since weights that a model ties share memory, which the file format refuses.
+        dense = {
+            f"{group}/{name}": x.cpu().clone().contiguous() for group in groups for name, x in groups[group].items()
+        }
+        self.checkpoints.save(
+            self.progress, dense, learner.table.state, self.problem.layout, self.options.keep_checkpoints
+        )
+
+    def resume(self, checkpoint: Checkpoint) -> None:
+        self.progress = checkpoint.progress
+        self.clock.seconds |= self.progress.seconds
+        self.progress.seconds = self.clock.seconds
+        self.learner.network.load_state_dict(checkpoint.dense("network"))
+        for name, value in checkpoint.dense("optimizer").items():
+            self.learner.optimizer.state[name].copy_(value)
+        for part, shard in self.learner.table.state.items():
+            fill(shard, self.world, partial(checkpoint.rows, part=part))
+
+    def start_from(self, trained: Trained) -> None:
+        """Take another run's encoder, and its head if the classes are the same."""
+        graph, layout, learner = self.problem.training_graph, self.problem.layout, self.learner
+        inherit_weights(learner.network, trained, graph, layout, keep_head=trained.catalog.classes == graph.classes)
+        rows = InheritedRows(trained, graph, layout, learner.initial_rows)
+        fill(learner.table.state["weight"], self.world, rows)
+        if self.world.rank == 0 and layout.embedded:
+            log.info("%s of %s embeddings start from their trained rows", f"{rows.matched:,}", f"{layout.table_rows:,}")

@@ -1,0 +1,138 @@
+"""What a run shows while it trains: a progress bar or plain lines, and TensorBoard's curves."""
+
+import logging
+import math
+import sys
+import time
+from datetime import timedelta
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+import torch
+from torch import Tensor
+
+from distgnn.distributed.world import World
+from distgnn.errors import RunError
+from distgnn.sampling.batch import Batch
+from distgnn.tasks.task import Metrics
+from distgnn.training.clock import Clock
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
+    from torch.utils.tensorboard import SummaryWriter
+
+log = logging.getLogger(__name__)
+_FLUSH_STEPS = 10  # losses stay on the device this long, since reading one waits for it
+_LINE_SECONDS = 30
+_VALIDATION_LINE_SECONDS = 2
+
+
+class Monitor:
+    """Every rank checks the loss; rank 0 alone shows and writes, with the sizes and times of its own batches."""
+
+    def __init__(self, folder: Path, steps: range, steps_per_epoch: int, world: World, clock: Clock) -> None:
+        self._folder, self._steps, self._per_epoch, self._world, self._clock = (
+            folder,
+            steps,
+            steps_per_epoch,
+            world,
+            clock,
+        )
+        self._pending: list[tuple[int, Tensor, dict[str, float]]] = []
+        self._before = dict(clock.seconds)
+        self._started = self._last_line = time.monotonic()
+        self._step, self._loss, self._metric = steps.start, math.nan, ""
+        self._bar = _progress_bar(steps) if world.rank == 0 and sys.stderr.isatty() else None
+
+    def __enter__(self) -> Self:
+        if self._bar:
+            self._bar.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._bar:
+            self._bar.stop()
+        if "_writer" in vars(self):
+            self._writer.close()
+
+    @cached_property
+    def _writer(self) -> "SummaryWriter":
+        from torch.utils.tensorboard import SummaryWriter
+
+        # What an earlier attempt wrote past its last checkpoint is about to be written again.
+        return SummaryWriter(self._folder, purge_step=self._steps.start + 1, max_queue=1000)
+
+    def step(self, number: int, loss_and_norm: Tensor, batch: Batch, lr: float) -> None:
+        """Steps count from 1."""
+        spent = {part: seconds - self._before[part] for part, seconds in self._clock.seconds.items()}
+        self._before, self._step = dict(self._clock.seconds), number
+        scalars = {
+            "train/lr": lr,
+            "batch/nodes": batch.blocks[0].num_src,
+            "batch/edges": sum(block.num_edges for block in batch.blocks),
+            "time/data": spent["sampling"] + spent["fetching"],
+            "time/step": spent["sampling"] + spent["fetching"] + spent["compute"] + spent["communication"],
+        }
+        self._pending.append((number, loss_and_norm, scalars))
+        if number % _FLUSH_STEPS == 0:
+            self.flush()
+        self._show(_LINE_SECONDS)
+
+    def flush(self, to_disk: bool = False) -> None:
+        """Raises, on all ranks alike, if a loss or gradient so far was not finite."""
+        pending, self._pending = self._pending, []
+        values = torch.stack([value for _, value, _ in pending]).tolist() if pending else []
+        for (number, _, scalars), (loss, norm) in zip(pending, values, strict=True):
+            if not math.isfinite(loss + norm):
+                raise RunError(
+                    f"At step {number} the loss is {loss} and the gradient's norm {norm}. No checkpoint has been "
+                    "written since. Lower train.lr, set train.clip, or scale the features down."
+                )
+            self._loss = loss
+            self._write(number, {"train/loss": loss, "train/grad_norm": norm, **scalars})
+        if self._world.rank == 0:
+            self._write(self._step, _memory(self._world.device))
+            if to_disk:
+                self._writer.flush()
+
+    def validated(self, metrics: Metrics, monitored: str, best: Metrics) -> None:
+        self._write(self._step, {f"val/{name}": value for name, value in metrics.items()})
+        self._metric = f", val {monitored} {metrics[monitored]:.4f} (best {best[monitored]:.4f})"
+        self._show(_VALIDATION_LINE_SECONDS)
+
+    def _write(self, step: int, scalars: dict[str, float]) -> None:
+        for name, value in scalars.items() if self._world.rank == 0 else ():
+            self._writer.add_scalar(name, value, step)
+
+    def _show(self, interval: float) -> None:
+        now, step = time.monotonic(), self._step
+        rate = (step - self._steps.start) / (now - self._started)
+        left = timedelta(seconds=round((self._steps.stop - step) / rate))
+        text = f"epoch {step / self._per_epoch:.1f}, loss {self._loss:.4f}{self._metric}"
+        text += f", {rate:.3g} steps/s, at most {left} left"
+        if self._bar:
+            self._bar.update(self._bar.task_ids[0], completed=step, description=text)
+        elif self._world.rank == 0 and now - self._last_line >= interval:
+            self._last_line = now
+            log.info("step %s/%s, %s", step, self._steps.stop, text)
+
+
+def _progress_bar(steps: range) -> "Progress":
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TextColumn
+
+    bar = Progress(
+        BarColumn(bar_width=20), TextColumn("{task.description}", markup=False), console=Console(stderr=True)
+    )
+    bar.add_task("starting", total=steps.stop, completed=steps.start)
+    return bar
+
+
+def _memory(device: torch.device) -> dict[str, float]:
+    import psutil
+
+    host = {"memory/host_gb": psutil.Process().memory_info().rss / 2**30}
+    return host | (
+        {"memory/device_gb": torch.cuda.max_memory_allocated(device) / 2**30} if device.type == "cuda" else {}
+    )

@@ -1,0 +1,66 @@
+"""Everything that says how to train. conf/config.yaml explains each key."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from distgnn.bounds import Count, Fraction, NonNegative, Positive, Whole
+from distgnn.distributed.table import RowOptimizer
+from distgnn.models.features import Placement
+from distgnn.models.inputs import InputOptions
+from distgnn.models.network import ModelSpec
+from distgnn.sampling.batch import Sampler
+from distgnn.tasks.task import Task
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainOptions:
+    epochs: Count
+    max_steps: Count | None
+    batch_size: Count | None
+    lr: Positive
+    dense_lr: Positive | None
+    encoder_lr: NonNegative | None
+    weight_decay: NonNegative
+    table_optimizer: RowOptimizer
+    schedule: Literal["constant", "linear", "cosine"]
+    warmup_steps: Whole
+    decay_to: Fraction
+    clip: Positive | None
+    precision: Literal["float32", "bfloat16"]
+    monitor: str | None
+    patience: Count | None
+    checkpoint_every: Count | None
+    checkpoint_minutes: Positive | None
+    keep_checkpoints: Count
+    init_from: Path | None
+    refit: bool | Literal["only"]
+    profile: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvalOptions:
+    every: Positive
+    sample: Count
+    test: bool
+    memory_gb: Positive
+
+
+@dataclass(frozen=True, kw_only=True)
+class LoaderOptions:
+    workers: Whole | None
+    prefetch: Count
+    features: Placement
+    graph: Literal["auto", "host"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    model: ModelSpec
+    inputs: InputOptions
+    sampler: Sampler
+    task: Task
+    train: TrainOptions
+    eval: EvalOptions
+    loader: LoaderOptions
+    seed: int

@@ -1,0 +1,23 @@
+"""A torch profiler trace of a few steps."""
+
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from typing import TypeVar
+
+import torch
+
+from distgnn.files import atomically
+
+T = TypeVar("T")
+_SKIPPED, _TRACED = 2, 5
+
+
+def traced(steps: Iterator[T], path: Path) -> Iterator[T]:
+    """The same steps. The first few load kernels, and are left out of the trace."""
+    yield from islice(steps, _SKIPPED)
+    with torch.profiler.profile(record_shapes=True) as profile:
+        yield from islice(steps, _TRACED)
+    with atomically(path) as draft:
+        profile.export_chrome_trace(str(draft))
+    yield from steps

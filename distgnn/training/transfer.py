@@ -1,0 +1,85 @@
+"""A trained model on another graph: dense weights by name, and table rows by the user's ids."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from distgnn.errors import UserError
+from distgnn.graph.graph import Graph
+from distgnn.inference.catalog import Catalog
+from distgnn.models.inputs import Layout
+from distgnn.models.network import Network
+from distgnn.ops import spmm
+from distgnn.sampling.neighbor import Neighborhoods
+from distgnn.training.checkpoint import Checkpoint
+
+log = logging.getLogger(__name__)
+_NEIGHBORS = 256  # of an unseen node, at most, that its row is the mean of
+
+
+@dataclass(frozen=True)
+class Trained:
+    checkpoint: Checkpoint
+    catalog: Catalog
+
+
+def inherit_weights(network: Network, trained: Trained, graph: Graph, layout: Layout, keep_head: bool) -> None:
+    """The encoder must be the same; the head is taken only with `keep_head`."""
+    checkpoint, catalog = trained.checkpoint, trained.catalog
+    stored, own = checkpoint.dense("network"), network.state_dict()
+    wanted = {name for name in own.keys() | stored.keys() if keep_head or not name.startswith("head.")}
+    where = f"The model in {checkpoint.path.parent.parent} does not fit"
+    for name in sorted(wanted):
+        there, here = (tuple(state[name].shape) if name in state else "absent" for state in (stored, own))
+        if there != here:
+            raise UserError(f"{where}: {name} is {there} there and {here} here. Use its model keys and its features.")
+    if checkpoint.first_rows and layout.embedded and checkpoint.table_width != layout.width:
+        raise UserError(f"{where}: its embeddings are {checkpoint.table_width} wide, and these {layout.width}.")
+    if wanted and len(graph.schema.relations) > 1 and catalog.schema.relations != graph.schema.relations:
+        there, here = (", ".join(r.name for r in schema.relations) for schema in (catalog.schema, graph.schema))
+        raise UserError(f"{where}: its relations are {there}, and these are {here}.")
+    encodings = graph.report.get("encodings", {})
+    for kind in layout.featured:
+        if catalog.encodings.get(kind.name, encodings.get(kind.name)) != encodings.get(kind.name):
+            raise UserError(f'{where}: the features of "{kind.name}" have other columns or categories than it saw.')
+    network.load_state_dict({name: stored[name] for name in wanted}, strict=False)
+
+
+class InheritedRows:
+    """Rows of a new table. A trained id keeps its row, and another gets the mean of its trained neighbors'."""
+
+    def __init__(self, trained: Trained, graph: Graph, layout: Layout, otherwise: Callable[[Tensor], Tensor]) -> None:
+        checkpoint, catalog = trained.checkpoint, trained.catalog
+        self._checkpoint, self._otherwise = checkpoint, otherwise
+        self._neighborhoods = Neighborhoods(graph)
+        self._nodes = torch.cat([torch.arange(0), *(torch.arange(kind.start, kind.stop) for kind in layout.embedded)])
+        stored_rows = np.full(graph.num_nodes, -1)
+        for kind in layout.embedded:
+            if kind.name in checkpoint.first_rows:
+                old = catalog.schema.node_type(kind.name)
+                positions = catalog.positions(old, graph.ids(kind.name))
+                # A node that had no edge still has its random row. If it has edges now, it counts as unseen.
+                stale = ~catalog.connected[old.start + positions] & (graph.in_degree[kind.start : kind.stop] > 0)
+                rows = np.where((positions < 0) | stale, -1, positions + checkpoint.first_rows[kind.name])
+                stored_rows[kind.start : kind.stop] = rows
+        self._stored_rows = torch.from_numpy(stored_rows)
+        self.matched = int((stored_rows >= 0).sum())
+
+    def __call__(self, rows: Tensor) -> Tensor:
+        values, nodes = self._otherwise(rows), self._nodes[rows]
+        if not self.matched:
+            return values
+        stored = self._stored_rows[nodes]
+        values[stored >= 0] = self._checkpoint.rows(stored[stored >= 0])
+        for unseen in (stored < 0).nonzero().squeeze(1).split(4096):
+            block = self._neighborhoods.sample(nodes[unseen], torch.tensor([_NEIGHBORS]), 0)
+            sources = self._stored_rows[block.nodes]
+            block = block.select(sources[block.indices] >= 0)
+            means = spmm(block, "copy", "mean", self._checkpoint.rows(sources.clamp(min=0)))
+            reached = block.indptr.diff() > 0
+            values[unseen[reached]] = means[reached]
+        return values
