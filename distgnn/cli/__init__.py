@@ -10,6 +10,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from distgnn.cli.usage import COMMANDS, help_text
+from distgnn.environment import settle
 from distgnn.errors import RunError, UserError
 
 _WAIT_FOR_LEADER = 10  # seconds
@@ -32,6 +33,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(f"distgnn {version('distgnn')}" if options.version else help_text(options.command))
         return 0
 
+    settle()
     from distgnn.cli import commands
 
     try:

@@ -63,7 +63,7 @@ def _prepare(plain: dict[str, Any]) -> None:
     kind: Any = "nodes" if task["_target_"].endswith(".Classify") else "pairs"
     target = converted("task.target", task.get("target"), str | None)
     purpose = data.Purpose(kind, target, refit=plain["train"]["refit"] == "only")
-    source = instantiate("data", plain["data"], data.Source)  # type: ignore[type-abstract]
+    source = instantiate("data", plain["data"], data.Source)
     graph = data.prepare(source, purpose)
     if task.get("inductive"):
         data.prepare(source, replace(purpose, inductive=True))

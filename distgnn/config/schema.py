@@ -4,7 +4,7 @@ import importlib
 import sys
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 from distgnn.bounds import Whole
 from distgnn.config.checking import checked, converted, instantiate, locate, unknown_key
@@ -55,8 +55,8 @@ def check(plain: dict[str, Any], origin: Origin | None = None) -> Config:
     recipe = Recipe(
         model=ModelSpec(model, checked("model", model, plain["model"], supplied=CONTEXT)),
         inputs=instantiate("inputs", plain["inputs"], InputOptions),
-        sampler=instantiate("sampler", plain["sampler"], cast(type, Sampler)),
-        task=instantiate("task", plain["task"], cast(type, Task)),
+        sampler=instantiate("sampler", plain["sampler"], Sampler),
+        task=instantiate("task", plain["task"], Task),
         train=instantiate("train", plain["train"], TrainOptions),
         eval=instantiate("eval", plain["eval"], EvalOptions),
         loader=instantiate("loader", plain["loader"], LoaderOptions),
@@ -65,7 +65,7 @@ def check(plain: dict[str, Any], origin: Origin | None = None) -> Config:
     return Config(
         plain,
         origin or Origin(str(Path.cwd()), _import_root(str(target))),
-        instantiate("data", plain["data"], cast(type, Source)),
+        instantiate("data", plain["data"], Source),
         recipe,
         instantiate("launch", plain["launch"], Local),
         instantiate("run", plain["run"], RunOptions),

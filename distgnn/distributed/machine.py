@@ -57,7 +57,7 @@ def share_of_cores() -> int:
 
 def use_threads(count: int) -> None:
     torch.set_num_threads(count)
-    numba.set_num_threads(min(count, numba.config.NUMBA_NUM_THREADS))
+    numba.set_num_threads(min(count, numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]
 
 
 def occupy(device: torch.device, threads: int | None) -> None:

@@ -48,9 +48,9 @@ def to_dgl(block: "Block") -> "dgl.DGLGraph":
             f"The installed DGL cannot use {device}. Install a CUDA build from https://www.dgl.ai or conda-forge, "
             "or set launch.device=cpu."
         ) from error
-    for name, part in parts.items():
+    for triple, part in parts.items():
         values = {dgl.EID: part.edges, "scale": part.scale, "weight": part.weight, "feat": part.edge_features}
-        result.edges[name].data.update({field: x for field, x in values.items() if x is not None})
+        result.edges[triple].data.update({field: x for field, x in values.items() if x is not None})
     for name, positions in sources.items():
         ids = block.nodes[positions] - schema.node_type(name).start
         result.srcnodes[name].data[dgl.NID] = ids

@@ -15,6 +15,7 @@ from distgnn.files import atomically
 from distgnn.inference.layerwise import LayerwisePass
 from distgnn.inference.scratch import Scratch
 from distgnn.jobs.folder import FORMAT, RunFolder
+from distgnn.models.features import Placement
 from distgnn.models.inputs import InputStore
 from distgnn.tasks.task import Outputs
 from distgnn.training.checkpoint import Progress
@@ -38,7 +39,7 @@ def infer(problem: Problem, trained: Trained, device: torch.device) -> Inferred:
     if graph.key != trained.catalog.graph_key:
         read = InheritedRows(trained, graph, layout, lambda rows: torch.zeros(len(rows), layout.width))
     table = ShardedRows(fill(scratch.matrix(layout.table_rows, layout.width), world, read), world)
-    placement = "host" if problem.recipe.loader.features == "host" else "auto"
+    placement: Placement = "host" if problem.recipe.loader.features == "host" else "auto"
     layerwise = LayerwisePass(network.to(device), graph, InputStore(layout, graph, placement, world), world, scratch)
     embeddings = layerwise.embeddings(table)
     return Inferred(embeddings, layerwise.outputs(embeddings))

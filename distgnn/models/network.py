@@ -35,7 +35,7 @@ class ModelSpec:
         width = hidden if isinstance(hidden, int) else 64
         return lay_out(schema, inputs, width, getattr(self.cls, "wants_embeddings", False))
 
-    def build(self, layout: Layout) -> nn.Module:
+    def build(self, layout: Layout) -> Any:
         named = inspect.signature(self.cls).parameters
         context = zip(CONTEXT, (layout.width, layout.schema), strict=True)
         model = self.cls(**self.options, **{name: value for name, value in context if name in named})
@@ -60,7 +60,7 @@ class Network(nn.Module):
         """`probe(layers)` gives any small batch. A pass over it finds the model's width, and its faults."""
         super().__init__()
         self.inputs = InputLayer(layout)
-        self.model: Any = spec.build(layout)
+        self.model = spec.build(layout)
         self.depth = len(self.model.layers)
         readout = getattr(self.model, "readout", "last")
         self.reads_all = readout != "last"  # whether the readout needs more than the last layer's output

@@ -1,5 +1,6 @@
 """GraphSAGE (Hamilton et al. 2017), with weights per relation on a typed graph."""
 
+from collections.abc import Callable
 from typing import Literal
 
 import torch
@@ -15,7 +16,7 @@ from distgnn.ops.gathered import dense
 
 Aggregator = Literal["mean", "gcn", "sum", "pool"]
 Combine = Literal["sum", "mean", "max"]
-_REDUCE = {"sum": torch.sum, "mean": torch.mean, "max": torch.amax}
+_REDUCE: dict[str, Callable[[Tensor, int], Tensor]] = {"sum": torch.sum, "mean": torch.mean, "max": torch.amax}
 
 
 class SAGEConv(nn.Module):

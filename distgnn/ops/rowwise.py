@@ -54,7 +54,7 @@ def _number(seen: np.ndarray, first: np.ndarray, values: np.ndarray) -> tuple[np
         prefetch(seen, values[min(i + 24, len(values) - 1)])
         value = np.uint32(values[i])
         known = seen[value]
-        new = np.int32(known == 0)  # arithmetic, since a branch here is mispredicted half of the time
+        new = int(known == 0)  # arithmetic, since a branch here is mispredicted half of the time
         distinct[count] = value
         count += new
         known += new * count
@@ -97,9 +97,9 @@ def adam_rows(weight: Tensor, mean: Tensor, square: Tensor, rows: Tensor, grad: 
 def _adam(
     weight: np.ndarray, mean: np.ndarray, square: np.ndarray, rows: np.ndarray, grad: np.ndarray, rate: float
 ) -> None:
-    width = grad.shape[1]
+    width, later = grad.shape[1], rows[4:]
     for i in prange(len(rows)):
-        row, ahead = rows[i], rows[min(np.int64(i) + 4, len(rows) - 1)] * width
+        row, ahead = rows[i], later[i] * width if i < len(later) else 0
         for line in range(ahead, ahead + width, 16):
             prefetch(weight, line)
             prefetch(mean, line)

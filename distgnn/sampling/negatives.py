@@ -48,7 +48,7 @@ def is_known(edges: Edges, anchor: int, other: int) -> bool:
     else:
         row, wanted = sources(edges, other, edges.target), anchor
     place = np.searchsorted(row, wanted)
-    return anchor == other or (place < len(row) and row[place] == wanted)
+    return bool(anchor == other or (place < len(row) and row[place] == wanted))
 
 
 @serial
@@ -90,7 +90,7 @@ def known_among(edges: Edges, anchors: np.ndarray, candidates: np.ndarray) -> np
         for k in range(-1, len(row)):
             node = anchors[i] if k < 0 else row[k]
             if sieve[node & (_SIEVE - 1)]:
-                j = np.searchsorted(candidates, node)
+                j = int(np.searchsorted(candidates, node))
                 if j < len(candidates) and candidates[j] == node:
                     found.append(i * len(candidates) + j)
     return np.array(found, np.int64)

@@ -8,6 +8,8 @@ are instead drawn in proportion to their weight, with replacement.
 Both return (indptr over the nodes, edges, their sources, their corrections).
 """
 
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -37,7 +39,7 @@ def draw(
     # Hubs come early in `nodes`, so the threads take turns rather than halves.
     tasks = -(-len(nodes) // _NODES_PER_TASK)
     for turn in prange(tasks):
-        first = (np.int64(turn) * 1_000_003 % tasks if tasks < 1_000_003 else np.int64(turn)) * _NODES_PER_TASK
+        first: Any = (np.int64(turn) * 1_000_003 % tasks if tasks < 1_000_003 else np.int64(turn)) * _NODES_PER_TASK
         last = min(first + _NODES_PER_TASK, len(nodes))
         out = indptr[first]
         for i in range(first, last):

@@ -38,7 +38,7 @@ def induce(
             for edge in range(start, stop):
                 source = np.uint32(indices[np.uint64(edge)])
                 edges[np.uint64(count)] = edge
-                count += np.int64(member[source >> np.uint32(3)] >> (source & np.uint32(7))) & 1
+                count += int(member[source >> np.uint32(3)] >> (source & np.uint32(7)) & np.uint32(1) != 0)
         bounds[i + 1] = count
     sources = np.empty(count, np.int32)
     for e in range(count):

@@ -1,6 +1,7 @@
 """Adam for the dense parameters, and the schedule of all learning rates."""
 
 import math
+from collections.abc import Mapping
 
 import torch
 from torch import Tensor
@@ -22,7 +23,7 @@ def rate_factor(options: TrainOptions, step: int, horizon: int) -> float:
 class DenseAdam:
     """torch's fused Adam, with its state by name. `torch.optim.Adam` imports the compiler, which is slow."""
 
-    def __init__(self, parameters: dict[str, Tensor], rates: dict[str, float], weight_decay: float) -> None:
+    def __init__(self, parameters: Mapping[str, Tensor], rates: dict[str, float], weight_decay: float) -> None:
         self._parameters, self._rates, self._weight_decay = parameters, rates, weight_decay
         self.state = {
             f"{part}/{name}": torch.zeros_like(p) for name, p in parameters.items() for part in ("mean", "square")
