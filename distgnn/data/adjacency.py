@@ -92,7 +92,7 @@ def adjacency(schema: Schema, relations: list[Edges], loops: set[str]) -> dict[s
         cursor[spans[relation.dst]] += count
 
     total = int(indptr[-1])
-    arrays = {"indptr": indptr, "indices": np.empty(total, np.int32)}
+    arrays: dict[str, np.ndarray] = {"indptr": indptr, "indices": np.empty(total, np.int32)}
     if len(number) > 1:
         arrays["relation"] = np.empty(total, np.uint8)
     if any(edges.weight is not None and (edges.weight != 1).any() for edges in relations):

@@ -18,6 +18,7 @@ from distgnn.data.structure import degree_encoding, laplacian_positions
 from distgnn.errors import UserError
 from distgnn.graph.graph import FORMAT, SPLITS
 from distgnn.graph.schema import NodeType, Schema
+from distgnn.graph.store import digest
 
 QUANTILES = (0, 0.25, 0.5, 0.75, 0.99, 1)
 
@@ -74,6 +75,13 @@ def build(source: Source, purpose: Purpose, folder: Path, origin: dict[str, Any]
             _write_features(nodes[node_type.name], extra, source, folder / f"features-{position}.npy")
         degrees[node_type.name] = np.quantile(counts[own], QUANTILES, method="nearest").tolist()
 
+    # Two graphs' feature columns mean the same where these agree. Laplacian positions belong to one graph.
+    made = [source.normalize_features, source.degree_encoding, source.laplacian_positions and origin["key"]]
+    encodings = {
+        each.name: digest([each.feature_width, each.feature_width and [nodes[each.name].meaning, made]])
+        for each in schema.node_types
+    }
+    facts = {"source": type(source).__name__, "degrees": degrees, "encodings": encodings}
     on_nodes = purpose.kind == "nodes"
     manifest = origin | {
         "format": FORMAT,
@@ -81,7 +89,7 @@ def build(source: Source, purpose: Purpose, folder: Path, origin: dict[str, Any]
         "target_type": target if on_nodes else None,
         "target_relation": None if on_nodes else [relation.name for relation in schema.relations].index(target),
         "classes": nodes[target].classes if on_nodes else [],
-        "report": asdict(report) | examples | {"source": type(source).__name__, "degrees": degrees},
+        "report": asdict(report) | examples | facts,
     }
     (folder / "graph.json").write_text(json.dumps(manifest, indent=1), encoding="utf-8")
 
@@ -152,8 +160,8 @@ def _write_labels(
     if purpose.inductive:
         trains = split == TRAIN
         for edges in contents.edges.values():
-            for side, name in enumerate((edges.src, edges.dst)):
-                if name == nodes.name:
+            for side, node_type in enumerate((edges.src, edges.dst)):
+                if node_type == nodes.name:
                     edges.keep(trains[ends(edges.pairs)[side]])
     return {"splits": {name: len(indices) for name, indices in members.items()}, "only_held_out": {}}
 

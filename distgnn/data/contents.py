@@ -54,6 +54,7 @@ class Nodes:
     features  float32 [n, F]
     labels    int32 [n], an index into `classes` or -1; or uint8 [n, classes], with `labelled` as bool [n]
     split     int8 [n], where the source has its own
+    meaning   what the feature columns stand for, as far as the source says
     """
 
     name: str
@@ -65,6 +66,7 @@ class Nodes:
     labelled: np.ndarray | None = None
     classes: list[str] = field(default_factory=list)
     split: np.ndarray | None = None
+    meaning: list[Any] = field(default_factory=list)
 
     def keep(self, kept: np.ndarray) -> None:
         import pyarrow as pa
@@ -79,7 +81,7 @@ class Nodes:
     def set_numeric_labels(self, values: np.ndarray, place: str) -> None:
         """Take class numbers [n], negative or NaN where there is none, or flags [n, classes]."""
         values = values.reshape(self.size, -1)
-        known = (values >= 0).all(axis=1)
+        known = values.min(axis=1) >= 0
         if values.shape[1] > 1:
             if not np.isin(values[known], (0, 1)).all():
                 raise UserError(f"{place} has several labels a node, so each must be 0 or 1.")

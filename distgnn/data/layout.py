@@ -11,11 +11,9 @@ from itertools import islice
 from pathlib import Path
 from typing import TextIO
 
-import duckdb
 import pyarrow as pa
 
-from distgnn.data.database import Database, literal
-from distgnn.data.names import KNOWN, plain
+from distgnn.data.names import KNOWN, UNMISTAKABLE, plain
 from distgnn.errors import UserError
 
 MAX_LINE = 2_000_000  # bytes
@@ -23,6 +21,7 @@ SPACES = " "
 WHOLE_LINE = "\x1f"  # a separator that no line holds
 TOKEN = r'"[^"]*"|\S+'
 _HEAD = 200
+_REMARK = re.compile(r"[#%]+( |$)|sep=.$")
 _NUMBER = re.compile(r"[-+]?(\d[\d.,]*|\.\d+)([eE][-+]?\d+)?")
 _DATE = re.compile(r"\d{1,4}[-./]\d{1,2}[-./]\d{1,4}.*")
 
@@ -78,7 +77,8 @@ def _records(lines: Iterable[str], separator: str) -> Iterator[tuple[int, list[s
             yield number, [token.strip('"') for token in re.findall(TOKEN, line)] or [""] * (line != "\n")
         return
     csv.field_size_limit(max(csv.field_size_limit(), _HEAD * MAX_LINE))
-    reader = csv.reader((line.replace(separator, WHOLE_LINE) for line in lines), delimiter=WHOLE_LINE)
+    marked = (line.replace(separator, WHOLE_LINE) for line in lines)  # the module takes no separator like ::
+    reader = csv.reader(marked, delimiter=WHOLE_LINE, skipinitialspace=True)
     for fields in reader:
         yield reader.line_num, [field.replace(WHOLE_LINE, separator).strip() for field in fields]
 
@@ -90,34 +90,39 @@ def line_of(path: Path, layout: Layout, row: int) -> int:
         return next(islice(lines, row - 1, None), row + layout.skip)
 
 
-def _sniff(database: Database, lines: list[str]) -> str:
-    """DuckDB's choice for the lines well below any title, or spaces where that splits few of them."""
-    lines = [line for line in lines if line.strip()]
-    lines = lines[len(lines) // 3 :] if not any(line.count('"') % 2 for line in lines) else lines
-    sample = database.scratch / "sample.csv"
-    sample.write_text("".join(lines), encoding="utf-8")
-    options = "quote = '\"', escape = '\"', comment = '', all_varchar = true, null_padding = true, strict_mode = false"
-    try:
-        separator = database.rows(f"SELECT Delimiter FROM sniff_csv({literal(sample)}, {options})")[0][0]
-    except duckdb.InvalidInputException:
-        separator = ","
-    widths = [len(fields) for _, fields in _records(lines, separator)]
-    if separator == "," and all(len(fields) == max(widths) > 1 for _, fields in _records(lines, ";")):
-        return ";"  # the commas are decimal
-    return separator if 2 * sum(width > 1 for width in widths) >= len(widths) else SPACES
+def _separator(lines: list[str]) -> str:
+    """The one that cuts the most lines into equally many fields, or spaces where none cuts half of them.
+
+    DuckDB's sniffer is not asked: a title, one short row or a column of `a|b|c` leads it to another, in silence.
+    """
+
+    def fit(separator: str) -> tuple[float, int]:
+        widths = Counter(len(fields) for _, fields in _records(lines, separator) if any(fields))
+        return max(((count / widths.total(), width) for width, count in widths.items() if width > 1), default=(0, 0))
+
+    lines = [line for line in lines if not _REMARK.match(line)]
+    best = max("\t;,|", key=fit)
+    cut = sum(best in line for line in lines)
+    return best if fit(best)[0] and 2 * cut >= sum(bool(line.strip()) for line in lines) else SPACES
 
 
 def _named_header(rows: list[list[str]], width: int, names: set[str]) -> int | None:
-    """The first full row that holds a column's name. An id that happens to be one comes up again in the rows below."""
+    """The row near the top with the most column names.
+
+    An id may be a word like `book` or `user`. So a cell that comes up in other rows is no name, one everyday word is
+    not enough, and it takes more to call full rows above it a title.
+    """
+    seen = Counter(cell for row in set(map(tuple, rows)) for cell in set(row))
+    best, most, below_rows = None, 0, False
     for place, row in enumerate(rows[:30]):
-        found = {cell for cell in row if plain(cell) in KNOWN | names}
-        again = any(cell in found for later in rows[place + 1 :] if later != row for cell in later)
+        found = [plain(cell) for cell in row if seen[cell] == 1 and plain(cell) in KNOWN | names]
+        sure = any(name in UNMISTAKABLE | names for name in found)
         filled = sum(map(bool, row))
-        if found and not again and len(row) >= width - 1 and filled >= min(width, 2):
-            return place
-        if len(row) == filled == width and any(map(is_number, row)) and place + 3 < len(rows) and width > 2:
-            break  # the rows have begun
-    return None
+        enough = (sure and len(found) > 1) if below_rows else (sure or len(found) > 1)
+        if enough and len(found) > most and len(row) >= width - 1 and filled >= min(width, 2):
+            best, most = place, len(found)
+        below_rows = below_rows or filled >= width
+    return best
 
 
 def _looks_like_header(row: list[str], below: list[list[str]]) -> bool:
@@ -131,7 +136,7 @@ def _looks_like_header(row: list[str], below: list[list[str]]) -> bool:
 
 
 def find_layout(
-    database: Database, path: Path, separator: str | None, header: bool | None, lists: bool | None, names: set[str]
+    path: Path, separator: str | None, header: bool | None, lists: bool | None, names: set[str]
 ) -> Layout | None:
     """None for a file without text. `names` are column names that the user gave; one column is `WHOLE_LINE`."""
     lines = head(path)
@@ -141,42 +146,44 @@ def find_layout(
     if not any(line.strip() for line in lines):
         return None
     given = separator is not None
-    separator = separator or _sniff(database, lines)
+    separator = separator or _separator(lines)
     rows = [fields for _, fields in _records(lines, separator)]
     remarks = 0
-    while remarks < len(rows) and (not any(rows[remarks]) or re.match(r"[#%]+(\s|$)|sep=.$", lines[remarks])):
+    while remarks < len(rows) and (not any(rows[remarks]) or _REMARK.match(lines[remarks])):
         remarks += 1
     widths = Counter(len(row) for row in reversed(rows[remarks:]) if any(row))
     if not widths:
         return None
     width, usual = widths.most_common(1)[0]
     if separator == SPACES:
-        foreign = any(re.search(r"[,;|]|::", line) for line in lines[remarks:])
-        ragged = len(widths) > 2 and usual < 0.9 * widths.total()
-        if lists or (lists is None and ragged and not foreign):
-            named = header if header is not None else any(plain(cell) in KNOWN for cell in rows[remarks])
+        numbered = all(cell.isdecimal() for row in rows[remarks + 1 :] for cell in row if cell)
+        if lists or (lists is None and numbered and len(widths) > 2 and usual < 0.9 * widths.total()):
+            named = header if header is not None else any(plain(cell) in UNMISTAKABLE for cell in rows[remarks])
             return Layout(SPACES, remarks + named, 2, None, lists=True)
         if not given and (width == 1 or all("::" in line for line in lines[remarks:] if line.strip())):
-            return find_layout(database, path, WHOLE_LINE, header, False, names)
+            return find_layout(path, WHOLE_LINE, header, False, names)
     elif lists:
         return Layout(separator, remarks + bool(header), 2, None, lists=True)
 
-    rows = rows[remarks:]
+    skip, columns = _header(rows[remarks:], width, header, names)
+    return Layout(separator, remarks + skip, width if columns is None else len(columns), columns)
+
+
+def _header(rows: list[list[str]], width: int, header: bool | None, names: set[str]) -> tuple[int, tuple | None]:
+    """How many rows precede the data, and the column names."""
     place = None if header is False else _named_header(rows, width, names)
     if place is None and header is not False:
-        first = next(
-            place
-            for place, row in enumerate(rows)
-            if (len(row) == width and sum(map(bool, row)) >= width - 1) or place == len(rows) - 1
-        )
+        full = (place for place, row in enumerate(rows) if len(row) == width and sum(map(bool, row)) >= width - 1)
+        first = next(full, 0)
         below = [row for row in rows[first + 1 :] if len(row) == width]
         place = first if header or (width > 1 and _looks_like_header(rows[first], below)) else None
     if place is None:
-        titled = len(rows) > 2 and sum(map(bool, rows[0])) < min(width, 2) and not any(rows[1])
-        return Layout(separator, remarks + titled, width, None)
+        apart = len(rows) > 2 and not any(rows[1])
+        short = sum(map(bool, rows[0])) < width
+        return int(apart and (short or (width > 1 and _looks_like_header(rows[0][:1], rows[2:])))), None
     columns = rows[place]
     if len(columns) == width - 1 and all(len(row) == width and row[-1] for row in rows[place + 1 :] if any(row)):
         columns = ["", *columns]  # R leaves out the name of its row numbers
     while columns and not columns[-1]:
         columns.pop()
-    return Layout(separator, remarks + place + 1, len(columns), tuple(columns))
+    return place + 1, tuple(columns)

@@ -70,7 +70,10 @@ def load(source: FileSource, plan: Plan, purpose: Purpose) -> Contents:
                 "Set it to auto, random, last, time or a column's name.",
             )
         indices = {name: f"index{place}" for place, name in enumerate(plan.nodes)}
-        nodes = {name: reader.read(indices[name], purpose.kind == "nodes", report) for name, reader in tables.items()}
+        nodes = {
+            name: reader.read(indices[name], purpose.kind == "nodes", source.category_width, report)
+            for name, reader in tables.items()
+        }
         database.keep_order(False)
         database.rows("CREATE TEMP TABLE named (type VARCHAR, id VARCHAR, file VARCHAR)")
         for reader in relations:

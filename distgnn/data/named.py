@@ -51,7 +51,8 @@ class Named(Source):
 
     def _log(self, **files: str) -> Interactions:
         options = {field.name: getattr(self, field.name) for field in fields(Source)}
-        return Interactions(**options | {key: self.origin.fetch(name) for key, name in files.items()})
+        options |= {key: self.origin.fetch(name) for key, name in files.items()}
+        return Interactions(**options)
 
 
 @dataclass(frozen=True, kw_only=True)

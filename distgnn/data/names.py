@@ -32,6 +32,9 @@ EVIDENT: dict[str, tuple[set[str], ...]] = {
     "features": ({"features", "feature", "feat"}, {"embedding"}),
 }
 KNOWN = {name for tiers in EVIDENT.values() for names in tiers for name in names}
+# Those that hardly anyone uses as an id.
+UNMISTAKABLE = {name for name in KNOWN if name.endswith(("id", "idx"))} | {"user", "item", "src", "dst", "node"}
+UNMISTAKABLE |= {"label", "labels", "features", "timestamp", "rating"}
 
 
 def for_type(node_type: str, role: str) -> tuple[set[str], ...]:

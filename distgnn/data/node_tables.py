@@ -1,26 +1,22 @@
 """A node type's ids in their order, and what its table says about them."""
 
-from collections import Counter
-
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from distgnn.data import values
-from distgnn.data.contents import CHUNK, MAX_CLASSES, Nodes, Report, check_size, counted
+from distgnn.data.categories import categories, natural
+from distgnn.data.contents import CHUNK, Nodes, Report, check_size, counted
 from distgnn.data.database import Database, literal
 from distgnn.data.edge_tables import split_column
 from distgnn.data.inputs import expand
-from distgnn.data.names import EVIDENT, for_type, is_index
+from distgnn.data.names import EVIDENT, for_type, is_index, plain
 from distgnn.data.specs import Keys, NodeTable, listed
 from distgnn.data.table import Check, Column, Selection, Table
 from distgnn.errors import UserError
 
-MAX_CATEGORIES = 1024
-
 
 def number_ids(database: Database, name: str, ids: str, index: str) -> Nodes:
-    """Make the table `index(id, idx, …)` from the query `ids`: whole numbers ascending, then the rest by their bytes."""
+    """Make the table `index(id, idx, …)` from the query `ids`: whole numbers ascending, then the rest bytewise."""
     whole = "if(TRY_CAST(id AS UBIGINT)::VARCHAR = id, TRY_CAST(id AS UBIGINT), NULL)"
     database.rows(
         f"CREATE TEMP TABLE {index} AS SELECT *, row_number() OVER (ORDER BY whole NULLS LAST, id) - 1 AS idx "
@@ -44,22 +40,6 @@ def feature_file(spec: NodeTable, keys: Keys) -> np.ndarray:
     return np.asarray(array)
 
 
-def encode(cells: pa.ChunkedArray, limit: int, place: str) -> tuple[list[str], np.ndarray]:
-    """The classes in order, and for each cell its class (int32, -1 for none) or its list's flags (uint8)."""
-    is_list = pa.types.is_list(cells.type)
-    flat = pc.list_flatten(cells) if is_list else cells
-    distinct = pc.unique(flat).drop_null()
-    if len(distinct) > limit:
-        raise UserError(f"{place} has {len(distinct):,} different values; the limit is {limit:,}.")
-    classes = sorted(distinct.to_pylist(), key=lambda name: (not name.isdecimal(), len(name) * name.isdecimal(), name))
-    codes = pc.index_in(flat, pa.array(classes, flat.type)).fill_null(-1).to_numpy().astype(np.int32)
-    if not is_list:
-        return classes, codes
-    flags = np.zeros((len(cells), len(classes)), np.uint8)
-    flags[pc.list_parent_indices(cells).to_numpy(), codes] = 1
-    return classes, flags
-
-
 class NodeReader:
     def __init__(self, table: Table, name: str, spec: NodeTable, keys: Keys, split: str) -> None:
         self.table, self.name, self.spec, self.keys = table, name, spec, keys
@@ -78,15 +58,15 @@ class NodeReader:
         self.unused = [column.name for column in free if column not in self.features]
 
     def _feature_columns(self, free: list[Column]) -> list[Column]:
-        """Those that the user names; else none beside an .npy file; else `features`; else all that hold numbers."""
+        """Those that the user names; else none beside an .npy file; else `features`; else all numeric ones, by name."""
         if self.spec.features is not None or self.spec.features_path is not None:
             return [self.table.named(self.keys("features"), each) for each in listed(self.spec.features)]
         evident = self.table.find(self.keys("features"), None, EVIDENT["features"])
         if evident in free and not evident.is_numeric:
             return [evident]
-        return [column for column in free if column.is_numeric]
+        return sorted((column for column in free if column.is_numeric), key=lambda column: natural(column.name))
 
-    def read(self, index: str, with_labels: bool, report: Report) -> Nodes:
+    def read(self, index: str, with_labels: bool, category_width: int, report: Report) -> Nodes:
         table, selection = self.table, Selection()
         database = table.database
         if table.has_header and self.id.is_text:
@@ -95,9 +75,9 @@ class NodeReader:
         values.take_id(selection, self.id, "id", "id")
         table.taken["id"] = self.id.name
         for place, column in enumerate(self.categorical):
-            selection.values[f"kind{place}"] = values.category(column, self.spec.label_separator)[0]
+            values.take_category(selection, column, f"kind{place}", self.spec.label_separator)
         if with_labels and self.label:
-            selection.values["label"] = values.category(self.label, self.spec.label_separator)[0]
+            values.take_category(selection, self.label, "label", self.spec.label_separator)
             table.taken["label"] = self.label.name
             if self.split:
                 values.take_split(selection, self.split, optional=True)
@@ -117,7 +97,7 @@ class NodeReader:
         repeats, example = database.rows(twice)[0]
         if repeats:
             raise UserError(
-                f'{table.name} lists {counted(repeats, "id")} more than once, such as "{example}". Keep one row for each.'
+                f'{table.name} lists {counted(repeats, "id")} more than once, such as "{example}". Keep one row each.'
             )
         nodes = number_ids(database, self.name, "FROM listed", index)
         order = database.arrow(f"SELECT place FROM {index} ORDER BY idx").column(0).to_numpy()
@@ -126,9 +106,11 @@ class NodeReader:
         blocks = [self._vectors(selection, width, order)] if width else []
         if self.spec.features_path is not None:
             blocks.append(self._from_file(np.flatnonzero(fates != 1), fates, order))
+        nodes.meaning = [plain(column.name) for column in self.features]
         for place, column in enumerate(self.categorical):
-            kinds, codes = encode(rows[f"kind{place}"], MAX_CATEGORIES, f'The column "{column.name}" of {table.name}')
-            blocks.append(codes if codes.ndim == 2 else codes[:, None] == np.arange(len(kinds)))
+            kinds = categories(rows[f"kind{place}"], f'The column "{column.name}" of {table.name}', report)
+            blocks.append(kinds.features(category_width))
+            nodes.meaning.append([plain(column.name), category_width or kinds.names])
         nodes.features = None if not blocks else blocks[0] if len(blocks) == 1 else np.hstack(blocks, dtype=np.float32)
         if "label" in selection.values:
             self._set_labels(nodes, rows, report)
@@ -153,10 +135,8 @@ class NodeReader:
         return array[np.flatnonzero(fates[filled] == 0)[order]]
 
     def _set_labels(self, nodes: Nodes, rows: pa.Table, report: Report) -> None:
-        nodes.classes, nodes.labels = encode(rows["label"], MAX_CLASSES, f"The label column of {self.table.name}")
+        classes = categories(rows["label"], f"The label column of {self.table.name}", report)
+        nodes.classes, nodes.labels = classes.names, classes.labels(several=pa.types.is_list(rows["label"].type))
         nodes.labelled = rows["label"].is_valid().to_numpy()
         if "split" in rows.column_names:
             nodes.split = rows["split"].to_numpy()
-        spellings = Counter(name.casefold() for name in nodes.classes)
-        if alike := [f'"{name}"' for name in nodes.classes if spellings[name.casefold()] > 1]:
-            report.notes.append(f"These are different classes, though alike but for case: {', '.join(alike[:10])}.")

@@ -9,6 +9,9 @@ from typing import Literal
 from distgnn.data.database import Database, literal
 from distgnn.data.layout import MAX_LINE, SPACES, TOKEN, Layout, compression, find_layout, head
 
+# DuckDB's fast and strict reader stops with these words at line breaks in quotes, and at mixed line ends.
+SLOWER = {"quoted new lines": "parallel = false", "state machine": "strict_mode = false"}
+
 
 @dataclass(frozen=True)
 class Reading:
@@ -34,7 +37,7 @@ class Form:
     def width(self) -> int:
         return self.layout.width if self.layout else len(self.names or ())
 
-    def scan(self, files: list[Path], skip_bad_rows: bool, serial: bool) -> str:
+    def scan(self, files: list[Path], skip_bad_rows: bool, needs: set[str]) -> str:
         """`broken` says what is wrong with a row's shape, if anything; `blank` that it is empty."""
         arguments = _listed(files)
         columns = ", ".join(f"c{place}" for place in range(self.width))
@@ -52,8 +55,8 @@ class Form:
         # An empty field is '' and an absent one NULL, and a spare column catches one too many.
         text = (
             f"{arguments}, auto_detect = false, header = false, skip = {self.layout.skip}, null_padding = true, "
-            f"nullstr = chr(30), max_line_size = {MAX_LINE}, store_rejects = {skip_bad_rows}, parallel = {not serial}"
-        )
+            f"nullstr = chr(30), max_line_size = {MAX_LINE}, store_rejects = {skip_bad_rows}"
+        ) + "".join(f", {SLOWER[need]}" for need in sorted(needs))
         if self.layout.separator == SPACES or self.layout.lists:
             lines = f"read_csv({text}, delim = chr(31), quote = '', escape = '', columns = {{line: 'VARCHAR'}})"
             rows = f"SELECT {self._tokens(self.layout.separator)} AS f FROM {lines}"
@@ -100,5 +103,5 @@ def find_form(database: Database, path: Path, reading: Reading) -> Form | None:
         objects = f"read_json_objects({_listed([path])}, {options}, ignore_errors = {reading.skip_bad_rows})"
         keys = database.rows(f"SELECT DISTINCT unnest(json_keys(json)) FROM {objects} ORDER BY ALL")
         return Form("json", tuple(key for (key,) in keys), packing)
-    layout = find_layout(database, path, reading.separator, reading.header, reading.lists, set(reading.names))
+    layout = find_layout(path, reading.separator, reading.header, reading.lists, set(reading.names))
     return None if layout is None else Form("text", layout.header, packing, layout)

@@ -83,6 +83,7 @@ class FileSource(Source):
     weight: ColumnKey = "auto"
     filter: str | list[str] | None = None
     categorical: ColumnKey | list[ColumnKey] | None = None
+    category_width: int = 64
     separator: str | None = None
     header: bool | None = None
     lists: bool | None = None
@@ -90,6 +91,9 @@ class FileSource(Source):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        require(
+            0 <= self.category_width <= 1024, f"data.category_width is {self.category_width}. It must be 0 to 1024."
+        )
         require(
             self.separator in (None, "space") or 1 <= len(str(self.separator).encode()) <= 4,
             f'data.separator is "{self.separator}". It must be 1 to 4 bytes, or tab or space.',

@@ -30,7 +30,7 @@ def _write(table: Any, folder: Path) -> Path:
 
 
 def stage(table: Any) -> str:
-    """The path of a pandas or Arrow table, a numpy matrix or a DGL graph, saved in the cache under its content's hash."""
+    """The path of a pandas or Arrow table, a numpy matrix or a DGL graph, saved in the cache under its hash."""
     folder = cache_root() / "staged"
     try:
         folder.mkdir(parents=True, exist_ok=True)

@@ -15,7 +15,7 @@ from distgnn.data.database import Database, literal
 from distgnn.data.inputs import Paths, expand
 from distgnn.data.layout import MAX_LINE, WHOLE_LINE, is_number, line_of
 from distgnn.data.names import is_index, override, plain
-from distgnn.data.parts import Form, Reading, find_form
+from distgnn.data.parts import SLOWER, Form, Reading, find_form
 from distgnn.errors import UserError
 
 Result = TypeVar("Result")
@@ -28,7 +28,6 @@ _CAUSES = {
     "Maximum line size": f"is longer than the limit of {MAX_LINE:,} bytes, or opens a quote that is not closed.",
     "Expected Number of Columns": f"has more fields than the others. {_SKIP_HINT}",
     "unterminated quote": "has a quote that is not closed, or the file mixes Windows and Unix line ends.",
-    "state machine": "mixes Windows and Unix line ends, or has a stray quote. Save it again with one kind of line end.",
     "byte order mark": 'begins with a byte-order mark, which JSON forbids. Save it as "UTF-8" without one.',
 }
 
@@ -46,8 +45,9 @@ class Column:
 
     @property
     def is_list(self) -> bool:
-        bracketed = self.is_text and self.sample and all(value[0] + value[-1] == "[]" for value in self.sample)
-        return self.type.endswith("]") or bool(bracketed)
+        if not self.is_text:
+            return self.type.endswith("]")
+        return 2 * sum(value[0] + value[-1] == "[]" for value in self.sample) > len(self.sample)
 
     @property
     def is_numeric(self) -> bool:
@@ -55,7 +55,7 @@ class Column:
         if not self.is_text:
             return re.fullmatch(r"U?\w*INT(EGER)?|FLOAT|DOUBLE|DECIMAL\(.*\)|BOOLEAN", self.type) is not None
         known = [value for value in self.sample if value.lower() not in ("na", "nan", "null", "n/a")]
-        return 2 * sum(is_number(value) or value.lower() in ("true", "false") for value in known) > len(known)
+        return 2 * sum(map(_means_number, known)) > len(known)
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ class Table:
         self.database, self.reading = database, reading
         self.name = paths if isinstance(paths, str) else ", ".join(paths)
         self.taken: dict[str, Any] = {}
-        self._serial = False
+        self._needs: set[str] = set()  # the keys of SLOWER that the files turned out to need
         self._files = expand(paths, key)
         self._forms: dict[Path, Form] = {}
         for path in self._files:
@@ -160,7 +160,8 @@ class Table:
         listed = ", ".join(column.name or "(unnamed)" for column in self.columns[:30])
         more = ", …" if len(self.columns) > 30 else ""
         return UserError(
-            f"{self.name} has no {what}. Its columns are {listed}{more}. Set {key}, as in {override(key, example.name)}."
+            f"{self.name} has no {what}. Its columns are {listed}{more}. "
+            f"Set {key}, as in {override(key, example.name)}."
         )
 
     def query(self, selection: Selection) -> str:
@@ -207,7 +208,7 @@ class Table:
                     raise UserError(f"{members[0]} does not have the columns of {next(iter(self._forms))}.")
                 own = [by_name.get(name, "NULL") for name in wanted]
             columns = ", ".join(f"{own[place]} AS c{place}" for place in range(len(self._names)))
-            scan = form.scan(members, self.reading.skip_bad_rows, self._serial)
+            scan = form.scan(members, self.reading.skip_bad_rows, self._needs)
             scans.append(f"SELECT {columns}, broken, blank FROM ({scan})")
         return " UNION ALL ".join(scans)
 
@@ -229,8 +230,8 @@ class Table:
             try:
                 return work()
             except duckdb.Error as error:
-                if "quoted new lines" in str(error) and not self._serial:
-                    self._serial = True  # DuckDB pads short rows around such fields only in its serial reader
+                if needs := {sign for sign in SLOWER if sign in str(error)} - self._needs:
+                    self._needs |= needs
                     return self._attempt(work, selection)
                 if _STOP in str(error) and selection is not None:
                     raise self._attempt(lambda: self._first_fault(selection), None) from None
@@ -268,6 +269,10 @@ class Table:
             place = f"{file[1] if file else path or self.name}{f', line {line[1]},' if line else ''}"
             cause = next((cause for sign, cause in _CAUSES.items() if sign in message), None)
             raise UserError(f"{place} {cause or 'cannot be read. ' + message.splitlines()[0]}") from error
+
+
+def _means_number(cell: str) -> bool:
+    return is_number(re.sub(r"\s(?=\d{3}\b)|\s?[$€£%]\s?|['()−]", "", cell)) or cell.lower() in ("true", "false")
 
 
 def _filled(values: Any) -> list[Any]:

@@ -10,6 +10,7 @@ from distgnn.data.names import plain
 from distgnn.data.table import Check, Column, Selection, Table
 from distgnn.errors import UserError
 
+_SPACES = " \t\xa0"
 _SPLITS = {TRAIN: ["train", "training"], VAL: ["val", "valid", "validation", "dev"], TEST: ["test", "testing"]}
 _CLOCKS = ["", " %H:%M:%S", " %H:%M", " %H:%M:%S.%f", " %I:%M:%S %p", " %I:%M %p"]
 _NAMED_MONTHS = ["%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y"]
@@ -23,8 +24,9 @@ def text(column: Column) -> str:
         return f"CASE WHEN isnan({cell}) THEN NULL ELSE regexp_replace({cell}::VARCHAR, '\\.0$', '') END"
     if not column.is_text:
         return f"{cell}::VARCHAR"
-    padded = f"starts_with({cell}, ' ') OR ends_with({cell}, ' ')"  # trim() decodes every character
-    return f"nullif(if({padded}, trim({cell}), {cell}), '')"
+    # trim() decodes every character, so it is kept from the cells that do not need it.
+    padded = " OR ".join(f"starts_with({cell}, '{space}') OR ends_with({cell}, '{space}')" for space in _SPACES)
+    return f"CASE WHEN {cell} = '' OR {padded} THEN nullif(trim({cell}, '{_SPACES}'), '') ELSE {cell} END"
 
 
 def take_id(selection: Selection, column: Column, name: str, role: str) -> None:
@@ -46,7 +48,7 @@ def number(table: Table, column: Column, kind: str = "DOUBLE") -> str:
     thousands = (
         f"regexp_full_match({cell}, '\\s*-?[1-9]\\d{{0,2}}[{'.' if table.has_decimal_commas else ','}]\\d{{3}}\\s*')"
     )
-    either = f"if({thousands}, NULL, TRY_CAST(replace({cell}, ',', '.') AS {kind}))"
+    either = f"if({thousands}, NULL, TRY_CAST(replace(trim({cell}), ',', '.') AS {kind}))"
     return either if table.has_decimal_commas else f"coalesce(TRY_CAST({cell} AS {kind}), {either})"
 
 
@@ -65,7 +67,7 @@ def take_vector(selection: Selection, table: Table, columns: list[Column], name:
     for place, column in enumerate(columns):
         piece = f"{name}_{place}"
         if column.is_list or (column.is_text and not column.is_numeric and plain(column.name) == "features"):
-            cells, first = column.sql, next(iter(column.sample), "" if column.is_text else [])
+            cells, first = column.sql, (column.sample or [""])[0]
             if column.is_text:
                 cells, first = f"regexp_extract_all({cells}, '[^\\s,;\\[\\]]+')", re.findall(r"[^\s,;\[\]]+", first)
             selection.values[piece] = f"TRY_CAST({cells} AS FLOAT[])"
@@ -85,15 +87,20 @@ def take_vector(selection: Selection, table: Table, columns: list[Column], name:
     return width
 
 
-def category(column: Column, separator: str | None) -> tuple[str, bool]:
-    """A cell's class, or list of classes, and whether it is a list. pandas writes the class 3 as 3.0 beside a gap."""
+def take_category(selection: Selection, column: Column, name: str, separator: str | None) -> None:
+    """A cell's class, or list of classes. pandas writes the class 3 as 3.0 in a column with a gap."""
+    filled = f"{text(column)} IS NOT NULL"
     if column.is_list:
         cells = f"TRY_CAST({column.sql} AS VARCHAR[])"
-    elif separator is not None:
+        selection.checks.append(
+            Check(f"{filled} AND {name} IS NULL", f'have no list under "{column.name}"', True, column.sql)
+        )
+    elif separator:
         cells = f"string_split({text(column)}, {literal(separator)})"
     else:
-        return f"regexp_replace({text(column)}, '^(-?\\d+)[.,]0+$', '\\1')", False
-    return f"list_filter(list_transform({cells}, lambda cell: trim(cell)), lambda cell: cell <> '')", True
+        selection.values[name] = f"regexp_replace({text(column)}, '^(-?\\d+)[.,]0+$', '\\1')"
+        return
+    selection.values[name] = f"list_filter(list_transform({cells}, lambda cell: trim(cell)), lambda cell: cell <> '')"
 
 
 def take_split(selection: Selection, column: Column, optional: bool) -> None:
@@ -159,7 +166,7 @@ def take_filter(selection: Selection, table: Table, key: str, condition: str, ti
         )
         holds = f"({cell}) {operator} {literal(bound)}::DOUBLE"
     else:
-        options = [each.strip().strip("\"'") for each in (value.split(",") if operator.endswith("in") else [value])]
+        options = [_unquoted(each) for each in (value.split(",") if operator.endswith("in") else [value])]
         holds = f"coalesce({text(column)}, '') IN ({', '.join(map(literal, options))})"
         if decimals := [option for option in options if is_number(option) and "," not in option]:
             has_point = f"regexp_matches({text(column)}, '[.,]')"  # 5 is 5.0, but 7 is not 007
@@ -169,9 +176,13 @@ def take_filter(selection: Selection, table: Table, key: str, condition: str, ti
     selection.checks.append(Check(f"NOT coalesce({holds}, false)", f"fail {condition.strip()}", fault=False))
 
 
+def _unquoted(value: str) -> str:
+    return re.sub(r"""^(["'])(.*)\1$""", r"\2", value.strip())
+
+
 def _seconds(value: str, key: str) -> float:
     try:
-        moment = datetime.fromisoformat(value.strip("\"'"))
+        moment = datetime.fromisoformat(_unquoted(value))
     except ValueError as error:
         raise UserError(f'{key} compares with "{value}", which is no number and no date like 2024-12-31.') from error
     return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
