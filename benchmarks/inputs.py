@@ -1,0 +1,61 @@
+"""The graphs of the benchmark and what all sides share of them. Making these is not timed."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from benchmarks.limits import has_bfloat16
+from benchmarks.rows import Row
+from benchmarks.sides.ours import problem_of
+from benchmarks.spec import CLASSES, FANOUTS, FEATURES, NODES_PER_PART, Spec
+from distgnn.sampling.cluster import partition
+from distgnn.sampling.neighbor import Neighborhoods
+
+_BLOCK_SEEDS = 256
+
+
+def obstacle(row: Row, device: str) -> str | None:
+    """Why the row cannot run here."""
+    if "bfloat16" in row.needs and not has_bfloat16(device):
+        return "this processor has no bfloat16 instructions"
+    if (
+        "two ranks" in row.needs
+        and (torch.cuda.device_count() if device == "cuda" else len(os.sched_getaffinity(0))) < 2
+    ):
+        return "it needs two GPUs or two cores"
+    if row.graph == "facebook" and not _facebook().is_dir():
+        return "$DISTGNN_DATA has no folder named facebook"
+    return None
+
+
+def _facebook() -> Path:
+    return Path(os.environ.get("DISTGNN_DATA", ""), "facebook").absolute()
+
+
+def _overrides(graph: str, quick: bool) -> list[str]:
+    if graph == "demo":
+        return ["data=demo"]
+    if graph == "gowalla":
+        return ["data=lastfm" if quick else "data=gowalla", "task=recommend", "model=ngcf"]
+    if graph == "facebook":
+        files = [f"data.nodes='{_facebook()}/nodes.parquet'", f"data.edges='{_facebook()}/edges.csv'"]
+        return ["data=tables", *files, "task=classify", "model=sage"]
+    nodes = 100_000 if quick else 1_000_000
+    sizes = {"nodes": nodes, "edges": 25 * nodes, "features": FEATURES, "classes": CLASSES}
+    return ["data=synthetic", *(f"data.{key}={size}" for key, size in sizes.items()), "task=classify", "model=sage"]
+
+
+def spec_of(row: Row, quick: bool, shared: Path, device: str, threads: int) -> Spec:
+    overrides = _overrides(row.graph, quick)
+    graph = problem_of(overrides).graph
+    if "partition" in row.needs:
+        np.savez(shared / "partition.npz", **partition(graph, graph.num_nodes // NODES_PER_PART))
+    if "block" in row.needs:
+        neighborhoods, nodes = Neighborhoods(graph), torch.arange(_BLOCK_SEEDS)
+        for fanout in reversed(FANOUTS):
+            block = neighborhoods.sample(nodes, torch.tensor([fanout]), fanout)
+            nodes = block.nodes
+        np.savez(shared / "block.npz", indptr=block.indptr, indices=block.indices, nodes=nodes)
+    return Spec(str(graph.path), str(shared), overrides, device, threads)

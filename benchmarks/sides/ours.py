@@ -1,0 +1,173 @@
+"""distgnn: the Trainer that `distgnn train` builds from the same overrides."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack
+from functools import partial
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.nn.functional import cross_entropy
+
+from benchmarks import operators as cases
+from benchmarks import spec as s
+from benchmarks.spec import Cases, Spec, Step
+from distgnn import ops
+from distgnn.config.compose import compose
+from distgnn.config.schema import check
+from distgnn.distributed.machine import choose_device, local_size, occupy
+from distgnn.distributed.rows import ShardedRows
+from distgnn.distributed.world import joined
+from distgnn.graph.graph import Graph
+from distgnn.jobs.train import phases
+from distgnn.sampling.adjacency import Adjacency
+from distgnn.sampling.batch import Batch
+from distgnn.training.loop import Trainer
+from distgnn.training.problem import Problem
+
+VERSION = f"distgnn {version('distgnn')}"
+_STEPS = range(10**6)
+_PLAIN_ADAM = {
+    "lr": s.LR,
+    "dense_lr": "null",
+    "weight_decay": 0,
+    "schedule": "constant",
+    "warmup_steps": 0,
+    "clip": "null",
+}
+_SAGE = ["model.layers=3", f"model.hidden={s.HIDDEN}", f"model.dropout={s.DROPOUT}", "model.input_dropout=0"]
+_SAGE += ["model.aggregator=mean", "model.layer_norm=false", "model.normalize=false"]
+_NGCF = ["model.layers=3", f"model.hidden={s.NGCF_WIDTH}", f"model.dropout={s.NGCF_DROPOUT}", "model.node_dropout=0"]
+_NGCF += ["model.normalize=false", f"inputs.init={s.NGCF_INIT}", "task.loss=bpr", f"task.l2={s.NGCF_L2}"]
+_open = ExitStack()  # the process group lasts as long as the process
+
+
+def problem_of(overrides: list[str]) -> Problem:
+    return phases(check(compose(overrides)))[0]
+
+
+def _neighbor(spec: Spec, fanouts: tuple[int, ...]) -> list[str]:
+    return ["sampler=neighbor", f"sampler.fanouts={list(fanouts)}", f"train.batch_size={spec.batch}"]
+
+
+def _subgraph_samplers(spec: Spec) -> Iterator[tuple[str, list[str]]]:
+    parts, one = Graph(Path(spec.graph)).num_nodes // s.NODES_PER_PART, "sampler.subgraphs_per_step=1"
+    yield (
+        "cluster",
+        ["sampler=cluster", one, f"sampler.parts={parts}", f"sampler.parts_per_subgraph={s.PARTS_PER_SUBGRAPH}"],
+    )
+    for kind in ("node", "edge", "walk"):
+        sizes = [f"sampler.budget={s.BUDGET}", f"sampler.walk_length={s.WALK_LENGTH}"]
+        yield kind, ["sampler=saint", one, f"sampler.kind={kind}", *sizes]
+
+
+def _trainer(spec: Spec, overrides: list[str]) -> Trainer:
+    options = _PLAIN_ADAM | {"precision": "bfloat16" if spec.bfloat16 else "float32"}
+    problem = problem_of([*spec.overrides, *overrides, *(f"train.{key}={value}" for key, value in options.items())])
+    device = choose_device(spec.device, local_size())
+    occupy(device, spec.threads)
+    return Trainer(problem, _open.enter_context(joined(device, 600)), Path(spec.shared))
+
+
+def _sage_trainer(spec: Spec, sampler: list[str]) -> Trainer:
+    trainer = _trainer(spec, [*_SAGE, *sampler])
+    network = trainer.learner.network
+    linears = [*(layer.conv.linear for layer in network.model.layers), network.head]
+    for linear, weight in zip(linears, s.sage_weights(), strict=True):
+        linear.weight.data.copy_(torch.from_numpy(weight))
+        linear.bias.data.zero_()
+    return trainer
+
+
+def _work(batch: Batch, widths: list[int], out: int, first_needs_gradient: bool) -> dict[str, int]:
+    """The flops of a step's dense products, and the bytes of the rows that its edges carry."""
+    flops = moved = 0
+    for index, (block, width) in enumerate(zip(batch.blocks, widths, strict=True)):
+        backward = index > 0 or first_needs_gradient
+        flops += (2 + backward) * 2 * block.num_dst * 2 * width * out
+        moved += (1 + backward) * 4 * block.num_edges * width
+    return {"flops": flops, "bytes": moved}
+
+
+def _training(trainer: Trainer, widths: list[int], out: int) -> Step:
+    batches = enumerate(trainer.batches(_STEPS))
+
+    def step() -> dict[str, Any]:
+        number, (batch, gathering) = next(batches)
+        loss = trainer.learner.step(batch, gathering, number, 1.0)[0]
+        return {"loss": loss, **_work(batch, widths, out, bool(trainer.problem.layout.embedded))}
+
+    return step
+
+
+def _sampling(trainer: Trainer, layers: int) -> Step:
+    """Its bytes are the arrays that it makes, and two cache lines per destination: its bounds and its edges."""
+    batches = trainer.batches(_STEPS)
+
+    def step() -> dict[str, Any]:
+        blocks = next(batches)[0].blocks[:layers]
+        made = sum(x.nbytes for block in blocks for x in vars(block).values() if torch.is_tensor(x))
+        lines = sum(block.num_dst * 2 for block in blocks)
+        return {"edges": blocks[-1].num_edges, "bytes": made + 64 * lines}
+
+    return step
+
+
+def sampling(spec: Spec) -> Cases:
+    return {"": _sampling(_sage_trainer(spec, _neighbor(spec, s.FANOUTS)), len(s.FANOUTS))}
+
+
+def sage(spec: Spec) -> Cases:
+    return {"": _training(_sage_trainer(spec, _neighbor(spec, s.FANOUTS)), [s.FEATURES, s.HIDDEN, s.HIDDEN], s.HIDDEN)}
+
+
+def subgraphs(spec: Spec) -> Cases:
+    return {kind: _sampling(_sage_trainer(spec, sampler), 1) for kind, sampler in _subgraph_samplers(spec)}
+
+
+def subgraph_sage(spec: Spec) -> Cases:
+    return {
+        kind: _training(_sage_trainer(spec, sampler), [s.FEATURES, s.HIDDEN, s.HIDDEN], s.HIDDEN)
+        for kind, sampler in _subgraph_samplers(spec)
+    }
+
+
+def ngcf(spec: Spec) -> Cases:
+    return {"": _training(_trainer(spec, [*_NGCF, *_neighbor(spec, s.NGCF_FANOUTS)]), [s.NGCF_WIDTH] * 3, s.NGCF_WIDTH)}
+
+
+def inference(spec: Spec) -> Cases:
+    trainer = _sage_trainer(spec, _neighbor(spec, s.FANOUTS))
+    graph, layerwise, widths = trainer.problem.graph, trainer.layerwise, s.FEATURES + 2 * s.HIDDEN
+    checked = torch.arange(0, graph.num_nodes, 100)
+    labels = torch.tensor(graph.labels[::100]).long()
+
+    def step() -> dict[str, Any]:
+        outputs = layerwise.outputs(
+            layerwise.embeddings(ShardedRows(trainer.learner.table.state["weight"], trainer.world))
+        )
+        return {
+            "loss": lambda: cross_entropy(outputs.fetch(checked).cpu(), labels),
+            "flops": 2 * graph.num_nodes * 2 * widths * s.HIDDEN,
+            "bytes": 4 * graph.num_edges * widths,
+        }
+
+    return {"": step}
+
+
+def operators(spec: Spec) -> Cases:
+    occupy(choose_device(spec.device, 1), spec.threads)
+    stored = {name: torch.from_numpy(x) for name, x in spec.arrays("block").items()}
+    count = len(stored["indices"])
+    block = Adjacency(Graph(Path(spec.graph))).block(**stored, edges=torch.arange(count), correction=torch.ones(count))
+    block = block.apply(lambda x: x.to(spec.device))
+    return cases.cases(
+        spec,
+        spmm=partial(ops.spmm, block),
+        sddmm=partial(ops.sddmm, block),
+        edge_softmax=partial(ops.edge_softmax, block),
+        segment_reduce=ops.segment_reduce,
+        segment_mm=ops.segment_mm,
+        gather_mm=ops.gather_mm,
+    )
