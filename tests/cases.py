@@ -1,0 +1,106 @@
+"""Small graphs and runs that many tests share."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pyarrow.parquet as pq
+import torch
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from distgnn.config.compose import compose
+from distgnn.config.schema import check
+from distgnn.data import stage
+from distgnn.distributed.world import World
+from distgnn.jobs.train import phases
+from distgnn.training.loop import Trainer
+
+CPU = torch.device("cpu")
+QUICK = {"launch.threads": 1, "launch.device": "cpu"}
+NODES = {"data": "synthetic", "data.nodes": 300, "data.edges": 3000, "data.classes": 4, "data.features": 8}
+LOG = {"data": "synthetic", "data.kind": "interactions", "data.nodes": 400, "data.edges": 6000, "data.classes": 8}
+NO_HOLDOUT = {"data.val_fraction": 0, "data.test_fraction": 0}
+
+
+def problem_of(options):
+    return phases(check(compose([], QUICK | options)))[0]
+
+
+def trainer_of(options, folder):
+    return Trainer(problem_of(options), World(CPU), folder)
+
+
+def batches_of(options, layers=2):
+    problem = problem_of(options)
+    return problem, problem.steps(layers, CPU).batches
+
+
+def tables(edges, nodes, weights=None, seed=0):
+    """Options for a labelled graph of the given edges, in which every node trains."""
+    random = np.random.default_rng(seed)
+    frame = pd.DataFrame(edges, columns=["src", "dst"])
+    if weights is not None:
+        frame["weight"] = weights
+    features = list(random.normal(size=(nodes, 4)).astype(np.float32))
+    table = pd.DataFrame({"id": range(nodes), "features": features, "label": np.arange(nodes) % 2, "split": "train"})
+    return {"data": "tables", "data.edges": stage(frame), "data.nodes": stage(table)}
+
+
+def random_tables(nodes=30, edges=120, weighted=False, seed=0):
+    """The last three nodes have no edge."""
+    random = np.random.default_rng(seed)
+    pairs = random.integers(nodes - 3, size=(edges, 2))
+    return tables(pairs, nodes, random.uniform(0.2, 3, edges) if weighted else None, seed)
+
+
+def typed_tables(seed=0):
+    """Users with features buy items and follow users; items are in categories, which nothing reaches if directed."""
+    random = np.random.default_rng(seed)
+
+    def edges(count, sources, destinations, src_type, dst_type):
+        src, dst = random.integers(sources, size=count), random.integers(destinations, size=count)
+        return {"path": stage(pd.DataFrame({"src": src, "dst": dst})), "src_type": src_type, "dst_type": dst_type}
+
+    features = list(random.normal(size=(30, 5)).astype(np.float32))
+    users = stage(pd.DataFrame({"id": range(30), "features": features, "label": np.arange(30) % 3}))
+    relations = {
+        "buys": edges(200, 30, 20, "user", "item"),
+        "follows": edges(120, 30, 30, "user", "user"),
+        "holds": edges(30, 4, 20, "category", "item"),
+    }
+    return {"data": "tables", "data.nodes": {"user": users}, "data.edges": relations}
+
+
+def dense_adjacency(graph, relation=None):
+    """A[v, u] is the weight of u→v."""
+    matrix = np.zeros((graph.num_nodes, graph.num_nodes), np.float32)
+    for v in range(graph.num_nodes):
+        for edge in range(graph.indptr[v], graph.indptr[v + 1]):
+            if relation is None or graph.relation[edge] == relation:
+                matrix[v, graph.indices[edge]] += 1 if graph.weight is None else graph.weight[edge]
+    return torch.from_numpy(matrix)
+
+
+def edges_of(block):
+    """(source, destination) as global nodes."""
+    return list(zip(block.nodes[block.indices].tolist(), block.nodes[block.destinations].tolist(), strict=True))
+
+
+def scalars(run_dir, tag="train/loss"):
+    events = EventAccumulator(str(run_dir / "tensorboard"), size_guidance={"scalars": 0})
+    return [event.value for event in events.Reload().Scalars(tag)]
+
+
+def exported(folder, node_type):
+    table = pq.read_table(folder / f"{node_type}.parquet")
+    return table["id"].to_pylist(), np.stack(table["embedding"].to_numpy(zero_copy_only=False))
+
+
+def torchrun(ranks, *arguments, cwd=None):
+    command = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=localhost"]
+    done = subprocess.run(
+        [*command, f"--nproc-per-node={ranks}", *map(str, arguments)], cwd=cwd, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr[-4000:]
+    return done

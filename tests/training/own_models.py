@@ -1,0 +1,50 @@
+"""Models as users write them."""
+
+import torch
+from torch import nn
+
+from distgnn import ops
+
+
+class Careless(nn.Module):
+    """With torch's dropout, batch normalisation and a parameter that nothing uses."""
+
+    class Layer(nn.Module):
+        def __init__(self, in_width, width):
+            super().__init__()
+            self.net = nn.Sequential(nn.Linear(in_width, width), nn.BatchNorm1d(width), nn.ReLU(), nn.Dropout(0.2))
+            self.unused = nn.Parameter(torch.ones(3))
+
+        def forward(self, block, h):
+            h = self.net(h)
+            return h[: block.num_dst] + ops.spmm(block, "copy", "mean", h)
+
+    def __init__(self, in_width, width: int = 16):
+        super().__init__()
+        self.layers = nn.ModuleList([self.Layer(in_width, width), self.Layer(width, width)])
+
+
+class WrongRows(nn.Module):
+    class Layer(nn.Module):
+        def forward(self, block, h):
+            return h
+
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.ModuleList([self.Layer()])
+
+
+class Exploding(nn.Module):
+    """Its output stops being finite at its `after`-th training step."""
+
+    class Layer(nn.Linear):
+        steps = 0
+
+        def forward(self, block, h):
+            self.steps += self.training
+            return super().forward(h[: block.num_dst]) * (torch.inf if self.steps > self.after else 1)
+
+    def __init__(self, in_width, after: int):
+        super().__init__()
+        self.layers = nn.ModuleList([self.Layer(in_width, 4)])
+        self.layers[0].after = after
