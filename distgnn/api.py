@@ -16,6 +16,7 @@ from distgnn.files import atomically
 from distgnn.jobs import train as training
 from distgnn.jobs.folder import RunFolder
 from distgnn.jobs.report import show_logs
+from distgnn.jobs.submit import is_submitted, submit_values
 
 if TYPE_CHECKING:
     import dgl
@@ -32,12 +33,16 @@ def train(options: Options | None = None) -> "Run":
     """Train, or continue, the run that the command's keys describe.
 
     For example `train({"data": "interactions", "data.path": frame, "launch.nproc": 2})`. A pandas or Arrow table or a
-    DGL graph may stand for a path, and a class for the model.
+    DGL graph may stand for a path, and a class for the model. With `"launch": "slurm"` the job is submitted, and the
+    Run has results once it has ended, which `"launch.wait": True` waits for.
     """
     show_logs()
-    config = check(compose([], _values(options)))
-    folder = training.train(config) or training.folder_of(config, training.phases(config))
-    return Run(folder.path)
+    config = check(compose([], values := _values(options)))
+    if is_submitted(config):
+        submit_values(config, values)
+    elif folder := training.train(config):
+        return Run(folder.path)
+    return Run(Path(config.run.dir or training.folder_of(config, training.phases(config)).path).expanduser())
 
 
 def load(run_dir: PathLike, options: Options | None = None) -> "Run":

@@ -34,14 +34,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 0
 
     settle()
-    from distgnn.cli import commands
-
     try:
-        commands.run(options)
+        return _run(options)
     except (UserError, RunError) as error:
         if os.environ.get("LOCAL_RANK", "0") != "0":
             # If the host's first rank has this error too, it prints it, and torchrun then ends this process.
-            signal.signal(signal.SIGTERM, signal.SIG_DFL)
             time.sleep(_WAIT_FOR_LEADER)
         print(error, file=sys.stderr)
         return error.status
@@ -49,4 +46,21 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 128 + signal.SIGINT
     except BrokenPipeError:  # as under `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE if options.command == "train" else 0
+
+
+def _run(options: argparse.Namespace) -> int:
+    parent = os.getppid()
+    from distgnn.cli import commands
+    from distgnn.jobs.report import show_logs
+
+    show_logs()
+    if "TORCHELASTIC_RUN_ID" in os.environ:
+        from distgnn.distributed.failures import REPORTS, serve
+        from distgnn.distributed.signals import stop_after
+
+        stop_after(parent)
+        if REPORTS in os.environ:
+            return serve(lambda: commands.run(options), Path(os.environ[REPORTS]))
+    commands.run(options)
     return 0

@@ -16,7 +16,7 @@ from distgnn.bounds import NonNegative
 from distgnn.config.checking import converted
 from distgnn.config.compose import compose, values_of
 from distgnn.errors import UserError
-from distgnn.jobs.report import metrics_text, show_logs, table, time_text
+from distgnn.jobs.report import metrics_text, table, time_text
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -34,7 +34,6 @@ _OWN_KEYS = {
 
 
 def run(options: Namespace) -> None:
-    show_logs()
     command, overrides = options.command, options.overrides
     if (options.multirun and command != "train") or (options.cfg and command not in ("train", "prepare")):
         raise UserError(f"`distgnn {command}` does not take {'--multirun' if options.multirun else '--cfg'}.")
@@ -52,7 +51,7 @@ def run(options: Namespace) -> None:
         if summary := run_sweep(overrides, options.config_dir):
             print(summary)
     else:
-        _train(compose(overrides, {}, options.config_dir))
+        _train(overrides, options.config_dir)
 
 
 def _prepare(plain: dict[str, Any]) -> None:
@@ -70,12 +69,16 @@ def _prepare(plain: dict[str, Any]) -> None:
     print(f"{data.describe(graph)}\nGraph: {graph.path}")
 
 
-def _train(plain: dict[str, Any]) -> None:
+def _train(overrides: Sequence[str], config_dir: Path | None) -> None:
     from distgnn.api import Run
     from distgnn.config.schema import check
+    from distgnn.jobs.submit import is_submitted, submit
     from distgnn.jobs.train import train
 
-    folder = train(check(plain))
+    config = check(plain := compose(overrides, {}, config_dir))
+    if is_submitted(config):
+        return submit([(config, overrides)], config_dir)
+    folder = train(config)
     if folder is None:
         return
     trained, catalog = Run(folder.path), folder.catalog

@@ -11,7 +11,7 @@ from typing import Any
 import hydra
 import yaml
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Override
+from hydra.core.override_parser.types import Override, Quote, QuotedString
 from hydra.errors import HydraException, MissingConfigException
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
@@ -142,6 +142,21 @@ def assigned(plain: Plain, values: Mapping[str, Any]) -> Plain:
         if key != "data":
             _holder(plain, key)[key.rpartition(".")[2]] = value
     return plain
+
+
+def overrides_of(values: Mapping[str, Any]) -> list[str]:
+    """`values` as overrides."""
+
+    def written(value: Any) -> str:
+        if isinstance(value, dict):
+            return "{" + ",".join(f"{key}:{written(part)}" for key, part in value.items()) + "}"
+        if isinstance(value, list):
+            return f"[{','.join(map(written, value))}]"
+        if isinstance(value, str):
+            return QuotedString(value.replace("${", "\\${"), Quote.single).with_quotes()
+        return "null" if value is None else str(value)
+
+    return [f"{key}={value if key in GROUPS else written(value)}" for key, value in values.items()]
 
 
 def values_of(overrides: Sequence[str]) -> dict[str, Any]:

@@ -1,20 +1,27 @@
 """Starting a job's ranks on this host, through torch's elastic launcher."""
 
 import json
+import logging
 import os
+import signal
 import sys
 import tempfile
-import traceback
 import uuid
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import torch
 
 from distgnn.bounds import Count, Positive, Whole
+from distgnn.distributed.failures import CONTINUES, Failure, Lost, reported
 from distgnn.distributed.machine import Device
-from distgnn.errors import Interrupted, RunError, UserError
+from distgnn.distributed.signals import handled
+from distgnn.errors import Interrupted, RunError
+
+TORCH_HANDLES = "SIGQUIT"  # it wants at least one signal, and `supervised` takes the others
+_SAVE_SECONDS = "600"  # from a signal until the ranks are killed, where torchrun allows 30
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,48 +38,91 @@ class Local:
 
 
 def spawn(module: str, job: object, options: Local) -> None:
-    """Run `python -m module` as each rank, where it calls `serve`. Raises the first rank's error, once."""
-    from torch.distributed.elastic.multiprocessing.api import SignalException
-    from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
+    """Run `python -m module <folder>` as each rank. The folder holds job.json, and is the one to `serve` with."""
+    from torch.distributed.elastic.multiprocessing import DefaultLogsSpecs
     from torch.distributed.launcher.api import LaunchConfig, elastic_launch
 
-    config = LaunchConfig(
-        min_nodes=1,
-        max_nodes=1,
-        nproc_per_node=options.ranks,
-        run_id=uuid.uuid4().hex,
-        rdzv_backend="c10d",
-        rdzv_endpoint="localhost:0",
-        local_addr="localhost",
-        max_restarts=options.max_restarts,
-        monitor_interval=0.1,
-        signals_to_handle="SIGTERM,SIGINT,SIGHUP,SIGQUIT,SIGUSR1",
-    )
-    with tempfile.TemporaryDirectory(prefix="distgnn-") as folder:
-        Path(folder, "job.json").write_text(json.dumps(job), encoding="utf-8")
+    with supervised() as folder:
+        (folder / "job.json").write_text(json.dumps(job), encoding="utf-8")
+        config = LaunchConfig(
+            min_nodes=1,
+            max_nodes=1,
+            nproc_per_node=options.ranks,
+            run_id=uuid.uuid4().hex,
+            rdzv_backend="c10d",
+            rdzv_endpoint="localhost:0",
+            local_addr="localhost",
+            max_restarts=options.max_restarts,
+            logs_specs=DefaultLogsSpecs(str(folder)),
+            signals_to_handle=TORCH_HANDLES,
+        )
+        elastic_launch(config, sys.executable)("-m", module, str(folder))
+
+
+@contextmanager
+def supervised() -> Iterator[Path]:
+    """Around torch's elastic agent: pass stop signals on to its ranks, and raise what they report in the folder."""
+    from torch.distributed.elastic.multiprocessing.api import SignalException
+    from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
+
+    received: list[int] = []
+
+    def stop(number: int) -> None:
+        received.append(number)
+        if len(received) == 1:  # a terminal or Slurm may send more while the agent waits for the ranks to save
+            raise SignalException("stop", signal.SIGTERM)
+        if received[-2:] == [signal.SIGINT] * 2:
+            raise KeyboardInterrupt
+
+    with tempfile.TemporaryDirectory(prefix="distgnn-") as name, _agent_settings(), handled(stop):
+        folder = Path(name)
         try:
-            elastic_launch(config, sys.executable)("-m", module, folder)
-        except (ChildFailedError, SignalException) as error:
-            raise _first_error(Path(folder)) or RunError(str(error)) from None
+            yield folder
+        except SignalException:
+            failure = reported(folder)
+            if failure is None or isinstance(failure, Lost):
+                failure = Interrupted(f"Stopped by a signal. {CONTINUES}")
+            raise failure from None
+        except ChildFailedError as error:
+            rank, first = next(iter(error.failures.items()))
+            raise _cause(reported(folder), rank, first.exitcode) from None
+        except KeyboardInterrupt:
+            _kill_ranks()
+            raise
 
 
-def _first_error(folder: Path) -> Exception | None:
-    for path in sorted(folder.glob("error-*.json"), key=lambda path: path.stat().st_mtime_ns):
-        status, message = json.loads(path.read_text(encoding="utf-8"))
-        return {kind.status: kind for kind in (UserError, RunError, Interrupted)}[status](message)
-    return None
+def _cause(failure: Failure | None, rank: int, status: int) -> Failure:
+    """`rank` was the first to end."""
+    if failure and (status > 0 or not isinstance(failure, Lost)):
+        return failure
+    if status > 0:
+        return RunError(f"Rank {rank} ended with status {status}.")
+    hint = ", as happens when the host runs out of memory" if status == -signal.SIGKILL else ""
+    return Lost(f"Rank {rank} was ended by signal {-status} ({signal.strsignal(-status)}){hint}. {CONTINUES}")
 
 
-def serve(run: Callable[[dict], object]) -> int:
-    """A spawned rank's main function. Its error goes to the launcher, and not to the terminal."""
-    folder, rank = Path(sys.argv[1]), os.environ["RANK"]
+def _kill_ranks() -> None:
+    import psutil
+
+    for child in psutil.Process().children():
+        with suppress(psutil.Error, ProcessLookupError):
+            if "TORCHELASTIC_RUN_ID" in child.environ():
+                os.killpg(child.pid, signal.SIGKILL)
+
+
+@contextmanager
+def _agent_settings() -> Iterator[None]:
+    """The agent is silent, and leaves the caller's process as it found it."""
+    logger, environment = logging.getLogger("torch.distributed"), dict(os.environ)
+    level, on_quit = logger.level, signal.getsignal(signal.SIGQUIT)
+    os.environ.setdefault("TORCH_ELASTIC_SHUTDOWN_TIMEOUT", _SAVE_SECONDS)
+    if "TORCH_LOGS" not in os.environ:
+        logger.setLevel(logging.CRITICAL)
     try:
-        run(json.loads((folder / "job.json").read_text(encoding="utf-8")))
-    except (UserError, RunError) as error:
-        status, message = error.status, str(error)
-    except Exception:
-        status, message = RunError.status, f"Rank {rank} failed:\n{traceback.format_exc()}"
-    else:
-        return 0
-    (folder / f"error-{rank}.json").write_text(json.dumps([status, message]), encoding="utf-8")
-    return status
+        yield
+    finally:
+        logger.setLevel(level)
+        for name in os.environ.keys() - environment.keys():
+            del os.environ[name]
+        if signal.getsignal(signal.SIGQUIT) is not on_quit:
+            signal.signal(signal.SIGQUIT, on_quit)

@@ -4,20 +4,20 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from itertools import count
-from typing import Any, TypeVar, cast
+from typing import TypeVar, cast
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from distgnn.distributed.attendance import FOREVER, announce, await_outcome, meet, roll_call
+from distgnn.distributed.failures import failure_of
 from distgnn.errors import RunError, UserError
 
 T = TypeVar("T")
-_ROLL_CALL_SECONDS = 3
-_ARRIVAL = timedelta(hours=6)  # a host may have to prepare or partition the graph first
 _groups = count()  # a sweep makes one after another
 
 
@@ -34,6 +34,7 @@ class World:
     size: int = 1
     store: dist.Store | None = None
     traffic: Traffic = field(default_factory=Traffic)
+    group: dist.ProcessGroup | None = None  # None is the default group
 
     @property
     def backend(self) -> str:
@@ -43,7 +44,7 @@ class World:
         """The sum over all ranks, in place."""
         if self.store is not None:
             with self._collective(2 * tensor.nbytes * (self.size - 1) // self.size):
-                dist.all_reduce(tensor)
+                dist.all_reduce(tensor, group=self.group)
         return tensor
 
     def any(self, *flags: bool) -> list[bool]:
@@ -55,7 +56,7 @@ class World:
         values = [value] * self.size
         if self.store is not None:
             with self._collective(0):
-                dist.all_gather_object(values, value)
+                dist.all_gather_object(values, value, self.group)
         return values
 
     def together(self, action: Callable[[], T]) -> list[T]:
@@ -75,8 +76,12 @@ class World:
         """Send the next send[r] rows to rank r, and return the receive[r] rows from each rank r, in order."""
         result = tensor.new_empty(sum(receive), *tensor.shape[1:])
         with self._collective(tensor.nbytes * (len(tensor) - send[self.rank]) // max(len(tensor), 1)):
-            dist.all_to_all_single(result, tensor.contiguous(), receive, send)
+            dist.all_to_all_single(result, tensor.contiguous(), receive, send, self.group)
         return result
+
+    def patient(self) -> "World":
+        """Collective. The same ranks with no timeout, for work of any length. A rank's death is still seen at once."""
+        return self if self.store is None else replace(self, group=dist.new_group(timeout=FOREVER, backend="gloo"))
 
     def share(self, count: int) -> slice:
         """This rank's part of `count` things. Lower ranks get the odd ones."""
@@ -94,22 +99,9 @@ class World:
         try:
             yield
         except RuntimeError as error:
-            raise RunError(f"{self._roll_call()} The same command continues from the last checkpoint.") from error
+            raise dist.DistError(str(error)) from error
         self.traffic.seconds += time.perf_counter() - start
         self.traffic.bytes += sent
-
-    def _roll_call(self) -> str:
-        """After a collective has failed: the ranks that do not report here are the dead or hung ones."""
-        assert self.store is not None
-        try:
-            self.store.set(f"present/{self.rank}", "")
-            time.sleep(_ROLL_CALL_SECONDS)
-            absent = [str(rank) for rank in range(self.size) if not self.store.check([f"present/{rank}"])]
-        except RuntimeError:
-            return "The host of rank 0 died or cannot be reached."
-        if not absent:
-            return "The ranks lost contact with each other."
-        return f"Rank {', '.join(absent)} died, or hung for longer than launch.timeout."
 
 
 def launched() -> bool:
@@ -119,19 +111,45 @@ def launched() -> bool:
 
 @contextmanager
 def joined(device: torch.device, timeout: float) -> Iterator[World]:
-    """Join the job's process group, if there is one, and close it afterwards."""
+    """Join the job's process group, if there is one, and close it afterwards. One rank's error is raised on all."""
     if not launched():
         yield World(device)
         return
     limit = timedelta(seconds=timeout)
     shared, rank, size = next(dist.rendezvous("env://", timeout=limit))
-    # The agent's store outlives a restart, and would hand out the addresses of the ranks before it.
-    store = dist.PrefixStore(f"distgnn/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}/{next(_groups)}", shared)
-    store.set(f"arrived/{rank}", "")
-    store.wait([f"arrived/{other}" for other in range(size)], _ARRIVAL)
-    options: dict[str, Any] = {"backend": "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"}
-    dist.init_process_group(store=store, rank=rank, world_size=size, timeout=limit, **options)
+    store = meet(shared, rank, size, FOREVER if next(_groups) else limit)  # in a sweep rank 0 may still be exporting
     try:
+        backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
+        dist.init_process_group(backend, store=store, rank=rank, world_size=size, timeout=limit)
         yield World(device, rank, size, store)
+    except Exception as error:
+        # DDP has collectives of its own, and gloo's errors have no class.
+        if isinstance(error, dist.DistError) or (type(error) is RuntimeError and "/gloo/" in str(error)):
+            raise roll_call(store, rank, size, error) from error
+        announce(store, failure := failure_of(error))
+        if failure is error:
+            raise
+        raise failure from error
     finally:
-        dist.destroy_process_group()
+        if dist.is_initialized():
+            dist.destroy_process_group()
+
+
+@contextmanager
+def alone(world: World) -> Iterator[None]:
+    """What rank 0 does after the group has closed. Under torchrun the ranks of the other hosts sleep until it ends.
+
+    Their agents would else give up after 300 s, and one of them may hold the rendezvous that rank 0's agent needs.
+    """
+    if world.store is None or "TORCHELASTIC_RUN_ID" not in os.environ:
+        yield
+        return
+    try:
+        yield
+    except Exception as error:
+        announce(world.store, failure_of(error))
+        raise
+    if world.rank == 0:
+        announce(world.store, None)
+    elif os.environ["GROUP_RANK"] != "0":
+        await_outcome(world.store)

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from distgnn.distributed.rows import ShardedRows
 from distgnn.errors import RunError
-from distgnn.files import atomically, check_format, remove, retire
+from distgnn.files import atomically, check_format, retire
 from distgnn.graph.graph import Graph
 from distgnn.graph.schema import NodeType
 from distgnn.tasks.task import fixed_sample
@@ -72,8 +72,8 @@ def read_embeddings(folder: Path, kind: NodeType) -> Iterator[tuple[pa.Array, Te
 def write_projector(folder: Path, graph: Graph, embeddings: ShardedRows) -> None:
     from torch.utils.tensorboard import SummaryWriter
 
-    remove(folder)
-    with SummaryWriter(folder) as writer:
+    retire(folder)
+    with atomically(folder) as draft, SummaryWriter(draft) as writer:
         for kind in graph.schema.node_types:
             rows = fixed_sample(np.arange(kind.size), _PROJECTED)
             # The projector reads a label per line, with tabs between columns.

@@ -2,8 +2,10 @@
 
 import inspect
 import json
+import time
+import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -23,16 +25,24 @@ from distgnn.training.checkpoint import Checkpoints
 from distgnn.training.transfer import Trained
 
 FORMAT = 1
-_LOCK_SECONDS = 3  # for the ranks of a job that was just killed to go
+_LOCK_SECONDS = 5  # for the ranks of a job that was just killed to go
+_SHOW_SECONDS = 60  # that NFS may take to show one host what another wrote
+_CONTENTS = ("catalog", "checkpoints", "embeddings", "metrics.json", "refit")
 # What may change when a run continues: where and how long it runs, and what it reports.
-_FREE = (
+FREE_KEYS = (
     "launch.", "loader.", "run.", "eval.test", "eval.memory_gb", "train.epochs", "train.max_steps", "train.patience",
     "train.checkpoint_", "train.keep_checkpoints", "train.profile",
 )  # fmt: skip
 
 
 def _fixed(plain: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in flattened(plain) if not key.startswith(_FREE)}
+    return {key: value for key, value in flattened(plain) if not key.startswith(FREE_KEYS)}
+
+
+def common_keys(config: Config) -> dict[str, Any]:
+    """What all hosts of a job must agree on. Their paths and their shares of the machine are their own."""
+    own = ("data.", "launch.", "loader.workers", "loader.prefetch", "run.", "train.init_from")
+    return {key: value for key, value in flattened(config.plain) if not key.startswith(own)}
 
 
 def default_folder(config: Config, graph: Graph) -> Path:
@@ -81,7 +91,7 @@ class RunFolder:
             raise UserError(f"{self.path} is no run folder: {problem}. Check run.dir.") from None
         check_format(version, FORMAT, path)
         defaults = yaml.safe_load((shipped("conf") / "config.yaml").read_text(encoding="utf-8"))
-        added = {name: keys | plain[name] for name, keys in defaults.items() if isinstance(keys, dict)}
+        added = {name: keys | plain.get(name, {}) for name, keys in defaults.items() if isinstance(keys, dict)}
         return plain | added, Origin(**origin)
 
     def trained(self, world: World | None = None) -> Trained:
@@ -96,7 +106,9 @@ class RunFolder:
         """Refuse a configuration that would overwrite or spoil what is here."""
         if self.path.exists() and not self.path.is_dir():
             raise UserError(f"run.dir is {self.path}, which is a file. Name a folder.")
-        if not self.started and not (self.path / "config.yaml").exists():
+        if not (self.path / "config.yaml").exists():
+            if taken := [name for name in _CONTENTS if (self.path / name).exists()]:
+                raise UserError(f"{self.path} is no run folder, but has {', '.join(taken)}. Choose another run.dir.")
             return
         before, now = _fixed(self.stored()[0]), _fixed(config.plain)
         if not self.started:
@@ -129,8 +141,8 @@ class RunFolder:
         return parameter is None or parameter.default != config.plain[section][name]
 
     @contextmanager
-    def claimed(self) -> Iterator[None]:
-        """The lock goes with the process, however that ends."""
+    def claimed(self) -> Iterator[str]:
+        """The lock goes with the process, however that ends. Yields a mark for `require_shared`."""
         from filelock import FileLock, Timeout
 
         lock = FileLock(self.path / ".lock", timeout=_LOCK_SECONDS)
@@ -142,9 +154,21 @@ class RunFolder:
         except OSError as error:
             raise UserError(f"Cannot write to {self.path}: {error.strerror}. Choose another run.dir.") from None
         try:
-            yield
+            with atomically(self.path / ".job") as draft:
+                draft.write_text(mark := uuid.uuid4().hex, encoding="utf-8")
+            yield mark
         finally:
             lock.release()
+
+    def require_shared(self, mark: str, timeout: float) -> None:
+        """Refuse a folder that is not the one that rank 0 has claimed, before the first checkpoint fails on it."""
+        deadline = time.monotonic() + min(timeout, _SHOW_SECONDS)
+        while time.monotonic() < deadline:
+            with suppress(OSError):
+                if (self.path / ".job").read_text(encoding="utf-8") == mark:
+                    return
+            time.sleep(0.2)
+        raise UserError(f"{self.path} is not the same folder on all hosts. Put run.dir on a shared file system.")
 
     def begin(self, config: Config, graph: Graph) -> None:
         """Call with the folder claimed."""

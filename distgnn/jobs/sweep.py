@@ -1,59 +1,98 @@
 """`--multirun`: a job per combination of values, each in a subfolder of run.dir."""
 
+import gc
 import logging
+import os
 import re
 import traceback
 from collections.abc import Sequence
 from pathlib import Path
 
-from distgnn.config.compose import compose, sweep, values_of
-from distgnn.config.schema import check
+from distgnn.config.compose import compose, overrides_of, sweep, values_of
+from distgnn.config.schema import Config, check
+from distgnn.distributed.failures import Failure, Lost
+from distgnn.distributed.world import launched
 from distgnn.errors import Interrupted, RunError, UserError
 from distgnn.files import atomically
 from distgnn.graph.store import digest
+from distgnn.jobs.folder import FREE_KEYS
 from distgnn.jobs.report import table
+from distgnn.jobs.submit import is_submitted, submit
 from distgnn.jobs.train import train
 
 log = logging.getLogger(__name__)
 
 
 def run_sweep(overrides: Sequence[str], config_dir: Path | None) -> str | None:
-    """The summary; None on the ranks other than 0. A job that fails spares the rest, and fails the sweep at its end."""
-    jobs = list(sweep(overrides))
-    given = values_of([text for text in overrides if text.startswith("run.dir=")]).get("run.dir")
-    root = Path(str(given)).expanduser() if given else Path("runs") / f"sweep-{digest(list(overrides))[:8]}"
+    """The summary, on rank 0 of a sweep that ran here. A job that fails spares the rest, and then fails the sweep."""
+    root, leader = _root(overrides), not launched() or os.environ["RANK"] == "0"
+    jobs = [
+        (" ".join(varied), [*job, *overrides_of({"run.dir": str(root / subfolder(varied))})])
+        for job, varied in sweep([text for text in overrides if not text.startswith("run.dir=")])
+    ]
+    configs = [_configured(job, config_dir) for _, job in jobs]
+    mistakes = [config for config in configs if isinstance(config, UserError)]
+    sound = [(config, job) for config, (_, job) in zip(configs, jobs, strict=True) if isinstance(config, Config)]
+    queued = [is_submitted(config) for config, _ in sound]
+    if mistakes and (not sound or any(queued)):
+        raise mistakes[0]
+    if any(queued):
+        if not all(queued):
+            raise UserError("A sweep runs here or under Slurm, not both. Give launch one value.")
+        submit(sound, config_dir)
+        return None
+
     rows: list[list[object]] = []
-    failures: list[Exception] = []
-    leader = True
-    for number, (job, varied) in enumerate(jobs, 1):
-        name = " ".join(varied)
-        log.info("Job %s of %s: %s", number, len(jobs), name)
+    statuses = []
+    for number, ((name, _), config) in enumerate(zip(jobs, configs, strict=True), 1):
+        if leader:
+            log.info("Job %s of %s: %s", number, len(jobs), name)
         try:
-            config = check(compose(job, {"run.dir": str(root / subfolder(varied))}, config_dir))
-            folder = train(config)
-        except Interrupted:
-            raise
+            rows.append([name, *_results(config)])
         except Exception as error:
-            log.error(
-                "%s failed: %s", name, error if isinstance(error, UserError | RunError) else traceback.format_exc()
-            )
-            failures.append(error)
+            if isinstance(error, Interrupted) or (isinstance(error, Lost) and launched()):
+                raise  # no job can follow without that rank
+            if leader:
+                log.error("%s failed: %s", name, error if isinstance(error, Failure) else traceback.format_exc())
+            statuses.append(error.status if isinstance(error, Failure) else RunError.status)
             rows.append([name, "failed", None, None, None])
-            continue
-        leader = folder is not None
-        if folder and (metrics := folder.metrics()):
-            metric = config.recipe.train.monitor or next(iter(metrics["val"] or metrics["test"]), None)
-            scores = [metrics[split].get(metric) for split in ("val", "test")]
-            rows.append([name, metric, *scores, round(sum(metrics["seconds"].values()))])
+        gc.collect()  # a failed job's frames hold its tables, and the connections that other ranks are waiting on
+    if not leader:
+        return None  # if this rank failed, torchrun would end rank 0 before it has written the summary
 
     summary = table(["overrides", "metric", "val", "test", "seconds"], rows)
-    if leader and root.is_dir():
+    if root.is_dir():
         with atomically(root / "summary.txt") as draft:
             draft.write_text(summary + "\n", encoding="utf-8")
-    if failures:
-        kind = UserError if all(isinstance(error, UserError) for error in failures) else RunError
-        raise kind(f"{len(failures)} of {len(jobs)} jobs failed.\n{summary}")
-    return summary if leader else None
+    if statuses:
+        kind = UserError if set(statuses) == {UserError.status} else RunError
+        raise kind(f"{len(statuses)} of {len(jobs)} jobs failed.\n{summary}")
+    return summary
+
+
+def _root(overrides: Sequence[str]) -> Path:
+    """By default named by the overrides, without those that may change when a sweep is run again."""
+    given = values_of([text for text in overrides if text.startswith("run.dir=")]).get("run.dir")
+    name = digest([text for text in overrides if not text.startswith(("launch=", *FREE_KEYS))])[:8]
+    return Path(str(given)).expanduser() if given else Path("runs") / f"sweep-{name}"
+
+
+def _configured(overrides: Sequence[str], config_dir: Path | None) -> Config | UserError:
+    try:
+        return check(compose(overrides, {}, config_dir))
+    except UserError as error:
+        return error
+
+
+def _results(config: Config | UserError) -> list[object]:
+    """The metric, its validation and test values, and the seconds."""
+    if isinstance(config, UserError):
+        raise config
+    folder = train(config)
+    if not (folder and (metrics := folder.metrics())):
+        return []
+    metric = config.recipe.train.monitor or next(iter(metrics["val"] or metrics["test"]), None)
+    return [metric, metrics["val"].get(metric), metrics["test"].get(metric), round(sum(metrics["seconds"].values()))]
 
 
 def subfolder(varied: Sequence[str]) -> str:

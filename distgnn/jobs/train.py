@@ -11,10 +11,10 @@ from distgnn.config.schema import Config
 from distgnn.data import Source, describe, prepare
 from distgnn.distributed.launcher import spawn
 from distgnn.distributed.machine import choose_device, cores, local_size, occupy, use_threads
-from distgnn.distributed.world import World, joined, launched
+from distgnn.distributed.world import World, alone, joined, launched
 from distgnn.errors import UserError
 from distgnn.jobs.finish import finish
-from distgnn.jobs.folder import RunFolder, default_folder
+from distgnn.jobs.folder import RunFolder, common_keys, default_folder
 from distgnn.sampling.adjacency import CPU
 from distgnn.training.checkpoint import Progress
 from distgnn.training.loop import Trainer
@@ -57,53 +57,58 @@ def train(config: Config) -> RunFolder | None:
     """The run's folder; None on the ranks other than 0 of a job that torchrun started."""
     ranks = local_size() if launched() else config.launch.ranks
     device = choose_device(config.launch.device, ranks)
-    problems = phases(config)
-    folder = folder_of(config, problems)
-    if not launched() and ranks == 1 and not config.launch.max_restarts:
-        return _run_rank(config, problems, folder, device)
-    rehearse(config, problems, folder)
-    if launched():
-        return _run_rank(config, problems, folder, device)
+    if launched() or (ranks == 1 and not config.launch.max_restarts):
+        return _run_rank(config, device)
     if config.recipe.model.cls.__module__ == "__main__":
         raise UserError("Other ranks cannot import a model from a script or notebook. Put it in a file of its own.")
+    problems = phases(config)
+    folder = folder_of(config, problems)
+    rehearse(config, problems, folder)
     job = {"plain": config.plain | {"run": {"dir": str(folder.path)}}, "origin": asdict(config.origin)}
     spawn("distgnn.jobs.rank", job, config.launch)
     return folder
 
 
-def _run_rank(config: Config, problems: list[Problem], folder: RunFolder, device: torch.device) -> RunFolder | None:
-    occupy(device, config.launch.threads)
+def _run_rank(config: Config, device: torch.device) -> RunFolder | None:
     with ExitStack() as lock:
         with joined(device, config.launch.timeout) as world:
-            log.info(
-                "rank %s of %s: %s, %s, %s thread(s)",
-                world.rank,
-                world.size,
-                device,
-                world.backend,
-                torch.get_num_threads(),
-            )
-            if len(set(world.gather(problems[0].graph.key))) > 1:
-                raise UserError("The hosts prepared different graphs. Give each of them the same input files.")
-            trainer = Trainer(problems[0], world, folder.path)
-            world.together(lambda: _claim(config, problems, folder, lock) if world.rank == 0 else None)
-            progress = [_fit(trainer, world)]
+            problems, folder = _assemble(config, world.patient(), lock)
+            occupy(device, config.launch.threads)
+            threads = torch.get_num_threads()
+            log.info("rank %s of %s: %s, %s, %s thread(s)", world.rank, world.size, device, world.backend, threads)
+            progress = [_fit(Trainer(problems[0], world, folder.path), world)]
             if len(problems) > 1:
-                del trainer  # before a second table is made
                 progress.append(_fit(_refitting(problems[1], progress[0], world, folder), world))
-        if world.rank > 0:
-            return None
-        # The group is closed and the other ranks are gone, so the export has all cores and no time limit.
-        use_threads(config.launch.threads or cores())
-        finish(folder, problems[-1], progress, device)
+        with alone(world):
+            if world.rank > 0:
+                return None
+            # The group is closed and this host's other ranks are gone, so the export has all cores and no time limit.
+            use_threads(config.launch.threads or cores())
+            finish(folder, problems[-1], progress, device)
     return folder
 
 
-def _claim(config: Config, problems: list[Problem], folder: RunFolder, lock: ExitStack) -> None:
-    folder.check(config, problems[-1].graph)
-    lock.enter_context(folder.claimed())
-    folder.begin(config, problems[-1].graph)
-    log.info("%s\nRun folder: %s", describe(problems[0].graph), folder.path)
+def _assemble(config: Config, world: World, lock: ExitStack) -> tuple[list[Problem], RunFolder]:
+    """Collective: each host prepares the graph, the ranks make sure that they run one job, and rank 0 claims it."""
+    problems: list[Problem] = []
+    world.together(lambda: problems.extend(phases(config)))
+    folder = folder_of(config, problems)
+    if world.size > 1:
+        world.together(lambda: rehearse(config, problems, folder))
+    first, *others = world.gather(common_keys(config) | {"the graph": problems[0].graph.key})
+    if differing := sorted({key for other in others for key in first | other if first.get(key) != other.get(key)}):
+        raise UserError(f"The hosts differ in {', '.join(differing)}. Give each the same overrides and input files.")
+
+    def claim() -> str:
+        folder.check(config, problems[-1].graph)
+        mark = lock.enter_context(folder.claimed())
+        folder.begin(config, problems[-1].graph)
+        log.info("%s\nRun folder: %s", describe(problems[0].graph), folder.path)
+        return mark
+
+    mark = world.together(lambda: claim() if world.rank == 0 else "")[0]
+    world.together(lambda: folder.require_shared(mark, config.launch.timeout))
+    return problems, folder
 
 
 def _refitting(problem: Problem, tuned: Progress, world: World, folder: RunFolder) -> Trainer:

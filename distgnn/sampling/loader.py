@@ -1,15 +1,16 @@
 """A DataLoader that deals each step's examples or subgraphs to the ranks."""
 
-import signal
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from multiprocessing import resource_tracker
 from typing import Any
 
 import torch
 from torch.utils.data import DataLoader, Dataset, DistributedSampler
 
 from distgnn.distributed.machine import use_threads
+from distgnn.distributed.signals import shielded
 from distgnn.distributed.world import World
 from distgnn.errors import UserError
 from distgnn.sampling.batch import Batch, Batches, Sampler, Setting
@@ -54,7 +55,9 @@ def load(dataset: Steps, steps: range, world: World, workers: int, prefetch: int
     options: dict[str, Any] = {}
     if workers and on_host:
         options = {"num_workers": workers, "prefetch_factor": prefetch, "multiprocessing_context": "spawn"}
-        options |= {"persistent_workers": True, "worker_init_fn": _start_worker}
+        options |= {"persistent_workers": True, "worker_init_fn": _start_worker, "collate_fn": _shared}
+        with shielded():
+            resource_tracker.ensure_running()  # apart, since starting it lets the signals in again
     loader = DataLoader(
         dataset,
         batch_size=None,
@@ -63,8 +66,11 @@ def load(dataset: Steps, steps: range, world: World, workers: int, prefetch: int
         generator=torch.Generator(),
         **options,
     )
+    # A signal goes to the rank's whole process group, and the rank needs its workers until it has saved.
+    with shielded():
+        batches: Any = iter(loader)
     try:
-        yield from loader
+        yield from batches
     except RuntimeError as error:
         if "shared memory" not in str(error):
             raise
@@ -72,10 +78,15 @@ def load(dataset: Steps, steps: range, world: World, workers: int, prefetch: int
             "The loader's workers ran out of shared memory in /dev/shm. Give the container more (docker run "
             "--shm-size=8g), or set loader.workers=0."
         ) from error
+    finally:
+        if options:  # at exit they would get SIGTERM, and be waited for in vain
+            batches._shutdown_workers()
 
 
 def _start_worker(worker: int) -> None:
     use_threads(1)
-    # A signal goes to the rank's whole process group. The rank needs its workers until it has saved.
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1):
-        signal.signal(number, signal.SIG_IGN)
+
+
+def _shared(batch: Any) -> Batch:
+    """The worker's queue would do this in a thread, where a failure loses the batch and the rank waits forever."""
+    return batch.apply(torch.Tensor.share_memory_)

@@ -23,6 +23,7 @@ from distgnn.models.inputs import Layout
 log = logging.getLogger(__name__)
 FORMAT = 1
 T = TypeVar("T")
+_UNREADABLE = (OSError, ValueError, KeyError, TypeError)
 
 
 @dataclass
@@ -40,7 +41,7 @@ class Checkpoint:
     def __init__(self, path: Path) -> None:
         self.path = path
         manifest = json.loads((path / "manifest.json").read_text(encoding="utf-8"))
-        check_format(manifest.get("format"), FORMAT, path)
+        check_format(max(manifest["format"], 1), FORMAT, path)  # a later release's is refused; nonsense is damage
         if manifest.pop("checksum") != _checksum_of(manifest):
             raise ValueError("the manifest has changed")
         self.progress = Progress(**manifest["progress"])
@@ -55,7 +56,9 @@ class Checkpoint:
     def is_whole(self, world: World) -> bool:
         """Collective: the ranks share the reading."""
         mine = list(self._checksums.items())[world.rank :: world.size]
-        damaged = any(not (self.path / name).exists() or _checksum(self.path / name) != value for name, value in mine)
+        damaged = True
+        with suppress(OSError):
+            damaged = any(_checksum(self.path / name) != value for name, value in mine)
         return not world.any(damaged)[0]
 
     def dense(self, group: str) -> dict[str, Tensor]:
@@ -105,7 +108,7 @@ class Checkpoints:
     def _open(self, step: int) -> Checkpoint | None:
         try:
             checkpoint = Checkpoint(self._path(step))
-        except (OSError, ValueError, KeyError):
+        except _UNREADABLE:
             checkpoint = None
         unreadable = self.world.any(checkpoint is None)[0]
         return checkpoint if checkpoint and not unreadable and checkpoint.is_whole(self.world) else None
@@ -143,6 +146,7 @@ class Checkpoints:
             files = {f"table-{self.world.rank}.safetensors": table} | ({"dense.safetensors": dense} if leader else {})
             for name, tensors in files.items():
                 save_file(tensors, draft / name)
+                (draft / name).chmod(draft.stat().st_mode & 0o666)  # safetensors ignores the umask
                 flush(draft / name)
             return {name: _checksum(draft / name) for name in files}
 
@@ -161,7 +165,7 @@ class Checkpoints:
                 if step >= progress.step:
                     retire(self._path(step))
             draft.rename(path)
-            flush(path)
+            flush(self.folder)  # the new name is on the disk before an old one goes
             self._prune(keep)
 
         self._together(draft, begin if leader else lambda: None)
@@ -189,7 +193,7 @@ class Checkpoints:
         steps = self._steps()
         needed: set[int | None] = set(steps[-keep:])
         for step in steps[-keep:]:
-            with suppress(OSError, ValueError, KeyError):
+            with suppress(*_UNREADABLE):
                 needed.add(Checkpoint(self._path(step)).progress.best_step)
         for step in set(steps) - needed:
             retire(self._path(step))

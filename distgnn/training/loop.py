@@ -9,6 +9,7 @@ from pathlib import Path
 
 from distgnn.distributed.machine import share_of_cores
 from distgnn.distributed.rows import ShardedRows, fill
+from distgnn.distributed.signals import stop_requests
 from distgnn.distributed.world import World
 from distgnn.errors import Interrupted
 from distgnn.inference.layerwise import LayerwisePass
@@ -23,7 +24,6 @@ from distgnn.training.monitor import Monitor
 from distgnn.training.optimizer import rate_factor
 from distgnn.training.problem import Problem
 from distgnn.training.profiling import traced
-from distgnn.training.signals import stop_requests
 from distgnn.training.transfer import InheritedRows, Trained, inherit_weights
 
 log = logging.getLogger(__name__)
@@ -52,7 +52,7 @@ class Trainer:
         minutes, saved_at = options.checkpoint_minutes or float("inf"), time.monotonic()
         monitor = Monitor(self.folder / "tensorboard", steps, progress.steps_per_epoch, self.world, clock)
 
-        with stop_requests() as stop_requested, monitor, closing(self.batches(steps)) as batches:
+        with stop_requests() as signals, monitor, closing(self.batches(steps)) as batches:
             for batch, gathering in batches:
                 factor = rate_factor(options, progress.step, progress.horizon)
                 loss_and_norm = self.learner.step(batch, gathering, progress.step, factor)
@@ -63,11 +63,11 @@ class Trainer:
                     with clock("validation"):
                         self._validate(self.problem.monitor, monitor)
                 with clock("communication"):
-                    stop, overdue = self.world.any(stop_requested.is_set(), time.monotonic() - saved_at > 60 * minutes)
+                    stop, overdue = self.world.any(bool(signals), time.monotonic() - saved_at > 60 * minutes)
                 periodic = options.checkpoint_every and progress.step % options.checkpoint_every == 0
                 if stop or overdue or periodic or self.finished or progress.best_step == progress.step:
                     with clock("checkpoints"):
-                        monitor.flush(to_disk=True)
+                        monitor.flush()
                         self._save()
                     saved_at = time.monotonic()
                 if stop:

@@ -20,7 +20,8 @@ from distgnn.training.clock import Clock
 
 if TYPE_CHECKING:
     from rich.progress import Progress
-    from torch.utils.tensorboard import SummaryWriter
+
+    from distgnn.training.curves import Curves
 
 log = logging.getLogger(__name__)
 _FLUSH_STEPS = 10  # losses stay on the device this long, since reading one waits for it
@@ -53,15 +54,12 @@ class Monitor:
     def __exit__(self, *_: object) -> None:
         if self._bar:
             self._bar.stop()
-        if "_writer" in vars(self):
-            self._writer.close()
 
     @cached_property
-    def _writer(self) -> "SummaryWriter":
-        from torch.utils.tensorboard import SummaryWriter
+    def _curves(self) -> "Curves":
+        from distgnn.training.curves import Curves
 
-        # What an earlier attempt wrote past its last checkpoint is about to be written again.
-        return SummaryWriter(self._folder, purge_step=self._steps.start + 1, max_queue=1000)
+        return Curves(self._folder, self._steps.start + 1)
 
     def step(self, number: int, loss_and_norm: Tensor, batch: Batch, lr: float) -> None:
         """Steps count from 1."""
@@ -79,7 +77,7 @@ class Monitor:
             self.flush()
         self._show(_LINE_SECONDS)
 
-    def flush(self, to_disk: bool = False) -> None:
+    def flush(self) -> None:
         """Raises, on all ranks alike, if a loss or gradient so far was not finite."""
         pending, self._pending = self._pending, []
         values = torch.stack([value for _, value, _ in pending]).tolist() if pending else []
@@ -93,8 +91,7 @@ class Monitor:
             self._write(number, {"train/loss": loss, "train/grad_norm": norm, **scalars})
         if self._world.rank == 0:
             self._write(self._step, _memory(self._world.device))
-            if to_disk:
-                self._writer.flush()
+            self._curves.flush()
 
     def validated(self, metrics: Metrics, monitored: str, best: Metrics) -> None:
         self._write(self._step, {f"val/{name}": value for name, value in metrics.items()})
@@ -102,8 +99,8 @@ class Monitor:
         self._show(_VALIDATION_LINE_SECONDS)
 
     def _write(self, step: int, scalars: dict[str, float]) -> None:
-        for name, value in scalars.items() if self._world.rank == 0 else ():
-            self._writer.add_scalar(name, value, step)
+        if self._world.rank == 0:
+            self._curves.add(step, scalars)
 
     def _show(self, interval: float) -> None:
         now, step = time.monotonic(), self._step

@@ -1,0 +1,62 @@
+"""The signals that ask a job to save and leave, and how they reach the process that can."""
+
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGHUP)
+_WATCH_SECONDS = 0.25
+
+
+@contextmanager
+def handled(handler: Callable[[int], None]) -> Iterator[None]:
+    """Only the main thread gets signals. Under nohup a hang-up stays ignored."""
+    numbers = list(STOP_SIGNALS) if threading.current_thread() is threading.main_thread() else []
+    if numbers and signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
+        numbers.remove(signal.SIGHUP)
+    before = {number: signal.signal(number, lambda number, _: handler(number)) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, previous in before.items():
+            signal.signal(number, previous)
+
+
+@contextmanager
+def stop_requests() -> Iterator[list[int]]:
+    """The signals so far, for the loop to act on. A second Ctrl-C does not wait for it."""
+    received: list[int] = []
+
+    def note(number: int) -> None:
+        if number == signal.SIGINT and number in received:
+            raise KeyboardInterrupt
+        received.append(number)
+
+    with handled(note):
+        yield received
+    if received:  # after the loop's last look
+        signal.raise_signal(received[0])
+
+
+@contextmanager
+def shielded() -> Iterator[None]:
+    """Processes started here never get these signals, not even while they import torch."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+def stop_after(launcher: int) -> None:
+    """Take the death of the parent process as SIGTERM. A rank has a session of its own, and would else train on."""
+
+    def watch() -> None:
+        while os.getppid() == launcher:
+            time.sleep(_WATCH_SECONDS)
+        os.kill(os.getpid(), signal.SIGTERM)
+
+    threading.Thread(target=watch, daemon=True).start()

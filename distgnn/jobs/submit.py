@@ -1,0 +1,38 @@
+"""`launch=slurm`: check what a login node can, and queue the command."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from distgnn.config.compose import compose, overrides_of
+from distgnn.config.schema import Config
+from distgnn.distributed import Slurm, slurm
+from distgnn.distributed.world import launched
+from distgnn.errors import UserError
+
+
+def is_submitted(config: Config) -> bool:
+    """Whether the job is for the queue. Its own ranks have the same configuration."""
+    return isinstance(config.launch, Slurm) and not launched()
+
+
+def submit(jobs: Sequence[tuple[Config, Sequence[str]]], config_dir: Path | None = None) -> None:
+    """Each job is a configuration and its overrides. The graph is left for the nodes to prepare."""
+    queued = []
+    for config, overrides in jobs:
+        if dated := [text for text in overrides if "${now:" in text]:
+            raise UserError(f"{dated[0]} would change at each requeue. Let the shell fill in the date: $(date +%F).")
+        if config.recipe.model.cls.__module__ == "__main__":
+            raise UserError("A job cannot import a model from a script or notebook. Put it in a file of its own.")
+        config.source.files()  # raises for one that is missing
+        assert isinstance(config.launch, Slurm)
+        queued.append((config.launch, [*([f"--config-dir={config_dir}"] if config_dir else []), *overrides]))
+    slurm.submit(queued)
+
+
+def submit_values(config: Config, values: Mapping[str, Any]) -> None:
+    """For Python's options, which reach the job as a command line."""
+    overrides = overrides_of(values)
+    if compose(overrides) != config.plain:
+        raise UserError(f"These options do not survive a command line: {overrides}. Put them in an experiment file.")
+    submit([(config, overrides)])

@@ -1,0 +1,57 @@
+#!/bin/bash
+# sbatch [--nodes=2 --gres=gpu:4 --cpus-per-task=32 --time=4:00:00] launch/train.sbatch [key=value ...]
+#
+# Runs `distgnn train` with one torchrun per node and a rank per allocated GPU. Three minutes before the time limit the
+# ranks save, and the job goes back into the queue to continue at that step. DISTGNN_PYTHON names the interpreter.
+#SBATCH --job-name=distgnn
+#SBATCH --ntasks-per-node=1
+#SBATCH --output=distgnn-%j.log
+#SBATCH --open-mode=append
+#SBATCH --requeue
+#SBATCH --signal=B:USR1@180
+# Set-up lines, such as `module load cuda`, go here.
+
+python=${DISTGNN_PYTHON:-python3}
+for argument; do
+  case $argument in
+    launch.nproc=[0-9]*) DISTGNN_NPROC=${argument#*=} ;;
+    launch.max_restarts=[0-9]*) DISTGNN_MAX_RESTARTS=${argument#*=} ;;
+  esac
+done
+
+# The warning reaches this shell alone, and srun passes it on. SIGTERM (scancel, pre-emption, the limit itself) reaches
+# the ranks by itself, and Slurm then decides what becomes of the job.
+step='' warned='' ended=''
+trap 'warned=1; [ -z "$step" ] || kill -USR1 "$step"' USR1
+trap 'ended=1' TERM
+
+# This shell runs on the first node, so a port that is free here is free for rank 0.
+first=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | head -n 1)
+address=$(scontrol show node "$first" | sed -n 's/^ *NodeAddr=\([^ ]*\).*/\1/p')
+port=$("$python" -c 'import socket; print(socket.create_server(("", 0)).getsockname()[1])') || exit
+
+# shellcheck disable=SC2016  # each node fills in its own number and GPUs
+agent='exec "$1" -m distgnn.distributed.torchrun --node-rank="$SLURM_NODEID" \
+  --nproc-per-node="${2:-${SLURM_GPUS_ON_NODE:-1}}" "${@:3}"'
+srun --kill-on-bad-exit ${SLURM_CPUS_PER_TASK:+"--cpus-per-task=$SLURM_CPUS_PER_TASK"} \
+  bash -c "$agent" agent "$python" "${DISTGNN_NPROC:-}" --nnodes="$SLURM_JOB_NUM_NODES" \
+  --master-addr="${address:-$first}" --master-port="$port" --max-restarts="${DISTGNN_MAX_RESTARTS:-0}" \
+  -m distgnn train "$@" &
+step=$!
+[ -z "$warned" ] || kill -USR1 "$step"
+while kill -0 "$step" 2>/dev/null; do
+  wait "$step"  # returns at each signal
+done
+wait "$step"
+status=$?
+
+# 75 means saved and stopped. Above 128 the warning found processes that were starting, or srun ended the last of them.
+if [ -z "$ended" ] && { [ $status -eq 75 ] || { [ -n "$warned" ] && [ $status -gt 128 ]; }; }; then
+  if [ "${SLURM_RESTART_COUNT:-0}" -lt "${DISTGNN_MAX_REQUEUES:-100}" ]; then
+    echo "Requeueing job $SLURM_JOB_ID."
+    scontrol requeue "$SLURM_JOB_ID"
+  else
+    echo "Job $SLURM_JOB_ID has been requeued DISTGNN_MAX_REQUEUES times. Submit it again to continue."
+  fi
+fi
+exit $status
