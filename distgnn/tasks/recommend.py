@@ -13,6 +13,7 @@ from torch.nn.functional import normalize, softplus
 from distgnn.bounds import Count, Fraction, NonNegative, Positive
 from distgnn.data import Purpose
 from distgnn.graph.graph import SPLITS, Graph, Split
+from distgnn.ops.log_sum_exp import log_sum_exp
 from distgnn.sampling.batch import Examples
 from distgnn.tasks.pairs import Drawing, NegativeSampling, PairObjective, partners
 from distgnn.tasks.ranking import best_unseen, in_chunks, ranking_sums
@@ -20,7 +21,6 @@ from distgnn.tasks.task import Metrics, Outputs, fixed_sample
 
 _NAMES = ("recall", "ndcg", "precision", "hit_rate")
 _USER_CHUNK = 2**15
-_MASKED = -1e4  # a logit that adds nothing, and gives no NaN where all of a row are masked
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,9 +64,7 @@ class Recommendation(PairObjective):
             users, items, negatives = self.parts(examples, normalize(outputs))
             log_repeats, known = examples.targets
             users = users / self.options.temperature
-            logits = torch.addmm(log_repeats, users, negatives.T)
-            logits.data.view(-1).index_fill_(0, known, _MASKED)  # unknown to autograd, as their gradient is zero anyway
-            losses = softplus(logits.logsumexp(1) - (users * items).sum(1))
+            losses = softplus(log_sum_exp(users, negatives, log_repeats, known) - (users * items).sum(1))
         return ((losses + self.l2(examples, self.options.l2, penalty)) * examples.weight).sum()
 
     def _users(self, split: Split) -> np.ndarray:

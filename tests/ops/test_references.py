@@ -10,6 +10,7 @@ from torch.nn.functional import leaky_relu, linear
 
 from distgnn import ops
 from distgnn.ops import dense
+from distgnn.ops.log_sum_exp import log_sum_exp
 from tests.ops.cases import BINARY, DTYPES, aligned, assert_same, blocks, reduce_runs, values
 
 pytestmark = pytest.mark.usefixtures("implementation")
@@ -141,3 +142,17 @@ def test_linear_equals_torchs_across_the_edges_of_its_tiles(shape):
     for dtype in DTYPES:
         inputs = values(rows, width, dtype=dtype) / 4, values(out, width, dtype=dtype), values(out, dtype=dtype)
         assert_same(dense.linear, linear, *inputs)
+
+
+@pytest.mark.parametrize("shape", [(0, 0), (3, 0), (1, 1), (9, 37), (300, 1100)])
+@pytest.mark.parametrize("size", [0.3, 3])
+def test_log_sum_exp_leaves_out_the_masked_pairs_even_a_whole_row_of_them(shape, size):
+    torch.manual_seed(0)
+    masked, bias = torch.rand(shape) < 0.1, values(shape[1])
+    masked[:1] = True
+    assert_same(
+        lambda q, k: log_sum_exp(q, k, bias, masked.flatten().nonzero()[:, 0]),
+        lambda q, k: (q @ k.T + bias).masked_fill(masked, -1e4).logsumexp(1),
+        values(shape[0], 6) * size,
+        values(shape[1], 6),
+    )
