@@ -34,6 +34,7 @@ class Layout:
     featured: tuple[NodeType, ...]
     embedded: tuple[NodeType, ...]
     width: int
+    deviation: float  # of new embeddings, and at first of projected features that have deviation 1
 
     @property
     def raw(self) -> bool:
@@ -63,7 +64,7 @@ def lay_out(schema: Schema, options: InputOptions, default_width: int, wants_emb
         featured += [kind] if use != "embedding" else []
         embedded += [kind] if use != "features" else []
     width = featured[0].feature_width if len(names) == 1 and not embedded else options.width or default_width
-    return Layout(schema, tuple(featured), tuple(embedded), width)
+    return Layout(schema, tuple(featured), tuple(embedded), width, options.init)
 
 
 @dataclass(frozen=True)
@@ -124,6 +125,9 @@ class InputLayer(nn.Module):
         self.layout = layout
         projected = () if layout.raw else layout.featured
         self.projections = nn.ModuleList(nn.Linear(kind.feature_width, layout.width) for kind in projected)
+        for kind, projection in zip(projected, self.projections, strict=True):
+            nn.init.normal_(projection.weight, std=layout.deviation / kind.feature_width**0.5)
+            nn.init.zeros_(projection.bias)
 
     def forward(self, gathering: Gathering, embeddings: Tensor) -> Tensor | Gathered:
         if self.layout.raw:

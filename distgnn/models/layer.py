@@ -1,10 +1,13 @@
 """What the layers of several models are made of."""
 
+import torch
 from torch import Tensor, nn
 
 from distgnn.graph.block import Block
 from distgnn.ops import Gathered, dropout
+from distgnn.ops.kernel import compiled
 from distgnn.ops.keyed import key_of
+from distgnn.ops.rowwise import take
 
 
 class Dropout(nn.Module):
@@ -27,6 +30,8 @@ class Dropout(nn.Module):
 
 def per_destination(block: Block, values: Tensor) -> Tensor:
     """[D] → [E]."""
+    if compiled(values) and not values.requires_grad:
+        return torch.from_numpy(values.numpy().repeat(block.indptr.diff().numpy(), 0))
     return values.index_select(0, block.destinations)
 
 
@@ -34,9 +39,7 @@ def symmetric_weights(block: Block) -> Tensor:
     """float32 [E]: scale / √(d_u d_v), with the degrees of the full training graph."""
 
     def compute() -> Tensor:
-        return (
-            block.scale
-            * (block.src_degree.index_select(0, block.indices) * per_destination(block, block.dst_degree)).rsqrt_()
-        )
+        of_sources = take(block.src_degree.rsqrt(), block.indices)
+        return of_sources.mul_(per_destination(block, block.dst_degree.rsqrt())).mul_(block.scale)
 
     return block.memo("symmetric weights", compute)

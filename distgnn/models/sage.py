@@ -15,6 +15,7 @@ from distgnn.ops import Gathered, aggregate_linear, spmm
 from distgnn.ops.gathered import dense
 
 Aggregator = Literal["mean", "gcn", "sum", "pool"]
+_LAST_GAIN = 0.2  # large dot products at the start make a loss on pairs collapse all outputs
 Combine = Literal["sum", "mean", "max"]
 _REDUCE: dict[str, Callable[[Tensor, int], Tensor]] = {"sum": torch.sum, "mean": torch.mean, "max": torch.amax}
 
@@ -118,6 +119,9 @@ class SAGE(nn.Module):
                 Dropout(0) if last else Dropout(dropout, negative_slope=0),
             )
             self.layers.append(layer)
+        for name, weight in self.layers[-1].named_parameters():
+            if name.endswith("linear.weight"):
+                weight.data *= _LAST_GAIN
         self.readout = _normalized_last if normalize else "last"
 
 

@@ -77,11 +77,11 @@ class ClusterBatches(SubgraphBatches):
     """A round deals all parts into subgraphs, in a keyed order. Aggregation is renormalised within a subgraph."""
 
     def __init__(self, setting: Setting, parts: dict[str, np.ndarray], per_subgraph: int, per_step: int) -> None:
-        self._part, self._order, self._bounds = parts["part"], parts["order"], parts["bounds"]
+        self._order, self._bounds, self._cut = parts["order"], parts["bounds"], float(parts["cut"][0])
         self._count = len(self._bounds) - 1
         self._round = -(-self._count // per_subgraph)
         super().__init__(setting, per_step, probes=self._round)
-        self.summary = f"{self._count:,} parts, which cut {parts['cut'][0]:.1%} of the edges"
+        self.summary = f"{self._count:,} parts, which cut {self._cut:.1%} of the edges"
 
     def subgraph(self, number: int) -> Subgraph:
         turn, place = divmod(number, self._round)
@@ -91,8 +91,9 @@ class ClusterBatches(SubgraphBatches):
         nodes = np.sort(members).astype(np.int64)
         block = renormalised(self.inducer.block(nodes))
 
-        one = np.float32(self._count / len(chosen))
-        both = one * np.float32((self._count - 1) / max(len(chosen) - 1, 1))
-        part = self._part[nodes]
-        within = part[block.indices.numpy()] == part.repeat(np.diff(block.indptr.numpy()))
-        return Subgraph(block, np.full(len(nodes), one), np.where(within, one, both))
+        # All edges weigh the same, though those within a part come up more often. Negatives from the same part do
+        # too, by the same factor, and correcting the positives alone would push a node away from its own community.
+        node_chance = len(chosen) / self._count
+        edge_chance = node_chance * (1 - self._cut + self._cut * (len(chosen) - 1) / max(self._count - 1, 1))
+        node_weight = np.full(len(nodes), 1 / node_chance, np.float32)
+        return Subgraph(block, node_weight, np.full(block.num_edges, 1 / (edge_chance or 1), np.float32))

@@ -36,8 +36,8 @@ class Learner:
         self._parallel = _replicated(self.network, world) if learned and world.size > 1 else self.network
 
     def initial_rows(self, rows: Tensor) -> Tensor:
-        recipe = self._problem.recipe
-        return uniform_rows(key_of(recipe.seed, "table"), rows, self._problem.layout.width, recipe.inputs.init)
+        layout = self._problem.layout
+        return uniform_rows(key_of(self._problem.recipe.seed, "table"), rows, layout.width, layout.deviation)
 
     def step(self, batch: Batch, gathering: Gathering, number: int, rate_factor: float) -> Tensor:
         """Collective. Returns the global batch's loss and gradient norm, on the device."""

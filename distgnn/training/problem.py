@@ -62,7 +62,7 @@ class Problem:
 
     def _probe(self, layers: int) -> list[Block]:
         neighborhoods, blocks = Neighborhoods(self.graph), []
-        nodes = torch.arange(min(self.graph.num_nodes, 2))
+        nodes = torch.arange(min(self.graph.num_nodes, 8))
         for _ in range(layers):
             blocks.append(neighborhoods.sample(nodes, torch.tensor([1]), 0))
             nodes = blocks[-1].nodes

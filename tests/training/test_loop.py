@@ -31,7 +31,7 @@ def train(options, folder):
 @pytest.mark.parametrize("model", ["sage", "gat", "ngcf", "lightgcn"])
 def test_every_model_learns_every_task_under_every_sampler(model, sampler, task, tmp_path):
     chosen = {"model": model, "sampler": sampler, "task": task, "model.layers": 2, "model.dropout": 0.1}
-    length = {"train.max_steps": 50, "train.lr": 0.03, "eval.every": 1000}
+    length = {"train.max_steps": 50, "train.patience": 3, "eval.every": 2 if task == "recommend" else 1000}
     metrics = train(TASKS[task] | SAMPLERS[sampler] | chosen | length, tmp_path).metrics
     name, margin = MARGINS[task]
     assert metrics["test"][name] > metrics["baseline"]["test"][name] + margin
