@@ -7,16 +7,18 @@ import torch
 from torch import Tensor
 
 from distgnn.ops.kernel import compiled, prange, prefetch, serial, threaded
+from distgnn.ops.lanes import pointer
+from distgnn.ops.operands import array
 
 BETAS = (0.9, 0.999)
 ADAM_EPSILON = 1e-8
 ADAGRAD_EPSILON = 1e-10
 
 
-def shared_tensor(array: np.ndarray) -> Tensor:
+def shared_tensor(mapped: np.ndarray) -> Tensor:
     """A tensor on the memory of a read-only array. It must not be written to."""
     with warnings.catch_warnings(action="ignore", category=UserWarning):
-        return torch.from_numpy(array)
+        return torch.from_numpy(mapped)
 
 
 class Numbering:
@@ -46,23 +48,38 @@ class Numbering:
 def _number(seen: np.ndarray, first: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     distinct = np.empty(min(len(seen), len(first) + len(values)) + 1, np.int64)
     numbers = np.empty(len(values), np.int32)
-    count = len(first)
+    table, given, found, numbered = pointer(seen), pointer(values), pointer(distinct), pointer(numbers)
+    count, last = len(first), len(values) - 1
     for i in range(count):
-        distinct[i] = first[i]
-        seen[first[i]] = i + 1
+        found[i], table[first[i]] = first[i], i + 1
     for i in range(len(values)):
-        prefetch(seen, values[min(i + 24, len(values) - 1)])
-        value = np.uint32(values[i])
-        known = seen[value]
-        new = int(known == 0)  # arithmetic, since a branch here is mispredicted half of the time
-        distinct[count] = value
+        prefetch(seen, given[min(i + 48, last)])
+        value = found[count] = given[i]
+        new = int(table[value] == 0)  # arithmetic, since a branch here is mispredicted half of the time
         count += new
-        known += new * count
-        seen[value] = known
-        numbers[i] = known - 1
-    for i in range(count):
-        seen[np.uint64(distinct[i])] = 0
+        known = table[value] = table[value] + new * count
+        numbered[i] = known - 1
+    if count > len(seen) // 16:  # more than one a cache line
+        seen[:] = 0
+    else:
+        for i in range(count):
+            table[found[i]] = 0
     return distinct[:count], numbers
+
+
+def take(values: Tensor, index: Tensor) -> Tensor:
+    """`values[index]`, without a gradient. Torch's waits for each of a long vector's scattered values in turn."""
+    if not compiled(values) or values.dim() > 1 or values.element_size() != 4:
+        return values.index_select(0, index)
+    out = values.new_empty(len(index))
+    _take(array(values).view(np.int32), array(index), out.numpy().view(np.int32))
+    return out
+
+
+@threaded
+def _take(values: np.ndarray, index: np.ndarray, out: np.ndarray) -> None:
+    for i in prange(len(index)):
+        out[i] = values[np.uint64(index[i])]
 
 
 def sum_rows(x: Tensor, index: Tensor, count: int) -> Tensor:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from distgnn.graph.block import Block
 from distgnn.graph.graph import Graph
-from distgnn.ops.rowwise import shared_tensor
+from distgnn.ops.rowwise import shared_tensor, take
 
 CPU = torch.device("cpu")
 
@@ -32,7 +32,7 @@ class Adjacency:
 
     def block(self, indptr: Tensor, indices: Tensor, nodes: Tensor, edges: Tensor, correction: Tensor) -> Block:
         def of(values: Tensor | None, index: Tensor) -> Tensor | None:
-            return None if values is None else values.index_select(0, index)
+            return None if values is None else take(values, index)
 
         destinations = nodes[: len(indptr) - 1]
         return Block(
@@ -41,8 +41,8 @@ class Adjacency:
             nodes,
             edges,
             correction,
-            src_degree=self.out_degree.index_select(0, nodes),
-            dst_degree=self.in_degree.index_select(0, destinations),
+            src_degree=take(self.out_degree, nodes),
+            dst_degree=take(self.in_degree, destinations),
             schema=self.schema,
             weight=of(self.weight, edges),
             relation=of(self.relation, edges),

@@ -14,8 +14,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from distgnn.ops.kernel import prange, prefetch, threaded
+from distgnn.ops.kernel import inner, prange, prefetch, threaded
 from distgnn.ops.keyed import below, below_tensor, fold, fold_tensor, unit, unit_tensor
+from distgnn.ops.lanes import pointer
 
 ALL = 2**62  # a fanout that no degree reaches
 _NODES_PER_TASK = 256
@@ -25,50 +26,67 @@ _NODES_PER_TASK = 256
 def draw(
     key: int, nodes: np.ndarray, fanouts: np.ndarray, offsets: np.ndarray, indices: np.ndarray, cumulative: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    relations = len(fanouts)
-    indptr = np.empty(len(nodes) + 1, np.int64)
-    total = indptr[0] = 0
-    for i in range(len(nodes)):
-        prefetch(offsets, nodes[min(i + 16, len(nodes) - 1)] * relations)
-        for r in range(relations):
-            segment = nodes[i] * relations + r
-            total += min(offsets[segment + 1] - offsets[segment], fanouts[r])
-        indptr[i + 1] = total
+    indptr = _bounds(nodes, fanouts, offsets)
+    total = indptr[-1]
     edges, sources, correction = np.empty(total, np.int64), np.empty(total, np.int32), np.empty(total, np.float32)
-
     # Hubs come early in `nodes`, so the threads take turns rather than halves.
     tasks = -(-len(nodes) // _NODES_PER_TASK)
     for turn in prange(tasks):
         first: Any = (np.int64(turn) * 1_000_003 % tasks if tasks < 1_000_003 else np.int64(turn)) * _NODES_PER_TASK
-        last = min(first + _NODES_PER_TASK, len(nodes))
-        out = indptr[first]
-        for i in range(first, last):
-            for r in range(relations):
-                segment, fanout = nodes[i] * relations + r, fanouts[r]
-                start = offsets[segment]
-                degree, own = offsets[segment + 1] - start, fold(key, segment)
-                if degree <= fanout:
-                    for j in range(degree):
-                        edges[out + j], correction[out + j] = start + j, 1
-                elif len(cumulative):
-                    sums = cumulative[start : start + degree + 1]
-                    weight = sums[-1] - sums[0]
-                    for j in range(fanout):
-                        place = min(np.searchsorted(sums, sums[0] + unit(own, j) * weight, "right"), degree) - 1
-                        edges[out + j] = start + place
-                        correction[out + j] = weight / (fanout * (sums[place + 1] - sums[place]))
-                else:
-                    rotation, low, stride = below(own, -1, degree), 0, (degree << 16) // max(fanout, 1)
-                    for j in range(fanout):
-                        high = (j + 1) * stride >> 16 if j + 1 < fanout else degree
-                        place = rotation + low + below(own, j, high - low)
-                        edge = start + (place - degree if place >= degree else place)
-                        prefetch(indices, edge)
-                        edges[out + j], correction[out + j], low = edge, degree / fanout, high
-                out += min(degree, fanout)
-        for e in range(indptr[first], out):
-            sources[e] = indices[edges[e]]
+        some, graph = nodes[first : first + _NODES_PER_TASK], (offsets, indices, cumulative)
+        _draw_some(key, some, fanouts, graph, indptr[first], (edges, sources, correction))
     return indptr, edges, sources, correction
+
+
+@inner
+def _bounds(nodes: np.ndarray, fanouts: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    relations, indptr = len(fanouts), np.empty(len(nodes) + 1, np.int64)
+    total = indptr[0] = 0
+    for i in range(len(nodes)):
+        prefetch(offsets, nodes[min(i + 32, len(nodes) - 1)] * relations)
+        for r in range(relations):
+            segment = nodes[i] * relations + r
+            total += min(pointer(offsets)[segment + 1] - pointer(offsets)[segment], fanouts[r])
+        indptr[i + 1] = total
+    return indptr
+
+
+@inner
+def _draw_some(key: int, nodes: np.ndarray, fanouts: np.ndarray, graph: Any, first: int, results: Any) -> None:
+    """The edges are chosen first and their sources read afterwards, by when those have been prefetched."""
+    offsets, indices, cumulative = graph
+    edges, sources, correction = pointer(results[0]), pointer(results[1]), pointer(results[2])
+    relations, out = len(fanouts), first
+    for i in range(len(nodes)):
+        prefetch(offsets, nodes[min(i + 8, len(nodes) - 1)] * relations)
+        for r in range(relations):
+            segment, fanout = nodes[i] * relations + r, fanouts[r]
+            start = pointer(offsets)[segment]
+            degree, own = pointer(offsets)[segment + 1] - start, fold(key, segment)
+            if degree <= fanout:
+                prefetch(indices, start)
+                prefetch(indices, start + degree - 1)
+                for j in range(degree):
+                    edges[out + j], correction[out + j] = start + j, 1
+            elif len(cumulative):
+                sums = cumulative[start : start + degree + 1]
+                weight = sums[-1] - sums[0]
+                for j in range(fanout):
+                    place = min(np.searchsorted(sums, sums[0] + unit(own, j) * weight, "right"), degree) - 1
+                    edges[out + j] = start + place
+                    correction[out + j] = weight / (fanout * (sums[place + 1] - sums[place]))
+            else:
+                rotation, low, stride = below(own, -1, degree), 0, (degree << 16) // max(fanout, 1)
+                factor = np.float32(degree / fanout)
+                for j in range(fanout):
+                    high = (j + 1) * stride >> 16 if j + 1 < fanout else degree
+                    place = rotation + low + below(own, j, high - low)
+                    edge = start + place - degree * (place >= degree)
+                    prefetch(indices, edge)
+                    edges[out + j], correction[out + j], low = edge, factor, high
+            out += min(degree, fanout)
+    for e in range(first, out):
+        sources[e] = pointer(indices)[edges[e]]
 
 
 def draw_tensor(

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -67,9 +68,15 @@ class Classification:
         weight = torch.full((len(nodes),), 1 / len(chosen))
         return Picked(Examples(torch.from_numpy(nodes), weight, (self._labels_of(nodes),)))
 
+    @cached_property
+    def _trains(self) -> np.ndarray:
+        trains = np.zeros(self._graph.num_nodes, bool)
+        trains[self._graph.nodes("train")] = True
+        return trains
+
     def pick_within(self, key: int, subgraph: Subgraph) -> Picked:
-        nodes, train = subgraph.block.nodes.numpy().astype(np.int32), self._graph.nodes("train")
-        positions = np.flatnonzero(train[np.searchsorted(train, nodes).clip(max=len(train) - 1)] == nodes)
+        nodes = subgraph.block.nodes.numpy()
+        positions = np.flatnonzero(self._trains[nodes])
         weight = torch.from_numpy(subgraph.node_weight[positions]) / self.num_examples
         return Picked(Examples(torch.from_numpy(positions), weight, (self._labels_of(nodes[positions]),)))
 

@@ -11,6 +11,7 @@ from torch.nn.functional import leaky_relu, linear
 from distgnn import ops
 from distgnn.ops import dense
 from distgnn.ops.log_sum_exp import log_sum_exp
+from distgnn.ops.rowwise import take
 from tests.ops.cases import BINARY, DTYPES, aligned, assert_same, blocks, reduce_runs, values
 
 pytestmark = pytest.mark.usefixtures("implementation")
@@ -156,3 +157,10 @@ def test_log_sum_exp_leaves_out_the_masked_pairs_even_a_whole_row_of_them(shape,
         values(shape[0], 6) * size,
         values(shape[1], 6),
     )
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.int32, torch.float64, torch.uint8])
+def test_take_is_indexing(dtype):
+    source = torch.randint(200, (50, 2)).to(dtype)
+    for given, index in product([source, source[:, 1]], [torch.randint(50, (70,)).int(), torch.arange(0)]):
+        assert torch.equal(take(given, index), given[index])
