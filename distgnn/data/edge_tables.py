@@ -15,6 +15,7 @@ from distgnn.data.table import Check, Column, Selection, Table
 from distgnn.errors import UserError
 
 ORDERS = ("random", "last", "time")
+_NO_IDS = {name for role in ("time", "rating", "weight", "split") for name in EVIDENT[role][0]}
 
 
 def split_column(table: Table, split: str) -> Column | None:
@@ -60,7 +61,9 @@ class EdgeReader:
         named = [column for column in table.columns if not is_index(column.name)]
         by_place = not table.has_header or len(named) == 2 or [each.name for each in named[:2]] == ["0", "1"]
         for end, role in roles.items():
-            free = [column for column in named[:2] if column not in found.values()]
+            free = [
+                column for column in named[:2] if column not in found.values() and plain(column.name) not in _NO_IDS
+            ]
             moved = any(column is not None and column not in named[:2] for column in found.values())
             column = found[end] or (free[0] if by_place and free and not moved and len(named) > 1 else None)
             if column is None:

@@ -71,7 +71,7 @@ def head(path: Path) -> list[str]:
 
 
 def _records(lines: Iterable[str], separator: str) -> Iterator[tuple[int, list[str]]]:
-    """Each record's last line and its fields."""
+    """Each record's first line and its fields."""
     if separator == SPACES:
         for number, line in enumerate(lines, start=1):
             yield number, [token.strip('"') for token in re.findall(TOKEN, line)] or [""] * (line != "\n")
@@ -79,8 +79,10 @@ def _records(lines: Iterable[str], separator: str) -> Iterator[tuple[int, list[s
     csv.field_size_limit(max(csv.field_size_limit(), _HEAD * MAX_LINE))
     marked = (line.replace(separator, WHOLE_LINE) for line in lines)  # the module takes no separator like ::
     reader = csv.reader(marked, delimiter=WHOLE_LINE, skipinitialspace=True)
+    first = 1
     for fields in reader:
-        yield reader.line_num, [field.replace(WHOLE_LINE, separator).strip() for field in fields]
+        yield first, [field.replace(WHOLE_LINE, separator).strip() for field in fields]
+        first = reader.line_num + 1
 
 
 def line_of(path: Path, layout: Layout, row: int) -> int:

@@ -7,10 +7,15 @@ from pathlib import Path
 from typing import Literal
 
 from distgnn.data.database import Database, literal
-from distgnn.data.layout import MAX_LINE, SPACES, TOKEN, Layout, compression, find_layout, head
+from distgnn.data.layout import MAX_LINE, SPACES, TOKEN, WHOLE_LINE, Layout, compression, find_layout, head
+from distgnn.errors import UserError
 
-# DuckDB's fast and strict reader stops with these words at line breaks in quotes, and at mixed line ends.
-SLOWER = {"quoted new lines": "parallel = false", "state machine": "strict_mode = false"}
+# DuckDB's fast, strict reader stops with these words at line breaks in quotes, mixed line ends and Spark's \".
+RETRIES = {
+    "quoted new lines": {"parallel": "false"},
+    "state machine": {"strict_mode": "false"},
+    "unterminated quote": {"escape": "'\\'"},
+}
 
 
 @dataclass(frozen=True)
@@ -39,38 +44,42 @@ class Form:
 
     def scan(self, files: list[Path], skip_bad_rows: bool, needs: set[str]) -> str:
         """`broken` says what is wrong with a row's shape, if anything; `blank` that it is empty."""
-        arguments = _listed(files)
         columns = ", ".join(f"c{place}" for place in range(self.width))
         if self.kind == "parquet":
-            return f"SELECT *, NULL AS broken, false AS blank FROM read_parquet({arguments}) AS part({columns})"
-        arguments += f", compression = '{self.compression or 'uncompressed'}'"
+            return f"SELECT *, NULL AS broken, false AS blank FROM read_parquet({_listed(files)}) AS part({columns})"
         if self.layout is None:
             pointers = ", ".join(literal("/" + key.replace("~", "~0").replace("/", "~1")) for key in self.names or ())
-            objects = f"read_json_objects({arguments}, format = 'auto', ignore_errors = {skip_bad_rows})"
-            fields = f"SELECT json_extract_string(json, [{pointers}]) AS f FROM {objects}"
-            return (
-                f"SELECT {self._spread()}, if(f IS NULL, 'is not JSON', NULL) AS broken, false AS blank FROM ({fields})"
-            )
+            fields = f"SELECT json_extract_string(json, [{pointers}]) AS f FROM {_objects(files, self.compression)}"
+            broken = "if(f IS NULL, 'is not JSON', NULL)"
+            return f"SELECT {self._spread()}, {broken} AS broken, false AS blank FROM ({fields})"
 
         # An empty field is '' and an absent one NULL, and a spare column catches one too many.
-        text = (
-            f"{arguments}, auto_detect = false, header = false, skip = {self.layout.skip}, null_padding = true, "
-            f"nullstr = chr(30), max_line_size = {MAX_LINE}, store_rejects = {skip_bad_rows}"
-        ) + "".join(f", {SLOWER[need]}" for need in sorted(needs))
+        options: dict[str, object] = {"auto_detect": False, "header": False, "null_padding": True, "nullstr": "chr(30)"}
+        options |= {"skip": self.layout.skip, "max_line_size": MAX_LINE, "store_rejects": skip_bad_rows}
+        options |= {"compression": literal(self.compression or "uncompressed"), "quote": "'\"'", "escape": "'\"'"}
+        options |= {name: value for need in needs for name, value in RETRIES[need].items()}
+
+        def read(**own: str) -> str:
+            return (
+                f"read_csv({_listed(files)}, {', '.join(f'{key} = {value}' for key, value in (options | own).items())})"
+            )
+
         if self.layout.separator == SPACES or self.layout.lists:
-            lines = f"read_csv({text}, delim = chr(31), quote = '', escape = '', columns = {{line: 'VARCHAR'}})"
+            lines = read(delim=literal(WHOLE_LINE), quote="''", escape="''", columns="{line: 'VARCHAR'}")
             rows = f"SELECT {self._tokens(self.layout.separator)} AS f FROM {lines}"
             if self.layout.lists:
-                pairs = "f[1] AS c0, unnest(f[2:]) AS c1, NULL AS broken, false AS blank"
-                return f"SELECT {pairs} FROM ({rows})"
+                return f"SELECT f[1] AS c0, unnest(f[2:]) AS c1, NULL AS broken, false AS blank FROM ({rows})"
             rows = f"SELECT {self._spread()}, f[{self.width + 1}] AS c{self.width} FROM ({rows})"
         else:
             types = ", ".join(f"c{place}: 'VARCHAR'" for place in range(self.width + 1))
-            dialect = f"delim = {literal(self.layout.separator)}, quote = '\"', escape = '\"'"
-            rows = f"FROM read_csv({text}, {dialect}, columns = {{{types}}})"
+            rows = f"FROM {read(delim=literal(self.layout.separator), columns=f'{{{types}}}')}"
+        last = f"c{self.width - 1}"
+        # Unless it is strict, the reader lets an open quote run on to the end of the file.
+        runs_on = f"WHEN contains({last}, chr(10)) THEN 'has a quote that is not closed on its line'"
         broken = (
-            f"CASE WHEN c{self.width - 1} IS NULL THEN 'is incomplete: it has fewer than {self.width} fields' "
-            f"WHEN trim(c{self.width}) <> '' THEN 'has more than {self.width} fields' END"
+            f"CASE WHEN {last} IS NULL THEN 'is incomplete: it has fewer than {self.width} fields' "
+            f"WHEN trim(c{self.width}) <> '' THEN 'has more than {self.width} fields' "
+            f"{runs_on if 'strict_mode' in options else ''} END"
         )
         blank = f"if(c0 IS NULL OR c0 < '!', regexp_full_match(concat({columns}, c{self.width}), '\\s*'), false)"
         return f"SELECT {columns}, {broken} AS broken, {blank} AS blank FROM ({rows})"
@@ -91,6 +100,12 @@ def _listed(files: list[Path]) -> str:
     return f"[{', '.join(literal(glob.escape(str(file))) for file in files)}], hive_partitioning = false"
 
 
+def _objects(files: list[Path], packing: str | None) -> str:
+    """A line that is not JSON gives NULL."""
+    options = f"compression = '{packing or 'uncompressed'}', format = 'auto', ignore_errors = true"
+    return f"read_json_objects({_listed(files)}, {options})"
+
+
 def find_form(database: Database, path: Path, reading: Reading) -> Form | None:
     """By content, since a graph's key knows nothing of file names. None for an empty file."""
     with path.open("rb") as file:
@@ -99,9 +114,9 @@ def find_form(database: Database, path: Path, reading: Reading) -> Form | None:
             return Form("parquet", tuple(row[0] for row in names))
     packing = compression(path)
     if re.match(r'\s*(\[\s*)?\{\s*"', "".join(head(path)[:5])):
-        options = f"compression = '{packing or 'uncompressed'}', format = 'auto'"
-        objects = f"read_json_objects({_listed([path])}, {options}, ignore_errors = {reading.skip_bad_rows})"
-        keys = database.rows(f"SELECT DISTINCT unnest(json_keys(json)) FROM {objects} ORDER BY ALL")
+        keys = database.rows(f"SELECT DISTINCT unnest(json_keys(json)) FROM {_objects([path], packing)} ORDER BY ALL")
+        if not keys:
+            raise UserError(f"{path} has no line that is a whole JSON object.")
         return Form("json", tuple(key for (key,) in keys), packing)
     layout = find_layout(path, reading.separator, reading.header, reading.lists, set(reading.names))
     return None if layout is None else Form("text", layout.header, packing, layout)

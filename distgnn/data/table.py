@@ -15,7 +15,7 @@ from distgnn.data.database import Database, literal
 from distgnn.data.inputs import Paths, expand
 from distgnn.data.layout import MAX_LINE, WHOLE_LINE, is_number, line_of
 from distgnn.data.names import is_index, override, plain
-from distgnn.data.parts import SLOWER, Form, Reading, find_form
+from distgnn.data.parts import RETRIES, Form, Reading, find_form
 from distgnn.errors import UserError
 
 Result = TypeVar("Result")
@@ -28,11 +28,10 @@ _CAUSES = {
     "Maximum line size": f"is longer than the limit of {MAX_LINE:,} bytes, or opens a quote that is not closed.",
     "Expected Number of Columns": f"has more fields than the others. {_SKIP_HINT}",
     "unterminated quote": "has a quote that is not closed, or the file mixes Windows and Unix line ends.",
-    "byte order mark": 'begins with a byte-order mark, which JSON forbids. Save it as "UTF-8" without one.',
 }
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Column:
     name: str
     sql: str
@@ -80,9 +79,9 @@ class Selection:
 class Table:
     def __init__(self, database: Database, paths: Paths, key: str, reading: Reading) -> None:
         self.database, self.reading = database, reading
-        self.name = paths if isinstance(paths, str) else ", ".join(paths)
+        self.name = ", ".join(map(str, paths)) if isinstance(paths, list) else str(paths)
         self.taken: dict[str, Any] = {}
-        self._needs: set[str] = set()  # the keys of SLOWER that the files turned out to need
+        self._needs: dict[str, duckdb.Error] = {}  # the keys of RETRIES that the files ran into, and how
         self._files = expand(paths, key)
         self._forms: dict[Path, Form] = {}
         for path in self._files:
@@ -208,7 +207,7 @@ class Table:
                     raise UserError(f"{members[0]} does not have the columns of {next(iter(self._forms))}.")
                 own = [by_name.get(name, "NULL") for name in wanted]
             columns = ", ".join(f"{own[place]} AS c{place}" for place in range(len(self._names)))
-            scan = form.scan(members, self.reading.skip_bad_rows, self._needs)
+            scan = form.scan(members, self.reading.skip_bad_rows, set(self._needs))
             scans.append(f"SELECT {columns}, broken, blank FROM ({scan})")
         return " UNION ALL ".join(scans)
 
@@ -230,8 +229,9 @@ class Table:
             try:
                 return work()
             except duckdb.Error as error:
-                if needs := {sign for sign in SLOWER if sign in str(error)} - self._needs:
-                    self._needs |= needs
+                if need := next((sign for sign in RETRIES if sign in str(error)), None):
+                    if self._needs.setdefault(need, error) is not error:
+                        raise self._needs[need] from None
                     return self._attempt(work, selection)
                 if _STOP in str(error) and selection is not None:
                     raise self._attempt(lambda: self._first_fault(selection), None) from None

@@ -11,6 +11,7 @@ from distgnn.data.table import Check, Column, Selection, Table
 from distgnn.errors import UserError
 
 _SPACES = " \t\xa0"
+_ENTRY = r"[^\s,;\[\]]+"
 _SPLITS = {TRAIN: ["train", "training"], VAL: ["val", "valid", "validation", "dev"], TEST: ["test", "testing"]}
 _CLOCKS = ["", " %H:%M:%S", " %H:%M", " %H:%M:%S.%f", " %I:%M:%S %p", " %I:%M %p"]
 _NAMED_MONTHS = ["%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y"]
@@ -25,8 +26,9 @@ def text(column: Column) -> str:
     if not column.is_text:
         return f"{cell}::VARCHAR"
     # trim() decodes every character, so it is kept from the cells that do not need it.
-    padded = " OR ".join(f"starts_with({cell}, '{space}') OR ends_with({cell}, '{space}')" for space in _SPACES)
-    return f"CASE WHEN {cell} = '' OR {padded} THEN nullif(trim({cell}, '{_SPACES}'), '') ELSE {cell} END"
+    trailing = " OR ".join(f"ends_with({cell}, '{space}')" for space in _SPACES)
+    padded = f"{cell} < '!' OR starts_with({cell}, chr(160)) OR {trailing}"
+    return f"CASE WHEN {padded} THEN nullif(trim({cell}, '{_SPACES}'), '') ELSE {cell} END"
 
 
 def take_id(selection: Selection, column: Column, name: str, role: str) -> None:
@@ -43,13 +45,11 @@ def number(table: Table, column: Column, kind: str = "DOUBLE") -> str:
     cell = column.sql
     if not column.is_text:
         return f"TRY_CAST({cell} AS {kind})"
-    if any(value.lower() in ("true", "false") for value in column.sample):
-        return f"TRY_CAST(trim({cell}) AS BOOLEAN)::{kind}"
-    thousands = (
-        f"regexp_full_match({cell}, '\\s*-?[1-9]\\d{{0,2}}[{'.' if table.has_decimal_commas else ','}]\\d{{3}}\\s*')"
-    )
+    mark = "." if table.has_decimal_commas else ","
+    thousands = f"regexp_full_match({cell}, '\\s*-?[1-9]\\d{{0,2}}[{mark}]\\d{{3}}\\s*')"
     either = f"if({thousands}, NULL, TRY_CAST(replace(trim({cell}), ',', '.') AS {kind}))"
-    return either if table.has_decimal_commas else f"coalesce(TRY_CAST({cell} AS {kind}), {either})"
+    truth = f"CASE lower(trim({cell})) WHEN 'true' THEN 1 WHEN 'false' THEN 0 END"
+    return f"coalesce({'' if table.has_decimal_commas else f'TRY_CAST({cell} AS {kind}), '}{either}, {truth})"
 
 
 def _not_finite(value: str) -> str:
@@ -61,30 +61,46 @@ def take_number(selection: Selection, table: Table, column: Column, name: str) -
     selection.checks.append(Check(_not_finite(name), f'have no finite number under "{column.name}"', True, column.sql))
 
 
+def _take_list(selection: Selection, column: Column, name: str) -> int:
+    """A list, or its text as JSON or numpy prints it. Returns its length, which is the first row's."""
+    cells, first = column.sql, (column.sample or [""])[0]
+    if column.is_text:
+        cells, first = f"regexp_extract_all({cells}, '{_ENTRY}')", re.findall(_ENTRY, first)
+    selection.values[name] = f"TRY_CAST({cells} AS FLOAT[])"
+    reason = f'have no list of {len(first)} finite numbers under "{column.name}"'
+    selection.checks.append(Check(_not_whole(name, len(first)), reason, True, column.sql))
+    return len(first)
+
+
+def _take_scalars(selection: Selection, table: Table, columns: list[Column], name: str) -> None:
+    """As one list with one check: an expression for each of a thousand columns takes DuckDB seconds to plan."""
+    cells = f"[{', '.join(f'{column.sql}::VARCHAR' for column in columns)}]"
+    if any(column.is_text for column in columns):
+        each = number(table, Column("", "cell", "VARCHAR", []), "FLOAT")
+        selection.values[name] = f"list_transform({cells}, lambda cell: {each})"
+    else:
+        selection.values[name] = f"[{', '.join(number(table, column, 'FLOAT') for column in columns)}]"
+    place = f"list_position(list_transform({name}, lambda x: {_not_finite('x')}), true)"
+    shown = f"concat([{', '.join(literal(column.name) for column in columns)}][{place}], ' = ', {cells}[{place}])"
+    selection.checks.append(
+        Check(_not_whole(name, len(columns)), "have a feature that is no finite number", True, shown)
+    )
+
+
+def _not_whole(name: str, length: int) -> str:
+    counts = f"len({name}) = {length} AND list_count({name}) = {length}"
+    return f"NOT coalesce({counts} AND isfinite(coalesce(list_sum({name}), 0)), false)"
+
+
 def take_vector(selection: Selection, table: Table, columns: list[Column], name: str) -> int:
-    """Numeric and list columns side by side, as one FLOAT list. Returns its length."""
-    pieces, width = [], 0
-    for place, column in enumerate(columns):
-        piece = f"{name}_{place}"
-        if column.is_list or (column.is_text and not column.is_numeric and plain(column.name) == "features"):
-            cells, first = column.sql, (column.sample or [""])[0]
-            if column.is_text:
-                cells, first = f"regexp_extract_all({cells}, '[^\\s,;\\[\\]]+')", re.findall(r"[^\s,;\[\]]+", first)
-            selection.values[piece] = f"TRY_CAST({cells} AS FLOAT[])"
-            whole = f"len({piece}) = {len(first)} AND list_count({piece}) = {len(first)}"
-            reason = f'have no list of {len(first)} finite numbers under "{column.name}"'
-            finite = f"isfinite(coalesce(list_sum({piece}), 0))"
-            selection.checks.append(Check(f"NOT coalesce({whole} AND {finite}, false)", reason, True, column.sql))
-            pieces.append((piece, True))
-            width += len(first)
-        else:
-            take_number(selection, table, column, piece)
-            pieces.append((piece, False))
-            width += 1
-    scalars = ", ".join(piece for piece, is_list in pieces if not is_list)
-    lists = [piece for piece, is_list in pieces if is_list] + [f"[{scalars}]"] * bool(scalars)
-    selection.values[name] = " || ".join(lists)
-    return width
+    """List columns and then numeric ones, side by side as one FLOAT list. Returns its length."""
+    lists = [each for each in columns if each.is_list or (plain(each.name) == "features" and not each.is_numeric)]
+    scalars = [each for each in columns if each not in lists]
+    width = sum(_take_list(selection, column, f"{name}_{place}") for place, column in enumerate(lists))
+    if scalars:
+        _take_scalars(selection, table, scalars, f"{name}_{len(lists)}")
+    selection.values[name] = " || ".join(f"{name}_{place}" for place in range(len(lists) + bool(scalars)))
+    return width + len(scalars)
 
 
 def take_category(selection: Selection, column: Column, name: str, separator: str | None) -> None:
@@ -119,10 +135,10 @@ def time(table: Table, column: Column, time_format: str | None) -> str:
         return number(table, column) if column.is_numeric else f"epoch(TRY_CAST({column.sql} AS TIMESTAMPTZ))"
     words = f"regexp_replace(regexp_replace({cell}, '^(\\w+)[-./]\\s*(\\w+)[-./]\\s*', '\\1 \\2 '), ',', '', 'g')"
     formats = [day + clock for day in [*_day_and_month(table, column), *_NAMED_MONTHS] for clock in _CLOCKS]
-    return f"""CASE
-        WHEN regexp_matches({cell}, '^\\d{{4}}[-/]') THEN epoch(TRY_CAST({cell} AS TIMESTAMPTZ))
-        ELSE coalesce({number(table, column)}, if(
-            regexp_matches({words}, '^\\w+ \\w+ \\d{{4}}'), epoch(try_strptime({words}, {formats})), NULL)) END"""
+    iso = f"if(regexp_matches({column.sql}, '^\\s*\\d{{4}}[-/]'), epoch(TRY_CAST({cell} AS TIMESTAMPTZ)), NULL)"
+    spelled = f"if(regexp_matches({words}, '^\\w+ \\w+ \\d{{4}}'), epoch(try_strptime({words}, {formats})), NULL)"
+    readings = [number(table, column), iso] if column.is_numeric else [iso, number(table, column)]  # the likely first
+    return f"coalesce({', '.join(readings)}, {spelled})"
 
 
 def _day_and_month(table: Table, column: Column) -> list[str]:

@@ -58,6 +58,10 @@ FORMS = {
     "time zones": text(time="%Y-%m-%dT%H:%M:%S+02:00"),
     "a review with line breaks": text(header=(*HEADER[:3], "timestamp,review"), time='%Y-%m-%d,"so\ngood"'),
     "JSON Lines": "".join(json.dumps(dict(zip(HEADER, row, strict=True)), default=str) + "\n" for row in ROWS),
+    "a JSON array": json.dumps([dict(zip(HEADER, row, strict=True)) for row in ROWS], default=str, indent=1),
+    "quotes as Spark escapes them": text(
+        header=(*HEADER[:3], "timestamp,review"), time=r'%Y-%m-%d,"so \"good\" it is"'
+    ),
     "Parquet": dict(zip(HEADER, map(list, zip(*ROWS, strict=True)), strict=True)),
 }
 
@@ -151,6 +155,8 @@ BAD = [
     ('user,item\na,b\nc,"d\ne,f\n', {}, "line 3, has a quote that is not closed"),
     ("a\nb,c\nd,e\nf,g\n", {}, "line 1, is incomplete"),
     ('user,item\r\n"a","b"\n', {}, "mixes Windows and Unix line ends"),
+    ('user,item\n1,2\r\n3,4\n5,"6\n7,8\n', {}, "line 4, has a quote that is not closed"),
+    ("user,rating\n1,5\n", {}, "no evident item column"),
     ("user,item\n", {}, "has no rows"),
     ("", {}, "has no rows"),
     ("uid,customer,item\n1,2,3\n", {}, "data.user=uid or data.user=customer"),
@@ -177,7 +183,7 @@ BAD = [
     ("user,item\na,b\n".encode("utf-16"), {}, "UTF-8"),
     ("a," + "b" * 2_000_000, {}, "line 1, is longer than the limit"),
     (gzip.compress("".join(f"{n},{n * n}\n" for n in range(99_999)).encode())[:-9999], {}, "log.* (read|cut off)"),
-    ('{"user": 1, "item": 2}\n{"user": 1, "it\n', {}, "log.*JSON"),
+    ('{"user": 1, "item": 2}\n{"user": 1, "it\n', {}, "row 2, is not JSON"),
     (b"PAR1 and no more", {}, "log cannot be read"),
     ({"user": [2.0**53], "item": [1]}, {}, "row 1, has a float as user"),
     ({"user": ["a", None], "item": [1, 2]}, {}, "row 2, has no user"),

@@ -98,8 +98,8 @@ def test_spellings_of_a_class_are_one_class_and_reported(tables):
     [
         ("id,label\na,1\n", '2 node ids that .*nodes lacks, such as "b" in .*edges.csv'),
         ("id,label\na,1\nb,1\nc,1\nb,2\n", 'lists 1 id more than once, such as "b"'),
-        ("id,label,x\na,1,1\nb,1,nan\nc,1,2\n", 'line 3, has no finite number under "x"'),
-        ("id,label,x\na,1,1 200\nb,1,2 300\nc,1,2\n", 'line 2, has no finite number under "x"'),
+        ("id,label,x\na,1,1\nb,1,nan\nc,1,2\n", 'line 3, has a feature that is no finite number: "x = nan"'),
+        ("id,label,x\na,1,1 200\nb,1,2 300\nc,1,2\n", 'line 2, .* no finite number: "x = 1 200"'),
         ({"id": ["a", "b"], "features": [[1.0, 2.0], [1.0]]}, "row 2, has no list of 2 finite numbers"),
         ({"id": ["a", "b"], "features": [[1.0], [float("inf")]]}, "row 2, has no list of 1 finite"),
         ({"id": ["a", "b"], "features": [[1.0], [None]]}, "row 2, has no list of 1 finite"),
