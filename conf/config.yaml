@@ -41,7 +41,7 @@ train:
   profile: false  # write a torch profiler trace of five steps to <run.dir>/profile
 
 eval:
-  every: 1  # epochs between validations
+  every: null  # epochs between validations; null is 1, or as many as make 8 steps
   sample: 50000  # the most users or edges that a split is ranked for
   test: true  # false leaves the test split unmeasured, while you tune
   memory_gb: 2  # per rank, for inference; layer outputs beyond half of it go to disk

@@ -44,7 +44,7 @@ def tables(edges, nodes, weights=None, seed=0):
         frame["weight"] = weights
     features = list(random.normal(size=(nodes, 4)).astype(np.float32))
     table = pd.DataFrame({"id": range(nodes), "features": features, "label": np.arange(nodes) % 2, "split": "train"})
-    return {"data": "tables", "data.edges": stage(frame), "data.nodes": stage(table)}
+    return {"data": "tables", "data.edges": stage(frame), "data.nodes": stage(table)} | NO_HOLDOUT
 
 
 def random_tables(nodes=30, edges=120, weighted=False, seed=0):

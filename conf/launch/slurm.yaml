@@ -1,10 +1,10 @@
 _target_: distgnn.distributed.Slurm
-nodes: 1
+nodes: 1  # hosts to allocate
 gpus: 0  # per node: a number, or a type and a number such as a100:4
 cpus: null  # per node; null, here and below, is the cluster's default
 memory: null  # per node, such as 64G
-partition: null
-account: null
+partition: null  # the queue
+account: null  # to charge
 time: null  # minutes, or "4:00:00" (in a YAML file, with the quotes)
 warning: 180  # seconds before the time limit at which the job saves and requeues
 setup: []  # lines to run first, such as ['module load cuda']

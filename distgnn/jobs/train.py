@@ -93,8 +93,7 @@ def _assemble(config: Config, world: World, lock: ExitStack) -> tuple[list[Probl
     problems: list[Problem] = []
     world.together(lambda: problems.extend(phases(config)))
     folder = folder_of(config, problems)
-    if world.size > 1:
-        world.together(lambda: rehearse(config, problems, folder))
+    world.together(lambda: rehearse(config, problems, folder))
     first, *others = world.gather(common_keys(config) | {"the graph": problems[0].graph.key})
     if differing := sorted({key for other in others for key in first | other if first.get(key) != other.get(key)}):
         raise UserError(f"The hosts differ in {', '.join(differing)}. Give each the same overrides and input files.")

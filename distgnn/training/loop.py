@@ -48,7 +48,7 @@ class Trainer:
         """Go on to the last step, or until validation stops improving or a signal comes."""
         options, progress, clock = self.options, self.progress, self.clock
         steps = range(progress.step, self.last_step)
-        interval = max(1, round(self.problem.recipe.eval.every * progress.steps_per_epoch))
+        interval = self.problem.recipe.eval.interval(progress.steps_per_epoch)
         minutes, saved_at = options.checkpoint_minutes or float("inf"), time.monotonic()
         monitor = Monitor(self.folder / "tensorboard", steps, progress.steps_per_epoch, self.world, clock)
 

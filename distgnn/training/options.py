@@ -40,10 +40,14 @@ class TrainOptions:
 
 @dataclass(frozen=True, kw_only=True)
 class EvalOptions:
-    every: Positive
+    every: Positive | None
     sample: Count
     test: bool
     memory_gb: Positive
+
+    def interval(self, steps_per_epoch: int) -> int:
+        """Steps between validations. Where an epoch is a step or two, patience would otherwise run out on noise."""
+        return max(1, round((self.every or -(-8 // steps_per_epoch)) * steps_per_epoch))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -55,7 +55,7 @@ def test_inductive_training_sees_only_training_nodes_and_evaluates_on_all(tmp_pa
 
 
 def test_training_stops_after_its_patience_and_ships_the_best_model(tmp_path):
-    run = train(NODES | {"train.lr": 0.2, "train.patience": 3, "train.monitor": "loss"}, tmp_path)
+    run = train(NODES | {"train.lr": 0.2, "train.patience": 3, "train.monitor": "loss", "eval.every": 1}, tmp_path)
     curve = scalars(run.dir, "val/loss")
     assert len(curve) < 200 and np.argmin(curve) == len(curve) - 4
     assert run.metrics["val"]["loss"] == pytest.approx(min(curve), rel=1e-5)
