@@ -21,6 +21,7 @@ from distgnn.distributed.signals import handled
 from distgnn.errors import Interrupted, RunError
 
 TORCH_HANDLES = "SIGQUIT"  # it wants at least one signal, and `supervised` takes the others
+_AGENT_LOGGERS = ("torch.distributed.elastic", "torch.distributed.launcher", "torch.distributed.run")
 _SAVE_SECONDS = "600"  # from a signal until the ranks are killed, where torchrun allows 30
 
 
@@ -113,15 +114,17 @@ def _kill_ranks() -> None:
 @contextmanager
 def _agent_settings() -> Iterator[None]:
     """The agent is silent, and leaves the caller's process as it found it."""
-    logger, environment = logging.getLogger("torch.distributed"), dict(os.environ)
-    level, on_quit = logger.level, signal.getsignal(signal.SIGQUIT)
+    names = [name for name in logging.root.manager.loggerDict if name.startswith(_AGENT_LOGGERS)]
+    levels = {logger: logger.level for logger in map(logging.getLogger, names) if "TORCH_LOGS" not in os.environ}
+    environment, on_quit = dict(os.environ), signal.getsignal(signal.SIGQUIT)
     os.environ.setdefault("TORCH_ELASTIC_SHUTDOWN_TIMEOUT", _SAVE_SECONDS)
-    if "TORCH_LOGS" not in os.environ:
+    for logger in levels:
         logger.setLevel(logging.CRITICAL)
     try:
         yield
     finally:
-        logger.setLevel(level)
+        for logger, level in levels.items():
+            logger.setLevel(level)
         for name in os.environ.keys() - environment.keys():
             del os.environ[name]
         if signal.getsignal(signal.SIGQUIT) is not on_quit:

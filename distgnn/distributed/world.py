@@ -15,6 +15,7 @@ from torch import Tensor
 
 from distgnn.distributed.attendance import FOREVER, announce, await_outcome, meet, roll_call
 from distgnn.distributed.failures import failure_of
+from distgnn.distributed.signals import handled
 from distgnn.errors import RunError, UserError
 
 T = TypeVar("T")
@@ -125,7 +126,8 @@ def joined(device: torch.device, timeout: float) -> Iterator[World]:
     except Exception as error:
         # DDP has collectives of its own, and gloo's errors have no class.
         if isinstance(error, dist.DistError) or (type(error) is RuntimeError and "/gloo/" in str(error)):
-            raise roll_call(store, rank, size, error) from error
+            with handled(lambda number: None):  # the agent is ending its ranks just now
+                raise roll_call(store, rank, size, error) from error
         announce(store, failure := failure_of(error))
         if failure is error:
             raise
