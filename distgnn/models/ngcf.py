@@ -7,7 +7,8 @@ from torch.nn.functional import normalize as unit_rows
 from distgnn.bounds import Count, DropRate
 from distgnn.graph.block import Block
 from distgnn.models.layer import Dropout, symmetric_weights
-from distgnn.ops import spmm
+from distgnn.ops.dense import linear
+from distgnn.ops.interaction import sum_and_product
 
 
 class NGCFLayer(nn.Module):
@@ -29,8 +30,7 @@ class NGCFLayer(nn.Module):
         if self.training and self.node_dropout.p:
             kept = self.node_dropout(block, weights.new_ones(block.num_src, 1))
             weights = weights * kept.squeeze(1).index_select(0, block.indices)
-        own, gathered = h[: block.num_dst], spmm(block, "mul", "sum", h, weights)
-        return self.activation(block, torch.addmm((own + gathered) @ self.w1.T, own * gathered, self.w2.T))
+        return self.activation(block, linear(sum_and_product(block, h, weights), torch.cat([self.w1, self.w2], 1)))
 
 
 class NGCF(nn.Module):

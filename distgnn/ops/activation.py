@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 
 from distgnn.ops.gathered import Gathered, dense
-from distgnn.ops.kernel import compiled, prange, serial, threaded
+from distgnn.ops.kernel import compiled, inner, prange, threaded
 from distgnn.ops.keyed import fold, fold_tensor
+from distgnn.ops.lanes import pointer
 from distgnn.ops.operands import array, check_rows, result_type, working_type
 
 # A row's 64-bit key is spread over its columns in 32-bit arithmetic, which every CPU vectorises. The multipliers
@@ -49,11 +50,12 @@ def _gain(p: float) -> float:
     return 1 / (1 - p) if p < 1 else 0.0
 
 
-@serial
-def _draw(row_key: int, column: int) -> np.int32:
-    x = np.uint32(row_key + column * _STEP)
-    x = np.uint32((x ^ (x >> np.uint32(16))) * np.uint32(_FIRST)) ^ np.uint32(row_key >> 32)
-    return np.int32(np.uint32(x ^ (np.uint32(x) >> np.uint32(13))) * np.uint32(_SECOND))
+@inner
+def _draw(counter: np.uint32, salt: np.uint32) -> np.int32:
+    """numba widens every result to 64 bits; each cast lets LLVM narrow it again."""
+    x = np.uint32(np.uint32(counter ^ np.uint32(counter >> 16)) * np.uint32(_FIRST))
+    x = np.uint32(x ^ salt)
+    return np.int32(np.uint32(x ^ np.uint32(x >> 13)) * np.uint32(_SECOND))
 
 
 def _draws_tensor(key: int, rows: Tensor, width: int) -> Tensor:
@@ -75,11 +77,26 @@ def _scale_rows(
     out: np.ndarray,
 ) -> None:
     for i in prange(len(out)):
-        row_key, source = fold(key, rows[i]), index[i] if len(index) else np.int64(i)
-        positive, negative, dropped = gains[0], gains[1], gains[2]
-        for column in range(out.shape[1]):
-            gain = positive if signs[source, column] > 0 else negative
-            out[i, column] = values[source, column] * (gain if _draw(row_key, column) >= threshold else dropped)
+        source = index[i] if len(index) else np.int64(i)
+        _scale_row(values[source], signs[source], fold(key, rows[i]), threshold, gains, out[i])
+
+
+@inner
+def _scale_row(
+    values: np.ndarray, signs: np.ndarray, row_key: int, threshold: np.int32, gains: np.ndarray, out: np.ndarray
+) -> None:
+    counter, salt, positive, negative, dropped = (
+        np.uint32(row_key),
+        np.uint32(row_key >> 32),
+        gains[0],
+        gains[1],
+        gains[2],
+    )
+    given, sign, result = pointer(values), pointer(signs), pointer(out)
+    for column in range(len(out)):
+        gain = positive if sign[column] > 0 else negative
+        result[column] = given[column] * (gain if _draw(counter, salt) >= threshold else dropped)
+        counter = np.uint32(counter + np.uint32(_STEP))
 
 
 def _scaled(values: Tensor, signs: Tensor, index: np.ndarray, p: float, key: int, rows: Tensor, slope: float) -> Tensor:

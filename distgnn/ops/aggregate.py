@@ -61,21 +61,24 @@ def aggregate_linear(
     x is [S, in] and weight [out, 2 · in]; w is [E] and gets no gradient. The sum is taken before or after the product,
     whichever is less work.
     """
-    check_rows("x", x, block.num_src, "source node")
-    check_rows("w", w, block.num_edges, "edge")
     width, out = x.shape[1], len(weight)
     if weight.shape[1] != 2 * width:
         raise ValueError(f"weight has {weight.shape[1]} columns. It needs {2 * width}, twice those of x.")
-    w = w.detach().to(working_type(x.dtype))
     if (block.num_src - block.num_dst) * width * out < _GATHER_COST * block.num_edges * (width - out):
         x = dense(x)
-        own = linear(x if len(x) == block.num_dst else x[: block.num_dst], weight[:, :width], bias)
-        return own.add_(spmm(block, "mul", "sum", linear(x, weight[:, width:]), w))
-    pattern, w = pattern_of(block).with_own_rows(w)
+        summed = spmm(block, "mul", "sum", linear(x, weight[:, width:]), w.detach())
+        return linear(x if len(x) == block.num_dst else x[: block.num_dst], weight[:, :width], bias).add_(summed)
+    return linear(own_and_sum(block, x, w).flatten(1).to(x.dtype), weight, bias)
+
+
+def own_and_sum(block: Block, x: Tensor | Gathered, w: Tensor) -> Tensor:
+    """[D, 2, in] in at least float32: x_v and Σ_e w_e · x_src(e). As one sum, its gradient is one pass too."""
+    check_rows("x", x, block.num_src, "source node")
+    check_rows("w", w, block.num_edges, "edge")
+    pattern, w = pattern_of(block).with_own_rows(w.detach().to(working_type(x.dtype)))
     if isinstance(x, Gathered):
         pattern, x = pattern.through(x.index, len(x.table)), x.table
-    both = weighted_sum(pattern, x.to(w.dtype)[:, None], w[:, None])
-    return linear(both.view(block.num_dst, 2 * width).to(x.dtype), weight, bias)
+    return weighted_sum(pattern, x.to(w.dtype)[:, None], w[:, None]).view(block.num_dst, 2, x.shape[1])
 
 
 def _reduce(pattern: Pattern, op: str, reduce: str, x: Tensor, w: Tensor | None) -> Tensor:

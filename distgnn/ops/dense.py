@@ -2,15 +2,22 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from distgnn.ops import dense_kernels as kernels
+from distgnn.ops import skipping_kernels as skipping
 from distgnn.ops.kernel import compiled
 from distgnn.ops.operands import array
+from distgnn.ops.pattern import segments
+from distgnn.ops.sparse import weighted_sum
 
 _MOST_SLICES, _SLICE_DEPTH = 16, 512
+_RUN = 64  # rows
+_SKIPPING_WORK = 2**28  # multiply-adds, below which the second kernel is not worth compiling
+_SKIPPING_SHARE = 0.5  # of the dense work, at which skipping breaks even
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -36,20 +43,36 @@ def product(
     """a @ b + bias, or a.T @ b if `turned`, without autograd. `out` must be contiguous."""
     (depth, n), m = b.shape, a.shape[1 if turned else 0]
     out = a.new_empty(m, n) if out is None else out
-    start = a.new_zeros(n + kernels.MOST_LANES)
+    start = a.new_zeros(n + skipping.PANEL_BYTES // 4)  # the kernels read whole vectors of it
     if bias is not None:
         start[:n] = bias
     if not depth:
         return out.copy_(start[:n])
     # A weight's gradient is a small result of a long sum, so there the threads share the sum.
     tasks = max(1, m * n // (kernels.ROWS * kernels.COLUMNS))
-    slices = 1 << (max(1, min(_MOST_SLICES // tasks, depth // _SLICE_DEPTH)).bit_length() - 1) if turned else 1
+    most = min(_MOST_SLICES // tasks, depth // _SLICE_DEPTH) if turned and bias is None else 1
+    slices = 1 << max(most.bit_length() - 1, 0)  # a power of two, as most thread counts are
     parts = out[None] if slices == 1 else a.new_empty(slices, m, n)
-    scratch = a.new_empty(torch.get_num_threads(), kernels.SCRATCH)
-    kernels.product(array(a), turned, array(b), array(start), array(parts), array(scratch))
+    scratch = a.new_empty(torch.get_num_threads(), max(kernels.SCRATCH, skipping.SCRATCH))
+    kernel = skipping.product if _skipping_pays(left := array(a), n) else kernels.product
+    kernel(left, turned, array(b), array(start), array(parts), array(scratch))
     if slices > 1:
         array(parts).sum(0, out=array(out))
     return out
+
+
+def _skipping_pays(a: np.ndarray, n: int) -> bool:
+    """Judged by a few rows. Both kernels give the same bits, so a wrong guess costs only time."""
+    if a.size * n < _SKIPPING_WORK:
+        return False
+    sample, padded = a[:: max(1, len(a) // 16)], n + -n % (skipping.PANEL_BYTES // a.itemsize)
+    return bool(np.count_nonzero(sample) / sample.size * padded < _SKIPPING_SHARE * n)
+
+
+def _column_sums(x: Tensor) -> Tensor:
+    """By runs of rows, in an order that torch's own sum does not promise."""
+    bounds = torch.arange(0, len(x) + _RUN, _RUN).clamp_(max=len(x))
+    return torch.from_numpy(array(weighted_sum(segments(bounds, len(x)), x[:, None], None)).sum((0, 1)))
 
 
 class _Linear(torch.autograd.Function):
@@ -65,5 +88,5 @@ class _Linear(torch.autograd.Function):
         return (
             product(grad, weight) if needed[0] else None,
             product(grad, x, turned=True) if needed[1] else None,
-            torch.from_numpy(array(grad).sum(0)) if needed[2] else None,
+            _column_sums(grad) if needed[2] else None,
         )

@@ -9,10 +9,9 @@ from distgnn.ops.lanes import REGISTER_BYTES, count, exactly, filling, load, mul
 
 TILE_ROWS, TILE_BYTES = 6, 2 * REGISTER_BYTES  # twelve registers of sums
 ROWS, COLUMNS, DEPTH = 264, 256, 256  # a task's share of the result, and how much of the sum it takes at a time
-MOST_LANES = 32
 _B, _A = 0, (DEPTH + 1) * COLUMNS  # where a thread's scratch space holds what
 _EDGE = _A + (DEPTH + 1) * ROWS // TILE_ROWS * 8
-SCRATCH = _EDGE + ROWS * MOST_LANES
+SCRATCH = _EDGE + ROWS * TILE_BYTES // 4
 
 
 @inner
@@ -46,7 +45,7 @@ def _tile(zero: Any, source: Any, last: int, depth: int, b: Any, panel: int, ini
 
 
 @inner
-def _pack(zero: Any, b: Any, at: int, b_row: int, depth: int, width: int, take: int, out: Any, out_at: int) -> None:
+def pack(zero: Any, b: Any, at: int, b_row: int, depth: int, width: int, take: int, out: Any, out_at: int) -> None:
     """Cut [depth, width] of b into panels of `take` columns, each stored as `depth` consecutive vectors."""
     lanes = count(zero)
     for k in range(depth):
@@ -75,9 +74,9 @@ def _task(
     lanes, corner = count(zero), (part * m + top) * n + left
     for k in range(first, stop, DEPTH):
         depth = min(DEPTH, stop - k)
-        _pack(zero, pointer(b), k * n + left, n, depth, width, lanes, packed, _B)
+        pack(zero, pointer(b), k * n + left, n, depth, width, lanes, packed, _B)
         if turned:
-            _pack(exactly(c, 8), data, k * m + top, m, depth, rows, TILE_ROWS, packed, _A)
+            pack(exactly(c, 8), data, k * m + top, m, depth, rows, TILE_ROWS, packed, _A)
         for column in range(0, width, lanes):
             panel = _B + column * (depth + 1)
             for row in range(0, rows, TILE_ROWS):

@@ -66,6 +66,12 @@ def filling(typing_context: Any, data: Any, size: Any) -> Any:
 
 
 @intrinsic
+def lowest_bit(typing_context: Any, bits: Any) -> Any:
+    """Its position, in bits that are not all 0."""
+    return types.int64(types.int64), _emits(lambda builder, bits: builder.cttz(bits, cgutils.true_bit))
+
+
+@intrinsic
 def count(typing_context: Any, like: Any) -> Any:
     return types.int64(like), _emits(lambda builder, _: ir.Constant(ir.IntType(64), like.count))
 

@@ -10,6 +10,7 @@ from torch import Tensor
 from distgnn.graph.block import Block
 from distgnn.ops.kernel import compiled, serial
 from distgnn.ops.operands import array
+from distgnn.ops.rowwise import take
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +54,7 @@ class Pattern:
 
     def through(self, index: Tensor, num_columns: int) -> "Pattern":
         """Column c replaced by index[c]."""
-        return Pattern(self.indptr, index.int().index_select(0, self.columns), num_columns)
+        return Pattern(self.indptr, take(index.int(), self.columns), num_columns)
 
     def with_own_rows(self, w: Tensor) -> tuple["Pattern", Tensor]:
         """Twice the rows, and their weights: row 2i is column i alone with weight 1, and row 2i + 1 is row i."""

@@ -9,6 +9,8 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from distgnn import ops
+from distgnn.ops import dense
+from distgnn.ops.interaction import sum_and_product
 from distgnn.ops.kernel import tensor_path
 from tests.ops.cases import block_of, random_block, values, with_gradients
 
@@ -33,6 +35,7 @@ def calls(block, device="cpu", width=40):
         "gather_mm": (lambda x, m: ops.gather_mm(x, m, kinds), (s, width), (3, width, 9)),
         "sum first": (lambda *a: ops.aggregate_linear(block, a[0], w, *a[1:]), (s, width), (50, 2 * width), (50,)),
         "product first": (lambda *a: ops.aggregate_linear(block, a[0], w, *a[1:]), (s, width), (2, 2 * width), (2,)),
+        "interaction": (lambda x: sum_and_product(block, x, w), (s, width)),
         "dropout": (lambda x: ops.dropout(x, 0.4, 7, block.nodes, 0.2), (s, width)),
     }
     return {name: (call, [values(*shape).to(device) for shape in rest]) for name, (call, *rest) in shapes.items()}
@@ -175,3 +178,17 @@ ONES = {count: torch.ones(count, 2) for count in range(6)}
 def test_operands_that_do_not_fit_are_refused_before_a_kernel_reads_them(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.parametrize("turned", [False, True])
+@pytest.mark.parametrize("shape", [(1, 1, 1), (70, 130, 65), (530, 64, 300), (9, 2100, 200)])
+def test_skipping_zeros_changes_no_bit_of_a_product(monkeypatch, shape, turned):
+    torch.manual_seed(0)
+    m, k, n = shape
+    a, b, bias = values(m, k) * (torch.rand(m, k) < 0.2), values(k, n), values(n)
+    products = []
+    for skips in (False, True):
+        monkeypatch.setattr(dense, "_skipping_pays", lambda *_, skips=skips: skips)
+        products.append(torch.stack([dense.product(a.T if turned else a, b, each, turned) for each in (bias, None)]))
+    assert torch.equal(*products)
+    torch.testing.assert_close(products[0], torch.stack([a @ b + bias, a @ b]), rtol=1e-4, atol=1e-4)
