@@ -1,6 +1,9 @@
 """Settings that torch reads when it is imported. The commands apply them; a user's own values stand."""
 
+import gc
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 
 def settle() -> None:
@@ -9,3 +12,14 @@ def settle() -> None:
     os.environ.setdefault("GOMP_SPINCOUNT", "2000")
     # DDP advises every rank against looking for unused parameters, which we do on purpose.
     os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")
+
+
+@contextmanager
+def lasting() -> Iterator[None]:
+    """For imports, whose objects are never garbage: the collector would spend a sixth of their time searching them."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()

@@ -15,6 +15,7 @@ from distgnn import data
 from distgnn.bounds import NonNegative
 from distgnn.config.checking import converted
 from distgnn.config.compose import compose, values_of
+from distgnn.environment import lasting
 from distgnn.errors import UserError
 from distgnn.jobs.report import metrics_text, table, time_text
 
@@ -70,10 +71,11 @@ def _prepare(plain: dict[str, Any]) -> None:
 
 
 def _train(overrides: Sequence[str], config_dir: Path | None) -> None:
-    from distgnn.api import Run
-    from distgnn.config.schema import check
-    from distgnn.jobs.submit import is_submitted, submit
-    from distgnn.jobs.train import train
+    with lasting():
+        from distgnn.api import Run
+        from distgnn.config.schema import check
+        from distgnn.jobs.submit import is_submitted, submit
+        from distgnn.jobs.train import train
 
     config = check(plain := compose(overrides, {}, config_dir))
     if is_submitted(config):
