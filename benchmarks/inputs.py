@@ -38,7 +38,7 @@ def _overrides(graph: str, quick: bool) -> list[str]:
     if graph == "demo":
         return ["data=demo"]
     if graph == "gowalla":
-        return ["data=lastfm" if quick else "data=gowalla", "task=recommend", "model=ngcf"]
+        return ["data=lastfm" if quick else "data=gowalla", "task=recommend"]
     if graph == "facebook":
         files = [f"data.nodes='{_facebook()}/nodes.parquet'", f"data.edges='{_facebook()}/edges.csv'"]
         return ["data=tables", *files, "task=classify", "model=sage"]

@@ -99,6 +99,11 @@ ROWS = (
         (Side("distgnn", "commands"), Side("import", "commands", work="imports")), None, 1, warm_up=1, graph="demo",
     ),
     Row(
+        "top_k", "Top-20 lists for all users, against the bare product and top-k", "recommend", 1 / 1.5,
+        (Side("distgnn", "commands"), Side("torch", "commands", work="bare_top_k")), Check("entries", 0), 1,
+        rounds=3, warm_up=1, graph="gowalla",
+    ),
+    Row(
         "operators", "Forward and backward", "operators", 1, (OURS, DGL, DGL_2), Check("loss", 1e-3), 1, warm_up=1,
         needs=("block",), geometric_mean=1.5,
     ),

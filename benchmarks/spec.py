@@ -12,7 +12,7 @@ FANOUTS = (15, 10, 5)  # the input layer's first
 BATCH = 1024
 NODES_PER_PART, PARTS_PER_SUBGRAPH, BUDGET, WALK_LENGTH = 1000, 16, 18_000, 2
 NGCF_WIDTH, NGCF_FANOUTS, NGCF_DROPOUT, NGCF_L2, NGCF_INIT = 64, (10, 10, 10), 0.1, 1e-5, 0.1
-SAMPLERS = ("cluster", "node", "edge", "walk")
+TOP_K = 20
 
 # A piece of work maps a Spec to named cases. Calling a case does one step of it, and returns what is known of that
 # step: "loss", "edges" of the last layer, "flops", "bytes". A function among these is called after the clock stops.

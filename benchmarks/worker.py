@@ -8,29 +8,35 @@ import time
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from benchmarks.spec import Spec, Step
 
 
 def timed(step: Step, count: int, device: str) -> dict[str, Any]:
+    import torch
+
     start = time.perf_counter()
     results = [step() for _ in range(count)]
     if device == "cuda":
         torch.cuda.synchronize()
     seconds = (time.perf_counter() - start) / count
-    peak = peak_bytes(device)
+    peak = most_resident() + (torch.cuda.max_memory_allocated() if device == "cuda" else 0)
     steps = [{name: float(x() if callable(x) else x) for name, x in result.items()} for result in results]
     return {"seconds": seconds, "steps": steps, "peak_bytes": peak}
 
 
-def peak_bytes(device: str) -> int:
-    """The most resident memory so far, mapped files included, plus the most allocated on the GPU."""
+def most_resident() -> int:
+    """In bytes, mapped files included."""
     status = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
-    return int(status["VmHWM"].split()[0]) * 1024 + (torch.cuda.max_memory_allocated() if device == "cuda" else 0)
+    return int(status["VmHWM"].split()[0]) * 1024
 
 
 def main(side: str, work: str, given: str) -> None:
+    if side == "ours":
+        from distgnn.environment import settle
+
+        settle()  # as the command does, before torch is imported
+    import torch
+
     answers = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)  # libraries print
     spec, module = Spec(**json.loads(given)), importlib.import_module(f"benchmarks.sides.{side}")

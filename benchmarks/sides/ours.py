@@ -38,7 +38,13 @@ _PLAIN_ADAM = {
 }
 _SAGE = ["model.layers=3", f"model.hidden={s.HIDDEN}", f"model.dropout={s.DROPOUT}", "model.input_dropout=0"]
 _SAGE += ["model.aggregator=mean", "model.layer_norm=false", "model.normalize=false"]
-_NGCF = ["model.layers=3", f"model.hidden={s.NGCF_WIDTH}", f"model.dropout={s.NGCF_DROPOUT}", "model.node_dropout=0"]
+_NGCF = [
+    "model=ngcf",
+    "model.layers=3",
+    f"model.hidden={s.NGCF_WIDTH}",
+    f"model.dropout={s.NGCF_DROPOUT}",
+    "model.node_dropout=0",
+]
 _NGCF += ["model.normalize=false", f"inputs.init={s.NGCF_INIT}", "task.loss=bpr", f"task.l2={s.NGCF_L2}"]
 _open = ExitStack()  # the process group lasts as long as the process
 
