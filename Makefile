@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo test lint test-slow test-gpu test-slurm peers bench
+.PHONY: demo test lint test-slow test-gpu test-slurm peers results bench
 
 $(INSTALLED): setup.cfg constraints.txt
 	$(PYTHON) -m venv .venv
@@ -32,6 +32,9 @@ test-slurm: $(INSTALLED)
 
 peers:
 	benchmarks/peers.sh
+
+results: $(INSTALLED)
+	$(BIN)/python -m benchmarks.accuracy
 
 bench: $(INSTALLED) peers
 	$(BIN)/python -m benchmarks

@@ -15,7 +15,7 @@ run:
 inputs:
   use: auto  # features, embedding or both; or a mapping from node type to one of these
   width: null  # of embeddings and projected features; null is model.hidden, or 64
-  init: 0.1  # standard deviation of new embeddings
+  init: 0.05  # standard deviation of new embeddings
 
 train:
   epochs: 200  # at most; also the length of the schedule

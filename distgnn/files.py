@@ -54,7 +54,8 @@ def atomically(path: Path) -> Iterator[Path]:
         finally:
             remove(draft)
     except OSError as error:
-        raise RunError(f"Could not write {path}: {os.strerror(error.errno) if error.errno else error}.") from error
+        reason = f"{os.strerror(error.errno)}." if error.errno else f"{error}. Is the disk full?"  # NumPy gives none
+        raise RunError(f"Could not write {path}: {reason}") from error
 
 
 def check_format(found: object, newest: int, path: Path) -> None:

@@ -3,12 +3,11 @@ defaults:
   - override /data: lastfm
   - override /task: recommend
   - override /model: ngcf
-task:
-  temperature: 0.2
 train:
   epochs: 20
   batch_size: 4096
   lr: 0.03
   schedule: linear
+  patience: null
 eval:
   every: 2

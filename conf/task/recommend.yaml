@@ -1,9 +1,14 @@
-_target_: distgnn.tasks.Recommend
-target: null  # the relation to recommend along, where there are several
-loss: softmax  # softmax (sampled, on cosines) or bpr
-negatives: null  # null is 1,024 shared by the batch for softmax, and 1 per example for bpr
-negative_sampling: null  # uniform or popularity; null is popularity for softmax and uniform for bpr
-temperature: 0.1  # of the softmax
-l2: 0.0  # on the embeddings of each example's nodes
-positive_fraction: 0.5  # the share of a subgraph's edges that are examples
-k: [20]  # list lengths to measure
+# @package _global_
+task:
+  _target_: distgnn.tasks.Recommend
+  target: null  # the relation to recommend along, where there are several
+  loss: auto  # softmax (sampled, on cosines) or bpr; auto is softmax for lightgcn and ngcf, and else bpr
+  negatives: null  # null is 1,024 shared by the batch for softmax, and 1 per example for bpr
+  negative_sampling: null  # uniform or popularity; null is popularity for softmax and uniform for bpr
+  temperature: null  # of the softmax; null suits the number of items
+  l2: 0.0  # on the embeddings of each example's nodes
+  positive_fraction: 0.5  # the share of a subgraph's edges that are examples
+  k: [20]  # list lengths to measure
+train:
+  lr: 0.02
+  patience: 4

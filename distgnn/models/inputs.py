@@ -23,7 +23,7 @@ Use = Literal["auto", "features", "embedding", "both"]
 class InputOptions:
     use: Use | dict[str, Use] = "auto"
     width: Count | None = None
-    init: Positive = 0.1
+    init: Positive = 0.05
 
 
 @dataclass(frozen=True)

@@ -71,6 +71,8 @@ class Network(nn.Module):
             self.width = self._encode(blocks, torch.zeros(blocks[0].num_src, layout.width)).shape[1]
             self.train()
         self.head = nn.Identity() if num_outputs is None else nn.Linear(self.width, num_outputs)
+        if isinstance(self.head, nn.Linear):  # embeddings start short, and weight decay would keep a small head so
+            nn.init.xavier_uniform_(self.head.weight, gain=2)
 
     def layer(self, index: int, block: Block, h: Tensor | Gathered) -> Tensor:
         output = self.model.layers[index](block, h if getattr(self.model, "takes_gathered", False) else dense(h))

@@ -1,6 +1,7 @@
 """GraphSAGE (Hamilton et al. 2017), with weights per relation on a typed graph."""
 
 from collections.abc import Callable
+from copy import deepcopy
 from typing import Literal
 
 import torch
@@ -34,7 +35,9 @@ class SAGEConv(nn.Module):
         self.aggregator = aggregator
         self.linear = nn.Linear(in_width if aggregator == "gcn" else 2 * in_width, width)
         self.pool = nn.Linear(in_width, in_width) if aggregator == "pool" else None
-        nn.init.xavier_uniform_(self.linear.weight, gain=2**0.5)
+        # Both halves start equal, so that a node and its neighbors start in one space, as recommending needs.
+        start = nn.init.xavier_uniform_(torch.empty(width, in_width), gain=2**0.5 if aggregator == "gcn" else 1)
+        self.linear.weight.data = start.repeat(1, self.linear.in_features // in_width)
         nn.init.zeros_(self.linear.bias)
 
     def forward(self, block: Block, h: Tensor | Gathered, rows: Tensor | None = None) -> Tensor:
@@ -62,7 +65,8 @@ class TypedConv(nn.Module):
 
     def __init__(self, in_width: int, width: int, aggregator: Aggregator, combine: Combine, schema: Schema) -> None:
         super().__init__()
-        self.relations = nn.ModuleList(SAGEConv(in_width, width, aggregator) for _ in schema.relations)
+        start = SAGEConv(in_width, width, aggregator)  # the same for all, so that the types start in one space
+        self.relations = nn.ModuleList(deepcopy(start) for _ in schema.relations)
         self.reaching = {
             kind.name: [index for index, relation in enumerate(schema.relations) if relation.dst == kind.name]
             for kind in schema.node_types

@@ -13,7 +13,7 @@ from distgnn.graph.store import derived
 from distgnn.ops.keyed import key_of, permuted
 from distgnn.sampling.adjacency import renormalised
 from distgnn.sampling.batch import Setting, Subgraph
-from distgnn.sampling.subgraphs import SubgraphBatches
+from distgnn.sampling.subgraphs import SubgraphBatches, usual_size
 
 log = logging.getLogger(__name__)
 METIS_BYTES_PER_EDGE = 120  # the peak of a partitioning, per message edge
@@ -22,17 +22,16 @@ METIS_BYTES_PER_EDGE = 120  # the peak of a partitioning, per message edge
 @dataclass(frozen=True, kw_only=True)
 class Cluster:
     parts: Count | None = None
-    parts_per_subgraph: Count = 8
-    subgraphs_per_step: Count = 4
+    parts_per_subgraph: Count | None = None
+    subgraphs_per_step: Count = 2
 
     def bind(self, setting: Setting, device: torch.device) -> "ClusterBatches":
         nodes = setting.graph.num_nodes
         parts = self.parts or min(max(64, nodes // 1000), nodes)
         if parts > nodes:
             raise UserError(f"sampler.parts is {parts}, but the graph has only {nodes} nodes. Lower sampler.parts.")
-        return ClusterBatches(
-            setting, partition(setting.graph, parts), self.parts_per_subgraph, self.subgraphs_per_step
-        )
+        per_subgraph = self.parts_per_subgraph or max(parts * usual_size(setting.graph) // nodes, 1)
+        return ClusterBatches(setting, partition(setting.graph, parts), per_subgraph, self.subgraphs_per_step)
 
 
 def partition(graph: Graph, parts: int) -> dict[str, np.ndarray]:

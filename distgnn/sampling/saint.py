@@ -14,7 +14,7 @@ from distgnn.graph.store import derived
 from distgnn.ops.keyed import key_of
 from distgnn.sampling.batch import Setting, Subgraph
 from distgnn.sampling.subgraph_kernels import by_degree, walks
-from distgnn.sampling.subgraphs import Inducer, SubgraphBatches
+from distgnn.sampling.subgraphs import Inducer, SubgraphBatches, usual_size
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,16 +22,22 @@ class Saint:
     kind: Literal["node", "edge", "walk"] = "walk"
     budget: Count | None = None
     walk_length: Count = 2
-    subgraphs_per_step: Count = 4
+    subgraphs_per_step: Count = 2
     coverage: Positive = 50
-    clip: Positive | None = 1e4
+    clip: Positive | None = 2
 
     def bind(self, setting: Setting, device: torch.device) -> "SaintBatches":
         graph = setting.graph
-        budget = self.budget or max(min(graph.num_nodes // 3, 20_000), 2)
+        budget = self.budget or usual_size(graph)
         nodes = partial(self._nodes, graph, budget)
-        options = {"format": 1, "kind": self.kind, "budget": budget, "length": self.walk_length, "cover": self.coverage}
-        counts = derived(graph, "saint", {**options}, lambda: _presample(graph, nodes, self.coverage))
+        options: dict[str, object] = {
+            "format": 1,
+            "kind": self.kind,
+            "budget": budget,
+            "length": self.walk_length,
+            "cover": self.coverage,
+        }
+        counts = derived(graph, "saint", options, lambda: _presample(graph, nodes, self.coverage))
         return SaintBatches(setting, self, nodes, counts)
 
     def _nodes(self, graph: Graph, budget: int, key: int) -> np.ndarray:

@@ -16,6 +16,11 @@ from distgnn.sampling.batch import Batch, Picked, Setting, Subgraph
 from distgnn.sampling.subgraph_kernels import induce
 
 
+def usual_size(graph: Graph) -> int:
+    """Nodes per subgraph by default. A small share of a small graph keeps too few of each node's edges."""
+    return min(-(-graph.num_nodes // 2), 20_000)
+
+
 class Inducer:
     """The block of all edges among given nodes, in time proportional to those nodes' degrees."""
 

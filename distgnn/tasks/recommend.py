@@ -29,7 +29,7 @@ class Recommend:
     loss: Literal["softmax", "bpr"] = "softmax"
     negatives: Count | None = None
     negative_sampling: NegativeSampling | None = None
-    temperature: Positive = 0.1
+    temperature: Positive | None = None
     l2: NonNegative = 0.0
     positive_fraction: Fraction = 0.5
     k: Annotated[list[Count], MinLen(1)] = field(default_factory=lambda: [20])
@@ -54,6 +54,7 @@ class Recommendation(PairObjective):
         sampling = options.negative_sampling or ("popularity" if shared else "uniform")
         super().__init__(options, graph, Drawing(negatives, shared, sampling, options.positive_fraction))
         self.options = options
+        self._temperature = options.temperature or min(max(3.5 / self.dst.size ** (1 / 3), 0.07), 0.25)
         self.metrics = tuple(f"{name}@{k}" for k in options.k for name in (*_NAMES, "coverage"))
 
     def loss(self, examples: Examples, outputs: Tensor, penalty: Callable[[], Tensor]) -> Tensor:
@@ -63,7 +64,7 @@ class Recommendation(PairObjective):
         else:
             users, items, negatives = self.parts(examples, normalize(outputs))
             log_repeats, known = examples.targets
-            users = users / self.options.temperature
+            users = users / self._temperature
             losses = softplus(log_sum_exp(users, negatives, log_repeats, known) - (users * items).sum(1))
         return ((losses + self.l2(examples, self.options.l2, penalty)) * examples.weight).sum()
 

@@ -1,0 +1,21 @@
+"""`python -m benchmarks.accuracy [row …]`. Runs stay in benchmarks/out/runs, so an interrupted row continues."""
+
+import argparse
+import json
+
+from distgnn.environment import settle
+
+if __name__ == "__main__":
+    settle()
+    from benchmarks.accuracy import curve, nodes, recommendation, runs
+
+    rows = {row.__name__: row for row in (*nodes.ROWS, *recommendation.ROWS, curve.recall_against_time)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("rows", nargs="*", metavar="row", help=", ".join(rows))
+    parser.add_argument("--threads", type=int, help="per rank; by default all cores")
+    arguments = parser.parse_args()
+    runs.COMMON["launch.threads"] = arguments.threads
+    for name in arguments.rows or rows:
+        figures = rows[name]()
+        (runs.OUT / f"{name}.json").write_text(json.dumps(figures, indent=1))
+        print(name, json.dumps(figures), flush=True)

@@ -1,0 +1,104 @@
+"""Validation recall against time on Gowalla: our sampled NGCF, and NGCF on the whole graph with `torch.sparse`.
+
+Both have the same weights at the start, examples, loss and rates. They take turns on the same cores, and each
+one's clock runs only during its own steps.
+"""
+
+import time
+from itertools import count
+from pathlib import Path
+
+import torch
+from torch.nn.functional import dropout, leaky_relu
+
+from benchmarks.accuracy.runs import COMMON, OUT
+from distgnn.config.compose import compose
+from distgnn.config.schema import check
+from distgnn.distributed.machine import occupy
+from distgnn.distributed.rows import ShardedRows
+from distgnn.distributed.world import World
+from distgnn.jobs.train import phases
+from distgnn.ops.keyed import permuted
+from distgnn.tasks.task import Outputs
+from distgnn.training.loop import Trainer
+
+PLOT = Path(__file__).parents[2] / "docs" / "recall-against-time.png"
+TURNS, SECONDS, USERS = 6, 25, 3000
+
+
+def _sampled(trainer):
+    def steps():
+        for step, fed in enumerate(trainer.batches(range(10**9))):
+            yield trainer.learner.step(*fed, step, 1.0)
+
+    return (
+        steps(),
+        lambda: trainer.layerwise.embeddings(ShardedRows(trainer.learner.table.state["weight"], trainer.world)).shard,
+    )
+
+
+def _full_graph(trainer):
+    problem, options = trainer.problem, trainer.options
+    objective, layers = problem.objective, problem.network(None).model.layers
+    indptr, sources = torch.tensor(problem.graph.indptr), torch.tensor(problem.graph.indices).long()
+    degrees = indptr.diff()
+    matrix = torch.sparse_csr_tensor(
+        indptr, sources, (degrees[sources] * degrees.repeat_interleave(degrees)).float().rsqrt()
+    )
+    table = trainer.learner.table.state["weight"].clone().requires_grad_()
+    optimizer = torch.optim.Adam(
+        [{"params": table}, {"params": layers.parameters(), "lr": options.dense_lr}], options.lr, fused=True
+    )
+
+    def forward(training):
+        outputs = [table]
+        for layer in layers:
+            h, gathered = outputs[-1], torch.sparse.mm(matrix, outputs[-1])
+            h = leaky_relu((h + gathered) @ layer.w1.T + (h * gathered) @ layer.w2.T, 0.2)
+            outputs.append(dropout(h, layer.activation.p, training))
+        return outputs
+
+    def steps():
+        size, per_epoch = problem.batch_size, objective.num_examples // problem.batch_size
+        for step in count():
+            epoch, place = divmod(step, per_epoch)
+            chosen = permuted(epoch, place * size, (place + 1) * size, objective.num_examples)
+            examples = objective.pick(step, chosen, slice(0, size)).examples
+            optimizer.zero_grad()
+            objective.loss(
+                examples, torch.cat([h.index_select(0, examples.nodes) for h in forward(True)], 1), None
+            ).backward()
+            yield optimizer.step()
+
+    return steps(), torch.no_grad()(lambda: torch.cat(forward(False), 1))
+
+
+def recall_against_time():
+    import matplotlib.pyplot as plt
+
+    world = World(torch.device("cpu"))
+    occupy(world.device, COMMON["launch.threads"])
+    options = {"experiment": "ngcf_gowalla", "train.refit": False}
+    trainer = Trainer(phases(check(compose([], options)))[0], world, OUT / "curve")
+    sides = {"full graph, torch.sparse": _full_graph(trainer), "distgnn, sampled": _sampled(trainer)}
+    curves = {name: [] for name in sides}
+    for _ in range(TURNS):
+        for name, (steps, embeddings) in sides.items():
+            # Processor time per thread is the wall time that the cores would need if they had nothing else to do.
+            seconds, done, _ = curves[name][-1] if curves[name] else (0, 0, 0)
+            start = time.process_time()
+            while (spent := (time.process_time() - start) / torch.get_num_threads()) < SECONDS:
+                next(steps)
+                done += 1
+            outputs = Outputs(embeddings().__getitem__, world)
+            recall = trainer.problem.objective.evaluate("val", outputs, USERS)["recall@20"]
+            curves[name].append((round(seconds + spent), done, round(recall, 4)))
+
+    figure, axes = plt.subplots(figsize=(6, 3.5), layout="constrained")
+    for name, points in curves.items():
+        axes.plot([point[0] for point in points], [point[2] for point in points], marker="o", label=name)
+    axes.set(xlabel=f"seconds of training on {torch.get_num_threads()} core(s)", ylabel="validation Recall@20", xlim=0)
+    axes.set_title("NGCF on Gowalla")
+    axes.legend()
+    figure.savefig(PLOT, dpi=110)
+    return curves

@@ -1,0 +1,104 @@
+"""Classification and link prediction."""
+
+import sys
+import time
+
+import numpy as np
+import pandas as pd
+
+import distgnn
+from benchmarks.accuracy.runs import OUT, command, over_seeds, public, spread, summary, tables, train, vectors
+
+CORA = {"experiment": "sage_cora"}
+SAMPLERS = {
+    "neighbor": {},
+    "cluster": {"sampler": "cluster"},
+    **{f"saint-{kind}": {"sampler": "saint", "sampler.kind": kind} for kind in ("node", "edge", "walk")},
+}
+
+
+def cora():
+    return {
+        name: over_seeds(f"cora-{name}", CORA | SAMPLERS[name], 10) for name in ("neighbor", "cluster", "saint-walk")
+    }
+
+
+def cora_on_two_ranks():
+    runs = [command(f"cora-ranks-{seed}", CORA | {"launch.nproc": 2, "seed": seed}, "accuracy") for seed in range(5)]
+    return {"accuracy": spread([run["accuracy"] for run in runs]), "first": runs[0]}
+
+
+def gat_cora():
+    return over_seeds("gat-cora", {"experiment": "gat_cora"}, 5)
+
+
+def facebook():
+    figures = {}
+    for name, sampler in SAMPLERS.items():
+        start = time.process_time()
+        figures[name] = summary(train(f"facebook-{name}", tables("facebook") | sampler), "accuracy")
+        figures[name]["cpu_seconds"] = round(time.process_time() - start)
+    return figures
+
+
+def blogcatalog():
+    return summary(train("blogcatalog", tables("blogcatalog")), "micro_f1", "macro_f1")
+
+
+def unsupervised_cora():
+    """The logistic regressions train on the public split's 140 labels, with their strength chosen on its validation."""
+    from sklearn.linear_model import LogisticRegression
+
+    run, nodes = (
+        train("link-cora-0", {"experiment": "link_cora", "seed": 0}),
+        pd.read_parquet(public("cora/nodes.parquet")),
+    )
+    ids, rows = vectors(run, "node")
+    learned = rows[pd.Index(ids).get_indexer(nodes["id"].astype(str))]
+
+    def accuracy(x):
+        parts = {
+            split: (x[nodes["split"] == split], nodes["label"][nodes["split"] == split])
+            for split in ("train", "val", "test")
+        }
+        models = [LogisticRegression(C=c, max_iter=1000).fit(*parts["train"]) for c in (0.01, 0.1, 1, 10, 100)]
+        return max(models, key=lambda model: model.score(*parts["val"])).score(*parts["test"])
+
+    return summary(run, "auc", "mrr") | {
+        "embeddings": accuracy(learned),
+        "features": accuracy(np.stack(nodes["features"])),
+    }
+
+
+def fine_tuning():
+    """Five labels a class. Both sides have the layers of the pretrained encoder."""
+    few, tuned = CORA | {"data.labels_per_class": 5}, []
+    for seed in range(5):
+        start = {"train.init_from": train(f"link-cora-{seed}", {"experiment": "link_cora", "seed": seed}).dir}
+        options = few | start | {"train.encoder_lr": 0.001, "seed": seed}
+        tuned.append(train(f"tuned-{seed}", options).metrics["test"]["accuracy"])
+    return {"pretrained": spread(tuned), "scratch": over_seeds("scratch", few, 5)}
+
+
+def dgl_layers():
+    """The model of docs/from-dgl.md beside ours, from one saved graph, on two ranks."""
+    import dgl
+
+    from tests.docs import save_files
+
+    OUT.mkdir(parents=True, exist_ok=True)
+    save_files("docs/from-dgl.md", OUT)
+    sys.path.append(str(OUT))
+    dgl.save_graphs(str(OUT / "facebook.bin"), distgnn.to_dgl(tables("facebook")))
+    options = {
+        "data": "dgl",
+        "data.path": OUT / "facebook.bin",
+        "launch.nproc": 2,
+        "train.epochs": 12,
+        "train.batch_size": 1024,
+    }
+    sides = {"dgl": {"model._target_": "ported.SAGE"}, "ours": {}}
+    return {name: summary(train(f"layers-{name}", options | model), "accuracy") for name, model in sides.items()}
+
+
+ROWS = (cora, cora_on_two_ranks, gat_cora, facebook, blogcatalog, unsupervised_cora, fine_tuning, dgl_layers)

@@ -1,0 +1,162 @@
+"""Recommendation."""
+
+import time
+
+import numpy as np
+import pandas as pd
+import torch
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+import distgnn
+from benchmarks.accuracy.nodes import SAMPLERS
+from benchmarks.accuracy.runs import command, public, summary, train
+from distgnn.config.compose import compose
+from distgnn.config.schema import check
+from distgnn.distributed.world import World
+from distgnn.jobs.train import phases
+from distgnn.tasks.task import Outputs
+
+RANKING = ("recall@20", "ndcg@20")
+
+
+def lastfm():
+    return {
+        "ngcf": command("ngcf_lastfm", {"experiment": "ngcf_lastfm", "launch.nproc": 2}, *RANKING),
+        "lightgcn": command("lightgcn_lastfm", {"experiment": "lightgcn_lastfm"}, *RANKING),
+    }
+
+
+def lastfm_samplers():
+    figures = {}
+    for name in ("neighbor", "cluster", "saint-walk"):
+        start = time.process_time()
+        figures[name] = summary(train(f"lastfm-{name}", {"experiment": "ngcf_lastfm"} | SAMPLERS[name]), *RANKING)
+        figures[name]["cpu_seconds"] = round(time.process_time() - start)
+    return figures
+
+
+def friendships():
+    options = {"experiment": "sage_lastfm"}
+    runs = {str(friends): train(f"friends-{friends}", options | {"data.friends": friends}) for friends in (False, True)}
+    exported = sorted(file.name for file in runs["True"].embed().iterdir())
+    return {name: summary(run, *RANKING) for name, run in runs.items()} | {"files": exported}
+
+
+def amazon_music():
+    return command("lightgcn_amazon", _logs()["amazon-music"] | {"experiment": "small_log"}, *RANKING)
+
+
+def lightgcn_gowalla():
+    return command("lightgcn_gowalla", {"experiment": "lightgcn_gowalla"}, *RANKING)
+
+
+def ngcf_gowalla():
+    return command("ngcf_gowalla", {"experiment": "ngcf_gowalla"}, *RANKING)
+
+
+def ngcf_bpr_gowalla():
+    return command("ngcf_bpr_gowalla", {"experiment": "ngcf_bpr_gowalla"}, *RANKING)
+
+
+def _logs():
+    """Only the files are named. Where a data set has its own test file, so is that."""
+    paths = {
+        "lastfm": {"path": "lastfm/data1.txt", "test_path": "lastfm/test1.txt"},
+        "amazon-music": {"path": "amazon-music/ratings.csv"},
+        "gowalla": {"path": "gowalla/train.txt", "val_path": "gowalla/valid.txt", "test_path": "gowalla/test.txt"},
+    }
+    return {
+        name: {"data": "interactions"} | {f"data.{key}": public(path) for key, path in keys.items()}
+        for name, keys in paths.items()
+    }
+
+
+def _truncated_svd(options):
+    """Of the training matrix, at the rank that validates best."""
+    from scipy.sparse import csr_array
+    from sklearn.utils.extmath import randomized_svd
+
+    problem = phases(check(compose([], options)))[0]
+    objective, (users, items) = problem.objective, problem.graph.pairs("train").T
+    shape = (objective.src.size, objective.dst.size)
+    matrix = csr_array((np.ones(len(users), np.float32), (users, items - objective.dst.start)), shape)
+    u, s, v = randomized_svd(matrix, 256, random_state=0)
+    rows = torch.from_numpy(np.concatenate([u * s, v.T]))
+
+    def recall(split, rank, limit):
+        outputs = Outputs(lambda nodes: rows[nodes, :rank], World(torch.device("cpu")))
+        return objective.evaluate(split, outputs, limit)["recall@20"]
+
+    rank = max((16, 32, 64, 128, 256), key=lambda rank: recall("val", rank, 5000))
+    return {"svd": round(recall("test", rank, 10**9), 4), "svd_rank": rank}
+
+
+def _defaults(name):
+    return command(f"defaults-{name}", _logs()[name], *RANKING) | _truncated_svd(_logs()[name])
+
+
+def defaults():
+    return {name: _defaults(name) for name in ("lastfm", "amazon-music")}
+
+
+def defaults_gowalla():
+    return _defaults("gowalla")
+
+
+def _lastfm(name):
+    return pd.read_csv(public(f"lastfm/{name}.txt"), sep="\t", usecols=[0, 1], names=["user", "item"], dtype=str)
+
+
+def new_users():
+    """Recall@20 of every tenth user, when trained on and when only added afterwards. Both runs get the same history."""
+    log, test = _lastfm("data1"), _lastfm("test1")
+    late = sorted(set(log["user"]) & set(test["user"]))[::10]
+    wanted, figures = test[test["user"].isin(late)], {}
+    for name, known in {"trained": log, "added": log[~log["user"].isin(late)]}.items():
+        run = train(f"users-{name}", {"data": "interactions", "data.path": known, "data.test_fraction": 0})
+        lists = distgnn.load(run.dir, {"data.path": log}).recommend(late, k=20).to_pandas()
+        hits = wanted.merge(lists).groupby("user").size().reindex(late, fill_value=0)
+        figures[name] = round(float((hits / wanted.groupby("user").size()).mean()), 4)
+    return figures
+
+
+def warm_start():
+    """Yesterday had 10 of today's 11 rows. Both days validate on the same pairs, which neither trains on."""
+    log = _lastfm("data1").sample(frac=1, random_state=0)
+    held_out, today = log[: len(log) // 10], log[len(log) // 10 :]
+    options = {"data": "interactions", "data.val_path": held_out, "data.test_fraction": 0}
+    yesterday = train("warm-yesterday", options | {"data.path": today[: len(today) * 10 // 11]})
+    curves = {}
+    for name, start in {"cold": {}, "warm": {"train.init_from": yesterday.dir}}.items():
+        run = train(f"warm-{name}", options | {"data.path": today} | start)
+        curves[name] = EventAccumulator(str(run.dir / "tensorboard")).Reload().Scalars("val/recall@20")
+    best = max(curves["cold"], key=lambda event: event.value)
+    reached = next((event.step for event in curves["warm"] if event.value >= best.value), None)
+    return {
+        "score": round(best.value, 4),
+        "cold_steps": best.step,
+        "warm_steps": reached,
+        "warm": [round(e.value, 4) for e in curves["warm"]],
+    }
+
+
+def fanouts():
+    """LightGCN on Gowalla for a short schedule, on validation data."""
+    options = {"data": "gowalla", "train.epochs": 3, "train.lr": 0.02, "train.schedule": "linear", "eval.every": 3}
+    figures = {}
+    for fanout in (3, 10, 30, -1):
+        start = time.process_time()
+        run = train(f"fanout-{fanout}", options | {"sampler.fanouts": fanout, "eval.test": False})
+        events = EventAccumulator(str(run.dir / "tensorboard")).Reload()
+        figures[fanout] = {
+            "recall@20": round(run.metrics["val"]["recall@20"], 4),
+            "cpu_ms_per_step": round(1000 * (time.process_time() - start) / run.metrics["steps"]),
+            **{name: int(np.median([e.value for e in events.Scalars(f"batch/{name}")])) for name in ("nodes", "edges")},
+        }
+    return figures
+
+
+ROWS = (
+    lastfm, lastfm_samplers, friendships, amazon_music, defaults, new_users, warm_start, fanouts, defaults_gowalla,
+    lightgcn_gowalla, ngcf_gowalla, ngcf_bpr_gowalla,
+)  # fmt: skip

@@ -1,0 +1,16 @@
+# @package _global_
+defaults:
+  - override /data: cora
+  - override /task: classify
+  - override /model: gat
+data:
+  normalize_features: true
+model:
+  dropout: 0.6
+  attention_dropout: 0.6
+train:
+  epochs: 120
+  weight_decay: 0.0005
+  patience: null
+eval:
+  every: 4
