@@ -17,6 +17,7 @@ else
   hosts=(--nnodes="$NNODES" --rdzv-backend=c10d --rdzv-id=distgnn
     --rdzv-endpoint="${ENDPOINT:?set it to one of the hosts and a free port, as in host0:29400}")
 fi
+export TORCH_CPP_LOG_LEVEL=${TORCH_CPP_LOG_LEVEL:-ERROR}
 read -ra options <<<"${TORCHRUN_OPTIONS:-}"
 
 exec "${DISTGNN_PYTHON:-python3}" -m distgnn.distributed.torchrun "${hosts[@]}" --nproc-per-node="${NPROC:-1}" \

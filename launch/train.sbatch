@@ -12,6 +12,7 @@
 # Set-up lines, such as `module load cuda`, go here.
 
 python=${DISTGNN_PYTHON:-python3}
+export TORCH_CPP_LOG_LEVEL=${TORCH_CPP_LOG_LEVEL:-ERROR}
 for argument; do
   case $argument in
     launch.nproc=[0-9]*) DISTGNN_NPROC=${argument#*=} ;;
@@ -33,7 +34,8 @@ port=$("$python" -c 'import socket; print(socket.create_server(("", 0)).getsockn
 # shellcheck disable=SC2016  # each node fills in its own number and GPUs
 agent='exec "$1" -m distgnn.distributed.torchrun --node-rank="$SLURM_NODEID" \
   --nproc-per-node="${2:-${SLURM_GPUS_ON_NODE:-1}}" "${@:3}"'
-srun --kill-on-bad-exit ${SLURM_CPUS_PER_TASK:+"--cpus-per-task=$SLURM_CPUS_PER_TASK"} \
+# The nodes end together, each with its own status. One that has not within a minute of the first is stuck.
+srun --kill-on-bad-exit=0 --wait=60 ${SLURM_CPUS_PER_TASK:+"--cpus-per-task=$SLURM_CPUS_PER_TASK"} \
   bash -c "$agent" agent "$python" "${DISTGNN_NPROC:-}" --nnodes="$SLURM_JOB_NUM_NODES" \
   --master-addr="${address:-$first}" --master-port="$port" --max-restarts="${DISTGNN_MAX_RESTARTS:-0}" \
   -m distgnn train "$@" &
@@ -45,7 +47,7 @@ done
 wait "$step"
 status=$?
 
-# 75 means saved and stopped. Above 128 the warning found processes that were starting, or srun ended the last of them.
+# 75 means saved and stopped. Above 128 the warning found processes that were still starting.
 if [ -z "$ended" ] && { [ $status -eq 75 ] || { [ -n "$warned" ] && [ $status -gt 128 ]; }; }; then
   if [ "${SLURM_RESTART_COUNT:-0}" -lt "${DISTGNN_MAX_REQUEUES:-100}" ]; then
     echo "Requeueing job $SLURM_JOB_ID."

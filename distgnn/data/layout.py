@@ -115,15 +115,16 @@ def _named_header(rows: list[list[str]], width: int, names: set[str]) -> int | N
     not enough, and it takes more to call full rows above it a title.
     """
     seen = Counter(cell for row in set(map(tuple, rows)) for cell in set(row))
+    one_column = 2 * sum(sum(map(bool, row)) > 1 for row in rows) < sum(map(any, rows))
     best, most, below_rows = None, 0, False
     for place, row in enumerate(rows[:30]):
         found = [plain(cell) for cell in row if seen[cell] == 1 and plain(cell) in KNOWN | names]
         sure = any(name in UNMISTAKABLE | names for name in found)
         filled = sum(map(bool, row))
         enough = (sure and len(found) > 1) if below_rows else (sure or len(found) > 1)
-        if enough and len(found) > most and len(row) >= width - 1 and filled >= min(width, 2):
+        if enough and len(found) > most and len(row) >= width - 1 and (one_column or filled > 1):
             best, most = place, len(found)
-        below_rows = below_rows or filled >= width
+        below_rows = (below_rows or filled >= width) and (filled > 0 or not one_column)
     return best
 
 

@@ -58,7 +58,9 @@ def serve(run: Callable[[], object], folder: Path) -> int:
     earlier = reported(folder)
     if earlier and type(earlier) in _FINAL:
         return earlier.status
-    if os.environ["LOCAL_RANK"] == "0" and (earlier or os.environ["TORCHELASTIC_RESTART_COUNT"] != "0"):
+    # An agent does not count the restarts that it makes because a host has joined.
+    restarted = os.environ["TORCHELASTIC_RESTART_COUNT"] != "0" or isinstance(earlier, Interrupted | Lost)
+    if restarted and os.environ["LOCAL_RANK"] == "0":
         log.warning("%s\nStarting the ranks again.", str(earlier or "A rank died.").removesuffix(f" {CONTINUES}"))
         for path in folder.glob("rank-*.json"):
             path.unlink()

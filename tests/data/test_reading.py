@@ -251,6 +251,8 @@ def test_the_description_says_what_was_taken_and_dropped(write):
         "007\nCrime, and more\nNew York\n",
         'user_id\r\n007\r\n"Crime, and more"\r\n\r\nNew York\r\n',
         "name;User ID\na;007\nb;Crime, and more\nc;New York\n",
+        'Our customers\n\nuser_id\n007\n"Crime, and more"\nNew York\n',
+        'user_id,\n007,\n"Crime, and more",\nNew York,\n',
         {"who": ["007", "Crime, and more", "New York"]},
     ],
 )

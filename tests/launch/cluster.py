@@ -37,9 +37,8 @@ SchedulerParameters=batch_sched_delay=0,sched_interval=2
 MessageTimeout=60
 ReturnToService=2
 GresTypes=gpu
-NodeName=DEFAULT NodeHostname={host} NodeAddr=127.0.0.1 CPUs=2 RealMemory=4000 Gres=gpu:2
-NodeName=n1 Port={first}
-NodeName=n2 Port={second}
+NodeName=n1 NodeHostname={host} NodeAddr=127.0.0.1 Port={first} CPUs=2 RealMemory=4000 Gres=gpu:2
+NodeName=n2 NodeHostname={host} NodeAddr=127.0.0.1 Port={second} CPUs=2 RealMemory=4000 Gres=gpu:2
 PartitionName=main Nodes=n1,n2 Default=YES State=UP
 """
 
@@ -83,7 +82,12 @@ def cluster():
         daemon("slurmctld", "-D")
         for node in ("n1", "n2"):
             daemon("slurmd", "-D", "-N", node)
-        until(lambda: slurm("sinfo", "-h", "-N", "-o", "%t").split() == ["idle", "idle"], logs)
+
+        def ready():
+            assert all(job.process.poll() is None for job in daemons), logs()
+            return slurm("sinfo", "-h", "-N", "-o", "%t").split() == ["idle", "idle"]
+
+        until(ready, logs)
         try:
             yield
         finally:

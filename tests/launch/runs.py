@@ -73,7 +73,7 @@ def until(condition, describe=lambda: ""):
     deadline = time.monotonic() + PATIENCE
     while not (result := condition()):
         assert time.monotonic() < deadline, f"waited in vain\n{describe()}"
-        time.sleep(0.05)
+        time.sleep(0.1)
     return result
 
 

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import sysconfig
 import venv
+import zipfile
 
 import pytest
 
@@ -56,3 +57,25 @@ def test_the_installed_command_runs_inside_and_outside_the_checkout(tmp_path, ch
     for folder, ranks in ((tmp_path, 2), (checkout, 1)):
         assert "Embeddings:" in call(command, *SHORT, f"launch.nproc={ranks}", cwd=folder)
     assert "srun" in call(command, "train", "launch=slurm", "launch.dry_run=true", cwd=tmp_path)
+
+
+def test_the_dockerfiles_first_stage_builds_the_wheel_from_what_it_copies(tmp_path):
+    stage = (ROOT / "docker/Dockerfile").read_text().split("\nFROM ")[1].splitlines()
+    sources = [name for line in stage if line.startswith("COPY") for name in line.split()[1:-1]]
+    assert {f"!{name}" for name in sources} <= set((ROOT / ".dockerignore").read_text().split())
+    call("cp", "-r", *sources, tmp_path, cwd=ROOT)
+    (command,) = (line.replace("/wheels", "wheels").split()[1:] for line in stage if line.startswith("RUN"))
+    call(sys.executable, "-m", *command, "--no-build-isolation", "--no-index", cwd=tmp_path)
+    (wheel,) = tmp_path.glob("wheels/*.whl")
+    assert {"distgnn/conf/config.yaml", "distgnn/launch/train.sbatch"} <= set(zipfile.ZipFile(wheel).namelist())
+
+
+@pytest.mark.parametrize(
+    "command",
+    ["hadolint docker/Dockerfile", "docker-compose -f docker/compose.yaml config", "shellcheck launch/*.s*"],
+    ids=lambda command: command.split()[0],
+)
+def test_the_scripts_and_container_files_pass_their_checker(command):
+    if not shutil.which(tool := command.split()[0]):
+        pytest.skip(f"needs {tool}")
+    call("sh", "-c", command, cwd=ROOT)
