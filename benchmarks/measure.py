@@ -12,10 +12,8 @@ from benchmarks.process import Running, SideFailed
 from benchmarks.rows import Check, Row
 from benchmarks.spec import BATCH, Spec
 
-_LONG_TURN, _FAR_BEHIND = (
-    10.0,
-    1.25,
-)  # a peer whose turns take so many seconds, and so many times the best peer's, sits out
+# A peer whose turns take so many seconds, and so many times the best peer's, sits out.
+_LONG_TURN, _FAR_BEHIND = 10.0, 1.25
 _COMPARED_STEPS = 8
 
 

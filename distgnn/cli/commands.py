@@ -133,9 +133,8 @@ def _first(trained: "Run", count: int) -> list[str] | None:
     catalog = trained._serving.served().catalog
     if catalog.target_relation is None:
         return None
-    return catalog.ids(catalog.schema.node_type(catalog.schema.relations[catalog.target_relation].src))[
-        :count
-    ].to_pylist()
+    users = catalog.schema.node_type(catalog.schema.relations[catalog.target_relation].src)
+    return catalog.ids(users)[:count].to_pylist()
 
 
 def _path(text: str) -> Path:

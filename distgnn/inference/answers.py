@@ -32,7 +32,6 @@ class Served:
     folder: Path
     scratch: Scratch  # on the CPU
     device: torch.device
-    featured: frozenset[str]  # the node types whose embeddings mean something without an edge
 
     def recommend(
         self, users: Sequence[str] | None, items: Sequence[str] | None, k: int, unknown_get_popular: bool
@@ -47,7 +46,7 @@ class Served:
         names, positions = self._asked(src, users, hint)
         allowed = np.unique(self._asked(dst, items, "")[1])
         known = positions >= 0
-        cold = ~known | ~(catalog.connected[src.start + positions] | (src.name in self.featured))
+        cold = ~known | ~(catalog.connected[src.start + positions] | (src.feature_width > 0))
         if (cold & known).any():
             log.warning(
                 "%s user(s) have no training edge, and get the popular items with no score. train.refit=true or "
@@ -56,13 +55,12 @@ class Served:
             )
 
         user_rows, item_rows, item_ids = self._matrix(src), self._matrix(dst), catalog.ids(dst).take(allowed)
-        counts = pair_counts(catalog.pairs[0], catalog.schema.num_nodes) if cold.any() else None
+        counted = pair_counts(catalog.pairs[0][: None if cold.any() else 0], catalog.schema.num_nodes)
+        counts = torch.tensor(counted[dst.start : dst.stop, None]).float()
         k = min(k, len(allowed))
         for part in _parts(len(positions), k):
-            scores, best = (
-                np.zeros((len(positions[part]), k), np.float32),
-                np.zeros((len(positions[part]), k), np.int64),
-            )
+            shape = len(positions[part]), k
+            scores, best = np.zeros(shape, np.float32), np.zeros(shape, np.int64)
             for chosen, popular in ((np.flatnonzero(~cold[part]), False), (np.flatnonzero(cold[part]), True)):
                 if not len(chosen):
                     continue
@@ -70,13 +68,7 @@ class Served:
                 nodes = np.where(rows < 0, -1, rows + src.start)
                 own = [np.stack([nodes, nodes], 1)[rows >= 0]] if src == dst else []
                 seen = partners(nodes, catalog.pairs + own, relation.reverse == catalog.target_relation) - dst.start
-                if popular and counts is not None:
-                    queries, candidates = (
-                        torch.ones(len(rows), 1),
-                        torch.tensor(counts[dst.start : dst.stop, None]).float(),
-                    )
-                else:
-                    queries, candidates = user_rows[rows], item_rows
+                queries, candidates = (torch.ones(len(rows), 1), counts) if popular else (user_rows[rows], item_rows)
                 found = self._best(queries, candidates, allowed, k, seen)
                 scores[chosen], best[chosen] = found[0][inverse], found[1][inverse]
             lists = _lists(("user", "item"), names[part], item_ids, best, scores, cold[part])

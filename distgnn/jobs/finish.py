@@ -11,6 +11,7 @@ import torch
 
 from distgnn.distributed.rows import ShardedRows, fill
 from distgnn.distributed.world import World
+from distgnn.errors import UserError
 from distgnn.files import atomically
 from distgnn.inference.layerwise import LayerwisePass
 from distgnn.inference.scratch import Scratch
@@ -20,7 +21,7 @@ from distgnn.models.inputs import InputStore
 from distgnn.tasks.task import Outputs
 from distgnn.training.checkpoint import Progress
 from distgnn.training.problem import Problem
-from distgnn.training.transfer import InheritedRows, Trained, inherit_weights
+from distgnn.training.transfer import InheritedRows, Trained, changed_features, inherit_weights
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,8 @@ def infer(problem: Problem, trained: Trained, device: torch.device) -> Inferred:
     scratch = Scratch(problem.recipe.eval.memory_gb, device)
     network = problem.network(len(trained.catalog.classes) if "head.weight" in checkpoint.dense("network") else None)
     inherit_weights(network, trained, graph, layout, keep_head=True)
+    if changed := changed_features(trained, graph, layout):
+        raise UserError(f"{changed} Give it the same features, or train on with train.init_from.")
     read: Any = checkpoint.rows
     if graph.key != trained.catalog.graph_key:
         read = InheritedRows(trained, graph, layout, lambda rows: torch.zeros(len(rows), layout.width))

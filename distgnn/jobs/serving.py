@@ -55,13 +55,12 @@ class Serving:
 
     def served(self) -> Served:
         """The run's own export needs nothing but its folder. That of newer data is cached beside its graph."""
-        root, catalog = (self._for_newer_data(), None) if self._newer else (self._folder.path, self._folder.catalog)
-        catalog = catalog or Catalog(root / "catalog")
+        root = self._for_newer_data() if self._newer else self._folder.path
+        catalog = Catalog(root / "catalog")
         if not self._newer and not self._is_exported(catalog):
             self._export()
         scratch = Scratch(instantiate("eval", self._plain["eval"], EvalOptions).memory_gb, CPU)
-        featured = frozenset(kind.name for kind in catalog.schema.node_types if kind.feature_width)
-        return Served(catalog, root / "embeddings", scratch, self._device, featured)
+        return Served(catalog, root / "embeddings", scratch, self._device)
 
     def _is_exported(self, catalog: Catalog) -> bool:
         """While a run goes on, or is extended, the export of its last finished state stands."""

@@ -124,10 +124,11 @@ class InputLayer(nn.Module):
         super().__init__()
         self.layout = layout
         projected = () if layout.raw else layout.featured
-        self.projections = nn.ModuleList(nn.Linear(kind.feature_width, layout.width) for kind in projected)
-        for kind, projection in zip(projected, self.projections, strict=True):
-            nn.init.normal_(projection.weight, std=layout.deviation / kind.feature_width**0.5)
+        projections = [nn.Linear(kind.feature_width, layout.width) for kind in projected]
+        for projection in projections:
+            nn.init.normal_(projection.weight, std=layout.deviation / projection.in_features**0.5)
             nn.init.zeros_(projection.bias)
+        self.projections = nn.ModuleList(projections)
 
     def forward(self, gathering: Gathering, embeddings: Tensor) -> Tensor | Gathered:
         if self.layout.raw:

@@ -85,13 +85,8 @@ def _scale_rows(
 def _scale_row(
     values: np.ndarray, signs: np.ndarray, row_key: int, threshold: np.int32, gains: np.ndarray, out: np.ndarray
 ) -> None:
-    counter, salt, positive, negative, dropped = (
-        np.uint32(row_key),
-        np.uint32(row_key >> 32),
-        gains[0],
-        gains[1],
-        gains[2],
-    )
+    counter, salt = np.uint32(row_key), np.uint32(row_key >> 32)
+    positive, negative, dropped = gains[0], gains[1], gains[2]
     given, sign, result = pointer(values), pointer(signs), pointer(out)
     for column in range(len(out)):
         gain = positive if sign[column] > 0 else negative

@@ -90,10 +90,8 @@ def _reduce(pattern: Pattern, op: str, reduce: str, x: Tensor, w: Tensor | None)
     add = op in ("add", "sub")
     if w is not None and add and reduce in ("sum", "mean"):
         shape = row_shape(x, w)
-        of_nodes, of_edges = (
-            _reduce(pattern, "copy", reduce, x, None),
-            _reduce(pattern.entries, "copy", reduce, w, None),
-        )
+        of_nodes = _reduce(pattern, "copy", reduce, x, None)
+        of_edges = _reduce(pattern.entries, "copy", reduce, w, None)
         return (expand_rows(of_nodes, shape) + expand_rows(of_edges, shape)).to(dtype)
     x, w, shape = by_head(x, w)
     if reduce in ("max", "min"):

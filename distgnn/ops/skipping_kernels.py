@@ -62,7 +62,7 @@ def _part(part: int, parts: int, operands: Any, scratch: np.ndarray) -> None:
 def _mark(a: Any, corner: int, a_row: int, a_step: int, rows: int, terms: int, masks: Any) -> None:
     """A bit for each value that is not zero. Either loop runs along the memory, so that it vectorises."""
     for row in range(rows):
-        mask = 0
+        mask = np.int64(0)
         for term in range(terms if a_step == 1 else 0):
             mask |= np.int64(a[corner + row * a_row + term] != 0) << term
         masks[row] = mask

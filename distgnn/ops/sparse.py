@@ -65,11 +65,8 @@ def _sum(pattern: Pattern, x: Tensor, w: Tensor | None) -> Tensor:
     if not x.numel() or not len(pattern.columns):
         return x.new_zeros(shape)
     if w is not None and w.shape[1] > 1:  # a bag takes one weight per entry, so the messages become its table
-        x, w, pattern = (
-            x.index_select(0, pattern.columns) * w[:, :, None],
-            None,
-            segments(pattern.indptr, len(pattern.columns)),
-        )
+        messages = x.index_select(0, pattern.columns) * w[:, :, None]
+        return _sum(segments(pattern.indptr, len(messages)), messages, None)
     weights = None if w is None else w.detach()[:, 0]
     columns, table = pattern.columns.long(), x.detach().flatten(1)
     bags = embedding_bag(columns, table, pattern.indptr[:-1], mode="sum", per_sample_weights=weights)

@@ -12,6 +12,7 @@ from torch.nn.functional import normalize, softplus
 
 from distgnn.bounds import Count, Fraction, NonNegative, Positive
 from distgnn.data import Purpose
+from distgnn.errors import UserError
 from distgnn.graph.graph import SPLITS, Graph, Split
 from distgnn.ops.log_sum_exp import log_sum_exp
 from distgnn.sampling.batch import Examples
@@ -29,10 +30,15 @@ class Recommend:
     loss: Literal["softmax", "bpr"] = "softmax"
     negatives: Count | None = None
     negative_sampling: NegativeSampling | None = None
+    hardest: bool = False
     temperature: Positive | None = None
     l2: NonNegative = 0.0
     positive_fraction: Fraction = 0.5
     k: Annotated[list[Count], MinLen(1)] = field(default_factory=lambda: [20])
+
+    def __post_init__(self) -> None:
+        if self.hardest and (self.loss != "bpr" or (self.negatives or 1) < 2):
+            raise UserError("task.hardest picks one of several negatives. Set task.loss=bpr and task.negatives=8, say.")
 
     def purpose(self) -> Purpose:
         return Purpose(kind="pairs", target=self.target)
@@ -46,6 +52,8 @@ class Recommendation(PairObjective):
 
     bpr      mean_j softplus(u·j - u·i)                                 (Rendle et al. 2009)
     softmax  -log(e^s(u,i) / (e^s(u,i) + Σ_j e^s(u,j))), s = cos / τ     (Wu et al. 2024)
+
+    `hardest` turns BPR's mean into a maximum, which is dynamic negative sampling (Zhang et al. 2013).
     """
 
     def __init__(self, options: Recommend, graph: Graph) -> None:
@@ -60,7 +68,8 @@ class Recommendation(PairObjective):
     def loss(self, examples: Examples, outputs: Tensor, penalty: Callable[[], Tensor]) -> Tensor:
         if self.options.loss == "bpr":
             users, items, negatives = self.parts(examples, outputs)
-            losses = softplus(((negatives - items[:, None]) * users[:, None]).sum(2)).mean(1)
+            margins = (negatives * users[:, None]).sum(2) - (items * users).sum(1, keepdim=True)
+            losses = softplus(margins.amax(1)) if self.options.hardest else softplus(margins).mean(1)
         else:
             users, items, negatives = self.parts(examples, normalize(outputs))
             log_repeats, known = examples.targets

@@ -24,7 +24,7 @@ from distgnn.training.monitor import Monitor
 from distgnn.training.optimizer import rate_factor
 from distgnn.training.problem import Problem
 from distgnn.training.profiling import traced
-from distgnn.training.transfer import InheritedRows, Trained, inherit_weights
+from distgnn.training.transfer import InheritedRows, Trained, changed_features, inherit_weights
 
 log = logging.getLogger(__name__)
 
@@ -136,5 +136,7 @@ class Trainer:
         inherit_weights(learner.network, trained, graph, layout, keep_head=trained.catalog.classes == graph.classes)
         rows = InheritedRows(trained, graph, layout, learner.initial_rows)
         fill(learner.table.state["weight"], self.world, rows)
+        if self.world.rank == 0 and (changed := changed_features(trained, graph, layout)):
+            log.warning("%s Training has to adapt to that.", changed)
         if self.world.rank == 0 and layout.embedded:
             log.info("%s of %s embeddings start from their trained rows", f"{rows.matched:,}", f"{layout.table_rows:,}")

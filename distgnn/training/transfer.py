@@ -1,6 +1,5 @@
 """A trained model on another graph: dense weights by name, and table rows by the user's ids."""
 
-import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -17,7 +16,6 @@ from distgnn.ops import spmm
 from distgnn.sampling.neighbor import Neighborhoods
 from distgnn.training.checkpoint import Checkpoint
 
-log = logging.getLogger(__name__)
 _NEIGHBORS = 256  # of an unseen node, at most, that its row is the mean of
 
 
@@ -42,11 +40,16 @@ def inherit_weights(network: Network, trained: Trained, graph: Graph, layout: La
     if wanted and len(graph.schema.relations) > 1 and catalog.schema.relations != graph.schema.relations:
         there, here = (", ".join(r.name for r in schema.relations) for schema in (catalog.schema, graph.schema))
         raise UserError(f"{where}: its relations are {there}, and these are {here}.")
-    encodings = graph.report.get("encodings", {})
-    for kind in layout.featured:
-        if catalog.encodings.get(kind.name, encodings.get(kind.name)) != encodings.get(kind.name):
-            raise UserError(f'{where}: the features of "{kind.name}" have other columns or categories than it saw.')
     network.load_state_dict({name: stored[name] for name in wanted}, strict=False)
+
+
+def changed_features(trained: Trained, graph: Graph, layout: Layout) -> str | None:
+    """A sentence, if a type's feature columns mean something else than they did in training."""
+    before, now = trained.catalog.encodings, graph.report["encodings"]
+    for kind in layout.featured:
+        if before.get(kind.name, now[kind.name]) != now[kind.name]:
+            return f'The features of "{kind.name}" have other columns, categories or positions than the model has seen.'
+    return None
 
 
 class InheritedRows:

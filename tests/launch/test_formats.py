@@ -21,7 +21,7 @@ from distgnn.training import checkpoint
 from tests.launch.runs import embeddings
 
 FIXTURES = Path(__file__).parent / "fixtures"
-OPTIONS = {"data": "synthetic", "data.kind": "interactions", "data.nodes": 40, "data.edges": 400, "model": "ngcf"}
+OPTIONS = {"data": "synthetic", "data.kind": "interactions", "data.nodes": 40, "data.edges": 300, "model": "ngcf"}
 OPTIONS |= {"model.hidden": 4, "model.layers": 1, "train.epochs": 1, "launch.device": "cpu", "launch.threads": 1}
 
 

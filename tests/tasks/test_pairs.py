@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 import torch
 
+from distgnn import UserError
 from distgnn.data import stage
 from distgnn.sampling.batch import Examples
 from tests.cases import LOG, NO_HOLDOUT, NODES, batches_of, dense_adjacency, edges_of, problem_of, typed_tables
@@ -67,6 +68,16 @@ def test_bpr_is_the_papers_loss_and_stays_finite_at_huge_scores():
     expected = -torch.tensor([5.0 - 2, 1 - 2]).sigmoid().log().mean() + 0.1 / 2 * rows.square().sum() / 2
     assert objective.loss(examples, rows, lambda: rows.square().sum(1)) == pytest.approx(expected)
     assert objective.loss(examples, rows * 1e4, lambda: torch.zeros(6)) == pytest.approx(0.5e8)
+
+
+def test_bpr_learns_from_the_mean_of_its_negatives_or_from_the_hardest():
+    examples, rows = Examples(torch.arange(5), torch.ones(1)), torch.tensor([[2.0], [1], [0], [3], [-1]])
+    losses = -torch.tensor([2.0 - 0, 2 - 6, 2 + 2]).sigmoid().log()
+    for hardest, expected in ((False, losses.mean()), (True, losses[1])):
+        objective = problem_of(LOG | BPR | {"task.hardest": hardest}).objective
+        assert objective.loss(examples, rows, None) == pytest.approx(expected)
+    with pytest.raises(UserError, match=r"task\.loss=bpr"):
+        problem_of(LOG | {"task.hardest": True})
 
 
 @pytest.mark.parametrize("data", [LOG, NODES | {"task": "recommend"}, LOG | {"data.directed": True}])

@@ -94,6 +94,15 @@ def test_a_link_encoder_starts_a_classifier_on_another_graph_frozen_or_at_its_ow
     assert float((after.rows(rows) - before.rows(rows)).abs().max()) == pytest.approx(encoder_lr, rel=0.02)
 
 
+def test_laplacian_positions_of_another_graph_can_be_trained_on_but_not_served(tmp_path, caplog):
+    shape = QUICK | NODES | {"model.hidden": 8, "data.laplacian_positions": 4, "train.max_steps": 1}
+    pretrained = distgnn.train(shape | {"task": "link", "run.dir": tmp_path / "link"})
+    tuned = distgnn.train(shape | {"train.init_from": pretrained.dir, "run.dir": tmp_path / "classify"})
+    assert "Training has to adapt" in caplog.text and len(tuned.predict()) == NODES["data.nodes"]
+    with pytest.raises(UserError, match="other columns, categories or positions"):
+        distgnn.load(tuned.dir, {"data.nodes": 350}).predict()
+
+
 def test_a_refit_trains_on_validation_data_too_for_the_best_number_of_epochs(tmp_path):
     options = QUICK | LOG | {"model.hidden": 8, "task.negatives": 32, "train.patience": 2, "train.lr": 0.1}
     plain = distgnn.train(options | {"run.dir": tmp_path / "plain"})
