@@ -1,7 +1,6 @@
 """Classification and link prediction."""
 
 import sys
-import time
 
 import numpy as np
 import pandas as pd
@@ -33,12 +32,8 @@ def gat_cora():
 
 
 def facebook():
-    figures = {}
-    for name, sampler in SAMPLERS.items():
-        start = time.process_time()
-        figures[name] = summary(train(f"facebook-{name}", tables("facebook") | sampler), "accuracy")
-        figures[name]["cpu_seconds"] = round(time.process_time() - start)
-    return figures
+    options = tables("facebook")
+    return {name: summary(train(f"facebook-{name}", options | SAMPLERS[name]), "accuracy") for name in SAMPLERS}
 
 
 def blogcatalog():

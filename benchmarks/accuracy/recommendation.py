@@ -1,7 +1,5 @@
 """Recommendation."""
 
-import time
-
 import numpy as np
 import pandas as pd
 import torch
@@ -17,6 +15,7 @@ from distgnn.jobs.train import phases
 from distgnn.tasks.task import Outputs
 
 RANKING = ("recall@20", "ndcg@20")
+STEP = ("sampling", "fetching", "compute")
 
 
 def lastfm():
@@ -27,12 +26,8 @@ def lastfm():
 
 
 def lastfm_samplers():
-    figures = {}
-    for name in ("neighbor", "cluster", "saint-walk"):
-        start = time.process_time()
-        figures[name] = summary(train(f"lastfm-{name}", {"experiment": "ngcf_lastfm"} | SAMPLERS[name]), *RANKING)
-        figures[name]["cpu_seconds"] = round(time.process_time() - start)
-    return figures
+    options, names = {"experiment": "ngcf_lastfm"}, ("neighbor", "cluster", "saint-walk")
+    return {name: summary(train(f"lastfm-{name}", options | SAMPLERS[name]), *RANKING) for name in names}
 
 
 def friendships():
@@ -43,7 +38,8 @@ def friendships():
 
 
 def amazon_music():
-    return command("lightgcn_amazon", _logs()["amazon-music"] | {"experiment": "small_log"}, *RANKING)
+    options = {"experiment": "lightgcn_interactions"} | _logs()["amazon-music"]
+    return command("lightgcn_amazon", options, *RANKING)
 
 
 def lightgcn_gowalla():
@@ -142,15 +138,14 @@ def warm_start():
 
 def fanouts():
     """LightGCN on Gowalla for a short schedule, on validation data."""
-    options = {"data": "gowalla", "train.epochs": 3, "train.lr": 0.02, "train.schedule": "linear", "eval.every": 3}
+    options = {"data": "gowalla", "train.epochs": 2, "train.schedule": "linear", "eval.every": 2}
     figures = {}
     for fanout in (3, 10, 30, -1):
-        start = time.process_time()
         run = train(f"fanout-{fanout}", options | {"sampler.fanouts": fanout, "eval.test": False})
         events = EventAccumulator(str(run.dir / "tensorboard")).Reload()
         figures[fanout] = {
             "recall@20": round(run.metrics["val"]["recall@20"], 4),
-            "cpu_ms_per_step": round(1000 * (time.process_time() - start) / run.metrics["steps"]),
+            "ms_per_step": round(1000 * sum(run.metrics["seconds"][part] for part in STEP) / run.metrics["steps"]),
             **{name: int(np.median([e.value for e in events.Scalars(f"batch/{name}")])) for name in ("nodes", "edges")},
         }
     return figures

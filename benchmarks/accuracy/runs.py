@@ -1,9 +1,7 @@
 """Training a named run, and reading its figures."""
 
-import json
 import logging
 import os
-import resource
 import subprocess
 import sys
 from pathlib import Path
@@ -37,21 +35,16 @@ def summary(run: distgnn.Run, *names: str) -> dict[str, float]:
     metrics = run.metrics
     figures = {name: metrics["test"][name] for name in names} | {"baseline": metrics["baseline"]["test"][names[0]]}
     figures |= {key: metrics[key] for key in ("steps", "epochs", "best_epoch")}
+    figures["seconds"] = sum(metrics["seconds"].values())
     return {key: round(value, 4) for key, value in figures.items()}
 
 
 def command(name: str, options: dict[str, object], *names: str) -> dict[str, float]:
-    """A run in processes of its own, so that its processor time and memory are its own."""
-    folder, before = OUT / name, resource.getrusage(resource.RUSAGE_CHILDREN)
-    if not (folder / "cost.json").exists():
-        overrides = overrides_of(COMMON | options | {"run.dir": str(folder)})
-        subprocess.run([sys.executable, "-m", "distgnn", "train", *overrides], check=True, stdout=sys.stderr)
-        after = resource.getrusage(resource.RUSAGE_CHILDREN)
-        spent = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
-        (folder / "cost.json").write_text(json.dumps({"cpu_seconds": round(spent)}))
-    run = distgnn.load(folder)
-    cost = {"seconds": round(sum(run.metrics["seconds"].values())), "gb": round(run.metrics["peak_memory_gb"], 2)}
-    return summary(run, *names) | cost | json.loads((folder / "cost.json").read_text())
+    """A run in processes of its own, so that its memory is its own."""
+    overrides = overrides_of(COMMON | options | {"run.dir": str(OUT / name)})
+    subprocess.run([sys.executable, "-m", "distgnn", "train", *overrides], check=True, stdout=sys.stderr)
+    run = distgnn.load(OUT / name)
+    return summary(run, *names) | {"gb": round(run.metrics["peak_memory_gb"], 2)}
 
 
 def over_seeds(name: str, options: dict[str, object], seeds: int, metric: str = "accuracy") -> str:

@@ -5,14 +5,12 @@ defaults:
   - override /model: sage
 model:
   layers: 1
-task:
-  negatives: 4
-  l2: 0.001
 train:
-  epochs: 20
+  epochs: 12
   batch_size: 4096
   lr: 0.03
   dense_lr: 0.003
   schedule: linear
+  patience: null
 eval:
   every: 2

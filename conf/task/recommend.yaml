@@ -2,11 +2,12 @@
 task:
   _target_: distgnn.tasks.Recommend
   target: null  # the relation to recommend along, where there are several
-  loss: auto  # softmax (sampled, on cosines) or bpr; auto is softmax for lightgcn and ngcf, and else bpr
+  loss: softmax  # softmax (sampled, on cosines) or bpr
   negatives: null  # null is 1,024 shared by the batch for softmax, and 1 per example for bpr
   negative_sampling: null  # uniform or popularity; null is popularity for softmax and uniform for bpr
   hardest: false  # bpr: learn only from the highest-scoring of an example's negatives
   temperature: null  # of the softmax; null suits the number of items
+  popularity_power: auto  # embeddings get the length (1 + training pairs)^this; null keeps the model's; auto suits the loss
   l2: 0.0  # on the embeddings of each example's nodes
   positive_fraction: 0.5  # the share of a subgraph's edges that are examples
   k: [20]  # list lengths to measure

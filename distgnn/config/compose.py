@@ -85,12 +85,7 @@ def compose(overrides: Sequence[str], values: Mapping[str, Any] = {}, config_dir
             own = "model._target_" in (*keys, *values)
             groups.append(f"model={'custom' if own else 'lightgcn' if task == 'recommend' else 'sage'}")
         given = [text for text in overrides if text not in ("task=auto", "model=auto")]
-        plain = assigned(_composed([*search, *groups, *given]), values)
-    if isinstance(plain["task"], dict) and plain["task"].get("loss") == "auto":
-        # The softmax takes popularity out of the cosines. Only aggregation by 1 / √(d_u d_v) puts it into the lengths.
-        symmetric = plain["model"].get("_target_") in ("distgnn.models.NGCF", "distgnn.models.LightGCN")
-        plain["task"]["loss"] = "softmax" if symmetric else "bpr"
-    return plain
+        return assigned(_composed([*search, *groups, *given]), values)
 
 
 def _quoted(text: str) -> str:

@@ -70,14 +70,17 @@ def read_embeddings(folder: Path, kind: NodeType) -> Iterator[tuple[pa.Array, Te
 
 
 def write_projector(folder: Path, graph: Graph, embeddings: ShardedRows) -> None:
-    from torch.utils.tensorboard import SummaryWriter
-
-    retire(folder)
-    with atomically(folder) as draft, SummaryWriter(draft) as writer:
-        for kind in graph.schema.node_types:
-            rows = fixed_sample(np.arange(kind.size), _PROJECTED)
-            # The projector reads a label per line, with tabs between columns.
-            labels = [
-                json.dumps(name, ensure_ascii=False)[1:-1] for name in graph.ids(kind.name).take(rows).to_pylist()
-            ]
-            writer.add_embedding(embeddings.fetch(torch.from_numpy(rows + kind.start)).cpu(), labels, tag=kind.name)
+    """Beside the curves in `folder`, as the text files that TensorBoard reads."""
+    entries = []
+    for position, kind in enumerate(graph.schema.node_types):
+        rows = fixed_sample(np.arange(kind.size), _PROJECTED)
+        # The projector reads a label per line, with tabs between columns.
+        labels = [json.dumps(name, ensure_ascii=False)[1:-1] for name in graph.ids(kind.name).take(rows).to_pylist()]
+        with atomically(folder / f"projector-ids-{position}.tsv") as draft:
+            draft.write_text("".join(f"{label}\n" for label in labels), encoding="utf-8")
+        with atomically(folder / f"projector-rows-{position}.tsv") as draft:
+            np.savetxt(draft, embeddings.fetch(torch.from_numpy(rows + kind.start)).cpu().numpy(), "%.5g", "\t")
+        paths = f'tensor_path: "projector-rows-{position}.tsv" metadata_path: "projector-ids-{position}.tsv"'
+        entries.append(f"embeddings {{ tensor_name: {json.dumps(kind.name, ensure_ascii=False)} {paths} }}\n")
+    with atomically(folder / "projector_config.pbtxt") as draft:
+        draft.write_text("".join(entries), encoding="utf-8")

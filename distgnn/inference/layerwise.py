@@ -6,6 +6,7 @@ from itertools import pairwise
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from distgnn.distributed.rows import ShardedRows, own_rows
 from distgnn.distributed.world import World
@@ -23,8 +24,12 @@ _LARGEST_CHUNK = 2**20  # edges
 
 
 class LayerwisePass:
-    def __init__(self, network: Network, graph: Graph, store: InputStore, world: World, scratch: Scratch) -> None:
+    def __init__(
+        self, network: Network, graph: Graph, store: InputStore, world: World, scratch: Scratch, lengths: Tensor | None
+    ) -> None:
+        """With `lengths`, one per node, the network gives an embedding only its direction."""
         self._network, self._store, self._world, self._scratch = network, store, world, scratch
+        self._lengths = None if lengths is None else lengths[world.rank :: world.size, None].clone()
         self._neighborhoods = Neighborhoods(graph)
         self._count = len(own_rows(graph.num_nodes, world))
         widest = max(network.width, network.inputs.layout.width)
@@ -42,6 +47,10 @@ class LayerwisePass:
         if network.reads_all:
             h = self._each_node(lambda nodes: network.readout([self._own(layer, nodes) for layer in layers]))
         network.train(was_training)
+        if self._lengths is not None:
+            for start, stop in self._chunks:
+                rows = h.shard[start:stop]
+                normalize(rows, out=rows).mul_(self._lengths[start:stop].to(rows.device))
         return h
 
     def outputs(self, embeddings: ShardedRows) -> Outputs:

@@ -43,7 +43,8 @@ def infer(problem: Problem, trained: Trained, device: torch.device) -> Inferred:
         read = InheritedRows(trained, graph, layout, lambda rows: torch.zeros(len(rows), layout.width))
     table = ShardedRows(fill(scratch.matrix(layout.table_rows, layout.width), world, read), world)
     placement: Placement = "host" if problem.recipe.loader.features == "host" else "auto"
-    layerwise = LayerwisePass(network.to(device), graph, InputStore(layout, graph, placement, world), world, scratch)
+    store, lengths = InputStore(layout, graph, placement, world), problem.recipe.task.lengths(graph)
+    layerwise = LayerwisePass(network.to(device), graph, store, world, scratch, lengths)
     embeddings = layerwise.embeddings(table)
     return Inferred(embeddings, layerwise.outputs(embeddings))
 
@@ -71,7 +72,7 @@ def finish(folder: RunFolder, problem: Problem, phases: list[Progress], device: 
     started = time.perf_counter()
     inferred = infer(problem, trained, device)
     write_embeddings(folder.embeddings, problem.graph, inferred.embeddings, trained.checkpoint.identity)
-    write_projector(folder.path / "tensorboard" / "projector", problem.graph, inferred.embeddings)
+    write_projector(folder.path / "tensorboard", problem.graph, inferred.embeddings)
     measured = measure(problem, inferred.outputs)
     seconds = {part: sum(phase.seconds[part] for phase in phases) for part in last.seconds}
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)

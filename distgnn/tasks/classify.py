@@ -41,6 +41,9 @@ def _losses(logits: Tensor, labels: Tensor) -> Tensor:
         return cross_entropy(logits, labels.long(), reduction="none")
     return binary_cross_entropy_with_logits(logits, labels.to(logits.dtype), reduction="none").sum(1)
 
+    def lengths(self, graph: Graph) -> None:
+        return None
+
 
 class Classification:
     """Accuracy needs all of a node's labels right. Macro-F1 averages over the classes that occur or are predicted."""

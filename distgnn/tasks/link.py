@@ -37,6 +37,9 @@ class Link:
     def bind(self, graph: Graph) -> "LinkPrediction":
         return LinkPrediction(self, graph)
 
+    def lengths(self, graph: Graph) -> None:
+        return None
+
 
 class LinkPrediction(PairObjective):
     """The loss of a pair (u, v) with negatives n is softplus(-u·v) + mean_n softplus(u·n)."""

@@ -16,12 +16,13 @@ from distgnn.errors import UserError
 from distgnn.graph.graph import SPLITS, Graph, Split
 from distgnn.ops.log_sum_exp import log_sum_exp
 from distgnn.sampling.batch import Examples
-from distgnn.tasks.pairs import Drawing, NegativeSampling, PairObjective, partners
+from distgnn.tasks.pairs import Drawing, NegativeSampling, PairObjective, pair_counts, partners
 from distgnn.tasks.ranking import best_unseen, in_chunks, ranking_sums
 from distgnn.tasks.task import Metrics, Outputs, fixed_sample
 
 _NAMES = ("recall", "ndcg", "precision", "hit_rate")
 _USER_CHUNK = 2**15
+_TOP_COSINE = 0.75  # between a user and their best unseen items, roughly; chosen on validation data
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,6 +33,7 @@ class Recommend:
     negative_sampling: NegativeSampling | None = None
     hardest: bool = False
     temperature: Positive | None = None
+    popularity_power: NonNegative | Literal["auto"] | None = "auto"
     l2: NonNegative = 0.0
     positive_fraction: Fraction = 0.5
     k: Annotated[list[Count], MinLen(1)] = field(default_factory=lambda: [20])
@@ -45,6 +47,20 @@ class Recommend:
 
     def bind(self, graph: Graph) -> "Recommendation":
         return Recommendation(self, graph)
+
+    def lengths(self, graph: Graph) -> Tensor | None:
+        """(1 + training pairs)^popularity_power.
+
+        Against negatives drawn by popularity, cos / τ learns log p(i | u) - log popularity(i). Ranking needs the second
+        term back: cos + τ log popularity, which orders the best items as cos · popularity^(τ / their cosine) does.
+        """
+        power = self.popularity_power
+        if power == "auto":
+            left_out = self.loss == "softmax" and self.negative_sampling != "uniform"
+            power = self.bind(graph).temperature / _TOP_COSINE if left_out else None
+        if power is None:
+            return None
+        return torch.from_numpy(pair_counts(graph.pairs("train"), graph.num_nodes) + 1).float().pow_(power)
 
 
 class Recommendation(PairObjective):
@@ -62,7 +78,7 @@ class Recommendation(PairObjective):
         sampling = options.negative_sampling or ("popularity" if shared else "uniform")
         super().__init__(options, graph, Drawing(negatives, shared, sampling, options.positive_fraction))
         self.options = options
-        self._temperature = options.temperature or min(max(3.5 / self.dst.size ** (1 / 3), 0.07), 0.25)
+        self.temperature = options.temperature or min(max(3.5 / self.dst.size ** (1 / 3), 0.07), 0.25)
         self.metrics = tuple(f"{name}@{k}" for k in options.k for name in (*_NAMES, "coverage"))
 
     def loss(self, examples: Examples, outputs: Tensor, penalty: Callable[[], Tensor]) -> Tensor:
@@ -73,7 +89,7 @@ class Recommendation(PairObjective):
         else:
             users, items, negatives = self.parts(examples, normalize(outputs))
             log_repeats, known = examples.targets
-            users = users / self._temperature
+            users = users / self.temperature
             losses = softplus(log_sum_exp(users, negatives, log_repeats, known) - (users * items).sum(1))
         return ((losses + self.l2(examples, self.options.l2, penalty)) * examples.weight).sum()
 

@@ -52,6 +52,9 @@ class Task(Protocol):
 
     def bind(self, graph: Graph) -> Objective: ...
 
+    def lengths(self, graph: Graph) -> Tensor | None:
+        """float32 [N]: the length of each node's embedding, where the loss has settled only its direction."""
+
 
 def fixed_sample(values: np.ndarray, limit: int) -> np.ndarray:
     """At most `limit` of the values, in their order. The choice is the same in every run."""

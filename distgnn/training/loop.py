@@ -94,8 +94,9 @@ class Trainer:
 
     @cached_property
     def layerwise(self) -> LayerwisePass:
-        scratch = Scratch(self.problem.recipe.eval.memory_gb, self.world.device)
-        return LayerwisePass(self.learner.network, self.problem.graph, self.store, self.world, scratch)
+        recipe, graph = self.problem.recipe, self.problem.graph
+        scratch = Scratch(recipe.eval.memory_gb, self.world.device)
+        return LayerwisePass(self.learner.network, graph, self.store, self.world, scratch, recipe.task.lengths(graph))
 
     def _validate(self, monitored: str, monitor: Monitor) -> None:
         monitor.flush()

@@ -105,7 +105,7 @@ def test_cfg_prints_the_composed_configuration_with_a_users_own_experiment(tmp_p
     )
     assert main(["train", "--cfg", "job", "experiment=mine", "--config-dir", str(tmp_path), "model.heads=2"]) == 0
     printed = yaml.safe_load(capsys.readouterr().out)
-    assert (printed["seed"], printed["model"]["heads"], printed["task"]["loss"]) == (4, 2, "bpr")
+    assert (printed["seed"], printed["model"]["heads"], printed["task"]["loss"]) == (4, 2, "softmax")
 
 
 @pytest.mark.parametrize("arguments", [["--help"], ["train", "--help"], ["recommend", "-h"], ["prepare"]])

@@ -21,7 +21,7 @@ from distgnn.sampling.adjacency import CPU
 from distgnn.training.checkpoint import Checkpoint
 from tests.launch.runs import cosine, free_port, same_bits, saved_steps, tiny, train, until
 
-EXPORT = (".embeddings.partial/user.parquet", "item/tensors.tsv", "projector_config.pbtxt")
+EXPORT = (".embeddings.partial/user.parquet", "projector-rows-1.tsv", "projector_config.pbtxt")
 
 
 def assert_nothing_is_half_written(run):
@@ -41,7 +41,7 @@ def run_rank(environment, arguments):
 def start_ranks():
     """Starts ranks with the environment that a launcher gives them. They are forked, to save importing torch."""
     context, started = multiprocessing.get_context("forkserver"), []
-    context.set_forkserver_preload(["distgnn.api", "distgnn.inference.export", "torch.utils.tensorboard"])
+    context.set_forkserver_preload(["distgnn.api", "distgnn.inference.export"])
 
     def start(size, arguments, fault=None):
         shared = dict(os.environ) | {"FAULT": json.dumps(fault or {})}

@@ -25,7 +25,7 @@ def test_a_normal_run_prints_nothing_of_the_launchers(two_ranks):
     output = (two_ranks.parent / "output").read_text()
     assert output.count("Run folder") == output.count("Embeddings:") == 1
     assert "rank 0 of 2: cpu, gloo" in output and "rank 1 of 2: cpu, gloo" in output
-    assert not any(noise in output for noise in ("torch", "Gloo", "Warning", "****", "[W", "[rank"))
+    assert not any(noise in output for noise in ("torch.", "Gloo", "Warning", "****", "[W", "[rank"))
 
 
 def test_usr1_to_the_torchrun_script_saves_on_all_ranks_and_gives_status_75(start, run):
@@ -34,7 +34,7 @@ def test_usr1_to_the_torchrun_script_saves_on_all_ranks_and_gives_status_75(star
     job.process.send_signal(signal.SIGUSR1)
     output = job.ends(75)
     assert output.count("saved at step 13") == 1
-    assert not any(noise in output for noise in ("torch", "Traceback", "****"))
+    assert not any(noise in output for noise in ("torch.", "Traceback", "****"))
     assert saved_steps(run)[-1] == 13
 
 

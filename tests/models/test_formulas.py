@@ -145,8 +145,20 @@ def test_the_layerwise_pass_equals_the_dense_formula_in_memory_and_on_disk(case,
     network, graph, table = trainer.learner.network, trainer.problem.graph, trainer.learner.table.state["weight"]
     found = trainer.layerwise.embeddings(ShardedRows(table, trainer.world)).shard
     expected = formula(network.model, graph, dense_inputs(network, graph, table))
+    if graph.target_relation is not None:  # the default loss, at its highest temperature
+        expected = normalize(expected) * (1 + dense_adjacency(graph).sum(1, keepdim=True)) ** (0.25 / 0.75)
     torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
     assert network.training
+
+
+@pytest.mark.parametrize(
+    "loss", [{"task.loss": "bpr"}, {"task.negative_sampling": "uniform"}, {"task.popularity_power": None}]
+)
+def test_embeddings_keep_the_models_lengths_where_the_loss_has_not_left_popularity_out(loss, tmp_path):
+    trainer = shaken(SMALL_LOG | loss | {"model": "ngcf"}, tmp_path)
+    table = trainer.learner.table.state["weight"]
+    found = trainer.layerwise.embeddings(ShardedRows(table, trainer.world)).shard
+    torch.testing.assert_close(found, ngcf(trainer.learner.network.model, trainer.problem.graph, table))
 
 
 @pytest.mark.parametrize("aggregator", ["mean", "gcn", "pool"])

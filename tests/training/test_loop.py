@@ -125,8 +125,19 @@ def test_a_run_leaves_the_store_as_it_was_and_reports_curves_a_trace_and_its_tim
         "aten::" in event["name"] for event in json.loads((tmp_path / "profile/rank-0.json").read_text())["traceEvents"]
     )
     assert all(run.metrics["seconds"][part] > 0 for part in ("sampling", "fetching", "compute", "validation"))
-    [labels] = (tmp_path / "tensorboard/projector").glob("*/item/metadata.tsv")
-    assert labels.read_text().split() == exported(tmp_path / "embeddings", "item")[0]
+
+
+def test_tensorboards_projector_serves_the_embeddings_with_their_ids(tmp_path):
+    from tensorboard.plugins.base_plugin import TBContext
+    from tensorboard.plugins.projector.projector_plugin import ProjectorPlugin
+    from werkzeug.test import Client
+
+    run = train(LOG | {"train.max_steps": 1}, tmp_path)
+    pages = ProjectorPlugin(TBContext(logdir=str(run.dir / "tensorboard"))).get_plugin_apps()
+    labels, values = (Client(pages[page]).get("/?run=.&name=item").data for page in ("/metadata", "/tensor"))
+    ids, rows = exported(run.dir / "embeddings", "item")
+    assert labels.decode().split() == ids
+    np.testing.assert_allclose(np.frombuffer(values, np.float32), rows.ravel(), rtol=1e-4)
 
 
 @pytest.mark.parametrize("model", ["sage", "gat", "ngcf"])
