@@ -5,8 +5,6 @@ defaults:
   - override /model: lightgcn
 model:
   hidden: 128
-task:
-  temperature: 0.25
 train:
   epochs: 20
   batch_size: 4096

@@ -22,7 +22,6 @@ from distgnn.tasks.task import Metrics, Outputs, fixed_sample
 
 _NAMES = ("recall", "ndcg", "precision", "hit_rate")
 _USER_CHUNK = 2**15
-_TOP_COSINE = 0.75  # between a user and their best unseen items, roughly; chosen on validation data
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,11 +52,12 @@ class Recommend:
 
         Against negatives drawn by popularity, cos / τ learns log p(i | u) - log popularity(i). Ranking needs the second
         term back: cos + τ log popularity, which orders the best items as cos · popularity^(τ / their cosine) does.
+        That cosine grows with τ, and the automatic power is a fit to the best ones on validation data.
         """
         power = self.popularity_power
         if power == "auto":
             left_out = self.loss == "softmax" and self.negative_sampling != "uniform"
-            power = self.bind(graph).temperature / _TOP_COSINE if left_out else None
+            power = 0.6 * self.bind(graph).temperature ** 0.5 if left_out else None
         if power is None:
             return None
         return torch.from_numpy(pair_counts(graph.pairs("train"), graph.num_nodes) + 1).float().pow_(power)

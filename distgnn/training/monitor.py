@@ -33,13 +33,8 @@ class Monitor:
     """Every rank checks the loss; rank 0 alone shows and writes, with the sizes and times of its own batches."""
 
     def __init__(self, folder: Path, steps: range, steps_per_epoch: int, world: World, clock: Clock) -> None:
-        self._folder, self._steps, self._per_epoch, self._world, self._clock = (
-            folder,
-            steps,
-            steps_per_epoch,
-            world,
-            clock,
-        )
+        self._folder, self._steps, self._per_epoch = folder, steps, steps_per_epoch
+        self._world, self._clock = world, clock
         self._pending: list[tuple[int, Tensor, dict[str, float]]] = []
         self._before = dict(clock.seconds)
         self._started = self._last_line = time.monotonic()
