@@ -4,14 +4,15 @@ defaults:
   - override /data: gowalla
   - override /task: recommend
   - override /model: ngcf
-sampler:
-  fanouts: 20
+model:
+  hidden: 128
 task:
   temperature: 0.1
+  popularity_power: 0.23  # 0.14 to 0.24 validate alike; the model's own lengths grow with this power
 train:
-  epochs: 5
+  epochs: 8
   batch_size: 8192
-  lr: 0.03
-  dense_lr: 0.002
+  lr: 0.02
+  dense_lr: 0.0005
   schedule: linear
   refit: only

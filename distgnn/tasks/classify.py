@@ -29,6 +29,9 @@ class Classify:
     def bind(self, graph: Graph) -> "Classification":
         return Classification(graph)
 
+    def lengths(self, graph: Graph) -> None:
+        return None
+
 
 def decide(logits: Tensor, multilabel: bool) -> Tensor:
     """bool [nodes, classes]: the likeliest class and, with several labels per node, all with a chance above 1/2."""
@@ -40,9 +43,6 @@ def _losses(logits: Tensor, labels: Tensor) -> Tensor:
     if labels.dim() == 1:
         return cross_entropy(logits, labels.long(), reduction="none")
     return binary_cross_entropy_with_logits(logits, labels.to(logits.dtype), reduction="none").sum(1)
-
-    def lengths(self, graph: Graph) -> None:
-        return None
 
 
 class Classification:
