@@ -122,18 +122,22 @@ def warm_start():
     held_out, today = log[: len(log) // 10], log[len(log) // 10 :]
     options = {"data": "interactions", "data.val_path": held_out, "data.test_fraction": 0}
     yesterday = train("warm-yesterday", options | {"data.path": today[: len(today) * 10 // 11]})
-    curves = {}
-    for name, start in {"cold": {}, "warm": {"train.init_from": yesterday.dir}}.items():
-        run = train(f"warm-{name}", options | {"data.path": today} | start)
-        curves[name] = EventAccumulator(str(run.dir / "tensorboard")).Reload().Scalars("val/recall@20")
-    best = max(curves["cold"], key=lambda event: event.value)
-    reached = next((event.step for event in curves["warm"] if event.value >= best.value), None)
-    return {
-        "score": round(best.value, 4),
-        "cold_steps": best.step,
-        "warm_steps": reached,
-        "warm": [round(e.value, 4) for e in curves["warm"]],
-    }
+
+    def curve(name, more):
+        run = train(f"warm-{name}", options | {"data.path": today} | more)
+        return EventAccumulator(str(run.dir / "tensorboard")).Reload().Scalars("val/recall@20")
+
+    def steps_to(score, events):
+        return next((event.step for event in events if event.value >= score), None)
+
+    figures = []
+    for seed in range(5):
+        cold = curve(f"cold-{seed}", {"seed": seed})
+        warm = curve(f"warm-{seed}", {"seed": seed, "train.init_from": yesterday.dir})
+        best = max(event.value for event in cold)
+        steps = {share: [steps_to(share * best, events) for events in (cold, warm)] for share in (1, 0.98)}
+        figures.append({"cold's best": round(best, 4), "cold and warm steps to this share of it": steps})
+    return figures
 
 
 def fanouts():
