@@ -66,11 +66,11 @@ def unsupervised_cora():
 
 
 def fine_tuning():
-    """Five labels a class. Both sides have the layers of the pretrained encoder."""
+    """Five labels a class. Both sides have the same layers, rates and epochs."""
     few, tuned = CORA | {"data.labels_per_class": 5}, []
     for seed in range(5):
         start = {"train.init_from": train(f"link-cora-{seed}", {"experiment": "link_cora", "seed": seed}).dir}
-        options = few | start | {"train.encoder_lr": 0.001, "seed": seed}
+        options = few | start | {"seed": seed}
         tuned.append(train(f"tuned-{seed}", options).metrics["test"]["accuracy"])
     return {"pretrained": spread(tuned), "scratch": over_seeds("scratch", few, 5)}
 

@@ -9,10 +9,12 @@ data:
 model:
   hidden: 128
   aggregator: gcn
-  dropout: 0.2
+  input_dropout: 0.7
+  dropout: 0.5
 task:
   walk_length: 3
+  negatives: 5
 train:
-  epochs: 10
+  epochs: 20
   batch_size: 512
   lr: 0.01

@@ -16,7 +16,7 @@ from distgnn.sampling.batch import Setting, Subgraph
 from distgnn.sampling.subgraphs import SubgraphBatches, usual_size
 
 log = logging.getLogger(__name__)
-METIS_BYTES_PER_EDGE = 120  # the peak of a partitioning, per message edge
+METIS_BYTES_PER_EDGE = 150  # the peak of a partitioning, per message edge, as measured on 25M
 
 
 @dataclass(frozen=True, kw_only=True)
