@@ -1,7 +1,7 @@
 """Validation recall against time on Gowalla: our sampled NGCF, and NGCF on the whole graph with `torch.sparse`.
 
-Both have the same weights at the start, examples, loss and rates. They take turns on the same cores, and each
-one's clock runs only during its own steps.
+Both have the same weights at the start, examples, loss, rates and ranking. They take turns on the same cores,
+and each one's clock runs only during its own steps.
 """
 
 import time
@@ -9,7 +9,7 @@ from itertools import count
 from pathlib import Path
 
 import torch
-from torch.nn.functional import dropout, leaky_relu
+from torch.nn.functional import dropout, leaky_relu, normalize
 
 from benchmarks.accuracy.runs import COMMON, OUT
 from distgnn.config.compose import compose
@@ -70,7 +70,8 @@ def _full_graph(trainer):
             ).backward()
             yield optimizer.step()
 
-    return steps(), torch.no_grad()(lambda: torch.cat(forward(False), 1))
+    lengths = problem.recipe.task.lengths(problem.graph)[:, None]
+    return steps(), torch.no_grad()(lambda: normalize(torch.cat(forward(False), 1)) * lengths)
 
 
 def recall_against_time():

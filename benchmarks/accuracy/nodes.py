@@ -85,13 +85,7 @@ def dgl_layers():
     save_files("docs/from-dgl.md", OUT)
     sys.path.append(str(OUT))
     dgl.save_graphs(str(OUT / "facebook.bin"), distgnn.to_dgl(tables("facebook")))
-    options = {
-        "data": "dgl",
-        "data.path": OUT / "facebook.bin",
-        "launch.nproc": 2,
-        "train.epochs": 12,
-        "train.batch_size": 1024,
-    }
+    options = {"data": "dgl", "data.path": OUT / "facebook.bin", "launch.nproc": 2}
     sides = {"dgl": {"model._target_": "ported.SAGE"}, "ours": {}}
     return {name: summary(train(f"layers-{name}", options | model), "accuracy") for name, model in sides.items()}
 

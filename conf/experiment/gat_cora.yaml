@@ -6,11 +6,11 @@ defaults:
 data:
   normalize_features: true
 model:
-  dropout: 0.6
+  dropout: 0.75
   attention_dropout: 0.6
 train:
-  epochs: 120
-  weight_decay: 0.0005
+  epochs: 200
+  weight_decay: 0.002
   patience: null
 eval:
   every: 4
