@@ -40,7 +40,9 @@ def test_the_reference_has_every_key():
 
 @pytest.mark.parametrize("path", [path for path in CHOICES if path.parent.name == "experiment"], ids=name_of)
 def test_each_experiment_fits_the_schema(path):
-    assert check(compose([name_of(path)])).plain["data"]["_target_"].lower().endswith(path.stem.rpartition("_")[2])
+    data = path.stem.rpartition("_")[2]
+    files = ["data.path=log.csv"] if data == "interactions" else []
+    assert check(compose([name_of(path), *files])).plain["data"]["_target_"].lower().endswith(data)
 
 
 @pytest.mark.parametrize(
