@@ -56,8 +56,8 @@ def _scaling(model: str, title: str, target: float, graph: str, steps: int) -> R
 
 
 ROWS = (
-    Row("sampling", "Neighbor sampling", "sampling", 5, (OURS, DGL, GRAPHBOLT, PYG), Check("edges", 0.03), 8),
-    Row("sage", "GraphSAGE step", "sage", 3, (OURS, DGL, GRAPHBOLT, PYG), SAME_LOSS, 3),
+    Row("sampling", "Neighbor sampling", "sampling", 5, (OURS, DGL, GRAPHBOLT, PYG), Check("edges", 0.03), 30),
+    Row("sage", "GraphSAGE step", "sage", 3, (OURS, DGL, GRAPHBOLT, PYG), SAME_LOSS, 6, warm_up=4),
     Row(
         "bfloat16", "GraphSAGE step in bfloat16", "sage", 6,
         (_in_bfloat16(OURS), DGL, GRAPHBOLT, PYG, _in_bfloat16(DGL), _in_bfloat16(PYG)),
@@ -68,19 +68,20 @@ ROWS = (
         (_in_bfloat16(Side("distgnn", "commands")), Side("distgnn, float32", "commands")),
         Check("accuracy", 0.003), 1, rounds=3, warm_up=0, graph="facebook", needs=("bfloat16",),
     ),
+    # Its sides take 20 GB together, so it comes before this process has grown by partitioning.
     Row(
-        "subgraphs", "Subgraph sampling", "subgraphs", 3, (OURS, DGL, DGL_2, PYG), Check("edges", 0.15), 4,
+        "inference", "Layer-wise inference", "inference", 2,
+        (OURS, DGL, GRAPHBOLT, PYG, Side("DGL, all nodes at once", "dgl_classic", work="at_once", counts=False)),
+        Check("loss", 1e-4), 1, rounds=3, warm_up=0, memory=1,
+    ),
+    Row(
+        "subgraphs", "Subgraph sampling", "subgraphs", 3, (OURS, DGL, DGL_2, PYG), Check("edges", 0.15), 20,
         needs=("partition",),
     ),
     # The peers train without SAINT's normalisations, which spares them work and gives them another loss.
     Row(
         "subgraph_sage", "GraphSAGE step on a subgraph", "subgraph_sage", 2, (OURS, DGL, DGL_2, PYG),
-        Check("loss", 0.05, exempt=("node", "edge", "walk")), 1, warm_up=1, needs=("partition",),
-    ),
-    Row(
-        "inference", "Layer-wise inference", "inference", 2,
-        (OURS, DGL, GRAPHBOLT, PYG, Side("DGL, all nodes at once", "dgl_classic", work="at_once", counts=False)),
-        Check("loss", 1e-4), 1, rounds=3, warm_up=0, memory=1,
+        Check("loss", 0.05, exempt=("node", "edge", "walk")), 3, warm_up=2, needs=("partition",),
     ),
     Row(
         "ngcf_edges", "NGCF step, against a layer on each edge", "ngcf", 50,
@@ -104,7 +105,7 @@ ROWS = (
         rounds=3, warm_up=1, graph="gowalla",
     ),
     Row(
-        "operators", "Forward and backward", "operators", 1, (OURS, DGL, DGL_2), Check("loss", 1e-3), 1, warm_up=1,
+        "operators", "Forward and backward", "operators", 1, (OURS, DGL, DGL_2), Check("loss", 1e-3), 3, warm_up=3,
         needs=("block",), geometric_mean=1.5,
     ),
 )  # fmt: skip

@@ -144,7 +144,8 @@ def ngcf(spec: Spec) -> Cases:
 
 
 def inference(spec: Spec) -> Cases:
-    trainer = _sage_trainer(spec, _neighbor(spec, s.FANOUTS))
+    """With room for two layers' outputs in memory, where the peers keep theirs too."""
+    trainer = _sage_trainer(spec, [*_neighbor(spec, s.FANOUTS), "eval.memory_gb=4"])
     graph, layerwise, widths = trainer.problem.graph, trainer.layerwise, s.FEATURES + 2 * s.HIDDEN
     checked = torch.arange(0, graph.num_nodes, 100)
     labels = torch.tensor(graph.labels[::100]).long()

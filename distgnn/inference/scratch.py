@@ -1,8 +1,10 @@
 """Room for matrices with a row per node: in memory while a budget lasts, and on disk after that."""
 
+import mmap
 import os
 import tempfile
 import weakref
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -20,20 +22,32 @@ class Scratch:
     def __init__(self, gigabytes: float, device: torch.device) -> None:
         self.budget, self._device = int(gigabytes * 2**30), device
         self._used = 0
+        self._idle: list[mmap.mmap] = []  # for the next matrices of their size, since fresh pages are slow to come by
 
     def matrix(self, rows: int, width: int) -> Tensor:
         size = 4 * rows * width
-        if self._device.type != "cpu" and size < room_on(self._device):
+        if not size or (self._device.type != "cpu" and size < room_on(self._device)):
             return torch.empty(rows, width, device=self._device)
-        if size and self._used + size > self.budget // 2:
+        if self._used + size > self.budget // 2:
             return torch.from_numpy(_on_disk(cache_root(), rows, width))
-        array = np.empty((rows, width), np.float32)
+        self._idle = [memory for memory in self._idle if len(memory) == size]
+        memory = self._idle.pop() if self._idle else _in_memory(size)
+        array = np.ndarray((rows, width), np.float32, memory)
         self._used += size
-        weakref.finalize(array, self._release, size)
+        weakref.finalize(array, self._release, memory)
         return torch.from_numpy(array)
 
-    def _release(self, size: int) -> None:
-        self._used -= size
+    def _release(self, memory: mmap.mmap) -> None:
+        self._used -= len(memory)
+        self._idle.append(memory)
+
+
+def _in_memory(size: int) -> mmap.mmap:
+    """Not from the allocator, which keeps what it is given and may not find a place for the next matrix there."""
+    memory = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+    with suppress(AttributeError, OSError):  # where the system has large pages, scattered rows are read faster
+        memory.madvise(mmap.MADV_HUGEPAGE)
+    return memory
 
 
 def _on_disk(folder: Path, rows: int, width: int) -> np.ndarray:

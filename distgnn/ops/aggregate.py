@@ -1,5 +1,8 @@
 """Operators that reduce a node's edges to one row."""
 
+from typing import Any
+
+import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
@@ -86,7 +89,7 @@ def _reduce(pattern: Pattern, op: str, reduce: str, x: Tensor, w: Tensor | None)
     x = x.to(working_type(dtype))
     if w is not None:
         w = w.to(x.dtype)
-        w = -w if op == "sub" else w.reciprocal() if op == "div" else w
+        w = -w if op == "sub" else _Reciprocal.apply(w) if op == "div" else w
     add = op in ("add", "sub")
     if w is not None and add and reduce in ("sum", "mean"):
         shape = row_shape(x, w)
@@ -101,3 +104,18 @@ def _reduce(pattern: Pattern, op: str, reduce: str, x: Tensor, w: Tensor | None)
         if reduce == "mean":
             out = out.div_(pattern.lengths.clamp(min=1).to(out.dtype)[:, None, None])
     return out.reshape(pattern.num_rows, *shape).to(dtype)
+
+
+class _Reciprocal(torch.autograd.Function):
+    """Its gradient takes one tensor of edges × width, where torch's own takes three."""
+
+    @staticmethod
+    def forward(ctx: Any, w: Tensor) -> Tensor:
+        ctx.save_for_backward(out := w.reciprocal())
+        return out
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> Tensor:
+        (out,) = ctx.saved_tensors
+        return torch.addcmul(out.new_zeros(()), grad, out, value=-1).mul_(out)

@@ -4,11 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from distgnn.ops.kernel import inner, prange, threaded
+from distgnn.ops.kernel import inner, prange, prefetch, threaded
 from distgnn.ops.lanes import REGISTER_BYTES, count, exactly, filling, load, multiply_add, pointer, spread, store
 
 TILE_ROWS, TILE_BYTES = 6, 2 * REGISTER_BYTES  # twelve registers of sums
 ROWS, COLUMNS, DEPTH = 264, 256, 256  # a task's share of the result, and how much of the sum it takes at a time
+_BAND = 48  # rows of a task that meet every panel before the next ones do, so that they stay in the cache
 _B, _A = 0, (DEPTH + 1) * COLUMNS  # where a thread's scratch space holds what
 _EDGE = _A + (DEPTH + 1) * ROWS // TILE_ROWS * 8
 SCRATCH = _EDGE + ROWS * TILE_BYTES // 4
@@ -72,14 +73,18 @@ def _task(
     data, c, packed = pointer(a), pointer(out), pointer(scratch)
     zero = filling(c, TILE_BYTES)
     lanes, corner = count(zero), (part * m + top) * n + left
+    panels = -(-width // lanes)
     for k in range(first, stop, DEPTH):
         depth = min(DEPTH, stop - k)
         pack(zero, pointer(b), k * n + left, n, depth, width, lanes, packed, _B)
         if turned:
             pack(exactly(c, 8), data, k * m + top, m, depth, rows, TILE_ROWS, packed, _A)
-        for column in range(0, width, lanes):
+        for turn in range(-(-rows // _BAND) * panels):
+            band, column = turn // panels * _BAND, turn % panels * lanes
             panel = _B + column * (depth + 1)
-            for row in range(0, rows, TILE_ROWS):
+            for row in range(band, min(band + _BAND, rows), TILE_ROWS):
+                for ahead in range(row, row + TILE_ROWS):
+                    prefetch(out, corner + ahead * n + column + (k > first) * lanes)
                 if column + lanes <= width:
                     to = c, corner + row * n + column, n
                 else:  # the last columns do not fill a vector, so they are summed aside
