@@ -16,6 +16,7 @@ if [ "${NNODES:-1}" = 1 ]; then
 else
   hosts=(--nnodes="$NNODES" --rdzv-backend=c10d --rdzv-id=distgnn
     --rdzv-endpoint="${ENDPOINT:?set it to one of the hosts and a free port, as in host0:29400}")
+  export TORCH_DISABLE_SHARE_RDZV_TCP_STORE=1  # or an agent that is started again waits in vain for the store's address
 fi
 export TORCH_CPP_LOG_LEVEL=${TORCH_CPP_LOG_LEVEL:-ERROR}
 read -ra options <<<"${TORCHRUN_OPTIONS:-}"

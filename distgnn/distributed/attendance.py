@@ -1,4 +1,4 @@
-"""Who is there. The ranks ask this of the launcher's key-value store, which works when a process group does not."""
+"""Who is there. The ranks ask this of the job's key-value store, which works when a process group does not."""
 
 import time
 import uuid
@@ -62,9 +62,12 @@ def await_outcome(store: dist.Store) -> None:
     """Wait for rank 0 to `announce` the end, however long that takes."""
     try:
         store.wait(["outcome"], FOREVER)
-        outcome = store.get("outcome")
     except RuntimeError:
         raise _store_lost() from None
+    try:
+        outcome = store.get("outcome")
+    except RuntimeError:
+        return  # rank 0 held the store and has left. If it failed, its own agent says so.
     if outcome:
         raise decode(outcome)
 
@@ -86,4 +89,4 @@ def roll_call(store: dist.Store, rank: int, size: int, error: Exception) -> Fail
 
 
 def _store_lost() -> Lost:
-    return Lost(f"The launcher of rank 0 died, or its host cannot be reached. {CONTINUES}")
+    return Lost(f"Rank 0 or its launcher has ended, or its host cannot be reached. {CONTINUES}")

@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
+from functools import cache
+from importlib import import_module
 from itertools import count
 from typing import TypeVar, cast
 
@@ -110,14 +112,23 @@ def launched() -> bool:
     return "RANK" in os.environ and "WORLD_SIZE" in os.environ
 
 
+@cache
+def _rendezvous(limit: timedelta) -> tuple[dist.Store, int, int]:
+    """The store, the rank and the world size. Rank 0 may hold the store, so it is kept for a sweep's next job."""
+    return next(dist.rendezvous("env://", timeout=limit))
+
+
 @contextmanager
 def joined(device: torch.device, timeout: float) -> Iterator[World]:
     """Join the job's process group, if there is one, and close it afterwards. One rank's error is raised on all."""
     if not launched():
         yield World(device)
         return
+    # DDP would import this later, and its default arguments would then hold the group open for good. The others would
+    # wait for a rank that has failed and gone on to a sweep's next job.
+    import_module("torch.distributed.nn")
     limit = timedelta(seconds=timeout)
-    shared, rank, size = next(dist.rendezvous("env://", timeout=limit))
+    shared, rank, size = _rendezvous(limit)
     store = meet(shared, rank, size, FOREVER if next(_groups) else limit)  # in a sweep rank 0 may still be exporting
     try:
         backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"

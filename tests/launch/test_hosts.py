@@ -53,23 +53,33 @@ def on_host(namespaces, start, tmp_path):
         if torchrun:
             shared = ["--nnodes=2", "--rdzv-backend=c10d", f"--rdzv-endpoint={endpoint}", f"--max-restarts={restarts}"]
             command = [*torchrun, *shared, *own, "-m", "distgnn", "train"]
+            variables |= {"TORCH_DISABLE_SHARE_RDZV_TCP_STORE": 1}
         else:
             command = SCRIPT
-            variables |= {"NNODES": 2, "ENDPOINT": endpoint, "TORCHRUN_OPTIONS": " ".join(own)}
+            variables |= {"NNODES": 2, "ENDPOINT": endpoint, "MAX_RESTARTS": restarts, "TORCHRUN_OPTIONS": " ".join(own)}
         return start(["ip", "netns", "exec", namespaces[host], *command, *overrides], **variables, **options)
 
     return begin
 
 
-def test_two_hosts_train_the_model_of_one_although_an_agent_is_killed_and_restarted(on_host, run, two_ranks):
-    first = on_host(0, tiny(run), TORCHRUN, restarts=3)
-    second = on_host(1, tiny(run), TORCHRUN, restarts=3, fault={"action": "hang", "rank": 1, "step": 13})
+@pytest.mark.parametrize("agent", [TORCHRUN, None], ids=["torchrun", "script"])
+def test_two_hosts_train_the_model_of_one_although_an_agent_is_killed_and_restarted(on_host, run, two_ranks, agent):
+    first = on_host(0, tiny(run), agent, restarts=3)
+    second = on_host(1, tiny(run), agent, restarts=3, fault={"action": "hang", "rank": 1, "step": 13})
     second.struck()
     second.kill()
     until(lambda: "Rank 1 died" in first.output, lambda: first.output)
-    on_host(1, tiny(run), TORCHRUN, restarts=3).ends(0)
+    on_host(1, tiny(run), agent, restarts=3).ends(0)
     assert "Resuming at step 10" in first.ends(0)
     assert same_bits(run, two_ranks)
+
+
+def test_a_sweep_on_two_hosts_goes_on_after_a_job_that_fails(on_host, run, two_ranks):
+    overrides = ["--multirun", *tiny(run, "seed=1,0,2")]
+    first = on_host(0, overrides, fault={"action": "raise", "rank": 0, "step": 3})
+    on_host(1, overrides)
+    assert "1 of 3 jobs failed" in first.ends(1)
+    assert same_bits(run / "seed=0", two_ranks)
 
 
 def test_a_long_export_does_not_fail_the_job(on_host, run, two_ranks):
