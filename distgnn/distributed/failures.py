@@ -53,6 +53,12 @@ def reported(folder: Path) -> Failure | None:
     return min(failures, key=lambda failure: _KINDS.index(type(failure)), default=None)
 
 
+def _awaits_hosts() -> bool:
+    """Whether this rank speaks for an agent that will now wait, in silence, to start the ranks again."""
+    left = int(os.environ["TORCHELASTIC_MAX_RESTARTS"]) - int(os.environ["TORCHELASTIC_RESTART_COUNT"])
+    return left > 0 and os.environ["GROUP_WORLD_SIZE"] != "1" and os.environ["LOCAL_RANK"] == "0"
+
+
 def serve(run: Callable[[], object], folder: Path) -> int:
     """Run as a rank of our launcher, which reads `folder`. Returns the exit status."""
     earlier = reported(folder)
@@ -68,6 +74,8 @@ def serve(run: Callable[[], object], folder: Path) -> int:
         run()
     except Exception as error:
         failure = failure_of(error)
+        if isinstance(failure, Lost) and _awaits_hosts():
+            log.warning("%s Waiting for all hosts to be there.", str(failure).removesuffix(f" {CONTINUES}"))
         try:
             (folder / f"rank-{os.environ['RANK']}.json").write_text(encode(failure), encoding="utf-8")
         except OSError:  # the full disk may be this one

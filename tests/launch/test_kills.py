@@ -98,7 +98,8 @@ def test_a_run_killed_at_any_moment_ends_with_the_same_model(start_ranks, tmp_pa
         time.sleep(0 if file else chance.uniform(0, 0.1))
         kill(ranks)
         assert ranks[0].exitcode == -signal.SIGKILL
-        assert not file or any(run.rglob("*.partial"))
+        assert not (run / "metrics.json").exists()
+        assert ".partial/" not in (file or "") or any(run.rglob("*.partial"))
         assert_nothing_is_half_written(run)
         assert saved() >= before
 
