@@ -1,6 +1,7 @@
 """The `distgnn` command. What a command needs is imported when it runs, so that `--help` is quick."""
 
 import argparse
+import gc
 import os
 import signal
 import sys
@@ -37,16 +38,18 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         return _run(options)
     except (UserError, RunError) as error:
-        if os.environ.get("LOCAL_RANK", "0") != "0":
-            # If the host's first rank has this error too, it prints it, and torchrun then ends this process.
-            time.sleep(_WAIT_FOR_LEADER)
-        print(error, file=sys.stderr)
-        return error.status
+        message, status = str(error), error.status
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     except BrokenPipeError:  # as under `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + signal.SIGPIPE if options.command == "train" else 0
+    if os.environ.get("LOCAL_RANK", "0") != "0":
+        gc.collect()  # the error's frames hold the connections that other ranks are waiting on
+        # If the host's first rank has this error too, it prints it, and torchrun then ends this process.
+        time.sleep(_WAIT_FOR_LEADER)
+    print(message, file=sys.stderr)
+    return status
 
 
 def _run(options: argparse.Namespace) -> int:
