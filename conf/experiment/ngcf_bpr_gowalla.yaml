@@ -1,5 +1,6 @@
 # @package _global_
-# The paper's loss and size. The settings were chosen with train.refit=false, which keeps the validation data apart.
+# The paper's size, and its loss on cosines.
+# The settings were chosen with train.refit=false, which keeps the validation data apart.
 defaults:
   - override /data: gowalla
   - override /task: recommend
@@ -8,13 +9,13 @@ sampler:
   fanouts: 15
 task:
   loss: bpr
-  negatives: 8
+  negatives: 16
   hardest: true
-  l2: 0.02
+  temperature: 0.2
 train:
   epochs: 3
-  batch_size: 8192
-  lr: 0.01
-  dense_lr: 0.00002
+  batch_size: 4096
+  lr: 0.02
+  dense_lr: 0.0005
   schedule: linear
   refit: only

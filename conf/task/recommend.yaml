@@ -6,7 +6,7 @@ task:
   negatives: null  # null is 1,024 shared by the batch for softmax, and 1 per example for bpr
   negative_sampling: null  # uniform or popularity; null is popularity for softmax and uniform for bpr
   hardest: false  # bpr: learn only from the highest-scoring of an example's negatives
-  temperature: null  # of the softmax; null suits the number of items
+  temperature: null  # over the cosines; null suits the number of items, or under bpr keeps the dot product
   popularity_power: auto  # embeddings get the length (1 + training pairs)^this; null keeps the model's; auto suits the loss
   l2: 0.0  # on the embeddings of each example's nodes
   positive_fraction: 0.5  # the share of a subgraph's edges that are examples

@@ -41,6 +41,15 @@ class Recommend:
         if self.hardest and (self.loss != "bpr" or (self.negatives or 1) < 2):
             raise UserError("task.hardest picks one of several negatives. Set task.loss=bpr and task.negatives=8, say.")
 
+    @property
+    def cosines(self) -> bool:
+        """Whether training scores by cosine over the temperature, and not by the dot product."""
+        return self.loss == "softmax" or self.temperature is not None
+
+    @property
+    def sampling(self) -> NegativeSampling:
+        return self.negative_sampling or ("popularity" if self.loss == "softmax" else "uniform")
+
     def purpose(self) -> Purpose:
         return Purpose(kind="pairs", target=self.target)
 
@@ -53,11 +62,12 @@ class Recommend:
         Against negatives drawn by popularity, cos / τ learns log p(i | u) - log popularity(i). Ranking needs the second
         term back: cos + τ log popularity, which orders the best items as cos · popularity^(τ / their cosine) does.
         That cosine grows with τ, and the automatic power is a fit to the best ones on validation data.
+        Under BPR with uniform negatives a direction already holds much of the popularity, so the power is lower.
         """
         power = self.popularity_power
         if power == "auto":
-            left_out = self.loss == "softmax" and self.negative_sampling != "uniform"
-            power = 0.6 * self.bind(graph).temperature ** 0.5 if left_out else None
+            factor = 0.6 if self.sampling == "popularity" else 0.25 if self.loss == "bpr" else None
+            power = factor * self.bind(graph).temperature ** 0.5 if factor and self.cosines else None
         if power is None:
             return None
         return torch.from_numpy(pair_counts(graph.pairs("train"), graph.num_nodes) + 1).float().pow_(power)
@@ -69,27 +79,27 @@ class Recommendation(PairObjective):
     bpr      mean_j softplus(u·j - u·i)                                 (Rendle et al. 2009)
     softmax  -log(e^s(u,i) / (e^s(u,i) + Σ_j e^s(u,j))), s = cos / τ     (Wu et al. 2024)
 
-    `hardest` turns BPR's mean into a maximum, which is dynamic negative sampling (Zhang et al. 2013).
+    `hardest` turns BPR's mean into a maximum, which is dynamic negative sampling (Zhang et al. 2013). Given a
+    temperature, BPR scores with s too.
     """
 
     def __init__(self, options: Recommend, graph: Graph) -> None:
         shared = options.loss == "softmax"
         negatives = options.negatives or (1024 if shared else 1)
-        sampling = options.negative_sampling or ("popularity" if shared else "uniform")
-        super().__init__(options, graph, Drawing(negatives, shared, sampling, options.positive_fraction))
+        super().__init__(options, graph, Drawing(negatives, shared, options.sampling, options.positive_fraction))
         self.options = options
         self.temperature = options.temperature or min(max(3.5 / self.dst.size ** (1 / 3), 0.07), 0.25)
         self.metrics = tuple(f"{name}@{k}" for k in options.k for name in (*_NAMES, "coverage"))
 
     def loss(self, examples: Examples, outputs: Tensor, penalty: Callable[[], Tensor]) -> Tensor:
+        cosines = self.options.cosines
+        users, items, negatives = self.parts(examples, normalize(outputs) if cosines else outputs)
+        users = users / self.temperature if cosines else users
         if self.options.loss == "bpr":
-            users, items, negatives = self.parts(examples, outputs)
             margins = (negatives * users[:, None]).sum(2) - (items * users).sum(1, keepdim=True)
             losses = softplus(margins.amax(1)) if self.options.hardest else softplus(margins).mean(1)
         else:
-            users, items, negatives = self.parts(examples, normalize(outputs))
             log_repeats, known = examples.targets
-            users = users / self.temperature
             losses = softplus(log_sum_exp(users, negatives, log_repeats, known) - (users * items).sum(1))
         return ((losses + self.l2(examples, self.options.l2, penalty)) * examples.weight).sum()
 

@@ -56,7 +56,12 @@ def on_host(namespaces, start, tmp_path):
             variables |= {"TORCH_DISABLE_SHARE_RDZV_TCP_STORE": 1}
         else:
             command = SCRIPT
-            variables |= {"NNODES": 2, "ENDPOINT": endpoint, "MAX_RESTARTS": restarts, "TORCHRUN_OPTIONS": " ".join(own)}
+            variables |= {
+                "NNODES": 2,
+                "ENDPOINT": endpoint,
+                "MAX_RESTARTS": restarts,
+                "TORCHRUN_OPTIONS": " ".join(own),
+            }
         return start(["ip", "netns", "exec", namespaces[host], *command, *overrides], **variables, **options)
 
     return begin

@@ -80,6 +80,15 @@ def test_bpr_learns_from_the_mean_of_its_negatives_or_from_the_hardest():
         problem_of(LOG | {"task.hardest": True})
 
 
+def test_with_a_temperature_bpr_scores_by_cosine_and_the_export_gets_lengths():
+    problem = problem_of(LOG | BPR | {"task.temperature": 0.16})
+    examples, rows = Examples(torch.arange(5), torch.ones(1)), torch.tensor([[2.0, 0], [3, 4], [0, 9], [4, 3], [-7, 0]])
+    expected = -((0.6 - torch.tensor([0, 0.8, -1])) / 0.16).sigmoid().log().mean()
+    assert problem.objective.loss(examples, rows, None) == pytest.approx(expected)
+    lengths = problem.recipe.task.lengths(problem.graph)
+    torch.testing.assert_close(lengths, (1 + torch.tensor(problem.graph.in_degree)) ** 0.1)
+
+
 @pytest.mark.parametrize("data", [LOG, NODES | {"task": "recommend"}, LOG | {"data.directed": True}])
 def test_the_softmax_equals_its_formula_with_known_pairs_left_out(data):
     problem, batches = batches_of(data | {"task.negatives": 200, "task.temperature": 0.2, "train.batch_size": 30})
