@@ -68,11 +68,14 @@ ROWS = (
         (_in_bfloat16(Side("distgnn", "commands")), Side("distgnn, float32", "commands")),
         Check("accuracy", 0.003), 1, rounds=3, warm_up=0, graph="facebook", needs=("bfloat16",),
     ),
-    # Its sides take 20 GB together, so it comes before this process has grown by partitioning.
+    # Its sides take the most memory, so it comes before this process has grown by partitioning.
     Row(
-        "inference", "Layer-wise inference", "inference", 2,
-        (OURS, DGL, GRAPHBOLT, PYG, Side("DGL, all nodes at once", "dgl_classic", work="at_once", counts=False)),
-        Check("loss", 1e-4), 1, rounds=3, warm_up=0, memory=1,
+        "inference", "Layer-wise inference", "inference", 2, (OURS, DGL, GRAPHBOLT, PYG), Check("loss", 1e-4), 1,
+        rounds=3, warm_up=0, memory=1,
+    ),
+    Row(
+        "inference_at_once", "Inference, against one call a layer on all nodes", "inference", None,
+        (OURS, replace(DGL, work="at_once")), Check("loss", 1e-4), 1, rounds=3, warm_up=0,
     ),
     Row(
         "subgraphs", "Subgraph sampling", "subgraphs", 3, (OURS, DGL, DGL_2, PYG), Check("edges", 0.15), 20,
