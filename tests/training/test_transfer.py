@@ -70,10 +70,11 @@ def test_rows_follow_their_ids_and_an_unseen_id_gets_its_trained_neighbors_mean(
 
 
 def test_a_warm_start_begins_near_where_the_earlier_run_ended(tmp_path):
-    first = distgnn.train(SHORT | {"model": "ngcf", "task.k": [10], "data.path": OLD, "run.dir": tmp_path / "a"})
-    options = SHORT | {"model": "ngcf", "task.k": [10], "data.path": NEW, "train.max_steps": 1, "train.lr": 1e-6}
+    first = distgnn.train(SHORT | {"model": "ngcf", "task.k": [20, 10], "data.path": OLD, "run.dir": tmp_path / "a"})
+    options = SHORT | {"model": "ngcf", "task.k": [20, 10], "data.path": NEW, "train.max_steps": 1, "train.lr": 1e-6}
     cold = distgnn.train(options | {"run.dir": tmp_path / "b"})
     warm = distgnn.train(options | {"train.init_from": first.dir, "run.dir": tmp_path / "c"})
+    assert warm.metrics["test"]["recall@20"] > 0.9 > cold.metrics["test"]["recall@20"]
     assert warm.metrics["test"]["recall@10"] > cold.metrics["test"]["recall@10"] + 0.15
     with pytest.raises(UserError, match=r"does not fit: model\.layers\.0\.w1 is \(16, 16\) there and \(8, 8\) here"):
         distgnn.train(options | {"train.init_from": first.dir, "model.hidden": 8, "run.dir": tmp_path / "d"})
