@@ -8,7 +8,7 @@ import torch
 
 from benchmarks.limits import has_bfloat16
 from benchmarks.rows import Row
-from benchmarks.sides.ours import problem_of
+from benchmarks.sides.ours import setup_of
 from benchmarks.spec import CLASSES, FANOUTS, FEATURES, NODES_PER_PART, Spec
 from distgnn.sampling.cluster import partition
 from distgnn.sampling.neighbor import Neighborhoods
@@ -49,7 +49,7 @@ def _overrides(graph: str, quick: bool) -> list[str]:
 
 def spec_of(row: Row, quick: bool, shared: Path, device: str, threads: int) -> Spec:
     overrides = _overrides(row.graph, quick)
-    graph = problem_of(overrides).graph
+    graph = setup_of(overrides).graph
     if "partition" in row.needs:
         np.savez(shared / "partition.npz", **partition(graph, graph.num_nodes // NODES_PER_PART))
     if "block" in row.needs:

@@ -17,15 +17,15 @@ import psutil
 from distgnn.config.compose import compose
 from distgnn.config.schema import check
 from distgnn.distributed import Local
-from distgnn.distributed.failures import serve
-from distgnn.distributed.launcher import spawn
-from distgnn.distributed.machine import occupy
 from distgnn.distributed.world import World, joined, launched
-from distgnn.environment import settle
-from distgnn.jobs.finish import finish
+from distgnn.environment import set_env_defaults
+from distgnn.jobs.export import finish
 from distgnn.jobs.folder import RunFolder
 from distgnn.jobs.report import table
 from distgnn.jobs.train import phases
+from distgnn.launchers.failures import serve
+from distgnn.launchers.local import spawn
+from distgnn.launchers.machine import configure_process
 from distgnn.sampling.adjacency import CPU
 from distgnn.training.loop import Trainer
 
@@ -52,30 +52,30 @@ def private_bytes() -> int:
 
 def step(trainer: Trainer, batches: Any, number: int) -> int:
     """Takes one, and gives the nodes of this rank's batch."""
-    batch, gathering = next(batches)
-    trainer.learner.step(batch, gathering, number, 1.0)
+    batch, input_batch = next(batches)
+    trainer.train_step.step(batch, input_batch, number, 1.0)
     return batch.blocks[0].num_src
 
 
 def memory(job: Job, world: World) -> dict[str, float]:
-    problem = phases(config_of(job))[0]
-    problem.network(None)  # loads the kernels
+    setup = phases(config_of(job))[0]
+    setup.network(None)  # loads the kernels
     before = private_bytes()
-    trainer = Trainer(problem, world, Path(job["folder"]))
+    trainer = Trainer(setup, world, Path(job["folder"]))
     tables = private_bytes() - before
     batches, sent = trainer.batches(range(COUNTED_STEPS)), world.traffic.bytes
-    world.any(False)
+    world.any_rank(False)
     loopback = psutil.net_io_counters(pernic=True)["lo"].bytes_sent
     nodes = statistics.mean(step(trainer, batches, number) for number in range(COUNTED_STEPS))
     sent = world.traffic.bytes - sent
-    world.any(False)
+    world.any_rank(False)
     loopback = psutil.net_io_counters(pernic=True)["lo"].bytes_sent - loopback
 
-    arrays = list(problem.graph._arrays.values())
+    arrays = list(setup.graph._arrays.values())
     for array in arrays:
         array.reshape(-1).view("u1")[::4096].sum()  # every rank touches every page
-    world.any(False)
-    maps = [part for part in psutil.Process().memory_maps() if part.path.startswith(str(problem.graph.path))]
+    world.any_rank(False)
+    maps = [part for part in psutil.Process().memory_maps() if part.path.startswith(str(setup.graph.path))]
     own = (tables, private_bytes(), sum(part.pss for part in maps), sent, nodes)
     tables, private, graph, sent, nodes = zip(*world.gather(own), strict=True)
     return {
@@ -94,9 +94,9 @@ def steps(job: Job, world: World) -> dict[str, float]:
     """The graphs take turns. The smaller gets more examples a step, since more of their neighbors coincide."""
 
     def nodes_of(config: Any) -> float:
-        problem = phases(config)[0]
-        batches = problem.steps(problem.network(None).depth, CPU)
-        return statistics.mean(batches[number, slice(0, problem.batch_size)].blocks[0].num_src for number in range(3))
+        setup = phases(config)[0]
+        batches = setup.steps(setup.network(None).depth, CPU)
+        return statistics.mean(batches[number, slice(0, setup.batch_size)].blocks[0].num_src for number in range(3))
 
     large, batch = config_of(job), BATCH
     wanted = nodes_of(large)
@@ -121,15 +121,15 @@ def steps(job: Job, world: World) -> dict[str, float]:
 
 def checkpoint(job: Job, world: World) -> dict[str, float]:
     config, folder = config_of(job), RunFolder(Path(job["folder"]))
-    problem = phases(config)[0]
-    folder.begin(config, problem.graph)
-    trainer = Trainer(problem, world, folder.path)
+    setup = phases(config)[0]
+    folder.begin(config, setup.graph)
+    trainer = Trainer(setup, world, folder.path)
     trainer.train()
     return {"seconds": trainer.clock.seconds["checkpoints"], "MB": size_of(folder.path / "checkpoints") / MB}
 
 
 def export(job: Job, world: World) -> dict[str, float]:
-    problem, folder = phases(config_of(job))[0], RunFolder(Path(job["folder"]))
+    setup, folder = phases(config_of(job))[0], RunFolder(Path(job["folder"]))
     peak, start = [private_bytes()], time.monotonic()
 
     def watch() -> None:
@@ -138,7 +138,7 @@ def export(job: Job, world: World) -> dict[str, float]:
             time.sleep(0.005)
 
     threading.Thread(target=watch, daemon=True).start()
-    finish(folder, problem, [folder.trained().checkpoint.progress], CPU)
+    finish(folder, setup, [folder.trained().checkpoint.progress], CPU)
     seconds = time.monotonic() - start
     return {"peak private MB": peak[0] / MB, "seconds": seconds, "MB written": size_of(folder.embeddings) / MB}
 
@@ -156,7 +156,7 @@ PARTS = {
 
 
 def run_rank(job: Job) -> None:
-    occupy(CPU, 1)
+    configure_process(CPU, 1)
     with joined(CPU, 600) as world:
         result = WORK[job["work"]](job, world)
     if world.rank == 0:
@@ -169,7 +169,7 @@ def main() -> None:
     parser.add_argument("--nodes", type=int, default=10_000_000, help="with ten times as many edges")
     parser.add_argument("--width", type=int, default=16, help="the export needs 60 bytes of disk a node for each")
     options = parser.parse_args()
-    settle()  # for the ranks
+    set_env_defaults()  # for the ranks
     with tempfile.TemporaryDirectory() as folder:
         job = {"nodes": options.nodes, "width": options.width, "folder": folder}
         for nodes in (options.nodes, options.nodes // 10):

@@ -32,9 +32,9 @@ def most_resident() -> int:
 
 def main(side: str, work: str, given: str) -> None:
     if side == "ours":
-        from distgnn.environment import settle
+        from distgnn.environment import set_env_defaults
 
-        settle()  # as the command does, before torch is imported
+        set_env_defaults()  # as the command does, before torch is imported
     import torch
 
     answers = os.fdopen(os.dup(1), "w", buffering=1)

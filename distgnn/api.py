@@ -173,7 +173,7 @@ class Run:
 def _deliver(batches: Iterator["pa.RecordBatch"], out: PathLike | None, escape: bool) -> "pa.Table | None":
     import pyarrow as pa
 
-    from distgnn.inference.output import write_answer
+    from distgnn.serving.output import write_answer
 
     if out is None:
         return pa.Table.from_batches(batches)

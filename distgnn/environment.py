@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 
-def settle() -> None:
+def set_env_defaults() -> None:
     # OpenMP threads otherwise spin for milliseconds between kernels. If anything else wants a core, steps then take
     # ten times as long.
     os.environ.setdefault("GOMP_SPINCOUNT", "2000")
@@ -15,7 +15,7 @@ def settle() -> None:
 
 
 @contextmanager
-def lasting() -> Iterator[None]:
+def gc_paused() -> Iterator[None]:
     """For imports, whose objects are never garbage: the collector would spend a sixth of their time searching them."""
     gc.disable()
     try:

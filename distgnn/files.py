@@ -64,7 +64,7 @@ def check_format(found: object, newest: int, path: Path) -> None:
         raise UserError(f"{path} has format version {found}; this distgnn reads up to {newest}. Upgrade distgnn.")
 
 
-def retire(path: Path) -> None:
+def remove_atomically(path: Path) -> None:
     """Remove a folder so that no reader finds a part of it."""
     if path.exists():
         hidden = path.with_name(f".{path.name}.retired")

@@ -21,5 +21,5 @@ fi
 export TORCH_CPP_LOG_LEVEL=${TORCH_CPP_LOG_LEVEL:-ERROR}
 read -ra options <<<"${TORCHRUN_OPTIONS:-}"
 
-exec "${DISTGNN_PYTHON:-python3}" -m distgnn.distributed.torchrun "${hosts[@]}" --nproc-per-node="${NPROC:-1}" \
+exec "${DISTGNN_PYTHON:-python3}" -m distgnn.launchers.torchrun "${hosts[@]}" --nproc-per-node="${NPROC:-1}" \
   --max-restarts="${MAX_RESTARTS:-0}" "${options[@]}" -m distgnn train "$@"

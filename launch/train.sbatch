@@ -32,7 +32,7 @@ address=$(scontrol show node "$first" | sed -n 's/^ *NodeAddr=\([^ ]*\).*/\1/p')
 port=$("$python" -c 'import socket; print(socket.create_server(("", 0)).getsockname()[1])') || exit
 
 # shellcheck disable=SC2016  # each node fills in its own number and GPUs
-agent='exec "$1" -m distgnn.distributed.torchrun --node-rank="$SLURM_NODEID" \
+agent='exec "$1" -m distgnn.launchers.torchrun --node-rank="$SLURM_NODEID" \
   --nproc-per-node="${2:-${SLURM_GPUS_ON_NODE:-1}}" "${@:3}"'
 # The nodes end together, each with its own status. One that has not within a minute of the first is stuck.
 srun --kill-on-bad-exit=0 --wait=60 ${SLURM_CPUS_PER_TASK:+"--cpus-per-task=$SLURM_CPUS_PER_TASK"} \

@@ -23,17 +23,17 @@ LOG = {"data": "synthetic", "data.kind": "interactions", "data.nodes": 400, "dat
 NO_HOLDOUT = {"data.val_fraction": 0, "data.test_fraction": 0}
 
 
-def problem_of(options):
+def setup_of(options):
     return phases(check(compose([], QUICK | options)))[0]
 
 
 def trainer_of(options, folder):
-    return Trainer(problem_of(options), World(CPU), folder)
+    return Trainer(setup_of(options), World(CPU), folder)
 
 
 def batches_of(options, layers=2):
-    problem = problem_of(options)
-    return problem, problem.steps(layers, CPU).batches
+    setup = setup_of(options)
+    return setup, setup.steps(layers, CPU).batches
 
 
 def tables(edges, nodes, weights=None, seed=0):

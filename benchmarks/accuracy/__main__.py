@@ -3,10 +3,10 @@
 import argparse
 import json
 
-from distgnn.environment import settle
+from distgnn.environment import set_env_defaults
 
 if __name__ == "__main__":
-    settle()
+    set_env_defaults()
     from benchmarks.accuracy import curve, nodes, recommendation, runs
 
     rows = {row.__name__: row for row in (*nodes.ROWS, *recommendation.ROWS, curve.recall_against_time)}

@@ -14,10 +14,10 @@ from torch.nn.functional import dropout, leaky_relu, normalize
 from benchmarks.accuracy.runs import COMMON, OUT
 from distgnn.config.compose import compose
 from distgnn.config.schema import check
-from distgnn.distributed.machine import occupy
-from distgnn.distributed.rows import ShardedRows
 from distgnn.distributed.world import World
+from distgnn.embedding.rows import ShardedRows
 from distgnn.jobs.train import phases
+from distgnn.launchers.machine import configure_process
 from distgnn.ops.keyed import permuted
 from distgnn.tasks.task import Outputs
 from distgnn.training.loop import Trainer
@@ -29,23 +29,25 @@ TURNS, SECONDS, USERS = 6, 25, 3000
 def _sampled(trainer):
     def steps():
         for step, fed in enumerate(trainer.batches(range(10**9))):
-            yield trainer.learner.step(*fed, step, 1.0)
+            yield trainer.train_step.step(*fed, step, 1.0)
 
     return (
         steps(),
-        lambda: trainer.layerwise.embeddings(ShardedRows(trainer.learner.table.state["weight"], trainer.world)).shard,
+        lambda: (
+            trainer.layerwise.embeddings(ShardedRows(trainer.train_step.table.state["weight"], trainer.world)).shard
+        ),
     )
 
 
 def _full_graph(trainer):
-    problem, options = trainer.problem, trainer.options
-    objective, layers = problem.objective, problem.network(None).model.layers
-    indptr, sources = torch.tensor(problem.graph.indptr), torch.tensor(problem.graph.indices).long()
+    setup, options = trainer.setup, trainer.options
+    objective, layers = setup.objective, setup.network(None).model.layers
+    indptr, sources = torch.tensor(setup.graph.indptr), torch.tensor(setup.graph.indices).long()
     degrees = indptr.diff()
     matrix = torch.sparse_csr_tensor(
         indptr, sources, (degrees[sources] * degrees.repeat_interleave(degrees)).float().rsqrt()
     )
-    table = trainer.learner.table.state["weight"].clone().requires_grad_()
+    table = trainer.train_step.table.state["weight"].clone().requires_grad_()
     optimizer = torch.optim.Adam(
         [{"params": table}, {"params": layers.parameters(), "lr": options.dense_lr}], options.lr, fused=True
     )
@@ -59,7 +61,7 @@ def _full_graph(trainer):
         return outputs
 
     def steps():
-        size, per_epoch = problem.batch_size, objective.num_examples // problem.batch_size
+        size, per_epoch = setup.batch_size, objective.num_examples // setup.batch_size
         for step in count():
             epoch, place = divmod(step, per_epoch)
             chosen = permuted(epoch, place * size, (place + 1) * size, objective.num_examples)
@@ -70,7 +72,7 @@ def _full_graph(trainer):
             ).backward()
             yield optimizer.step()
 
-    lengths = problem.recipe.task.lengths(problem.graph)[:, None]
+    lengths = setup.recipe.task.lengths(setup.graph)[:, None]
     return steps(), torch.no_grad()(lambda: normalize(torch.cat(forward(False), 1)) * lengths)
 
 
@@ -78,7 +80,7 @@ def recall_against_time():
     import matplotlib.pyplot as plt
 
     world = World(torch.device("cpu"))
-    occupy(world.device, COMMON["launch.threads"])
+    configure_process(world.device, COMMON["launch.threads"])
     options = {"experiment": "ngcf_gowalla", "train.refit": False}
     trainer = Trainer(phases(check(compose([], options)))[0], world, OUT / "curve")
     sides = {"full graph, torch.sparse": _full_graph(trainer), "distgnn, sampled": _sampled(trainer)}
@@ -92,7 +94,7 @@ def recall_against_time():
                 next(steps)
                 done += 1
             outputs = Outputs(embeddings().__getitem__, world)
-            recall = trainer.problem.objective.evaluate("val", outputs, USERS)["recall@20"]
+            recall = trainer.setup.objective.evaluate("val", outputs, USERS)["recall@20"]
             curves[name].append((round(seconds + spent), done, round(recall, 4)))
 
     figure, axes = plt.subplots(figsize=(6, 3.5), layout="constrained")

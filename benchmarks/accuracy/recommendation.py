@@ -72,8 +72,8 @@ def _truncated_svd(options):
     from scipy.sparse import csr_array
     from sklearn.utils.extmath import randomized_svd
 
-    problem = phases(check(compose([], options)))[0]
-    objective, (users, items) = problem.objective, problem.graph.pairs("train").T
+    setup = phases(check(compose([], options)))[0]
+    objective, (users, items) = setup.objective, setup.graph.pairs("train").T
     shape = (objective.src.size, objective.dst.size)
     matrix = csr_array((np.ones(len(users), np.float32), (users, items - objective.dst.start)), shape)
     u, s, v = randomized_svd(matrix, 256, random_state=0)

@@ -16,15 +16,15 @@ from benchmarks.spec import Cases, Spec, Step
 from distgnn import ops
 from distgnn.config.compose import compose
 from distgnn.config.schema import check
-from distgnn.distributed.machine import choose_device, local_size, occupy
-from distgnn.distributed.rows import ShardedRows
 from distgnn.distributed.world import joined
+from distgnn.embedding.rows import ShardedRows
 from distgnn.graph.graph import Graph
 from distgnn.jobs.train import phases
+from distgnn.launchers.machine import choose_device, configure_process, local_size
 from distgnn.sampling.adjacency import Adjacency
 from distgnn.sampling.batch import Batch
 from distgnn.training.loop import Trainer
-from distgnn.training.problem import Problem
+from distgnn.training.setup import TrainingSetup
 
 VERSION = f"distgnn {version('distgnn')}"
 _STEPS = range(10**6)
@@ -49,7 +49,7 @@ _NGCF += ["model.normalize=false", f"inputs.init={s.NGCF_INIT}", "task.loss=bpr"
 _open = ExitStack()  # the process group lasts as long as the process
 
 
-def problem_of(overrides: list[str]) -> Problem:
+def setup_of(overrides: list[str]) -> TrainingSetup:
     return phases(check(compose(overrides)))[0]
 
 
@@ -70,15 +70,15 @@ def _subgraph_samplers(spec: Spec) -> Iterator[tuple[str, list[str]]]:
 
 def _trainer(spec: Spec, overrides: list[str]) -> Trainer:
     options = _PLAIN_ADAM | {"precision": "bfloat16" if spec.bfloat16 else "float32"}
-    problem = problem_of([*spec.overrides, *overrides, *(f"train.{key}={value}" for key, value in options.items())])
+    setup = setup_of([*spec.overrides, *overrides, *(f"train.{key}={value}" for key, value in options.items())])
     device = choose_device(spec.device, local_size())
-    occupy(device, spec.threads)
-    return Trainer(problem, _open.enter_context(joined(device, 600)), Path(spec.shared))
+    configure_process(device, spec.threads)
+    return Trainer(setup, _open.enter_context(joined(device, 600)), Path(spec.shared))
 
 
 def _sage_trainer(spec: Spec, sampler: list[str]) -> Trainer:
     trainer = _trainer(spec, [*_SAGE, *sampler])
-    network = trainer.learner.network
+    network = trainer.train_step.network
     linears = [*(layer.conv.linear for layer in network.model.layers), network.head]
     for linear, weight in zip(linears, s.sage_weights(), strict=True):
         linear.weight.data.copy_(torch.from_numpy(weight))
@@ -100,9 +100,9 @@ def _training(trainer: Trainer, widths: list[int], out: int) -> Step:
     batches = enumerate(trainer.batches(_STEPS))
 
     def step() -> dict[str, Any]:
-        number, (batch, gathering) = next(batches)
-        loss = trainer.learner.step(batch, gathering, number, 1.0)[0]
-        return {"loss": loss, **_work(batch, widths, out, bool(trainer.problem.layout.embedded))}
+        number, (batch, input_batch) = next(batches)
+        loss = trainer.train_step.step(batch, input_batch, number, 1.0)[0]
+        return {"loss": loss, **_work(batch, widths, out, bool(trainer.setup.layout.embedded))}
 
     return step
 
@@ -146,13 +146,13 @@ def ngcf(spec: Spec) -> Cases:
 def inference(spec: Spec) -> Cases:
     """With room for two layers' outputs in memory, where the peers keep theirs too."""
     trainer = _sage_trainer(spec, [*_neighbor(spec, s.FANOUTS), "eval.memory_gb=4"])
-    graph, layerwise, widths = trainer.problem.graph, trainer.layerwise, s.FEATURES + 2 * s.HIDDEN
+    graph, layerwise, widths = trainer.setup.graph, trainer.layerwise, s.FEATURES + 2 * s.HIDDEN
     checked = torch.arange(0, graph.num_nodes, 100)
     labels = torch.tensor(graph.labels[::100]).long()
 
     def step() -> dict[str, Any]:
         outputs = layerwise.outputs(
-            layerwise.embeddings(ShardedRows(trainer.learner.table.state["weight"], trainer.world))
+            layerwise.embeddings(ShardedRows(trainer.train_step.table.state["weight"], trainer.world))
         )
         return {
             "loss": lambda: cross_entropy(outputs.fetch(checked).cpu(), labels),
@@ -164,7 +164,7 @@ def inference(spec: Spec) -> Cases:
 
 
 def operators(spec: Spec) -> Cases:
-    occupy(choose_device(spec.device, 1), spec.threads)
+    configure_process(choose_device(spec.device, 1), spec.threads)
     stored = {name: torch.from_numpy(x) for name, x in spec.arrays("block").items()}
     count = len(stored["indices"])
     block = Adjacency(Graph(Path(spec.graph))).block(**stored, edges=torch.arange(count), correction=torch.ones(count))

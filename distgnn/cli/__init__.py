@@ -11,7 +11,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from distgnn.cli.usage import COMMANDS, help_text
-from distgnn.environment import settle
+from distgnn.environment import set_env_defaults
 from distgnn.errors import RunError, UserError
 
 _WAIT_FOR_LEADER = 10  # seconds
@@ -34,7 +34,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(f"distgnn {version('distgnn')}" if options.version else help_text(options.command))
         return 0
 
-    settle()
+    set_env_defaults()
     try:
         return _run(options)
     except (UserError, RunError) as error:
@@ -59,8 +59,8 @@ def _run(options: argparse.Namespace) -> int:
 
     show_logs()
     if "TORCHELASTIC_RUN_ID" in os.environ:
-        from distgnn.distributed.failures import REPORTS, serve
-        from distgnn.distributed.signals import stop_after
+        from distgnn.launchers.failures import REPORTS, serve
+        from distgnn.launchers.signals import stop_after
 
         stop_after(parent)
         if REPORTS in os.environ:

@@ -15,7 +15,7 @@ from distgnn import data
 from distgnn.bounds import NonNegative
 from distgnn.config.checking import converted
 from distgnn.config.compose import compose, values_of
-from distgnn.environment import lasting
+from distgnn.environment import gc_paused
 from distgnn.errors import UserError
 from distgnn.jobs.report import metrics_text, table, time_text
 
@@ -62,16 +62,16 @@ def _prepare(plain: dict[str, Any]) -> None:
     task = plain["task"]
     kind: Any = "nodes" if task["_target_"].endswith(".Classify") else "pairs"
     target = converted("task.target", task.get("target"), str | None)
-    purpose = data.Purpose(kind, target, refit=plain["train"]["refit"] == "only")
+    target_spec = data.TargetSpec(kind, target, refit=plain["train"]["refit"] == "only")
     source = instantiate("data", plain["data"], data.Source)
-    graph = data.prepare(source, purpose)
+    graph = data.prepare(source, target_spec)
     if task.get("inductive"):
-        data.prepare(source, replace(purpose, inductive=True))
+        data.prepare(source, replace(target_spec, inductive=True))
     print(f"{data.describe(graph)}\nGraph: {graph.path}")
 
 
 def _train(overrides: Sequence[str], config_dir: Path | None) -> None:
-    with lasting():
+    with gc_paused():
         from distgnn.api import Run
         from distgnn.config.schema import check
         from distgnn.jobs.submit import is_submitted, submit

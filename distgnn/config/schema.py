@@ -25,7 +25,7 @@ class RunOptions:
 
 
 @dataclass(frozen=True)
-class Origin:
+class RunOrigin:
     """Where a run was started: the folder that its paths are relative to, and the one that its model's module is in."""
 
     folder: str
@@ -35,14 +35,14 @@ class Origin:
 @dataclass(frozen=True)
 class Config:
     plain: dict[str, Any]
-    origin: Origin
+    origin: RunOrigin
     source: Source
     recipe: Recipe
     launch: Local
     run: RunOptions
 
 
-def check(plain: dict[str, Any], origin: Origin | None = None) -> Config:
+def check(plain: dict[str, Any], origin: RunOrigin | None = None) -> Config:
     """`origin` is given for a configuration that was made by another process."""
     for key in plain.keys() - _SECTIONS:
         raise unknown_key(key, {section: plain[section] for section in _SECTIONS})
@@ -64,7 +64,7 @@ def check(plain: dict[str, Any], origin: Origin | None = None) -> Config:
     )
     return Config(
         plain,
-        origin or Origin(str(Path.cwd()), _import_root(str(target))),
+        origin or RunOrigin(str(Path.cwd()), _import_root(str(target))),
         instantiate("data", plain["data"], Source),
         recipe,
         instantiate("launch", plain["launch"], Local),

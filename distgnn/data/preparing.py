@@ -5,30 +5,30 @@ from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
-from distgnn.data.inputs import sha256
-from distgnn.data.source import Purpose, Source, require
+from distgnn.data.io.paths import sha256
+from distgnn.data.source import Source, TargetSpec, require
 from distgnn.graph.graph import FORMAT, Graph
 from distgnn.graph.store import digest, graph_folder, publish
 
 RECIPE = 1  # raised whenever the same files and keys give another graph
 
 
-def prepare(source: Source, purpose: Purpose) -> Graph:
+def prepare(source: Source, target_spec: TargetSpec) -> Graph:
     """The graph of `source` for `purpose`, built unless the cache holds it. The key has no path or host in it."""
-    require(purpose.kind == "nodes" or not purpose.inductive, "Only task=classify has an inductive mode.")
+    require(target_spec.kind == "nodes" or not target_spec.inductive, "Only task=classify has an inductive mode.")
     require(
-        not (purpose.inductive and source.laplacian_positions),
+        not (target_spec.inductive and source.laplacian_positions),
         "Laplacian positions differ between the training graph and the whole, so an inductive model cannot use them. "
         "Set data.laplacian_positions=0.",
     )
     identity = source.identity()
-    key = digest([FORMAT, RECIPE, identity, asdict(purpose)])
+    key = digest([FORMAT, RECIPE, identity, asdict(target_spec)])
     inputs = {str(file): sha256(file) for file in source.files()}
 
     def write(folder: Path) -> None:
-        from distgnn.data.building import build
+        from distgnn.data.build.builder import build
 
-        build(source, purpose, folder, {"key": key, "inputs": inputs})
+        build(source, target_spec, folder, {"key": key, "inputs": inputs})
         require(source.identity() == identity, "An input file changed while it was read. Try again when it is whole.")
 
     try:

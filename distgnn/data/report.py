@@ -1,6 +1,6 @@
 """What `prepare` prints."""
 
-from distgnn.data.contents import counted
+from distgnn.data.raw_graph import counted
 from distgnn.graph.graph import Graph
 
 

@@ -5,15 +5,15 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Literal
 
-from distgnn.data.contents import Contents
+from distgnn.data.raw_graph import RawGraph
 from distgnn.errors import UserError
 
-Task = Literal["recommend", "classify", "link"]
+TaskName = Literal["recommend", "classify", "link"]
 MAX_STRUCTURAL_WIDTH = 256
 
 
 @dataclass(frozen=True)
-class Purpose:
+class TargetSpec:
     """What is learned on a graph: the labels of the node type `target`, or the pairs of the relation `target`.
 
     `inductive` leaves out every edge at a node of the target type that does not train. `refit` moves the validation
@@ -65,10 +65,10 @@ class Source(ABC):
             )
 
     @abstractmethod
-    def default_task(self) -> Task: ...
+    def default_task(self) -> TaskName: ...
 
     @abstractmethod
-    def read(self, purpose: Purpose) -> Contents:
+    def read(self, target_spec: TargetSpec) -> RawGraph:
         """The nodes and edges as the source lists them. Heavy libraries are imported here, not before."""
 
     def identity(self) -> dict[str, object]:

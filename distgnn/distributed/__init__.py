@@ -1,6 +1,6 @@
 """The ranks of a job: how they start, talk and share big tables."""
 
-from distgnn.distributed.launcher import Local
-from distgnn.distributed.slurm import Slurm
+from distgnn.launchers.local import Local
+from distgnn.launchers.slurm import Slurm
 
 __all__ = ["Local", "Slurm"]

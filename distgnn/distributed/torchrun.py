@@ -1,38 +1,8 @@
-"""`python -m distgnn.distributed.torchrun` is torchrun, with the same options, for the scripts in launch/.
+"""The name under which users' copies of the first release's launch scripts start `distgnn.launchers.torchrun`."""
 
-It ends with its ranks' message and exit status, where torchrun prints its own traceback and always returns 1.
-"""
-
-import os
-import signal
 import sys
 
-from torch.distributed import DistError, run
-from torch.distributed.elastic.rendezvous import RendezvousError
-
-from distgnn.distributed.failures import REPORTS
-from distgnn.distributed.launcher import TORCH_HANDLES, supervised
-from distgnn.errors import RunError, UserError
-
-
-def main() -> int:
-    options = run.parse_args(None)
-    options.signals_to_handle = TORCH_HANDLES
-    try:
-        with supervised() as folder:
-            os.environ[REPORTS] = str(folder)
-            options.log_dir = options.log_dir or str(folder)
-            run.run(options)
-    except (RendezvousError, DistError) as error:
-        print(f"The hosts did not all meet, or the first of them is gone: {error}", file=sys.stderr)
-        return RunError.status
-    except (UserError, RunError) as error:
-        print(error, file=sys.stderr)
-        return error.status
-    except KeyboardInterrupt:
-        return 128 + signal.SIGINT
-    return 0
-
+from distgnn.launchers.torchrun import main
 
 if __name__ == "__main__":
     sys.exit(main())

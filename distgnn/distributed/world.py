@@ -15,10 +15,10 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from distgnn.distributed.attendance import FOREVER, announce, await_outcome, meet, roll_call
-from distgnn.distributed.failures import failure_of
-from distgnn.distributed.signals import handled
+from distgnn.distributed.rendezvous import FOREVER, announce, await_outcome, meet, roll_call
 from distgnn.errors import RunError, UserError
+from distgnn.launchers.failures import failure_of
+from distgnn.launchers.signals import handled
 
 T = TypeVar("T")
 _groups = count()  # a sweep makes one after another
@@ -43,16 +43,20 @@ class World:
     def backend(self) -> str:
         return "no process group" if self.store is None else "nccl" if self.device.type == "cuda" else "gloo"
 
-    def sum(self, tensor: Tensor) -> Tensor:
+    def all_reduce(self, tensor: Tensor) -> Tensor:
         """The sum over all ranks, in place."""
         if self.store is not None:
             with self._collective(2 * tensor.nbytes * (self.size - 1) // self.size):
                 dist.all_reduce(tensor, group=self.group)
         return tensor
 
-    def any(self, *flags: bool) -> list[bool]:
+    def any_rank(self, *flags: bool) -> list[bool]:
         """Whether each flag is set on some rank. Flags travel by gloo, so that no GPU is waited for."""
-        return list(flags) if self.store is None else self.sum(torch.tensor(flags, dtype=torch.int32)).bool().tolist()
+        return (
+            list(flags)
+            if self.store is None
+            else self.all_reduce(torch.tensor(flags, dtype=torch.int32)).bool().tolist()
+        )
 
     def gather(self, value: T) -> list[T]:
         """Every rank's value, on every rank."""
@@ -75,7 +79,7 @@ class World:
                 raise failure
         return cast(list[T], outcomes)
 
-    def exchange(self, tensor: Tensor, send: list[int], receive: list[int]) -> Tensor:
+    def all_to_all(self, tensor: Tensor, send: list[int], receive: list[int]) -> Tensor:
         """Send the next send[r] rows to rank r, and return the receive[r] rows from each rank r, in order."""
         result = tensor.new_empty(sum(receive), *tensor.shape[1:])
         with self._collective(tensor.nbytes * (len(tensor) - send[self.rank]) // max(len(tensor), 1)):

@@ -10,9 +10,9 @@ import pyarrow.parquet as pq
 import torch
 from torch import Tensor
 
-from distgnn.distributed.rows import ShardedRows
+from distgnn.embedding.rows import ShardedRows
 from distgnn.errors import RunError
-from distgnn.files import atomically, check_format, retire
+from distgnn.files import atomically, check_format, remove_atomically
 from distgnn.graph.graph import Graph
 from distgnn.graph.schema import NodeType
 from distgnn.tasks.task import fixed_sample
@@ -38,14 +38,14 @@ def write_embeddings(folder: Path, graph: Graph, embeddings: ShardedRows, origin
                     lists = pa.FixedSizeListArray.from_arrays(pa.array(values.ravel()), embeddings.width)
                     writer.write_batch(pa.record_batch([ids["id"].cast(pa.string()), lists], schema=columns))
                     start += len(ids)
-        retire(folder)
+        remove_atomically(folder)
 
 
 def _rows(width: int) -> int:
     return max(1, _GROUP_VALUES // width)
 
 
-def origin_of(folder: Path, kinds: tuple[NodeType, ...]) -> str | None:
+def model_id_of(folder: Path, kinds: tuple[NodeType, ...]) -> str | None:
     """The origin that all files of the folder were written with, if all are there."""
     origins = set()
     for kind in kinds:

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from distgnn.distributed.rows import ShardedRows, own_rows
 from distgnn.distributed.world import World
+from distgnn.embedding.rows import ShardedRows, own_rows
 from distgnn.graph.graph import Graph
 from distgnn.inference.scratch import Scratch
 from distgnn.models.features import Features
@@ -65,8 +65,8 @@ class LayerwisePass:
             return table
 
         def compute(nodes: Tensor) -> Tensor:
-            gathering = self._store.gather(nodes.to(self._world.device))
-            return dense(self._network.inputs(gathering, table.fetch(gathering.rows)))
+            input_batch = self._store.gather(nodes.to(self._world.device))
+            return dense(self._network.inputs(input_batch, table.fetch(input_batch.rows)))
 
         return self._each_node(compute)
 

@@ -13,13 +13,13 @@ from typing import Any
 import yaml
 
 from distgnn.config.checking import flattened
-from distgnn.config.schema import Config, Origin
+from distgnn.config.schema import Config, RunOrigin
 from distgnn.distributed.world import World
 from distgnn.errors import UserError
 from distgnn.files import atomically, check_format, remove, shipped
+from distgnn.graph.catalog import Catalog, write_catalog
 from distgnn.graph.graph import Graph
 from distgnn.graph.store import digest
-from distgnn.inference.catalog import Catalog, write_catalog
 from distgnn.sampling.adjacency import CPU
 from distgnn.training.checkpoint import Checkpoints
 from distgnn.training.transfer import Trained
@@ -80,7 +80,7 @@ class RunFolder:
     def metrics(self) -> dict[str, Any] | None:
         return json.loads(self.metrics_path.read_text(encoding="utf-8")) if self.metrics_path.exists() else None
 
-    def stored(self) -> tuple[dict[str, Any], Origin]:
+    def stored(self) -> tuple[dict[str, Any], RunOrigin]:
         """The configuration. Keys that came after it was written have their defaults."""
         path = self.path / "config.yaml"
         try:
@@ -92,7 +92,7 @@ class RunFolder:
         check_format(version, FORMAT, path)
         defaults = yaml.safe_load((shipped("conf") / "config.yaml").read_text(encoding="utf-8"))
         added = {name: keys | plain.get(name, {}) for name, keys in defaults.items() if isinstance(keys, dict)}
-        return plain | added, Origin(**origin)
+        return plain | added, RunOrigin(**origin)
 
     def trained(self, world: World | None = None) -> Trained:
         """The model that the run ships: the refitted one, or else the best so far."""

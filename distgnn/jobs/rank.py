@@ -5,18 +5,18 @@ import os
 import sys
 from pathlib import Path
 
-from distgnn.environment import settle
+from distgnn.environment import set_env_defaults
 
 if __name__ == "__main__":
     launcher, folder = os.getppid(), Path(sys.argv[1])
-    settle()
-    from distgnn.config.schema import Origin, check
-    from distgnn.distributed.failures import serve
-    from distgnn.distributed.signals import stop_after
+    set_env_defaults()
+    from distgnn.config.schema import RunOrigin, check
     from distgnn.jobs.report import show_logs
     from distgnn.jobs.train import train
+    from distgnn.launchers.failures import serve
+    from distgnn.launchers.signals import stop_after
 
     show_logs()
     stop_after(launcher)
     job = json.loads((folder / "job.json").read_text(encoding="utf-8"))
-    sys.exit(serve(lambda: train(check(job["plain"], Origin(**job["origin"]))), folder))
+    sys.exit(serve(lambda: train(check(job["plain"], RunOrigin(**job["origin"]))), folder))

@@ -12,19 +12,19 @@ from distgnn.config.compose import assigned
 from distgnn.config.schema import Config, check
 from distgnn.data import prepare
 from distgnn.distributed import Local
-from distgnn.distributed.machine import choose_device, occupy
 from distgnn.errors import UserError
+from distgnn.graph.catalog import Catalog, write_catalog
 from distgnn.graph.graph import Graph
 from distgnn.graph.store import derived_folder, digest, graph_folder, publish
-from distgnn.inference.answers import Served
-from distgnn.inference.catalog import Catalog, write_catalog
-from distgnn.inference.export import origin_of, write_embeddings
+from distgnn.inference.export import model_id_of, write_embeddings
 from distgnn.inference.scratch import Scratch
-from distgnn.jobs.finish import infer, measure
+from distgnn.jobs.export import infer, measure
 from distgnn.jobs.folder import RunFolder
+from distgnn.launchers.machine import choose_device, configure_process
 from distgnn.sampling.adjacency import CPU
+from distgnn.serving.answers import Served
 from distgnn.training.options import EvalOptions
-from distgnn.training.problem import Problem
+from distgnn.training.setup import TrainingSetup
 
 log = logging.getLogger(__name__)
 _OPEN = ("data.", "eval.sample", "eval.memory_gb", "task.k", "launch.device", "launch.threads", "loader.features")
@@ -45,13 +45,13 @@ class Serving:
         self._plain = assigned(plain | {"launch": _LAUNCH}, values)
         launch = instantiate("launch", self._plain["launch"], Local)
         self._device = choose_device(launch.device, 1)
-        occupy(self._device, launch.threads)
+        configure_process(self._device, launch.threads)
 
     def evaluate(self) -> dict[str, Any]:
         config = self._config()
-        problem = self._problem(config, self._own_graph(config))
-        problem = replace(problem, recipe=replace(problem.recipe, eval=replace(problem.recipe.eval, test=True)))
-        return measure(problem, infer(problem, self._folder.trained(), self._device).outputs)
+        setup = self._setup(config, self._own_graph(config))
+        setup = replace(setup, recipe=replace(setup.recipe, eval=replace(setup.recipe.eval, test=True)))
+        return measure(setup, infer(setup, self._folder.trained(), self._device).outputs)
 
     def served(self) -> Served:
         """The run's own export needs nothing but its folder. That of newer data is cached beside its graph."""
@@ -64,7 +64,7 @@ class Serving:
 
     def _is_exported(self, catalog: Catalog) -> bool:
         """While a run goes on, or is extended, the export of its last finished state stands."""
-        origin, metrics = origin_of(self._folder.embeddings, catalog.schema.node_types), self._folder.metrics()
+        origin, metrics = model_id_of(self._folder.embeddings, catalog.schema.node_types), self._folder.metrics()
         return origin is not None and (metrics is not None or origin == self._folder.trained().checkpoint.identity)
 
     def _export(self) -> None:
@@ -72,18 +72,18 @@ class Serving:
         graph = self._own_graph(config)
         with self._folder.claimed():
             trained = self._folder.trained()
-            embeddings = infer(self._problem(config, graph), trained, self._device).embeddings
+            embeddings = infer(self._setup(config, graph), trained, self._device).embeddings
             write_embeddings(self._folder.embeddings, graph, embeddings, trained.checkpoint.identity)
 
     def _for_newer_data(self) -> Path:
         config, trained = self._config(), self._folder.trained()
-        graph = prepare(config.source, replace(config.recipe.task.purpose(), inductive=False, everything=True))
+        graph = prepare(config.source, replace(config.recipe.task.target_spec(), inductive=False, everything=True))
         before, now = ([(k.name, k.feature_width) for k in g.schema.node_types] for g in (trained.catalog, graph))
         if before != now:
             raise UserError(f"The run was trained on (node type, feature width) {before}, and this data has {now}.")
 
         def write(folder: Path) -> None:
-            embeddings = infer(self._problem(config, graph), trained, self._device).embeddings
+            embeddings = infer(self._setup(config, graph), trained, self._device).embeddings
             write_embeddings(folder / "embeddings", graph, embeddings, trained.checkpoint.identity)
             write_catalog(folder / "catalog", graph)
 
@@ -92,8 +92,8 @@ class Serving:
     def _config(self) -> Config:
         return check(self._plain, self._origin)
 
-    def _problem(self, config: Config, graph: Graph) -> Problem:
-        return Problem(config.recipe, graph, graph)
+    def _setup(self, config: Config, graph: Graph) -> TrainingSetup:
+        return TrainingSetup(config.recipe, graph, graph)
 
     def _own_graph(self, config: Config) -> Graph:
         """From the cache, or else prepared again from the inputs, which data keys may say have moved."""
@@ -105,7 +105,9 @@ class Serving:
         for refit in (False, True) if config.recipe.train.refit else (False,):
             try:
                 with chdir(self._origin.folder) if elsewhere else nullcontext():
-                    graph = prepare(config.source, replace(config.recipe.task.purpose(), inductive=False, refit=refit))
+                    graph = prepare(
+                        config.source, replace(config.recipe.task.target_spec(), inductive=False, refit=refit)
+                    )
             except UserError as error:
                 raise UserError(f"{missing}. It is not in the cache, and cannot be prepared again: {error}") from error
             if graph.key == key:

@@ -6,9 +6,10 @@ from typing import Any
 
 from distgnn.config.compose import compose, overrides_of
 from distgnn.config.schema import Config
-from distgnn.distributed import Slurm, slurm
+from distgnn.distributed import Slurm
 from distgnn.distributed.world import launched
 from distgnn.errors import UserError
+from distgnn.launchers import slurm
 
 
 def is_submitted(config: Config) -> bool:

@@ -10,7 +10,6 @@ from pathlib import Path
 
 from distgnn.config.compose import compose, overrides_of, sweep, values_of
 from distgnn.config.schema import Config, check
-from distgnn.distributed.failures import Failure, Lost
 from distgnn.distributed.world import launched
 from distgnn.errors import Interrupted, RunError, UserError
 from distgnn.files import atomically
@@ -19,6 +18,7 @@ from distgnn.jobs.folder import FREE_KEYS
 from distgnn.jobs.report import table
 from distgnn.jobs.submit import is_submitted, submit
 from distgnn.jobs.train import train
+from distgnn.launchers.failures import Failure, Lost
 
 log = logging.getLogger(__name__)
 

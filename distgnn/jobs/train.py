@@ -9,48 +9,50 @@ import torch
 
 from distgnn.config.schema import Config
 from distgnn.data import Source, describe, prepare
-from distgnn.distributed.launcher import spawn
-from distgnn.distributed.machine import choose_device, cores, local_size, occupy, use_threads
 from distgnn.distributed.world import World, alone, joined, launched
 from distgnn.errors import UserError
-from distgnn.jobs.finish import finish
+from distgnn.jobs.export import export
 from distgnn.jobs.folder import RunFolder, common_keys, default_folder
+from distgnn.launchers.local import spawn
+from distgnn.launchers.machine import choose_device, configure_process, cores, local_size, use_threads
 from distgnn.sampling.adjacency import CPU
 from distgnn.training.checkpoint import Progress
 from distgnn.training.loop import Trainer
 from distgnn.training.options import Recipe
-from distgnn.training.problem import Problem
+from distgnn.training.setup import TrainingSetup
 from distgnn.training.transfer import inherit_weights
 
 log = logging.getLogger(__name__)
 
 
-def pose(source: Source, recipe: Recipe, refit: bool) -> Problem:
-    purpose = replace(recipe.task.purpose(), refit=refit)
-    graph = prepare(source, replace(purpose, inductive=False))
-    return Problem(recipe, graph, prepare(source, purpose) if purpose.inductive else graph)
+def build_setup(source: Source, recipe: Recipe, refit: bool) -> TrainingSetup:
+    target_spec = replace(recipe.task.target_spec(), refit=refit)
+    graph = prepare(source, replace(target_spec, inductive=False))
+    return TrainingSetup(recipe, graph, prepare(source, target_spec) if target_spec.inductive else graph)
 
 
-def phases(config: Config) -> list[Problem]:
+def phases(config: Config) -> list[TrainingSetup]:
     """What is trained, in order. The last one's model is shipped."""
     refit = config.recipe.train.refit
-    first = pose(config.source, config.recipe, refit=refit == "only")
-    return [first, pose(config.source, config.recipe, refit=True)] if refit is True and first.monitor else [first]
+    first = build_setup(config.source, config.recipe, refit=refit == "only")
+    return (
+        [first, build_setup(config.source, config.recipe, refit=True)] if refit is True and first.monitor else [first]
+    )
 
 
-def folder_of(config: Config, problems: list[Problem]) -> RunFolder:
-    return RunFolder(Path(config.run.dir or default_folder(config, problems[-1].graph)).expanduser())
+def folder_of(config: Config, setups: list[TrainingSetup]) -> RunFolder:
+    return RunFolder(Path(config.run.dir or default_folder(config, setups[-1].graph)).expanduser())
 
 
-def rehearse(config: Config, problems: list[Problem], folder: RunFolder) -> None:
+def validate(config: Config, setups: list[TrainingSetup], folder: RunFolder) -> None:
     """Raise what a rank would, and fill the caches, so that no rank waits for that in a collective."""
-    folder.check(config, problems[-1].graph)
-    for problem in problems:
-        network = problem.network(problem.objective.num_outputs)
-        _ = problem.monitor, problem.steps(network.depth, CPU).batches
+    folder.check(config, setups[-1].graph)
+    for setup in setups:
+        network = setup.network(setup.objective.num_outputs)
+        _ = setup.monitor, setup.steps(network.depth, CPU).batches
     if config.recipe.train.init_from and not folder.started:
         trained = RunFolder(config.recipe.train.init_from).trained()
-        inherit_weights(network, trained, problems[0].graph, problems[0].layout, keep_head=False)
+        inherit_weights(network, trained, setups[0].graph, setups[0].layout, keep_head=False)
 
 
 def train(config: Config) -> RunFolder | None:
@@ -61,9 +63,9 @@ def train(config: Config) -> RunFolder | None:
         return _run_rank(config, device)
     if config.recipe.model.cls.__module__ == "__main__":
         raise UserError("Other ranks cannot import a model from a script or notebook. Put it in a file of its own.")
-    problems = phases(config)
-    folder = folder_of(config, problems)
-    rehearse(config, problems, folder)
+    setups = phases(config)
+    folder = folder_of(config, setups)
+    validate(config, setups, folder)
     job = {"plain": config.plain | {"run": {"dir": str(folder.path)}}, "origin": asdict(config.origin)}
     spawn("distgnn.jobs.rank", job, config.launch)
     return folder
@@ -72,47 +74,47 @@ def train(config: Config) -> RunFolder | None:
 def _run_rank(config: Config, device: torch.device) -> RunFolder | None:
     with ExitStack() as lock:
         with joined(device, config.launch.timeout) as world:
-            problems, folder = _assemble(config, world.patient(), lock)
-            occupy(device, config.launch.threads)
+            setups, folder = _assemble(config, world.patient(), lock)
+            configure_process(device, config.launch.threads)
             threads = torch.get_num_threads()
             log.info("rank %s of %s: %s, %s, %s thread(s)", world.rank, world.size, device, world.backend, threads)
-            progress = [_fit(Trainer(problems[0], world, folder.path), world)]
-            if len(problems) > 1:
-                progress.append(_fit(_refitting(problems[1], progress[0], world, folder), world))
+            progress = [_fit(Trainer(setups[0], world, folder.path), world)]
+            if len(setups) > 1:
+                progress.append(_fit(_refitting(setups[1], progress[0], world, folder), world))
         with alone(world):
             if world.rank > 0:
                 return None
             # The group is closed and this host's other ranks are gone, so the export has all cores and no time limit.
             use_threads(config.launch.threads or cores())
-            finish(folder, problems[-1], progress, device)
+            export(folder, setups[-1], progress, device)
     return folder
 
 
-def _assemble(config: Config, world: World, lock: ExitStack) -> tuple[list[Problem], RunFolder]:
+def _assemble(config: Config, world: World, lock: ExitStack) -> tuple[list[TrainingSetup], RunFolder]:
     """Collective: each host prepares the graph, the ranks make sure that they run one job, and rank 0 claims it."""
-    problems: list[Problem] = []
-    world.together(lambda: problems.extend(phases(config)))
-    folder = folder_of(config, problems)
-    world.together(lambda: rehearse(config, problems, folder))
-    first, *others = world.gather(common_keys(config) | {"the graph": problems[0].graph.key})
+    setups: list[TrainingSetup] = []
+    world.together(lambda: setups.extend(phases(config)))
+    folder = folder_of(config, setups)
+    world.together(lambda: validate(config, setups, folder))
+    first, *others = world.gather(common_keys(config) | {"the graph": setups[0].graph.key})
     if differing := sorted({key for other in others for key in first | other if first.get(key) != other.get(key)}):
         raise UserError(f"The hosts differ in {', '.join(differing)}. Give each the same overrides and input files.")
 
     def claim() -> str:
-        folder.check(config, problems[-1].graph)
+        folder.check(config, setups[-1].graph)
         mark = lock.enter_context(folder.claimed())
-        folder.begin(config, problems[-1].graph)
-        log.info("%s\nRun folder: %s", describe(problems[0].graph), folder.path)
+        folder.begin(config, setups[-1].graph)
+        log.info("%s\nRun folder: %s", describe(setups[0].graph), folder.path)
         return mark
 
     mark = world.together(lambda: claim() if world.rank == 0 else "")[0]
     world.together(lambda: folder.require_shared(mark, config.launch.timeout))
-    return problems, folder
+    return setups, folder
 
 
-def _refitting(problem: Problem, tuned: Progress, world: World, folder: RunFolder) -> Trainer:
+def _refitting(setup: TrainingSetup, tuned: Progress, world: World, folder: RunFolder) -> Trainer:
     """The same schedule by epoch, up to the epoch that was best."""
-    trainer = Trainer(problem, world, folder.refit)
+    trainer = Trainer(setup, world, folder.refit)
     stretch = trainer.progress.steps_per_epoch / tuned.steps_per_epoch
     trainer.progress.horizon = round(tuned.horizon * stretch)
     trainer.last_step = max(1, round((tuned.best_step or tuned.step) * stretch))
@@ -138,7 +140,7 @@ def _fit(trainer: Trainer, world: World) -> Progress:
             batches.draws(0),
             world.size,
         )
-    if world.rank == 0 and (kinds := trainer.learner.network.depends_on_ranks):
+    if world.rank == 0 and (kinds := trainer.train_step.network.depends_on_ranks):
         log.warning("With %s in the model, the result depends on the number of ranks.", " and ".join(kinds))
     start = f"Resuming at step {trainer.progress.step}" if found else "Training"
     say("%s on %s; %s steps an epoch", start, batches.summary, batches.steps_per_epoch)

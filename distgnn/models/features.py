@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from distgnn.distributed.rows import ShardedRows
 from distgnn.distributed.world import World
+from distgnn.embedding.rows import ShardedRows
 from distgnn.ops import Gathered
 from distgnn.ops.rowwise import shared_tensor
 

@@ -27,7 +27,7 @@ class InputOptions:
 
 
 @dataclass(frozen=True)
-class Layout:
+class InputLayout:
     """Which node types bring what. The table holds the `embedded` types' nodes, one type after another."""
 
     schema: Schema
@@ -49,7 +49,7 @@ class Layout:
         return sum(kind.size for kind in self.embedded if kind.start < self.schema.node_type(name).start)
 
 
-def lay_out(schema: Schema, options: InputOptions, default_width: int, wants_embeddings: bool) -> Layout:
+def lay_out(schema: Schema, options: InputOptions, default_width: int, wants_embeddings: bool) -> InputLayout:
     names = [kind.name for kind in schema.node_types]
     uses = options.use if isinstance(options.use, dict) else dict.fromkeys(names, options.use)
     if unknown := sorted(uses.keys() - names):
@@ -64,11 +64,11 @@ def lay_out(schema: Schema, options: InputOptions, default_width: int, wants_emb
         featured += [kind] if use != "embedding" else []
         embedded += [kind] if use != "features" else []
     width = featured[0].feature_width if len(names) == 1 and not embedded else options.width or default_width
-    return Layout(schema, tuple(featured), tuple(embedded), width, options.init)
+    return InputLayout(schema, tuple(featured), tuple(embedded), width, options.init)
 
 
 @dataclass(frozen=True)
-class Gathering:
+class InputBatch:
     """What is read for some nodes. `positions` says which nodes a part is for, None being all of them."""
 
     count: int
@@ -90,7 +90,7 @@ class Gathering:
 class InputStore:
     """The read-only side of the inputs, which can be gathered before the step that needs them."""
 
-    def __init__(self, layout: Layout, graph: Graph, placement: Placement, world: World) -> None:
+    def __init__(self, layout: InputLayout, graph: Graph, placement: Placement, world: World) -> None:
         self._layout = layout
         self.features = []
         for kind in layout.featured:
@@ -98,12 +98,12 @@ class InputStore:
             assert features is not None
             self.features.append(place(features, graph.out_degree[kind.start : kind.stop], placement, world))
 
-    def gather(self, nodes: Tensor) -> Gathering:
+    def gather(self, nodes: Tensor) -> InputBatch:
         """Collective where features are sharded."""
         located = [self._locate(nodes, [kind]) for kind in self._layout.featured]
         features = [store.view(rows) for store, (rows, _) in zip(self.features, located, strict=True)]
         rows, positions = self._locate(nodes, self._layout.embedded)
-        return Gathering(len(nodes), features, [positions for _, positions in located], rows, positions)
+        return InputBatch(len(nodes), features, [positions for _, positions in located], rows, positions)
 
     def _locate(self, nodes: Tensor, kinds: Sequence[NodeType]) -> tuple[Tensor, Tensor | None]:
         """For the nodes of these types: their rows among all such nodes, and their positions in `nodes`."""
@@ -120,7 +120,7 @@ class InputStore:
 
 
 class InputLayer(nn.Module):
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, layout: InputLayout) -> None:
         super().__init__()
         self.layout = layout
         projected = () if layout.raw else layout.featured
@@ -130,14 +130,14 @@ class InputLayer(nn.Module):
             nn.init.zeros_(projection.bias)
         self.projections = nn.ModuleList(projections)
 
-    def forward(self, gathering: Gathering, embeddings: Tensor) -> Tensor | Gathered:
+    def forward(self, input_batch: InputBatch, embeddings: Tensor) -> Tensor | Gathered:
         if self.layout.raw:
-            return gathering.features[0]
+            return input_batch.features[0]
         h = embeddings
-        if gathering.row_positions is not None:
-            h = h.new_zeros(gathering.count, self.layout.width).index_copy(0, gathering.row_positions, embeddings)
+        if input_batch.row_positions is not None:
+            h = h.new_zeros(input_batch.count, self.layout.width).index_copy(0, input_batch.row_positions, embeddings)
         for project, x, positions in zip(
-            self.projections, gathering.features, gathering.feature_positions, strict=True
+            self.projections, input_batch.features, input_batch.feature_positions, strict=True
         ):
             projected = project(dense(x)).to(h.dtype)
             h = h + projected if positions is None else h.index_add(0, positions, projected)

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from distgnn.errors import UserError
 from distgnn.graph.block import Block
 from distgnn.graph.schema import Schema
-from distgnn.models.inputs import Gathering, InputLayer, InputOptions, Layout, lay_out
+from distgnn.models.inputs import InputBatch, InputLayer, InputLayout, InputOptions, lay_out
 from distgnn.ops import Gathered
 from distgnn.ops.gathered import dense
 
@@ -30,12 +30,12 @@ class ModelSpec:
     cls: type
     options: dict[str, Any]
 
-    def layout(self, schema: Schema, inputs: InputOptions) -> Layout:
+    def layout(self, schema: Schema, inputs: InputOptions) -> InputLayout:
         hidden = self.options.get("hidden")
         width = hidden if isinstance(hidden, int) else 64
         return lay_out(schema, inputs, width, getattr(self.cls, "wants_embeddings", False))
 
-    def build(self, layout: Layout) -> Any:
+    def build(self, layout: InputLayout) -> Any:
         named = inspect.signature(self.cls).parameters
         context = zip(CONTEXT, (layout.width, layout.schema), strict=True)
         model = self.cls(**self.options, **{name: value for name, value in context if name in named})
@@ -55,7 +55,7 @@ class Network(nn.Module):
     """Training calls `forward`; inference calls the same `inputs`, `layer` and `readout`, a layer at a time."""
 
     def __init__(
-        self, spec: ModelSpec, layout: Layout, num_outputs: int | None, probe: Callable[[int], list[Block]]
+        self, spec: ModelSpec, layout: InputLayout, num_outputs: int | None, probe: Callable[[int], list[Block]]
     ) -> None:
         """`probe(layers)` gives any small batch. A pass over it finds the model's width, and its faults."""
         super().__init__()
@@ -91,9 +91,9 @@ class Network(nn.Module):
             outputs.append(h if len(h) == seeds else h[:seeds])
         return self.readout(outputs)
 
-    def forward(self, blocks: Sequence[Block], gathering: Gathering, embeddings: Tensor) -> Tensor:
+    def forward(self, blocks: Sequence[Block], input_batch: InputBatch, embeddings: Tensor) -> Tensor:
         """The outputs for the last block's destinations."""
-        return self.head(self._encode(blocks, self.inputs(gathering, embeddings)))
+        return self.head(self._encode(blocks, self.inputs(input_batch, embeddings)))
 
     @property
     def depends_on_ranks(self) -> list[str]:

@@ -38,10 +38,10 @@ def has_kernel(x: Tensor, *others: Tensor) -> bool:
 
 
 def product(
-    a: Tensor, b: Tensor, bias: Tensor | None = None, turned: bool = False, out: Tensor | None = None
+    a: Tensor, b: Tensor, bias: Tensor | None = None, transposed: bool = False, out: Tensor | None = None
 ) -> Tensor:
-    """a @ b + bias, or a.T @ b if `turned`, without autograd. `out` must be contiguous."""
-    (depth, n), m = b.shape, a.shape[1 if turned else 0]
+    """a @ b + bias, or a.T @ b if `transposed`, without autograd. `out` must be contiguous."""
+    (depth, n), m = b.shape, a.shape[1 if transposed else 0]
     out = a.new_empty(m, n) if out is None else out
     start = a.new_zeros(n + skipping.PANEL_BYTES // 4)  # the kernels read whole vectors of it
     if bias is not None:
@@ -50,12 +50,12 @@ def product(
         return out.copy_(start[:n])
     # A weight's gradient is a small result of a long sum, so there the threads share the sum.
     tasks = max(1, m * n // (kernels.ROWS * kernels.COLUMNS))
-    most = min(_MOST_SLICES // tasks, depth // _SLICE_DEPTH) if turned and bias is None else 1
+    most = min(_MOST_SLICES // tasks, depth // _SLICE_DEPTH) if transposed and bias is None else 1
     slices = 1 << max(most.bit_length() - 1, 0)  # a power of two, as most thread counts are
     parts = out[None] if slices == 1 else a.new_empty(slices, m, n)
     scratch = a.new_empty(torch.get_num_threads(), max(kernels.SCRATCH, skipping.SCRATCH))
     kernel = skipping.product if _skipping_pays(left := array(a), n) else kernels.product
-    kernel(left, turned, array(b), array(start), array(parts), array(scratch))
+    kernel(left, transposed, array(b), array(start), array(parts), array(scratch))
     if slices > 1:
         array(parts).sum(0, out=array(out))
     return out
@@ -87,6 +87,6 @@ class _Linear(torch.autograd.Function):
         (x, weight), grad, needed = ctx.saved_tensors, grad.contiguous(), ctx.needs_input_grad
         return (
             product(grad, weight) if needed[0] else None,
-            product(grad, x, turned=True) if needed[1] else None,
+            product(grad, x, transposed=True) if needed[1] else None,
             _column_sums(grad) if needed[2] else None,
         )

@@ -63,7 +63,7 @@ def pack(zero: Any, b: Any, at: int, b_row: int, depth: int, width: int, take: i
 
 @inner
 def _task(
-    a: np.ndarray, turned: bool, b: np.ndarray, bias: np.ndarray, out: np.ndarray, task: int, scratch: np.ndarray
+    a: np.ndarray, transposed: bool, b: np.ndarray, bias: np.ndarray, out: np.ndarray, task: int, scratch: np.ndarray
 ) -> None:
     slices, m, n = out.shape
     across, down = -(-n // COLUMNS), -(-m // ROWS)
@@ -77,7 +77,7 @@ def _task(
     for k in range(first, stop, DEPTH):
         depth = min(DEPTH, stop - k)
         pack(zero, pointer(b), k * n + left, n, depth, width, lanes, packed, _B)
-        if turned:
+        if transposed:
             pack(exactly(c, 8), data, k * m + top, m, depth, rows, TILE_ROWS, packed, _A)
         for turn in range(-(-rows // _BAND) * panels):
             band, column = turn // panels * _BAND, turn % panels * lanes
@@ -90,7 +90,7 @@ def _task(
                 else:  # the last columns do not fill a vector, so they are summed aside
                     to = packed, _EDGE + row * lanes, lanes
                 start = (pointer(bias), left + column, 0) if k == first else to
-                if turned:
+                if transposed:
                     source = packed, _A + row // TILE_ROWS * 8 * (depth + 1), 1, 8
                 else:
                     source = data, (top + row) * len(b) + k, len(b), 1
@@ -102,10 +102,12 @@ def _task(
 
 
 @threaded
-def product(a: np.ndarray, turned: bool, b: np.ndarray, bias: np.ndarray, out: np.ndarray, scratch: np.ndarray) -> None:
-    """out[s] = bias + slice s of the sum in a @ b, or in a.T @ b if `turned`. `scratch` has a row per thread."""
+def product(
+    a: np.ndarray, transposed: bool, b: np.ndarray, bias: np.ndarray, out: np.ndarray, scratch: np.ndarray
+) -> None:
+    """out[s] = bias + slice s of the sum in a @ b, or in a.T @ b if `transposed`. `scratch` has a row per thread."""
     slices, m, n = out.shape
     tasks, parts = slices * -(-m // ROWS) * -(-n // COLUMNS), len(scratch)
     for part in prange(parts):
         for task in range(tasks * part // parts, tasks * (part + 1) // parts):
-            _task(a, turned, b, bias, out, np.int64(task), scratch[part])
+            _task(a, transposed, b, bias, out, np.int64(task), scratch[part])

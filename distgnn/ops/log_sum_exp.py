@@ -37,7 +37,7 @@ class _LogSumExp(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         queries, keys, shares, normaliser = ctx.saved_tensors
         scale = (grad * normaliser)[:, None]
-        return product(shares, keys).mul_(scale), product(queries * scale, shares, turned=True).T, None, None
+        return product(shares, keys).mul_(scale), product(queries * scale, shares, transposed=True).T, None, None
 
 
 @threaded

@@ -18,20 +18,22 @@ SCRATCH = _SUMS + ROWS * _COLUMNS
 
 
 @threaded
-def product(a: np.ndarray, turned: bool, b: np.ndarray, bias: np.ndarray, out: np.ndarray, scratch: np.ndarray) -> None:
+def product(
+    a: np.ndarray, transposed: bool, b: np.ndarray, bias: np.ndarray, out: np.ndarray, scratch: np.ndarray
+) -> None:
     """As `dense_kernels.product`."""
     for part in prange(len(scratch)):
-        _part(np.int64(part), len(scratch), (a, turned, b, bias, out), scratch[part])
+        _part(np.int64(part), len(scratch), (a, transposed, b, bias, out), scratch[part])
 
 
 @inner
 def _part(part: int, parts: int, operands: Any, scratch: np.ndarray) -> None:
-    a, turned, b, bias, out = operands
+    a, transposed, b, bias, out = operands
     (slices, m, n), depth, own = out.shape, len(b), pointer(scratch)
     zero, masks = filling(own, PANEL_BYTES), np.empty(ROWS, np.int64)
     lanes = count(zero)
     across, down = -(-n // _COLUMNS), -(-m // ROWS)
-    a_row, a_step = (1, m) if turned else (depth, 1)
+    a_row, a_step = (1, m) if transposed else (depth, 1)
     for task in range(slices * across * down * part // parts, slices * across * down * (part + 1) // parts):
         piece, top, left = task // (across * down), task // across % down * ROWS, task % across * _COLUMNS
         rows, width, stop = min(ROWS, m - top), min(_COLUMNS, n - left), depth * (piece + 1) // slices

@@ -64,7 +64,9 @@ class _SegmentProduct(torch.autograd.Function):
         (x, weights), lengths = ctx.saved_tensors, ctx.lengths
         grad_x = _by_run(grad, weights.mT, lengths) if ctx.needs_input_grad[0] else None
         runs = zip(x.split(lengths), grad.split(lengths), strict=True)
-        grad_weights = torch.stack([product(*run, turned=True) for run in runs]) if ctx.needs_input_grad[1] else None
+        grad_weights = (
+            torch.stack([product(*run, transposed=True) for run in runs]) if ctx.needs_input_grad[1] else None
+        )
         return grad_x, grad_weights, None
 
 

@@ -77,7 +77,7 @@ def renormalised(block: Block) -> Block:
     return replace(block, correction=block.correction * (full / present).index_select(0, group))
 
 
-def without(block: Block, hidden: Tensor | None, relation: int | None) -> Block:
+def exclude_edges(block: Block, hidden: Tensor | None, relation: int | None) -> Block:
     """The block less the `hidden` pairs of a relation and of its reverse.
 
     The remaining edges make up the lost weight, or a node's total would betray that one of its edges is a target.

@@ -53,21 +53,21 @@ class Subgraph:
 
 
 @dataclass(frozen=True)
-class Picked:
+class SampledExamples:
     examples: Examples
     hidden: Tensor | None = None  # ascending `pair_keys` of target edges that must carry no message
 
 
-class Picker(Protocol):
+class ExampleSampler(Protocol):
     """The side of a task that samplers see."""
 
     @property
     def num_examples(self) -> int: ...
 
-    def pick(self, key: int, chosen: np.ndarray, share: slice) -> Picked:
+    def pick(self, key: int, chosen: np.ndarray, share: slice) -> SampledExamples:
         """A rank's share of the global batch `chosen`, with global nodes and weights that make the loss a mean."""
 
-    def pick_within(self, key: int, subgraph: Subgraph) -> Picked:
+    def pick_within(self, key: int, subgraph: Subgraph) -> SampledExamples:
         """Examples among a subgraph's nodes, as positions, weighted to estimate the mean loss over the whole graph."""
 
 
@@ -76,7 +76,7 @@ class Setting:
     """All that a sampler needs beside its own options."""
 
     graph: Graph
-    picker: Picker
+    example_sampler: ExampleSampler
     layers: int
     batch_size: int
     seed: int

@@ -9,10 +9,10 @@ from typing import Any
 import torch
 from torch.utils.data import DataLoader, Dataset, DistributedSampler
 
-from distgnn.distributed.machine import use_threads
-from distgnn.distributed.signals import shielded
 from distgnn.distributed.world import World
 from distgnn.errors import UserError
+from distgnn.launchers.machine import use_threads
+from distgnn.launchers.signals import shielded
 from distgnn.sampling.batch import Batch, Batches, Sampler, Setting
 
 

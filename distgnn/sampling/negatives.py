@@ -12,7 +12,7 @@ _REJECTIONS = 32
 _SIEVE = 2**15
 
 
-class Edges(NamedTuple):
+class TargetEdges(NamedTuple):
     """A graph's or a block's in-edges, and the one relation among them that counts."""
 
     indptr: np.ndarray
@@ -22,16 +22,16 @@ class Edges(NamedTuple):
     reverse: int  # the relation that has the target's edges turned round, or -1
 
 
-def target_edges(graph: Graph) -> Edges:
+def target_edges(graph: Graph) -> TargetEdges:
     assert graph.target_relation is not None
     reverse = graph.schema.relations[graph.target_relation].reverse
     relation = np.empty(0, np.uint8) if graph.relation is None else graph.relation
     relation.flags.writeable = False  # as the mapped arrays are, so that the kernels have one signature
-    return Edges(graph.indptr, graph.indices, relation, graph.target_relation, -1 if reverse is None else reverse)
+    return TargetEdges(graph.indptr, graph.indices, relation, graph.target_relation, -1 if reverse is None else reverse)
 
 
 @serial
-def sources(edges: Edges, node: int, relation: int) -> np.ndarray:
+def sources(edges: TargetEdges, node: int, relation: int) -> np.ndarray:
     """A node's in-neighbors by one relation, ascending."""
     start, stop = edges.indptr[node], edges.indptr[node + 1]
     if len(edges.relation) and start < stop and not edges.relation[start] == edges.relation[stop - 1] == relation:
@@ -41,7 +41,7 @@ def sources(edges: Edges, node: int, relation: int) -> np.ndarray:
 
 
 @serial
-def is_known(edges: Edges, anchor: int, other: int) -> bool:
+def is_known(edges: TargetEdges, anchor: int, other: int) -> bool:
     """Whether anchor→other is a training pair, or a loop."""
     if edges.reverse >= 0:
         row, wanted = sources(edges, anchor, edges.reverse), other
@@ -52,7 +52,9 @@ def is_known(edges: Edges, anchor: int, other: int) -> bool:
 
 
 @serial
-def draw_negatives(key: int, edges: Edges, anchors: np.ndarray, first: int, count: int, pool: np.ndarray) -> np.ndarray:
+def draw_negatives(
+    key: int, edges: TargetEdges, anchors: np.ndarray, first: int, count: int, pool: np.ndarray
+) -> np.ndarray:
     """int64 [anchors, count]: uniform draws from the entries of `pool` unknown to the anchor, or -1 if none is.
 
     The draws of anchors[i] are keyed by first + i.
@@ -74,7 +76,7 @@ def draw_negatives(key: int, edges: Edges, anchors: np.ndarray, first: int, coun
 
 
 @serial
-def known_among(edges: Edges, anchors: np.ndarray, candidates: np.ndarray) -> np.ndarray:
+def known_among(edges: TargetEdges, anchors: np.ndarray, candidates: np.ndarray) -> np.ndarray:
     """The known pairs in anchors × candidates, as flat positions. The candidates are distinct and ascending."""
     sieve = np.zeros(_SIEVE, np.bool_)
     for node in candidates:
@@ -97,7 +99,7 @@ def known_among(edges: Edges, anchors: np.ndarray, candidates: np.ndarray) -> np
 
 
 @serial
-def walk_on(key: int, edges: Edges, anchors: np.ndarray, ends: np.ndarray, length: int) -> np.ndarray:
+def walk_on(key: int, edges: TargetEdges, anchors: np.ndarray, ends: np.ndarray, length: int) -> np.ndarray:
     """Prolong each edge anchor→end to a walk of 1 to `length` edges. One that returns to its anchor keeps its end."""
     result = ends.copy()
     for i in range(len(ends)):

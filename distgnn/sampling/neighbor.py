@@ -13,7 +13,7 @@ from distgnn.graph.store import derived
 from distgnn.ops.kernel import compiled, serial
 from distgnn.ops.keyed import key_of, permuted
 from distgnn.ops.rowwise import Numbering, shared_tensor
-from distgnn.sampling.adjacency import CPU, Adjacency, without
+from distgnn.sampling.adjacency import CPU, Adjacency, exclude_edges
 from distgnn.sampling.batch import Batch, Setting
 from distgnn.sampling.neighbor_kernels import ALL, draw, draw_tensor
 
@@ -92,20 +92,22 @@ class NeighborBatches:
     def __init__(self, setting: Setting, neighborhoods: Neighborhoods, fanouts: Tensor) -> None:
         self._setting, self._neighborhoods, self._fanouts = setting, neighborhoods, fanouts
         self.device = fanouts.device
-        self.steps_per_epoch = -(-setting.picker.num_examples // setting.batch_size)
+        self.steps_per_epoch = -(-setting.example_sampler.num_examples // setting.batch_size)
         shown = "/".join("all" if fanout == ALL else str(fanout) for fanout in fanouts.amax(1).tolist())
         self.summary = f"batches of {self.draws(0):,} with fanouts {shown}"
 
     def draws(self, step: int) -> int:
         size = self._setting.batch_size
-        return min(size, self._setting.picker.num_examples - step % self.steps_per_epoch * size)
+        return min(size, self._setting.example_sampler.num_examples - step % self.steps_per_epoch * size)
 
     def sample(self, step: int, share: slice) -> Batch:
         setting, seed = self._setting, self._setting.seed
         epoch, place = divmod(step, self.steps_per_epoch)
         start = place * setting.batch_size
-        chosen = permuted(key_of(seed, epoch, "order"), start, start + self.draws(step), setting.picker.num_examples)
-        picked = setting.picker.pick(key_of(seed, step, "examples"), chosen, share)
+        chosen = permuted(
+            key_of(seed, epoch, "order"), start, start + self.draws(step), setting.example_sampler.num_examples
+        )
+        picked = setting.example_sampler.pick(key_of(seed, step, "examples"), chosen, share)
         examples = picked.examples.apply(lambda x: x.to(self.device, non_blocking=True))
         hidden = None if picked.hidden is None else picked.hidden.to(self.device, non_blocking=True)
 
@@ -113,7 +115,7 @@ class NeighborBatches:
         blocks: list[Block] = []
         for layer in reversed(range(setting.layers)):
             block = self._neighborhoods.sample(nodes, self._fanouts[layer], key_of(seed, step, "neighbors", layer))
-            block = without(block, hidden, setting.graph.target_relation)
+            block = exclude_edges(block, hidden, setting.graph.target_relation)
             blocks.insert(0, block.keyed(key_of(seed, step, "layer", layer)))
             nodes = block.nodes
         return Batch(blocks, [replace(examples, nodes=positions.long())])

@@ -11,8 +11,8 @@ import torch
 from distgnn.graph.block import Block
 from distgnn.graph.graph import Graph
 from distgnn.ops.keyed import key_of
-from distgnn.sampling.adjacency import CPU, Adjacency, without
-from distgnn.sampling.batch import Batch, Picked, Setting, Subgraph
+from distgnn.sampling.adjacency import CPU, Adjacency, exclude_edges
+from distgnn.sampling.batch import Batch, SampledExamples, Setting, Subgraph
 from distgnn.sampling.subgraph_kernels import induce
 
 
@@ -55,14 +55,14 @@ class SubgraphBatches(ABC):
     @cached_property
     def steps_per_epoch(self) -> int:
         found = sum(len(self._picked(number)[1].examples.weight) for number in range(self._probes))
-        return max(1, round(self._setting.picker.num_examples * self._probes / max(found, 1) / self._per_step))
+        return max(1, round(self._setting.example_sampler.num_examples * self._probes / max(found, 1) / self._per_step))
 
     def draws(self, step: int) -> int:
         return self._per_step
 
-    def _picked(self, number: int) -> tuple[Block, Picked]:
+    def _picked(self, number: int) -> tuple[Block, SampledExamples]:
         subgraph = self.subgraph(number)
-        return subgraph.block, self._setting.picker.pick_within(
+        return subgraph.block, self._setting.example_sampler.pick_within(
             key_of(self._setting.seed, number, "examples"), subgraph
         )
 
@@ -71,7 +71,7 @@ class SubgraphBatches(ABC):
         blocks, examples, offset = [], [], 0
         for number in range(step * self._per_step, (step + 1) * self._per_step)[share]:
             block, picked = self._picked(number)
-            blocks.append(without(block, picked.hidden, setting.graph.target_relation))
+            blocks.append(exclude_edges(block, picked.hidden, setting.graph.target_relation))
             own = picked.examples
             examples.append(replace(own, nodes=own.nodes + offset, weight=own.weight / self._per_step))
             offset += block.num_dst

@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy, one_hot
 
-from distgnn.data import Purpose
+from distgnn.data import TargetSpec
 from distgnn.distributed.world import World
 from distgnn.graph.graph import SPLITS, Graph, Split
-from distgnn.sampling.batch import Examples, Picked, Subgraph
+from distgnn.sampling.batch import Examples, SampledExamples, Subgraph
 from distgnn.tasks.task import Metrics, Outputs
 
 _CHUNK = 2**14
@@ -23,8 +23,8 @@ class Classify:
     target: str | None = None
     inductive: bool = False
 
-    def purpose(self) -> Purpose:
-        return Purpose(kind="nodes", target=self.target, inductive=self.inductive)
+    def target_spec(self) -> TargetSpec:
+        return TargetSpec(kind="nodes", target=self.target, inductive=self.inductive)
 
     def bind(self, graph: Graph) -> "Classification":
         return Classification(graph)
@@ -66,10 +66,10 @@ class Classification:
     def _labels_of(self, nodes: np.ndarray) -> Tensor:
         return torch.from_numpy(self._labels[nodes - self._first])
 
-    def pick(self, key: int, chosen: np.ndarray, share: slice) -> Picked:
+    def pick(self, key: int, chosen: np.ndarray, share: slice) -> SampledExamples:
         nodes = self._graph.nodes("train")[chosen[share]].astype(np.int64)
         weight = torch.full((len(nodes),), 1 / len(chosen))
-        return Picked(Examples(torch.from_numpy(nodes), weight, (self._labels_of(nodes),)))
+        return SampledExamples(Examples(torch.from_numpy(nodes), weight, (self._labels_of(nodes),)))
 
     @cached_property
     def _trains(self) -> np.ndarray:
@@ -77,11 +77,11 @@ class Classification:
         trains[self._graph.nodes("train")] = True
         return trains
 
-    def pick_within(self, key: int, subgraph: Subgraph) -> Picked:
+    def pick_within(self, key: int, subgraph: Subgraph) -> SampledExamples:
         nodes = subgraph.block.nodes.numpy()
         positions = np.flatnonzero(self._trains[nodes])
         weight = torch.from_numpy(subgraph.node_weight[positions]) / self.num_examples
-        return Picked(Examples(torch.from_numpy(positions), weight, (self._labels_of(nodes[positions]),)))
+        return SampledExamples(Examples(torch.from_numpy(positions), weight, (self._labels_of(nodes[positions]),)))
 
     def loss(self, examples: Examples, outputs: Tensor, penalty: Callable[[], Tensor]) -> Tensor:
         return (_losses(outputs, examples.targets[0]) * examples.weight).sum()
@@ -99,8 +99,8 @@ class Classification:
             decided = decide(logits, self._multilabel)
             totals += torch.stack([_losses(logits, labels).double().sum(), (decided == true).all(1).sum()])
             counts += torch.stack([2 * (decided & true).sum(0), decided.sum(0) + true.sum(0)])
-        loss, accuracy = (world.sum(totals) / len(nodes)).tolist()
-        hits, occurrences = world.sum(counts)
+        loss, accuracy = (world.all_reduce(totals) / len(nodes)).tolist()
+        hits, occurrences = world.all_reduce(counts)
         micro, macro = float(hits.sum() / occurrences.sum()), float((hits / occurrences).nanmean())
         return {"accuracy": accuracy, "micro_f1": micro, "macro_f1": macro, "loss": loss}
 

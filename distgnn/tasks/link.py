@@ -9,13 +9,13 @@ from torch import Tensor
 from torch.nn.functional import softplus
 
 from distgnn.bounds import Count, Fraction, NonNegative
-from distgnn.data import Purpose
+from distgnn.data import TargetSpec
 from distgnn.errors import UserError
 from distgnn.graph.graph import Graph, Split
 from distgnn.ops.keyed import key_of
 from distgnn.sampling.batch import Examples
 from distgnn.sampling.negatives import draw_negatives
-from distgnn.tasks.pairs import Drawing, NegativeSampling, PairObjective, partners
+from distgnn.tasks.pairs import NegativeSampling, PairObjective, PairSampling, partners
 from distgnn.tasks.task import Metrics, Outputs, fixed_sample
 
 RANKED_AGAINST = 100  # negatives per held-out edge
@@ -31,8 +31,8 @@ class Link:
     l2: NonNegative = 0.0
     positive_fraction: Fraction = 0.2
 
-    def purpose(self) -> Purpose:
-        return Purpose(kind="pairs", target=self.target)
+    def target_spec(self) -> TargetSpec:
+        return TargetSpec(kind="pairs", target=self.target)
 
     def bind(self, graph: Graph) -> "LinkPrediction":
         return LinkPrediction(self, graph)
@@ -47,10 +47,10 @@ class LinkPrediction(PairObjective):
     metrics: tuple[str, ...] = ("auc", "mrr")
 
     def __init__(self, options: Link, graph: Graph) -> None:
-        drawing = Drawing(
+        sampling = PairSampling(
             options.negatives, False, options.negative_sampling, options.positive_fraction, options.walk_length, True
         )
-        super().__init__(options, graph, drawing)
+        super().__init__(options, graph, sampling)
         self.options = options
         if options.walk_length > 1 and not self.undirected:
             raise UserError("task.walk_length above 1 needs undirected edges within one node type. Set it to 1.")
@@ -81,7 +81,7 @@ class LinkPrediction(PairObjective):
             rows = outputs.fetch(nodes.flatten()).unflatten(0, nodes.shape)
             scores[part] = (rows[:, 1:] * rows[:, :1]).sum(2).cpu()
             scores[part, 1:] = scores[part, 1:].masked_fill(torch.from_numpy(void), torch.nan)
-        true, false = world.sum(scores)[:, :1].numpy(), scores[:, 1:].numpy()
+        true, false = world.all_reduce(scores)[:, :1].numpy(), scores[:, 1:].numpy()
         pooled = np.sort(false[~np.isnan(false)])
         beaten = (np.searchsorted(pooled, true, "left") + np.searchsorted(pooled, true, "right")) / 2
         ranks = 1 + (false > true).sum(1) + (false == true).sum(1) / 2

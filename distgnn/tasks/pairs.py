@@ -20,8 +20,8 @@ from distgnn.graph.block import Block
 from distgnn.graph.graph import Graph, Split
 from distgnn.ops.keyed import below_tensor, key_of, unit_tensor
 from distgnn.sampling.adjacency import pair_keys
-from distgnn.sampling.batch import Examples, Picked, Subgraph
-from distgnn.sampling.negatives import Edges, draw_negatives, known_among, target_edges, walk_on
+from distgnn.sampling.batch import Examples, SampledExamples, Subgraph
+from distgnn.sampling.negatives import TargetEdges, draw_negatives, known_among, target_edges, walk_on
 from distgnn.tasks.task import Metrics, Outputs
 
 NegativeSampling = Literal["uniform", "popularity"]
@@ -29,7 +29,7 @@ _CHUNK = 2**22
 
 
 @dataclass(frozen=True)
-class Drawing:
+class PairSampling:
     negatives: int
     shared: bool
     negative_sampling: NegativeSampling
@@ -42,9 +42,9 @@ class PairObjective(ABC):
     num_outputs: int | None = None
     splits: tuple[Split, ...] = ("val", "test")
 
-    def __init__(self, options: object, graph: Graph, drawing: Drawing) -> None:
+    def __init__(self, options: object, graph: Graph, sampling: PairSampling) -> None:
         assert graph.target_relation is not None
-        self._options, self._drawing, self.graph = options, drawing, graph
+        self._options, self._sampling, self.graph = options, sampling, graph
         relation = graph.schema.relations[graph.target_relation]
         self.src, self.dst = graph.schema.node_type(relation.src), graph.schema.node_type(relation.dst)
         self.undirected = relation.reverse == graph.target_relation
@@ -61,19 +61,19 @@ class PairObjective(ABC):
     def all_destinations(self) -> np.ndarray:
         return np.arange(self.dst.start, self.dst.stop, dtype=np.int32)
 
-    def pick(self, key: int, chosen: np.ndarray, share: slice) -> Picked:
+    def pick(self, key: int, chosen: np.ndarray, share: slice) -> SampledExamples:
         pairs = self.graph.pairs("train")
         anchors, positives = self._positives(key, pairs[chosen].astype(np.int64), self.edges)
-        if self._drawing.negative_sampling == "uniform":
+        if self._sampling.negative_sampling == "uniform":
             pool = self.all_destinations
         else:
             pool = pairs.reshape(-1) if self.undirected else pairs[:, 1]
         weight = np.full(len(anchors[share]), 1 / len(chosen), np.float32)
         examples = self._with_negatives(key, anchors[share], positives[share], weight, share.start, pool)
-        return Picked(examples, self._hidden(anchors, positives))
+        return SampledExamples(examples, self._hidden(anchors, positives))
 
-    def pick_within(self, key: int, subgraph: Subgraph) -> Picked:
-        block, fraction = subgraph.block, self._drawing.positive_fraction
+    def pick_within(self, key: int, subgraph: Subgraph) -> SampledExamples:
+        block, fraction = subgraph.block, self._sampling.positive_fraction
         nodes, src, dst = block.nodes.numpy(), block.indices.numpy(), block.destinations.numpy()
         eligible = src < dst if self.undirected else src != dst
         if block.relation is not None:
@@ -82,30 +82,30 @@ class PairObjective(ABC):
         kept = edges[unit_tensor(key_of(key, "positives"), block.edges[edges]).numpy() < fraction]
         local = self._positives(key, np.stack([src[kept], dst[kept]], 1), self._edges_of(block))
         anchors, positives = (nodes[positions] for positions in local)
-        if self._drawing.negative_sampling == "uniform":
+        if self._sampling.negative_sampling == "uniform":
             pool = nodes[(nodes >= self.dst.start) & (nodes < self.dst.stop)]
         else:
             pool = nodes[np.concatenate([src[edges], dst[edges]]) if self.undirected else dst[edges]]
         weight = subgraph.edge_weight[kept] / np.float32(fraction * self.num_examples)
         examples = self._with_negatives(key, anchors, positives, weight, 0, pool.astype(np.int32))
         positions = torch.searchsorted(block.nodes, examples.nodes)
-        return Picked(Examples(positions, examples.weight, examples.targets), self._hidden(anchors, positives))
+        return SampledExamples(Examples(positions, examples.weight, examples.targets), self._hidden(anchors, positives))
 
-    def _edges_of(self, block: Block) -> Edges:
+    def _edges_of(self, block: Block) -> TargetEdges:
         relation = np.empty(0, np.uint8) if block.relation is None else block.relation.numpy()
         return self.edges._replace(indptr=block.indptr.numpy(), indices=block.indices.numpy(), relation=relation)
 
-    def _positives(self, key: int, pairs: np.ndarray, edges: Edges) -> tuple[np.ndarray, np.ndarray]:
+    def _positives(self, key: int, pairs: np.ndarray, edges: TargetEdges) -> tuple[np.ndarray, np.ndarray]:
         if self.undirected:  # either end may be the anchor
-            turned = unit_tensor(key_of(key, "turn"), torch.arange(len(pairs))).numpy() < 0.5
-            pairs = np.where(turned[:, None], pairs[:, ::-1], pairs)
+            transposed = unit_tensor(key_of(key, "turn"), torch.arange(len(pairs))).numpy() < 0.5
+            pairs = np.where(transposed[:, None], pairs[:, ::-1], pairs)
         anchors, positives = pairs.T.copy()
-        if self._drawing.walk_length > 1:
-            positives = walk_on(key_of(key, "walk"), edges, anchors, positives, self._drawing.walk_length)
+        if self._sampling.walk_length > 1:
+            positives = walk_on(key_of(key, "walk"), edges, anchors, positives, self._sampling.walk_length)
         return anchors, positives
 
     def _hidden(self, anchors: np.ndarray, positives: np.ndarray) -> Tensor | None:
-        if not self._drawing.hide:
+        if not self._sampling.hide:
             return None
         return pair_keys(torch.from_numpy(anchors), torch.from_numpy(positives)).sort().values
 
@@ -113,9 +113,9 @@ class PairObjective(ABC):
         self, key: int, anchors: np.ndarray, positives: np.ndarray, weight: np.ndarray, first: int, pool: np.ndarray
     ) -> Examples:
         """Shared negatives come with two targets: the log of how often each was drawn, and the known pairs to mask."""
-        key, count = key_of(key, "negatives"), self._drawing.negatives
+        key, count = key_of(key, "negatives"), self._sampling.negatives
         targets: tuple[Tensor, ...] = ()
-        if self._drawing.shared:
+        if self._sampling.shared:
             drawn = pool[below_tensor(key, torch.arange(count if len(anchors) else 0), len(pool)).numpy()]
             negatives, repeats = np.unique(drawn.astype(np.int64), return_counts=True)
             known = known_among(self.edges, anchors, negatives)
@@ -131,8 +131,8 @@ class PairObjective(ABC):
         """Anchors [n, …], positives [n, …], and negatives: [n, negatives, …], or [distinct, …] if shared."""
         n = len(examples.weight)
         anchors, positives, negatives = rows.split([n, n, len(rows) - 2 * n])
-        if not self._drawing.shared:
-            negatives = negatives.view(n, self._drawing.negatives, *rows.shape[1:])
+        if not self._sampling.shared:
+            negatives = negatives.view(n, self._sampling.negatives, *rows.shape[1:])
         return anchors, positives, negatives
 
     def l2(self, examples: Examples, strength: float, penalty: Callable[[], Tensor]) -> Tensor | float:
@@ -140,7 +140,7 @@ class PairObjective(ABC):
         if not strength:
             return 0.0
         anchors, positives, negatives = self.parts(examples, penalty())
-        return strength / 2 * (anchors + positives + (0 if self._drawing.shared else negatives.mean(1)))
+        return strength / 2 * (anchors + positives + (0 if self._sampling.shared else negatives.mean(1)))
 
     @cached_property
     def degrees(self) -> np.ndarray:

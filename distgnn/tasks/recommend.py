@@ -11,12 +11,12 @@ from torch import Tensor
 from torch.nn.functional import normalize, softplus
 
 from distgnn.bounds import Count, Fraction, NonNegative, Positive
-from distgnn.data import Purpose
+from distgnn.data import TargetSpec
 from distgnn.errors import UserError
 from distgnn.graph.graph import SPLITS, Graph, Split
 from distgnn.ops.log_sum_exp import log_sum_exp
 from distgnn.sampling.batch import Examples
-from distgnn.tasks.pairs import Drawing, NegativeSampling, PairObjective, pair_counts, partners
+from distgnn.tasks.pairs import NegativeSampling, PairObjective, PairSampling, pair_counts, partners
 from distgnn.tasks.ranking import best_unseen, in_chunks, ranking_sums
 from distgnn.tasks.task import Metrics, Outputs, fixed_sample
 
@@ -50,8 +50,8 @@ class Recommend:
     def sampling(self) -> NegativeSampling:
         return self.negative_sampling or ("popularity" if self.loss == "softmax" else "uniform")
 
-    def purpose(self) -> Purpose:
-        return Purpose(kind="pairs", target=self.target)
+    def target_spec(self) -> TargetSpec:
+        return TargetSpec(kind="pairs", target=self.target)
 
     def bind(self, graph: Graph) -> "Recommendation":
         return Recommendation(self, graph)
@@ -86,7 +86,7 @@ class Recommendation(PairObjective):
     def __init__(self, options: Recommend, graph: Graph) -> None:
         shared = options.loss == "softmax"
         negatives = options.negatives or (1024 if shared else 1)
-        super().__init__(options, graph, Drawing(negatives, shared, options.sampling, options.positive_fraction))
+        super().__init__(options, graph, PairSampling(negatives, shared, options.sampling, options.positive_fraction))
         self.options = options
         self.temperature = options.temperature or min(max(3.5 / self.dst.size ** (1 / 3), 0.07), 0.25)
         self.metrics = tuple(f"{name}@{k}" for k in options.k for name in (*_NAMES, "coverage"))
@@ -123,8 +123,8 @@ class Recommendation(PairObjective):
             for row, k in enumerate(ks):
                 sums[row] += ranking_sums(best, wanted, k)
                 shown[row, best[:, :k]] = 1  # the end of a short list, -1, lands in the spare column
-        means = world.sum(torch.from_numpy(sums)) / len(ranked)
-        coverage = (world.sum(torch.from_numpy(shown))[:, :-1] > 0).double().mean(1, keepdim=True)
+        means = world.all_reduce(torch.from_numpy(sums)) / len(ranked)
+        coverage = (world.all_reduce(torch.from_numpy(shown))[:, :-1] > 0).double().mean(1, keepdim=True)
         return dict(zip(self.metrics, torch.cat([means, coverage], 1).flatten().tolist(), strict=True))
 
     def notes(self, split: Split, limit: int) -> dict[str, int]:

@@ -7,11 +7,11 @@ from typing import Protocol, runtime_checkable
 import numpy as np
 from torch import Tensor
 
-from distgnn.data import Purpose
+from distgnn.data import TargetSpec
 from distgnn.distributed.world import World
 from distgnn.graph.graph import Graph, Split
 from distgnn.ops.keyed import key_of, permuted
-from distgnn.sampling.batch import Examples, Picker
+from distgnn.sampling.batch import Examples, ExampleSampler
 
 Metrics = dict[str, float]
 
@@ -24,7 +24,7 @@ class Outputs:
     world: World
 
 
-class Objective(Picker, Protocol):
+class Objective(ExampleSampler, Protocol):
     """A task on one graph."""
 
     num_outputs: int | None  # of a linear head on the embeddings, if the task needs one
@@ -48,7 +48,7 @@ class Objective(Picker, Protocol):
 
 @runtime_checkable
 class Task(Protocol):
-    def purpose(self) -> Purpose: ...
+    def target_spec(self) -> TargetSpec: ...
 
     def bind(self, graph: Graph) -> Objective: ...
 

@@ -17,8 +17,8 @@ from torch import Tensor
 
 from distgnn.distributed.world import World
 from distgnn.errors import RunError
-from distgnn.files import check_format, draft_of, flush, remove, retire
-from distgnn.models.inputs import Layout
+from distgnn.files import check_format, draft_of, flush, remove, remove_atomically
+from distgnn.models.inputs import InputLayout
 
 log = logging.getLogger(__name__)
 FORMAT = 1
@@ -53,13 +53,13 @@ class Checkpoint:
     def identity(self) -> str:
         return _checksum_of(self._checksums)
 
-    def is_whole(self, world: World) -> bool:
+    def is_complete(self, world: World) -> bool:
         """Collective: the ranks share the reading."""
         mine = list(self._checksums.items())[world.rank :: world.size]
         damaged = True
         with suppress(OSError):
             damaged = any(_checksum(self.path / name) != value for name, value in mine)
-        return not world.any(damaged)[0]
+        return not world.any_rank(damaged)[0]
 
     def dense(self, group: str) -> dict[str, Tensor]:
         """The state of "network" or of "optimizer"."""
@@ -110,8 +110,8 @@ class Checkpoints:
             checkpoint = Checkpoint(self._path(step))
         except _UNREADABLE:
             checkpoint = None
-        unreadable = self.world.any(checkpoint is None)[0]
-        return checkpoint if checkpoint and not unreadable and checkpoint.is_whole(self.world) else None
+        unreadable = self.world.any_rank(checkpoint is None)[0]
+        return checkpoint if checkpoint and not unreadable and checkpoint.is_complete(self.world) else None
 
     def newest(self) -> tuple[Checkpoint, Checkpoint] | None:
         """The newest whole checkpoint whose best model is whole too, and that best one. None in an empty folder."""
@@ -131,7 +131,7 @@ class Checkpoints:
         return None
 
     def save(
-        self, progress: Progress, dense: dict[str, Tensor], table: dict[str, Tensor], layout: Layout, keep: int
+        self, progress: Progress, dense: dict[str, Tensor], table: dict[str, Tensor], layout: InputLayout, keep: int
     ) -> None:
         """Each rank writes its rows into a hidden folder, which rank 0 then renames."""
         path, leader = self._path(progress.step), self.world.rank == 0
@@ -163,7 +163,7 @@ class Checkpoints:
             flush(draft)
             for step in self._steps():  # later ones are damaged, or the run would have gone on from them
                 if step >= progress.step:
-                    retire(self._path(step))
+                    remove_atomically(self._path(step))
             draft.rename(path)
             flush(self.folder)  # the new name is on the disk before an old one goes
             self._prune(keep)
@@ -196,4 +196,4 @@ class Checkpoints:
             with suppress(*_UNREADABLE):
                 needed.add(Checkpoint(self._path(step)).progress.best_step)
         for step in set(steps) - needed:
-            retire(self._path(step))
+            remove_atomically(self._path(step))

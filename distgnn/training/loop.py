@@ -7,23 +7,23 @@ from contextlib import closing
 from functools import cached_property, partial
 from pathlib import Path
 
-from distgnn.distributed.machine import share_of_cores
-from distgnn.distributed.rows import ShardedRows, fill
-from distgnn.distributed.signals import stop_requests
 from distgnn.distributed.world import World
+from distgnn.embedding.rows import ShardedRows, fill
 from distgnn.errors import Interrupted
 from distgnn.inference.layerwise import LayerwisePass
 from distgnn.inference.scratch import Scratch
+from distgnn.launchers.machine import share_of_cores
+from distgnn.launchers.signals import stop_requests
 from distgnn.models.inputs import InputStore
 from distgnn.sampling.loader import load
 from distgnn.training.checkpoint import Checkpoint, Checkpoints, Progress
 from distgnn.training.clock import Clock
-from distgnn.training.feed import Fed, feed
-from distgnn.training.learner import Learner
 from distgnn.training.monitor import Monitor
 from distgnn.training.optimizer import rate_factor
-from distgnn.training.problem import Problem
+from distgnn.training.prefetch import Fed, prefetch_inputs
 from distgnn.training.profiling import traced
+from distgnn.training.setup import TrainingSetup
+from distgnn.training.step import TrainStep
 from distgnn.training.transfer import InheritedRows, Trained, changed_features, inherit_weights
 
 log = logging.getLogger(__name__)
@@ -32,13 +32,13 @@ log = logging.getLogger(__name__)
 class Trainer:
     """All ranks call the same methods in the same order."""
 
-    def __init__(self, problem: Problem, world: World, folder: Path) -> None:
-        recipe = problem.recipe
-        self.problem, self.options, self.world, self.folder = problem, recipe.train, world, folder
+    def __init__(self, setup: TrainingSetup, world: World, folder: Path) -> None:
+        recipe = setup.recipe
+        self.setup, self.options, self.world, self.folder = setup, recipe.train, world, folder
         self.clock = Clock(world.traffic)
-        self.learner = Learner(problem, world, self.clock)
-        self.steps = problem.steps(self.learner.network.depth, world.device)
-        self.store = InputStore(problem.layout, problem.graph, recipe.loader.features, world)
+        self.train_step = TrainStep(setup, world, self.clock)
+        self.steps = setup.steps(self.train_step.network.depth, world.device)
+        self.store = InputStore(setup.layout, setup.graph, recipe.loader.features, world)
         self.checkpoints = Checkpoints(folder / "checkpoints", world)
         per_epoch = self.steps.batches.steps_per_epoch
         self.progress = Progress(self.options.epochs * per_epoch, per_epoch, seconds=self.clock.seconds)
@@ -48,22 +48,22 @@ class Trainer:
         """Go on to the last step, or until validation stops improving or a signal comes."""
         options, progress, clock = self.options, self.progress, self.clock
         steps = range(progress.step, self.last_step)
-        interval = self.problem.recipe.eval.interval(progress.steps_per_epoch)
+        interval = self.setup.recipe.eval.interval(progress.steps_per_epoch)
         minutes, saved_at = options.checkpoint_minutes or float("inf"), time.monotonic()
         monitor = Monitor(self.folder / "tensorboard", steps, progress.steps_per_epoch, self.world, clock)
 
         with stop_requests() as signals, monitor, closing(self.batches(steps)) as batches:
-            for batch, gathering in batches:
+            for batch, input_batch in batches:
                 factor = rate_factor(options, progress.step, progress.horizon)
-                loss_and_norm = self.learner.step(batch, gathering, progress.step, factor)
+                loss_and_norm = self.train_step.step(batch, input_batch, progress.step, factor)
                 progress.step += 1
                 monitor.step(progress.step, loss_and_norm, batch, options.lr * factor)
 
-                if self.problem.monitor and (progress.step % interval == 0 or progress.step == self.last_step):
+                if self.setup.monitor and (progress.step % interval == 0 or progress.step == self.last_step):
                     with clock("validation"):
-                        self._validate(self.problem.monitor, monitor)
+                        self._validate(self.setup.monitor, monitor)
                 with clock("communication"):
-                    stop, overdue = self.world.any(bool(signals), time.monotonic() - saved_at > 60 * minutes)
+                    stop, overdue = self.world.any_rank(bool(signals), time.monotonic() - saved_at > 60 * minutes)
                 periodic = options.checkpoint_every and progress.step % options.checkpoint_every == 0
                 if stop or overdue or periodic or self.finished or progress.best_step == progress.step:
                     with clock("checkpoints"):
@@ -82,27 +82,29 @@ class Trainer:
         return self.progress.step >= self.last_step or self.progress.stale >= (self.options.patience or float("inf"))
 
     def batches(self, steps: range) -> Generator[Fed, None, None]:
-        options, device = self.problem.recipe.loader, self.world.device
+        options, device = self.setup.recipe.loader, self.world.device
         # On the CPU a worker would only take a core from the step.
         automatic = 0 if device.type == "cpu" else min(share_of_cores() - 1, 4)
         workers = automatic if options.workers is None else options.workers
         with closing(load(self.steps, steps, self.world, workers, options.prefetch)) as loaded:
-            fed = feed(loaded, self.store, device, self.clock)
+            fed = prefetch_inputs(loaded, self.store, device, self.clock)
             yield from (
                 traced(fed, self.folder / "profile" / f"rank-{self.world.rank}.json") if self.options.profile else fed
             )
 
     @cached_property
     def layerwise(self) -> LayerwisePass:
-        recipe, graph = self.problem.recipe, self.problem.graph
+        recipe, graph = self.setup.recipe, self.setup.graph
         scratch = Scratch(recipe.eval.memory_gb, self.world.device)
-        return LayerwisePass(self.learner.network, graph, self.store, self.world, scratch, recipe.task.lengths(graph))
+        return LayerwisePass(
+            self.train_step.network, graph, self.store, self.world, scratch, recipe.task.lengths(graph)
+        )
 
     def _validate(self, monitored: str, monitor: Monitor) -> None:
         monitor.flush()
-        embeddings = self.layerwise.embeddings(ShardedRows(self.learner.table.state["weight"], self.world))
-        metrics = self.problem.objective.evaluate(
-            "val", self.layerwise.outputs(embeddings), self.problem.recipe.eval.sample
+        embeddings = self.layerwise.embeddings(ShardedRows(self.train_step.table.state["weight"], self.world))
+        metrics = self.setup.objective.evaluate(
+            "val", self.layerwise.outputs(embeddings), self.setup.recipe.eval.sample
         )
         progress, sign = self.progress, -1 if monitored == "loss" else 1
         progress.stale += 1
@@ -111,32 +113,32 @@ class Trainer:
         monitor.validated(metrics, monitored, progress.best)
 
     def _save(self) -> None:
-        learner = self.learner
-        groups = {"network": learner.network.state_dict(), "optimizer": learner.optimizer.state}
+        train_step = self.train_step
+        groups = {"network": train_step.network.state_dict(), "optimizer": train_step.optimizer.state}
         # Copies, since weights that a model ties share memory, which the file format refuses.
         dense = {
             f"{group}/{name}": x.cpu().clone().contiguous() for group in groups for name, x in groups[group].items()
         }
         self.checkpoints.save(
-            self.progress, dense, learner.table.state, self.problem.layout, self.options.keep_checkpoints
+            self.progress, dense, train_step.table.state, self.setup.layout, self.options.keep_checkpoints
         )
 
     def resume(self, checkpoint: Checkpoint) -> None:
         self.progress = checkpoint.progress
         self.clock.seconds |= self.progress.seconds
         self.progress.seconds = self.clock.seconds
-        self.learner.network.load_state_dict(checkpoint.dense("network"))
+        self.train_step.network.load_state_dict(checkpoint.dense("network"))
         for name, value in checkpoint.dense("optimizer").items():
-            self.learner.optimizer.state[name].copy_(value)
-        for part, shard in self.learner.table.state.items():
+            self.train_step.optimizer.state[name].copy_(value)
+        for part, shard in self.train_step.table.state.items():
             fill(shard, self.world, partial(checkpoint.rows, part=part))
 
     def start_from(self, trained: Trained) -> None:
         """Take another run's encoder, and its head if the classes are the same."""
-        graph, layout, learner = self.problem.training_graph, self.problem.layout, self.learner
-        inherit_weights(learner.network, trained, graph, layout, keep_head=trained.catalog.classes == graph.classes)
-        rows = InheritedRows(trained, graph, layout, learner.initial_rows)
-        fill(learner.table.state["weight"], self.world, rows)
+        graph, layout, train_step = self.setup.training_graph, self.setup.layout, self.train_step
+        inherit_weights(train_step.network, trained, graph, layout, keep_head=trained.catalog.classes == graph.classes)
+        rows = InheritedRows(trained, graph, layout, train_step.initial_rows)
+        fill(train_step.table.state["weight"], self.world, rows)
         if self.world.rank == 0 and (changed := changed_features(trained, graph, layout)):
             log.warning("%s Training has to adapt to that.", changed)
         if self.world.rank == 0 and layout.embedded:

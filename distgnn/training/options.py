@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 from distgnn.bounds import Count, Fraction, NonNegative, Positive, Whole
-from distgnn.distributed.table import RowOptimizer
+from distgnn.embedding.table import RowOptimizer
 from distgnn.models.features import Placement
 from distgnn.models.inputs import InputOptions
 from distgnn.models.network import ModelSpec

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from distgnn.errors import UserError
+from distgnn.graph.catalog import Catalog
 from distgnn.graph.graph import Graph
-from distgnn.inference.catalog import Catalog
-from distgnn.models.inputs import Layout
+from distgnn.models.inputs import InputLayout
 from distgnn.models.network import Network
 from distgnn.ops import spmm
 from distgnn.sampling.neighbor import Neighborhoods
@@ -25,7 +25,7 @@ class Trained:
     catalog: Catalog
 
 
-def inherit_weights(network: Network, trained: Trained, graph: Graph, layout: Layout, keep_head: bool) -> None:
+def inherit_weights(network: Network, trained: Trained, graph: Graph, layout: InputLayout, keep_head: bool) -> None:
     """The encoder must be the same; the head is taken only with `keep_head`."""
     checkpoint, catalog = trained.checkpoint, trained.catalog
     stored, own = checkpoint.dense("network"), network.state_dict()
@@ -43,7 +43,7 @@ def inherit_weights(network: Network, trained: Trained, graph: Graph, layout: La
     network.load_state_dict({name: stored[name] for name in wanted}, strict=False)
 
 
-def changed_features(trained: Trained, graph: Graph, layout: Layout) -> str | None:
+def changed_features(trained: Trained, graph: Graph, layout: InputLayout) -> str | None:
     """A sentence, if a type's feature columns mean something else than they did in training."""
     before, now = trained.catalog.encodings, graph.report["encodings"]
     for kind in layout.featured:
@@ -55,7 +55,9 @@ def changed_features(trained: Trained, graph: Graph, layout: Layout) -> str | No
 class InheritedRows:
     """Rows of a new table. A trained id keeps its row, and another gets the mean of its trained neighbors'."""
 
-    def __init__(self, trained: Trained, graph: Graph, layout: Layout, otherwise: Callable[[Tensor], Tensor]) -> None:
+    def __init__(
+        self, trained: Trained, graph: Graph, layout: InputLayout, otherwise: Callable[[Tensor], Tensor]
+    ) -> None:
         checkpoint, catalog = trained.checkpoint, trained.catalog
         self._checkpoint, self._otherwise = checkpoint, otherwise
         self._neighborhoods = Neighborhoods(graph)

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from distgnn.data import Purpose, prepare
+from distgnn.data import TargetSpec, prepare
 
-PAIRS, NODES = Purpose("pairs"), Purpose("nodes")
+PAIRS, NODES = TargetSpec("pairs"), TargetSpec("nodes")
 
 
 def ids(graph):
@@ -41,5 +41,5 @@ def stored(graph):
     return arrays | {"ids": ids(graph), "classes": graph.classes}
 
 
-def stored_for(source, purpose=PAIRS):
-    return stored(prepare(source, purpose))
+def stored_for(source, target_spec=PAIRS):
+    return stored(prepare(source, target_spec))

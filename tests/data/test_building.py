@@ -9,10 +9,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from distgnn.data import Demo, Purpose, Source, Synthetic, contents, merging, prepare
-from distgnn.data.contents import Contents, Edges, Nodes, pack, reverse_name
-from distgnn.data.interactions import keep_core
-from distgnn.data.structure import laplacian_positions
+from distgnn.data import Demo, Source, Synthetic, TargetSpec, prepare, raw_graph
+from distgnn.data.build import merging
+from distgnn.data.features.structure import laplacian_positions
+from distgnn.data.raw_graph import RawEdges, RawGraph, RawNodes, pack, reverse_name
+from distgnn.data.sources.interactions import keep_core
 from distgnn.errors import UserError
 from tests.data.graphs import NODES, PAIRS, ids, messages, pairs, stored_for
 
@@ -28,11 +29,11 @@ class Listed(Source):
     def default_task(self):
         return "link"
 
-    def read(self, purpose):
-        found = Contents({name: Nodes(name, self.size) for name in "ab"}, {}, main=self.relations[0][0])
+    def read(self, target_spec):
+        found = RawGraph({name: RawNodes(name, self.size) for name in "ab"}, {}, main=self.relations[0][0])
         for name, src, dst, rows in self.relations:
             left, right, weight, split = np.array(rows, np.int64).reshape(-1, 4).T
-            edges = Edges(name, src, dst, pack(left, right), reverse_name(name, src, dst, self.directed))
+            edges = RawEdges(name, src, dst, pack(left, right), reverse_name(name, src, dst, self.directed))
             edges.split = split.astype(np.int8)
             if self.weighted:
                 edges.weight = weight.astype(np.float32)
@@ -64,7 +65,7 @@ def test_the_store_holds_exactly_the_merged_training_edges(within, across, direc
     relations = relations[::-1] if swap else relations
     source = Listed(relations=relations, directed=directed, self_loops=loops, weighted=weighted, val_fraction=0)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(contents.chunks, "__defaults__", (3,))  # so that every loop meets the borders of chunks
+        patch.setattr(raw_graph.chunks, "__defaults__", (3,))  # so that every loop meets the borders of chunks
         graph = prepare(source, PAIRS)
 
     wanted = {(str(node), name, str(node)): 1 for name in ("in", "b_loop") for node in range(6) if loops}
@@ -95,10 +96,10 @@ def test_the_store_holds_exactly_the_merged_training_edges(within, across, direc
 
 def test_the_largest_node_indices_sort_with_their_split():
     top = 2**31 - 2
-    edges = Edges("e", "a", "b", pack(np.array([top, 1, top]), np.array([top, top, 0])), None)
+    edges = RawEdges("e", "a", "b", pack(np.array([top, 1, top]), np.array([top, top, 0])), None)
     edges.split = np.array([2, 1, 0], np.int8)
     merging.sort(edges)
-    assert [end.tolist() for end in contents.ends(edges.pairs)] == [[1, top, top], [top, 0, top]]
+    assert [end.tolist() for end in raw_graph.ends(edges.pairs)] == [[1, top, top], [top, 0, top]]
     assert edges.split.tolist() == [1, 0, 2]
 
 
@@ -114,15 +115,15 @@ def test_a_relation_that_mirrors_the_target_carries_no_held_out_pair():
 def test_the_k_core_is_that_of_networkx(rows, k):
     core = nx.k_core(nx.Graph([(("user", user), ("item", item)) for user, item in rows]), k)
     wanted = {(user, item) for user, item in rows if core.has_edge(("user", user), ("item", item))}
-    edges = Edges("interacts", "user", "item", pack(*np.array([*rows, *rows]).T), None)
-    found = Contents({name: Nodes(name, 10) for name in ("user", "item")}, {"interacts": edges})
+    edges = RawEdges("interacts", "user", "item", pack(*np.array([*rows, *rows]).T), None)
+    found = RawGraph({name: RawNodes(name, 10) for name in ("user", "item")}, {"interacts": edges})
     if not wanted:
         with pytest.raises(UserError, match=r"data\.k_core"):
             keep_core(found, k)
         return
     keep_core(found, k)
     users, items = (found.nodes[name].ids.to_pylist() for name in ("user", "item"))
-    assert {(users[user], items[item]) for user, item in zip(*contents.ends(edges.pairs), strict=True)} == wanted
+    assert {(users[user], items[item]) for user, item in zip(*raw_graph.ends(edges.pairs), strict=True)} == wanted
     assert len(users) + len(items) == len(core)
 
 
@@ -199,10 +200,10 @@ def test_no_held_out_pair_carries_a_message_in_either_direction(source):
 
 def test_refit_and_everything_move_examples_but_no_node():
     source = Demo(nodes=100, edges=900)
-    plain, refit = prepare(source, PAIRS), prepare(source, Purpose("pairs", refit=True))
+    plain, refit = prepare(source, PAIRS), prepare(source, TargetSpec("pairs", refit=True))
     assert pairs(refit, "train") == pairs(plain, "train", "val") > pairs(plain, "train")
     assert pairs(refit, "test") == pairs(plain, "test") and not pairs(refit, "val")
-    everything = prepare(source, Purpose("pairs", everything=True))
+    everything = prepare(source, TargetSpec("pairs", everything=True))
     assert pairs(everything, "train") == pairs(plain) and everything.num_edges == 900
     assert ids(plain) == ids(refit) == ids(everything)
 
@@ -210,7 +211,7 @@ def test_refit_and_everything_move_examples_but_no_node():
 @pytest.mark.parametrize("refit", [False, True])
 def test_the_inductive_graph_has_only_the_edges_among_training_nodes(refit):
     source = Synthetic(nodes=100, edges=900)
-    whole, part = prepare(source, NODES), prepare(source, Purpose("nodes", inductive=True, refit=refit))
+    whole, part = prepare(source, NODES), prepare(source, TargetSpec("nodes", inductive=True, refit=refit))
     train = {str(node) for split in ("train", "val")[: 1 + refit] for node in whole.nodes(split)}
     assert messages(part).keys() == {edge for edge in messages(whole) if {edge[0], edge[2]} <= train}
     assert ids(part) == ids(whole) and part.nodes("test").tolist() == whole.nodes("test").tolist()

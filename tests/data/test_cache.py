@@ -11,7 +11,8 @@ import pytest
 import yaml
 
 import distgnn.data
-from distgnn.data import Demo, Interactions, Tables, cache, loading, prepare, stage
+from distgnn.data import Demo, Interactions, Tables, cache, prepare, stage
+from distgnn.data.sources import loading
 from distgnn.errors import UserError
 from distgnn.files import shipped
 from distgnn.graph.store import derived, derived_folder

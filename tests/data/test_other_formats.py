@@ -5,7 +5,7 @@ import sys
 import numpy as np
 import pytest
 
-from distgnn.data import DGL, OGB, Purpose, Synthetic, prepare, stage, to_dgl
+from distgnn.data import DGL, OGB, Synthetic, TargetSpec, prepare, stage, to_dgl
 from distgnn.errors import UserError
 from tests.data.graphs import NODES, features, members, messages, pairs, stored, stored_for
 
@@ -38,7 +38,7 @@ def test_a_typed_dgl_graph_keeps_its_fields_and_hides_held_out_edges(dgl):
     )
     graph.nodes["item"].data["vector"] = torch.tensor([[1.0, 2], [3, 4]])
     source = DGL(path=stage(graph), weight="cost", features="vector", val_fraction=0)
-    found = prepare(source, Purpose("pairs", "buys"))
+    found = prepare(source, TargetSpec("pairs", "buys"))
     assert source.default_task() == "link" and pairs(found, "test") == {("0", "1")}
     assert messages(found) == {
         ("0", "buys", "0"): 2,

@@ -8,7 +8,8 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 import numpy as np
 import pytest
 
-from distgnn.data import Cora, Gowalla, Interactions, LastFM, Tables, named, prepare
+from distgnn.data import Cora, Gowalla, Interactions, LastFM, Tables, prepare
+from distgnn.data.sources import named
 from distgnn.errors import RunError, UserError
 from tests.data.graphs import NODES, PAIRS, pairs
 
@@ -67,7 +68,7 @@ def served(tmp_path, monkeypatch, empty_cache):
 def test_a_download_is_checked_and_made_once(served, write, monkeypatch):
     files = {"train.txt": b"0 0 1\n", "valid.txt": b"0 2\n", "test.txt": b"0 3\n"}
     hashes = {name: hashlib.sha256(data).hexdigest() for name, data in files.items()}
-    monkeypatch.setattr(Gowalla, "origin", named.Origin("tiny", "commit", hashes))
+    monkeypatch.setattr(Gowalla, "origin", named.RunOrigin("tiny", "commit", hashes))
     with pytest.raises(RunError, match=r"Could not download .*\$DISTGNN_DATA/tiny"):
         prepare(Gowalla(), PAIRS)
     write("served/commit/train.txt", b"9 9\n")

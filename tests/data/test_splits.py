@@ -1,6 +1,6 @@
 import numpy as np
 
-from distgnn.data import Interactions, Purpose, Synthetic, Tables, describe, prepare
+from distgnn.data import Interactions, Synthetic, Tables, TargetSpec, describe, prepare
 from tests.data.graphs import NODES, PAIRS, ids, members, messages, pairs
 
 SPLITS = ("train", "val", "test")
@@ -71,7 +71,7 @@ def test_nodes_without_a_label_are_in_no_split(write):
     graph = prepare(source, NODES)
     assert [members(graph, split) for split in SPLITS] == [{"a"}, {"c"}, {"e"}]
     assert graph.labels.tolist() == [0, -1, 1, 1, 0]
-    refit = prepare(source, Purpose("nodes", refit=True))
+    refit = prepare(source, TargetSpec("nodes", refit=True))
     assert [members(refit, split) for split in SPLITS] == [{"a", "c"}, set(), {"e"}]
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from distgnn.data import EdgeTable, Interactions, Purpose, Tables, describe, prepare, stage
+from distgnn.data import EdgeTable, Interactions, Tables, TargetSpec, describe, prepare, stage
 from distgnn.errors import UserError
 from tests.data.graphs import NODES, PAIRS, features, messages, pairs
 
@@ -122,7 +122,7 @@ def test_skipping_a_bad_node_skips_its_edges(tables):
 
 
 def test_newer_data_needs_no_labels(tables):
-    graph = prepare(tables("id\na\nb\nc\n"), Purpose("nodes", everything=True))
+    graph = prepare(tables("id\na\nb\nc\n"), TargetSpec("nodes", everything=True))
     assert graph.labels.tolist() == [-1] * 3 and graph.num_edges == 4 and not len(graph.nodes("train"))
 
 
@@ -170,8 +170,8 @@ def test_a_typed_graph_serves_its_nodes_and_each_relation(shop):
     }
     assert messages(graph).keys() == wanted
     assert (source.default_task(), graph.target_type, graph.features("user")) == ("classify", "item", None)
-    assert pairs(prepare(source, Purpose("pairs", "buys"))) == {("a", "x"), ("b", "y")}
-    assert pairs(prepare(source, Purpose("pairs", "follows"))) == {("a", "b")}
+    assert pairs(prepare(source, TargetSpec("pairs", "buys"))) == {("a", "x"), ("b", "y")}
+    assert pairs(prepare(source, TargetSpec("pairs", "follows"))) == {("a", "b")}
     with pytest.raises(UserError, match=r"task\.target to one of buys, follows"):
         prepare(source, PAIRS)
 

@@ -2,9 +2,9 @@
 
 import torch
 
-from distgnn.distributed.rows import ShardedRows, fill
-from distgnn.distributed.table import ShardedTable
 from distgnn.distributed.world import joined
+from distgnn.embedding.rows import ShardedRows, fill
+from distgnn.embedding.table import ShardedTable
 from distgnn.ops.kernel import tensor_path
 
 ROWS, WIDTH, UNTOUCHED = 23, 5, 3

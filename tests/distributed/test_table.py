@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from distgnn import UserError
-from distgnn.distributed import machine
 from distgnn.distributed.world import World
+from distgnn.launchers import machine
 from distgnn.ops.kernel import tensor_path
 from distgnn.ops.rowwise import Numbering
 from tests.cases import CPU, torchrun

@@ -9,7 +9,7 @@ import pytest
 import distgnn
 from distgnn import UserError
 from distgnn.cli import main
-from tests.cases import NODES, QUICK, exported, problem_of
+from tests.cases import NODES, QUICK, exported, setup_of
 
 USERS = ["007", "7", "NA", "null", "1e5", str(2**53 + 1), "Ωμέγα", "a,b", *(f"u{n}" for n in range(22))]
 ITEMS = ["7", "=1+1", "[red]", "\x1b[31m", "-5", *(f"i{n}" for n in range(25))]
@@ -142,7 +142,7 @@ def test_users_and_items_that_training_never_saw_are_counted_and_get_popular_lis
 def test_predictions_cover_every_node_and_give_the_reported_accuracy(multilabel, tmp_path):
     options = QUICK | NODES | {"data.multilabel": multilabel, "train.epochs": 10, "eval.every": 10}
     run = distgnn.train(options | {"run.dir": tmp_path})
-    graph, found = problem_of(options).graph, run.predict().to_pandas()
+    graph, found = setup_of(options).graph, run.predict().to_pandas()
     assert found["id"].tolist() == graph.ids("node").to_pylist()
     classes, nodes = np.array(graph.classes), graph.nodes("test")
     right = [

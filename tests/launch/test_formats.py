@@ -14,8 +14,9 @@ import pytest
 import yaml
 
 import distgnn
+from distgnn.graph import catalog
 from distgnn.graph import graph as graphs
-from distgnn.inference import catalog, export
+from distgnn.inference import export
 from distgnn.jobs import folder as folders
 from distgnn.training import checkpoint
 from tests.launch.runs import embeddings

@@ -11,8 +11,8 @@ import torch
 import torch.distributed as dist
 
 from distgnn.cli import main
-from distgnn.distributed.attendance import meet
-from distgnn.distributed.failures import Lost
+from distgnn.distributed.rendezvous import meet
+from distgnn.launchers.failures import Lost
 from tests.launch.runs import DISTGNN, SCRIPT, TORCHRUN, same_bits, saved_steps, tiny, train, until
 
 TWO = "launch.nproc=2"

@@ -12,7 +12,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from distgnn.errors import Interrupted, RunError, UserError
 from distgnn.jobs import folder as folders
 from distgnn.training.checkpoint import Checkpoints
-from distgnn.training.learner import Learner
+from distgnn.training.step import TrainStep
 from tests.launch.runs import STEPS, TINY, cosine, same_bits, saved_steps, train
 
 OFTEN = {"train.checkpoint_every": 4}
@@ -23,7 +23,7 @@ def signal_at(monkeypatch):
     """Sends this process signals during its so-manyth step from now."""
 
     def arrange(count, *numbers):
-        step, done = Learner.step, []
+        step, done = TrainStep.step, []
 
         def counted(*arguments):
             done.append(None)
@@ -31,7 +31,7 @@ def signal_at(monkeypatch):
                 signal.raise_signal(number)
             return step(*arguments)
 
-        monkeypatch.setattr(Learner, "step", counted)
+        monkeypatch.setattr(TrainStep, "step", counted)
 
     return arrange
 

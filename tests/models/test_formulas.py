@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch.nn.functional import elu, layer_norm, leaky_relu, normalize
 
-from distgnn.distributed.rows import ShardedRows
+from distgnn.embedding.rows import ShardedRows
 from distgnn.ops.kernel import tensor_path
 from tests.cases import LOG, dense_adjacency, random_tables, trainer_of, typed_tables
 
@@ -109,7 +109,7 @@ def shaken(options, folder):
     """A trainer whose weights are away from their special starting values."""
     trainer = trainer_of(options | {"sampler.fanouts": -1, "model.hidden": 6, "train.batch_size": 7}, folder)
     generator = torch.Generator().manual_seed(0)
-    for parameter in trainer.learner.network.parameters():
+    for parameter in trainer.train_step.network.parameters():
         parameter.data += 0.3 * torch.randn(parameter.shape, generator=generator)
     return trainer
 
@@ -119,16 +119,16 @@ def shaken(options, folder):
 def test_outputs_and_gradients_equal_the_dense_formula(case, compiled, tmp_path, request):
     formula, options = CASES[case]
     trainer = shaken(options(), tmp_path)
-    network, graph = trainer.learner.network.eval(), trainer.problem.graph
-    table = trainer.learner.table.state["weight"].clone().requires_grad_()
+    network, graph = trainer.train_step.network.eval(), trainer.setup.graph
+    table = trainer.train_step.table.state["weight"].clone().requires_grad_()
     blocks = trainer.steps[0, slice(0, 7)].blocks
-    gathering = trainer.store.gather(blocks[0].nodes)
+    input_batch = trainer.store.gather(blocks[0].nodes)
     if not compiled:
         context = tensor_path()
         context.__enter__()
         request.addfinalizer(lambda: context.__exit__(None, None, None))
 
-    outputs = network(blocks, gathering, table[gathering.rows])
+    outputs = network(blocks, input_batch, table[input_batch.rows])
     everything = formula(network.model, graph, dense_inputs(network, graph, table))
     expected = network.head(everything[blocks[-1].nodes[: blocks[-1].num_dst]])
     torch.testing.assert_close(outputs, expected, atol=1e-4, rtol=1e-4)
@@ -142,7 +142,7 @@ def test_outputs_and_gradients_equal_the_dense_formula(case, compiled, tmp_path,
 def test_the_layerwise_pass_equals_the_dense_formula_in_memory_and_on_disk(case, memory_gb, tmp_path):
     formula, options = CASES[case]
     trainer = shaken(options() | {"eval.memory_gb": memory_gb}, tmp_path)
-    network, graph, table = trainer.learner.network, trainer.problem.graph, trainer.learner.table.state["weight"]
+    network, graph, table = trainer.train_step.network, trainer.setup.graph, trainer.train_step.table.state["weight"]
     found = trainer.layerwise.embeddings(ShardedRows(table, trainer.world)).shard
     expected = formula(network.model, graph, dense_inputs(network, graph, table))
     if graph.target_relation is not None:  # the default loss, at its highest temperature
@@ -156,16 +156,16 @@ def test_the_layerwise_pass_equals_the_dense_formula_in_memory_and_on_disk(case,
 )
 def test_embeddings_keep_the_models_lengths_where_the_loss_has_not_left_popularity_out(loss, tmp_path):
     trainer = shaken(SMALL_LOG | loss | {"model": "ngcf"}, tmp_path)
-    table = trainer.learner.table.state["weight"]
+    table = trainer.train_step.table.state["weight"]
     found = trainer.layerwise.embeddings(ShardedRows(table, trainer.world)).shard
-    torch.testing.assert_close(found, ngcf(trainer.learner.network.model, trainer.problem.graph, table))
+    torch.testing.assert_close(found, ngcf(trainer.train_step.network.model, trainer.setup.graph, table))
 
 
 @pytest.mark.parametrize("aggregator", ["mean", "gcn", "pool"])
 def test_graphsage_equals_dgls_sageconv(aggregator, tmp_path):
     dgl = pytest.importorskip("dgl")
     trainer = shaken(random_tables() | {"model.aggregator": aggregator}, tmp_path)
-    graph, ours = trainer.problem.graph, trainer.learner.network.model.layers[0].conv
+    graph, ours = trainer.setup.graph, trainer.train_step.network.model.layers[0].conv
     theirs = dgl.nn.SAGEConv(4, 6, aggregator)
     if aggregator == "gcn":
         theirs.fc_neigh.weight.data, theirs.bias.data = ours.linear.weight.data, ours.linear.bias.data
@@ -184,16 +184,16 @@ def test_graphsage_equals_dgls_sageconv(aggregator, tmp_path):
 @pytest.mark.parametrize("model", ["ngcf", "lightgcn", "sage", "gat"])
 def test_a_batch_without_edges_gives_finite_outputs_and_gradients_twice_in_a_row(model, tmp_path):
     trainer = trainer_of(random_tables() | {"model": model, "sampler.fanouts": 0}, tmp_path)
-    for step, (batch, gathering) in enumerate(trainer.batches(range(2))):
+    for step, (batch, input_batch) in enumerate(trainer.batches(range(2))):
         assert batch.blocks[0].num_edges == 0
-        loss, norm = trainer.learner.step(batch, gathering, step, 1)
+        loss, norm = trainer.train_step.step(batch, input_batch, step, 1)
         assert loss.isfinite() and 0 < norm < torch.inf
 
 
 def test_node_dropout_silences_whole_sources_and_keeps_the_mean(tmp_path):
     options = SMALL_LOG | {"model": "ngcf", "model.dropout": 0, "model.node_dropout": 0.5, "sampler.fanouts": -1}
     trainer = trainer_of(options | {"model.hidden": 60}, tmp_path)
-    layer, block = trainer.learner.network.model.layers[0], trainer.steps[0, slice(None)].blocks[0]
+    layer, block = trainer.train_step.network.model.layers[0], trainer.steps[0, slice(None)].blocks[0]
     h = torch.eye(60)[: block.num_src]
     whole = layer.eval()(block, h) - h[: block.num_dst]
     dropped = layer.train()(block, h) - h[: block.num_dst]

@@ -13,7 +13,7 @@ import distgnn
 from distgnn import UserError
 from distgnn.data import stage, to_dgl
 from distgnn.jobs.folder import RunFolder
-from tests.cases import NODES, QUICK, edges_of, exported, problem_of, scalars, typed_tables
+from tests.cases import NODES, QUICK, edges_of, exported, scalars, setup_of, typed_tables
 from tests.docs import blocks, save_files
 
 SAMPLERS = [{"sampler": "neighbor"}, {"sampler": "cluster", "sampler.parts": 16}, {"sampler": "saint"}]
@@ -31,10 +31,10 @@ def files_from_the_docs(tmp_path, monkeypatch):
 
 
 def trained_network(options, run):
-    problem = problem_of(options)
-    network, checkpoint = problem.network(problem.objective.num_outputs), RunFolder(run.dir).trained().checkpoint
+    setup = setup_of(options)
+    network, checkpoint = setup.network(setup.objective.num_outputs), RunFolder(run.dir).trained().checkpoint
     network.load_state_dict(checkpoint.dense("network"))
-    return problem.graph, network.eval(), checkpoint
+    return setup.graph, network.eval(), checkpoint
 
 
 @pytest.mark.parametrize("sampler", SAMPLERS)
@@ -87,7 +87,7 @@ def test_heterographconv_trains_and_exports_dgls_full_graph_forward(sampler):
 def test_a_dgl_block_has_the_same_edges_and_their_features():
     dgl = pytest.importorskip("dgl")
     edges = pd.DataFrame({"src": [0, 1, 2, 3], "dst": [1, 2, 3, 4], "weight": [1, 2, 3, 4], "x": [10, 20, 30, 40]})
-    problem = problem_of(
+    setup = setup_of(
         {
             "data": "tables",
             "data.edges": stage(edges),
@@ -97,8 +97,8 @@ def test_a_dgl_block_has_the_same_edges_and_their_features():
             "task": "recommend",
         }
     )
-    block = problem.steps(1, torch.device("cpu"))[0, slice(None)].blocks[0]
-    converted, names = block.to_dgl(), problem.graph.ids("node").to_pylist()
+    block = setup.steps(1, torch.device("cpu"))[0, slice(None)].blocks[0]
+    converted, names = block.to_dgl(), setup.graph.ids("node").to_pylist()
     src, dst = converted.edges()
     pairs = list(zip(converted.srcdata[dgl.NID][src].tolist(), converted.dstdata[dgl.NID][dst].tolist(), strict=True))
     assert pairs == edges_of(block) and len(pairs) == 8
@@ -109,5 +109,5 @@ def test_a_dgl_block_has_the_same_edges_and_their_features():
 def test_without_dgl_a_conversion_says_what_to_install_and_training_works(monkeypatch):
     monkeypatch.setitem(sys.modules, "dgl", None)
     with pytest.raises(UserError, match="pip install dgl"):
-        problem_of(NODES).steps(1, torch.device("cpu"))[0, slice(None)].blocks[0].to_dgl()
+        setup_of(NODES).steps(1, torch.device("cpu"))[0, slice(None)].blocks[0].to_dgl()
     assert distgnn.train(SHORT | NODES).metrics["test"]["accuracy"] > 0.7

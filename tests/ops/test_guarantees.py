@@ -182,13 +182,15 @@ def test_operands_that_do_not_fit_are_refused_before_a_kernel_reads_them(call, m
 
 @pytest.mark.parametrize("turned", [False, True])
 @pytest.mark.parametrize("shape", [(1, 1, 1), (70, 130, 65), (530, 64, 300), (9, 2100, 200)])
-def test_skipping_zeros_changes_no_bit_of_a_product(monkeypatch, shape, turned):
+def test_skipping_zeros_changes_no_bit_of_a_product(monkeypatch, shape, transposed):
     torch.manual_seed(0)
     m, k, n = shape
     a, b, bias = values(m, k) * (torch.rand(m, k) < 0.2), values(k, n), values(n)
     products = []
     for skips in (False, True):
         monkeypatch.setattr(dense, "_skipping_pays", lambda *_, skips=skips: skips)
-        products.append(torch.stack([dense.product(a.T if turned else a, b, each, turned) for each in (bias, None)]))
+        products.append(
+            torch.stack([dense.product(a.T if transposed else a, b, each, transposed) for each in (bias, None)])
+        )
     assert torch.equal(*products)
     torch.testing.assert_close(products[0], torch.stack([a @ b + bias, a @ b]), rtol=1e-4, atol=1e-4)

@@ -21,8 +21,8 @@ from tests.cases import (
     batches_of,
     dense_adjacency,
     edges_of,
-    problem_of,
     random_tables,
+    setup_of,
     tables,
     typed_tables,
 )
@@ -36,8 +36,8 @@ def same_blocks(first, second):
 
 
 def test_each_layer_draws_its_fanout_of_real_edges_and_destinations_lead_the_sources():
-    problem, batches = batches_of(NODES | {"sampler.fanouts": [5, -1, 2], "train.batch_size": 16}, layers=3)
-    graph, blocks = problem.graph, batches.sample(0, slice(0, 16)).blocks
+    setup, batches = batches_of(NODES | {"sampler.fanouts": [5, -1, 2], "train.batch_size": 16}, layers=3)
+    graph, blocks = setup.graph, batches.sample(0, slice(0, 16)).blocks
     adjacency = dense_adjacency(graph)
     for block, fanout in zip(blocks, [5, 10**9, 2], strict=True):
         degrees = np.diff(graph.indptr)[block.nodes[: block.num_dst]]
@@ -50,7 +50,7 @@ def test_each_layer_draws_its_fanout_of_real_edges_and_destinations_lead_the_sou
 
 @pytest.mark.parametrize(("weights", "by_weight"), [(False, False), (True, False), (True, True)])
 def test_sampled_sums_are_unbiased(weights, by_weight):
-    graph = problem_of(random_tables(weighted=weights)).graph
+    graph = setup_of(random_tables(weighted=weights)).graph
     neighborhoods, nodes = Neighborhoods(graph, weighted=by_weight), torch.arange(graph.num_nodes)
     identity, draws = torch.eye(graph.num_nodes), 3000
     blocks = (neighborhoods.sample(nodes, torch.tensor([3]), key) for key in range(draws))
@@ -61,7 +61,7 @@ def test_sampled_sums_are_unbiased(weights, by_weight):
 
 
 def test_weighted_sampling_prefers_heavy_edges():
-    graph = problem_of(tables([(0, 1), (0, 2), (0, 3)], 4, weights=[1, 1, 8])).graph
+    graph = setup_of(tables([(0, 1), (0, 2), (0, 3)], 4, weights=[1, 1, 8])).graph
     hub, heavy = (graph.ids("node").to_pylist().index(name) for name in "03")
     neighborhoods = Neighborhoods(graph, weighted=True)
     draws = [edges_of(neighborhoods.sample(torch.tensor([hub]), torch.tensor([2]), key)) for key in range(1000)]
@@ -88,16 +88,16 @@ def test_tensor_operations_draw_the_very_same_neighbors(options):
 
 def test_fanouts_differ_by_relation():
     options = {"sampler.fanouts": 1, "sampler.relation_fanouts": {"follows": 3, "rev_buys": 0}}
-    problem, batches = batches_of(typed_tables() | options)
+    setup, batches = batches_of(typed_tables() | options)
     block = batches.sample(0, slice(None)).blocks[0]
-    for index, relation in enumerate(problem.graph.schema.relations):
+    for index, relation in enumerate(setup.graph.schema.relations):
         part = block.of_relation(index)
         fanout = {"follows": 3, "rev_buys": 0}.get(relation.name, 1)
         assert part.indptr.diff().tolist() == part.dst_degree.clamp(max=fanout).tolist()
 
 
 def test_a_hub_gives_only_its_fanout_spread_over_all_its_edges():
-    graph = problem_of(tables([(0, leaf) for leaf in range(1, 5001)], 5001)).graph
+    graph = setup_of(tables([(0, leaf) for leaf in range(1, 5001)], 5001)).graph
     hub = int(graph.in_degree.argmax())
     block = Neighborhoods(graph).sample(torch.tensor([hub]), torch.tensor([10]), 7)
     assert block.correction.tolist() == [500] * 10
@@ -115,7 +115,7 @@ def test_draws_are_fresh_each_step_and_repeat_at_any_thread_count():
 
 @pytest.mark.parametrize(("ranks", "batch_size"), [(1, 50), (3, 7), (4, 2), (7, 1000)])
 def test_an_epoch_gives_each_example_to_one_rank_once(ranks, batch_size):
-    problem, batches = batches_of(NODES | {"train.batch_size": batch_size, "sampler.fanouts": 1}, layers=1)
+    setup, batches = batches_of(NODES | {"train.batch_size": batch_size, "sampler.fanouts": 1}, layers=1)
     orders = []
     for epoch in (0, 1):
         steps = range(epoch * batches.steps_per_epoch, (epoch + 1) * batches.steps_per_epoch)
@@ -123,7 +123,7 @@ def test_an_epoch_gives_each_example_to_one_rank_once(ranks, batch_size):
         assert {len(share) for share in shares} == {len(steps)}
         sampled = [batches.sample(*index) for share in shares for index in share]
         orders.append(torch.cat([batch.blocks[0].nodes[batch.examples[0].nodes] for batch in sampled]).tolist())
-        assert sorted(orders[-1]) == problem.graph.nodes("train").tolist()
+        assert sorted(orders[-1]) == setup.graph.nodes("train").tolist()
     assert orders[0] != orders[1]
 
 

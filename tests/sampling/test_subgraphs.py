@@ -17,9 +17,9 @@ from tests.cases import (
     batches_of,
     dense_adjacency,
     edges_of,
-    problem_of,
     random_tables,
     scalars,
+    setup_of,
     tables,
     typed_tables,
 )
@@ -29,7 +29,7 @@ STAR = [(0, leaf) for leaf in range(1, 400)] + [(1, 2)]
 
 @pytest.mark.parametrize("options", [random_tables, typed_tables, lambda: tables(STAR, 400)])
 def test_a_subgraph_has_exactly_the_edges_among_its_nodes(options):
-    graph = problem_of(options()).graph
+    graph = setup_of(options()).graph
     inducer, adjacency, random = Inducer(graph), dense_adjacency(graph), np.random.default_rng(0)
     for size in (0, 1, 5, 25):
         nodes = np.union1d(random.choice(graph.num_nodes, size), graph.in_degree.argsort()[-2:][:size])
@@ -42,7 +42,7 @@ def test_a_subgraph_has_exactly_the_edges_among_its_nodes(options):
 def test_saint_estimates_converge_to_the_full_graph_and_only_with_its_normalisation(kind):
     edges = [(0, 1), (0, 2), (0, 3), (0, 4), (1, 2), (4, 5), (5, 6), (2, 7)]
     sampler = {"sampler": "saint", "sampler.kind": kind, "sampler.budget": 6, "sampler.clip": None}
-    problem, batches = batches_of(tables(edges, 8) | sampler | {"sampler.coverage": 5000})
+    setup, batches = batches_of(tables(edges, 8) | sampler | {"sampler.coverage": 5000})
     x, node_losses, draws = torch.arange(1.0, 9)[:, None], torch.arange(8.0) % 3 + 1, 3000
     sums, raw_sums, present = torch.zeros(8), torch.zeros(8), torch.zeros(8)
     loss = raw_loss = edge_loss = 0
@@ -52,12 +52,12 @@ def test_saint_estimates_converge_to_the_full_graph_and_only_with_its_normalisat
         sums[nodes] += spmm(block, "mul", "sum", x[nodes], block.scale)[:, 0]
         raw_sums[nodes] += spmm(block, "copy", "sum", x[nodes])[:, 0]
         present[nodes] += 1
-        examples = problem.objective.pick_within(number, subgraph).examples
+        examples = setup.objective.pick_within(number, subgraph).examples
         loss += float((examples.weight * node_losses[nodes[examples.nodes]]).sum()) / draws
         raw_loss += float(node_losses[nodes].sum()) / 8 / draws
         edge_loss += float(subgraph.edge_weight.sum()) / draws
 
-    exact = (dense_adjacency(problem.graph) @ x)[:, 0]
+    exact = (dense_adjacency(setup.graph) @ x)[:, 0]
     assert sums / present == pytest.approx(exact, rel=0.08)
     assert loss == pytest.approx(float(node_losses.mean()), rel=0.03)
     assert edge_loss == pytest.approx(2 * len(edges), rel=0.05)
@@ -68,17 +68,17 @@ def test_saint_estimates_converge_to_the_full_graph_and_only_with_its_normalisat
 @pytest.mark.parametrize("sampler", [{"sampler": "saint"}, {"sampler": "cluster", "sampler.parts": 16}])
 @pytest.mark.parametrize("data", [NODES, LOG, NODES | {"task": "link"}])
 def test_an_epoch_covers_the_examples_and_a_step_weighs_one_in_expectation(sampler, data):
-    problem, batches = batches_of(data | sampler | {"sampler.subgraphs_per_step": 1})
+    setup, batches = batches_of(data | sampler | {"sampler.subgraphs_per_step": 1})
     steps = [batches.sample(step, slice(None)).examples[0] for step in range(150)]
     assert np.mean([float(examples.weight.sum()) for examples in steps]) == pytest.approx(1, abs=0.12)
     per_step = np.mean([len(examples.weight) for examples in steps])
-    assert batches.steps_per_epoch == pytest.approx(problem.objective.num_examples / per_step, rel=0.2, abs=0.6)
+    assert batches.steps_per_epoch == pytest.approx(setup.objective.num_examples / per_step, rel=0.2, abs=0.6)
 
 
 def test_a_walk_stays_at_a_dead_end_and_a_revisited_node_counts_once():
     options = tables([(0, 1), (1, 0), (2, 3)], 5) | {"data.directed": True, "sampler": "saint"}
-    problem, batches = batches_of(options | {"sampler.walk_length": 9, "sampler.budget": 200})
-    graph = problem.graph
+    setup, batches = batches_of(options | {"sampler.walk_length": 9, "sampler.budget": 200})
+    graph = setup.graph
     assert set(walks(0, 50, 9, graph.indptr, graph.indices)) == set(range(5))
     subgraph = batches.subgraph(0)
     assert subgraph.block.nodes.tolist() == list(range(5))
@@ -87,12 +87,12 @@ def test_a_walk_stays_at_a_dead_end_and_a_revisited_node_counts_once():
 
 def test_a_round_of_clusters_holds_each_node_once_and_renormalises_within():
     options = random_tables(60, 400, weighted=True) | {"sampler": "cluster", "sampler.parts": 7}
-    problem, batches = batches_of(options | {"sampler.parts_per_subgraph": 3})
+    setup, batches = batches_of(options | {"sampler.parts_per_subgraph": 3})
     blocks = [batches.subgraph(number).block for number in range(6)]
     for turn in (blocks[:3], blocks[3:]):
         assert sorted(torch.cat([block.nodes for block in turn]).tolist()) == list(range(60))
     assert [block.nodes.tolist() for block in blocks[:3]] != [block.nodes.tolist() for block in blocks[3:]]
-    part = partition(problem.graph, 7)["part"]
+    part = partition(setup.graph, 7)["part"]
     assert any(part[u] != part[v] for u, v in edges_of(blocks[0]))
     for block in blocks:
         totals, reached = spmm(block, "copy", "sum", w=block.scale[:, None])[:, 0], block.indptr.diff() > 0
@@ -102,7 +102,7 @@ def test_a_round_of_clusters_holds_each_node_once_and_renormalises_within():
 def test_metis_takes_direction_loops_parallel_edges_and_isolated_nodes_and_leaves_no_part_empty():
     messy = tables([(0, 1), (0, 1), (1, 1), (2, 1), (3, 4)], 9) | {"data.directed": True, "data.self_loops": True}
     for options in (messy, typed_tables()):
-        graph = problem_of(options).graph
+        graph = setup_of(options).graph
         for parts in (1, 4, graph.num_nodes):
             found = partition(graph, parts)
             assert sorted(found["order"]) == list(range(graph.num_nodes))
@@ -110,7 +110,7 @@ def test_metis_takes_direction_loops_parallel_edges_and_isolated_nodes_and_leave
 
 
 def test_the_edge_cut_is_the_share_of_edges_between_parts():
-    graph = problem_of(NODES).graph
+    graph = setup_of(NODES).graph
     found = partition(graph, 4)
     between = found["part"][graph.indices] != found["part"].repeat(np.diff(graph.indptr))
     assert found["cut"][0] == pytest.approx(between.mean())
@@ -125,9 +125,9 @@ def test_more_parts_than_nodes_are_refused():
 @pytest.mark.parametrize(("sampler", "size"), [("cluster", "sampler.parts"), ("saint", "sampler.budget")])
 def test_cached_statistics_serve_only_the_same_data_split_and_size(sampler, size):
     def entries(changes):
-        problem, _ = batches_of(LOG | {"data.nodes": 222, "sampler": sampler, size: 8} | changes)
+        setup, _ = batches_of(LOG | {"data.nodes": 222, "sampler": sampler, size: 8} | changes)
         name = {"cluster": "metis", "saint": "saint"}[sampler]
-        return set(derived_folder(problem.graph.key).glob(f"{name}-*"))
+        return set(derived_folder(setup.graph.key).glob(f"{name}-*"))
 
     first = entries({})
     assert len(first) == 1

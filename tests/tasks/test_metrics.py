@@ -5,15 +5,15 @@ from sklearn.metrics import accuracy_score, f1_score, log_loss, ndcg_score
 
 from distgnn.distributed.world import World
 from distgnn.tasks.task import Outputs
-from tests.cases import CPU, LOG, NODES, dense_adjacency, problem_of
+from tests.cases import CPU, LOG, NODES, dense_adjacency, setup_of
 
 
-def evaluate(problem, split, rows, limit=10**9):
-    return problem.objective.evaluate(split, Outputs(lambda nodes: rows[nodes], World(CPU)), limit)
+def evaluate(setup, split, rows, limit=10**9):
+    return setup.objective.evaluate(split, Outputs(lambda nodes: rows[nodes], World(CPU)), limit)
 
 
-def random_rows(problem, width):
-    return torch.randn(problem.graph.num_nodes, width, generator=torch.Generator().manual_seed(0))
+def random_rows(setup, width):
+    return torch.randn(setup.graph.num_nodes, width, generator=torch.Generator().manual_seed(0))
 
 
 def matrix(graph, split):
@@ -25,8 +25,8 @@ def matrix(graph, split):
 @pytest.mark.parametrize("split", ["val", "test"])
 @pytest.mark.parametrize("k", [1, 20])
 def test_ranking_metrics_equal_scikit_learn_and_brute_force_with_earlier_splits_masked(split, k):
-    problem = problem_of(LOG | {"task.k": [k, 30]})
-    graph, rows = problem.graph, random_rows(problem, 8)
+    setup = setup_of(LOG | {"task.k": [k, 30]})
+    graph, rows = setup.graph, random_rows(setup, 8)
     first = graph.schema.node_type("item").start
     seen = matrix(graph, "train") | (matrix(graph, "val") if split == "test" else False)
     users = matrix(graph, split).any(1)
@@ -40,52 +40,52 @@ def test_ranking_metrics_equal_scikit_learn_and_brute_force_with_earlier_splits_
         "hit_rate": (hits > 0).mean(),
         "coverage": len(np.unique(best)) / true.shape[1],
     }
-    metrics = evaluate(problem, split, rows)
+    metrics = evaluate(setup, split, rows)
     assert {name: metrics[f"{name}@{k}"] for name in expected} == pytest.approx(expected)
 
 
 def test_a_k_beyond_the_items_finds_everything():
-    problem = problem_of(LOG | {"task.k": [1000]})
-    metrics = evaluate(problem, "test", random_rows(problem, 8))
+    setup = setup_of(LOG | {"task.k": [1000]})
+    metrics = evaluate(setup, "test", random_rows(setup, 8))
     assert metrics["recall@1000"] == 1 and 0 < metrics["ndcg@1000"] < 1
 
 
 def test_equal_scores_are_at_chance():
-    problem = problem_of(LOG)
-    assert evaluate(problem, "test", torch.ones(400, 2))["recall@20"] == pytest.approx(20 / 190, abs=0.06)
-    metrics = evaluate(problem_of(NODES | {"task": "link"}), "test", torch.ones(300, 2))
+    setup = setup_of(LOG)
+    assert evaluate(setup, "test", torch.ones(400, 2))["recall@20"] == pytest.approx(20 / 190, abs=0.06)
+    metrics = evaluate(setup_of(NODES | {"task": "link"}), "test", torch.ones(300, 2))
     assert metrics["auc"] == 0.5 and metrics["mrr"] == pytest.approx(1 / 51, abs=0.001)
 
 
 def test_a_fixed_sample_is_ranked_above_the_limit_and_the_counts_say_so():
-    problem = problem_of(LOG)
-    rows = random_rows(problem, 8)
-    assert evaluate(problem, "val", rows, 30) == evaluate(problem, "val", rows, 30) != evaluate(problem, "val", rows)
-    counts = problem.objective.notes("val", 30)
+    setup = setup_of(LOG)
+    rows = random_rows(setup, 8)
+    assert evaluate(setup, "val", rows, 30) == evaluate(setup, "val", rows, 30) != evaluate(setup, "val", rows)
+    counts = setup.objective.notes("val", 30)
     assert counts["ranked"] == 30 < counts["users"]
 
 
 def test_link_metrics_approach_those_over_all_non_edges():
-    problem = problem_of(NODES | {"task": "link"})
-    graph = problem.graph
-    rows = dense_adjacency(graph) + 0.05 * random_rows(problem, 300)  # scores count common neighbors
+    setup = setup_of(NODES | {"task": "link"})
+    graph = setup.graph
+    rows = dense_adjacency(graph) + 0.05 * random_rows(setup, 300)  # scores count common neighbors
     scores, edges = (rows @ rows.T).numpy(), sum(matrix(graph, split) for split in ("train", "val", "test"))
     others = (edges + edges.T + np.eye(300)) == 0
     u, v = graph.pairs("test").T
     false = np.concatenate([scores[node][others[node]] for node in u])
-    metrics = evaluate(problem, "test", rows)
+    metrics = evaluate(setup, "test", rows)
     assert metrics["auc"] == pytest.approx(np.mean([(score > false).mean() for score in scores[u, v]]), abs=0.01)
     perfect = torch.linalg.cholesky(torch.tensor(edges + edges.T + 300 * np.eye(300))).float()
-    assert evaluate(problem, "test", perfect) == {"auc": 1, "mrr": 1}
+    assert evaluate(setup, "test", perfect) == {"auc": 1, "mrr": 1}
 
 
 @pytest.mark.parametrize("multilabel", [False, True])
 def test_classification_metrics_equal_scikit_learn(multilabel):
-    problem = problem_of(NODES | {"data.multilabel": multilabel})
-    logits, nodes = random_rows(problem, 4), problem.graph.nodes("val").copy()
-    true, own = problem.graph.labels[nodes], logits[nodes].numpy()
+    setup = setup_of(NODES | {"data.multilabel": multilabel})
+    logits, nodes = random_rows(setup, 4), setup.graph.nodes("val").copy()
+    true, own = setup.graph.labels[nodes], logits[nodes].numpy()
     decided = (own > 0) | (own == own.max(1, keepdims=True)) if multilabel else own.argmax(1)
-    metrics = evaluate(problem, "val", logits)
+    metrics = evaluate(setup, "val", logits)
     assert metrics["accuracy"] == pytest.approx(accuracy_score(true, decided))
     for average in ("micro", "macro"):
         assert metrics[f"{average}_f1"] == pytest.approx(f1_score(true, decided, average=average))

@@ -14,8 +14,8 @@ from distgnn.models.features import HostFeatures
 from distgnn.ops import Gathered
 from distgnn.ops.kernel import tensor_path
 from distgnn.training.clock import Clock
-from distgnn.training.feed import on_side_stream
-from distgnn.training.learner import Learner
+from distgnn.training.prefetch import on_side_stream
+from distgnn.training.step import TrainStep
 from tests.cases import CPU, LOG, NODES, QUICK, exported, scalars, trainer_of
 
 SHORT = {"train.max_steps": 12, "train.clip": 0.5, "model.hidden": 16, "model.layers": 2, "model.dropout": 0.2}
@@ -68,7 +68,7 @@ def test_a_step_waits_for_the_device_only_to_learn_sizes(case, tables, tmp_path)
     batches = trainer.batches(range(2))
     next(batches)
     with tensor_path(), Waits() as waits:
-        trainer.learner.step(*next(batches), 1, 1.0)
+        trainer.train_step.step(*next(batches), 1, 1.0)
     # The seeds' count, each layer's edges and nodes, and the table's distinct rows.
     assert waits.calls.total() == 1 + 2 * 2 + tables, waits.calls
 
@@ -76,15 +76,15 @@ def test_a_step_waits_for_the_device_only_to_learn_sizes(case, tables, tmp_path)
 @pytest.mark.parametrize("case", CASES)
 def test_no_tensor_of_the_forward_or_backward_pass_is_left_on_the_host(case, tmp_path):
     trainer, meta = trainer_of(SHORT | CASES[case], tmp_path), torch.device("meta")
-    batch, gathering = next(trainer.batches(range(1)))
-    features = [Gathered(x.table.to(meta), x.index.to(meta)) for x in gathering.features]
-    positions = None if gathering.row_positions is None else gathering.row_positions.to(meta)
-    gathering = replace(gathering, features=features, rows=gathering.rows.to(meta), row_positions=positions)
-    learner = Learner(trainer.problem, World(CPU), Clock(trainer.world.traffic))
-    learner.network.to(meta)
-    embeddings = torch.empty(len(gathering.rows), trainer.problem.layout.width, device=meta, requires_grad=True)
-    learner._loss(batch.apply(lambda x: x.to(meta)), gathering, embeddings).backward()
-    learned = [*learner.network.parameters(), *([embeddings] if len(embeddings) else [])]
+    batch, input_batch = next(trainer.batches(range(1)))
+    features = [Gathered(x.table.to(meta), x.index.to(meta)) for x in input_batch.features]
+    positions = None if input_batch.row_positions is None else input_batch.row_positions.to(meta)
+    input_batch = replace(input_batch, features=features, rows=input_batch.rows.to(meta), row_positions=positions)
+    train_step = TrainStep(trainer.setup, World(CPU), Clock(trainer.world.traffic))
+    train_step.network.to(meta)
+    embeddings = torch.empty(len(input_batch.rows), trainer.setup.layout.width, device=meta, requires_grad=True)
+    train_step._loss(batch.apply(lambda x: x.to(meta)), input_batch, embeddings).backward()
+    learned = [*train_step.network.parameters(), *([embeddings] if len(embeddings) else [])]
     assert learned and all(x.grad.is_meta for x in learned)
 
 

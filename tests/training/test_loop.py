@@ -11,7 +11,7 @@ from distgnn import RunError, UserError
 from distgnn.distributed.world import World
 from distgnn.training.checkpoint import Checkpoints
 from distgnn.training.optimizer import DenseAdam
-from tests.cases import CPU, LOG, NODES, QUICK, edges_of, exported, problem_of, scalars
+from tests.cases import CPU, LOG, NODES, QUICK, edges_of, exported, scalars, setup_of
 
 SAMPLERS = {
     "neighbor": {"sampler.fanouts": 5},
@@ -45,10 +45,10 @@ def test_several_labels_per_node_are_learned_without_features(tmp_path):
 
 def test_inductive_training_sees_only_training_nodes_and_evaluates_on_all(tmp_path):
     options = NODES | {"task.inductive": True, "train.epochs": 20, "eval.every": 10}
-    problem = problem_of(options)
-    block = problem.steps(2, CPU)[0, slice(None)].blocks[0]
-    assert block.num_edges and set(np.ravel(edges_of(block))) <= set(problem.graph.nodes("train"))
-    assert problem.graph.num_edges > problem.training_graph.num_edges
+    setup = setup_of(options)
+    block = setup.steps(2, CPU)[0, slice(None)].blocks[0]
+    assert block.num_edges and set(np.ravel(edges_of(block))) <= set(setup.graph.nodes("train"))
+    assert setup.graph.num_edges > setup.training_graph.num_edges
     assert train(options, tmp_path / "a").metrics["test"]["accuracy"] > 0.7
     with pytest.raises(UserError, match="cannot learn an embedding"):
         train(options | {"inputs.use": "both"}, tmp_path / "b")
@@ -110,7 +110,7 @@ def test_a_layer_that_returns_the_wrong_rows_is_named(tmp_path):
 
 def test_a_run_leaves_the_store_as_it_was_and_reports_curves_a_trace_and_its_time(tmp_path):
     options = LOG | {"data.features": 4, "model": "ngcf", "train.max_steps": 10, "train.profile": True}
-    store = problem_of(options).graph.path
+    store = setup_of(options).graph.path
 
     def digests():
         return {file.name: hashlib.sha256(file.read_bytes()).digest() for file in store.iterdir()}

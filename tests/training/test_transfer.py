@@ -18,7 +18,7 @@ from distgnn.data import stage
 from distgnn.files import shipped
 from distgnn.jobs.folder import RunFolder
 from distgnn.training.transfer import InheritedRows
-from tests.cases import LOG, NODES, QUICK, exported, problem_of, scalars, trainer_of
+from tests.cases import LOG, NODES, QUICK, exported, scalars, setup_of, trainer_of
 
 SHORT = QUICK | {"data": "interactions", "model.hidden": 16, "task.negatives": 32, "train.epochs": 6, "train.lr": 0.03}
 
@@ -58,9 +58,9 @@ def test_rows_follow_their_ids_and_an_unseen_id_gets_its_trained_neighbors_mean(
         for kind in trained.catalog.schema.node_types
         for name, row in zip(trained.catalog.ids(kind).to_pylist(), stored[kind.start :], strict=False)
     }
-    problem = problem_of(SHORT | {"data.path": stage(NEW), "data.val_fraction": 0, "data.test_fraction": 0})
-    names = problem.graph.ids("user").to_pylist() + problem.graph.ids("item").to_pylist()
-    rows = InheritedRows(trained, problem.graph, problem.layout, lambda rows: torch.full((len(rows), 16), 9.0))
+    setup = setup_of(SHORT | {"data.path": stage(NEW), "data.val_fraction": 0, "data.test_fraction": 0})
+    names = setup.graph.ids("user").to_pylist() + setup.graph.ids("item").to_pylist()
+    rows = InheritedRows(trained, setup.graph, setup.layout, lambda rows: torch.full((len(rows), 16), 9.0))
     new = dict(zip(names, rows(torch.arange(len(names))), strict=True))
     assert all(torch.equal(new[name], row) for name, row in old.items())
     torch.testing.assert_close(
@@ -87,7 +87,7 @@ def test_a_link_encoder_starts_a_classifier_on_another_graph_frozen_or_at_its_ow
     options = shape | {"data.edges": 3500, "train.init_from": pretrained.dir, "train.encoder_lr": encoder_lr}
     tuned = distgnn.train(options | {"train.max_steps": 1, "run.dir": tmp_path / "classify"})
     before, after = (RunFolder(run.dir).trained().checkpoint for run in (pretrained, tuned))
-    start = trainer_of(options, tmp_path).learner.network.state_dict() | before.dense("network")
+    start = trainer_of(options, tmp_path).train_step.network.state_dict() | before.dense("network")
     moved = {name: float((x - start[name]).abs().max()) for name, x in after.dense("network").items()}
     # Adam's first step moves a parameter by its rate.
     assert moved == pytest.approx({name: 0.01 if "head" in name else encoder_lr for name in moved}, rel=0.02)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import distgnn
-from tests.cases import LOG, NODES, QUICK, exported, problem_of, scalars, torchrun, typed_tables
+from tests.cases import LOG, NODES, QUICK, exported, scalars, setup_of, torchrun, typed_tables
 
 COMMON = QUICK | {"train.max_steps": 50, "train.clip": 0.05, "train.patience": None, "eval.every": 4, "model.hidden": 8}
 COMMON |= {"model.dropout": 0.3, "model.layers": 2, "train.lr": 0.003}
@@ -26,7 +26,7 @@ CASES = {
 def options_of(case):
     options = COMMON | CASES[case]()
     if "sampler" not in options:  # the last batch of each epoch is one example
-        examples = problem_of(options).objective.num_examples
+        examples = setup_of(options).objective.num_examples
         options["train.batch_size"] = next((examples - 1) // n for n in (4, 3, 5, 7, 2, 1) if (examples - 1) % n == 0)
     return options
 

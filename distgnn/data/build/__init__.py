@@ -1,0 +1,1 @@
+"""A RawGraph is merged, split and stored as a Graph."""

@@ -1,0 +1,204 @@
+"""Contents → the folder that `Graph` opens."""
+
+import json
+from collections.abc import Iterable
+from dataclasses import asdict
+from itertools import accumulate
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from distgnn.data.build import splits
+from distgnn.data.build.csr import adjacency, homes_for_loops, stored_relations
+from distgnn.data.build.merging import fold_reverses, merge
+from distgnn.data.features.structure import degree_encoding, laplacian_positions
+from distgnn.data.raw_graph import CHUNK, TRAIN, VAL, RawEdges, RawGraph, RawNodes, check_size, chunks, ends
+from distgnn.data.source import Source, TargetSpec, require
+from distgnn.errors import UserError
+from distgnn.graph.graph import FORMAT, SPLITS
+from distgnn.graph.schema import NodeType, Schema
+from distgnn.graph.store import digest
+
+QUANTILES = (0, 0.25, 0.5, 0.75, 0.99, 1)
+
+
+def build(source: Source, target_spec: TargetSpec, folder: Path, origin: dict[str, Any]) -> None:
+    """Read, merge, split and write. `origin` goes into the manifest."""
+    raw = source.read(target_spec)
+    nodes, report = raw.nodes, raw.report
+    check_size(sum(each.size for each in nodes.values()), sum(len(each.pairs) for each in raw.edges.values()))
+    stops = list(accumulate(each.size for each in nodes.values()))
+    starts = {name: stop - nodes[name].size for name, stop in zip(nodes, stops, strict=True)}
+    target = _target(raw, target_spec)
+
+    if target_spec.everything:
+        for edges in raw.edges.values():
+            edges.split = None
+    if target_spec.kind == "pairs" and raw.order == "time":
+        splits.split_in_time(raw.edges[target], source, report)
+    for edges in raw.edges.values():
+        merge(edges, report)
+    fold_reverses(raw, target)
+    if target_spec.kind == "pairs":
+        examples = _write_pairs(raw, raw.edges[target], source, target_spec, starts, folder)
+    else:
+        examples = _write_labels(raw, nodes[target], source, target_spec, starts[target], folder)
+    relations = list(raw.edges.values())
+    for edges in relations:
+        given, edges.split, edges.time = edges.split, None, None
+        if given is not None:
+            edges.keep(given == TRAIN)
+
+    loops = homes_for_loops(relations, nodes) if source.self_loops else set()
+    added = source.degree_encoding + source.laplacian_positions
+    schema = Schema(
+        tuple(
+            NodeType(name, starts[name], stop, added + (0 if each.features is None else each.features.shape[1]))
+            for (name, each), stop in zip(nodes.items(), stops, strict=True)
+        ),
+        stored_relations(relations),
+        max((edges.features.shape[1] for edges in relations if edges.features is not None), default=0),
+    )
+    arrays = adjacency(schema, relations, loops)
+    for name, array in arrays.items():
+        _save(folder / f"{name}.npy", array.shape, array.dtype, [array])
+    structural = [degree_encoding(arrays["indptr"], source.degree_encoding)]
+    if source.laplacian_positions:
+        structural.append(laplacian_positions(arrays["indptr"], arrays["indices"], source.laplacian_positions))
+    degrees, counts = {}, np.diff(arrays["indptr"])
+    for position, node_type in enumerate(schema.node_types):
+        own = slice(node_type.start, node_type.stop)
+        _write_ids(nodes[node_type.name], folder / f"ids-{position}.parquet")
+        if node_type.feature_width:
+            extra = np.hstack([columns[own] for columns in structural])
+            _write_features(nodes[node_type.name], extra, source, folder / f"features-{position}.npy")
+        degrees[node_type.name] = np.quantile(counts[own], QUANTILES, method="nearest").tolist()
+
+    # Two graphs' feature columns mean the same where these agree. Laplacian positions belong to one graph.
+    made = [source.normalize_features, source.degree_encoding, source.laplacian_positions and origin["key"]]
+    encodings = {
+        each.name: digest([each.feature_width, each.feature_width and [nodes[each.name].meaning, made]])
+        for each in schema.node_types
+    }
+    facts = {"source": type(source).__name__, "degrees": degrees, "encodings": encodings}
+    on_nodes = target_spec.kind == "nodes"
+    manifest = origin | {
+        "format": FORMAT,
+        "schema": asdict(schema),
+        "target_type": target if on_nodes else None,
+        "target_relation": None if on_nodes else [relation.name for relation in schema.relations].index(target),
+        "classes": nodes[target].classes if on_nodes else [],
+        "report": asdict(report) | examples | facts,
+    }
+    (folder / "graph.json").write_text(json.dumps(manifest, indent=1), encoding="utf-8")
+
+
+def _target(raw: RawGraph, target_spec: TargetSpec) -> str:
+    for name, nodes in raw.nodes.items():
+        require(nodes.size, f'The graph is empty: no node of the type "{name}" is left.')
+    if target_spec.kind == "pairs":
+        kind, choices, default = "relation", list(raw.edges), raw.main
+    else:
+        kind, default = "labelled node type", None
+        choices = [name for name, nodes in raw.nodes.items() if nodes.labels is not None]
+        if target_spec.everything and (target_spec.target or not choices):
+            choices = list(raw.nodes)
+        require(choices, "No node has a label, so there is nothing to classify. Give labels, or set task=link.")
+    target = target_spec.target or default or (choices[0] if len(choices) == 1 else None)
+    problem = f'has no {kind} "{target}"' if target else f"has more than one {kind}"
+    require(target in choices, f"The graph {problem}. Set task.target to one of {', '.join(choices)}.")
+    return str(target)
+
+
+def _write_pairs(
+    raw: RawGraph, edges: RawEdges, source: Source, target_spec: TargetSpec, starts: dict[str, int], folder: Path
+) -> dict[str, Any]:
+    src, dst = raw.nodes[edges.src], raw.nodes[edges.dst]
+    if target_spec.everything:
+        edges.split = np.zeros(len(edges.pairs), np.int8)
+    elif raw.order != "time":
+        splits.split_pairs(edges, src, dst, source)
+    if src is dst and not edges.symmetric:
+        splits.drop_known_reverses(edges, raw.report)
+    pairs, split = edges.pairs, edges.split
+    assert split is not None
+    if target_spec.refit:
+        split[split == VAL] = TRAIN
+    sizes = {name: int(np.count_nonzero(split == code)) for code, name in enumerate(SPLITS)}
+    require(sizes["train"], f'The graph is empty: the relation "{edges.name}" has no pair to train on.')
+    seen = {each.name: np.zeros((len(SPLITS), each.size), bool) for each in (src, dst)}
+
+    def rows(code: int) -> Iterable[np.ndarray]:
+        for part in chunks(len(pairs)):
+            left, right = ends(pairs[part][split[part] == code])
+            seen[src.name][code][left] = seen[dst.name][code][right] = True
+            yield np.stack([left + starts[src.name], right + starts[dst.name]], axis=1)
+
+    for code, name in enumerate(SPLITS):
+        _save(folder / f"{name}_pairs.npy", (sizes[name], 2), np.int32, rows(code))
+    unseen = {name: int((mask.any(axis=0) & ~mask[TRAIN]).sum()) for name, mask in seen.items()}
+    return {"splits": sizes, "only_held_out": unseen}
+
+
+def _write_labels(
+    raw: RawGraph, nodes: RawNodes, source: Source, target_spec: TargetSpec, start: int, folder: Path
+) -> dict[str, Any]:
+    if nodes.labels is None:
+        nodes.labels = np.full(nodes.size, -1, np.int32)
+    split = splits.split_nodes(nodes, source, raw.report)
+    if target_spec.refit:
+        split[split == VAL] = TRAIN
+    members = {name: np.flatnonzero(split == code) + start for code, name in enumerate(SPLITS)}
+    require(
+        target_spec.everything or len(members["train"]),
+        f'No node of the type "{nodes.name}" has a label and is in the training split.',
+    )
+    for name, indices in members.items():
+        _save(folder / f"{name}_nodes.npy", indices.shape, np.int32, [indices])
+    _save(folder / "labels.npy", nodes.labels.shape, nodes.labels.dtype, [nodes.labels])
+    if target_spec.inductive:
+        trains = split == TRAIN
+        for edges in raw.edges.values():
+            for side, node_type in enumerate((edges.src, edges.dst)):
+                if node_type == nodes.name:
+                    edges.keep(trains[ends(edges.pairs)[side]])
+    return {"splits": {name: len(indices) for name, indices in members.items()}, "only_held_out": {}}
+
+
+def _save(path: Path, shape: tuple[int, ...], dtype: Any, parts: Iterable[np.ndarray]) -> None:
+    """An .npy file from its rows, a part at a time. A full disk is an OSError, which under a memory map it is not."""
+    with path.open("wb") as file:
+        header = {"descr": np.dtype(dtype).str, "fortran_order": False, "shape": shape}
+        np.lib.format.write_array_header_1_0(file, header)
+        for part in parts:
+            file.write(np.ascontiguousarray(part, dtype).reshape(-1).data)
+
+
+def _write_ids(nodes: RawNodes, path: Path) -> None:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    ids = pa.chunked_array([np.arange(part.start, part.stop) for part in chunks(nodes.size)])
+    table = pa.table({"id": (ids if nodes.ids is None else nodes.ids).cast(pa.string())})
+    with path.open("wb") as file:
+        pq.write_table(table, file, use_dictionary=False)
+
+
+def _write_features(nodes: RawNodes, structural: np.ndarray, source: Source, path: Path) -> None:
+    given = np.empty((nodes.size, 0)) if nodes.features is None else nodes.features
+    width = given.shape[1] + structural.shape[1]
+
+    def rows() -> Iterable[np.ndarray]:
+        for part in chunks(nodes.size, CHUNK // width + 1):
+            with np.errstate(over="ignore"):
+                block = given[part].astype(np.float32, copy=False)
+            if not np.isfinite(block).all():
+                node = part.start + int(np.isfinite(block).all(axis=1).argmin())
+                name = node if nodes.ids is None else nodes.ids[node].as_py()
+                raise UserError(f'A feature of {nodes.name} "{name}" is not a finite number. Fill it in.')
+            if source.normalize_features:
+                block = block / np.maximum(np.abs(block).sum(axis=1, keepdims=True, dtype=np.float64), 1e-38)
+            yield np.hstack([block, structural[part]]) if structural.shape[1] else block
+
+    _save(path, (nodes.size, width), np.float32, rows())

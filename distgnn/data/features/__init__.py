@@ -1,0 +1,1 @@
+"""Columns and graph structure, encoded as node and edge features."""

@@ -1,0 +1,78 @@
+"""Columns of classes → labels, and columns of categories → features."""
+
+import hashlib
+import re
+import unicodedata
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from distgnn.data.raw_graph import MAX_CLASSES, Report
+from distgnn.errors import UserError
+
+MAX_ONE_HOT = 1024
+_HASHES = 3  # flags that a category sets, so that two hardly ever set the same ones
+
+
+def natural(name: str) -> tuple[list[object], str]:
+    """A sort key under which f2 comes before f10."""
+    return [(len(part), part) if place % 2 else part for place, part in enumerate(re.split(r"(\d+)", name))], name
+
+
+def _spelling(name: str) -> str:
+    """What `Sport`, `sport` and `sport.` have in common. Single letters, such as grades, keep their case."""
+    return name if len(name) == 1 else unicodedata.normalize("NFKC", name).casefold().rstrip(".")
+
+
+@dataclass(frozen=True)
+class Categories:
+    """Row `rows[i]` of `size` has the value `names[codes[i]]`. `place` names the column, for messages."""
+
+    names: list[str]
+    rows: np.ndarray
+    codes: np.ndarray
+    size: int
+    place: str
+
+    def _refuse_over(self, limit: int, hint: str) -> None:
+        if len(self.names) > limit:
+            raise UserError(f"{self.place} has {len(self.names):,} different values; the limit is {limit:,}. {hint}")
+
+    def labels(self, several: bool) -> np.ndarray:
+        self._refuse_over(MAX_CLASSES, "Name the column of classes with data.label.")
+        if several:
+            return self._flags(np.arange(len(self.names))[:, None], len(self.names))
+        labels = np.full(self.size, -1, np.int32)
+        labels[self.rows] = self.codes
+        return labels
+
+    def features(self, width: int) -> np.ndarray:
+        """Flags at places that depend on the value alone, so new values move no column. Width 0 is one-hot."""
+        if not width:
+            self._refuse_over(MAX_ONE_HOT, "Set data.category_width=64.")
+            return self._flags(np.arange(len(self.names))[:, None], len(self.names))
+        digests = b"".join(hashlib.sha256(_spelling(name).encode()).digest()[: 4 * _HASHES] for name in self.names)
+        return self._flags(np.frombuffer(digests, "<u4").reshape(-1, _HASHES) % width, width)
+
+    def _flags(self, places: np.ndarray, width: int) -> np.ndarray:
+        flags = np.zeros((self.size, width), np.uint8)
+        flags[self.rows[:, None], places[self.codes]] = 1
+        return flags
+
+
+def categories(cells: pa.ChunkedArray, place: str, report: Report) -> Categories:
+    """From strings or lists of strings. Of several spellings of a value, the commonest stands for all."""
+    is_list = pa.types.is_list(cells.type)
+    flat = pc.list_flatten(cells) if is_list else cells.drop_null()
+    rows = pc.list_parent_indices(cells).to_numpy() if is_list else np.flatnonzero(cells.is_valid().to_numpy())
+    counts = pc.value_counts(flat).to_pylist()
+    names = [each["values"] for each in sorted(counts, key=lambda each: (-each["counts"], each["values"]))]
+    commonest = {_spelling(name): name for name in reversed(names)}
+    number = {name: code for code, name in enumerate(sorted(commonest.values(), key=natural))}
+    if others := [f'"{name}" as "{commonest[_spelling(name)]}"' for name in names if name not in number]:
+        report.notes.append(f"{place} has several spellings of a value. Read {', '.join(others[:5])}.")
+    numbers = np.array([number[commonest[_spelling(name)]] for name in names], np.int32)
+    codes = numbers[pc.index_in(flat, pa.array(names, flat.type)).to_numpy()]
+    return Categories(list(number), rows, codes, len(cells), place)

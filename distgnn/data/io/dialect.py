@@ -1,0 +1,192 @@
+"""How a text file is laid out: its separator, what stands above its rows, and its header."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import TextIO
+
+import pyarrow as pa
+
+from distgnn.data.io.names import KNOWN, UNMISTAKABLE, plain
+from distgnn.errors import UserError
+
+MAX_LINE = 2_000_000  # bytes
+SPACES = " "
+WHOLE_LINE = "\x1f"  # a separator that no line holds
+TOKEN = r'"[^"]*"|\S+'
+_HEAD = 200
+_REMARK = re.compile(r"[#%]+( |$)|sep=.$")
+_NUMBER = re.compile(r"[-+]?(\d[\d.,]*|\.\d+)([eE][-+]?\d+)?")
+_DATE = re.compile(r"\d{1,4}[-./]\d{1,2}[-./]\d{1,4}.*")
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """`skip` records, the header among them, precede the rows. `lists` are lines of `user item item …`."""
+
+    separator: str
+    skip: int
+    width: int
+    header: tuple[str, ...] | None
+    lists: bool = False
+
+
+def is_number(text: str) -> bool:
+    return _NUMBER.fullmatch(text) is not None
+
+
+def is_date(text: str) -> bool:
+    return _DATE.fullmatch(text) is not None
+
+
+def compression(path: Path) -> str | None:
+    with path.open("rb") as file:
+        start = file.read(4)
+    return "gzip" if start[:2] == b"\x1f\x8b" else "zstd" if start == b"\x28\xb5\x2f\xfd" else None
+
+
+@contextmanager
+def _text(path: Path) -> Iterator[TextIO]:
+    try:
+        with io.TextIOWrapper(pa.input_stream(str(path), compression=compression(path)), "utf-8-sig") as file:
+            yield file
+    except UnicodeDecodeError as error:
+        raise UserError(f'{path} is not UTF-8 text or Parquet. Save it as "CSV UTF-8".') from error
+    except OSError as error:
+        raise UserError(f"Could not read {path}: {error}.") from error
+
+
+def head(path: Path) -> list[str]:
+    with _text(path) as file:
+        lines = list(islice(iter(lambda: file.readline(MAX_LINE), ""), _HEAD))
+    if any("\0" in line for line in lines):
+        raise UserError(f'{path} holds NUL bytes, so it is not UTF-8 text or Parquet. Save it as "CSV UTF-8".')
+    return lines
+
+
+def _records(lines: Iterable[str], separator: str) -> Iterator[tuple[int, list[str]]]:
+    """Each record's first line and its fields."""
+    if separator == SPACES:
+        for number, line in enumerate(lines, start=1):
+            yield number, [token.strip('"') for token in re.findall(TOKEN, line)] or [""] * (line != "\n")
+        return
+    csv.field_size_limit(max(csv.field_size_limit(), _HEAD * MAX_LINE))
+    marked = (line.replace(separator, WHOLE_LINE) for line in lines)  # the module takes no separator like ::
+    reader = csv.reader(marked, delimiter=WHOLE_LINE, skipinitialspace=True)
+    first = 1
+    for fields in reader:
+        yield first, [field.replace(WHOLE_LINE, separator).strip() for field in fields]
+        first = reader.line_num + 1
+
+
+def line_of(path: Path, dialect: Dialect, row: int) -> int:
+    """The line of the `row`-th row, counted from 1. Empty lines are no rows, and a quoted field may span lines."""
+    with _text(path) as file:
+        lines = (line for line, fields in islice(_records(file, dialect.separator), dialect.skip, None) if fields)
+        return next(islice(lines, row - 1, None), row + dialect.skip)
+
+
+def _separator(lines: list[str]) -> str:
+    """The one that cuts the most lines into equally many fields, or spaces where none cuts half of them.
+
+    DuckDB's sniffer is not asked: a title, one short row or a column of `a|b|c` leads it to another, in silence.
+    """
+
+    def fit(separator: str) -> tuple[float, int]:
+        widths = Counter(len(fields) for _, fields in _records(lines, separator) if any(fields))
+        return max(((count / widths.total(), width) for width, count in widths.items() if width > 1), default=(0, 0))
+
+    lines = [line for line in lines if not _REMARK.match(line)]
+    best = max("\t;,|", key=fit)
+    cut = sum(best in line for line in lines)
+    return best if fit(best)[0] and 2 * cut >= sum(bool(line.strip()) for line in lines) else SPACES
+
+
+def _named_header(rows: list[list[str]], width: int, names: set[str]) -> int | None:
+    """The row near the top with the most column names.
+
+    An id may be a word like `book` or `user`. So a cell that comes up in other rows is no name, one everyday word is
+    not enough, and it takes more to call full rows above it a title.
+    """
+    seen = Counter(cell for row in set(map(tuple, rows)) for cell in set(row))
+    one_column = 2 * sum(sum(map(bool, row)) > 1 for row in rows) < sum(map(any, rows))
+    best, most, below_rows = None, 0, False
+    for place, row in enumerate(rows[:30]):
+        found = [plain(cell) for cell in row if seen[cell] == 1 and plain(cell) in KNOWN | names]
+        sure = any(name in UNMISTAKABLE | names for name in found)
+        filled = sum(map(bool, row))
+        enough = (sure and len(found) > 1) if below_rows else (sure or len(found) > 1)
+        if enough and len(found) > most and len(row) >= width - 1 and (one_column or filled > 1):
+            best, most = place, len(found)
+        below_rows = (below_rows or filled >= width) and (filled > 0 or not one_column)
+    return best
+
+
+def _looks_like_header(row: list[str], below: list[list[str]]) -> bool:
+    """Words above columns of numbers or dates, or the `,0,1,…` that pandas writes."""
+    if row == ["", *map(str, range(len(row) - 1))]:
+        return True
+    if any(is_number(cell) or is_date(cell) for cell in row):
+        return False
+    columns = [[cell for cell in column if cell] for column in zip(*below, strict=False)]
+    return any(column and all(is_number(cell) or is_date(cell) for cell in column) for column in columns)
+
+
+def find_dialect(
+    path: Path, separator: str | None, header: bool | None, lists: bool | None, names: set[str]
+) -> Dialect | None:
+    """None for a file without text. `names` are column names that the user gave; one column is `WHOLE_LINE`."""
+    lines = head(path)
+    for number, line in enumerate(lines, start=1):
+        if len(line) >= MAX_LINE:
+            raise UserError(f"{path}, line {number}, is longer than the limit of {MAX_LINE:,} bytes.")
+    if not any(line.strip() for line in lines):
+        return None
+    given = separator is not None
+    separator = separator or _separator(lines)
+    rows = [fields for _, fields in _records(lines, separator)]
+    remarks = 0
+    while remarks < len(rows) and (not any(rows[remarks]) or _REMARK.match(lines[remarks])):
+        remarks += 1
+    widths = Counter(len(row) for row in reversed(rows[remarks:]) if any(row))
+    if not widths:
+        return None
+    width, usual = widths.most_common(1)[0]
+    if separator == SPACES:
+        numbered = all(cell.isdecimal() for row in rows[remarks + 1 :] for cell in row if cell)
+        if lists or (lists is None and numbered and len(widths) > 2 and usual < 0.9 * widths.total()):
+            named = header if header is not None else any(plain(cell) in UNMISTAKABLE for cell in rows[remarks])
+            return Dialect(SPACES, remarks + named, 2, None, lists=True)
+        if not given and (width == 1 or all("::" in line for line in lines[remarks:] if line.strip())):
+            return find_dialect(path, WHOLE_LINE, header, False, names)
+    elif lists:
+        return Dialect(separator, remarks + bool(header), 2, None, lists=True)
+
+    skip, columns = _header(rows[remarks:], width, header, names)
+    return Dialect(separator, remarks + skip, width if columns is None else len(columns), columns)
+
+
+def _header(rows: list[list[str]], width: int, header: bool | None, names: set[str]) -> tuple[int, tuple | None]:
+    """How many rows precede the data, and the column names."""
+    place = None if header is False else _named_header(rows, width, names)
+    if place is None and header is not False:
+        full = (place for place, row in enumerate(rows) if len(row) == width and sum(map(bool, row)) >= width - 1)
+        first = next(full, 0)
+        below = [row for row in rows[first + 1 :] if len(row) == width]
+        place = first if header or (width > 1 and _looks_like_header(rows[first], below)) else None
+    if place is None:
+        apart = len(rows) > 2 and not any(rows[1])
+        short = sum(map(bool, rows[0])) < width
+        return int(apart and (short or (width > 1 and _looks_like_header(rows[0][:1], rows[2:])))), None
+    columns = rows[place]
+    if len(columns) == width - 1 and all(len(row) == width and row[-1] for row in rows[place + 1 :] if any(row)):
+        columns = ["", *columns]  # R leaves out the name of its row numbers
+    while columns and not columns[-1]:
+        columns.pop()
+    return place + 1, tuple(columns)

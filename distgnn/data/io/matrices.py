@@ -1,0 +1,60 @@
+"""Files that are not graphs, through the same reader: a list of ids, a matrix of numbers, a row of counts."""
+
+from pathlib import Path
+
+import numpy as np
+
+from distgnn.data.io.database import connect
+from distgnn.data.io.dialect import WHOLE_LINE
+from distgnn.data.io.names import EVIDENT, plain
+from distgnn.data.io.scan import Reading
+from distgnn.data.io.table import Check, Selection, Table
+from distgnn.data.io.values import take_id
+from distgnn.data.raw_graph import CHUNK, Report
+from distgnn.data.source import require
+
+
+def read_ids(path: str) -> list[str]:
+    """The column of ids in a table with a header, or else a text file's lines."""
+    with connect() as database:
+        table = Table(database, path, "The list of ids", Reading(lists=False))
+        if not table.has_header or (table.form.dialect and table.form.dialect.separator == " "):
+            table = Table(database, path, "The list of ids", Reading(WHOLE_LINE, lists=False))
+        evident = [each for role in ("id", "user", "item") for each in EVIDENT[role][0]]
+        columns = [column for column in table.columns if plain(column.name) in evident] or table.columns
+        names = ", ".join(column.name for column in columns)
+        require(len(columns) == 1, f"{path} has the columns {names}. Give a file with one column of ids.")
+        selection = Selection()
+        take_id(selection, columns[0], "id", "id")
+        found = table.run(selection, lambda query: database.arrow(f"SELECT id FROM ({query}) WHERE fate = 0"))
+    require(len(found), f"{path} has no rows.")
+    return found.column(0).to_pylist()
+
+
+def read_matrix(path: Path, kind: str, report: Report) -> np.ndarray:
+    """A headerless CSV of `kind`: BIGINT, finite FLOAT, or LABEL, which is FLOAT with NaN for a gap."""
+    with connect() as database:
+        table = Table(database, str(path), "data.path", Reading(",", header=False, lists=False))
+        cells = ", ".join(f"TRY_CAST({column.sql} AS {kind.replace('LABEL', 'FLOAT')})" for column in table.columns)
+        selection, width = Selection({"cells": f"[{cells}]"}), len(table.columns)
+        if kind != "LABEL":
+            sound = f"list_count(cells) = {width} AND isfinite(list_sum(cells)::DOUBLE)"
+            selection.checks.append(Check(f"NOT ({sound})", "have a field that is no finite number", hint="Mend it."))
+        keep = "fate <= 1" if kind == "LABEL" else "fate = 0"  # pandas writes a missing label as ""
+        count = table.run(selection, lambda query: database.rows(f"SELECT count(*) FROM ({query}) WHERE {keep}"))[0][0]
+        require(count, f"{path} has no rows.")
+        matrix, done = np.empty((count, width), np.int64 if kind == "BIGINT" else np.float32), 0
+        for batch in database.batches(f"SELECT cells FROM ({table.query(selection)}) WHERE {keep}", CHUNK):
+            matrix[done : done + len(batch)] = batch.column(0).flatten().to_numpy(False).reshape(-1, width)
+            done += len(batch)
+        table.taken["columns"] = [column.name for column in table.columns]
+        table.account(selection, {0: count}, report)
+    return matrix
+
+
+def read_counts(path: Path) -> dict[str, int]:
+    with connect() as database:
+        columns = Table(database, str(path), "data.path", Reading(",", header=True, lists=False)).columns
+    sound = all(column.sample and column.sample[0].isdecimal() for column in columns)
+    require(sound, f"{path} must have a row of node types and a row of their sizes.")
+    return {column.name: int(column.sample[0]) for column in columns}

@@ -1,0 +1,122 @@
+"""One file of a table, as a DuckDB scan with the columns c0, c1, …, `broken` and `blank`."""
+
+import glob
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from distgnn.data.io.database import Database, literal
+from distgnn.data.io.dialect import MAX_LINE, SPACES, TOKEN, WHOLE_LINE, Dialect, compression, find_dialect, head
+from distgnn.errors import UserError
+
+# DuckDB's fast, strict reader stops with these words at line breaks in quotes, mixed line ends and Spark's \".
+RETRIES = {
+    "quoted new lines": {"parallel": "false"},
+    "state machine": {"strict_mode": "false"},
+    "unterminated quote": {"escape": "'\\'"},
+}
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The user's word on how files are read. None leaves it to the file."""
+
+    separator: str | None = None
+    header: bool | None = None
+    lists: bool | None = None
+    skip_bad_rows: bool = False
+    names: frozenset[str] = frozenset()  # of columns, from the configuration
+
+
+@dataclass(frozen=True)
+class Form:
+    """Files of one form are read by one scan. `names` is None where there is no header."""
+
+    kind: Literal["parquet", "json", "text"]
+    names: tuple[str, ...] | None
+    compression: str | None = None
+    dialect: Dialect | None = None
+
+    @property
+    def width(self) -> int:
+        return self.dialect.width if self.dialect else len(self.names or ())
+
+    def scan(self, files: list[Path], skip_bad_rows: bool, needs: set[str]) -> str:
+        """`broken` says what is wrong with a row's shape, if anything; `blank` that it is empty."""
+        columns = ", ".join(f"c{place}" for place in range(self.width))
+        if self.kind == "parquet":
+            return f"SELECT *, NULL AS broken, false AS blank FROM read_parquet({_listed(files)}) AS part({columns})"
+        if self.dialect is None:
+            pointers = ", ".join(literal("/" + key.replace("~", "~0").replace("/", "~1")) for key in self.names or ())
+            fields = f"SELECT json_extract_string(json, [{pointers}]) AS f FROM {_objects(files, self.compression)}"
+            broken = "if(f IS NULL, 'is not JSON', NULL)"
+            return f"SELECT {self._spread()}, {broken} AS broken, false AS blank FROM ({fields})"
+
+        # An empty field is '' and an absent one NULL, and a spare column catches one too many.
+        options: dict[str, object] = {"auto_detect": False, "header": False, "null_padding": True, "nullstr": "chr(30)"}
+        options |= {"skip": self.dialect.skip, "max_line_size": MAX_LINE, "store_rejects": skip_bad_rows}
+        options |= {"compression": literal(self.compression or "uncompressed"), "quote": "'\"'", "escape": "'\"'"}
+        options |= {name: value for need in needs for name, value in RETRIES[need].items()}
+
+        def read(**own: str) -> str:
+            return (
+                f"read_csv({_listed(files)}, {', '.join(f'{key} = {value}' for key, value in (options | own).items())})"
+            )
+
+        if self.dialect.separator == SPACES or self.dialect.lists:
+            lines = read(delim=literal(WHOLE_LINE), quote="''", escape="''", columns="{line: 'VARCHAR'}")
+            rows = f"SELECT {self._tokens(self.dialect.separator)} AS f FROM {lines}"
+            if self.dialect.lists:
+                return f"SELECT f[1] AS c0, unnest(f[2:]) AS c1, NULL AS broken, false AS blank FROM ({rows})"
+            rows = f"SELECT {self._spread()}, f[{self.width + 1}] AS c{self.width} FROM ({rows})"
+        else:
+            types = ", ".join(f"c{place}: 'VARCHAR'" for place in range(self.width + 1))
+            rows = f"FROM {read(delim=literal(self.dialect.separator), columns=f'{{{types}}}')}"
+        last = f"c{self.width - 1}"
+        # Unless it is strict, the reader lets an open quote run on to the end of the file.
+        runs_on = f"WHEN contains({last}, chr(10)) THEN 'has a quote that is not closed on its line'"
+        broken = (
+            f"CASE WHEN {last} IS NULL THEN 'is incomplete: it has fewer than {self.width} fields' "
+            f"WHEN trim(c{self.width}) <> '' THEN 'has more than {self.width} fields' "
+            f"{runs_on if 'strict_mode' in options else ''} END"
+        )
+        blank = f"if(c0 IS NULL OR c0 < '!', regexp_full_match(concat({columns}, c{self.width}), '\\s*'), false)"
+        return f"SELECT {columns}, {broken} AS broken, {blank} AS blank FROM ({rows})"
+
+    def _spread(self) -> str:
+        return ", ".join(f"f[{place + 1}] AS c{place}" for place in range(self.width))
+
+    @staticmethod
+    def _tokens(separator: str) -> str:
+        split = f"list_filter(string_split(line, {literal(separator)}), lambda token: token <> '')"
+        if separator != SPACES:
+            return split
+        quoted = f"list_transform(regexp_extract_all(line, {literal(TOKEN)}), lambda token: trim(token, '\"'))"
+        return f"if(contains(line, '\"') OR contains(line, chr(9)), {quoted}, {split})"
+
+
+def _listed(files: list[Path]) -> str:
+    return f"[{', '.join(literal(glob.escape(str(file))) for file in files)}], hive_partitioning = false"
+
+
+def _objects(files: list[Path], packing: str | None) -> str:
+    """A line that is not JSON gives NULL."""
+    options = f"compression = '{packing or 'uncompressed'}', format = 'auto', ignore_errors = true"
+    return f"read_json_objects({_listed(files)}, {options})"
+
+
+def find_form(database: Database, path: Path, reading: Reading) -> Form | None:
+    """By content, since a graph's key knows nothing of file names. None for an empty file."""
+    with path.open("rb") as file:
+        if file.read(4) == b"PAR1":
+            names = database.rows(f"DESCRIBE FROM read_parquet({_listed([path])})")
+            return Form("parquet", tuple(row[0] for row in names))
+    packing = compression(path)
+    if re.match(r'\s*(\[\s*)?\{\s*"', "".join(head(path)[:5])):
+        keys = database.rows(f"SELECT DISTINCT unnest(json_keys(json)) FROM {_objects([path], packing)} ORDER BY ALL")
+        if not keys:
+            raise UserError(f"{path} has no line that is a whole JSON object.")
+        return Form("json", tuple(key for (key,) in keys), packing)
+    dialect = find_dialect(path, reading.separator, reading.header, reading.lists, set(reading.names))
+    return None if dialect is None else Form("text", dialect.header, packing, dialect)

@@ -1,0 +1,1 @@
+"""The choices of `data=`. Each reads its files into a RawGraph."""

@@ -1,0 +1,213 @@
+"""A relation's files → rows of node indices, in two passes: one for the ids, one for the pairs."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from distgnn.data.io import values
+from distgnn.data.io.database import Database, literal
+from distgnn.data.io.dialect import is_date, is_number
+from distgnn.data.io.names import EVIDENT, for_type, is_index, plain
+from distgnn.data.io.scan import Reading
+from distgnn.data.io.table import Check, Column, Selection, Table
+from distgnn.data.raw_graph import TEST, TRAIN, VAL, RawEdges, Report, check_size, reverse_name
+from distgnn.data.sources.specs import EdgeTable, FileSource, Keys, Plan, listed
+from distgnn.errors import UserError
+
+ORDERS = ("random", "last", "time")
+_NO_IDS = {name for role in ("time", "rating", "weight", "split") for name in EVIDENT[role][0]}
+
+
+def split_column(table: Table, split: str) -> Column | None:
+    """The user's own split: the column that `data.split` names, which only some of the tables may have."""
+    return None if split in ORDERS else table.find("data.split", None, [{"split" if split == "auto" else plain(split)}])
+
+
+@dataclass
+class _Scan:
+    table: Table
+    selection: Selection
+    kept: int = 0
+
+
+class EdgeReader:
+    def __init__(
+        self, database: Database, name: str, plan: Plan, source: FileSource, reading: Reading, timed: bool
+    ) -> None:
+        self.database, self.name, self.plan, self.source = database, name, plan, source
+        self.spec: EdgeTable = plan.edges[name][0]
+        self.keys: Keys = plan.edges[name][1]
+        self.width = 0
+        self.scans: list[_Scan] = []
+        for split, key in ((TRAIN, "path"), (VAL, "val_path"), (TEST, "test_path")):
+            if (paths := getattr(self.spec, key)) is None:
+                continue
+            table = Table(database, paths, self.keys(key), reading)
+            if table.is_empty:
+                raise UserError(f"{table.name} has no rows.")
+            if table.form.dialect and table.form.dialect.lists:
+                reading = replace(reading, lists=True)  # in a held-out file, all lists may be equally long
+            selection = self._selection(table, timed) if split == TRAIN else self._held_out(table, split)
+            self.scans.append(_Scan(table, selection))
+        self.has_split = any("split" in scan.selection.values for scan in self.scans)
+
+    def _ends(self, table: Table) -> tuple[Column, Column]:
+        found: dict[str, Column | None] = {}
+        types = {"src": self.spec.src_type, "dst": self.spec.dst_type}
+        roles = {end: self.keys.renamed.get(end, end) for end in types}
+        for end, role in roles.items():
+            evident = for_type(types[end], end) if role == end and len(set(types.values())) > 1 else EVIDENT[role]
+            found[end] = table.find(self.keys(end), getattr(self.spec, end), evident)
+        named = [column for column in table.columns if not is_index(column.name)]
+        by_place = not table.has_header or len(named) == 2 or [each.name for each in named[:2]] == ["0", "1"]
+        for end, role in roles.items():
+            free = [
+                column for column in named[:2] if column not in found.values() and plain(column.name) not in _NO_IDS
+            ]
+            moved = any(column is not None and column not in named[:2] for column in found.values())
+            column = found[end] or (free[0] if by_place and free and not moved and len(named) > 1 else None)
+            if column is None:
+                raise table.lacks(f"evident {role} column", self.keys(end))
+            found[end], table.taken[role] = column, column.name
+        src, dst = found["src"], found["dst"]
+        assert src is not None and dst is not None
+        if src is dst:
+            raise UserError(f'{self.keys("src")} and {self.keys("dst")} are both the column "{src.name}".')
+        return src, dst
+
+    def _column(self, table: Table, role: str, key: str, given: str | int | None) -> Column:
+        """Without a header, a time is the only column of dates or Unix times, and a rating the only other number."""
+        column = table.find(key, given, EVIDENT[role])
+        if column is None and not table.has_header:
+            free = [each for each in table.columns if each.name not in table.taken.values() and each.sample]
+            times = [each for each in free if all(map(_is_time, each.sample))]
+            fitting = times if role == "time" else [each for each in free if each.is_numeric and each not in times]
+            column = fitting[0] if len(fitting) == 1 else None
+        if column is None:
+            raise table.lacks(f"evident {role} column", key)
+        table.taken[role] = column.name
+        return column
+
+    def _pairs(self, table: Table, main: bool) -> Selection:
+        """The pair, of rows that pass the filter and the least rating. A held-out file may lack those columns."""
+        selection = Selection()
+        src, dst = self._ends(table)
+        if table.has_header and src.is_text and dst.is_text:
+            again = f"{src.sql} = {literal(src.name)} AND {dst.sql} = {literal(dst.name)}"
+            selection.checks.append(Check(again, "repeat the header", fault=False))
+        same_columns = main or len(table.columns) > 2
+        for condition in listed(self.spec.filter) if same_columns else []:
+            values.take_filter(selection, table, self.keys("filter"), condition, self.source.time_format)
+        for end, column in (("src", src), ("dst", dst)):
+            values.take_id(selection, column, end, self.keys.renamed.get(end, end))
+        if self.plan.min_rating is not None and same_columns:
+            values.take_number(
+                selection, table, self._column(table, "rating", "data.rating", self.plan.rating), "stars"
+            )
+            low = f"stars < {literal(self.plan.min_rating)}::FLOAT"
+            selection.checks.append(Check(low, f"are rated below {self.plan.min_rating:g}", fault=False))
+        return selection
+
+    def _weight(self, table: Table, selection: Selection) -> None:
+        given = self.spec.weight
+        if given == "count" and not any(plain(column.name) == "count" for column in table.columns):
+            selection.values["weight"] = "1::FLOAT"
+        elif given != "none":
+            column = table.find(self.keys("weight"), None if given == "auto" else given, EVIDENT["weight"])
+            if column is not None:
+                table.taken["weight"] = column.name
+                values.take_number(selection, table, column, "weight")
+                hint = f"Mend it, set {self.keys('weight')}=none, or set data.skip_bad_rows=true."
+                selection.checks.append(
+                    Check("weight <= 0", "have a weight that is not positive", True, column.sql, hint)
+                )
+
+    def _features(self, table: Table, selection: Selection) -> None:
+        if columns := [table.named(self.keys("edge_features"), each) for each in listed(self.spec.edge_features)]:
+            table.taken["edge features"] = [column.name for column in columns]
+            width = values.take_vector(selection, table, columns, "features")
+            if self.width not in (0, width):
+                raise UserError(f"{table.name} has {width} edge features, and {self.scans[0].table.name} {self.width}.")
+            self.width = width
+
+    def _selection(self, table: Table, timed: bool) -> Selection:
+        selection = self._pairs(table, main=True)
+        self._weight(table, selection)
+        self._features(table, selection)
+        if timed:
+            column = self._column(table, "time", self.keys("time"), self.spec.time)
+            values.take_time(selection, table, column, self.source.time_format)
+        elif self.spec.time is not None:
+            table.find(self.keys("time"), self.spec.time)
+        if own := split_column(table, self.source.split):
+            table.taken["split"] = own.name
+            values.take_split(selection, own, optional=False)
+        return selection
+
+    def _held_out(self, table: Table, split: int) -> Selection:
+        selection = self._pairs(table, main=False)
+        if len(table.columns) > 2:
+            self._weight(table, selection)
+            self._features(table, selection)
+        selection.values["split"] = f"{split}::TINYINT"
+        return selection
+
+    def _count_ends(self, query: str) -> None:
+        kept = f"SELECT fate, if(fate = 0, src, NULL) AS src, if(fate = 0, dst, NULL) AS dst FROM ({query})"
+        self.database.rows(
+            "CREATE TEMP TABLE ends AS SELECT fate, src, dst, grouping(src) AS side, count(*) AS n "
+            f"FROM ({kept}) GROUP BY fate, GROUPING SETS (src, dst)"
+        )
+
+    def collect_ids(self, report: Report) -> None:
+        """Check every row, and add the ids to the table `named(type, id, file)`."""
+        for scan in self.scans:
+            scan.table.run(scan.selection, self._count_ends)
+            fates = dict(self.database.rows("SELECT fate, sum(n) FROM ends WHERE side = 0 GROUP BY fate"))
+            scan.table.account(scan.selection, fates, report)
+            scan.kept = fates.get(0, 0)
+            if not scan.kept and scan is self.scans[0]:
+                reasons = [reason for reason in report.dropped if reason.startswith(scan.table.name)]
+                why = "; ".join(reason.removeprefix(f"{scan.table.name}: ") for reason in reasons)
+                raise UserError(f"No row of {scan.table.name} is left, without the {why}.")
+            node_type = f"if(side = 0, {literal(self.spec.src_type)}, {literal(self.spec.dst_type)})"
+            self.database.rows(
+                f"INSERT INTO named SELECT {node_type}, coalesce(src, dst), {literal(scan.table.name)} FROM ends "
+                "WHERE fate = 0; DROP TABLE ends"
+            )
+        check_size(0, sum(scan.kept for scan in self.scans))
+
+    def read(self, indices: dict[str, str], report: Report) -> RawEdges:
+        """`indices` names each type's table of (id, idx)."""
+        spec, total = self.spec, sum(scan.kept for scan in self.scans)
+        directed = self.source.directed if spec.directed is None else spec.directed
+        reverse = reverse_name(self.name, spec.src_type, spec.dst_type, directed)
+        edges = RawEdges(self.name, spec.src_type, spec.dst_type, np.empty(total, np.int64), reverse)
+        given = {name for scan in self.scans for name in scan.selection.values}
+        edges.weight = np.ones(total, np.float32) if "weight" in given else None
+        edges.features = np.zeros((total, self.width), np.float32) if self.width else None
+        edges.time = np.zeros(total) if "time" in given else None
+        edges.split = np.zeros(total, np.int8) if self.has_split else None
+        filled = 0
+        for scan in self.scans:
+            names = [name for name in edges.arrays() if name in scan.selection.values]
+            query = (
+                f"SELECT s.idx::BIGINT << 32 | d.idx AS pairs{''.join(f', {name}' for name in names)} "
+                f"FROM ({scan.table.query(scan.selection)}) JOIN {indices[spec.src_type]} s ON src = s.id "
+                f"JOIN {indices[spec.dst_type]} d ON dst = d.id WHERE fate = 0"
+            )
+            for batch in self.database.batches(query):
+                if filled + len(batch) > total:
+                    raise UserError(f"{scan.table.name} changed while it was read. Try again when it is whole.")
+                for name, column in zip(batch.schema.names, batch.columns, strict=True):
+                    rows = getattr(edges, name)[filled : filled + len(batch)]
+                    rows[:] = (column.flatten() if name == "features" else column).to_numpy().reshape(rows.shape)
+                filled += len(batch)
+        report.drop(f"{self.name}: rows that name a node which the node table lacks", total - filled)
+        for name, array in edges.arrays().items():
+            setattr(edges, name, array[:filled])
+        return edges
+
+
+def _is_time(cell: str) -> bool:
+    return is_date(cell) or (is_number(cell) and len(cell.partition(".")[0]) >= 9)

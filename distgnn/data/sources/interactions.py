@@ -1,0 +1,98 @@
+"""A log of who did something with what."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from distgnn.data.build.merging import firsts
+from distgnn.data.io.paths import Paths
+from distgnn.data.raw_graph import RawGraph, chunks, ends, pack
+from distgnn.data.source import TargetSpec, TaskName, require
+from distgnn.data.sources.specs import ColumnKey, FileSource, Keys, NodeTable, Plan, listed
+
+RELATION = "interacts"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Interactions(FileSource):
+    path: Paths | None = None
+    user: ColumnKey | None = None
+    item: ColumnKey | None = None
+    rating: ColumnKey | None = None
+    min_rating: float | None = None
+    k_core: int = 0
+    user_features: Paths | None = None
+    item_features: Paths | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(self.path is not None, "data=interactions needs a file of users and items. Set data.path.")
+        require(self.k_core >= 0, f"data.k_core is {self.k_core}. It must be 0 or more.")
+        require(
+            not listed(self.categorical) or self.user_features or self.item_features,
+            "data.categorical names columns of data.user_features or data.item_features. Set one of those.",
+        )
+
+    def default_task(self) -> TaskName:
+        return "recommend"
+
+    def plan(self) -> Plan:
+        assert self.path is not None
+        nodes = {}
+        for name, paths in (("user", self.user_features), ("item", self.item_features)):
+            is_array = isinstance(paths, str) and paths.lower().endswith(".npy")
+            table = (
+                NodeTable(features_path=str(paths)) if is_array else NodeTable(path=paths, categorical=self.categorical)
+            )
+            nodes[name] = table, Keys(renamed=dict.fromkeys(("path", "features_path"), f"{name}_features"))
+        log = self.edge_table(self.path, src_type="user", dst_type="item", src=self.user, dst=self.item)
+        edges = {RELATION: (log, Keys(renamed={"src": "user", "dst": "item"}))}
+        return Plan(nodes, edges, RELATION, self.rating, self.min_rating, shared_categorical=True)
+
+    def read(self, target_spec: TargetSpec) -> RawGraph:
+        from distgnn.data.sources.loading import load
+
+        raw = load(self, self.plan(), target_spec)
+        if self.k_core:
+            keep_core(raw, self.k_core)
+        return raw
+
+
+def _core(pairs: np.ndarray, sizes: tuple[int, int], k: int) -> list[np.ndarray]:
+    """Which users and items are in the k-core. A round looks only at the nodes that just left, so all are O(edges)."""
+    from scipy import sparse
+
+    distinct = np.sort(pairs)
+    distinct = distinct[firsts(distinct)]
+    indptr = np.searchsorted(distinct, np.arange(sizes[0] + 1) << 32)
+    indptr = indptr.astype(np.int32 if len(distinct) < 2**31 else np.int64)
+    by_user = sparse.csr_array((np.ones(len(distinct), bool), ends(distinct)[1].copy(), indptr), shape=sizes)
+    del distinct
+    sides = [by_user, by_user.T.tocsr()]
+    degrees = [np.diff(side.indptr) for side in sides]
+    alive = [degree >= k for degree in degrees]
+    gone = [np.flatnonzero(~each) for each in alive]
+    while len(gone[0]) or len(gone[1]):
+        touched = [sides[1][gone[1]].indices, sides[0][gone[0]].indices]
+        for side, nodes in enumerate(touched):
+            np.subtract.at(degrees[side], nodes, 1)
+            gone[side] = np.unique(nodes[alive[side][nodes] & (degrees[side][nodes] < k)])
+            alive[side][gone[side]] = False
+    return alive
+
+
+def keep_core(raw: RawGraph, k: int) -> None:
+    """Remove users and items until each that is left has k different partners, counting all splits."""
+    edges, users, items = raw.edges[RELATION], raw.nodes["user"], raw.nodes["item"]
+    alive = _core(edges.pairs, (users.size, items.size), k)
+    require(alive[0].any(), f"No user and item has {k} interactions with others that do. Lower data.k_core.")
+    rows = len(edges.pairs)
+    edges.keep(alive[0][ends(edges.pairs)[0]] & alive[1][ends(edges.pairs)[1]])
+    raw.report.drop(f"{RELATION}: rows outside the {k}-core", rows - len(edges.pairs))
+    new_user, new_item = (np.cumsum(each) - 1 for each in alive)
+    for part in chunks(len(edges.pairs)):
+        user, item = ends(edges.pairs[part])
+        edges.pairs[part] = pack(new_user[user], new_item[item])
+    for nodes, kept in zip((users, items), alive, strict=True):
+        raw.report.drop(f"{nodes.name}: nodes outside the {k}-core", (~kept).sum())
+        nodes.keep(kept)

@@ -1,0 +1,151 @@
+"""Public data sets: read from $DISTGNN_DATA if they are there, else downloaded, and always checked by their hashes."""
+
+import hashlib
+import os
+import pickle
+import warnings
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+
+from distgnn.data.io.paths import sha256
+from distgnn.data.raw_graph import TEST, TRAIN, UNUSED, VAL, RawEdges, RawGraph, RawNodes, pack, reverse_name
+from distgnn.data.source import Source, TargetSpec, TaskName, require
+from distgnn.data.sources.interactions import Interactions
+from distgnn.data.sources.specs import EdgeTable, Keys
+from distgnn.errors import RunError
+from distgnn.graph.store import cache_root
+
+HOST = "https://raw.githubusercontent.com"
+
+
+@dataclass(frozen=True)
+class RunOrigin:
+    folder: str
+    address: str  # below HOST, at a fixed commit
+    hashes: dict[str, str]
+
+    def fetch(self, name: str) -> str:
+        if data := os.environ.get("DISTGNN_DATA"):
+            path = Path(data, self.folder, name).absolute()
+            if path.is_file():
+                require(sha256(path) == self.hashes[name], f"{path} is not the published file: its SHA-256 differs.")
+                return str(path)
+        import pooch
+
+        url = f"{HOST}/{self.address}/{name}"
+        try:
+            return pooch.retrieve(url, self.hashes[name], name, cache_root() / "downloads" / self.folder)
+        except (OSError, ValueError) as error:
+            cause = "its SHA-256 differs" if "SHA256" in str(error) else type(error).__name__
+            raise RunError(f"Could not download {url} ({cause}). Put it in $DISTGNN_DATA/{self.folder}/.") from error
+
+
+@dataclass(frozen=True, kw_only=True)
+class Named(Source):
+    """The files are fixed, so a cached graph needs neither them nor the network."""
+
+    origin: ClassVar[RunOrigin]
+
+    def _log(self, **files: str) -> Interactions:
+        options = {field.name: getattr(self, field.name) for field in fields(Source)}
+        options |= {key: self.origin.fetch(name) for key, name in files.items()}
+        return Interactions(**options)
+
+
+@dataclass(frozen=True, kw_only=True)
+class LastFM(Named):
+    friends: bool = False
+    weight: Literal["none", "plays"] = "none"
+
+    origin = RunOrigin(
+        "lastfm",
+        "gusye1234/LightGCN-PyTorch/947ca2b3b1d2d3545b114145710cb06c4e57b3d2/data/lastfm",
+        {
+            "data1.txt": "c82af3228cbbda2f55a39244de09ed93292894f1d0d9f1908ebb57e27598fded",
+            "test1.txt": "de4417c0e6123284ce59a0934bcf5288ec1ec8774a18a1eef453c9952dfa48f9",
+            "trustnetwork.txt": "5b5bd7cbe4d22f3cd333dbfc7ec4b995cb2bdb28d95b0e9c5fc5607079f7b69e",
+        },
+    )
+
+    def default_task(self) -> TaskName:
+        return "recommend"
+
+    def read(self, target_spec: TargetSpec) -> RawGraph:
+        from distgnn.data.sources.loading import load
+
+        log = replace(
+            self._log(path="data1.txt", test_path="test1.txt"), weight=2 if self.weight == "plays" else "none"
+        )
+        plan = log.plan()
+        if self.friends:
+            friends = EdgeTable(path=self.origin.fetch("trustnetwork.txt"), src_type="user", dst_type="user")
+            plan.edges["friends"] = friends, Keys("data.friends")
+        return load(log, plan, target_spec)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Gowalla(Named):
+    origin = RunOrigin(
+        "gowalla",
+        "geon0325/LightGCNpp/a394f79a7aceb8f485f6bcb549b4865fe83f1d49/data/gowalla",
+        {
+            "test.txt": "099a2a73924e4b754dc6efd730d764f492321b53c38eb93298850c83acf57be3",
+            "train.txt": "d47e01d060624f389956c0b2f89a1ed8c453ea158631cd2b5320c241f3e1a073",
+            "valid.txt": "ddc22c1cd9a7d14fd5cd0c98b1473b614f4323038fef74ae0d28cc9c92a08ba2",
+        },
+    )
+
+    def default_task(self) -> TaskName:
+        return "recommend"
+
+    def read(self, target_spec: TargetSpec) -> RawGraph:
+        log = self._log(path="train.txt", val_path="valid.txt", test_path="test.txt")
+        return replace(log, lists=True).read(target_spec)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cora(Named):
+    """With the split of Yang et al. 2016: the first 140 nodes train, the next 500 validate, and test.index tests."""
+
+    origin = RunOrigin(
+        "planetoid",
+        "kimiyoung/planetoid/af6abf468a772cc055bec88c52e4d6f51b7c37e3/data",
+        {
+            "ind.cora.allx": "9419ba2f26f5c35243db64aba110e0f35a04851609e0dc5433450676ca6b8543",
+            "ind.cora.ally": "2b998f5cc7fedc86e7f97ca2498f47a1ffc1462c29e2d578b23bf3f62b6e7d71",
+            "ind.cora.graph": "58f13302f39dde8852dad6fe6d15b89b077b6d7f837626bce671ef80344b383d",
+            "ind.cora.test.index": "297ce89af2b51a6a194181c7dbe1796c6a1cf9cd9349a88383b1b1e227867875",
+            "ind.cora.tx": "b9afbaa4a400df991f6f02ef677e1e44da55ffc04801fd02f9e673987829226a",
+            "ind.cora.ty": "41f5ac76596a1699cc33f53084a2419e92961c42bb75f36fc38e616d348532ad",
+        },
+    )
+
+    def default_task(self) -> TaskName:
+        return "classify"
+
+    def _unpickle(self, part: str) -> Any:
+        """Only the very bytes that were hashed reach pickle."""
+        name = f"ind.cora.{part}"
+        path = Path(self.origin.fetch(name))
+        data = path.read_bytes()
+        require(hashlib.sha256(data).hexdigest() == self.origin.hashes[name], f"{path} is not the published file.")
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # Python 2 pickles name modules of numpy and scipy that have moved
+            return pickle.loads(data, encoding="latin1")
+
+    def read(self, target_spec: TargetSpec) -> RawGraph:
+        test = np.loadtxt(self.origin.fetch("ind.cora.test.index"), dtype=np.int64)
+        features = np.vstack([self._unpickle(part).toarray() for part in ("allx", "tx")]).astype(np.float32)
+        labels = np.vstack([self._unpickle(part) for part in ("ally", "ty")]).argmax(axis=1)
+        last = slice(len(labels) - len(test), None)
+        features[test], labels[test] = features[last].copy(), labels[last].copy()
+        split = np.full(len(labels), UNUSED, np.int8)
+        split[:140], split[140:640], split[test] = TRAIN, VAL, TEST
+        nodes = RawNodes("node", len(labels), features=features, split=split)
+        nodes.set_numeric_labels(labels, "Cora")
+        src, dst = np.array([(node, other) for node, others in self._unpickle("graph").items() for other in others]).T
+        edges = RawEdges("edge", "node", "node", pack(src, dst), reverse_name("edge", "node", "node", self.directed))
+        return RawGraph({"node": nodes}, {"edge": edges})

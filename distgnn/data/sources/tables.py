@@ -1,0 +1,99 @@
+"""A graph as edge lists and node tables, of one type or several."""
+
+import re
+from dataclasses import dataclass, fields
+from typing import Any, cast
+
+from distgnn.data.io.paths import Paths, remembered
+from distgnn.data.raw_graph import RawGraph
+from distgnn.data.source import TargetSpec, TaskName, require
+from distgnn.data.sources.specs import ColumnKey, EdgeTable, FileSource, Keys, NodeTable, Plan
+
+
+def check_names(names: list[str], kind: str) -> None:
+    """Node types become file names, also where case does not count, and relations become parameters' names."""
+    for name in names:
+        require(
+            re.fullmatch(r"\w[\w-]{0,59}", name),
+            f'The {kind} "{name}" needs another name: at most 60 letters, digits, _ and -.',
+        )
+        require([each.casefold() for each in names].count(name.casefold()) == 1, f'Two {kind}s are called "{name}".')
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tables(FileSource):
+    """With paths for `nodes` and `edges` the other keys name their columns. A mapping brings its own for each entry."""
+
+    nodes: Paths | dict[str, Paths | NodeTable] | None = None
+    edges: Paths | dict[str, Paths | EdgeTable] | None = None
+    src: ColumnKey | None = None
+    dst: ColumnKey | None = None
+    edge_features: ColumnKey | list[ColumnKey] | None = None
+    id: ColumnKey | None = None
+    label: ColumnKey | None = None
+    label_separator: str | None = None
+    features: ColumnKey | list[ColumnKey] | None = None
+    features_path: str | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(self.edges, "data=tables needs a list of edges. Set data.edges.")
+        self.plan()
+
+    def _entries(self, key: str, kind: type) -> dict[str, tuple[Any, Keys]]:
+        for field in fields(kind):
+            require(
+                field.name in ("directed", "path") or getattr(self, field.name, field.default) == field.default,
+                f"data.{key} is a mapping, so {field.name} belongs in its entries: data.{key}.<name>.{field.name}.",
+            )
+        entries = {}
+        for name, entry in getattr(self, key).items():
+            if isinstance(entry, dict):
+                unknown = entry.keys() - {field.name for field in fields(kind)}
+                require(not unknown, f"data.{key}.{name} has no key {', '.join(sorted(unknown))}.")
+                require("path" in entry or kind is NodeTable, f"data.{key}.{name} needs a path.")
+                entry = kind(**entry)
+            entries[name] = entry if isinstance(entry, kind) else kind(path=entry), Keys(f"data.{key}.{name}")
+        return entries
+
+    def plan(self) -> Plan:
+        if isinstance(self.edges, dict):
+            edges = self._entries("edges", EdgeTable)
+        else:
+            assert self.edges is not None
+            table = self.edge_table(self.edges, src=self.src, dst=self.dst, edge_features=self.edge_features)
+            edges = {"edge": (table, Keys(renamed={"path": "edges"}))}
+        if isinstance(self.nodes, dict):
+            nodes = self._entries("nodes", NodeTable)
+        else:
+            own = {field.name: getattr(self, field.name) for field in fields(NodeTable) if field.name != "path"}
+            stray = [key for key, value in own.items() if value is not None and key != "features_path"]
+            require(self.nodes or not stray, f"data.{''.join(stray[:1])} is about a node table. Set data.nodes.")
+            given = self.nodes is not None or self.features_path is not None
+            nodes = {"node": (NodeTable(path=self.nodes, **own), Keys(renamed={"path": "nodes"}))} if given else {}
+        linked = list(dict.fromkeys(name for table, _ in edges.values() for name in (table.src_type, table.dst_type)))
+        for name in nodes:
+            require(
+                name in linked,
+                f'No relation has the node type "{name}" at an end; they have {", ".join(linked)}. '
+                "Set src_type and dst_type in the entries of data.edges.",
+            )
+        check_names(linked, "node type")
+        check_names(list(edges), "relation")
+        # By name, so that the numbering does not depend on the order in which a configuration was merged or stored.
+        return Plan(
+            {name: nodes.get(name, (NodeTable(), Keys())) for name in sorted(linked)}, dict(sorted(edges.items()))
+        )
+
+    def default_task(self) -> TaskName:
+        def look() -> str:
+            from distgnn.data.sources.loading import has_labels
+
+            return "classify" if has_labels(self) else "link"
+
+        return cast(TaskName, remembered(["task", self.identity()], look)) if self.nodes else "link"
+
+    def read(self, target_spec: TargetSpec) -> RawGraph:
+        from distgnn.data.sources.loading import load
+
+        return load(self, self.plan(), target_spec)

@@ -1,0 +1,76 @@
+"""Matrices sharded by row: row i is row i // size of rank i % size."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from distgnn.distributed.world import World
+from distgnn.ops import Gathered
+
+_FILL_VALUES = 2**21  # at a time
+
+
+class Route:
+    """The way between a rank that wants some rows and their owners. Making and using one is collective."""
+
+    def __init__(self, rows: Tensor, world: World) -> None:
+        self._world = world
+        self.requested = rows  # of this rank, by all ranks, as rows of its shard
+        if world.size > 1:
+            owners, self._order = (rows % world.size).short().sort(stable=True)
+            counts = torch.searchsorted(owners, torch.arange(world.size + 1, device=rows.device).short()).diff().cpu()
+            ones = [1] * world.size
+            self._send, self._receive = counts.tolist(), world.all_to_all(counts, ones, ones).tolist()
+            self.requested = self.to_owners((rows // world.size).int()).long()
+
+    def to_owners(self, values: Tensor) -> Tensor:
+        """A value per wanted row → a value per requested row."""
+        if self._world.size == 1:
+            return values
+        return self._world.all_to_all(values.index_select(0, self._order), self._send, self._receive)
+
+    def from_owners(self, values: Tensor) -> Tensor:
+        """A value per requested row → a value per wanted row."""
+        if self._world.size == 1:
+            return values
+        places = torch.empty_like(self._order)
+        places[self._order] = torch.arange(len(places), device=places.device)
+        return self._world.all_to_all(values, self._receive, self._send).index_select(0, places)
+
+
+def own_rows(count: int, world: World) -> range:
+    return range(world.rank, count, world.size)
+
+
+def fill(shard: Tensor, world: World, read: Callable[[Tensor], Tensor]) -> Tensor:
+    """Set a rank's shard from `read(global rows)`, a piece at a time. Rows are named on the CPU."""
+    step = max(1, _FILL_VALUES // max(shard.shape[1], 1))
+    for start in range(0, len(shard), step):
+        stop = min(start + step, len(shard))
+        shard[start:stop] = read(torch.arange(start, stop) * world.size + world.rank)
+    return shard
+
+
+@dataclass(frozen=True)
+class ShardedRows:
+    """A matrix of which this rank holds `shard`, on its device or on the host."""
+
+    shard: Tensor
+    world: World
+
+    @property
+    def width(self) -> int:
+        return self.shard.shape[1]
+
+    def fetch(self, rows: Tensor) -> Tensor:
+        """Any rows, on this rank's device. Every rank must call this, if only with no rows."""
+        device = self.world.device
+        route = Route(rows.to(device, torch.int64), self.world)
+        return route.from_owners(self.shard.index_select(0, route.requested.to(self.shard.device)).to(device))
+
+    def view(self, rows: Tensor) -> Tensor | Gathered:
+        """`fetch`, without the copy where all rows are at hand."""
+        at_hand = self.world.size == 1 and self.shard.device == self.world.device
+        return Gathered(self.shard, rows.to(self.shard.device)) if at_hand else self.fetch(rows)

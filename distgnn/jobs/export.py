@@ -1,0 +1,91 @@
+"""From a checkpoint and a graph to embeddings and metrics, on one rank with no process group."""
+
+import json
+import resource
+import sys
+import time
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from distgnn.distributed.world import World
+from distgnn.embedding.rows import ShardedRows, fill
+from distgnn.errors import UserError
+from distgnn.files import atomically
+from distgnn.inference.layerwise import LayerwisePass
+from distgnn.inference.scratch import Scratch
+from distgnn.jobs.folder import FORMAT, RunFolder
+from distgnn.models.features import Placement
+from distgnn.models.inputs import InputStore
+from distgnn.tasks.task import Outputs
+from distgnn.training.checkpoint import Progress
+from distgnn.training.setup import TrainingSetup
+from distgnn.training.transfer import InheritedRows, Trained, changed_features, inherit_weights
+
+
+@dataclass(frozen=True)
+class Inferred:
+    embeddings: ShardedRows
+    outputs: Outputs
+
+
+def infer(setup: TrainingSetup, trained: Trained, device: torch.device) -> Inferred:
+    """The problem's graph may be newer than the model. An unseen node with no trained neighbor starts from zeros."""
+    world, graph, layout, checkpoint = World(device), setup.graph, setup.layout, trained.checkpoint
+    scratch = Scratch(setup.recipe.eval.memory_gb, device)
+    network = setup.network(len(trained.catalog.classes) if "head.weight" in checkpoint.dense("network") else None)
+    inherit_weights(network, trained, graph, layout, keep_head=True)
+    if changed := changed_features(trained, graph, layout):
+        raise UserError(f"{changed} Give it the same features, or train on with train.init_from.")
+    read: Any = checkpoint.rows
+    if graph.key != trained.catalog.graph_key:
+        read = InheritedRows(trained, graph, layout, lambda rows: torch.zeros(len(rows), layout.width))
+    table = ShardedRows(fill(scratch.matrix(layout.table_rows, layout.width), world, read), world)
+    placement: Placement = "host" if setup.recipe.loader.features == "host" else "auto"
+    store, lengths = InputStore(layout, graph, placement, world), setup.recipe.task.lengths(graph)
+    layerwise = LayerwisePass(network.to(device), graph, store, world, scratch, lengths)
+    embeddings = layerwise.embeddings(table)
+    return Inferred(embeddings, layerwise.outputs(embeddings))
+
+
+def measure(setup: TrainingSetup, outputs: Outputs) -> dict[str, Any]:
+    """Per split its metrics; and under "baseline" and "counts", per split, the trivial answer's and the sizes."""
+    objective, options = setup.objective, setup.recipe.eval
+    splits = [split for split in objective.splits if objective.size(split) and (options.test or split != "test")]
+    report: dict[str, Any] = {split: objective.evaluate(split, outputs, options.sample) for split in splits}
+    report |= {"baseline": {}, "counts": {split: objective.notes(split, options.sample) for split in splits}}
+    for split in splits:
+        report["baseline"]["name"], report["baseline"][split] = objective.baseline(split, outputs.world, options.sample)
+    return report
+
+
+def export(folder: RunFolder, setup: TrainingSetup, phases: list[Progress], device: torch.device) -> None:
+    """Export the shipped model and measure it, unless that has been done. metrics.json is written last."""
+    from distgnn.inference.export import model_id_of, write_embeddings, write_projector
+
+    trained, first, last = folder.trained(), phases[0], phases[-1]
+    state = {"model": trained.checkpoint.identity, "steps": last.step, "tested": setup.recipe.eval.test}
+    exported = model_id_of(folder.embeddings, setup.graph.schema.node_types) == state["model"]
+    if exported and state.items() <= (folder.metrics() or {}).items():
+        return
+    started = time.perf_counter()
+    inferred = infer(setup, trained, device)
+    write_embeddings(folder.embeddings, setup.graph, inferred.embeddings, trained.checkpoint.identity)
+    write_projector(folder.path / "tensorboard", setup.graph, inferred.embeddings)
+    measured = measure(setup, inferred.outputs)
+    seconds = {part: sum(phase.seconds[part] for phase in phases) for part in last.seconds}
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    metrics = {
+        "format": FORMAT,
+        "val": first.best,  # after a refit, that of the model before it
+        "test": {},
+        **measured,
+        **state,
+        "epochs": last.step / last.steps_per_epoch,
+        "best_epoch": (first.best_step or first.step) / first.steps_per_epoch,
+        "seconds": seconds | {"export": time.perf_counter() - started},
+        "peak_memory_gb": peak / 2**30,
+    }
+    with atomically(folder.metrics_path) as draft:
+        draft.write_text(json.dumps(metrics, indent=1), encoding="utf-8")

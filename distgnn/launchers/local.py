@@ -1,0 +1,131 @@
+"""Starting a job's ranks on this host, through torch's elastic launcher."""
+
+import json
+import logging
+import os
+import signal
+import sys
+import tempfile
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from distgnn.bounds import Count, Positive, Whole
+from distgnn.errors import Interrupted, RunError
+from distgnn.launchers.failures import CONTINUES, Failure, Lost, reported
+from distgnn.launchers.machine import Device
+from distgnn.launchers.signals import handled
+
+TORCH_HANDLES = "SIGQUIT"  # it wants at least one signal, and `supervised` takes the others
+_AGENT_LOGGERS = ("torch.distributed.elastic", "torch.distributed.launcher", "torch.distributed.run")
+_SAVE_SECONDS = "600"  # from a signal until the ranks are killed, where torchrun allows 30
+
+
+@dataclass(frozen=True, kw_only=True)
+class Local:
+    nproc: Count | None = None
+    device: Device = "auto"
+    threads: Count | None = None
+    timeout: Positive = 600
+    max_restarts: Whole = 0
+
+    @property
+    def ranks(self) -> int:
+        return self.nproc or (1 if self.device == "cpu" else max(torch.cuda.device_count(), 1))
+
+
+def spawn(module: str, job: object, options: Local) -> None:
+    """Run `python -m module <folder>` as each rank. The folder holds job.json, and is the one to `serve` with."""
+    from torch.distributed.elastic.multiprocessing import DefaultLogsSpecs
+    from torch.distributed.launcher.api import LaunchConfig, elastic_launch
+
+    with supervised() as folder:
+        (folder / "job.json").write_text(json.dumps(job), encoding="utf-8")
+        config = LaunchConfig(
+            min_nodes=1,
+            max_nodes=1,
+            nproc_per_node=options.ranks,
+            run_id=uuid.uuid4().hex,
+            rdzv_backend="c10d",
+            rdzv_endpoint="localhost:0",
+            local_addr="localhost",
+            max_restarts=options.max_restarts,
+            logs_specs=DefaultLogsSpecs(str(folder)),
+            signals_to_handle=TORCH_HANDLES,
+        )
+        elastic_launch(config, sys.executable)("-m", module, str(folder))
+
+
+@contextmanager
+def supervised() -> Iterator[Path]:
+    """Around torch's elastic agent: pass stop signals on to its ranks, and raise what they report in the folder."""
+    from torch.distributed.elastic.multiprocessing.api import SignalException
+    from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
+
+    received: list[int] = []
+
+    def stop(number: int) -> None:
+        received.append(number)
+        if len(received) == 1:  # a terminal or Slurm may send more while the agent waits for the ranks to save
+            raise SignalException("stop", signal.SIGTERM)
+        if received[-2:] == [signal.SIGINT] * 2:
+            raise KeyboardInterrupt
+
+    with tempfile.TemporaryDirectory(prefix="distgnn-") as name, _agent_settings(), handled(stop):
+        folder = Path(name)
+        try:
+            yield folder
+        except SignalException:
+            failure = reported(folder)
+            if failure is None or isinstance(failure, Lost):
+                failure = Interrupted(f"Stopped by a signal. {CONTINUES}")
+            raise failure from None
+        except ChildFailedError as error:
+            rank, first = next(iter(error.failures.items()))
+            raise _cause(reported(folder), rank, first.exitcode) from None
+        except KeyboardInterrupt:
+            _kill_ranks()
+            raise
+
+
+def _cause(failure: Failure | None, rank: int, status: int) -> Failure:
+    """`rank` was the first to end."""
+    if failure and (status > 0 or not isinstance(failure, Lost)):
+        return failure
+    if status > 0:
+        return RunError(f"Rank {rank} ended with status {status}.")
+    hint = ", as happens when the host runs out of memory" if status == -signal.SIGKILL else ""
+    return Lost(f"Rank {rank} was ended by signal {-status} ({signal.strsignal(-status)}){hint}. {CONTINUES}")
+
+
+def _kill_ranks() -> None:
+    import psutil
+
+    for child in psutil.Process().children():
+        with suppress(psutil.Error, ProcessLookupError):
+            if "TORCHELASTIC_RUN_ID" in child.environ():
+                os.killpg(child.pid, signal.SIGKILL)
+
+
+@contextmanager
+def _agent_settings() -> Iterator[None]:
+    """The agent is silent, and leaves the caller's process as it found it."""
+    names = [name for name in logging.root.manager.loggerDict if name.startswith(_AGENT_LOGGERS)]
+    levels = {logger: logger.level for logger in map(logging.getLogger, names) if "TORCH_LOGS" not in os.environ}
+    environment, on_quit = dict(os.environ), signal.getsignal(signal.SIGQUIT)
+    os.environ.setdefault("TORCH_ELASTIC_SHUTDOWN_TIMEOUT", _SAVE_SECONDS)
+    for logger in levels:
+        logger.setLevel(logging.CRITICAL)
+    try:
+        yield
+    finally:
+        for logger, level in levels.items():
+            logger.setLevel(level)
+        for name in os.environ.keys() - environment.keys():
+            del os.environ[name]
+        if signal.getsignal(signal.SIGQUIT) is not on_quit:
+            signal.signal(signal.SIGQUIT, on_quit)
