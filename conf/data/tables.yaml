@@ -18,6 +18,7 @@ weight: auto  # auto (a column `weight` if there is one), none, count (of repeat
 filter: null  # keep rows that meet a condition or all of a list: "event = buy", "price >= 10", "country in DE, FR"
 categorical: null  # columns of the node tables that hold categories
 category_width: 64  # features for each such column, set by hashing; 0 is one-hot, which a new category changes
+encoding: utf-8  # of text files: any codec that Python knows, such as cp1252 or utf-16
 separator: null  # such as ';', '::', tab or space, where it is not evident
 header: null  # whether the files have a header, where it is not evident
 lists: null  # whether lines are `node neighbor neighbor ...`, where it is not evident

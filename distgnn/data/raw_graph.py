@@ -139,11 +139,17 @@ def reverse_name(name: str, src: str, dst: str, directed: bool) -> str | None:
 
 @dataclass
 class Report:
-    """What `prepare` tells the user. `dropped` counts by reason; a note is a sentence."""
+    """What `prepare` tells the user. `dropped` counts by reason; a note or a warning is a sentence or two."""
 
     read: list[dict[str, Any]] = field(default_factory=list)
     dropped: dict[str, int] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    def warn(self, message: str) -> None:
+        """Say that the data may have been misread, and what to set if it was. Shown whenever the graph is used."""
+        if message not in self.warnings:
+            self.warnings.append(message)
 
     def drop(self, reason: str, count: Any) -> None:
         if count:

@@ -34,5 +34,6 @@ def describe(graph: Graph) -> str:
     lines.append(f"Split of {examples}: " + ", ".join(f"{name} {size:,}" for name, size in report["splits"].items()))
     if unseen := [counted(count, f"{name} id") for name, count in report["only_held_out"].items() if count]:
         lines.append(f"  only in held-out pairs, so with no such edge to learn from: {', '.join(unseen)}")
-    text = "\n".join(lines + report["notes"])
+    lines += [*report["notes"], *(f"Warning: {warning}" for warning in report.get("warnings", []))]
+    text = "\n".join(lines)
     return "".join(sign if sign.isprintable() or sign == "\n" else ascii(sign)[1:-1] for sign in text)

@@ -1,9 +1,9 @@
 """What a graph is made from, and what it is made for."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from distgnn.data.raw_graph import RawGraph
 from distgnn.errors import UserError
@@ -31,6 +31,20 @@ class TargetSpec:
 def require(condition: object, message: str) -> None:
     if not condition:
         raise UserError(message)
+
+
+def added_key(default: object, *, released: object) -> Any:
+    """A field that the first release lacked. `released` is the value with which it behaves as that release did."""
+    return field(default=default, metadata={"released": released})
+
+
+def identifying_keys(keys: Any) -> dict[str, Any]:
+    """A dataclass's fields, less each `added_key` at its released value, so that older graphs keep their cache keys."""
+    return {
+        each.name: getattr(keys, each.name)
+        for each in fields(keys)
+        if "released" not in each.metadata or getattr(keys, each.name) != each.metadata["released"]
+    }
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,7 +87,7 @@ class Source(ABC):
 
     def identity(self) -> dict[str, object]:
         """All that the graph depends on, as JSON. A source that reads files gives their content for their paths."""
-        return {"source": type(self).__name__} | {field.name: getattr(self, field.name) for field in fields(self)}
+        return {"source": type(self).__name__} | identifying_keys(self)
 
     def files(self) -> list[Path]:
         """The user's files that `read` opens."""

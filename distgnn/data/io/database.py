@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 
 import duckdb
 import pyarrow as pa
@@ -23,6 +24,7 @@ def literal(text: object) -> str:
 @dataclass(frozen=True)
 class Database:
     connection: duckdb.DuckDBPyConnection
+    scratch: Path  # a folder that is removed with the connection
 
     def rows(self, query: str) -> list[tuple]:
         return self.connection.execute(query).fetchall()
@@ -57,6 +59,6 @@ def connect() -> Iterator[Database]:
             # The files, whose sizes DuckDB only guesses, must stream past the ids, and never become the hash table.
             connection.execute("SET disabled_optimizers = 'join_order, build_side_probe_side, join_filter_pushdown'")
             try:
-                yield Database(connection)
+                yield Database(connection, Path(scratch))
             except duckdb.OutOfMemoryException as error:
                 raise RunError(f"Reading ran out of memory, or of disk under {cache_root()}.") from error

@@ -20,6 +20,7 @@ MAX_LINE = 2_000_000  # bytes
 SPACES = " "
 WHOLE_LINE = "\x1f"  # a separator that no line holds
 TOKEN = r'"[^"]*"|\S+'
+ENCODING_HINT = 'Save it as "CSV UTF-8", or name its encoding, as in data.encoding=cp1252 or data.encoding=utf-16.'
 _HEAD = 200
 _REMARK = re.compile(r"[#%]+( |$)|sep=.$")
 _NUMBER = re.compile(r"[-+]?(\d[\d.,]*|\.\d+)([eE][-+]?\d+)?")
@@ -52,21 +53,22 @@ def compression(path: Path) -> str | None:
 
 
 @contextmanager
-def _text(path: Path) -> Iterator[TextIO]:
+def open_text(path: Path, encoding: str = "utf-8-sig") -> Iterator[TextIO]:
     try:
-        with io.TextIOWrapper(pa.input_stream(str(path), compression=compression(path)), "utf-8-sig") as file:
+        with io.TextIOWrapper(pa.input_stream(str(path), compression=compression(path)), encoding) as file:
             yield file
-    except UnicodeDecodeError as error:
-        raise UserError(f'{path} is not UTF-8 text or Parquet. Save it as "CSV UTF-8".') from error
+    except UnicodeError as error:
+        name = "UTF-8" if encoding == "utf-8-sig" else encoding
+        raise UserError(f"{path} is not {name} text or Parquet. {ENCODING_HINT}") from error
     except OSError as error:
         raise UserError(f"Could not read {path}: {error}.") from error
 
 
 def head(path: Path) -> list[str]:
-    with _text(path) as file:
+    with open_text(path) as file:
         lines = list(islice(iter(lambda: file.readline(MAX_LINE), ""), _HEAD))
     if any("\0" in line for line in lines):
-        raise UserError(f'{path} holds NUL bytes, so it is not UTF-8 text or Parquet. Save it as "CSV UTF-8".')
+        raise UserError(f"{path} holds NUL bytes, so it is not UTF-8 text or Parquet. {ENCODING_HINT}")
     return lines
 
 
@@ -87,7 +89,7 @@ def _records(lines: Iterable[str], separator: str) -> Iterator[tuple[int, list[s
 
 def line_of(path: Path, dialect: Dialect, row: int) -> int:
     """The line of the `row`-th row, counted from 1. Empty lines are no rows, and a quoted field may span lines."""
-    with _text(path) as file:
+    with open_text(path) as file:
         lines = (line for line, fields in islice(_records(file, dialect.separator), dialect.skip, None) if fields)
         return next(islice(lines, row - 1, None), row + dialect.skip)
 

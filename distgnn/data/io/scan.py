@@ -1,14 +1,27 @@
 """One file of a table, as a DuckDB scan with the columns c0, c1, …, `broken` and `blank`."""
 
+import codecs
 import glob
 import re
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 from distgnn.data.io.database import Database, literal
-from distgnn.data.io.dialect import MAX_LINE, SPACES, TOKEN, WHOLE_LINE, Dialect, compression, find_dialect, head
+from distgnn.data.io.dialect import (
+    MAX_LINE,
+    SPACES,
+    TOKEN,
+    WHOLE_LINE,
+    Dialect,
+    compression,
+    find_dialect,
+    head,
+    open_text,
+)
 from distgnn.errors import UserError
+from distgnn.graph.store import digest
 
 # DuckDB's fast, strict reader stops with these words at line breaks in quotes, mixed line ends and Spark's \".
 RETRIES = {
@@ -27,6 +40,7 @@ class Reading:
     lists: bool | None = None
     skip_bad_rows: bool = False
     names: frozenset[str] = frozenset()  # of columns, from the configuration
+    encoding: str = "utf-8"
 
 
 @dataclass(frozen=True)
@@ -106,12 +120,26 @@ def _objects(files: list[Path], packing: str | None) -> str:
     return f"read_json_objects({_listed(files)}, {options})"
 
 
+def _is_parquet(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(4) == b"PAR1"
+
+
+def readable(database: Database, path: Path, encoding: str) -> Path:
+    """The file itself if DuckDB can scan it, and else a copy in UTF-8 that lasts as long as the connection."""
+    if codecs.lookup(encoding).name in ("utf-8", "utf-8-sig") or _is_parquet(path):
+        return path
+    copy = database.scratch / f"decoded-{digest(str(path))}"
+    with open_text(path, encoding) as text, copy.open("w", encoding="utf-8") as file:
+        shutil.copyfileobj(text, file)
+    return copy
+
+
 def find_form(database: Database, path: Path, reading: Reading) -> Form | None:
     """By content, since a graph's key knows nothing of file names. None for an empty file."""
-    with path.open("rb") as file:
-        if file.read(4) == b"PAR1":
-            names = database.rows(f"DESCRIBE FROM read_parquet({_listed([path])})")
-            return Form("parquet", tuple(row[0] for row in names))
+    if _is_parquet(path):
+        names = database.rows(f"DESCRIBE FROM read_parquet({_listed([path])})")
+        return Form("parquet", tuple(row[0] for row in names))
     packing = compression(path)
     if re.match(r'\s*(\[\s*)?\{\s*"', "".join(head(path)[:5])):
         keys = database.rows(f"SELECT DISTINCT unnest(json_keys(json)) FROM {_objects([path], packing)} ORDER BY ALL")

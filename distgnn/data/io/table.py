@@ -11,10 +11,10 @@ from typing import Any, TypeVar
 import duckdb
 
 from distgnn.data.io.database import Database, literal
-from distgnn.data.io.dialect import MAX_LINE, WHOLE_LINE, is_number, line_of
+from distgnn.data.io.dialect import ENCODING_HINT, MAX_LINE, WHOLE_LINE, is_number, line_of
 from distgnn.data.io.names import is_index, override, plain
 from distgnn.data.io.paths import Paths, expand
-from distgnn.data.io.scan import RETRIES, Form, Reading, find_form
+from distgnn.data.io.scan import RETRIES, Form, Reading, find_form, readable
 from distgnn.data.raw_graph import Report
 from distgnn.errors import UserError
 
@@ -24,7 +24,7 @@ _STOP = "a bad row"
 _SKIP_HINT = "Mend it, or set data.skip_bad_rows=true."
 # What DuckDB's messages mean for the user.
 _CAUSES = {
-    "Invalid unicode": 'is not UTF-8. Save the file as "CSV UTF-8".',
+    "Invalid unicode": f"is not UTF-8. {ENCODING_HINT}",
     "Maximum line size": f"is longer than the limit of {MAX_LINE:,} bytes, or opens a quote that is not closed.",
     "Expected Number of Columns": f"has more fields than the others. {_SKIP_HINT}",
     "unterminated quote": "has a quote that is not closed, or the file mixes Windows and Unix line ends.",
@@ -82,7 +82,9 @@ class Table:
         self.name = ", ".join(map(str, paths)) if isinstance(paths, list) else str(paths)
         self.taken: dict[str, Any] = {}
         self._needs: dict[str, duckdb.Error] = {}  # the keys of RETRIES that the files ran into, and how
-        self._files = expand(paths, key)
+        given = expand(paths, key)
+        self._originals = {readable(database, path, reading.encoding): path for path in given}
+        self._files = {path: given[original] for path, original in self._originals.items()}
         self._forms: dict[Path, Form] = {}
         for path in self._files:
             with self._translating(path):
@@ -259,6 +261,17 @@ class Table:
 
     @contextmanager
     def _translating(self, path: Path | None) -> Iterator[None]:
+        """Turn DuckDB's errors into the user's, and name the user's file where a copy of it was read."""
+        try:
+            with self._explaining(path):
+                yield
+        except UserError as error:
+            for copy, original in self._originals.items():
+                error.args = (str(error).replace(str(copy), str(original)),)
+            raise
+
+    @contextmanager
+    def _explaining(self, path: Path | None) -> Iterator[None]:
         try:
             yield
         except (duckdb.OutOfMemoryException, duckdb.InterruptException):

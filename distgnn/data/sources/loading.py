@@ -21,7 +21,7 @@ def _reading(source: FileSource, plan: Plan) -> Reading:
     names = {name for table in tables for key in keys for name in listed(getattr(table, key, None))}
     separator = {"tab": "\t", "\\t": "\t", "space": " "}.get(source.separator or "", source.separator)
     given = frozenset(plain(name) for name in names if isinstance(name, str))
-    return Reading(separator, source.header, source.lists, source.skip_bad_rows, given)
+    return Reading(separator, source.header, source.lists, source.skip_bad_rows, given, source.encoding)
 
 
 def _node_readers(database: Database, source: FileSource, plan: Plan) -> dict[str, NodeReader]:

@@ -1,12 +1,14 @@
 """The keys that say which files hold a node type or a relation, and which columns mean what."""
 
+import io
 from abc import abstractmethod
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from distgnn.data.io.paths import Paths, content, expand
-from distgnn.data.source import Source, require
+from distgnn.data.source import Source, added_key, identifying_keys, require
+from distgnn.errors import UserError
 
 ColumnKey = str | int  # a name, or a position from 0
 _PATH_KEYS = ("path", "val_path", "test_path", "features_path")
@@ -84,6 +86,7 @@ class FileSource(Source):
     filter: str | list[str] | None = None
     categorical: ColumnKey | list[ColumnKey] | None = None
     category_width: int = 64
+    encoding: str = added_key("utf-8", released="utf-8")
     separator: str | None = None
     header: bool | None = None
     lists: bool | None = None
@@ -98,6 +101,13 @@ class FileSource(Source):
             self.separator in (None, "space") or 1 <= len(str(self.separator).encode()) <= 4,
             f'data.separator is "{self.separator}". It must be 1 to 4 bytes, or tab or space.',
         )
+        try:
+            io.TextIOWrapper(io.BytesIO(), self.encoding)
+        except (LookupError, ValueError) as error:
+            raise UserError(
+                f'data.encoding is "{self.encoding}", which Python does not know as an encoding of text. '
+                "Set it to one such as utf-8, cp1252 or utf-16."
+            ) from error
 
     @abstractmethod
     def plan(self) -> Plan: ...
@@ -106,7 +116,7 @@ class FileSource(Source):
         plan = self.plan()
         blank: dict[str, Any] = dict.fromkeys(_PATH_KEYS)
         tables: list[tuple[str, tuple[Any, Keys]]] = [*plan.nodes.items(), *plan.edges.items()]
-        shapes = [[name, asdict(table) | blank] for name, (table, _) in tables]
+        shapes = [[name, identifying_keys(table) | blank] for name, (table, _) in tables]
         contents = {key: content(paths, key) for key, paths in plan.paths().items()}
         in_plan = {key.split(".")[1] for key in contents} | {"nodes", "edges"}
         options = {key: value for key, value in super().identity().items() if key not in in_plan}
