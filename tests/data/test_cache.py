@@ -52,7 +52,7 @@ def test_a_cached_graph_is_opened_without_heavy_imports(write):
     key = source.default_task() and prepare(source, NODES).key
     script = (
         "import pickle, sys; from distgnn.data import *; source = pickle.load(sys.stdin.buffer); "
-        "graph = prepare(source, Purpose('nodes')); describe(graph); "
+        "graph = prepare(source, TargetSpec('nodes')); describe(graph); "
         "print(source.default_task(), graph.key, *{'duckdb', 'pyarrow', 'torch', 'scipy', 'numba'} & set(sys.modules))"
     )
     result = subprocess.run([sys.executable, "-c", script], input=pickle.dumps(source), capture_output=True, check=True)
