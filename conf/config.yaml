@@ -8,6 +8,7 @@ defaults:
   - experiment: null
 
 seed: 0  # of every draw in training
+defaults_version: null  # 1 or 2; null is that of the run that this one continues or starts from, or else the newest
 
 run:
   dir: null  # the run's folder; null is runs/<data>-<model>-<digest of the configuration>

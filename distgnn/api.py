@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from distgnn import data
 from distgnn.bounds import Count
 from distgnn.config.checking import converted
-from distgnn.config.compose import compose
+from distgnn.config.continuing import configure
 from distgnn.config.schema import check
 from distgnn.errors import UserError
 from distgnn.files import atomically
@@ -37,7 +37,7 @@ def train(options: Options | None = None) -> "Run":
     Run has results once it has ended, which `"launch.wait": True` waits for.
     """
     show_logs()
-    config = check(compose([], values := _values(options)))
+    config = check(configure([], values := _values(options)))
     if is_submitted(config):
         submit_values(config, values)
     elif folder := training.train(config):
@@ -54,7 +54,7 @@ def load(run_dir: PathLike, options: Options | None = None) -> "Run":
 
 def to_dgl(options: Options) -> "dgl.DGLGraph":
     """The graph that the data keys describe, as it is prepared for training, with its features, labels and masks."""
-    config = check(compose([], _values(options)))
+    config = check(configure([], _values(options)))
     return data.to_dgl(training.phases(config)[0].graph)
 
 

@@ -13,8 +13,10 @@ import yaml
 
 from distgnn import data
 from distgnn.bounds import NonNegative
-from distgnn.config.checking import converted
-from distgnn.config.compose import compose, values_of
+from distgnn.config.checking import converted, instantiate
+from distgnn.config.compose import values_of
+from distgnn.config.continuing import configure
+from distgnn.config.targets import target_spec_of
 from distgnn.environment import gc_paused
 from distgnn.errors import UserError
 from distgnn.jobs.report import metrics_text, table, time_text
@@ -43,9 +45,9 @@ def run(options: Namespace) -> None:
     elif command in _OWN_KEYS:
         _ask(command, overrides)
     elif options.cfg:
-        print(yaml.safe_dump(compose(overrides, {}, options.config_dir), sort_keys=False, allow_unicode=True), end="")
+        print(yaml.safe_dump(configure(overrides, {}, options.config_dir), sort_keys=False, allow_unicode=True), end="")
     elif command == "prepare":
-        _prepare(compose(overrides, {}, options.config_dir))
+        _prepare(configure(overrides, {}, options.config_dir))
     elif options.multirun:
         from distgnn.jobs.sweep import run_sweep
 
@@ -56,17 +58,11 @@ def run(options: Namespace) -> None:
 
 
 def _prepare(plain: dict[str, Any]) -> None:
-    """The purpose is read off the task's keys, since importing the task would import torch."""
-    from distgnn.config.checking import instantiate
-
-    task = plain["task"]
-    kind: Any = "nodes" if task["_target_"].endswith(".Classify") else "pairs"
-    target = converted("task.target", task.get("target"), str | None)
-    target_spec = data.TargetSpec(kind, target, refit=plain["train"]["refit"] == "only")
     source = instantiate("data", plain["data"], data.Source)
-    graph = data.prepare(source, target_spec)
-    if task.get("inductive"):
-        data.prepare(source, replace(target_spec, inductive=True))
+    target_spec = target_spec_of(plain, refit=plain["train"]["refit"] == "only")
+    graph = data.prepare(source, replace(target_spec, inductive=False))
+    if target_spec.inductive:
+        data.prepare(source, target_spec)
     print(f"{data.describe(graph)}\nGraph: {graph.path}")
 
 
@@ -77,7 +73,7 @@ def _train(overrides: Sequence[str], config_dir: Path | None) -> None:
         from distgnn.jobs.submit import is_submitted, submit
         from distgnn.jobs.train import train
 
-    config = check(plain := compose(overrides, {}, config_dir))
+    config = check(plain := configure(overrides, {}, config_dir))
     if is_submitted(config):
         return submit([(config, overrides)], config_dir)
     folder = train(config)

@@ -2,27 +2,34 @@
 
 import os
 import shlex
+import shutil
+import tempfile
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from copy import deepcopy
 from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import hydra
 import yaml
+from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override, Quote, QuotedString
 from hydra.errors import HydraException, MissingConfigException
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from distgnn.config.checking import instantiate, unknown_key
+from distgnn.config.checking import converted, instantiate, unknown_key
+from distgnn.config.stored import with_added_keys
 from distgnn.data import Source
 from distgnn.errors import UserError
 from distgnn.files import shipped
+from distgnn.old_defaults import ADDED, CHANGED, UNSET, values_in
 
 Plain = dict[str, Any]
 GROUPS = ("data", "model", "sampler", "task", "launch", "experiment")
+_GLOBAL = "# @package _global_\n"
 
 
 def parse(overrides: Sequence[str]) -> list[Override]:
@@ -67,12 +74,24 @@ def compose(overrides: Sequence[str], values: Mapping[str, Any] = {}, config_dir
             raise UserError(
                 f"{text} would differ between ranks and restarts. Let the shell fill in the date: $(date +%F)."
             )
+    version = values.get("defaults_version")
+    plain = _compose(overrides, values, config_dir, version)
+    for name in ("run", "train", *GROUPS[:-1]):
+        if not isinstance(plain.get(name), dict):
+            raise UserError(f"{name} is a section with keys of its own, and cannot be {plain.get(name)!r}.")
+    plain["defaults_version"] = converted("defaults_version", plain.get("defaults_version"), Literal[1, 2] | None)
+    if plain["defaults_version"] != 1:
+        return plain
+    return with_added_keys(plain if version == 1 else _compose(overrides, values, config_dir, 1))
+
+
+def _compose(overrides: Sequence[str], values: Mapping[str, Any], config_dir: Path | None, version: object) -> Plain:
     search = [f"hydra.searchpath=[{_quoted(f'file://{config_dir.absolute()}')}]"] if config_dir else []
     groups = [f"{group}={values[group]}" for group in GROUPS if group in values]
     values = {key: value for key, value in values.items() if key not in GROUPS}
-    keys = [one.key_or_group for one in parsed]
+    keys = [one.key_or_group for one in parse(overrides)]
 
-    with hydra.initialize_config_dir(str(shipped("conf")), version_base="1.3"):
+    with _hydra(version):
         early = [text for text, key in zip(overrides, keys, strict=True) if key in GROUPS or key.startswith("data.")]
         plain = _composed([*search, *groups, *early])
         if "_target_" not in plain["task"]:
@@ -86,6 +105,38 @@ def compose(overrides: Sequence[str], values: Mapping[str, Any] = {}, config_dir
             groups.append(f"model={'custom' if own else 'lightgcn' if task == 'recommend' else 'sage'}")
         given = [text for text in overrides if text not in ("task=auto", "model=auto")]
         return assigned(_composed([*search, *groups, *given]), values)
+
+
+@contextmanager
+def _hydra(version: object) -> Iterator[None]:
+    """Hydra over conf/, as it is or with the first release's defaults. A caller's own Hydra is put back afterwards."""
+    with ExitStack() as stack:
+        conf = shipped("conf")
+        if version == 1:
+            conf = shutil.copytree(conf, Path(stack.enter_context(tempfile.TemporaryDirectory()), "conf"))
+            _write_old_defaults(conf)
+        stack.callback(setattr, GlobalHydra.instance(), "hydra", GlobalHydra.instance().hydra)
+        GlobalHydra.instance().clear()
+        with hydra.initialize_config_dir(str(conf), version_base="1.3"):
+            yield
+
+
+def _write_old_defaults(conf: Path) -> None:
+    for path in conf.rglob("*.yaml"):
+        file = path.relative_to(conf).with_suffix("").as_posix()
+        if path.stem in ("auto", "custom") or not (old := values_in([*ADDED, *CHANGED], file)):
+            continue
+        content = yaml.safe_load(text := path.read_text(encoding="utf-8"))
+        if file != "config" and not text.startswith(_GLOBAL):
+            content = {path.parent.name: content}
+        for key, value in old.items():
+            section, _, name = key.rpartition(".")
+            holder = content.setdefault(section, {}) if section else content
+            holder[name] = value
+            if value is UNSET:
+                del holder[name]
+        path.unlink()  # it may have been installed read-only
+        path.write_text(_GLOBAL + yaml.safe_dump(content, sort_keys=False), encoding="utf-8")
 
 
 def _quoted(text: str) -> str:
@@ -136,7 +187,7 @@ def assigned(plain: Plain, values: Mapping[str, Any]) -> Plain:
     """A copy with the dotted keys set. `data=<group>` first replaces the data section."""
     plain = deepcopy(plain)
     if "data" in values:
-        with hydra.initialize_config_dir(str(shipped("conf")), version_base="1.3"):
+        with _hydra(plain.get("defaults_version")):
             plain["data"] = _composed([f"data={values['data']}"])["data"]
     for key, value in values.items():
         if key != "data":

@@ -8,6 +8,7 @@ from typing import Any
 
 from distgnn.bounds import Whole
 from distgnn.config.checking import checked, converted, instantiate, locate, unknown_key
+from distgnn.config.stored import RunOrigin
 from distgnn.data import Source
 from distgnn.distributed import Local
 from distgnn.models.inputs import InputOptions
@@ -25,14 +26,6 @@ class RunOptions:
 
 
 @dataclass(frozen=True)
-class RunOrigin:
-    """Where a run was started: the folder that its paths are relative to, and the one that its model's module is in."""
-
-    folder: str
-    imports: str | None = None
-
-
-@dataclass(frozen=True)
 class Config:
     plain: dict[str, Any]
     origin: RunOrigin
@@ -44,7 +37,7 @@ class Config:
 
 def check(plain: dict[str, Any], origin: RunOrigin | None = None) -> Config:
     """`origin` is given for a configuration that was made by another process."""
-    for key in plain.keys() - _SECTIONS:
+    for key in plain.keys() - {*_SECTIONS, "defaults_version"}:
         raise unknown_key(key, {section: plain[section] for section in _SECTIONS})
     target = plain["model"].get("_target_")
     if not str(target).startswith("distgnn."):

@@ -13,6 +13,11 @@ from distgnn.graph.store import digest, graph_folder, publish
 RECIPE = 1  # raised whenever the same files and keys give another graph
 
 
+def graph_key(source: Source, target_spec: TargetSpec) -> str:
+    """The graph's name in the cache, found without building it."""
+    return digest([FORMAT, RECIPE, source.identity(), asdict(target_spec)])
+
+
 def prepare(source: Source, target_spec: TargetSpec) -> Graph:
     """The graph of `source` for `purpose`, built unless the cache holds it. The key has no path or host in it."""
     require(target_spec.kind == "nodes" or not target_spec.inductive, "Only task=classify has an inductive mode.")
@@ -22,7 +27,7 @@ def prepare(source: Source, target_spec: TargetSpec) -> Graph:
         "Set data.laplacian_positions=0.",
     )
     identity = source.identity()
-    key = digest([FORMAT, RECIPE, identity, asdict(target_spec)])
+    key = graph_key(source, target_spec)
     inputs = {str(file): sha256(file) for file in source.files()}
 
     def write(folder: Path) -> None:

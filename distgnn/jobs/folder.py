@@ -6,17 +6,17 @@ import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from distgnn.config.checking import flattened
-from distgnn.config.schema import Config, RunOrigin
+from distgnn.config.continuing import RUNS, fixed_keys
+from distgnn.config.schema import Config
+from distgnn.config.stored import RunOrigin, choice_of, read_config, write_config
 from distgnn.distributed.world import World
 from distgnn.errors import UserError
-from distgnn.files import atomically, check_format, remove, shipped
+from distgnn.files import atomically, remove
 from distgnn.graph.catalog import Catalog, write_catalog
 from distgnn.graph.graph import Graph
 from distgnn.graph.store import digest
@@ -24,19 +24,10 @@ from distgnn.sampling.adjacency import CPU
 from distgnn.training.checkpoint import Checkpoints
 from distgnn.training.transfer import Trained
 
-FORMAT = 1
+FORMAT = 1  # of metrics.json
 _LOCK_SECONDS = 5  # for the ranks of a job that was just killed to go
 _SHOW_SECONDS = 60  # that NFS may take to show one host what another wrote
 _CONTENTS = ("catalog", "checkpoints", "embeddings", "metrics.json", "refit")
-# What may change when a run continues: where and how long it runs, and what it reports.
-FREE_KEYS = (
-    "launch.", "loader.", "run.", "eval.test", "eval.memory_gb", "train.epochs", "train.max_steps", "train.patience",
-    "train.checkpoint_", "train.keep_checkpoints", "train.profile",
-)  # fmt: skip
-
-
-def _fixed(plain: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in flattened(plain) if not key.startswith(FREE_KEYS)}
 
 
 def common_keys(config: Config) -> dict[str, Any]:
@@ -47,9 +38,8 @@ def common_keys(config: Config) -> dict[str, Any]:
 
 def default_folder(config: Config, graph: Graph) -> Path:
     """The same on every rank and after every restart, and another for another run."""
-    fixed = {key: value for key, value in _fixed(config.plain).items() if not key.startswith("data.")}
-    names = [config.plain[group]["_target_"].rpartition(".")[2].lower() for group in ("data", "model")]
-    return Path("runs") / "-".join([*names, digest([graph.key, fixed])[:8]])
+    names = [choice_of(config.plain[group]) for group in ("data", "model")]
+    return RUNS / "-".join([*names, digest([graph.key, fixed_keys(config.plain, data=False)])[:8]])
 
 
 @dataclass(frozen=True)
@@ -81,18 +71,7 @@ class RunFolder:
         return json.loads(self.metrics_path.read_text(encoding="utf-8")) if self.metrics_path.exists() else None
 
     def stored(self) -> tuple[dict[str, Any], RunOrigin]:
-        """The configuration. Keys that came after it was written have their defaults."""
-        path = self.path / "config.yaml"
-        try:
-            plain = yaml.safe_load(path.read_text(encoding="utf-8"))
-            version, origin = plain.pop("format"), plain.pop("origin")
-        except (OSError, yaml.YAMLError, KeyError, AttributeError, TypeError):
-            problem = "its config.yaml is not a run's" if path.exists() else "it has no config.yaml"
-            raise UserError(f"{self.path} is no run folder: {problem}. Check run.dir.") from None
-        check_format(version, FORMAT, path)
-        defaults = yaml.safe_load((shipped("conf") / "config.yaml").read_text(encoding="utf-8"))
-        added = {name: keys | plain.get(name, {}) for name, keys in defaults.items() if isinstance(keys, dict)}
-        return plain | added, RunOrigin(**origin)
+        return read_config(self.path)
 
     def trained(self, world: World | None = None) -> Trained:
         """The model that the run ships: the refitted one, or else the best so far."""
@@ -110,7 +89,7 @@ class RunFolder:
             if taken := [name for name in _CONTENTS if (self.path / name).exists()]:
                 raise UserError(f"{self.path} is no run folder, but has {', '.join(taken)}. Choose another run.dir.")
             return
-        before, now = _fixed(self.stored()[0]), _fixed(config.plain)
+        before, now = fixed_keys(self.stored()[0]), fixed_keys(config.plain)
         if not self.started:
             return
         same_graph = self.catalog.graph_key == graph.key
@@ -173,9 +152,7 @@ class RunFolder:
     def begin(self, config: Config, graph: Graph) -> None:
         """Call with the folder claimed."""
         self.check(config, graph)
-        stored = {"format": FORMAT, "origin": asdict(config.origin), **config.plain, "run": {"dir": str(self.path)}}
-        with atomically(self.path / "config.yaml") as draft:
-            draft.write_text(yaml.safe_dump(stored, sort_keys=False, allow_unicode=True), encoding="utf-8")
+        write_config(self.path, config.plain, config.origin)
         if not self.started:
             remove(self.path / "catalog")
             write_catalog(self.path / "catalog", graph)

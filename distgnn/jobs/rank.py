@@ -10,7 +10,8 @@ from distgnn.environment import set_env_defaults
 if __name__ == "__main__":
     launcher, folder = os.getppid(), Path(sys.argv[1])
     set_env_defaults()
-    from distgnn.config.schema import RunOrigin, check
+    from distgnn.config.schema import check
+    from distgnn.config.stored import RunOrigin
     from distgnn.jobs.report import show_logs
     from distgnn.jobs.train import train
     from distgnn.launchers.failures import serve

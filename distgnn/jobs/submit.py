@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from distgnn.config.compose import compose, overrides_of
+from distgnn.config.compose import overrides_of
+from distgnn.config.continuing import configure
 from distgnn.config.schema import Config
 from distgnn.distributed import Slurm
 from distgnn.distributed.world import launched
@@ -34,6 +35,6 @@ def submit(jobs: Sequence[tuple[Config, Sequence[str]]], config_dir: Path | None
 def submit_values(config: Config, values: Mapping[str, Any]) -> None:
     """For Python's options, which reach the job as a command line."""
     overrides = overrides_of(values)
-    if compose(overrides) != config.plain:
+    if configure(overrides) != config.plain:
         raise UserError(f"These options do not survive a command line: {overrides}. Put them in an experiment file.")
     submit([(config, overrides)])

@@ -1,0 +1,40 @@
+"""The values that keys have for a run of the first release, whose `defaults_version` is 1.
+
+A row names files of conf/ (without .yaml, separated by spaces, with * for any name), a key and its value. Such a run
+is composed over conf/ with these values written into those files, so what its command or experiment sets still wins.
+tests/config/test_releases.py fails, and prints the row to add, when conf/ differs from the release in any other way.
+"""
+
+from fnmatch import fnmatch
+from typing import Any
+
+DEFAULTS_VERSION = 2
+UNSET = object()  # the file did not set this key, and left it to an earlier one
+Row = tuple[str, str, Any]
+
+# Keys that the release lacked, each with the value that behaves as the release did.
+ADDED: list[Row] = [
+    # Every run
+    ("config", "defaults_version", 1),
+    # Reading files
+    # Features
+    # Samplers
+    # Tasks
+    # Models
+    # Launchers
+]
+
+# Keys whose default has changed, each with the release's.
+CHANGED: list[Row] = [
+    # Every run
+    # Data
+    # Samplers
+    # Tasks
+    # Models
+    # Experiments
+]
+
+
+def values_in(rows: list[Row], file: str) -> dict[str, Any]:
+    """What the rows say about one file of conf/, such as "data/tables"."""
+    return {key: value for files, key, value in rows if any(fnmatch(file, pattern) for pattern in files.split())}
