@@ -17,6 +17,7 @@ ADDED: list[Row] = [
     # Every run
     ("config", "defaults_version", 1),
     # Reading files
+    ("data/tables data/interactions", "data.encoding", "utf-8"),
     # Features
     # Samplers
     # Tasks
