@@ -107,6 +107,7 @@ class RawEdges:
     split     int8 [m], where the source has its own
     reverse   the name of the relation that holds the same edges turned round: its own for an undirected relation
               within one type, and None for a directed one
+    loops     loops that stay in the graph, as a directed relation of their own; those among `pairs` are dropped
     """
 
     name: str
@@ -118,6 +119,7 @@ class RawEdges:
     features: np.ndarray | None = None
     time: np.ndarray | None = None
     split: np.ndarray | None = None
+    loops: "RawEdges | None" = None
 
     @property
     def symmetric(self) -> bool:

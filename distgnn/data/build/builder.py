@@ -39,7 +39,14 @@ def build(source: Source, target_spec: TargetSpec, folder: Path, origin: dict[st
         splits.split_in_time(raw.edges[target], source, report)
     for edges in raw.edges.values():
         merge(edges, report)
-    fold_reverses(raw, target)
+    dropped = "; ".join(f"{reason} ({count:,})" for reason, count in report.dropped.items())
+    require(
+        any(len(edges.pairs) for edges in raw.edges.values()),
+        f"The graph is empty: no edge between two nodes is left.{f' Dropped were {dropped}.' if dropped else ''} "
+        "Check that the edges and the nodes name the same ids, in the columns that were meant.",
+    )
+    if target_spec.kind != "given":
+        fold_reverses(raw, target)
     if target_spec.kind == "pairs":
         examples = _write_pairs(raw, raw.edges[target], source, target_spec, starts, folder)
     else:
@@ -82,7 +89,7 @@ def build(source: Source, target_spec: TargetSpec, folder: Path, origin: dict[st
         for each in schema.node_types
     }
     facts = {"source": type(source).__name__, "degrees": degrees, "encodings": encodings}
-    on_nodes = target_spec.kind == "nodes"
+    on_nodes = target_spec.kind != "pairs"
     manifest = origin | {
         "format": FORMAT,
         "schema": asdict(schema),
@@ -102,8 +109,9 @@ def _target(raw: RawGraph, target_spec: TargetSpec) -> str:
     else:
         kind, default = "labelled node type", None
         choices = [name for name, nodes in raw.nodes.items() if nodes.labels is not None]
-        if target_spec.everything and (target_spec.target or not choices):
+        if (target_spec.everything or target_spec.kind == "given") and (target_spec.target or not choices):
             choices = list(raw.nodes)
+            default = choices[0] if target_spec.kind == "given" else None
         require(choices, "No node has a label, so there is nothing to classify. Give labels, or set task=link.")
     target = target_spec.target or default or (choices[0] if len(choices) == 1 else None)
     problem = f'has no {kind} "{target}"' if target else f"has more than one {kind}"
@@ -144,19 +152,21 @@ def _write_pairs(
 def _write_labels(
     raw: RawGraph, nodes: RawNodes, source: Source, target_spec: TargetSpec, start: int, folder: Path
 ) -> dict[str, Any]:
+    unlabelled = nodes.labels is None and target_spec.kind == "given"
     if nodes.labels is None:
-        nodes.labels = np.full(nodes.size, -1, np.int32)
+        nodes.labels, nodes.labelled = np.full(nodes.size, -1, np.int32), np.full(nodes.size, unlabelled)
     split = splits.split_nodes(nodes, source, raw.report)
     if target_spec.refit:
         split[split == VAL] = TRAIN
     members = {name: np.flatnonzero(split == code) + start for code, name in enumerate(SPLITS)}
     require(
-        target_spec.everything or len(members["train"]),
+        target_spec.everything or target_spec.kind == "given" or len(members["train"]),
         f'No node of the type "{nodes.name}" has a label and is in the training split.',
     )
     for name, indices in members.items():
         _save(folder / f"{name}_nodes.npy", indices.shape, np.int32, [indices])
-    _save(folder / "labels.npy", nodes.labels.shape, nodes.labels.dtype, [nodes.labels])
+    if not unlabelled:
+        _save(folder / "labels.npy", nodes.labels.shape, nodes.labels.dtype, [nodes.labels])
     if target_spec.inductive:
         trains = split == TRAIN
         for edges in raw.edges.values():

@@ -42,11 +42,16 @@ def stored_relations(relations: list[RawEdges]) -> tuple[Relation, ...]:
 
 
 def _widen(edges: RawEdges, loops: int) -> None:
-    """Append the other direction of an undirected relation, and loops at the first `loops` nodes."""
+    """Append the other direction of an undirected relation, its own loops, and loops at the first `loops` nodes."""
     count, nodes = len(edges.pairs), np.arange(loops)
+    if edges.loops is not None:
+        nodes = np.setdiff1d(nodes, ends(edges.loops.pairs)[0])
     for name in list(edges.arrays()):
         array = getattr(edges, name)
-        extra = pack(nodes, nodes) if name == "pairs" else np.full((loops, *array.shape[1:]), name == "weight", "f4")
+        shape = (len(nodes), *array.shape[1:])
+        extra = pack(nodes, nodes) if name == "pairs" else np.full(shape, name == "weight", "f4")
+        if edges.loops is not None:
+            extra = np.concatenate([extra, getattr(edges.loops, name)])
         setattr(edges, name, np.concatenate([array, array, extra] if edges.symmetric else [array, extra]))
     if edges.symmetric:
         turn(edges.pairs[:count])
@@ -74,7 +79,7 @@ def adjacency(schema: Schema, relations: list[RawEdges], loops: set[str]) -> dic
     spans = {node_type.name: slice(node_type.start, node_type.stop) for node_type in schema.node_types}
     counts = {relation.name: np.zeros(schema.node_type(relation.dst).size, np.int64) for relation in schema.relations}
     for edges in relations:
-        if edges.symmetric or edges.name in loops:
+        if edges.symmetric or edges.name in loops or edges.loops is not None:
             _widen(edges, len(counts[edges.name]) if edges.name in loops else 0)
         _count(ends(edges.pairs)[1], counts[edges.name])
         if edges.reverse is not None and not edges.symmetric:

@@ -101,6 +101,8 @@ def merge(edges: RawEdges, report: Report) -> None:
     if edges.symmetric:
         put_smaller_first(edges.pairs)
     counts.append(_merge(edges, add_weights=not twice))
+    if edges.loops is not None:
+        counts.append(_merge(edges.loops, add_weights=True))
     report.drop(f"{edges.name}: repeats of a pair, merged", sum(repeats for repeats, _ in counts))
     report.drop(f"{edges.name}: held-out rows whose pair is in an earlier split", sum(late for _, late in counts))
 
