@@ -26,7 +26,7 @@ OPTIONS = {"data": "synthetic", "data.kind": "interactions", "data.nodes": 40, "
 OPTIONS |= {"model.hidden": 4, "model.layers": 1, "train.epochs": 1, "launch.device": "cpu", "launch.threads": 1}
 
 
-@pytest.fixture(params=sorted(FIXTURES.glob("*")), ids=lambda path: path.name)
+@pytest.fixture(params=sorted(FIXTURES.glob("v*")), ids=lambda path: path.name)
 def stored(request, tmp_path, monkeypatch):
     shutil.copytree(request.param, tmp_path / "copy")
     monkeypatch.setenv("DISTGNN_CACHE", str(tmp_path / "copy/cache"))
