@@ -7,7 +7,8 @@ _NEWER = """\
   launch.device=, launch.threads=, eval.memory_gb=   as in `distgnn train`"""
 _OUT = """\
   out=FILE            a .parquet or .csv file; without it the first rows are printed
-  escape=false        in CSV, leave text that a spreadsheet would run as a formula as it is"""
+  escape=false        in CSV, leave text that a spreadsheet would run as a formula as it is
+  integer_ids=true    write ids as integers, for the node types that have no others"""
 
 COMMANDS = {
     "train": "train a model, or continue its run, and export the embeddings",
@@ -16,14 +17,22 @@ COMMANDS = {
     "predict": "classes and probabilities by id",
     "embed": "export the embeddings of a run, for its own data or for newer",
     "evaluate": "measure a run beside the trivial baseline",
+    "split": "the training, validation or test examples by id",
     "cache": "list or prune the prepared graphs",
 }
 _KEYS = {
     "recommend": f"""\
   k=10                the length of each list
   users=a,b           only for these users; or users_from=FILE
+  history=a,b         for someone whom the run has not seen, from their items; or history_from=FILE
   items=a,b           only among these items; or items_from=FILE
+  exclude=a,b         items that nobody gets; or exclude_from=FILE
+  exclude_pairs=FILE  a table of users and the items that they must not get
+  exclude_seen=false  let in the items that a user already has
+  categories=FILE     a table of items and their categories; with per_category=N, a list has at most N of each
   unknown=popular     give unknown users the popular items, where the default is an error
+  unknown_items=ignore   pass over unknown ids in items and history, where the default is an error
+  mark_popular=true   add the column `popular`: whether a list has the popular items, and not the model's
   similar=a,b         nodes like these, by the cosine; or similar_from=FILE
   node_type=NAME      the type that `similar` is about; by default the items
 {_OUT}
@@ -33,6 +42,7 @@ An id is taken as typed. Put one that has a comma in double quotes.""",
     "predict": f"{_OUT}\n{_NEWER}",
     "embed": f"  out=FOLDER          where to put a copy; needed for newer data\n{_NEWER}",
     "evaluate": "  task.k=, eval.sample=, eval.memory_gb=, launch.device=, launch.threads=   as in `distgnn train`",
+    "split": f"  name=test           train, val or test\n{_OUT}",
     "cache": """\
   older_than_days=N   remove what has not been used for so long
   max_gb=N            remove the least recently used until the rest fits

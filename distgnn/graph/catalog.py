@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from distgnn.files import atomically, check_format
-from distgnn.graph.graph import SPLITS, Graph, mapped
+from distgnn.graph.graph import SPLITS, Graph, Split, mapped
 from distgnn.graph.schema import NodeType, Schema
 
 if TYPE_CHECKING:
@@ -38,6 +38,8 @@ def write_catalog(folder: Path, graph: Graph) -> None:
         np.save(draft / "connected.npy", (graph.in_degree > 0) | (graph.out_degree > 0))
         for split in SPLITS if graph.target_relation is not None else ():
             np.save(draft / f"{split}_pairs.npy", graph.pairs(split))
+        for split in SPLITS if graph.target_type is not None else ():
+            np.save(draft / f"{split}_nodes.npy", graph.nodes(split))
 
 
 class Catalog:
@@ -77,3 +79,8 @@ class Catalog:
     def pairs(self) -> list[np.ndarray]:
         """The training, validation and test pairs."""
         return [mapped(self._folder / f"{split}_pairs.npy") for split in SPLITS]
+
+    def examples(self, split: Split) -> np.ndarray | None:
+        """A split's pairs, [n, 2], or its nodes, [n]. None for the nodes of a catalog of the first release."""
+        path = self._folder / f"{split}_{'nodes' if self.target_relation is None else 'pairs'}.npy"
+        return mapped(path) if path.exists() else None

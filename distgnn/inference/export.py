@@ -58,14 +58,10 @@ def model_id_of(folder: Path, kinds: tuple[NodeType, ...]) -> str | None:
     return origins.pop() if len(origins) == 1 else None
 
 
-def width_of(folder: Path, kind: NodeType) -> int:
-    return pq.read_schema(folder / f"{kind.name}.parquet").field("embedding").type.list_size
-
-
-def read_embeddings(folder: Path, kind: NodeType) -> Iterator[tuple[pa.Array, Tensor]]:
+def read_embeddings(file: pq.ParquetFile) -> Iterator[tuple[pa.Array, Tensor]]:
     """A type's ids and embeddings in node order, a piece at a time."""
-    width = width_of(folder, kind)
-    for batch in pq.ParquetFile(folder / f"{kind.name}.parquet").iter_batches(_rows(width)):
+    width = file.schema_arrow.field("embedding").type.list_size
+    for batch in file.iter_batches(_rows(width)):
         yield batch["id"], torch.tensor(batch["embedding"].flatten().to_numpy()).view(-1, width)
 
 

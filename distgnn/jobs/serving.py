@@ -1,20 +1,27 @@
-"""A trained run's embeddings, for its own graph or for newer data."""
+"""A trained run's export, for its own graph or for newer data: made if need be, opened once, and watched."""
 
+import json
 import logging
-from collections.abc import Mapping
+import os
+import threading
+from collections.abc import Iterable, Mapping
 from contextlib import chdir, nullcontext
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from distgnn.config.checking import instantiate
 from distgnn.config.compose import assigned
+from distgnn.config.continuing import fixed_keys
 from distgnn.config.schema import Config, check
 from distgnn.data import prepare
 from distgnn.distributed import Local
 from distgnn.errors import UserError
 from distgnn.graph.catalog import Catalog, write_catalog
-from distgnn.graph.graph import Graph
+from distgnn.graph.graph import Graph, Split
 from distgnn.graph.store import derived_folder, digest, graph_folder, publish
 from distgnn.inference.export import model_id_of, write_embeddings
 from distgnn.inference.scratch import Scratch
@@ -22,17 +29,33 @@ from distgnn.jobs.export import infer, measure
 from distgnn.jobs.folder import RunFolder
 from distgnn.launchers.machine import choose_device, configure_process
 from distgnn.sampling.adjacency import CPU
-from distgnn.serving.answers import Served
+from distgnn.serving.export import OpenExport, kernel_guard
+from distgnn.serving.output import refuse_to_overwrite
 from distgnn.training.options import EvalOptions
+from distgnn.training.overlap import Overlap, overlap_of
 from distgnn.training.setup import TrainingSetup
 
 log = logging.getLogger(__name__)
 _OPEN = ("data.", "eval.sample", "eval.memory_gb", "task.k", "launch.device", "launch.threads", "loader.features")
 _LAUNCH = {"_target_": "distgnn.distributed.Local", "device": "auto", "threads": None}
+_WATCHED = ("config.yaml", "metrics.json", "checkpoints", "refit/checkpoints")
+_SERVED_FORMAT = 2
+
+
+def _stamp(path: Path | str) -> tuple[int, int, int] | None:
+    """It changes when a file is written or replaced, when a folder gains or loses a name, and when a link moves."""
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns
 
 
 class Serving:
-    """`values` change the stored configuration: data keys name newer data, and a few others say how to compute."""
+    """One state of a run folder.
+
+    `values` change the stored configuration: data keys name newer data, and a few others say how to compute.
+    """
 
     def __init__(self, folder: RunFolder, values: Mapping[str, Any]) -> None:
         for key in values:
@@ -40,64 +63,117 @@ class Serving:
                 raise UserError(
                     f"{key} is no key of this command. Of the run's keys it takes data.*, {', '.join(_OPEN[1:])}."
                 )
-        self._folder, self._newer = folder, any(key.partition(".")[0] == "data" for key in values)
-        plain, self._origin = folder.stored()
+        self._stamps = {str(folder.path / name): _stamp(folder.path / name) for name in _WATCHED}
+        self._embeddings = str(folder.embeddings)
+        self._folder = RunFolder(folder.path.resolve())  # a link such as `latest` may move, which the stamps show
+        self._newer = any(key.partition(".")[0] == "data" for key in values)
+        plain, self._origin = self._folder.stored()
         self._plain = assigned(plain | {"launch": _LAUNCH}, values)
         launch = instantiate("launch", self._plain["launch"], Local)
         self._device = choose_device(launch.device, 1)
         configure_process(self._device, launch.threads)
+        self._export: OpenExport | None = None
+        self._export_stamp: object = None
+        self._lock = threading.RLock()
+
+    def is_outdated(self) -> bool:
+        """Whether the run's folder, the open export's files or the newer data have changed."""
+        if any(_stamp(path) != stamp for path, stamp in self._stamps.items()):
+            return True
+        return self._export is not None and self._export_stamp != self._stamp_of(self._export.folder)
+
+    def is_only_in_memory(self) -> bool:
+        """Whether the run's own export is open and its files are gone, as they are while a job replaces them."""
+        return self._export is not None and not self._newer and _stamp(self._embeddings) is None
+
+    def _stamp_of(self, embeddings: Path) -> tuple[object, object]:
+        return _stamp(embeddings), self._input_stamps()
 
     def evaluate(self) -> dict[str, Any]:
-        config = self._config()
-        setup = self._setup(config, self._own_graph(config))
-        setup = replace(setup, recipe=replace(setup.recipe, eval=replace(setup.recipe.eval, test=True)))
-        return measure(setup, infer(setup, self._folder.trained(), self._device).outputs)
+        with self._lock, kernel_guard():
+            setup = self._setup(self._own_graph())
+            setup = replace(setup, recipe=replace(setup.recipe, eval=replace(setup.recipe.eval, test=True)))
+            return measure(setup, infer(setup, self._folder.trained(), self._device).outputs)
 
-    def served(self) -> Served:
-        """The run's own export needs nothing but its folder. That of newer data is cached beside its graph."""
-        root = self._for_newer_data() if self._newer else self._folder.path
-        catalog = Catalog(root / "catalog")
-        if not self._newer and not self._is_exported(catalog):
-            self._export()
+    def examples(self, split: Split) -> np.ndarray:
+        """A split of the run's own data."""
+        if (examples := self._folder.catalog.examples(split)) is not None:
+            return examples
+        with self._lock:
+            return self._own_graph().nodes(split)
+
+    def export(self) -> OpenExport:
+        """The run's own needs nothing but its folder. That of newer data is cached beside its graph."""
+        if self._export is None:
+            with self._lock:
+                self._export = self._export or self._open()
+        return self._export
+
+    def check_out(self, out: Path, read_files: Iterable[Path] = ()) -> None:
+        """Refuse to write over the run, its inputs wherever they now are, the newer data, or the `read_files`."""
+        inputs = self._folder.catalog.inputs
+        newer = self._config.source.files() if self._newer else []
+        refuse_to_overwrite(out, [*map(Path, inputs), *newer, *read_files], set(inputs.values()))
+
+    def _open(self) -> OpenExport:
         scratch = Scratch(instantiate("eval", self._plain["eval"], EvalOptions).memory_gb, CPU)
-        return Served(catalog, root / "embeddings", scratch, self._device)
+        if self._newer:
+            inputs, root = self._input_stamps(), self._for_newer_data()
+            self._export_stamp = _stamp(root / "embeddings"), inputs
+            return OpenExport(Catalog(root / "catalog"), root / "embeddings", scratch, self._device)
+        catalog, files = self._folder.catalog, self._folder.embeddings
+        if not self._is_exported(catalog):
+            self._write_export(catalog)
+        while True:  # until no new export has come between the opening of one file and the next
+            self._export_stamp, export = self._stamp_of(files), OpenExport(catalog, files, scratch, self._device)
+            if self._stamp_of(files) == self._export_stamp:
+                return export
+
+    def _input_stamps(self) -> object:
+        return [(file, _stamp(file)) for file in self._config.source.files()] if self._newer else None
 
     def _is_exported(self, catalog: Catalog) -> bool:
         """While a run goes on, or is extended, the export of its last finished state stands."""
         origin, metrics = model_id_of(self._folder.embeddings, catalog.schema.node_types), self._folder.metrics()
         return origin is not None and (metrics is not None or origin == self._folder.trained().checkpoint.identity)
 
-    def _export(self) -> None:
-        config = self._config()
-        graph = self._own_graph(config)
-        with self._folder.claimed():
-            trained = self._folder.trained()
-            embeddings = infer(self._setup(config, graph), trained, self._device).embeddings
-            write_embeddings(self._folder.embeddings, graph, embeddings, trained.checkpoint.identity)
+    def _write_export(self, catalog: Catalog) -> None:
+        graph = self._own_graph()
+        with self._folder.claimed(), kernel_guard():
+            if not self._is_exported(catalog):  # by whoever held the folder
+                trained = self._folder.trained()
+                embeddings = infer(self._setup(graph), trained, self._device).embeddings
+                write_embeddings(self._folder.embeddings, graph, embeddings, trained.checkpoint.identity)
 
     def _for_newer_data(self) -> Path:
-        config, trained = self._config(), self._folder.trained()
+        config, trained = self._config, self._folder.trained()
         graph = prepare(config.source, replace(config.recipe.task.target_spec(), inductive=False, everything=True))
         before, now = ([(k.name, k.feature_width) for k in g.schema.node_types] for g in (trained.catalog, graph))
         if before != now:
             raise UserError(f"The run was trained on (node type, feature width) {before}, and this data has {now}.")
 
         def write(folder: Path) -> None:
-            embeddings = infer(self._setup(config, graph), trained, self._device).embeddings
+            with kernel_guard():
+                embeddings = infer(self._setup(graph), trained, self._device).embeddings
             write_embeddings(folder / "embeddings", graph, embeddings, trained.checkpoint.identity)
             write_catalog(folder / "catalog", graph)
+            (folder / "overlap.json").write_text(json.dumps(vars(overlap_of(trained, graph))), encoding="utf-8")
 
-        return publish(derived_folder(graph.key) / f"served-{digest([1, trained.checkpoint.identity])}", write)
+        shaping = [trained.checkpoint.identity, trained.catalog.graph_key, fixed_keys(config.plain, data=False)]
+        folder = publish(derived_folder(graph.key) / f"served-{digest([_SERVED_FORMAT, *shaping])}", write)
+        Overlap(**json.loads((folder / "overlap.json").read_text(encoding="utf-8"))).report()
+        return folder
 
+    @cached_property
     def _config(self) -> Config:
         return check(self._plain, self._origin)
 
-    def _setup(self, config: Config, graph: Graph) -> TrainingSetup:
-        return TrainingSetup(config.recipe, graph, graph)
+    def _setup(self, graph: Graph) -> TrainingSetup:
+        return TrainingSetup(self._config.recipe, graph, graph)
 
-    def _own_graph(self, config: Config) -> Graph:
+    def _own_graph(self) -> Graph:
         """From the cache, or else prepared again from the inputs, which data keys may say have moved."""
-        key, folder = self._folder.catalog.graph_key, self._folder.path
+        key, folder, config = self._folder.catalog.graph_key, self._folder.path, self._config
         if not self._newer and (graph_folder(key) / "graph.json").exists():
             return Graph(graph_folder(key))
         missing = f"This needs the graph that {folder} was trained on"

@@ -1,7 +1,7 @@
 """Answers as Parquet or CSV files."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from itertools import chain
 from pathlib import Path
 
@@ -10,12 +10,26 @@ import pyarrow.compute as pc
 import pyarrow.csv as csv
 import pyarrow.parquet as pq
 
+from distgnn.data.io.paths import sha256
 from distgnn.errors import UserError
 from distgnn.files import atomically
 
 log = logging.getLogger(__name__)
+_RUN_PARTS = ("catalog", "checkpoints", "embeddings", "refit", "tensorboard", "config.yaml", "metrics.json")
 _FORMULA = r"^[=+\-@\t\r]"
 _NUMBER = r"^-\d+(\.\d+)?$"
+
+
+def refuse_to_overwrite(out: Path, sources: Iterable[Path], digests: Collection[str] = ()) -> None:
+    """`out` may be no part of a run folder, none of the `sources`, and no file with one of the SHA-256 `digests`."""
+    real = out.resolve()
+    for part in (real, *real.parents):
+        if part.name in _RUN_PARTS and all((part.parent / name).exists() for name in ("config.yaml", "catalog")):
+            raise UserError(f"out would write {out}, and {part} belongs to the run. Choose another out.")
+    if not out.is_file():
+        return
+    if any(source.exists() and out.samefile(source) for source in sources) or (digests and sha256(out) in digests):
+        raise UserError(f"out would overwrite {out}, which is an input. Choose another out.")
 
 
 def write_answer(batches: Iterator[pa.RecordBatch], path: Path, escape: bool) -> None:

@@ -119,7 +119,7 @@ class Recommendation(PairObjective):
             seen = partners(users, earlier + own, self.undirected) - first
             wanted = partners(users, [self.graph.pairs(split)], self.undirected) - first
             queries, items = outputs.fetch(torch.from_numpy(users)), in_chunks(outputs.fetch, first, self.dst.stop)
-            best = best_unseen(queries, items, min(max(ks), self.dst.size), seen)[1].numpy()
+            best = best_unseen(queries, items, min(max(ks), self.dst.size), seen)[1]
             for row, k in enumerate(ks):
                 sums[row] += ranking_sums(best, wanted, k)
                 shown[row, best[:, :k]] = 1  # the end of a short list, -1, lands in the spare column

@@ -10,6 +10,7 @@ from torch import Tensor
 from distgnn.errors import UserError
 from distgnn.graph.catalog import Catalog
 from distgnn.graph.graph import Graph
+from distgnn.graph.schema import NodeType
 from distgnn.models.inputs import InputLayout
 from distgnn.models.network import Network
 from distgnn.ops import spmm
@@ -52,25 +53,28 @@ def changed_features(trained: Trained, graph: Graph, layout: InputLayout) -> str
     return None
 
 
+def trained_rows(trained: Trained, graph: Graph, kind: NodeType) -> np.ndarray:
+    """For each node of one of the graph's types, the row that its id has in the checkpoint's table, or -1."""
+    old = trained.catalog.schema.node_type(kind.name)
+    positions = trained.catalog.positions(old, graph.ids(kind.name))
+    # A node that had no edge still has its random row. If it has edges now, it counts as unseen.
+    stale = ~trained.catalog.connected[old.start + positions] & (graph.in_degree[kind.start : kind.stop] > 0)
+    return np.where((positions < 0) | stale, -1, positions + trained.checkpoint.first_rows[kind.name])
+
+
 class InheritedRows:
     """Rows of a new table. A trained id keeps its row, and another gets the mean of its trained neighbors'."""
 
     def __init__(
         self, trained: Trained, graph: Graph, layout: InputLayout, otherwise: Callable[[Tensor], Tensor]
     ) -> None:
-        checkpoint, catalog = trained.checkpoint, trained.catalog
-        self._checkpoint, self._otherwise = checkpoint, otherwise
+        self._checkpoint, self._otherwise = trained.checkpoint, otherwise
         self._neighborhoods = Neighborhoods(graph)
         self._nodes = torch.cat([torch.arange(0), *(torch.arange(kind.start, kind.stop) for kind in layout.embedded)])
         stored_rows = np.full(graph.num_nodes, -1)
         for kind in layout.embedded:
-            if kind.name in checkpoint.first_rows:
-                old = catalog.schema.node_type(kind.name)
-                positions = catalog.positions(old, graph.ids(kind.name))
-                # A node that had no edge still has its random row. If it has edges now, it counts as unseen.
-                stale = ~catalog.connected[old.start + positions] & (graph.in_degree[kind.start : kind.stop] > 0)
-                rows = np.where((positions < 0) | stale, -1, positions + checkpoint.first_rows[kind.name])
-                stored_rows[kind.start : kind.stop] = rows
+            if kind.name in trained.checkpoint.first_rows:
+                stored_rows[kind.start : kind.stop] = trained_rows(trained, graph, kind)
         self._stored_rows = torch.from_numpy(stored_rows)
         self.matched = int((stored_rows >= 0).sum())
 

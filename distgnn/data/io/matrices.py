@@ -1,12 +1,14 @@
-"""Files that are not graphs, through the same reader: a list of ids, a matrix of numbers, a row of counts."""
+"""Files that are not graphs, through the same reader: lists of ids or pairs, a matrix of numbers, a row of counts."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 
 from distgnn.data.io.database import connect
 from distgnn.data.io.dialect import WHOLE_LINE
-from distgnn.data.io.names import EVIDENT, plain
+from distgnn.data.io.names import EVIDENT, is_index, plain
 from distgnn.data.io.scan import Reading
 from distgnn.data.io.table import Check, Selection, Table
 from distgnn.data.io.values import take_id
@@ -29,6 +31,26 @@ def read_ids(path: str) -> list[str]:
         found = table.run(selection, lambda query: database.arrow(f"SELECT id FROM ({query}) WHERE fate = 0"))
     require(len(found), f"{path} has no rows.")
     return found.column(0).to_pylist()
+
+
+def read_pairs(path: str, key: str, roles: tuple[str, str]) -> pa.Table:
+    """Two columns of ids as text: those whose names suit the `roles`, or else the file's only two, in their order."""
+    with connect() as database:
+        table = Table(database, path, key, Reading(lists=False, names=frozenset(roles)))
+        columns = [column for column in table.columns if not is_index(column.name)]
+        found = [table.find(key, None, EVIDENT.get(role, [{role}])) for role in roles]
+        others = [column for column in columns if column not in found]
+        require(
+            len(columns) == 2 or all(found) or (len(columns) > 2 and not table.has_header),
+            f"{path} has the columns {', '.join(column.name for column in columns)}. "
+            f"Give {key} a table with two, or with columns named {' and '.join(roles)}.",
+        )
+        selection = Selection()
+        for role, column in zip(roles, found, strict=True):
+            take_id(selection, column or others.pop(0), f"{role}_id", role)
+        selection.checks = [replace(check, fault=False) for check in selection.checks]  # a gap pairs nothing
+        chosen = ", ".join(selection.values)
+        return table.run(selection, lambda query: database.arrow(f"SELECT {chosen} FROM ({query}) WHERE fate = 0"))
 
 
 def read_matrix(path: Path, kind: str, report: Report) -> np.ndarray:

@@ -1,0 +1,111 @@
+"""The commands that put a question to a trained run."""
+
+import csv
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from distgnn import data
+from distgnn.config.checking import converted
+from distgnn.config.compose import values_of
+from distgnn.errors import UserError
+from distgnn.jobs.report import metrics_text, table
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from distgnn.run import Run
+
+_SHOWN = 20  # users or nodes, where all are asked for and no file is named
+_LISTS = ("users", "history", "items", "exclude", "similar")
+_LIST_FILES = tuple(f"{name}_from" for name in _LISTS)
+_TABLES = ("exclude_pairs", "categories")
+_RULES = ("exclude_seen", "per_category", "unknown", "unknown_items", "mark_popular")
+_DELIVERY = ("out", "escape", "integer_ids")
+OWN_KEYS = {
+    "recommend": ("k", "node_type", *_LISTS, *_LIST_FILES, *_TABLES, *_RULES, *_DELIVERY),
+    "predict": _DELIVERY,
+    "split": ("name", *_DELIVERY),
+    "embed": ("out",),
+    "evaluate": (),
+}
+
+
+def ask(command: str, overrides: Sequence[str]) -> None:
+    """The command's own keys are text as typed, so that the id 007 does not become 7. The rest go through Hydra."""
+    from distgnn.api import load
+    from distgnn.serving.output import refuse_to_overwrite
+
+    pairs = [text.partition("=") for text in overrides]
+    own = {key: value for key, _, value in pairs if key in ("run.dir", *OWN_KEYS[command])}
+    values = values_of([text for text, (key, _, _) in zip(overrides, pairs, strict=True) if key not in own])
+    if not own.get("run.dir"):
+        raise UserError(f"Name the run: distgnn {command} run.dir=<folder>")
+    integer_ids = converted("integer_ids", own.get("integer_ids", False), bool)
+    run = load(_path(own["run.dir"]), values, integer_ids=integer_ids)
+    out = _path(own["out"]) if own.get("out") else None
+    if out is not None:
+        refuse_to_overwrite(out, [_path(own[key]) for key in _LIST_FILES if key in own])
+    delivery: dict[str, Any] = {"out": out, "escape": converted("escape", own.get("escape", True), bool)}
+    if command == "evaluate":
+        print(metrics_text(run.evaluate()))
+    elif command == "embed":
+        if out is None and any(key.partition(".")[0] == "data" for key in values):
+            raise UserError("The embeddings of newer data need a folder of their own. Add out=<folder>.")
+        print(f"Embeddings: {run.embed(out)}")
+    elif command == "recommend":
+        _recommend(run, own, delivery)
+    else:
+        name: Any = own.get("name", "test")
+        answer = run.predict(**delivery) if command == "predict" else run.split(name, **delivery)
+        print(f"Wrote {out}" if answer is None else rows_text(answer[:_SHOWN]) + _more(len(answer) > _SHOWN))
+
+
+def _recommend(run: "Run", own: dict[str, str], delivery: dict[str, Any]) -> None:
+    users, history, items, exclude, similar = (_listed(own, name) for name in _LISTS)
+    options: dict[str, Any] = {"k": own.get("k", 10), "items": items, **delivery}
+    rules: dict[str, Any] = {key: _path(own[key]) for key in _TABLES if key in own}
+    rules |= {key: own[key] for key in _RULES if key in own}
+    asked = [name for name, ids in (("users", users), ("history", history), ("similar", similar)) if ids is not None]
+    if len(asked) > 1:
+        raise UserError(f"Ask for {asked[0]}= or for {asked[1]}=, not both.")
+    cut = not asked and delivery["out"] is None
+    if similar is None:
+        users = first_users(run, _SHOWN) if cut else users
+        answer = run.recommend(users, history=history, exclude=exclude, **rules, **options)
+    elif unused := [key for key in own if key in rules.keys() - {"unknown"} or key in ("exclude", "exclude_from")]:
+        raise UserError(f"{unused[0]} is a rule for users' lists. With similar=, choose the candidates by items=.")
+    else:
+        answer = run.similar(similar, node_type=own.get("node_type"), **options)
+    print(f"Wrote {delivery['out']}" if answer is None else rows_text(answer) + _more(cut))
+
+
+def first_users(run: "Run", count: int) -> list[str]:
+    from distgnn.serving.recommender import Recommender
+
+    return Recommender(run._export).users.ids[:count].to_pylist()
+
+
+def _path(text: str) -> Path:
+    """With or without the quotes that `distgnn train` needs around some paths."""
+    if text[:1] in "'\"":
+        with suppress(UserError):
+            text = values_of([f"path={text}"])["path"]
+    return Path(text).expanduser()
+
+
+def _listed(own: dict[str, str], name: str) -> list[str] | None:
+    if name not in own and f"{name}_from" not in own:
+        return None
+    typed = next(csv.reader([own.get(name, "")], skipinitialspace=True), [])
+    return typed + (data.read_ids(str(_path(own[f"{name}_from"]))) if f"{name}_from" in own else [])
+
+
+def rows_text(answer: "pa.Table | None") -> str:
+    assert answer is not None
+    return table(answer.column_names, zip(*(column.to_pylist() for column in answer.columns), strict=True))
+
+
+def _more(cut: bool) -> str:
+    return f"\nAt most {_SHOWN} are shown. For all, add out=<file>.parquet or out=<file>.csv." if cut else ""

@@ -1,0 +1,91 @@
+"""One export of a run, opened for answers: its ids, its embeddings and its catalog."""
+
+import threading
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numba
+import pyarrow as pa
+import pyarrow.parquet as pq
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from distgnn.errors import UserError
+from distgnn.graph.catalog import Catalog
+from distgnn.graph.schema import NodeType
+from distgnn.inference.export import read_embeddings
+from distgnn.inference.scratch import Scratch
+from distgnn.serving.ids import IdIndex
+
+T = TypeVar("T")
+_KERNELS = threading.RLock()
+
+
+def kernel_guard() -> AbstractContextManager[object]:
+    """Hold this around threaded kernels: numba's `workqueue` layer ends the process if two threads launch one."""
+    numba.get_num_threads()  # the layer is chosen at the first use
+    return nullcontext() if numba.threading_layer() in ("omp", "tbb") else _KERNELS
+
+
+class OpenExport:
+    """Each part is read when it is first needed, and kept. Threads may share it.
+
+    The files are opened at once, so all parts are of one model even if a newer export replaces them meanwhile.
+    """
+
+    def __init__(self, catalog: Catalog, folder: Path, scratch: Scratch, device: torch.device) -> None:
+        """`scratch` is on the CPU; products are computed on `device`."""
+        self.catalog, self.folder, self.device, self._scratch = catalog, folder, device, scratch
+        kinds = catalog.schema.node_types
+        self._files = {kind: pq.ParquetFile(folder / f"{kind.name}.parquet") for kind in kinds}
+        self._kept: dict[Hashable, Any] = {}
+        self._lock = threading.RLock()
+
+    def kept(self, name: Hashable, make: Callable[[], T]) -> T:
+        """What `make` returned the first time that `name` was asked for."""
+        if name not in self._kept:
+            with self._lock:
+                if name not in self._kept:
+                    self._kept[name] = make()
+        return self._kept[name]
+
+    def node_type(self, name: str | None) -> NodeType:
+        """By default the items, or the nodes that the task is about."""
+        catalog, names = self.catalog, [kind.name for kind in self.catalog.schema.node_types]
+        if name is None:
+            relation = catalog.target_relation
+            name = catalog.target_type if relation is None else catalog.schema.relations[relation].dst
+        if name not in names:
+            raise UserError(f'This run has no node type "{name}". Its types are {", ".join(names)}.')
+        return catalog.schema.node_type(name)
+
+    def index(self, kind: NodeType) -> IdIndex:
+        def read() -> IdIndex:
+            return IdIndex(kind.name, self._files[kind].read(["id"])["id"].cast(pa.large_string()).combine_chunks())
+
+        return self.kept(("ids", kind), read)
+
+    def table(self, kind: NodeType) -> pa.Table:
+        """`id` and `embedding`, as stored."""
+        with self._lock:
+            return self._files[kind].read()
+
+    def pieces(self, kind: NodeType) -> Iterator[tuple[pa.Array, Tensor]]:
+        """Ids and embeddings in node order, a piece at a time, for one pass that keeps nothing."""
+        return read_embeddings(pq.ParquetFile(self.folder / f"{kind.name}.parquet"))
+
+    def matrix(self, kind: NodeType, unit: bool = False) -> Tensor:
+        """float32 [nodes, width]; with `unit`, each row has length 1."""
+
+        def read() -> Tensor:
+            file, start = self._files[kind], 0
+            matrix = self._scratch.matrix(kind.size, file.schema_arrow.field("embedding").type.list_size)
+            for _, rows in read_embeddings(file):
+                matrix[start : start + len(rows)] = normalize(rows) if unit else rows
+                start += len(rows)
+            return matrix
+
+        return self.kept(("matrix", kind, unit), read)

@@ -1,0 +1,89 @@
+"""The ids of one node type: finding them quickly, and giving them back as integers."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from itertools import compress
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from distgnn.errors import UserError
+
+_CHUNK = 2**16
+_SHOWN = 5
+
+
+class IdIndex:
+    """A request's few ids are found by their hashes, in 16 bytes a node: Arrow would build a table for each call."""
+
+    def __init__(self, name: str, ids: pa.Array) -> None:
+        self.name, self.ids = name, ids
+
+    @cached_property
+    def _sorted_hashes(self) -> tuple[np.ndarray, np.ndarray]:
+        pieces = (self.ids[start : start + _CHUNK].to_pylist() for start in range(0, len(self.ids), _CHUNK))
+        hashes = np.concatenate([_hashes(piece) for piece in pieces])
+        order = np.argsort(hashes)
+        return hashes[order], order
+
+    def positions(self, names: Sequence[str] | pa.Array | pa.ChunkedArray) -> np.ndarray:
+        """Where each id is among the type's nodes, or -1."""
+        if isinstance(names, pa.Array | pa.ChunkedArray):
+            if len(names) > len(self.ids) // 16:
+                return self._looked_up(names)
+            names = names.to_pylist()
+        hashes, order = self._sorted_hashes
+        wanted = _hashes(names)
+        places = np.searchsorted(hashes, wanted).clip(max=len(hashes) - 1)
+        positions = np.where(hashes[places] == wanted, order[places], -1)
+        if self.ids.take(positions[positions >= 0]).to_pylist() != list(compress(names, positions >= 0)):
+            return self._looked_up(pa.array(names))  # two ids share a hash
+        return positions
+
+    def _looked_up(self, names: pa.Array | pa.ChunkedArray) -> np.ndarray:
+        return np.array(pc.index_in(names.cast(self.ids.type), value_set=self.ids).fill_null(-1), np.int64)
+
+    def asked(self, ids: Sequence[str] | None, hint: str | None) -> tuple[pa.Array, np.ndarray]:
+        """The distinct ids asked for, or all, and their positions. Unknown ids are an error, unless `hint` is None."""
+        if ids is None:
+            return self.ids, np.arange(len(self.ids))
+        if not ids:
+            raise UserError(f"The list of {self.name} ids is empty.")
+        names = list(dict.fromkeys(ids))
+        positions = self.positions(names)
+        if hint is not None and (unknown := list(compress(names, positions < 0))):
+            shown = ", ".join(map(repr, unknown[:_SHOWN])) + (", …" if len(unknown) > _SHOWN else "")
+            raise UserError(f"This run does not know {len(unknown):,} {self.name} id(s): {shown}.{hint}")
+        return pa.array(names, pa.large_string()), positions
+
+    @cached_property
+    def are_integers(self) -> bool:
+        return as_integers(self.ids) is not None
+
+
+def _hashes(names: Sequence[str]) -> np.ndarray:
+    return np.fromiter(map(hash, names), np.int64, len(names))
+
+
+def as_integers(ids: pa.Array) -> pa.Array | None:
+    """The ids as int64, or None if one would not come back as the same text, as `007` would not."""
+    try:
+        numbers = ids.cast(pa.int64())
+    except pa.ArrowInvalid:
+        return None
+    return numbers if numbers.cast(ids.type).equals(ids) else None
+
+
+def with_integer_ids(batches: Iterator[pa.RecordBatch], columns: Mapping[str, IdIndex]) -> Iterator[pa.RecordBatch]:
+    """Those of the columns whose node type has only integers for ids become int64. The others stay text."""
+    integral = [name for name, index in columns.items() if index.are_integers]
+    if not integral:
+        types = " and ".join(dict.fromkeys(index.name for index in columns.values()))
+        raise UserError(f"Some {types} ids are not plain integers, so they cannot be given as such. Drop integer_ids.")
+    for batch in batches:
+        for name in integral:
+            if (numbers := as_integers(batch[name])) is None:
+                raise UserError(f"A {columns[name].name} id that was asked for is no integer. Drop integer_ids.")
+            batch = batch.set_column(batch.schema.get_field_index(name), name, numbers)
+        yield batch

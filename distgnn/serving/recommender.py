@@ -1,0 +1,193 @@
+"""Recommendations for a run's users, or for a stranger's history, under the rules of a request."""
+
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import torch
+from torch import Tensor
+
+from distgnn.errors import UserError
+from distgnn.serving.categories import CategoryCap
+from distgnn.serving.export import OpenExport, kernel_guard
+from distgnn.serving.fold_in import FoldIn
+from distgnn.serving.lists import Candidates, as_batch, parts
+from distgnn.tasks.pairs import pair_counts, partners
+from distgnn.tasks.ranking import best_or_popular, gets_popular, keys_of_rows
+from distgnn.tasks.task import fixed_sample
+
+log = logging.getLogger(__name__)
+_FITTED_USERS = 10_000  # that the fold-in is fitted to
+_DEEPER = 4  # how many times as far a ranking is followed, where the cap has left a list short
+_NONE = np.empty(0, np.int64)
+Lists = tuple[np.ndarray, np.ndarray]  # scores, and positions among the items; a short list ends in -1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rules:
+    """The options of `Run.recommend`, checked. Tables have two columns of text."""
+
+    k: int
+    items: Sequence[str] | None
+    unknown_users_get_popular: bool
+    ignore_unknown_items: bool
+    exclude: Sequence[str] | None
+    exclude_pairs: pa.Table | None
+    exclude_seen: bool
+    categories: pa.Table | None
+    per_category: int | None
+    mark_popular: bool
+
+
+class Recommender:
+    """Each answer is a stream of record batches, at least one."""
+
+    def __init__(self, export: OpenExport) -> None:
+        catalog = export.catalog
+        if catalog.target_relation is None:
+            raise UserError("This run's task is about nodes, so it has no items to recommend. Ask for similar=<ids>.")
+        relation = catalog.schema.relations[catalog.target_relation]
+        self._export, self._undirected = export, relation.reverse == catalog.target_relation
+        self._src, self._dst = catalog.schema.node_type(relation.src), catalog.schema.node_type(relation.dst)
+        self._pairs, self._connected = export.kept("pairs", lambda: (catalog.pairs, catalog.connected))
+        self.users, self.items = export.index(self._src), export.index(self._dst)
+
+    @property
+    def _counts(self) -> np.ndarray:
+        """Each item's training pairs."""
+        total, items = self._export.catalog.schema.num_nodes, slice(self._dst.start, self._dst.stop)
+        return self._export.kept("counts", lambda: pair_counts(self._pairs[0], total)[items])
+
+    def _popularity(self) -> Tensor:
+        return self._export.kept("popularity", lambda: torch.tensor(self._counts[:, None]).float())
+
+    def for_users(self, users: Sequence[str] | None, rules: Rules) -> Iterator[pa.RecordBatch]:
+        src, dst = self._src, self._dst
+        hint = None if rules.unknown_users_get_popular else " Set unknown=popular, or pass data that has them."
+        names, positions = self.users.asked(users, hint)
+        cold = (positions < 0) | gets_popular(src, self._connected[src.start + positions])
+        if known_cold := int((cold & (positions >= 0)).sum()):
+            log.warning(
+                "%s user(s) have no training edge, and get the popular items with no score. train.refit=true or "
+                "passing the data again gives them their own.",
+                f"{known_cold:,}",
+            )
+        rank, barred = self._ranker(rules, len(names)), self._barred(names, rules.exclude_pairs)
+        slots = new = 0
+        for part in parts(len(names), min(rules.k, dst.size)):
+            nodes = np.where(positions[part] < 0, -1, positions[part] + src.start)
+            own = barred[slice(*np.searchsorted(barred, [part.start << 31, part.stop << 31]))] - (part.start << 31)
+            hidden = np.union1d(own, self._seen(nodes, rules.exclude_seen))
+            scores, best = rank(self._export.matrix(src)[positions[part]], cold[part], hidden)
+            if users is None and dst.feature_width:
+                slots, new = slots + (best >= 0).sum(), new + (self._counts[best[best >= 0]] == 0).sum()
+            yield self._batch(names[part], scores, best, cold[part], rules)
+        if slots and (count := int((self._counts == 0).sum())):
+            log.info("%s", f"The {count:,} new items, which have no pair yet, fill {new / slots:.1%} of the lists.")
+
+    def for_history(self, history: Sequence[str], rules: Rules) -> Iterator[pa.RecordBatch]:
+        """One list, whose user is null. Without an item that the model knows, it has the popular items."""
+        known = self._known(history, rules) if history else _NONE
+        telling = known[~gets_popular(self._dst, self._connected[self._dst.start + known])]
+        cold = np.array([not len(telling)])
+        query = self._export.kept("fold-in", self._fit_fold_in)(telling)
+        scores, best = self._ranker(rules, 1)(query, cold, known if rules.exclude_seen else _NONE)
+        yield self._batch(pa.nulls(1, pa.string()), scores, best, cold, rules)
+
+    def _fit_fold_in(self) -> FoldIn:
+        src, dst = self._src, self._dst
+        users = fixed_sample(np.flatnonzero(self._connected[src.start : src.stop]), _FITTED_USERS)
+        histories = partners(users + src.start, self._pairs[:1], self._undirected) - dst.start
+        return FoldIn(self._export.matrix(dst), self._counts, self._export.matrix(src)[users], histories)
+
+    def _known(self, items: Sequence[str], rules: Rules) -> np.ndarray:
+        """The ascending positions of the listed items."""
+        hint = None if rules.ignore_unknown_items else " To pass over such ids, set unknown_items=ignore."
+        positions = self.items.asked(items, hint)[1]
+        return np.sort(positions[positions >= 0])
+
+    def _seen(self, nodes: np.ndarray, exclude_seen: bool) -> np.ndarray:
+        """Keys row << 31 | item: what each node has in any split, and itself. An unknown node, -1, has none."""
+        order = np.argsort(nodes)[np.count_nonzero(nodes < 0) :]
+        own = [np.stack([nodes[order]] * 2, 1)] if self._src == self._dst else []
+        keys = partners(nodes[order], (self._pairs if exclude_seen else []) + own, self._undirected) - self._dst.start
+        return order[keys >> 31] << 31 | keys & (2**31 - 1)
+
+    def _barred(self, users: pa.Array, pairs: pa.Table | None) -> np.ndarray:
+        """The excluded pairs, as ascending keys: place among `users` << 31 | item."""
+        if pairs is None or not len(pairs):
+            return _NONE
+        rows = np.array(pc.index_in(pairs.column(0).cast(users.type), value_set=users).fill_null(-1), np.int64)
+        items = self.items.positions(pairs.column(1))
+        self._warn_if_none_known("exclude_pairs", items, pairs.column(1)[0])
+        return np.unique((rows << 31 | items)[(rows >= 0) & (items >= 0)])
+
+    def _warn_if_none_known(self, key: str, positions: np.ndarray, example: object) -> None:
+        if (positions < 0).all():
+            log.warning("%s excludes nothing: this run knows none of its items, such as %r.", key, str(example))
+
+    def _ranker(self, rules: Rules, lists: int) -> Callable[[Tensor, np.ndarray, np.ndarray], Lists]:
+        """A function of queries, which of them get the popular items, and the ascending keys that they must not get."""
+        allowed, excluded = None if rules.items is None else self._known(rules.items, rules), _NONE
+        if rules.items and allowed is not None and not len(allowed):
+            log.warning("The lists are empty: this run knows none of the allowed items, such as %r.", rules.items[0])
+        if rules.exclude:
+            excluded = self.items.positions(rules.exclude)
+            self._warn_if_none_known("exclude", excluded, rules.exclude[0])
+            excluded = np.unique(excluded[excluded >= 0])
+        # For a few lists, masking some items is cheaper than copying all the others.
+        if len(excluded) and (allowed is not None or lists * len(excluded) > self._dst.size):
+            allowed, excluded = np.setdiff1d(np.arange(self._dst.size) if allowed is None else allowed, excluded), _NONE
+        candidates, cap = Candidates(self._dst.size, allowed), None
+        k = min(rules.k, len(candidates))
+        if rules.categories is not None and rules.per_category is not None:
+            cap = CategoryCap(self.items, rules.categories, rules.per_category)
+            k = min(k, cap.room(allowed))
+
+        def rank(queries: Tensor, cold: np.ndarray, hidden: np.ndarray) -> Lists:
+            if not k:
+                return np.zeros((len(queries), 0), np.float32), np.zeros((len(queries), 0), np.int64)
+            if len(excluded):
+                hidden = np.union1d(hidden, np.arange(len(queries))[:, None] << 31 | excluded)
+            hidden = candidates.renumbered(hidden)
+            if cap is None:
+                return self._best(queries, cold, hidden, candidates, k)
+            return self._capped(queries, cold, hidden, candidates, k, cap)
+
+        return rank
+
+    def _best(self, queries: Tensor, cold: np.ndarray, hidden: np.ndarray, candidates: Candidates, k: int) -> Lists:
+        device, count = self._export.device, len(queries)
+        items = () if cold.all() else candidates.chunks(self._export.matrix(self._dst), count, device)
+        popularity = candidates.chunks(self._popularity(), count, device) if cold.any() else ()
+        with kernel_guard():
+            scores, best = best_or_popular(queries.to(device), items, cold, popularity, k, hidden)
+        return scores, candidates.positions(best)
+
+    def _capped(
+        self, queries: Tensor, cold: np.ndarray, hidden: np.ndarray, candidates: Candidates, k: int, cap: CategoryCap
+    ) -> Lists:
+        """Exact: a ranking is followed further until its list is full or it has no more items."""
+        scores, best = np.zeros((len(queries), k), np.float32), np.full((len(queries), k), -1)
+        short, depth = np.arange(len(queries)), k
+        while len(short):
+            depth, still = min(depth * _DEEPER, len(candidates)), []
+            for part in parts(len(short), depth):
+                rows = short[part]
+                values, rankings = self._best(queries[rows], cold[rows], keys_of_rows(hidden, rows), candidates, depth)
+                places = cap.places(rankings, k)
+                scores[rows] = np.take_along_axis(values, places, 1)
+                best[rows] = np.where(places < 0, -1, np.take_along_axis(rankings, places, 1))
+                still.append(rows[(places[:, -1] < 0) & (rankings[:, -1] >= 0) & (depth < len(candidates))])
+            short = np.concatenate(still)
+        return scores, best
+
+    def _batch(
+        self, users: pa.Array, scores: np.ndarray, best: np.ndarray, cold: np.ndarray, rules: Rules
+    ) -> pa.RecordBatch:
+        batch = as_batch(("user", "item"), users, self.items.ids, best, scores, cold)
+        marked = rules.mark_popular or rules.unknown_users_get_popular
+        return batch.append_column("popular", batch["score"].is_null()) if marked else batch
