@@ -52,14 +52,14 @@ def private_bytes() -> int:
 
 def step(trainer: Trainer, batches: Any, number: int) -> int:
     """Takes one, and gives the nodes of this rank's batch."""
-    batch, input_batch = next(batches)
-    trainer.train_step.step(batch, input_batch, number, 1.0)
+    batch = next(batches)
+    trainer.train_step.step(batch, number, 1.0)
     return batch.blocks[0].num_src
 
 
 def memory(job: Job, world: World) -> dict[str, float]:
     setup = phases(config_of(job))[0]
-    setup.network(None)  # loads the kernels
+    setup.network()  # loads the kernels
     before = private_bytes()
     trainer = Trainer(setup, world, Path(job["folder"]))
     tables = private_bytes() - before
@@ -95,7 +95,7 @@ def steps(job: Job, world: World) -> dict[str, float]:
 
     def nodes_of(config: Any) -> float:
         setup = phases(config)[0]
-        batches = setup.steps(setup.network(None).depth, CPU)
+        batches = setup.loader(setup.network().depth, World(CPU)).dataset
         return statistics.mean(batches[number, slice(0, setup.batch_size)].blocks[0].num_src for number in range(3))
 
     large, batch = config_of(job), BATCH

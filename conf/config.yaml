@@ -25,7 +25,9 @@ train:
   lr: 0.01  # learning rate of the embeddings and, unless dense_lr is set, of all else
   dense_lr: null  # learning rate of the layers
   encoder_lr: null  # for fine-tuning: the rate of all but the task's head; 0 freezes it
-  weight_decay: 0.0  # L2 on the layers, as in torch.optim.Adam; for embeddings see task.l2
+  weight_decay: 0.0  # L2 on the layers, as the optimiser applies it; for embeddings see task.l2
+  optimizer: adam  # for the layers: any class of torch.optim, such as adamw, sgd or rmsprop
+  optimizer_args: null  # more arguments for it, such as {momentum:0.9}
   table_optimizer: adam  # adam or adagrad, for the embeddings
   schedule: constant  # constant, linear or cosine
   warmup_steps: 0  # steps over which the rate rises from 0

@@ -16,11 +16,14 @@ Row = tuple[str, str, Any]
 ADDED: list[Row] = [
     # Every run
     ("config", "defaults_version", 1),
+    ("config", "train.optimizer", "adam"),
+    ("config", "train.optimizer_args", None),
     # Reading files
     ("data/tables data/interactions", "data.encoding", "utf-8"),
     # Features
     # Samplers
     # Tasks
+    ("task/classify", "task.calibrate", False),
     # Models
     # Launchers
 ]

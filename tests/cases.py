@@ -33,7 +33,7 @@ def trainer_of(options, folder):
 
 def batches_of(options, layers=2):
     setup = setup_of(options)
-    return setup, setup.steps(layers, CPU).batches
+    return setup, setup.loader(layers, World(CPU)).dataset.batches
 
 
 def tables(edges, nodes, weights=None, seed=0):

@@ -15,7 +15,6 @@ from benchmarks.accuracy.runs import COMMON, OUT
 from distgnn.config.compose import compose
 from distgnn.config.schema import check
 from distgnn.distributed.world import World
-from distgnn.embedding.rows import ShardedRows
 from distgnn.jobs.train import phases
 from distgnn.launchers.machine import configure_process
 from distgnn.ops.keyed import permuted
@@ -28,20 +27,18 @@ TURNS, SECONDS, USERS = 6, 25, 3000
 
 def _sampled(trainer):
     def steps():
-        for step, fed in enumerate(trainer.batches(range(10**9))):
-            yield trainer.train_step.step(*fed, step, 1.0)
+        for step, batch in enumerate(trainer.batches(range(10**9))):
+            yield trainer.train_step.step(batch, step, 1.0)
 
     return (
         steps(),
-        lambda: (
-            trainer.layerwise.embeddings(ShardedRows(trainer.train_step.table.state["weight"], trainer.world)).shard
-        ),
+        lambda: trainer.layerwise.embeddings(trainer.train_step.table.rows).shard,
     )
 
 
 def _full_graph(trainer):
     setup, options = trainer.setup, trainer.options
-    objective, layers = setup.objective, setup.network(None).model.layers
+    objective, layers = setup.objective, setup.network().model.layers
     indptr, sources = torch.tensor(setup.graph.indptr), torch.tensor(setup.graph.indices).long()
     degrees = indptr.diff()
     matrix = torch.sparse_csr_tensor(
@@ -61,14 +58,14 @@ def _full_graph(trainer):
         return outputs
 
     def steps():
-        size, per_epoch = setup.batch_size, objective.num_examples // setup.batch_size
+        size, per_epoch = setup.batch_size, objective.example_sampler.num_examples // setup.batch_size
         for step in count():
             epoch, place = divmod(step, per_epoch)
-            chosen = permuted(epoch, place * size, (place + 1) * size, objective.num_examples)
-            examples = objective.pick(step, chosen, slice(0, size)).examples
+            chosen = permuted(epoch, place * size, (place + 1) * size, objective.example_sampler.num_examples)
+            examples = objective.example_sampler.sample(step, chosen, slice(0, size)).examples
             optimizer.zero_grad()
             objective.loss(
-                examples, torch.cat([h.index_select(0, examples.nodes) for h in forward(True)], 1), None
+                examples, torch.cat([h.index_select(0, examples.nodes) for h in forward(True)], 1), None, None
             ).backward()
             yield optimizer.step()
 

@@ -17,12 +17,11 @@ from distgnn import ops
 from distgnn.config.compose import compose
 from distgnn.config.schema import check
 from distgnn.distributed.world import joined
-from distgnn.embedding.rows import ShardedRows
 from distgnn.graph.graph import Graph
 from distgnn.jobs.train import phases
 from distgnn.launchers.machine import choose_device, configure_process, local_size
+from distgnn.loader.batch import Batch
 from distgnn.sampling.adjacency import Adjacency
-from distgnn.sampling.batch import Batch
 from distgnn.training.loop import Trainer
 from distgnn.training.setup import TrainingSetup
 
@@ -100,8 +99,8 @@ def _training(trainer: Trainer, widths: list[int], out: int) -> Step:
     batches = enumerate(trainer.batches(_STEPS))
 
     def step() -> dict[str, Any]:
-        number, (batch, input_batch) = next(batches)
-        loss = trainer.train_step.step(batch, input_batch, number, 1.0)[0]
+        number, batch = next(batches)
+        loss = trainer.train_step.step(batch, number, 1.0)[0]
         return {"loss": loss, **_work(batch, widths, out, bool(trainer.setup.layout.embedded))}
 
     return step
@@ -112,7 +111,7 @@ def _sampling(trainer: Trainer, layers: int) -> Step:
     batches = trainer.batches(_STEPS)
 
     def step() -> dict[str, Any]:
-        blocks = next(batches)[0].blocks[:layers]
+        blocks = next(batches).blocks[:layers]
         made = sum(x.nbytes for block in blocks for x in vars(block).values() if torch.is_tensor(x))
         lines = sum(block.num_dst * 2 for block in blocks)
         return {"edges": blocks[-1].num_edges, "bytes": made + 64 * lines}
@@ -151,11 +150,9 @@ def inference(spec: Spec) -> Cases:
     labels = torch.tensor(graph.labels[::100]).long()
 
     def step() -> dict[str, Any]:
-        outputs = layerwise.outputs(
-            layerwise.embeddings(ShardedRows(trainer.train_step.table.state["weight"], trainer.world))
-        )
+        embeddings, head = layerwise.embeddings(trainer.train_step.table.rows), trainer.train_step.network.head
         return {
-            "loss": lambda: cross_entropy(outputs.fetch(checked).cpu(), labels),
+            "loss": lambda: cross_entropy(head(embeddings.fetch(checked)).cpu(), labels).detach(),
             "flops": 2 * graph.num_nodes * 2 * widths * s.HIDDEN,
             "bytes": 4 * graph.num_edges * widths,
         }

@@ -6,12 +6,10 @@ import inspect
 from collections.abc import Iterator, Mapping
 from typing import Any, TypeVar, get_type_hints
 
-from pydantic import ConfigDict, TypeAdapter, ValidationError
-
+from distgnn.bounds import converted
 from distgnn.errors import UserError
 
 T = TypeVar("T")
-_LENIENT = ConfigDict(arbitrary_types_allowed=True, coerce_numbers_to_str=True, extra="forbid")
 
 
 def flattened(plain: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -59,22 +57,6 @@ def checked(section: str, cls: type, values: Mapping[str, Any], supplied: tuple[
             raise UserError(f"{section}.{key} is missing. Add {section}.{key}=<value>.")
     hints = get_type_hints(cls.__init__, include_extras=True)  # type: ignore[misc]
     return {key: converted(f"{section}.{key}", value, hints.get(key, Any)) for key, value in values.items()}
-
-
-def converted(key: str, value: Any, hint: Any) -> Any:
-    if type(value) is hint:
-        return value
-    try:
-        return TypeAdapter(tuple[hint], config=_LENIENT).validate_python((value,))[0]
-    except ValidationError as error:
-        reasons = dict.fromkeys(_reason(detail) for detail in error.errors())
-        raise UserError(f"{key} cannot be {value!r}: {'; or '.join(reasons)}.") from None
-
-
-def _reason(detail: Mapping[str, Any]) -> str:
-    if detail["type"] in ("unexpected_keyword_argument", "missing"):
-        return f"the key {detail['loc'][-1]} is {'missing' if detail['type'] == 'missing' else 'unknown'}"
-    return detail["msg"].replace("Input should", "it should")
 
 
 def instantiate(section: str, values: Mapping[str, Any], kind: type[T]) -> T:

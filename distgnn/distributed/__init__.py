@@ -1,4 +1,4 @@
-"""The ranks of a job: how they start, talk and share big tables."""
+"""The process group and its collectives. `Local` and `Slurm` are here as the `_target_` paths of stored runs."""
 
 from distgnn.launchers.local import Local
 from distgnn.launchers.slurm import Slurm

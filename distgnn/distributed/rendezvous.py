@@ -1,4 +1,4 @@
-"""Who is there. The ranks ask this of the job's key-value store, which works when a process group does not."""
+"""How ranks meet, and learn which of them has failed: by the job's key-value store, which outlives a broken group."""
 
 import time
 import uuid

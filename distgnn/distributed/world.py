@@ -35,17 +35,21 @@ class World:
     device: torch.device
     rank: int = 0
     size: int = 1
-    store: dist.Store | None = None
+    store: dist.Store | None = None  # of a group that we have made ourselves
     traffic: Traffic = field(default_factory=Traffic)
     group: dist.ProcessGroup | None = None  # None is the default group
 
     @property
+    def has_group(self) -> bool:
+        return self.store is not None or self.size > 1
+
+    @property
     def backend(self) -> str:
-        return "no process group" if self.store is None else "nccl" if self.device.type == "cuda" else "gloo"
+        return "no process group" if not self.has_group else "nccl" if self.device.type == "cuda" else "gloo"
 
     def all_reduce(self, tensor: Tensor) -> Tensor:
         """The sum over all ranks, in place."""
-        if self.store is not None:
+        if self.has_group:
             with self._collective(2 * tensor.nbytes * (self.size - 1) // self.size):
                 dist.all_reduce(tensor, group=self.group)
         return tensor
@@ -54,14 +58,14 @@ class World:
         """Whether each flag is set on some rank. Flags travel by gloo, so that no GPU is waited for."""
         return (
             list(flags)
-            if self.store is None
+            if not self.has_group
             else self.all_reduce(torch.tensor(flags, dtype=torch.int32)).bool().tolist()
         )
 
     def gather(self, value: T) -> list[T]:
         """Every rank's value, on every rank."""
         values = [value] * self.size
-        if self.store is not None:
+        if self.has_group:
             with self._collective(0):
                 dist.all_gather_object(values, value, self.group)
         return values
@@ -109,6 +113,25 @@ class World:
             raise dist.DistError(str(error)) from error
         self.traffic.seconds += time.perf_counter() - start
         self.traffic.bytes += sent
+
+
+def current_world(device: torch.device | str, distributed: bool | World) -> World:
+    """In a user's own loop: the ranks of torch.distributed's default group, if there is one and they are wanted."""
+    if isinstance(distributed, World):
+        return distributed
+    device = torch.device(device)
+    if device.type == "cuda" and device.index is None:
+        device = torch.device("cuda", torch.cuda.current_device())
+    if not (distributed and dist.is_initialized()):
+        return World(device)
+    # Sizes and flags travel between hosts' memories, which a group of NCCL alone cannot do.
+    group = _with_gloo(dist.group.WORLD) if dist.get_backend() == "nccl" else None
+    return World(device, dist.get_rank(), dist.get_world_size(), group=group)
+
+
+@cache
+def _with_gloo(default: dist.ProcessGroup) -> dist.ProcessGroup:
+    return dist.new_group(backend="cpu:gloo,cuda:nccl")
 
 
 def launched() -> bool:

@@ -13,7 +13,7 @@ _FILL_VALUES = 2**21  # at a time
 
 
 class Route:
-    """The way between a rank that wants some rows and their owners. Making and using one is collective."""
+    """The all-to-all between a rank that wants some rows and their owners. Making and using one is collective."""
 
     def __init__(self, rows: Tensor, world: World) -> None:
         self._world = world
@@ -69,6 +69,10 @@ class ShardedRows:
         device = self.world.device
         route = Route(rows.to(device, torch.int64), self.world)
         return route.from_owners(self.shard.index_select(0, route.requested.to(self.shard.device)).to(device))
+
+    def whole(self, count: int) -> Tensor:
+        """Collective: all `count` rows, on the host."""
+        return fill(torch.empty(count, self.width), World(torch.device("cpu")), self.fetch)
 
     def view(self, rows: Tensor) -> Tensor | Gathered:
         """`fetch`, without the copy where all rows are at hand."""

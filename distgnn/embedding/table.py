@@ -1,22 +1,22 @@
-"""Learned embeddings, sharded by row and updated outside DDP. A step costs O(rows looked up)."""
+"""ShardedEmbedding: learned embeddings, sharded by row and updated outside DDP. A step costs O(rows looked up)."""
 
+import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal, Self
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from distgnn.distributed.world import World
-from distgnn.embedding.rows import Route, own_rows
+from distgnn.bounds import NonNegative, Whole, converted
+from distgnn.distributed.world import World, current_world
+from distgnn.embedding.rows import Route, ShardedRows, fill, own_rows
+from distgnn.errors import UserError
+from distgnn.ops.keyed import key_of, uniform_rows
 from distgnn.ops.rowwise import Numbering, adagrad_rows, adam_rows, sum_rows
 
 RowOptimizer = Literal["adam", "adagrad"]
-
-
-@dataclass(frozen=True)
-class Lookup:
-    values: Tensor  # a leaf, which the backward pass gives a gradient
-    route: Route
+_FORGOTTEN = 100  # lookups without a step
 
 
 @dataclass(frozen=True)
@@ -25,33 +25,125 @@ class RowGradient:
     values: Tensor  # summed over all lookups on all ranks
 
 
-class ShardedTable:
-    """`state` has this rank's rows of "weight" and of the optimiser's moments. All start as zeros."""
+class ShardedEmbedding(nn.Module):
+    """An embedding table whose row i lives on rank i mod the world size, with its own row-sparse optimiser.
 
-    def __init__(self, count: int, width: int, optimizer: RowOptimizer, world: World) -> None:
-        self.world, self.optimizer = world, optimizer
-        own = len(own_rows(count, world))
+    Call it on node indices, and call `step()` after the backward pass. Both are collective. It has no parameters, so it
+    may sit inside a model that DDP wraps and a torch optimiser trains. Rows start as a function of `seed` and their
+    index, with mean 0 and deviation `std`, whatever the number of ranks.
+
+    `state` has this rank's rows of "weight" and of the optimiser's moments, and `state_dict()` has the same. So each
+    rank saves its own, or one saves the result of `whole_state_dict()`, which loads on any number of ranks.
+    """
+
+    def __init__(
+        self,
+        num_embeddings: int,
+        embedding_dim: int,
+        *,
+        lr: float = 0.01,
+        optimizer: RowOptimizer = "adam",
+        std: float = 0.05,
+        seed: int = 0,
+        device: torch.device | str = "cpu",
+        distributed: bool | World = True,
+    ) -> None:
+        super().__init__()
+        self.num_embeddings = converted("num_embeddings", num_embeddings, Whole)
+        self.embedding_dim = converted("embedding_dim", embedding_dim, Whole)
+        self.lr, self.optimizer = converted("lr", lr, NonNegative), converted("optimizer", optimizer, RowOptimizer)
+        self.world, self.steps = current_world(device, distributed), 0
+        self._key, self._std, self._learns = key_of(seed, "table"), std, True
+        self._lookups: list[tuple[Tensor, Route]] = []
+        own, device = len(own_rows(self.num_embeddings, self.world)), self.world.device
         parts = ("weight", "mean", "square") if optimizer == "adam" else ("weight", "square")
-        self.state = {part: torch.zeros(own, width, device=world.device) for part in parts}
-        self._numbering = Numbering(own, world.device)
+        self.state = {part: torch.zeros(own, self.embedding_dim, device=device) for part in parts}
+        self._numbering = Numbering(own, device)
+        fill(self.state["weight"], self.world, self.initial_rows)
 
-    def lookup(self, rows: Tensor) -> Lookup:
-        """Collective."""
-        route = Route(rows, self.world)
+    def extra_repr(self) -> str:
+        return f"{self.num_embeddings}, {self.embedding_dim}, rank {self.world.rank} of {self.world.size}"
+
+    def initial_rows(self, rows: Tensor) -> Tensor:
+        return uniform_rows(self._key, rows, self.embedding_dim, self._std)
+
+    @property
+    def rows(self) -> ShardedRows:
+        return ShardedRows(self.state["weight"], self.world)
+
+    def forward(self, indices: Tensor) -> Tensor:
+        """[…] → […, embedding_dim]."""
+        route = Route(indices.flatten().to(self.world.device, torch.int64), self.world)
         values = route.from_owners(self.state["weight"].index_select(0, route.requested))
-        return Lookup(values.requires_grad_(), route)
+        if self._learns and torch.is_grad_enabled():
+            self._lookups.append((values.requires_grad_(), route))
+            if len(self._lookups) == _FORGOTTEN:
+                warnings.warn("ShardedEmbedding learns only in step(). Call it, or use no_grad().", stacklevel=4)
+        return values if indices.dim() == 1 else values.view(*indices.shape, self.embedding_dim)
 
-    def gradient(self, lookup: Lookup) -> RowGradient:
-        """Collective: after the backward pass, each owner gets its rows' gradients."""
-        grad = lookup.values.grad
-        received = lookup.route.to_owners(torch.zeros_like(lookup.values) if grad is None else grad)
-        rows, numbers = self._numbering(lookup.route.requested)
-        return RowGradient(rows, received if len(rows) == len(numbers) else sum_rows(received, numbers, len(rows)))
+    def step(self) -> None:
+        """Update the rows that were looked up since the last step, by the ranks' average gradient, as DDP's is."""
+        if gradient := self.gradient():
+            gradient.values.div_(self.world.size)
+            self.update(gradient, self.lr)
 
-    def update(self, gradient: RowGradient, lr: float, step: int) -> None:
-        """Steps count from 1."""
-        state = self.state
+    def gradient(self) -> RowGradient | None:
+        """Collective: each owner gets its rows' gradients, and the lookups are forgotten. None without lookups."""
+        lookups, self._lookups = self._lookups, []
+        if not lookups:
+            return None
+        received = [route.to_owners(torch.zeros_like(x) if x.grad is None else x.grad) for x, route in lookups]
+        values = received[0] if len(lookups) == 1 else torch.cat(received)
+        requested = lookups[0][1].requested if len(lookups) == 1 else torch.cat([r.requested for _, r in lookups])
+        rows, numbers = self._numbering(requested)
+        return RowGradient(rows, values if len(rows) == len(numbers) else sum_rows(values, numbers, len(rows)))
+
+    def update(self, gradient: RowGradient, lr: float) -> None:
+        state, self.steps = self.state, self.steps + 1
         if self.optimizer == "adam":
-            adam_rows(state["weight"], state["mean"], state["square"], gradient.rows, gradient.values, lr, step)
+            adam_rows(state["weight"], state["mean"], state["square"], gradient.rows, gradient.values, lr, self.steps)
         else:
             adagrad_rows(state["weight"], state["square"], gradient.rows, gradient.values, lr)
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        self._lookups.clear()
+
+    def requires_grad_(self, requires_grad: bool = True) -> Self:
+        self._learns = requires_grad
+        return self
+
+    def whole_state_dict(self) -> dict[str, Tensor]:
+        """Collective: the state of the whole table, on the host of every rank. "weight" is nn.Embedding's."""
+        whole = {part: ShardedRows(shard, self.world).whole(self.num_embeddings) for part, shard in self.state.items()}
+        return whole | {"steps": torch.tensor(self.steps)}
+
+    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
+        place = {"steps": torch.tensor(self.steps), "shard": torch.tensor([self.world.rank, self.world.size])}
+        destination.update({prefix + name: x for name, x in (self.state | place).items()})
+
+    def _load_from_state_dict(
+        self, stored: dict[str, Any], prefix: str, metadata: Any, strict: bool, missing: list[str], *_: Any
+    ) -> None:
+        """This rank's own shard, or a whole table. Moments that are absent start from zero."""
+        if prefix + "weight" not in stored:
+            missing.append(prefix + "weight")
+            return
+        world, (rank, size) = self.world, stored.get(prefix + "shard", torch.tensor([0, 1])).tolist()
+        if size > 1 and (rank, size) != (world.rank, world.size):
+            raise UserError(
+                f"This state is the shard of rank {rank} of {size}, and this is rank {world.rank} of {world.size}. "
+                "Load each rank's own state_dict(), or save whole_state_dict(), which suits any number of ranks."
+            )
+        shape = len(range(rank, self.num_embeddings, size)), self.embedding_dim
+        if (found := tuple(stored[prefix + "weight"].shape)) != shape:
+            raise UserError(f"The stored {prefix}weight has shape {found}, and this table needs {shape}.")
+        own = slice(None) if size > 1 else slice(world.rank, None, world.size)
+        for part, shard in self.state.items():
+            shard.copy_(stored[prefix + part][own].detach()) if prefix + part in stored else shard.zero_()
+        self.steps = int(stored.get(prefix + "steps", 0))
+
+    def _apply(self, function: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """`model.to(device)` would otherwise leave the table behind in silence."""
+        if (device := function(self.state["weight"][:0]).device) != self.state["weight"].device:
+            raise UserError(f"A ShardedEmbedding stays where it was made. Make it with device={str(device)!r}.")
+        return self

@@ -1,4 +1,4 @@
-"""The one batch form: what a layer sees of the graph."""
+"""Block: the sampled edges that one layer passes messages along, from source nodes to destination nodes."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields, replace
@@ -56,6 +56,11 @@ class Block:
         return self.memo("destinations", lambda: torch.repeat_interleave(self.indptr.diff(), output_size=size))
 
     @property
+    def edge_index(self) -> Tensor:
+        """int64 [2, E]: sources and destinations as positions, for PyG's `layer((h, h[:num_dst]), edge_index)`."""
+        return self.memo("edge_index", lambda: torch.stack([self.indices.long(), self.destinations]))
+
+    @property
     def scale(self) -> Tensor:
         """float32 [E]: the correction times the edge's weight, which is what a weighted sum multiplies by."""
         return self.correction if self.weight is None else self.correction * self.weight
@@ -67,6 +72,7 @@ class Block:
         return self._memo[name]
 
     def keyed(self, key: int) -> Self:
+        """The same block with another key, for another step or layer."""
         block = replace(self, key=key)
         object.__setattr__(block, "_memo", self._memo)
         return block
@@ -89,7 +95,8 @@ class Block:
         if self.relation is None or self.relation_degree is None:
             return self
         keep, degree = self.relation, self.relation_degree[:, relation]
-        return self.memo(("relation", relation), lambda: replace(self.select(keep == relation), dst_degree=degree))
+        part = self.memo(("relation", relation), lambda: replace(self.select(keep == relation), dst_degree=degree))
+        return part.keyed(self.key)
 
     def positions(self, node_type: str, count: int) -> Tensor:
         """Where, among the first `count` nodes, those of a type are."""

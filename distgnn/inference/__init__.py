@@ -1,1 +1,1 @@
-"""The exact layer-wise pass, and the files and answers that are made from it."""
+"""The exact layer-wise pass, and the export of its embeddings."""

@@ -1,90 +1,61 @@
 """Exact outputs for all nodes: one layer at a time, over whole neighborhoods. Each rank computes the rows it owns."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize
 
 from distgnn.distributed.world import World
 from distgnn.embedding.rows import ShardedRows, own_rows
+from distgnn.graph.block import Block
 from distgnn.graph.graph import Graph
 from distgnn.inference.scratch import Scratch
-from distgnn.models.features import Features
-from distgnn.models.inputs import InputStore
-from distgnn.models.network import Network
-from distgnn.ops.gathered import dense
+from distgnn.loader.features import Features
+from distgnn.ops.gathered import Gathered, dense
 from distgnn.sampling.neighbor import Neighborhoods
-from distgnn.tasks.task import Outputs
 
+Layer = Callable[[Block, Tensor | Gathered], Tensor]
+Readout = Callable[[list[Tensor]], Tensor]
 _EDGES_PER_NODE = 8  # what a node counts as in a chunk, for the rows that a layer makes of it
 _LARGEST_CHUNK = 2**20  # edges
 
 
 class LayerwisePass:
-    def __init__(
-        self, network: Network, graph: Graph, store: InputStore, world: World, scratch: Scratch, lengths: Tensor | None
-    ) -> None:
-        """With `lengths`, one per node, the network gives an embedding only its direction."""
-        self._network, self._store, self._world, self._scratch = network, store, world, scratch
-        self._lengths = None if lengths is None else lengths[world.rank :: world.size, None].clone()
-        self._neighborhoods = Neighborhoods(graph)
+    """Every method is collective. `widest` is the most values per node that a layer reads or writes."""
+
+    def __init__(self, graph: Graph, world: World, scratch: Scratch, widest: int) -> None:
+        self._world, self._scratch, self._neighborhoods = world, scratch, Neighborhoods(graph)
         self._count = len(own_rows(graph.num_nodes, world))
-        widest = max(network.width, network.inputs.layout.width)
-        self._chunks = _chunks(graph, world, min(scratch.budget // (32 * widest), _LARGEST_CHUNK))
+        self.chunks = _chunks(graph, world, min(scratch.budget // (32 * widest), _LARGEST_CHUNK))
 
     @torch.no_grad()
-    def embeddings(self, table: ShardedRows) -> ShardedRows:
-        """Collective. `table` holds the learned embeddings."""
-        network, was_training = self._network, self._network.training
-        network.eval()
-        layers: list[Features] = [self._inputs(table)]
-        for index in range(network.depth):
-            h = self._layer(index, layers[-1])
-            layers = [*layers, h] if network.reads_all else [h]
-        if network.reads_all:
-            h = self._each_node(lambda nodes: network.readout([self._own(layer, nodes) for layer in layers]))
-        network.train(was_training)
-        if self._lengths is not None:
-            for start, stop in self._chunks:
-                rows = h.shard[start:stop]
-                normalize(rows, out=rows).mul_(self._lengths[start:stop].to(rows.device))
-        return h
+    def run(self, inputs: Features, layers: Sequence[Layer], readout: Readout | None) -> ShardedRows:
+        """The last layer's output or, given one, the readout of the inputs and every layer's output."""
+        kept = [inputs]
+        del inputs  # so that its memory is free after the first layer
+        for layer in layers:
+            h = self._layer(layer, kept[-1])
+            kept = [*kept, h] if readout else [h]
+        return self.each_node(lambda nodes: readout([self._own(x, nodes) for x in kept])) if readout else h
 
-    def outputs(self, embeddings: ShardedRows) -> Outputs:
-        """The embeddings under the task's head."""
-        return Outputs(torch.no_grad()(lambda nodes: self._network.head(embeddings.fetch(nodes))), self._world)
-
-    def _inputs(self, table: ShardedRows) -> Features:
-        layout = self._network.inputs.layout
-        if layout.raw:
-            return self._store.features[0]
-        if not layout.featured:
-            return table
-
-        def compute(nodes: Tensor) -> Tensor:
-            input_batch = self._store.gather(nodes.to(self._world.device))
-            return dense(self._network.inputs(input_batch, table.fetch(input_batch.rows)))
-
-        return self._each_node(compute)
-
-    def _layer(self, index: int, h: Features) -> ShardedRows:
+    def _layer(self, layer: Layer, h: Features) -> ShardedRows:
         def compute(nodes: Tensor) -> Tensor:
             block = self._neighborhoods.whole(nodes)
-            return self._network.layer(index, block.apply(lambda x: x.to(self._world.device)), h.view(block.nodes))
+            return layer(block.apply(lambda x: x.to(self._world.device)), h.view(block.nodes))
 
-        return self._each_node(compute)
+        return self.each_node(compute)
 
     def _own(self, layer: Features, nodes: Tensor) -> Tensor:
         if isinstance(layer, ShardedRows) and layer.world is self._world:
             return layer.shard[nodes // self._world.size].to(self._world.device)
         return dense(layer.view(nodes))
 
-    def _each_node(self, compute: Callable[[Tensor], Tensor]) -> ShardedRows:
+    def each_node(self, compute: Callable[[Tensor], Tensor]) -> ShardedRows:
+        """The matrix whose rows are `compute(nodes)`."""
         shard = None
-        for start, stop in self._chunks:
+        for start, stop in self.chunks:
             rows = compute(torch.arange(start, stop) * self._world.size + self._world.rank)
             shard = self._scratch.matrix(self._count, rows.shape[1]) if shard is None else shard
             shard[start:stop] = rows

@@ -1,4 +1,4 @@
-"""Room for matrices with a row per node: in memory while a budget lasts, and on disk after that."""
+"""Storage for matrices with a row per node: in memory while a budget lasts, and on disk after that."""
 
 import mmap
 import os
@@ -13,7 +13,7 @@ from torch import Tensor
 
 from distgnn.errors import RunError
 from distgnn.graph.store import cache_root
-from distgnn.models.features import room_on
+from distgnn.loader.features import room_on
 
 
 class Scratch:

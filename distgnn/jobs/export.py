@@ -13,12 +13,11 @@ from distgnn.distributed.world import World
 from distgnn.embedding.rows import ShardedRows, fill
 from distgnn.errors import UserError
 from distgnn.files import atomically
-from distgnn.inference.layerwise import LayerwisePass
+from distgnn.inference.network import NetworkPass
 from distgnn.inference.scratch import Scratch
 from distgnn.jobs.folder import FORMAT, RunFolder
-from distgnn.models.features import Placement
-from distgnn.models.inputs import InputStore
-from distgnn.tasks.task import Outputs
+from distgnn.loader.features import Placement
+from distgnn.tasks.task import Outputs, load_head
 from distgnn.training.checkpoint import Progress
 from distgnn.training.setup import TrainingSetup
 from distgnn.training.transfer import InheritedRows, Trained, changed_features, inherit_weights
@@ -34,8 +33,9 @@ def infer(setup: TrainingSetup, trained: Trained, device: torch.device) -> Infer
     """The problem's graph may be newer than the model. An unseen node with no trained neighbor starts from zeros."""
     world, graph, layout, checkpoint = World(device), setup.graph, setup.layout, trained.checkpoint
     scratch = Scratch(setup.recipe.eval.memory_gb, device)
-    network = setup.network(len(trained.catalog.classes) if "head.weight" in checkpoint.dense("network") else None)
-    inherit_weights(network, trained, graph, layout, keep_head=True)
+    network = setup.network(trained.catalog)
+    inherit_weights(network, trained, graph, layout)
+    load_head(network.head, checkpoint.dense("network"))
     if changed := changed_features(trained, graph, layout):
         raise UserError(f"{changed} Give it the same features, or train on with train.init_from.")
     read: Any = checkpoint.rows
@@ -43,20 +43,21 @@ def infer(setup: TrainingSetup, trained: Trained, device: torch.device) -> Infer
         read = InheritedRows(trained, graph, layout, lambda rows: torch.zeros(len(rows), layout.width))
     table = ShardedRows(fill(scratch.matrix(layout.table_rows, layout.width), world, read), world)
     placement: Placement = "host" if setup.recipe.loader.features == "host" else "auto"
-    store, lengths = InputStore(layout, graph, placement, world), setup.recipe.task.lengths(graph)
-    layerwise = LayerwisePass(network.to(device), graph, store, world, scratch, lengths)
-    embeddings = layerwise.embeddings(table)
-    return Inferred(embeddings, layerwise.outputs(embeddings))
+    store, lengths = setup.input_store(world, placement), setup.recipe.task.lengths(graph)
+    embeddings = NetworkPass(network.to(device), graph, store, world, scratch, lengths).embeddings(table)
+    return Inferred(embeddings, Outputs(embeddings.fetch, world, network.head))
 
 
+@torch.no_grad()
 def measure(setup: TrainingSetup, outputs: Outputs) -> dict[str, Any]:
     """Per split its metrics; and under "baseline" and "counts", per split, the trivial answer's and the sizes."""
     objective, options = setup.objective, setup.recipe.eval
     splits = [split for split in objective.splits if objective.size(split) and (options.test or split != "test")]
     report: dict[str, Any] = {split: objective.evaluate(split, outputs, options.sample) for split in splits}
-    report |= {"baseline": {}, "counts": {split: objective.notes(split, options.sample) for split in splits}}
+    report |= {"baseline": {}, "counts": {split: objective.counts(split, options.sample) for split in splits}}
     for split in splits:
-        report["baseline"]["name"], report["baseline"][split] = objective.baseline(split, outputs.world, options.sample)
+        if baseline := objective.baseline(split, outputs.world, options.sample):
+            report["baseline"]["name"], report["baseline"][split] = baseline
     return report
 
 

@@ -16,11 +16,12 @@ from distgnn.jobs.folder import RunFolder, common_keys, default_folder
 from distgnn.launchers.local import spawn
 from distgnn.launchers.machine import choose_device, configure_process, cores, local_size, use_threads
 from distgnn.sampling.adjacency import CPU
-from distgnn.training.checkpoint import Progress
+from distgnn.training.checkpoint import Checkpoints, Progress
 from distgnn.training.loop import Trainer
 from distgnn.training.options import Recipe
 from distgnn.training.setup import TrainingSetup
-from distgnn.training.transfer import inherit_weights
+from distgnn.training.step import optimizer_of
+from distgnn.training.transfer import inherit_calibration, inherit_weights
 
 log = logging.getLogger(__name__)
 
@@ -48,11 +49,11 @@ def validate(config: Config, setups: list[TrainingSetup], folder: RunFolder) -> 
     """Raise what a rank would, and fill the caches, so that no rank waits for that in a collective."""
     folder.check(config, setups[-1].graph)
     for setup in setups:
-        network = setup.network(setup.objective.num_outputs)
-        _ = setup.monitor, setup.steps(network.depth, CPU).batches
+        network = setup.network()
+        _ = setup.monitor, setup.loader(network.depth, World(CPU)), optimizer_of(network, config.recipe.train)
     if config.recipe.train.init_from and not folder.started:
         trained = RunFolder(config.recipe.train.init_from).trained()
-        inherit_weights(network, trained, setups[0].graph, setups[0].layout, keep_head=False)
+        inherit_weights(network, trained, setups[0].graph, setups[0].layout)
 
 
 def train(config: Config) -> RunFolder | None:
@@ -115,6 +116,8 @@ def _assemble(config: Config, world: World, lock: ExitStack) -> tuple[list[Train
 def _refitting(setup: TrainingSetup, tuned: Progress, world: World, folder: RunFolder) -> Trainer:
     """The same schedule by epoch, up to the epoch that was best."""
     trainer = Trainer(setup, world, folder.refit)
+    if found := Checkpoints(folder.path / "checkpoints", world).newest():
+        inherit_calibration(trainer.train_step.network, found[1])
     stretch = trainer.progress.steps_per_epoch / tuned.steps_per_epoch
     trainer.progress.horizon = round(tuned.horizon * stretch)
     trainer.last_step = max(1, round((tuned.best_step or tuned.step) * stretch))
@@ -123,7 +126,7 @@ def _refitting(setup: TrainingSetup, tuned: Progress, world: World, folder: RunF
 
 def _fit(trainer: Trainer, world: World) -> Progress:
     """Continue from the newest checkpoint, or else start."""
-    options, batches = trainer.options, trainer.steps.batches
+    options, batches = trainer.options, trainer.loader.dataset.batches
     say = log.info if world.rank == 0 else log.debug
     if found := trainer.checkpoints.newest():
         trainer.resume(found[0])
@@ -133,11 +136,11 @@ def _fit(trainer: Trainer, world: World) -> Progress:
         say("%s has finished training, at step %s.", trainer.folder, trainer.progress.step)
         return trainer.progress
 
-    if world.rank == 0 and batches.draws(0) < world.size:
+    if world.rank == 0 and batches.global_size(0) < world.size:
         log.warning(
             "A step has work for %s of the %s ranks, and the rest will idle. Raise sampler.subgraphs_per_step or "
             "train.batch_size.",
-            batches.draws(0),
+            batches.global_size(0),
             world.size,
         )
     if world.rank == 0 and (kinds := trainer.train_step.network.depends_on_ranks):

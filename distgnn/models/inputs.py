@@ -1,18 +1,14 @@
 """The input layer: per node type, features, a learned embedding, or their sum at one width."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-import torch
 from torch import Tensor, nn
 
 from distgnn.bounds import Count, Positive
-from distgnn.distributed.world import World
 from distgnn.errors import UserError
-from distgnn.graph.graph import Graph
 from distgnn.graph.schema import NodeType, Schema
-from distgnn.models.features import Placement, place
+from distgnn.loader.inputs import InputBatch
 from distgnn.ops import Gathered
 from distgnn.ops.gathered import dense
 
@@ -28,7 +24,7 @@ class InputOptions:
 
 @dataclass(frozen=True)
 class InputLayout:
-    """Which node types bring what. The table holds the `embedded` types' nodes, one type after another."""
+    """Which node types have features, and which have learned embeddings: rows of the table, type after type."""
 
     schema: Schema
     featured: tuple[NodeType, ...]
@@ -65,58 +61,6 @@ def lay_out(schema: Schema, options: InputOptions, default_width: int, wants_emb
         embedded += [kind] if use != "features" else []
     width = featured[0].feature_width if len(names) == 1 and not embedded else options.width or default_width
     return InputLayout(schema, tuple(featured), tuple(embedded), width, options.init)
-
-
-@dataclass(frozen=True)
-class InputBatch:
-    """What is read for some nodes. `positions` says which nodes a part is for, None being all of them."""
-
-    count: int
-    features: list[Tensor | Gathered]  # per featured type
-    feature_positions: list[Tensor | None]
-    rows: Tensor  # of the table
-    row_positions: Tensor | None
-
-    def squared_lengths(self, embeddings: Tensor, positions: Tensor) -> Tensor:
-        """Of the learned embeddings of the nodes at `positions`; zero for a node without one."""
-        if self.row_positions is None:
-            return embeddings.index_select(0, positions).square().sum(1)
-        lengths = torch.zeros(self.count, device=positions.device)
-        if len(self.row_positions):
-            lengths = lengths.index_copy(0, self.row_positions, embeddings.square().sum(1))
-        return lengths.index_select(0, positions)
-
-
-class InputStore:
-    """The read-only side of the inputs, which can be gathered before the step that needs them."""
-
-    def __init__(self, layout: InputLayout, graph: Graph, placement: Placement, world: World) -> None:
-        self._layout = layout
-        self.features = []
-        for kind in layout.featured:
-            features = graph.features(kind.name)
-            assert features is not None
-            self.features.append(place(features, graph.out_degree[kind.start : kind.stop], placement, world))
-
-    def gather(self, nodes: Tensor) -> InputBatch:
-        """Collective where features are sharded."""
-        located = [self._locate(nodes, [kind]) for kind in self._layout.featured]
-        features = [store.view(rows) for store, (rows, _) in zip(self.features, located, strict=True)]
-        rows, positions = self._locate(nodes, self._layout.embedded)
-        return InputBatch(len(nodes), features, [positions for _, positions in located], rows, positions)
-
-    def _locate(self, nodes: Tensor, kinds: Sequence[NodeType]) -> tuple[Tensor, Tensor | None]:
-        """For the nodes of these types: their rows among all such nodes, and their positions in `nodes`."""
-        if len(kinds) == len(self._layout.schema.node_types):
-            return nodes, None
-        if not kinds:
-            return nodes[:0], nodes[:0]
-        rows, first = torch.full_like(nodes, -1), 0
-        for kind in kinds:
-            rows = torch.where((nodes >= kind.start) & (nodes < kind.stop), nodes - kind.start + first, rows)
-            first += kind.size
-        positions = (rows >= 0).nonzero().squeeze(1)
-        return rows[positions], positions
 
 
 class InputLayer(nn.Module):

@@ -11,12 +11,13 @@ from torch import Tensor, nn
 from distgnn.errors import UserError
 from distgnn.graph.block import Block
 from distgnn.graph.schema import Schema
-from distgnn.models.inputs import InputBatch, InputLayer, InputLayout, InputOptions, lay_out
+from distgnn.loader.inputs import InputBatch
+from distgnn.models.inputs import InputLayer, InputLayout, InputOptions, lay_out
 from distgnn.ops import Gathered
 from distgnn.ops.gathered import dense
 
 CONTEXT = ("in_width", "schema")  # given to a model's constructor if it names them
-_READOUTS: dict[str, Callable[[list[Tensor]], Tensor]] = {
+READOUTS: dict[str, Callable[[list[Tensor]], Tensor]] = {
     "last": lambda outputs: outputs[-1],
     "concat": lambda outputs: torch.cat(outputs, 1),
     "mean": lambda outputs: torch.stack(outputs).mean(0),
@@ -46,16 +47,29 @@ class ModelSpec:
                 f"{self.cls.__name__} must be an nn.Module whose `layers` is an nn.ModuleList, each called as "
                 "layer(block, h). docs/writing-a-model.md has examples."
             )
-        if not callable(readout) and readout not in _READOUTS:
-            raise UserError(f"{self.cls.__name__}.readout is {readout!r}. Use {', '.join(_READOUTS)} or a method.")
+        if not callable(readout) and readout not in READOUTS:
+            raise UserError(f"{self.cls.__name__}.readout is {readout!r}. Use {', '.join(READOUTS)} or a method.")
         return model
+
+
+def checked_output(output: Tensor, block: Block, layer: str) -> Tensor:
+    if output.dim() != 2 or len(output) != block.num_dst:
+        raise UserError(
+            f"{layer} returned shape {tuple(output.shape)}. "
+            f"It must return a matrix with a row per destination node (block.num_dst is {block.num_dst})."
+        )
+    return output
 
 
 class Network(nn.Module):
     """Training calls `forward`; inference calls the same `inputs`, `layer` and `readout`, a layer at a time."""
 
     def __init__(
-        self, spec: ModelSpec, layout: InputLayout, num_outputs: int | None, probe: Callable[[int], list[Block]]
+        self,
+        spec: ModelSpec,
+        layout: InputLayout,
+        make_head: Callable[[int], nn.Module],
+        probe: Callable[[int], list[Block]],
     ) -> None:
         """`probe(layers)` gives any small batch. A pass over it finds the model's width, and its faults."""
         super().__init__()
@@ -64,24 +78,17 @@ class Network(nn.Module):
         self.depth = len(self.model.layers)
         readout = getattr(self.model, "readout", "last")
         self.reads_all = readout != "last"  # whether the readout needs more than the last layer's output
-        self.readout = readout if callable(readout) else _READOUTS[readout]
+        self.readout = readout if callable(readout) else READOUTS[readout]
         with torch.no_grad():
             self.eval()
             blocks = probe(self.depth)
             self.width = self._encode(blocks, torch.zeros(blocks[0].num_src, layout.width)).shape[1]
             self.train()
-        self.head = nn.Identity() if num_outputs is None else nn.Linear(self.width, num_outputs)
-        if isinstance(self.head, nn.Linear):  # embeddings start short, and weight decay would keep a small head so
-            nn.init.xavier_uniform_(self.head.weight, gain=2)
+        self.head = make_head(self.width)
 
     def layer(self, index: int, block: Block, h: Tensor | Gathered) -> Tensor:
         output = self.model.layers[index](block, h if getattr(self.model, "takes_gathered", False) else dense(h))
-        if output.dim() != 2 or len(output) != block.num_dst:
-            raise UserError(
-                f"Layer {index} of {type(self.model).__name__} returned shape {tuple(output.shape)}. "
-                f"It must return a matrix with a row per destination node (block.num_dst is {block.num_dst})."
-            )
-        return output
+        return checked_output(output, block, f"Layer {index} of {type(self.model).__name__}")
 
     def _encode(self, blocks: Sequence[Block], h: Tensor | Gathered) -> Tensor:
         seeds = blocks[-1].num_dst
@@ -92,8 +99,8 @@ class Network(nn.Module):
         return self.readout(outputs)
 
     def forward(self, blocks: Sequence[Block], input_batch: InputBatch, embeddings: Tensor) -> Tensor:
-        """The outputs for the last block's destinations."""
-        return self.head(self._encode(blocks, self.inputs(input_batch, embeddings)))
+        """The embeddings of the last block's destinations. The task applies its head to them."""
+        return self._encode(blocks, self.inputs(input_batch, embeddings))
 
     @property
     def depends_on_ranks(self) -> list[str]:

@@ -1,7 +1,10 @@
-"""Samplers, which turn a step's number into its Blocks and examples, and the loader that deals them to ranks."""
+"""Samplers, which turn a step's number into its examples and their Blocks."""
 
-from distgnn.sampling.cluster import Cluster
-from distgnn.sampling.neighbor import Neighbor
-from distgnn.sampling.saint import Saint
+from distgnn.sampling.cluster import ClusterSampler
+from distgnn.sampling.neighbor import NeighborSampler
+from distgnn.sampling.saint import SaintSampler
 
-__all__ = ["Cluster", "Neighbor", "Saint"]
+# The names that configurations and stored runs have as `_target_`.
+Cluster, Neighbor, Saint = ClusterSampler, NeighborSampler, SaintSampler
+
+__all__ = ["Cluster", "ClusterSampler", "Neighbor", "NeighborSampler", "Saint", "SaintSampler"]

@@ -77,15 +77,15 @@ def renormalised(block: Block) -> Block:
     return replace(block, correction=block.correction * (full / present).index_select(0, group))
 
 
-def exclude_edges(block: Block, hidden: Tensor | None, relation: int | None) -> Block:
-    """The block less the `hidden` pairs of a relation and of its reverse.
+def exclude_edges(block: Block, excluded: Tensor | None, relation: int | None) -> Block:
+    """The block without the `excluded` pairs of a relation and of its reverse.
 
     The remaining edges make up the lost weight, or a node's total would betray that one of its edges is a target.
     """
-    if hidden is None or relation is None or not len(hidden):
+    if excluded is None or relation is None or not len(excluded):
         return block
     keys = pair_keys(block.nodes.index_select(0, block.indices), block.nodes.index_select(0, block.destinations))
-    found = hidden[torch.searchsorted(hidden, keys).clamp_(max=len(hidden) - 1)] == keys
+    found = excluded[torch.searchsorted(excluded, keys).clamp_(max=len(excluded) - 1)] == keys
     if block.relation is not None:
         reverse = block.schema.relations[relation].reverse
         found &= (block.relation == relation) | (block.relation == (relation if reverse is None else reverse))

@@ -1,4 +1,7 @@
-"""The contract between samplers, tasks and the training loop."""
+"""The contract between tasks, samplers and the loader.
+
+A task's ExampleSampler turns example numbers, or a subgraph, into Examples. A Sampler puts Blocks around them.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -16,7 +19,7 @@ from distgnn.graph.graph import Graph
 class Examples:
     """What a task's loss is computed from. The step's loss is Σ weight · loss over all examples on all ranks."""
 
-    nodes: Tensor  # int64: the nodes whose outputs the loss needs, in an order that the task knows
+    nodes: Tensor  # int64: the nodes whose embeddings the loss needs, in an order that the task knows
     weight: Tensor  # float32 [examples]
     targets: tuple[Tensor, ...] = ()
 
@@ -26,49 +29,55 @@ class Examples:
 
 
 @dataclass(frozen=True)
-class Batch:
-    """A rank's part of a step. The nodes of its examples are positions among the last block's destinations."""
+class SampledBatch:
+    """A rank's part of a step, before its features are read."""
 
-    blocks: list[Block]  # the input layer's first
-    examples: list[Examples]
+    blocks: list[Block]  # one per layer, the input layer's first
+    examples: list[Examples]  # at least one; their nodes are positions among the last block's destinations
 
-    def apply(self, function: Callable[[Tensor], Tensor]) -> "Batch":
+    def apply(self, function: Callable[[Tensor], Tensor]) -> "SampledBatch":
         # Under a subgraph sampler the layers share their edges, and go on doing so.
         distinct = {id(block.indices): block for block in self.blocks}
         applied = {edges: block.apply(function) for edges, block in distinct.items()}
         blocks = [applied[id(block.indices)].keyed(block.key) for block in self.blocks]
-        return Batch(blocks, [examples.apply(function) for examples in self.examples])
+        return SampledBatch(blocks, [examples.apply(function) for examples in self.examples])
 
-    def pin_memory(self) -> "Batch":
+    def pin_memory(self) -> "SampledBatch":
         return self.apply(Tensor.pin_memory)
 
 
 @dataclass(frozen=True)
 class Subgraph:
-    """A block whose sources are its destinations, in ascending order, and the inverse chances of being in it."""
+    """An induced subgraph: a block whose sources are its destinations, in ascending order."""
 
     block: Block
-    node_weight: np.ndarray  # float32 [nodes]
-    edge_weight: np.ndarray  # float32 [edges]
+    node_weight: np.ndarray  # float32 [nodes]: 1 / the probability that a subgraph has this node
+    edge_weight: np.ndarray  # float32 [edges]: the same for edges
 
 
 @dataclass(frozen=True)
 class SampledExamples:
     examples: Examples
-    hidden: Tensor | None = None  # ascending `pair_keys` of target edges that must carry no message
+    excluded: Tensor | None = None  # ascending `pair_keys` of target edges that must carry no message
+    relation: int | None = None  # of those edges
 
 
 class ExampleSampler(Protocol):
-    """The side of a task that samplers see."""
+    """The training examples of a task or a loader. It is pickled for the loader's workers."""
 
     @property
     def num_examples(self) -> int: ...
 
-    def pick(self, key: int, chosen: np.ndarray, share: slice) -> SampledExamples:
-        """A rank's share of the global batch `chosen`, with global nodes and weights that make the loss a mean."""
+    def sample(self, key: int, indices: np.ndarray, share: slice) -> SampledExamples:
+        """The examples `indices[share]`, with global nodes and weights that make the loss the mean over `indices`."""
 
-    def pick_within(self, key: int, subgraph: Subgraph) -> SampledExamples:
+    def sample_within(self, key: int, subgraph: Subgraph) -> SampledExamples:
         """Examples among a subgraph's nodes, as positions, weighted to estimate the mean loss over the whole graph."""
+
+
+def no_examples(example_sampler: ExampleSampler) -> Examples:
+    """Empty tensors of the right types, for a rank without work."""
+    return example_sampler.sample(0, np.zeros(1, np.int64), slice(0, 0)).examples
 
 
 @dataclass(frozen=True)
@@ -78,12 +87,13 @@ class Setting:
     graph: Graph
     example_sampler: ExampleSampler
     layers: int
-    batch_size: int
+    batch_size: int  # on all ranks together
     seed: int
+    shuffle: bool = True
 
 
 class Batches(Protocol):
-    """A sampler at work on one graph. A batch is a function of the step and the share alone."""
+    """A sampler bound to one graph. A batch is a function of the step and the rank's share alone."""
 
     device: torch.device  # of its batches
     summary: str  # for the log
@@ -91,10 +101,10 @@ class Batches(Protocol):
     @property
     def steps_per_epoch(self) -> int: ...
 
-    def draws(self, step: int) -> int:
+    def global_size(self, step: int) -> int:
         """How many examples or subgraphs the step has on all ranks together."""
 
-    def sample(self, step: int, share: slice) -> Batch: ...
+    def sample(self, step: int, share: slice) -> SampledBatch: ...
 
 
 @runtime_checkable

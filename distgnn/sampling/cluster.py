@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from distgnn.bounds import Count
+from distgnn.bounds import Count, check_fields
 from distgnn.errors import UserError
 from distgnn.graph.graph import Graph
 from distgnn.graph.store import derived
@@ -20,10 +20,15 @@ METIS_BYTES_PER_EDGE = 150  # the peak of a partitioning, per message edge, as m
 
 
 @dataclass(frozen=True, kw_only=True)
-class Cluster:
+class ClusterSampler:
+    """Cluster-GCN. The options are those of `sampler=cluster`; the partition is made once and cached."""
+
     parts: Count | None = None
     parts_per_subgraph: Count | None = None
     subgraphs_per_step: Count = 2
+
+    def __post_init__(self) -> None:
+        check_fields(self)
 
     def bind(self, setting: Setting, device: torch.device) -> "ClusterBatches":
         nodes = setting.graph.num_nodes
@@ -92,7 +97,7 @@ class ClusterBatches(SubgraphBatches):
 
         # All edges weigh the same, though those within a part come up more often. Negatives from the same part do
         # too, by the same factor, and correcting the positives alone would push a node away from its own community.
-        node_chance = len(chosen) / self._count
-        edge_chance = node_chance * (1 - self._cut + self._cut * (len(chosen) - 1) / max(self._count - 1, 1))
-        node_weight = np.full(len(nodes), 1 / node_chance, np.float32)
-        return Subgraph(block, node_weight, np.full(block.num_edges, 1 / (edge_chance or 1), np.float32))
+        node_probability = len(chosen) / self._count
+        edge_probability = node_probability * (1 - self._cut + self._cut * (len(chosen) - 1) / max(self._count - 1, 1))
+        node_weight = np.full(len(nodes), 1 / node_probability, np.float32)
+        return Subgraph(block, node_weight, np.full(block.num_edges, 1 / (edge_probability or 1), np.float32))

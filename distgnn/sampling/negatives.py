@@ -19,15 +19,14 @@ class TargetEdges(NamedTuple):
     indices: np.ndarray
     relation: np.ndarray  # empty where there is only one
     target: int
-    reverse: int  # the relation that has the target's edges turned round, or -1
+    reverse: int  # the relation that has the target's edges transposed, or -1
 
 
-def target_edges(graph: Graph) -> TargetEdges:
-    assert graph.target_relation is not None
-    reverse = graph.schema.relations[graph.target_relation].reverse
+def target_edges(graph: Graph, target: int) -> TargetEdges:
+    reverse = graph.schema.relations[target].reverse
     relation = np.empty(0, np.uint8) if graph.relation is None else graph.relation
     relation.flags.writeable = False  # as the mapped arrays are, so that the kernels have one signature
-    return TargetEdges(graph.indptr, graph.indices, relation, graph.target_relation, -1 if reverse is None else reverse)
+    return TargetEdges(graph.indptr, graph.indices, relation, target, -1 if reverse is None else reverse)
 
 
 @serial

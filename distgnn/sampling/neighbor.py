@@ -1,11 +1,13 @@
 """Neighbor sampling (Hamilton et al. 2017): expand the step's examples outwards, a fanout per layer."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass, replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from distgnn.bounds import check_fields
 from distgnn.errors import UserError
 from distgnn.graph.block import Block
 from distgnn.graph.graph import Graph
@@ -14,17 +16,23 @@ from distgnn.ops.kernel import compiled, serial
 from distgnn.ops.keyed import key_of, permuted
 from distgnn.ops.rowwise import Numbering, shared_tensor
 from distgnn.sampling.adjacency import CPU, Adjacency, exclude_edges
-from distgnn.sampling.batch import Batch, Setting
+from distgnn.sampling.batch import SampledBatch, Setting
 from distgnn.sampling.neighbor_kernels import ALL, draw, draw_tensor
 
 _AFFORDABLE = 4_000_000
 
 
-@dataclass(frozen=True, kw_only=True)
-class Neighbor:
+@dataclass(frozen=True)
+class NeighborSampler:
+    """`fanouts` are neighbors per node, the input layer's first; -1 is all. The options are `sampler=neighbor`'s."""
+
     fanouts: int | list[int] | None = None
+    _: KW_ONLY
     relation_fanouts: dict[str, int | list[int]] | None = None
     weighted: bool = False
+
+    def __post_init__(self) -> None:
+        check_fields(self)
 
     def bind(self, setting: Setting, device: torch.device) -> "NeighborBatches":
         graph, special = setting.graph, self.relation_fanouts or {}
@@ -39,7 +47,13 @@ class Neighbor:
         by_relation = [special.get(name, usual) for name in (names if divided else names[:1])]
         fanouts = torch.tensor([_per_layer(given, setting.layers) for given in by_relation], dtype=torch.int64)
         neighborhoods = Neighborhoods(graph, device, by_relation=len(by_relation) > 1, weighted=self.weighted)
-        return NeighborBatches(setting, neighborhoods, fanouts.T.contiguous().to(device))
+        shown = "/".join("all" if fanout == ALL else str(fanout) for fanout in fanouts.amax(0).tolist())
+        by_layer = fanouts.T.contiguous().to(device)
+
+        def draw_block(nodes: Tensor, layer: int, key: int) -> Block:
+            return neighborhoods.sample(nodes, by_layer[layer], key)
+
+        return NeighborBatches(setting, neighborhoods.numbering, draw_block, device, f"fanouts {shown}")
 
 
 def _automatic_fanout(setting: Setting) -> int:
@@ -89,36 +103,46 @@ class Neighborhoods:
 class NeighborBatches:
     """An epoch is a keyed permutation of the examples, cut into global batches; the last may be short."""
 
-    def __init__(self, setting: Setting, neighborhoods: Neighborhoods, fanouts: Tensor) -> None:
-        self._setting, self._neighborhoods, self._fanouts = setting, neighborhoods, fanouts
-        self.device = fanouts.device
+    def __init__(
+        self,
+        setting: Setting,
+        numbering: Numbering,
+        draw_block: Callable[[Tensor, int, int], Block],
+        device: torch.device,
+        method: str,
+    ) -> None:
+        """`draw_block(nodes, layer, key)` samples the in-edges of distinct nodes."""
+        self._setting, self._numbering, self._draw_block, self.device = setting, numbering, draw_block, device
         self.steps_per_epoch = -(-setting.example_sampler.num_examples // setting.batch_size)
-        shown = "/".join("all" if fanout == ALL else str(fanout) for fanout in fanouts.amax(1).tolist())
-        self.summary = f"batches of {self.draws(0):,} with fanouts {shown}"
+        self.summary = f"batches of {self.global_size(0):,} with {method}"
 
-    def draws(self, step: int) -> int:
+    def global_size(self, step: int) -> int:
         size = self._setting.batch_size
         return min(size, self._setting.example_sampler.num_examples - step % self.steps_per_epoch * size)
 
-    def sample(self, step: int, share: slice) -> Batch:
-        setting, seed = self._setting, self._setting.seed
-        epoch, place = divmod(step, self.steps_per_epoch)
+    def _indices(self, step: int) -> np.ndarray:
+        """The numbers of the global batch's examples."""
+        setting, (epoch, place) = self._setting, divmod(step, self.steps_per_epoch)
         start = place * setting.batch_size
-        chosen = permuted(
-            key_of(seed, epoch, "order"), start, start + self.draws(step), setting.example_sampler.num_examples
-        )
-        picked = setting.example_sampler.pick(key_of(seed, step, "examples"), chosen, share)
-        examples = picked.examples.apply(lambda x: x.to(self.device, non_blocking=True))
-        hidden = None if picked.hidden is None else picked.hidden.to(self.device, non_blocking=True)
+        stop = start + self.global_size(step)
+        if not setting.shuffle:
+            return np.arange(start, stop)
+        return permuted(key_of(setting.seed, epoch, "order"), start, stop, setting.example_sampler.num_examples)
 
-        nodes, positions = self._neighborhoods.numbering(examples.nodes)
+    def sample(self, step: int, share: slice) -> SampledBatch:
+        setting, seed = self._setting, self._setting.seed
+        sampled = setting.example_sampler.sample(key_of(seed, step, "examples"), self._indices(step), share)
+        examples = sampled.examples.apply(lambda x: x.to(self.device, non_blocking=True))
+        excluded = None if sampled.excluded is None else sampled.excluded.to(self.device, non_blocking=True)
+
+        nodes, positions = self._numbering(examples.nodes)
         blocks: list[Block] = []
         for layer in reversed(range(setting.layers)):
-            block = self._neighborhoods.sample(nodes, self._fanouts[layer], key_of(seed, step, "neighbors", layer))
-            block = exclude_edges(block, hidden, setting.graph.target_relation)
+            block = self._draw_block(nodes, layer, key_of(seed, step, "neighbors", layer))
+            block = exclude_edges(block, excluded, sampled.relation)
             blocks.insert(0, block.keyed(key_of(seed, step, "layer", layer)))
             nodes = block.nodes
-        return Batch(blocks, [replace(examples, nodes=positions.long())])
+        return SampledBatch(blocks, [replace(examples, nodes=positions.long())])
 
 
 def _relation_offsets(graph: Graph) -> np.ndarray:

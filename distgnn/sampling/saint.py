@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 import torch
 
-from distgnn.bounds import Count, Positive
+from distgnn.bounds import Count, Positive, check_fields
 from distgnn.graph.graph import Graph
 from distgnn.graph.store import derived
 from distgnn.ops.keyed import key_of
@@ -18,13 +18,18 @@ from distgnn.sampling.subgraphs import Inducer, SubgraphBatches, usual_size
 
 
 @dataclass(frozen=True, kw_only=True)
-class Saint:
+class SaintSampler:
+    """GraphSAINT. The options are those of `sampler=saint`; the normalisation is estimated once and cached."""
+
     kind: Literal["node", "edge", "walk"] = "walk"
     budget: Count | None = None
     walk_length: Count = 2
     subgraphs_per_step: Count = 2
     coverage: Positive = 50
     clip: Positive | None = 2
+
+    def __post_init__(self) -> None:
+        check_fields(self)
 
     def bind(self, setting: Setting, device: torch.device) -> "SaintBatches":
         graph = setting.graph
@@ -45,7 +50,7 @@ class Saint:
         if self.kind == "node":
             drawn = by_degree(key, budget, graph.num_nodes, graph.indices)
         else:
-            # A uniform node's uniform edge has the chance that the paper asks for, ∝ 1 / d_u + 1 / d_v.
+            # A uniform node's uniform edge has the probability that the paper asks for, ∝ 1 / d_u + 1 / d_v.
             length = 1 if self.kind == "edge" else self.walk_length
             drawn = walks(key, max(budget // (length + 1), 1), length, graph.indptr, graph.indices)
         drawn.sort()
@@ -73,7 +78,7 @@ class SaintBatches(SubgraphBatches):
     """A message u→v is scaled by C_v / C_uv, a node's loss by N / C_v, and an edge's by N / C_uv."""
 
     def __init__(
-        self, setting: Setting, options: Saint, draw: Callable[[int], np.ndarray], counts: dict[str, np.ndarray]
+        self, setting: Setting, options: SaintSampler, draw: Callable[[int], np.ndarray], counts: dict[str, np.ndarray]
     ) -> None:
         super().__init__(setting, options.subgraphs_per_step, probes=32)
         self._draw, self._counts, self._clip = draw, counts, options.clip

@@ -12,7 +12,7 @@ from distgnn.graph.block import Block
 from distgnn.graph.graph import Graph
 from distgnn.ops.keyed import key_of
 from distgnn.sampling.adjacency import CPU, Adjacency, exclude_edges
-from distgnn.sampling.batch import Batch, SampledExamples, Setting, Subgraph
+from distgnn.sampling.batch import SampledBatch, SampledExamples, Setting, Subgraph, no_examples
 from distgnn.sampling.subgraph_kernels import induce
 
 
@@ -50,33 +50,34 @@ class SubgraphBatches(ABC):
 
     @abstractmethod
     def subgraph(self, number: int) -> Subgraph:
-        """One of an endless sequence."""
+        """The subgraph at this place of an endless sequence, which depends on the seed alone."""
 
     @cached_property
     def steps_per_epoch(self) -> int:
-        found = sum(len(self._picked(number)[1].examples.weight) for number in range(self._probes))
+        found = sum(len(self._with_examples(number)[1].examples.weight) for number in range(self._probes))
         return max(1, round(self._setting.example_sampler.num_examples * self._probes / max(found, 1) / self._per_step))
 
-    def draws(self, step: int) -> int:
+    def global_size(self, step: int) -> int:
         return self._per_step
 
-    def _picked(self, number: int) -> tuple[Block, SampledExamples]:
+    def _with_examples(self, number: int) -> tuple[Block, SampledExamples]:
         subgraph = self.subgraph(number)
-        return subgraph.block, self._setting.example_sampler.pick_within(
+        return subgraph.block, self._setting.example_sampler.sample_within(
             key_of(self._setting.seed, number, "examples"), subgraph
         )
 
-    def sample(self, step: int, share: slice) -> Batch:
+    def sample(self, step: int, share: slice) -> SampledBatch:
         setting = self._setting
         blocks, examples, offset = [], [], 0
         for number in range(step * self._per_step, (step + 1) * self._per_step)[share]:
-            block, picked = self._picked(number)
-            blocks.append(exclude_edges(block, picked.hidden, setting.graph.target_relation))
-            own = picked.examples
+            block, sampled = self._with_examples(number)
+            blocks.append(exclude_edges(block, sampled.excluded, sampled.relation))
+            own = sampled.examples
             examples.append(replace(own, nodes=own.nodes + offset, weight=own.weight / self._per_step))
             offset += block.num_dst
         union = self._union(blocks) if blocks else self.inducer.block(np.empty(0, np.int64))
-        return Batch([union.keyed(key_of(setting.seed, step, "layer", i)) for i in range(setting.layers)], examples)
+        layers = [union.keyed(key_of(setting.seed, step, "layer", layer)) for layer in range(setting.layers)]
+        return SampledBatch(layers, examples or [no_examples(setting.example_sampler)])
 
     def _union(self, blocks: list[Block]) -> Block:
         if len(blocks) == 1:

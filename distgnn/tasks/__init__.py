@@ -1,4 +1,4 @@
-"""What is learned: each task's examples, loss and metrics."""
+"""What is learned: each task's targets, head, loss, metrics and predictions."""
 
 from distgnn.tasks.classify import Classify
 from distgnn.tasks.link import Link

@@ -1,42 +1,77 @@
 """Node classification, with one label or several per node."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy, one_hot
 
 from distgnn.data import TargetSpec
 from distgnn.distributed.world import World
-from distgnn.graph.graph import SPLITS, Graph, Split
-from distgnn.sampling.batch import Examples, SampledExamples, Subgraph
-from distgnn.tasks.task import Metrics, Outputs
+from distgnn.graph.catalog import Catalog
+from distgnn.graph.graph import Graph, Split
+from distgnn.sampling.batch import Examples
+from distgnn.tasks.nodes import NodeObjective
+from distgnn.tasks.task import Metrics, Outputs, Penalty, Task, fixed_sample
 
-_CHUNK = 2**14
+_CALIBRATED_LOGITS = 2**19  # at most, in the sample that the temperature is fitted to
+_TEMPERATURES = 0.25, 1000.0
 
 
 @dataclass(frozen=True, kw_only=True)
-class Classify:
+class Classify(Task):
     target: str | None = None
     inductive: bool = False
+    calibrate: bool = True
 
     def target_spec(self) -> TargetSpec:
         return TargetSpec(kind="nodes", target=self.target, inductive=self.inductive)
 
     def bind(self, graph: Graph) -> "Classification":
-        return Classification(graph)
+        return Classification(self, graph)
 
-    def lengths(self, graph: Graph) -> None:
-        return None
+    def build_head(self, width: int, trained_on: Graph | Catalog) -> nn.Module:
+        return Logits(width, len(trained_on.classes), self.calibrate)
+
+    def predictions(self, head: nn.Module, embeddings: Tensor, trained_on: Catalog) -> dict[str, Any]:
+        import pyarrow as pa
+
+        logits, classes, multilabel = head(embeddings), trained_on.classes, trained_on.multilabel
+        decided = decide(logits, multilabel)
+        label = pa.array(classes, pa.string()).take(decided.nonzero()[:, 1].numpy())
+        if multilabel:
+            label = pa.ListArray.from_arrays(np.append(0, decided.sum(1).cumsum(0).numpy()), label)
+        columns = _probabilities(logits, multilabel).T.contiguous().numpy()
+        return {"label": label} | {f"p_{name}": column for name, column in zip(classes, columns, strict=True)}
+
+
+class Logits(nn.Linear):
+    """A linear head. Outside training its output is divided by a temperature (Guo et al. 2017), if it has one."""
+
+    temperature: Tensor | None
+
+    def __init__(self, width: int, classes: int, calibrated: bool) -> None:
+        super().__init__(width, classes)
+        nn.init.xavier_uniform_(
+            self.weight, gain=2
+        )  # embeddings start short, and weight decay would keep a small head so
+        self.register_buffer("temperature", torch.ones(()) if calibrated else None)
+
+    def forward(self, embeddings: Tensor) -> Tensor:
+        logits = super().forward(embeddings)
+        return logits if self.training or self.temperature is None else logits / self.temperature
 
 
 def decide(logits: Tensor, multilabel: bool) -> Tensor:
-    """bool [nodes, classes]: the likeliest class and, with several labels per node, all with a chance above 1/2."""
+    """bool [nodes, classes]: the likeliest class and, with several labels per node, all with a probability above ½."""
     best = one_hot(logits.argmax(1), logits.shape[1]).bool()
     return best | (logits > 0) if multilabel else best
+
+
+def _probabilities(logits: Tensor, multilabel: bool) -> Tensor:
+    return logits.sigmoid() if multilabel else logits.softmax(1)
 
 
 def _losses(logits: Tensor, labels: Tensor) -> Tensor:
@@ -45,56 +80,47 @@ def _losses(logits: Tensor, labels: Tensor) -> Tensor:
     return binary_cross_entropy_with_logits(logits, labels.to(logits.dtype), reduction="none").sum(1)
 
 
-class Classification:
+def best_temperature(logits: Tensor, labels: Tensor) -> float:
+    """The one with the least loss, by bisection: the loss is convex in its inverse.
+
+    The labels are smoothed as if one more example had been wrong, so that a sample without a mistake does not ask for
+    certainty.
+    """
+    multilabel, doubt = labels.dim() == 2, 1 / (len(labels) + 1)
+    true = labels.float() if multilabel else one_hot(labels.long(), logits.shape[1]).float()
+    wanted = true * (1 - doubt) + doubt / (2 if multilabel else logits.shape[1])
+    low, high = _TEMPERATURES
+    for _ in range(14):
+        middle = (low * high) ** 0.5
+        too_sure = ((_probabilities(logits / middle, multilabel) - wanted) * logits).sum() > 0
+        low, high = (middle, high) if too_sure else (low, middle)
+    return (low * high) ** 0.5
+
+
+class Classification(NodeObjective):
     """Accuracy needs all of a node's labels right. Macro-F1 averages over the classes that occur or are predicted."""
 
-    splits = SPLITS
-
-    def __init__(self, graph: Graph) -> None:
-        assert graph.labels is not None and graph.target_type is not None
-        self._graph, self._labels = graph, graph.labels
-        self._first = graph.schema.node_type(graph.target_type).start
-        self._multilabel = graph.labels.ndim == 2
-        self.num_examples = len(graph.nodes("train"))
-        self.num_outputs: int | None = len(graph.classes)
+    def __init__(self, options: Classify, graph: Graph) -> None:
+        assert graph.labels is not None
+        super().__init__(graph)
+        self._options, self._multilabel = options, graph.labels.ndim == 2
         ordered = ("micro_f1", "accuracy") if self._multilabel else ("accuracy", "micro_f1")
-        self.metrics: tuple[str, ...] = (*ordered, "macro_f1", "loss")
+        self.metrics = (*ordered, "macro_f1", "loss")
 
-    def __reduce__(self) -> tuple[type, tuple[Graph]]:
-        return Classification, (self._graph,)
+    def loss(self, examples: Examples, embeddings: Tensor, head: nn.Module, penalty: Penalty) -> Tensor:
+        return (_losses(head(embeddings), examples.targets[0]) * examples.weight).sum()
 
-    def _labels_of(self, nodes: np.ndarray) -> Tensor:
-        return torch.from_numpy(self._labels[nodes - self._first])
-
-    def pick(self, key: int, chosen: np.ndarray, share: slice) -> SampledExamples:
-        nodes = self._graph.nodes("train")[chosen[share]].astype(np.int64)
-        weight = torch.full((len(nodes),), 1 / len(chosen))
-        return SampledExamples(Examples(torch.from_numpy(nodes), weight, (self._labels_of(nodes),)))
-
-    @cached_property
-    def _trains(self) -> np.ndarray:
-        trains = np.zeros(self._graph.num_nodes, bool)
-        trains[self._graph.nodes("train")] = True
-        return trains
-
-    def pick_within(self, key: int, subgraph: Subgraph) -> SampledExamples:
-        nodes = subgraph.block.nodes.numpy()
-        positions = np.flatnonzero(self._trains[nodes])
-        weight = torch.from_numpy(subgraph.node_weight[positions]) / self.num_examples
-        return SampledExamples(Examples(torch.from_numpy(positions), weight, (self._labels_of(nodes[positions]),)))
-
-    def loss(self, examples: Examples, outputs: Tensor, penalty: Callable[[], Tensor]) -> Tensor:
-        return (_losses(outputs, examples.targets[0]) * examples.weight).sum()
-
-    def size(self, split: Split) -> int:
-        return len(self._graph.nodes(split))
+    def calibrate(self, outputs: Outputs, limit: int) -> None:
+        if isinstance(outputs.head, Logits) and (temperature := outputs.head.temperature) is not None:
+            nodes = fixed_sample(self.graph.nodes("val"), min(limit, _CALIBRATED_LOGITS // len(self.graph.classes)))
+            temperature.fill_(1)
+            temperature.fill_(best_temperature(*self.gathered(nodes, outputs)))
 
     def evaluate(self, split: Split, outputs: Outputs, limit: int) -> Metrics:
-        nodes, world, classes = self._graph.nodes(split), outputs.world, len(self._graph.classes)
+        nodes, world, classes = self.graph.nodes(split), outputs.world, len(self.graph.classes)
         totals = torch.zeros(2, dtype=torch.float64)  # the loss, and the nodes that are right
         counts = torch.zeros(2, classes, dtype=torch.float64)  # 2 TP, and 2 TP + FP + FN
-        for part in world.chunks(len(nodes), _CHUNK):
-            logits, labels = outputs.fetch(torch.tensor(nodes[part])).cpu(), self._labels_of(nodes[part])
+        for logits, labels in self.scored(nodes, outputs):
             true = labels.bool() if self._multilabel else one_hot(labels.long(), classes).bool()
             decided = decide(logits, self._multilabel)
             totals += torch.stack([_losses(logits, labels).double().sum(), (decided == true).all(1).sum()])
@@ -106,13 +132,10 @@ class Classification:
 
     def baseline(self, split: Split, world: World, limit: int) -> tuple[str, Metrics]:
         """With several labels per node: as many of the commonest as a training node has on average."""
-        labels = self._labels_of(self._graph.nodes("train"))
-        counts = labels.sum(0) if self._multilabel else labels.bincount(minlength=len(self._graph.classes))
+        labels = self.targets(self.graph.nodes("train"))
+        counts = labels.sum(0) if self._multilabel else labels.bincount(minlength=len(self.graph.classes))
         logits = torch.full((len(counts),), -1.0)
         logits[counts.topk(max(1, round(float(counts.sum()) / len(labels)))).indices] = 1
         metrics = self.evaluate(split, Outputs(lambda nodes: logits.expand(len(nodes), -1), world), limit)
         del metrics["loss"]
         return "commonest", metrics
-
-    def notes(self, split: Split, limit: int) -> dict[str, int]:
-        return {"nodes": self.size(split)}

@@ -1,11 +1,10 @@
 """Link prediction, which is also how GraphSAGE learns embeddings without labels."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import softplus
 
 from distgnn.bounds import Count, Fraction, NonNegative
@@ -15,15 +14,16 @@ from distgnn.graph.graph import Graph, Split
 from distgnn.ops.keyed import key_of
 from distgnn.sampling.batch import Examples
 from distgnn.sampling.negatives import draw_negatives
-from distgnn.tasks.pairs import NegativeSampling, PairObjective, PairSampling, partners
-from distgnn.tasks.task import Metrics, Outputs, fixed_sample
+from distgnn.sampling.pairs import NegativeSampling, PairSampling
+from distgnn.tasks.pairs import PairObjective, partners
+from distgnn.tasks.task import Metrics, Outputs, Penalty, Task, fixed_sample
 
 RANKED_AGAINST = 100  # negatives per held-out edge
 _CHUNK = 512
 
 
 @dataclass(frozen=True, kw_only=True)
-class Link:
+class Link(Task):
     target: str | None = None
     negatives: Count = 1
     negative_sampling: NegativeSampling = "uniform"
@@ -37,9 +37,6 @@ class Link:
     def bind(self, graph: Graph) -> "LinkPrediction":
         return LinkPrediction(self, graph)
 
-    def lengths(self, graph: Graph) -> None:
-        return None
-
 
 class LinkPrediction(PairObjective):
     """The loss of a pair (u, v) with negatives n is softplus(-u·v) + mean_n softplus(u·n)."""
@@ -50,13 +47,13 @@ class LinkPrediction(PairObjective):
         sampling = PairSampling(
             options.negatives, False, options.negative_sampling, options.positive_fraction, options.walk_length, True
         )
-        super().__init__(options, graph, sampling)
+        super().__init__(graph, sampling)
         self.options = options
         if options.walk_length > 1 and not self.undirected:
             raise UserError("task.walk_length above 1 needs undirected edges within one node type. Set it to 1.")
 
-    def loss(self, examples: Examples, outputs: Tensor, penalty: Callable[[], Tensor]) -> Tensor:
-        anchors, positives, negatives = self.parts(examples, outputs)
+    def loss(self, examples: Examples, embeddings: Tensor, head: nn.Module, penalty: Penalty) -> Tensor:
+        anchors, positives, negatives = self.example_sampler.parts(examples, embeddings)
         losses = softplus(-(anchors * positives).sum(1)) + softplus((negatives * anchors[:, None]).sum(2)).mean(1)
         return ((losses + self.l2(examples, self.options.l2, penalty)) * examples.weight).sum()
 
@@ -67,13 +64,13 @@ class LinkPrediction(PairObjective):
         """
         world, pairs = outputs.world, fixed_sample(self.graph.pairs(split), limit).astype(np.int64)
         held_out = [self.graph.pairs("val"), self.graph.pairs("test")][: 1 if split == "val" else 2]
-        sources = np.unique(pairs[:, 0])
+        sources, sampler = np.unique(pairs[:, 0]), self.example_sampler
         edges = partners(sources, held_out, self.undirected)
         scores = torch.zeros(len(pairs), 1 + RANKED_AGAINST)
         for part in world.chunks(len(pairs), _CHUNK):
             anchors, positives = pairs[part].T.copy()
             others = draw_negatives(
-                key_of(split), self.edges, anchors, part.start, RANKED_AGAINST, self.all_destinations
+                key_of(split), sampler.edges, anchors, part.start, RANKED_AGAINST, sampler.all_destinations
             )
             keys = np.searchsorted(sources, anchors)[:, None] << 31 | others
             void = (others < 0) | (edges[np.searchsorted(edges, keys).clip(max=len(edges) - 1)] == keys)
@@ -87,6 +84,6 @@ class LinkPrediction(PairObjective):
         ranks = 1 + (false > true).sum(1) + (false == true).sum(1) / 2
         return {"auc": float(beaten.mean() / len(pooled)) if len(pooled) else 0.5, "mrr": float((1 / ranks).mean())}
 
-    def notes(self, split: Split, limit: int) -> dict[str, int]:
+    def counts(self, split: Split, limit: int) -> dict[str, int]:
         edges, (sources, destinations) = self.size(split), self.cold(split)
         return {"edges": edges, "ranked": min(edges, limit), "cold_sources": sources, "cold_destinations": destinations}

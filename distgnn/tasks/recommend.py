@@ -1,13 +1,12 @@
 """Recommendation: rank all items for each user by the dot product."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Annotated, Literal
 
 import numpy as np
 import torch
 from annotated_types import MinLen
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import normalize, softplus
 
 from distgnn.bounds import Count, Fraction, NonNegative, Positive
@@ -16,16 +15,17 @@ from distgnn.errors import UserError
 from distgnn.graph.graph import SPLITS, Graph, Split
 from distgnn.ops.log_sum_exp import log_sum_exp
 from distgnn.sampling.batch import Examples
-from distgnn.tasks.pairs import NegativeSampling, PairObjective, PairSampling, pair_counts, partners
+from distgnn.sampling.pairs import NegativeSampling, PairSampling
+from distgnn.tasks.pairs import PairObjective, pair_counts, partners
 from distgnn.tasks.ranking import best_unseen, in_chunks, ranking_sums
-from distgnn.tasks.task import Metrics, Outputs, fixed_sample
+from distgnn.tasks.task import Metrics, Outputs, Penalty, Task, fixed_sample
 
 _NAMES = ("recall", "ndcg", "precision", "hit_rate")
 _USER_CHUNK = 2**15
 
 
 @dataclass(frozen=True, kw_only=True)
-class Recommend:
+class Recommend(Task):
     target: str | None = None
     loss: Literal["softmax", "bpr"] = "softmax"
     negatives: Count | None = None
@@ -86,14 +86,14 @@ class Recommendation(PairObjective):
     def __init__(self, options: Recommend, graph: Graph) -> None:
         shared = options.loss == "softmax"
         negatives = options.negatives or (1024 if shared else 1)
-        super().__init__(options, graph, PairSampling(negatives, shared, options.sampling, options.positive_fraction))
+        super().__init__(graph, PairSampling(negatives, shared, options.sampling, options.positive_fraction))
         self.options = options
         self.temperature = options.temperature or min(max(3.5 / self.dst.size ** (1 / 3), 0.07), 0.25)
         self.metrics = tuple(f"{name}@{k}" for k in options.k for name in (*_NAMES, "coverage"))
 
-    def loss(self, examples: Examples, outputs: Tensor, penalty: Callable[[], Tensor]) -> Tensor:
+    def loss(self, examples: Examples, embeddings: Tensor, head: nn.Module, penalty: Penalty) -> Tensor:
         cosines = self.options.cosines
-        users, items, negatives = self.parts(examples, normalize(outputs) if cosines else outputs)
+        users, items, negatives = self.example_sampler.parts(examples, normalize(embeddings) if cosines else embeddings)
         users = users / self.temperature if cosines else users
         if self.options.loss == "bpr":
             margins = (negatives * users[:, None]).sum(2) - (items * users).sum(1, keepdim=True)
@@ -127,6 +127,6 @@ class Recommendation(PairObjective):
         coverage = (world.all_reduce(torch.from_numpy(shown))[:, :-1] > 0).double().mean(1, keepdim=True)
         return dict(zip(self.metrics, torch.cat([means, coverage], 1).flatten().tolist(), strict=True))
 
-    def notes(self, split: Split, limit: int) -> dict[str, int]:
+    def counts(self, split: Split, limit: int) -> dict[str, int]:
         users, (cold_users, cold_items) = len(self._users(split)), self.cold(split)
         return {"users": users, "ranked": min(users, limit), "cold_users": cold_users, "cold_items": cold_items}

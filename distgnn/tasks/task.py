@@ -1,59 +1,108 @@
-"""The contract between a task and the training loop."""
+"""The contract between a task and the rest. A task owns its targets, head, loss, metrics and predictions."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Protocol, runtime_checkable
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
-from torch import Tensor
+from torch import Tensor, nn
 
 from distgnn.data import TargetSpec
 from distgnn.distributed.world import World
+from distgnn.errors import UserError
+from distgnn.graph.catalog import Catalog
 from distgnn.graph.graph import Graph, Split
 from distgnn.ops.keyed import key_of, permuted
 from distgnn.sampling.batch import Examples, ExampleSampler
 
 Metrics = dict[str, float]
+Penalty = Callable[[], Tensor]  # per entry of examples.nodes, the ‖·‖² of its learned input embedding
+_HEAD = "head."  # of the head's names in a checkpoint
 
 
 @dataclass(frozen=True)
 class Outputs:
-    """The network's exact outputs for any nodes. `fetch` is collective, so all ranks call it equally often."""
+    """A model's exact embeddings of any nodes, and its head. `fetch` is collective: all ranks call it equally often."""
 
     fetch: Callable[[Tensor], Tensor]
     world: World
+    head: nn.Module = field(default_factory=nn.Identity)
 
 
-class Objective(ExampleSampler, Protocol):
-    """A task on one graph."""
+class Objective(ABC):
+    """A task bound to one graph. The methods that take Outputs are collective, and are called without gradients."""
 
-    num_outputs: int | None  # of a linear head on the embeddings, if the task needs one
+    example_sampler: ExampleSampler
     splits: tuple[Split, ...]  # those that a run reports
     metrics: tuple[str, ...]  # the first is the one to monitor unless the user names another
+    lower_is_better: tuple[str, ...] = ("loss",)
 
-    def loss(self, examples: Examples, outputs: Tensor, penalty: Callable[[], Tensor]) -> Tensor:
-        """Σ weight · loss. `outputs` has a row per entry of examples.nodes, and `penalty()` its embedding's ‖·‖²."""
+    def initialize(self, head: nn.Module) -> None:  # noqa: B027
+        """Before training: set what the head takes from the training data, such as the scale of the targets."""
 
+    @abstractmethod
+    def loss(self, examples: Examples, embeddings: Tensor, head: nn.Module, penalty: Penalty) -> Tensor:
+        """Σ weight · loss. `embeddings` has a row per entry of examples.nodes."""
+
+    def calibrate(self, outputs: Outputs, limit: int) -> None:  # noqa: B027
+        """Before each validation: fit the head's buffers, which training ignores, to the validation data."""
+
+    @abstractmethod
     def size(self, split: Split) -> int: ...
 
+    @abstractmethod
     def evaluate(self, split: Split, outputs: Outputs, limit: int) -> Metrics:
-        """Collective. Where ranking is needed, it is done for a fixed sample of at most `limit` users or edges."""
+        """Where it would be dear to measure all, a fixed sample of at most `limit` examples is measured."""
 
-    def baseline(self, split: Split, world: World, limit: int) -> tuple[str, Metrics]:
-        """The name and the metrics of the task's trivial answer."""
+    @abstractmethod
+    def baseline(self, split: Split, world: World, limit: int) -> tuple[str, Metrics] | None:
+        """The name and the metrics of the task's trivial answer, if it has one."""
 
-    def notes(self, split: Split, limit: int) -> dict[str, int]:
-        """Counts that a reader of the split's metrics should know."""
+    @abstractmethod
+    def counts(self, split: Split, limit: int) -> dict[str, int]:
+        """The sizes that a reader of the split's metrics should know."""
+
+    def is_better(self, metric: str, value: float, other: float) -> bool:
+        return value < other if metric in self.lower_is_better else value > other
 
 
-@runtime_checkable
-class Task(Protocol):
-    def target_spec(self) -> TargetSpec: ...
+class Task(ABC):
+    """A choice of `task=`. Its constructor's arguments are its keys. Only `bind` and `lengths` need the graph."""
 
+    @abstractmethod
+    def target_spec(self) -> TargetSpec:
+        """What the graph is prepared for."""
+
+    @abstractmethod
     def bind(self, graph: Graph) -> Objective: ...
+
+    def build_head(self, width: int, trained_on: Graph | Catalog) -> nn.Module:
+        """The task's own layers, on embeddings of this width. They are trained and stored with the model."""
+        return nn.Identity()
+
+    def predictions(self, head: nn.Module, embeddings: Tensor, trained_on: Catalog) -> dict[str, Any]:
+        """The columns of `predict` for some nodes: Arrow or NumPy arrays, with a value per node."""
+        raise UserError("This run's task predicts nothing about single nodes. For that, train with task=classify.")
 
     def lengths(self, graph: Graph) -> Tensor | None:
         """float32 [N]: the length of each node's embedding, where the loss has settled only its direction."""
+        return None
+
+
+def split_head(state: dict[str, Tensor]) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+    """A network's state as the encoder's, under the same names, and the head's, under the head's own."""
+    head = {name.removeprefix(_HEAD): x for name, x in state.items() if name.startswith(_HEAD)}
+    return {name: x for name, x in state.items() if not name.startswith(_HEAD)}, head
+
+
+def load_head(head: nn.Module, state: dict[str, Tensor]) -> nn.Module:
+    """The head as the state of a whole network has it, ready to predict."""
+    try:
+        head.load_state_dict(split_head(state)[1])
+    except RuntimeError as error:
+        raise UserError(f"The task's head is no longer the one that was trained. {error}") from error
+    return head.eval()
 
 
 def fixed_sample(values: np.ndarray, limit: int) -> np.ndarray:

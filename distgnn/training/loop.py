@@ -4,27 +4,26 @@ import logging
 import time
 from collections.abc import Generator
 from contextlib import closing
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 
 from distgnn.distributed.world import World
-from distgnn.embedding.rows import ShardedRows, fill
+from distgnn.embedding.rows import fill
 from distgnn.errors import Interrupted
-from distgnn.inference.layerwise import LayerwisePass
+from distgnn.inference.infer import evaluating
+from distgnn.inference.network import NetworkPass
 from distgnn.inference.scratch import Scratch
-from distgnn.launchers.machine import share_of_cores
 from distgnn.launchers.signals import stop_requests
-from distgnn.models.inputs import InputStore
-from distgnn.sampling.loader import load
+from distgnn.loader.batch import Batch
+from distgnn.tasks.task import Outputs
 from distgnn.training.checkpoint import Checkpoint, Checkpoints, Progress
 from distgnn.training.clock import Clock
 from distgnn.training.monitor import Monitor
 from distgnn.training.optimizer import rate_factor
-from distgnn.training.prefetch import Fed, prefetch_inputs
 from distgnn.training.profiling import traced
 from distgnn.training.setup import TrainingSetup
 from distgnn.training.step import TrainStep
-from distgnn.training.transfer import InheritedRows, Trained, changed_features, inherit_weights
+from distgnn.training.transfer import InheritedRows, Trained, changed_features, inherit_head, inherit_weights
 
 log = logging.getLogger(__name__)
 
@@ -37,10 +36,10 @@ class Trainer:
         self.setup, self.options, self.world, self.folder = setup, recipe.train, world, folder
         self.clock = Clock(world.traffic)
         self.train_step = TrainStep(setup, world, self.clock)
-        self.steps = setup.steps(self.train_step.network.depth, world.device)
-        self.store = InputStore(setup.layout, setup.graph, recipe.loader.features, world)
+        self.store = setup.input_store(world)
+        self.loader = setup.loader(self.train_step.network.depth, world, self.store)
         self.checkpoints = Checkpoints(folder / "checkpoints", world)
-        per_epoch = self.steps.batches.steps_per_epoch
+        per_epoch = len(self.loader)
         self.progress = Progress(self.options.epochs * per_epoch, per_epoch, seconds=self.clock.seconds)
         self.last_step = min(self.progress.horizon, self.options.max_steps or self.progress.horizon)
 
@@ -53,9 +52,9 @@ class Trainer:
         monitor = Monitor(self.folder / "tensorboard", steps, progress.steps_per_epoch, self.world, clock)
 
         with stop_requests() as signals, monitor, closing(self.batches(steps)) as batches:
-            for batch, input_batch in batches:
+            for batch in batches:
                 factor = rate_factor(options, progress.step, progress.horizon)
-                loss_and_norm = self.train_step.step(batch, input_batch, progress.step, factor)
+                loss_and_norm = self.train_step.step(batch, progress.step, factor)
                 progress.step += 1
                 monitor.step(progress.step, loss_and_norm, batch, options.lr * factor)
 
@@ -81,63 +80,46 @@ class Trainer:
     def finished(self) -> bool:
         return self.progress.step >= self.last_step or self.progress.stale >= (self.options.patience or float("inf"))
 
-    def batches(self, steps: range) -> Generator[Fed, None, None]:
-        options, device = self.setup.recipe.loader, self.world.device
-        # On the CPU a worker would only take a core from the step.
-        automatic = 0 if device.type == "cpu" else min(share_of_cores() - 1, 4)
-        workers = automatic if options.workers is None else options.workers
-        with closing(load(self.steps, steps, self.world, workers, options.prefetch)) as loaded:
-            fed = prefetch_inputs(loaded, self.store, device, self.clock)
-            yield from (
-                traced(fed, self.folder / "profile" / f"rank-{self.world.rank}.json") if self.options.profile else fed
-            )
+    def batches(self, steps: range) -> Generator[Batch, None, None]:
+        with closing(self.loader.steps(steps, self.clock)) as batches:
+            trace = self.folder / "profile" / f"rank-{self.world.rank}.json"
+            yield from traced(batches, trace) if self.options.profile else batches
 
     @cached_property
-    def layerwise(self) -> LayerwisePass:
+    def layerwise(self) -> NetworkPass:
         recipe, graph = self.setup.recipe, self.setup.graph
         scratch = Scratch(recipe.eval.memory_gb, self.world.device)
-        return LayerwisePass(
-            self.train_step.network, graph, self.store, self.world, scratch, recipe.task.lengths(graph)
-        )
+        return NetworkPass(self.train_step.network, graph, self.store, self.world, scratch, recipe.task.lengths(graph))
 
     def _validate(self, monitored: str, monitor: Monitor) -> None:
         monitor.flush()
-        embeddings = self.layerwise.embeddings(ShardedRows(self.train_step.table.state["weight"], self.world))
-        metrics = self.setup.objective.evaluate(
-            "val", self.layerwise.outputs(embeddings), self.setup.recipe.eval.sample
-        )
-        progress, sign = self.progress, -1 if monitored == "loss" else 1
+        objective, limit, head = self.setup.objective, self.setup.recipe.eval.sample, self.train_step.network.head
+        outputs = Outputs(self.layerwise.embeddings(self.train_step.table.rows).fetch, self.world, head)
+        with evaluating(head):
+            objective.calibrate(outputs, limit)
+            metrics = objective.evaluate("val", outputs, limit)
+        progress = self.progress
         progress.stale += 1
-        if not progress.best or sign * metrics[monitored] > sign * progress.best[monitored]:
+        if not progress.best or objective.is_better(monitored, metrics[monitored], progress.best[monitored]):
             progress.best_step, progress.best, progress.stale = progress.step, metrics, 0
         monitor.validated(metrics, monitored, progress.best)
 
     def _save(self) -> None:
-        train_step = self.train_step
-        groups = {"network": train_step.network.state_dict(), "optimizer": train_step.optimizer.state}
-        # Copies, since weights that a model ties share memory, which the file format refuses.
-        dense = {
-            f"{group}/{name}": x.cpu().clone().contiguous() for group in groups for name, x in groups[group].items()
-        }
-        self.checkpoints.save(
-            self.progress, dense, train_step.table.state, self.setup.layout, self.options.keep_checkpoints
-        )
+        dense, table = self.train_step.dense_state_dict(), self.train_step.table.state
+        self.checkpoints.save(self.progress, dense, table, self.setup.layout, self.options.keep_checkpoints)
 
     def resume(self, checkpoint: Checkpoint) -> None:
         self.progress = checkpoint.progress
         self.clock.seconds |= self.progress.seconds
         self.progress.seconds = self.clock.seconds
-        self.train_step.network.load_state_dict(checkpoint.dense("network"))
-        for name, value in checkpoint.dense("optimizer").items():
-            self.train_step.optimizer.state[name].copy_(value)
-        for part, shard in self.train_step.table.state.items():
-            fill(shard, self.world, partial(checkpoint.rows, part=part))
+        self.train_step.load(checkpoint)
 
     def start_from(self, trained: Trained) -> None:
         """Take another run's encoder, and its head if the classes are the same."""
         graph, layout, train_step = self.setup.training_graph, self.setup.layout, self.train_step
-        inherit_weights(train_step.network, trained, graph, layout, keep_head=trained.catalog.classes == graph.classes)
-        rows = InheritedRows(trained, graph, layout, train_step.initial_rows)
+        inherit_weights(train_step.network, trained, graph, layout)
+        inherit_head(train_step.network, trained, graph)
+        rows = InheritedRows(trained, graph, layout, train_step.table.initial_rows)
         fill(train_step.table.state["weight"], self.world, rows)
         if self.world.rank == 0 and (changed := changed_features(trained, graph, layout)):
             log.warning("%s Training has to adapt to that.", changed)

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from distgnn.distributed.world import World
 from distgnn.errors import RunError
-from distgnn.sampling.batch import Batch
+from distgnn.loader.batch import Batch
 from distgnn.tasks.task import Metrics
 from distgnn.training.clock import Clock
 

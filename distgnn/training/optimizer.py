@@ -1,12 +1,15 @@
-"""Adam for the dense parameters, and the schedule of all learning rates."""
+"""The optimiser of the dense parameters, and the schedule of all learning rates."""
 
+import inspect
 import math
 from collections.abc import Mapping
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
 from torch.optim.adam import adam
 
+from distgnn.errors import UserError
 from distgnn.ops.rowwise import ADAM_EPSILON, BETAS
 from distgnn.training.options import TrainOptions
 
@@ -20,8 +23,68 @@ def rate_factor(options: TrainOptions, step: int, horizon: int) -> float:
     return options.decay_to + (1 - options.decay_to) * left
 
 
+class DenseOptimizer(Protocol):
+    """Its state is keyed by "<part>/<parameter's name>", so that it does not depend on the parameters' order."""
+
+    def update(self, factor: float) -> None:
+        """Take a step at `factor` times the learning rates. A parameter without a gradient stays as it is."""
+
+    def state_dict(self) -> dict[str, Tensor]: ...
+
+    def load_state_dict(self, state: Mapping[str, Tensor]) -> None: ...
+
+
+def dense_optimizer(parameters: Mapping[str, Tensor], rates: dict[str, float], options: TrainOptions) -> DenseOptimizer:
+    if options.optimizer.lower() == "adam" and not options.optimizer_args:
+        return DenseAdam(parameters, rates, options.weight_decay)
+    return TorchOptimizer(parameters, rates, options)
+
+
+class TorchOptimizer:
+    """The class of torch.optim that train.optimizer names."""
+
+    def __init__(self, parameters: Mapping[str, Tensor], rates: dict[str, float], options: TrainOptions) -> None:
+        unfit = ("Optimizer", "LBFGS", "SparseAdam")  # these need a closure, or sparse gradients
+        classes: dict[str, Any] = {
+            name.lower(): cls for name, cls in vars(torch.optim).items() if isinstance(cls, type) and name not in unfit
+        }
+        if (cls := classes.get(options.optimizer.lower())) is None:
+            raise UserError(f"train.optimizer is {options.optimizer}. Use one of {', '.join(sorted(classes))}.")
+        arguments = dict(options.optimizer_args or {})
+        if own := [name for name in ("lr", "weight_decay") if name in arguments]:
+            raise UserError(f"train.optimizer_args has {own[0]}. Set train.{own[0]} instead.")
+        if options.weight_decay or "weight_decay" in inspect.signature(cls).parameters:
+            arguments["weight_decay"] = options.weight_decay
+        self._names, self._rates = list(parameters), [rates[name] for name in parameters]
+        groups = [{"params": [p], "lr": rate} for p, rate in zip(parameters.values(), self._rates, strict=True)]
+        try:
+            self._optimizer = cls(groups or [{"params": []}], **arguments)
+        except (TypeError, ValueError) as error:
+            raise UserError(
+                f"torch.optim.{cls.__name__} refuses this model or train.optimizer_args: {error}."
+            ) from None
+
+    def update(self, factor: float) -> None:
+        for group, rate in zip(self._optimizer.param_groups, self._rates, strict=False):
+            group["lr"] = rate * factor
+        self._optimizer.step()
+
+    def state_dict(self) -> dict[str, Tensor]:
+        state = self._optimizer.state_dict()["state"]
+        return {
+            f"{part}/{self._names[i]}": x for i, parts in state.items() for part, x in parts.items() if x is not None
+        }
+
+    def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
+        by_index: dict[int, dict[str, Tensor]] = {}
+        for key, x in state.items():
+            part, _, name = key.partition("/")
+            by_index.setdefault(self._names.index(name), {})[part] = x.clone()
+        self._optimizer.load_state_dict(self._optimizer.state_dict() | {"state": by_index})
+
+
 class DenseAdam:
-    """torch's fused Adam, with its state by name. `torch.optim.Adam` imports the compiler, which is slow."""
+    """The default: torch's fused Adam as a function, since `torch.optim`'s classes import the compiler, slowly."""
 
     def __init__(self, parameters: Mapping[str, Tensor], rates: dict[str, float], weight_decay: float) -> None:
         self._parameters, self._rates, self._weight_decay = parameters, rates, weight_decay
@@ -30,12 +93,15 @@ class DenseAdam:
         }
         self.state |= {f"steps/{name}": torch.zeros((), device=p.device) for name, p in parameters.items()}
 
-    def gradients(self) -> list[Tensor]:
-        return [p.grad for p in self._parameters.values() if p.grad is not None]
+    def state_dict(self) -> dict[str, Tensor]:
+        return self.state
+
+    def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
+        for name, value in state.items():
+            self.state[name].copy_(value)
 
     @torch.no_grad()
     def update(self, factor: float) -> None:
-        """Take a step and drop the gradients. A parameter without one stays as it is."""
         for rate in set(self._rates.values()):
             used = {name: p for name, p in self._parameters.items() if self._rates[name] == rate and p.grad is not None}
             means, squares, steps = (
@@ -47,5 +113,3 @@ class DenseAdam:
                 fused=True, amsgrad=False, maximize=False, beta1=BETAS[0], beta2=BETAS[1], eps=ADAM_EPSILON,
                 lr=rate * factor, weight_decay=self._weight_decay,
             )  # fmt: skip
-        for parameter in self._parameters.values():
-            parameter.grad = None

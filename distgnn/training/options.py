@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from distgnn.bounds import Count, Fraction, NonNegative, Positive, Whole
 from distgnn.embedding.table import RowOptimizer
-from distgnn.models.features import Placement
+from distgnn.loader.features import Placement
 from distgnn.models.inputs import InputOptions
 from distgnn.models.network import ModelSpec
 from distgnn.sampling.batch import Sampler
@@ -22,6 +22,8 @@ class TrainOptions:
     dense_lr: Positive | None
     encoder_lr: NonNegative | None
     weight_decay: NonNegative
+    optimizer: str
+    optimizer_args: dict[str, Any] | None
     table_optimizer: RowOptimizer
     schedule: Literal["constant", "linear", "cosine"]
     warmup_steps: Whole

@@ -1,20 +1,22 @@
-"""A recipe applied to a graph: all that can be settled, and found wrong, before any rank starts."""
+"""A recipe applied to a graph: all that can be built and checked before any rank starts."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import torch
 
+from distgnn.distributed.world import World
 from distgnn.errors import UserError
 from distgnn.graph.block import Block
+from distgnn.graph.catalog import Catalog
 from distgnn.graph.graph import Graph
-from distgnn.models.features import room_on
+from distgnn.launchers.machine import share_of_cores
+from distgnn.loader.dataloader import DataLoader
+from distgnn.loader.features import Placement
+from distgnn.loader.inputs import InputStore
 from distgnn.models.inputs import InputLayout
 from distgnn.models.network import Network
 from distgnn.ops.keyed import key_of
-from distgnn.sampling.adjacency import CPU, adjacency_bytes
-from distgnn.sampling.batch import Setting
-from distgnn.sampling.loader import Steps
 from distgnn.sampling.neighbor import Neighborhoods
 from distgnn.tasks.task import Objective
 from distgnn.training.options import Recipe
@@ -51,14 +53,15 @@ class TrainingSetup:
     @property
     def batch_size(self) -> int:
         """By default an epoch has 32 to 64 steps, within 256 to 8,192 examples a step."""
-        automatic = 1 << max(self.objective.num_examples // 64, 1).bit_length()
+        automatic = 1 << max(self.objective.example_sampler.num_examples // 64, 1).bit_length()
         return self.recipe.train.batch_size or min(max(automatic, 256), 8192)
 
-    def network(self, num_outputs: int | None) -> Network:
-        """With the same initial weights on every rank."""
+    def network(self, trained_on: Catalog | None = None) -> Network:
+        """With the same initial weights on every rank. The head is for this graph, or for that of a trained run."""
+        make_head = partial(self.recipe.task.build_head, trained_on=trained_on or self.graph)
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(key_of(self.recipe.seed, "weights"))
-            return Network(self.recipe.model, self.layout, num_outputs, self._probe)
+            return Network(self.recipe.model, self.layout, make_head, self._probe)
 
     def _probe(self, layers: int) -> list[Block]:
         neighborhoods, blocks = Neighborhoods(self.graph), []
@@ -68,11 +71,27 @@ class TrainingSetup:
             nodes = blocks[-1].nodes
         return blocks[::-1]
 
-    def steps(self, layers: int, device: torch.device) -> Steps:
-        recipe, graph = self.recipe, self.training_graph
-        example_sampler = self.objective if graph.key == self.graph.key else recipe.task.bind(graph)
-        if not example_sampler.num_examples:
+    def input_store(self, world: World, placement: Placement | None = None) -> InputStore:
+        layout = self.layout
+        return InputStore(self.graph, layout.featured, layout.embedded, placement or self.recipe.loader.features, world)
+
+    def loader(self, layers: int, world: World, store: InputStore | None = None) -> DataLoader:
+        recipe, graph, options = self.recipe, self.training_graph, self.recipe.loader
+        examples = (self.objective if graph.key == self.graph.key else recipe.task.bind(graph)).example_sampler
+        if not examples.num_examples:
             raise UserError("The training split is empty, so there is nothing to learn from.")
-        resident = recipe.loader.graph == "auto" and adjacency_bytes(graph) < room_on(device)
-        setting = Setting(graph, example_sampler, layers, self.batch_size, recipe.seed)
-        return Steps(recipe.sampler, setting, device if resident else CPU)
+        # On the CPU a worker would only take a core from the step.
+        automatic = 0 if world.device.type == "cpu" else min(share_of_cores() - 1, 4)
+        return DataLoader(
+            graph,
+            examples,
+            recipe.sampler,
+            self.batch_size,
+            layers=layers,
+            seed=recipe.seed,
+            num_workers=automatic if options.workers is None else options.workers,
+            prefetch_factor=options.prefetch,
+            features=store or options.features,
+            sample_on=options.graph,
+            distributed=world,
+        )

@@ -1,5 +1,6 @@
 """The parameters of a run on one rank, and one step of gradient descent on them."""
 
+from contextlib import nullcontext
 from functools import partial
 
 import torch
@@ -8,12 +9,15 @@ from torch import Tensor, nn
 
 from distgnn.distributed.world import World
 from distgnn.embedding.rows import fill
-from distgnn.embedding.table import ShardedTable
-from distgnn.models.inputs import InputBatch
-from distgnn.ops.keyed import key_of, uniform_rows
-from distgnn.sampling.batch import Batch
+from distgnn.embedding.table import ShardedEmbedding
+from distgnn.loader.batch import Batch
+from distgnn.models.network import Network
+from distgnn.ops.keyed import key_of
+from distgnn.tasks.task import Objective
+from distgnn.training.checkpoint import Checkpoint
 from distgnn.training.clock import Clock
-from distgnn.training.optimizer import DenseAdam
+from distgnn.training.optimizer import DenseOptimizer, dense_optimizer
+from distgnn.training.options import TrainOptions
 from distgnn.training.setup import TrainingSetup
 
 
@@ -21,66 +25,96 @@ class TrainStep:
     def __init__(self, setup: TrainingSetup, world: World, clock: Clock) -> None:
         options, layout = setup.recipe.train, setup.layout
         self._setup, self._options, self._world, self._clock = setup, options, world, clock
-        self.network = setup.network(setup.objective.num_outputs).to(world.device)
-        self.table = ShardedTable(layout.table_rows, layout.width, options.table_optimizer, world)
-        fill(self.table.state["weight"], world, self.initial_rows)
+        self.network = setup.network().to(world.device)
+        setup.objective.initialize(self.network.head)
+        self.table = ShardedEmbedding(
+            layout.table_rows,
+            layout.width,
+            lr=options.lr if options.encoder_lr is None else options.encoder_lr,
+            optimizer=options.table_optimizer,
+            std=layout.deviation,
+            seed=setup.recipe.seed,
+            distributed=world,
+        )
+        self.table.requires_grad_(self.table.lr > 0)
+        self.optimizer = optimizer_of(self.network, options)
+        self._learned = [parameter for parameter in self.network.parameters() if parameter.requires_grad]
+        self.loss: nn.Module = _Loss(self.network, setup.objective, options.precision == "bfloat16")
+        if self._learned and world.size > 1:
+            self.loss = _replicated(self.loss, world, any(True for _ in self.network.model.buffers()))
 
-        encoder_lr, dense_lr = options.encoder_lr, options.dense_lr or options.lr
-        self._table_lr = (options.lr if encoder_lr is None else encoder_lr) if layout.embedded else 0
-        rates, learned = {}, {}
-        for name, parameter in self.network.named_parameters():
-            rate = dense_lr if encoder_lr is None or name.startswith("head.") else encoder_lr
-            if parameter.requires_grad_(parameter.requires_grad and rate > 0).requires_grad:
-                rates[name], learned[name] = rate, parameter
-        self.optimizer = DenseAdam(learned, rates, options.weight_decay)
-        self._parallel = _replicated(self.network, world) if learned and world.size > 1 else self.network
-
-    def initial_rows(self, rows: Tensor) -> Tensor:
-        layout = self._setup.layout
-        return uniform_rows(key_of(self._setup.recipe.seed, "table"), rows, layout.width, layout.deviation)
-
-    def step(self, batch: Batch, input_batch: InputBatch, number: int, rate_factor: float) -> Tensor:
+    def step(self, batch: Batch, number: int, rate_factor: float) -> Tensor:
         """Collective. Returns the global batch's loss and gradient norm, on the device."""
         world = self._world
         with self._clock("fetching"):
-            lookup = self.table.lookup(input_batch.rows) if self._setup.layout.embedded else None
+            embeddings = self.table(batch.inputs.rows) if self._setup.layout.embedded else self.table.state["weight"]
         with self._clock("compute"):
             _seed_torch(key_of(self._setup.recipe.seed, number, world.rank), world.device)
-            embeddings = (
-                self.table.state["weight"] if lookup is None else lookup.values.requires_grad_(self._table_lr > 0)
-            )
-            loss = self._loss(batch, input_batch, embeddings)
+            loss = self.loss(batch, embeddings)
             loss.backward()
 
-            rows = self.table.gradient(lookup) if lookup and self._table_lr else None
+            rows = self.table.gradient()
             # Dense gradients are the same on all ranks by now; each rank has only its own rows' gradients.
-            loss, row_squares = world.all_reduce(
-                torch.stack([loss.detach(), _squares([rows.values] if rows else [], loss)])
-            )
-            gradients = self.optimizer.gradients()
+            own = torch.stack([loss.detach(), _squares([rows.values] if rows else [], loss)])
+            loss, row_squares = world.all_reduce(own)
+            gradients = [parameter.grad for parameter in self._learned if parameter.grad is not None]
             norm = (row_squares + _squares(gradients, loss)).sqrt()
             if self._options.clip:
                 scale = (self._options.clip / (norm + 1e-6)).clamp(max=1)
                 for gradient in gradients + ([rows.values] if rows else []):
                     gradient.mul_(scale)
             self.optimizer.update(rate_factor)
+            self.network.zero_grad()
             if rows:
-                self.table.update(rows, self._table_lr * rate_factor, number + 1)
+                self.table.update(rows, self.table.lr * rate_factor)
         return torch.stack([loss, norm])
 
-    def _loss(self, batch: Batch, input_batch: InputBatch, embeddings: Tensor) -> Tensor:
-        """This rank's part of the global batch's loss."""
-        with torch.autocast(self._world.device.type, torch.bfloat16, enabled=self._options.precision == "bfloat16"):
-            outputs = self._parallel(batch.blocks, input_batch, embeddings)
+    def dense_state_dict(self) -> dict[str, Tensor]:
+        """What all ranks have in common. Copies, since tied weights share memory, which the file format refuses."""
+        groups = {"network": self.network.state_dict(), "optimizer": self.optimizer.state_dict()}
+        return {
+            f"{group}/{name}": x.cpu().clone().contiguous() for group in groups for name, x in groups[group].items()
+        }
+
+    def load(self, checkpoint: Checkpoint) -> None:
+        self.network.load_state_dict(checkpoint.dense("network"))
+        self.optimizer.load_state_dict(checkpoint.dense("optimizer"))
+        for part, shard in self.table.state.items():
+            fill(shard, self._world, partial(checkpoint.rows, part=part))
+        self.table.steps = checkpoint.progress.step
+
+
+def optimizer_of(network: Network, options: TrainOptions) -> DenseOptimizer:
+    """It also freezes the parameters whose learning rate is 0."""
+    encoder_lr, dense_lr = options.encoder_lr, options.dense_lr or options.lr
+    of_task, rates, learned = set(network.head.parameters()), {}, {}
+    for name, parameter in network.named_parameters():
+        rate = dense_lr if encoder_lr is None or parameter in of_task else encoder_lr
+        if parameter.requires_grad_(parameter.requires_grad and rate > 0).requires_grad:
+            rates[name], learned[name] = rate, parameter
+    return dense_optimizer(learned, rates, options)
+
+
+class _Loss(nn.Module):
+    """This rank's part of the global batch's loss. DDP must see the task use its head, so it wraps this."""
+
+    def __init__(self, network: Network, objective: Objective, bfloat16: bool) -> None:
+        super().__init__()
+        self.network, self._objective, self._bfloat16 = network, objective, bfloat16
+
+    def forward(self, batch: Batch, table_rows: Tensor) -> Tensor:
+        with torch.autocast(table_rows.device.type, torch.bfloat16) if self._bfloat16 else nullcontext():
+            embeddings = self.network(batch.blocks, batch.inputs, table_rows)
         losses = [
-            self._setup.objective.loss(
+            self._objective.loss(
                 examples,
-                outputs.index_select(0, examples.nodes).float(),
-                partial(input_batch.squared_lengths, embeddings, examples.nodes),
+                embeddings.index_select(0, examples.nodes).float(),
+                self.network.head,
+                partial(batch.inputs.squared_lengths, table_rows, examples.nodes),
             )
             for examples in batch.examples
         ]
-        return torch.stack(losses).sum() if losses else outputs.float().sum()  # without examples there are no outputs
+        return losses[0] if len(losses) == 1 else torch.stack(losses).sum()
 
 
 def _squares(tensors: list[Tensor], like: Tensor) -> Tensor:
@@ -92,7 +126,7 @@ def _seed_torch(key: int, device: torch.device) -> None:
     (torch.default_generator if device.type == "cpu" else torch.cuda.default_generators[device.index]).manual_seed(key)
 
 
-def _replicated(network: nn.Module, world: World) -> nn.Module:
+def _replicated(module: nn.Module, world: World, broadcast_buffers: bool) -> nn.Module:
     """DDP that sums gradients, as the table does, where it would average them."""
 
     def add_up(_: None, bucket: dist.GradBucket) -> torch.futures.Future[Tensor]:
@@ -101,6 +135,8 @@ def _replicated(network: nn.Module, world: World) -> nn.Module:
         return future
 
     # Looking for unused parameters also keeps the buckets fixed, and with them the order of sums after a resume.
-    parallel = nn.parallel.DistributedDataParallel(network, find_unused_parameters=True)
+    parallel = nn.parallel.DistributedDataParallel(
+        module, find_unused_parameters=True, broadcast_buffers=broadcast_buffers
+    )
     parallel.register_comm_hook(None, add_up)
     return parallel

@@ -15,6 +15,7 @@ from distgnn.models.inputs import InputLayout
 from distgnn.models.network import Network
 from distgnn.ops import spmm
 from distgnn.sampling.neighbor import Neighborhoods
+from distgnn.tasks.task import split_head
 from distgnn.training.checkpoint import Checkpoint
 
 _NEIGHBORS = 256  # of an unseen node, at most, that its row is the mean of
@@ -26,11 +27,11 @@ class Trained:
     catalog: Catalog
 
 
-def inherit_weights(network: Network, trained: Trained, graph: Graph, layout: InputLayout, keep_head: bool) -> None:
-    """The encoder must be the same; the head is taken only with `keep_head`."""
+def inherit_weights(network: Network, trained: Trained, graph: Graph, layout: InputLayout) -> None:
+    """Take all dense weights under the task's head. They must have the same names and shapes."""
     checkpoint, catalog = trained.checkpoint, trained.catalog
-    stored, own = checkpoint.dense("network"), network.state_dict()
-    wanted = {name for name in own.keys() | stored.keys() if keep_head or not name.startswith("head.")}
+    stored, own = (split_head(state)[0] for state in (checkpoint.dense("network"), network.state_dict()))
+    wanted = own.keys() | stored.keys()
     where = f"The model in {checkpoint.path.parent.parent} does not fit"
     for name in sorted(wanted):
         there, here = (tuple(state[name].shape) if name in state else "absent" for state in (stored, own))
@@ -42,6 +43,20 @@ def inherit_weights(network: Network, trained: Trained, graph: Graph, layout: In
         there, here = (", ".join(r.name for r in schema.relations) for schema in (catalog.schema, graph.schema))
         raise UserError(f"{where}: its relations are {there}, and these are {here}.")
     network.load_state_dict({name: stored[name] for name in wanted}, strict=False)
+
+
+def inherit_head(network: Network, trained: Trained, graph: Graph) -> None:
+    """Take the head's parameters too, if it is the same head for the same classes. Its buffers are fitted anew."""
+    stored, own = split_head(trained.checkpoint.dense("network"))[1], dict(network.head.named_parameters())
+    same = all(name in stored and stored[name].shape == x.shape for name, x in own.items())
+    if same and trained.catalog.classes == graph.classes:
+        network.head.load_state_dict({name: stored[name] for name in own}, strict=False)
+
+
+def inherit_calibration(network: Network, checkpoint: Checkpoint) -> None:
+    """For a refit, which has no validation data: take the head's buffers from the phase that had."""
+    stored = split_head(checkpoint.dense("network"))[1]
+    network.head.load_state_dict({name: stored[name] for name, _ in network.head.named_buffers()}, strict=False)
 
 
 def changed_features(trained: Trained, graph: Graph, layout: InputLayout) -> str | None:

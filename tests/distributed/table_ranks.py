@@ -3,8 +3,7 @@
 import torch
 
 from distgnn.distributed.world import joined
-from distgnn.embedding.rows import ShardedRows, fill
-from distgnn.embedding.table import ShardedTable
+from distgnn.embedding.table import ShardedEmbedding
 from distgnn.ops.kernel import tensor_path
 
 ROWS, WIDTH, UNTOUCHED = 23, 5, 3
@@ -13,20 +12,24 @@ ROWS, WIDTH, UNTOUCHED = 23, 5, 3
 def compare(world, kind):
     generator = torch.Generator().manual_seed(0)
     start = torch.randn(ROWS, WIDTH, generator=generator)
-    table = ShardedTable(ROWS, WIDTH, kind, world)
-    fill(table.state["weight"], world, lambda rows: start[rows])
+    table = ShardedEmbedding(ROWS, WIDTH, lr=0.1, optimizer=kind)
+    table.load_state_dict({"weight": start})
     reference = torch.nn.Embedding.from_pretrained(start.clone(), freeze=False, sparse=True)
     optimizer = {"adam": torch.optim.SparseAdam, "adagrad": torch.optim.Adagrad}[kind](reference.parameters(), lr=0.1)
-    for step, count in enumerate([30, 1, 8, 2, 12], 1):  # with repeats, and with ranks that look nothing up
+    for count in [30, 1, 8, 2, 12]:  # with repeats, and with ranks that look nothing up
         rows = torch.randint(UNTOUCHED, ROWS, (count,), generator=generator)
         targets, mine = torch.randn(count, WIDTH, generator=generator), world.share(count)
-        lookup = table.lookup(rows[mine])
-        (lookup.values - targets[mine]).square().sum().backward()
-        table.update(table.gradient(lookup), 0.1, step)
+        values = torch.cat([table(half) for half in rows[mine].tensor_split(2)])
+        ((values - targets[mine]).square().sum() * world.size).backward()
+        table.step()
         optimizer.zero_grad()
         (reference(rows) - targets).square().sum().backward()
         optimizer.step()
-    whole = ShardedRows(table.state["weight"], world).fetch(torch.arange(ROWS))
+    for state in (table.state_dict(), table.whole_state_dict()):
+        loaded = ShardedEmbedding(ROWS, WIDTH, optimizer=kind, seed=1)
+        loaded.load_state_dict(state)
+        torch.testing.assert_close(loaded.state_dict(), table.state_dict(), rtol=0, atol=0)
+    whole = table.whole_state_dict()["weight"]
     torch.testing.assert_close(whole, reference.weight.detach())
     assert torch.equal(whole[:UNTOUCHED], start[:UNTOUCHED]) and not torch.allclose(whole, start)
 

@@ -121,14 +121,14 @@ def test_outputs_and_gradients_equal_the_dense_formula(case, compiled, tmp_path,
     trainer = shaken(options(), tmp_path)
     network, graph = trainer.train_step.network.eval(), trainer.setup.graph
     table = trainer.train_step.table.state["weight"].clone().requires_grad_()
-    blocks = trainer.steps[0, slice(0, 7)].blocks
+    blocks = trainer.loader.dataset[0, slice(0, 7)].blocks
     input_batch = trainer.store.gather(blocks[0].nodes)
     if not compiled:
         context = tensor_path()
         context.__enter__()
         request.addfinalizer(lambda: context.__exit__(None, None, None))
 
-    outputs = network(blocks, input_batch, table[input_batch.rows])
+    outputs = network.head(network(blocks, input_batch, table[input_batch.rows]))
     everything = formula(network.model, graph, dense_inputs(network, graph, table))
     expected = network.head(everything[blocks[-1].nodes[: blocks[-1].num_dst]])
     torch.testing.assert_close(outputs, expected, atol=1e-4, rtol=1e-4)
@@ -174,7 +174,7 @@ def test_graphsage_equals_dgls_sageconv(aggregator, tmp_path):
         theirs.fc_self.bias.data, theirs.fc_pool = ours.linear.bias.data, deepcopy(ours.pool)
     dst, src = dense_adjacency(graph).nonzero().T
     x = torch.tensor(graph.features("node"), requires_grad=True)
-    block = trainer.steps[0, slice(0, 7)].blocks[0]
+    block = trainer.loader.dataset[0, slice(0, 7)].blocks[0]
     found = ours(block, x[block.nodes])
     expected = theirs(dgl.graph((src, dst), num_nodes=len(x)), x)[block.nodes[: block.num_dst]]
     torch.testing.assert_close(found, expected)
@@ -184,16 +184,16 @@ def test_graphsage_equals_dgls_sageconv(aggregator, tmp_path):
 @pytest.mark.parametrize("model", ["ngcf", "lightgcn", "sage", "gat"])
 def test_a_batch_without_edges_gives_finite_outputs_and_gradients_twice_in_a_row(model, tmp_path):
     trainer = trainer_of(random_tables() | {"model": model, "sampler.fanouts": 0}, tmp_path)
-    for step, (batch, input_batch) in enumerate(trainer.batches(range(2))):
+    for step, batch in enumerate(trainer.batches(range(2))):
         assert batch.blocks[0].num_edges == 0
-        loss, norm = trainer.train_step.step(batch, input_batch, step, 1)
+        loss, norm = trainer.train_step.step(batch, step, 1)
         assert loss.isfinite() and 0 < norm < torch.inf
 
 
 def test_node_dropout_silences_whole_sources_and_keeps_the_mean(tmp_path):
     options = SMALL_LOG | {"model": "ngcf", "model.dropout": 0, "model.node_dropout": 0.5, "sampler.fanouts": -1}
     trainer = trainer_of(options | {"model.hidden": 60}, tmp_path)
-    layer, block = trainer.train_step.network.model.layers[0], trainer.steps[0, slice(None)].blocks[0]
+    layer, block = trainer.train_step.network.model.layers[0], trainer.loader.dataset[0, slice(None)].blocks[0]
     h = torch.eye(60)[: block.num_src]
     whole = layer.eval()(block, h) - h[: block.num_dst]
     dropped = layer.train()(block, h) - h[: block.num_dst]

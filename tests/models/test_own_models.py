@@ -12,8 +12,9 @@ import torch
 import distgnn
 from distgnn import UserError
 from distgnn.data import stage, to_dgl
+from distgnn.distributed.world import World
 from distgnn.jobs.folder import RunFolder
-from tests.cases import NODES, QUICK, edges_of, exported, scalars, setup_of, typed_tables
+from tests.cases import CPU, NODES, QUICK, edges_of, exported, scalars, setup_of, typed_tables
 from tests.docs import blocks, save_files
 
 SAMPLERS = [{"sampler": "neighbor"}, {"sampler": "cluster", "sampler.parts": 16}, {"sampler": "saint"}]
@@ -32,7 +33,7 @@ def files_from_the_docs(tmp_path, monkeypatch):
 
 def trained_network(options, run):
     setup = setup_of(options)
-    network, checkpoint = setup.network(setup.objective.num_outputs), RunFolder(run.dir).trained().checkpoint
+    network, checkpoint = setup.network(), RunFolder(run.dir).trained().checkpoint
     network.load_state_dict(checkpoint.dense("network"))
     return setup.graph, network.eval(), checkpoint
 
@@ -97,7 +98,7 @@ def test_a_dgl_block_has_the_same_edges_and_their_features():
             "task": "recommend",
         }
     )
-    block = setup.steps(1, torch.device("cpu"))[0, slice(None)].blocks[0]
+    block = setup.loader(1, World(CPU)).dataset[0, slice(None)].blocks[0]
     converted, names = block.to_dgl(), setup.graph.ids("node").to_pylist()
     src, dst = converted.edges()
     pairs = list(zip(converted.srcdata[dgl.NID][src].tolist(), converted.dstdata[dgl.NID][dst].tolist(), strict=True))
@@ -109,5 +110,5 @@ def test_a_dgl_block_has_the_same_edges_and_their_features():
 def test_without_dgl_a_conversion_says_what_to_install_and_training_works(monkeypatch):
     monkeypatch.setitem(sys.modules, "dgl", None)
     with pytest.raises(UserError, match="pip install dgl"):
-        setup_of(NODES).steps(1, torch.device("cpu"))[0, slice(None)].blocks[0].to_dgl()
+        setup_of(NODES).loader(1, World(CPU)).dataset[0, slice(None)].blocks[0].to_dgl()
     assert distgnn.train(SHORT | NODES).metrics["test"]["accuracy"] > 0.7

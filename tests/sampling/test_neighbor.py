@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 
 from distgnn import UserError
 from distgnn.distributed.world import World
+from distgnn.loader.workers import StepSampler
 from distgnn.ops import spmm
 from distgnn.ops.kernel import tensor_path
 from distgnn.ops.keyed import permuted
-from distgnn.sampling.loader import StepSampler
 from distgnn.sampling.neighbor import Neighborhoods
 from tests.cases import (
     CPU,

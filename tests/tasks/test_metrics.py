@@ -61,7 +61,7 @@ def test_a_fixed_sample_is_ranked_above_the_limit_and_the_counts_say_so():
     setup = setup_of(LOG)
     rows = random_rows(setup, 8)
     assert evaluate(setup, "val", rows, 30) == evaluate(setup, "val", rows, 30) != evaluate(setup, "val", rows)
-    counts = setup.objective.notes("val", 30)
+    counts = setup.objective.counts("val", 30)
     assert counts["ranked"] == 30 < counts["users"]
 
 

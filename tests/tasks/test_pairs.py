@@ -14,7 +14,10 @@ BPR = {"task.loss": "bpr", "task.negatives": 3}
 
 def drawn(setup, batch):
     """Per Examples: anchors, positives and negatives as global nodes."""
-    return [setup.objective.parts(examples, batch.blocks[-1].nodes[examples.nodes]) for examples in batch.examples]
+    return [
+        setup.objective.example_sampler.parts(examples, batch.blocks[-1].nodes[examples.nodes])
+        for examples in batch.examples
+    ]
 
 
 def pair_set(graph, split):
@@ -54,7 +57,7 @@ def test_a_user_who_has_every_item_adds_no_loss(loss):
     batch = batches.sample(0, slice(0, 51))
     [examples], [(users, _, _)] = batch.examples, drawn(setup, batch)
     outputs = torch.randn(len(examples.nodes), 4, generator=torch.Generator().manual_seed(0), requires_grad=True)
-    setup.objective.loss(examples, outputs, None).backward()
+    setup.objective.loss(examples, outputs, None, None).backward()
     full = users == setup.graph.ids("user").to_pylist().index("all")
     assert full.sum() == 50
     assert outputs.grad[:51][full].abs().max() == 0
@@ -66,8 +69,8 @@ def test_bpr_is_the_papers_loss_and_stays_finite_at_huge_scores():
     examples = Examples(torch.arange(6), torch.tensor([0.5, 0.5]))
     rows = torch.tensor([[1.0, 2], [0, 1], [3, 1], [1, 1], [0, 1], [2, 2]])
     expected = -torch.tensor([5.0 - 2, 1 - 2]).sigmoid().log().mean() + 0.1 / 2 * rows.square().sum() / 2
-    assert objective.loss(examples, rows, lambda: rows.square().sum(1)) == pytest.approx(expected)
-    assert objective.loss(examples, rows * 1e4, lambda: torch.zeros(6)) == pytest.approx(0.5e8)
+    assert objective.loss(examples, rows, None, lambda: rows.square().sum(1)) == pytest.approx(expected)
+    assert objective.loss(examples, rows * 1e4, None, lambda: torch.zeros(6)) == pytest.approx(0.5e8)
 
 
 def test_bpr_learns_from_the_mean_of_its_negatives_or_from_the_hardest():
@@ -75,7 +78,7 @@ def test_bpr_learns_from_the_mean_of_its_negatives_or_from_the_hardest():
     losses = -torch.tensor([2.0 - 0, 2 - 6, 2 + 2]).sigmoid().log()
     for hardest, expected in ((False, losses.mean()), (True, losses[1])):
         objective = setup_of(LOG | BPR | {"task.hardest": hardest}).objective
-        assert objective.loss(examples, rows, None) == pytest.approx(expected)
+        assert objective.loss(examples, rows, None, None) == pytest.approx(expected)
     with pytest.raises(UserError, match=r"task\.loss=bpr"):
         setup_of(LOG | {"task.hardest": True})
 
@@ -84,7 +87,7 @@ def test_with_a_temperature_bpr_scores_by_cosine_and_the_export_gets_lengths():
     setup = setup_of(LOG | BPR | {"task.temperature": 0.16})
     examples, rows = Examples(torch.arange(5), torch.ones(1)), torch.tensor([[2.0, 0], [3, 4], [0, 9], [4, 3], [-7, 0]])
     expected = -((0.6 - torch.tensor([0, 0.8, -1])) / 0.16).sigmoid().log().mean()
-    assert setup.objective.loss(examples, rows, None) == pytest.approx(expected)
+    assert setup.objective.loss(examples, rows, None, None) == pytest.approx(expected)
     lengths = setup.recipe.task.lengths(setup.graph)
     torch.testing.assert_close(lengths, (1 + torch.tensor(setup.graph.in_degree)) ** 0.1)
 
@@ -95,7 +98,7 @@ def test_the_softmax_equals_its_formula_with_known_pairs_left_out(data):
     batch = batches.sample(0, slice(0, 30))
     [examples], [(users, items, negatives)] = batch.examples, drawn(setup, batch)
     table = torch.randn(setup.graph.num_nodes, 6, generator=torch.Generator().manual_seed(0), requires_grad=True)
-    loss = setup.objective.loss(examples, table[torch.cat([users, items, negatives])], None)
+    loss = setup.objective.loss(examples, table[torch.cat([users, items, negatives])], None, None)
 
     unit, repeats = torch.nn.functional.normalize(table), examples.targets[0].exp()
     known = (dense_adjacency(setup.graph).T + torch.eye(len(table)))[users][:, negatives] > 0
@@ -112,7 +115,7 @@ def test_no_target_or_held_out_edge_carries_a_message_in_either_direction(sample
     setup, batches = batches_of(NODES | sampler | {"task": "link", "task.walk_length": walk_length})
     held_out = pair_set(setup.graph, "val") | pair_set(setup.graph, "test")
     mine = batches.sample(0, slice(0, 40 if sampler["sampler"] == "neighbor" else 1))
-    whole = batches.sample(0, slice(0, batches.draws(0))) if sampler["sampler"] == "neighbor" else mine
+    whole = batches.sample(0, slice(0, batches.global_size(0))) if sampler["sampler"] == "neighbor" else mine
     [(anchors, positives, _)] = drawn(setup, whole)
     targets = set(zip(anchors.tolist(), positives.tolist(), strict=True))
     for block in mine.blocks:

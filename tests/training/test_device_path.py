@@ -10,11 +10,12 @@ from torch.overrides import TorchFunctionMode
 
 import distgnn
 from distgnn.distributed.world import World
-from distgnn.models.features import HostFeatures
+from distgnn.loader.features import HostFeatures
+from distgnn.loader.prefetch import on_side_stream
 from distgnn.ops import Gathered
 from distgnn.ops.kernel import tensor_path
+from distgnn.sampling.batch import SampledBatch
 from distgnn.training.clock import Clock
-from distgnn.training.prefetch import on_side_stream
 from distgnn.training.step import TrainStep
 from tests.cases import CPU, LOG, NODES, QUICK, exported, scalars, trainer_of
 
@@ -68,7 +69,7 @@ def test_a_step_waits_for_the_device_only_to_learn_sizes(case, tables, tmp_path)
     batches = trainer.batches(range(2))
     next(batches)
     with tensor_path(), Waits() as waits:
-        trainer.train_step.step(*next(batches), 1, 1.0)
+        trainer.train_step.step(next(batches), 1, 1.0)
     # The seeds' count, each layer's edges and nodes, and the table's distinct rows.
     assert waits.calls.total() == 1 + 2 * 2 + tables, waits.calls
 
@@ -76,14 +77,18 @@ def test_a_step_waits_for_the_device_only_to_learn_sizes(case, tables, tmp_path)
 @pytest.mark.parametrize("case", CASES)
 def test_no_tensor_of_the_forward_or_backward_pass_is_left_on_the_host(case, tmp_path):
     trainer, meta = trainer_of(SHORT | CASES[case], tmp_path), torch.device("meta")
-    batch, input_batch = next(trainer.batches(range(1)))
+    batch = next(trainer.batches(range(1)))
+    input_batch = batch.inputs
     features = [Gathered(x.table.to(meta), x.index.to(meta)) for x in input_batch.features]
     positions = None if input_batch.row_positions is None else input_batch.row_positions.to(meta)
     input_batch = replace(input_batch, features=features, rows=input_batch.rows.to(meta), row_positions=positions)
     train_step = TrainStep(trainer.setup, World(CPU), Clock(trainer.world.traffic))
     train_step.network.to(meta)
     embeddings = torch.empty(len(input_batch.rows), trainer.setup.layout.width, device=meta, requires_grad=True)
-    train_step._loss(batch.apply(lambda x: x.to(meta)), input_batch, embeddings).backward()
+    moved = SampledBatch(batch.blocks, batch.examples).apply(lambda x: x.to(meta))
+    train_step.loss(
+        replace(batch, blocks=moved.blocks, examples=moved.examples, inputs=input_batch), embeddings
+    ).backward()
     learned = [*train_step.network.parameters(), *([embeddings] if len(embeddings) else [])]
     assert learned and all(x.grad.is_meta for x in learned)
 

@@ -46,7 +46,7 @@ def test_several_labels_per_node_are_learned_without_features(tmp_path):
 def test_inductive_training_sees_only_training_nodes_and_evaluates_on_all(tmp_path):
     options = NODES | {"task.inductive": True, "train.epochs": 20, "eval.every": 10}
     setup = setup_of(options)
-    block = setup.steps(2, CPU)[0, slice(None)].blocks[0]
+    block = setup.loader(2, World(CPU)).dataset[0, slice(None)].blocks[0]
     assert block.num_edges and set(np.ravel(edges_of(block))) <= set(setup.graph.nodes("train"))
     assert setup.graph.num_edges > setup.training_graph.num_edges
     assert train(options, tmp_path / "a").metrics["test"]["accuracy"] > 0.7
@@ -89,6 +89,8 @@ def test_dense_updates_equal_torchs_adam():
         for values in (ours, theirs):
             (values["fast"] * values["slow"]).sin().sum().backward()
         optimizer.update(1.0)
+        for x in ours.values():
+            x.grad = None
         reference.step()
         reference.zero_grad()
     torch.testing.assert_close(ours, theirs)

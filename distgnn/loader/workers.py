@@ -1,4 +1,4 @@
-"""A DataLoader that deals each step's examples or subgraphs to the ranks."""
+"""torch's DataLoader over our DistributedSampler: each rank samples its share of a step, in workers if asked."""
 
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass
@@ -13,11 +13,11 @@ from distgnn.distributed.world import World
 from distgnn.errors import UserError
 from distgnn.launchers.machine import use_threads
 from distgnn.launchers.signals import shielded
-from distgnn.sampling.batch import Batch, Batches, Sampler, Setting
+from distgnn.sampling.batch import Batches, SampledBatch, Sampler, Setting
 
 
 @dataclass(frozen=True)
-class Steps(Dataset[Batch]):
+class Steps(Dataset[SampledBatch]):
     """Batches by (step, share). A worker gets the options and the graph's path, and maps the arrays anew."""
 
     sampler: Sampler
@@ -31,7 +31,7 @@ class Steps(Dataset[Batch]):
     def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
         return Steps, (self.sampler, self.setting, self.batches.device)
 
-    def __getitem__(self, index: tuple[int, slice]) -> Batch:
+    def __getitem__(self, index: tuple[int, slice]) -> SampledBatch:
         return self.batches.sample(*index)
 
 
@@ -43,13 +43,15 @@ class StepSampler(DistributedSampler[tuple[int, slice]]):
         self._batches, self._steps, self._world = batches, steps, world
 
     def __iter__(self) -> Iterator[tuple[int, slice]]:
-        return ((step, self._world.share(self._batches.draws(step))) for step in self._steps)
+        return ((step, self._world.share(self._batches.global_size(step))) for step in self._steps)
 
     def __len__(self) -> int:
         return len(self._steps)
 
 
-def load(dataset: Steps, steps: range, world: World, workers: int, prefetch: int) -> Generator[Batch, None, None]:
+def load(
+    dataset: Steps, steps: range, world: World, workers: int, prefetch: int
+) -> Generator[SampledBatch, None, None]:
     """Workers are spawned, since a process forked after a threaded kernel aborts. Sampling on a GPU takes none."""
     on_host = dataset.batches.device.type == "cpu"
     options: dict[str, Any] = {}
@@ -87,6 +89,6 @@ def _start_worker(worker: int) -> None:
     use_threads(1)
 
 
-def _shared(batch: Any) -> Batch:
+def _shared(batch: Any) -> SampledBatch:
     """The worker's queue would do this in a thread, where a failure loses the batch and the rank waits forever."""
     return batch.apply(torch.Tensor.share_memory_)

@@ -46,8 +46,9 @@ class HostFeatures:
 
 
 def place(features: np.ndarray, out_degree: np.ndarray, placement: Placement, world: World) -> Features:
-    """Collective. `auto` takes the first of device, sharded and host that fits on every rank."""
-    device, room = world.device, min(world.gather(room_on(world.device)))
+    """Collective on GPUs. `auto` takes the first of device, sharded and host that fits on every rank."""
+    device = world.device
+    room = room_on(device) if device.type == "cpu" else min(world.gather(room_on(device)))
     if placement == "auto":
         placement = "device" if features.nbytes < room else "sharded" if features.nbytes < room * world.size else "host"
     if placement == "sharded":

@@ -1,0 +1,90 @@
+"""What a DataLoader yields."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain
+
+import torch
+from torch import Tensor
+
+from distgnn.graph.block import Block
+from distgnn.loader.inputs import InputBatch
+from distgnn.ops.gathered import dense
+from distgnn.sampling.batch import Examples
+from distgnn.sampling.pairs import PairSampler
+
+
+@dataclass(frozen=True)
+class Batch:
+    """One rank's part of a step. The trainer reads the fields; the properties are for users' loops."""
+
+    blocks: list[Block]  # one per layer, the input layer's first
+    examples: list[Examples]
+    inputs: InputBatch
+    world_size: int
+
+    @property
+    def input_nodes(self) -> Tensor:
+        """int64: the first block's sources, as indices in the graph."""
+        return self.blocks[0].nodes
+
+    @property
+    def output_nodes(self) -> Tensor:
+        """int64: the last block's destinations, as indices in the graph."""
+        return self.blocks[-1].nodes[: self.blocks[-1].num_dst]
+
+    @cached_property
+    def x(self) -> Tensor | dict[str, Tensor] | None:
+        """The input nodes' features. With several node types, by type, in the order of `blocks[0].positions`."""
+        by_type = {name: dense(x) for name, x in zip(self.inputs.node_types, self.inputs.features, strict=True)}
+        return by_type if len(self.blocks[0].schema.node_types) > 1 else next(iter(by_type.values()), None)
+
+
+@dataclass(frozen=True)
+class NodeBatch(Batch):
+    def _per_output(self, values: list[Tensor]) -> Tensor:
+        rows, positions = torch.cat(values), torch.cat([examples.nodes for examples in self.examples])
+        return rows.new_zeros(self.blocks[-1].num_dst, *rows.shape[1:]).index_copy_(0, positions, rows)
+
+    @cached_property
+    def y(self) -> Tensor | None:
+        """A label per output node, and 0 where it is no example: int64 classes, or float32 flags or values."""
+        targets = list(chain.from_iterable(examples.targets for examples in self.examples))
+        if not targets:
+            return None
+        y = self._per_output(targets)
+        return y.float() if y.dtype == torch.uint8 or y.is_floating_point() else y.long()
+
+    @cached_property
+    def weight(self) -> Tensor:
+        """float32, per output node: averaged over the ranks, Σ weight · loss is the mean loss of the global batch."""
+        return self._per_output([examples.weight for examples in self.examples]) * self.world_size
+
+
+@dataclass(frozen=True)
+class PairBatch(Batch):
+    pair_sampler: PairSampler
+
+    @cached_property
+    def _positions(self) -> list[Tensor]:
+        parts = (self.pair_sampler.parts(examples, examples.nodes) for examples in self.examples)
+        return [torch.cat(part) for part in zip(*parts, strict=True)]
+
+    @property
+    def src(self) -> Tensor:
+        """int64 [pairs]: positions among the output nodes, as are `dst` and `negatives`."""
+        return self._positions[0]
+
+    @property
+    def dst(self) -> Tensor:
+        return self._positions[1]
+
+    @property
+    def negatives(self) -> Tensor:
+        """int64 [pairs, negatives]: for each source, nodes that it has no edge to."""
+        return self._positions[2]
+
+    @cached_property
+    def weight(self) -> Tensor:
+        """float32 [pairs]: averaged over the ranks, Σ weight · loss is the mean loss of the global batch."""
+        return torch.cat([examples.weight for examples in self.examples]) * self.world_size

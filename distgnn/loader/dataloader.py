@@ -1,0 +1,132 @@
+"""The loader of sampled batches, for the trainer and for users' own loops."""
+
+from collections.abc import Callable, Generator, Iterator
+from contextlib import AbstractContextManager, closing, nullcontext
+from functools import cached_property
+from typing import Any, Literal
+
+import torch
+
+from distgnn.bounds import Count, Whole, converted
+from distgnn.distributed.world import World, current_world
+from distgnn.errors import UserError
+from distgnn.graph.graph import Graph
+from distgnn.loader.batch import Batch, NodeBatch, PairBatch
+from distgnn.loader.features import Placement, room_on
+from distgnn.loader.inputs import InputStore
+from distgnn.loader.prefetch import on_side_stream
+from distgnn.loader.seeds import example_sampler_of
+from distgnn.loader.workers import Steps, load
+from distgnn.sampling.adjacency import CPU, adjacency_bytes
+from distgnn.sampling.batch import SampledBatch, Sampler, Setting
+from distgnn.sampling.pairs import PairSampler
+
+Timer = Callable[[str], AbstractContextManager[None]]
+
+
+class DataLoader:
+    """Batches of blocks around `seeds`: node indices, a mask, or `Pairs`.
+
+    `batch_size` counts the examples of all ranks together; a subgraph sampler's own options set its size. Every rank
+    gets equally many batches, some of which may be empty, and no example is repeated or dropped. A batch is a function
+    of `seed`, the epoch and its place there, so the numbers of ranks, workers and threads change nothing.
+
+    layers          the number of blocks, unless the sampler has a list of fanouts
+    device          where batches are put
+    num_workers     processes that sample on the host, each `prefetch_factor` batches ahead
+    features        where features are kept: "device", "sharded" over the ranks' devices, or "host"
+    sample_on       "auto" samples neighbors on the device if the graph fits there; "host" never does
+    distributed     whether the ranks of torch.distributed's default group, if there is one, share each batch
+    """
+
+    def __init__(
+        self,
+        graph: Graph,
+        seeds: Any,
+        sampler: Sampler,
+        batch_size: int = 1024,
+        *,
+        layers: int | None = None,
+        shuffle: bool = True,
+        seed: int = 0,
+        device: torch.device | str = "cpu",
+        num_workers: int = 0,
+        prefetch_factor: int = 2,
+        features: Placement | InputStore = "auto",
+        sample_on: Literal["auto", "host"] = "auto",
+        distributed: bool | World = True,
+    ) -> None:
+        require_graph(graph)
+        if isinstance(sampler, type) or not isinstance(sampler, Sampler):
+            raise UserError(f"{sampler!r} is no sampler of distgnn's. Give one like distgnn.NeighborSampler([10, 10]).")
+        self._graph, self._world, self._epoch = graph, current_world(device, distributed), 0
+        self._workers = converted("num_workers", num_workers, Whole)
+        self._prefetch = converted("prefetch_factor", prefetch_factor, Count)
+        self._features = converted("features", features, Placement | InputStore)
+        self._examples = seeds if hasattr(seeds, "sample_within") else example_sampler_of(graph, seeds)
+        if not self._examples.num_examples:
+            raise UserError("There are no seeds, so there is nothing to load.")
+        size, seed = converted("batch_size", batch_size, Count), converted("seed", seed, Whole)
+        setting = Setting(graph, self._examples, _layers(sampler, layers), size, seed, shuffle)
+        on_device = converted("sample_on", sample_on, Literal["auto", "host"]) == "auto"
+        on_device &= adjacency_bytes(graph) < room_on(self._world.device)
+        self.dataset = Steps(sampler, setting, self._world.device if on_device else CPU)
+        self._length = self.dataset.batches.steps_per_epoch
+
+    def set_epoch(self, epoch: int) -> None:
+        """Choose the epoch that the next iteration gives. Without this, each iteration gives the one after the last."""
+        self._epoch = converted("epoch", epoch, Whole)
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __iter__(self) -> Iterator[Batch]:
+        first = self._epoch * len(self)
+        self._epoch += 1
+        return self.steps(range(first, first + len(self)))
+
+    def steps(self, steps: range, timer: Timer = lambda part: nullcontext()) -> Generator[Batch, None, None]:
+        """The batches of any steps, counted over all epochs: a loop can resume in the middle of one."""
+        device, store = self._world.device, self._store
+        with closing(load(self.dataset, steps, self._world, self._workers, self._prefetch)) as loaded:
+
+            def stage() -> Batch | None:
+                with timer("sampling"):
+                    sampled = next(loaded, None)
+                with timer("fetching"):
+                    return None if sampled is None else self._with_inputs(sampled, store)
+
+            staged = iter(stage, None)
+            yield from on_side_stream(staged, device) if device.type == "cuda" else staged
+
+    @cached_property
+    def _store(self) -> InputStore:
+        if isinstance(self._features, InputStore):
+            return self._features
+        featured = [kind for kind in self._graph.schema.node_types if kind.feature_width]
+        return InputStore(self._graph, featured, (), self._features, self._world)
+
+    def _with_inputs(self, sampled: SampledBatch, store: InputStore) -> Batch:
+        if (device := self._world.device).type != "cpu":
+            sampled = sampled.apply(lambda x: x.to(device, non_blocking=True))
+        fields = sampled.blocks, sampled.examples, store.gather(sampled.blocks[0].nodes), self._world.size
+        return PairBatch(*fields, self._examples) if isinstance(self._examples, PairSampler) else NodeBatch(*fields)
+
+
+def require_graph(graph: object) -> None:
+    if not isinstance(graph, Graph):
+        raise UserError(
+            f"A {type(graph).__module__}.{type(graph).__name__} is no distgnn.Graph. Make one with distgnn.prepare, or "
+            "with Graph.from_edges, from_pyg, from_dgl or from_scipy."
+        )
+
+
+def _layers(sampler: Sampler, layers: int | None) -> int:
+    if layers is not None:
+        return converted("layers", layers, Count)
+    if isinstance(fanouts := getattr(sampler, "fanouts", None), list) and fanouts:
+        return len(fanouts)
+    raise UserError(
+        f"This {type(sampler).__name__} does not say how many blocks to make. Give the model's number of layers, as in "
+        "DataLoader(graph, seeds, sampler, layers=2)."
+    )

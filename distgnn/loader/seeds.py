@@ -1,0 +1,90 @@
+"""The nodes or pairs that a user gives a DataLoader, checked against the graph."""
+
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from distgnn.bounds import Fraction, Whole, check_fields
+from distgnn.errors import UserError
+from distgnn.graph.graph import Graph
+from distgnn.graph.schema import NodeType
+from distgnn.sampling.nodes import NodeSampler
+from distgnn.sampling.pairs import NegativeSampling, PairSampler, PairSampling
+
+
+@dataclass(frozen=True, eq=False)
+class Pairs:
+    """Seeds that are pairs of nodes, each with `negatives` destinations that its source has no edge to.
+
+    `pairs` is [m, 2] or, like an edge_index, [2, m]; by default it is all edges of `relation`. With `exclude`, the
+    batch's own pairs carry no message in either direction. Under a subgraph sampler, the share `positive_fraction` of
+    each subgraph's edges are its pairs.
+    """
+
+    pairs: Any = None
+    _: KW_ONLY
+    negatives: Whole = 1
+    negative_sampling: NegativeSampling = "uniform"
+    exclude: bool = True
+    relation: str | None = None
+    positive_fraction: Fraction = 0.2
+
+    def __post_init__(self) -> None:
+        check_fields(self)
+
+
+def example_sampler_of(graph: Graph, seeds: Any) -> NodeSampler | PairSampler:
+    if isinstance(seeds, Pairs):
+        return _pairs(graph, seeds)
+    array = _array(seeds)
+    if array.ndim == 2 and 2 in array.shape:
+        return _pairs(graph, Pairs(array))
+    nodes = node_indices(graph, array, "seeds")
+    if graph.labels is not None and graph.target_type is not None:
+        _require_type(nodes, graph.schema.node_type(graph.target_type), "seeds, which get labels,")
+    if len(np.unique(nodes)) < len(nodes):
+        raise UserError("seeds has a node more than once. List each once, and weigh its loss instead.")
+    return NodeSampler(graph, nodes)
+
+
+def node_indices(graph: Graph, nodes: Any, name: str) -> np.ndarray:
+    """int64 [n], from indices or a mask."""
+    array = _array(nodes)
+    if array.dtype == bool and array.shape == (graph.num_nodes,):
+        return np.flatnonzero(array)
+    if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
+        raise UserError(
+            f"{name} is {array.dtype} of shape {array.shape}. Give node indices, such as graph.split('train'), or a "
+            f"mask over the {graph.num_nodes:,} nodes."
+        )
+    _require_type(array, NodeType("the graph", 0, graph.num_nodes), name)
+    return array.astype(np.int64)
+
+
+def _array(values: Any) -> np.ndarray:
+    return np.asarray(values.cpu() if isinstance(values, torch.Tensor) else values)
+
+
+def _require_type(nodes: np.ndarray, kind: NodeType, name: str) -> None:
+    if len(outside := nodes[(nodes < kind.start) | (nodes >= kind.stop)]):
+        raise UserError(f"The {name} must be nodes {kind.start} to {kind.stop - 1} ({kind.name}), not {outside[0]}.")
+
+
+def _pairs(graph: Graph, seeds: Pairs) -> PairSampler:
+    names = [relation.name for relation in graph.schema.relations]
+    index = names.index(seeds.relation) if seeds.relation in names else graph.target_relation
+    if seeds.relation not in (None, *names) or (index is None and len(names) > 1):
+        raise UserError(f"Say which relation the pairs are of, as in Pairs(relation=…): one of {', '.join(names)}.")
+    index, given = index or 0, None if seeds.pairs is None else _array(seeds.pairs)
+    if given is not None:
+        if given.ndim != 2 or 2 not in given.shape or given.dtype.kind not in "iu":
+            raise UserError(f"The pairs are {given.dtype} of shape {given.shape}. Give node indices, [m, 2] or [2, m].")
+        given, relation = given if given.shape[1] == 2 else given.T, graph.schema.relations[index]
+        _require_type(given[:, 0], graph.schema.node_type(relation.src), "pairs' sources")
+        _require_type(given[:, 1], graph.schema.node_type(relation.dst), "pairs' destinations")
+        own = index == graph.target_relation and np.array_equal(given, graph.pairs("train"))
+        given = None if own else np.ascontiguousarray(given, np.int32)
+    options = PairSampling(seeds.negatives, False, seeds.negative_sampling, seeds.positive_fraction, 1, seeds.exclude)
+    return PairSampler(graph, options, index, given)
