@@ -10,8 +10,9 @@ if TYPE_CHECKING:
     from distgnn.api import Run, load, to_dgl, train
     from distgnn.graph.block import Block
     from distgnn.models.layer import Dropout
+    from distgnn.prepared import Graph, prepare
 
-__all__ = ["Block", "Dropout", "Run", "RunError", "UserError", "load", "ops", "to_dgl", "train"]
+__all__ = ["Block", "Dropout", "Graph", "Run", "RunError", "UserError", "load", "ops", "prepare", "to_dgl", "train"]
 
 
 def __getattr__(name: str) -> Any:
@@ -20,5 +21,7 @@ def __getattr__(name: str) -> Any:
         raise AttributeError(f"module 'distgnn' has no attribute {name!r}")
     if name == "ops":
         return importlib.import_module("distgnn.ops")
-    module = {"Block": "graph.block", "Dropout": "models.layer"}.get(name, "api")
+    module = {"Block": "graph.block", "Dropout": "models.layer", "Graph": "prepared", "prepare": "prepared"}.get(
+        name, "api"
+    )
     return getattr(importlib.import_module(f"distgnn.{module}"), name)

@@ -1,12 +1,11 @@
 """The commands as functions: `train` or `load` a Run, and ask it."""
 
-import os
-from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from distgnn import data
 from distgnn.config.continuing import configure
+from distgnn.config.python_options import Options, plain_values
 from distgnn.config.schema import check
 from distgnn.jobs import train as training
 from distgnn.jobs.folder import RunFolder
@@ -17,18 +16,16 @@ from distgnn.run import PathLike, Run
 if TYPE_CHECKING:
     import dgl
 
-Options = Mapping[str, Any]
-
 
 def train(options: Options | None = None) -> Run:
     """Train, or continue, the run that the command's keys describe.
 
-    For example `train({"data": "interactions", "data.path": frame, "launch.nproc": 2})`. A pandas or Arrow table or a
-    DGL graph may stand for a path, and a class for the model. With `"launch": "slurm"` the job is submitted, and the
-    Run has results once it has ended, which `"launch.wait": True` waits for.
+    For example `train({"data": "interactions", "data.path": frame, "launch.nproc": 2})`. A table or an array may
+    stand for a path, a graph in memory for "data", and a class for the model. With `"launch": "slurm"` the job is
+    submitted, and the Run has results once it has ended, which `"launch.wait": True` waits for.
     """
     show_logs()
-    config = check(configure([], values := _values(options)))
+    config = check(configure([], values := plain_values(options)))
     if is_submitted(config):
         submit_values(config, values)
     elif folder := training.train(config):
@@ -43,30 +40,10 @@ def load(run_dir: PathLike, options: Options | None = None, *, integer_ids: bool
     """
     show_logs()
     RunFolder(Path(run_dir).expanduser()).stored()
-    return Run(Path(run_dir).expanduser(), _values(options), integer_ids)
+    return Run(Path(run_dir).expanduser(), plain_values(options), integer_ids)
 
 
 def to_dgl(options: Options) -> "dgl.DGLGraph":
     """The graph that the data keys describe, as it is prepared for training, with its features, labels and masks."""
-    config = check(configure([], _values(options)))
+    config = check(configure([], plain_values(options)))
     return data.to_dgl(training.phases(config)[0].graph)
-
-
-def _values(options: Options | None) -> dict[str, Any]:
-    options = options or {}
-    values = {key: _plain(value) for key, value in options.items() if not isinstance(value, type)}
-    if isinstance(model := options.get("model"), type):
-        values = {"model": "custom", "model._target_": f"{model.__module__}.{model.__qualname__}"} | values
-    return values
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, Mapping):
-        return {key: _plain(part) for key, part in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(part) for part in value]
-    if isinstance(value, os.PathLike):
-        return os.fspath(value)
-    if getattr(value, "ndim", None) == 0:  # one of NumPy's numbers
-        return value.item()
-    return value if value is None or isinstance(value, str | int | float) else data.stage(value)

@@ -7,18 +7,21 @@ from distgnn.data import cache
 from distgnn.data.preparing import prepare
 from distgnn.data.report import describe
 from distgnn.data.source import Source, TargetSpec
+from distgnn.data.sources.arrays import Arrays
 from distgnn.data.sources.dgl_graphs import DGL, to_dgl
+from distgnn.data.sources.in_memory import graph_arrays
 from distgnn.data.sources.interactions import Interactions
 from distgnn.data.sources.named import Cora, Gowalla, LastFM
 from distgnn.data.sources.ogb import OGB
 from distgnn.data.sources.specs import EdgeTable, NodeTable
-from distgnn.data.sources.staging import stage
+from distgnn.data.sources.staging import stage, stage_graph
 from distgnn.data.sources.synthetic import Demo, Synthetic
 from distgnn.data.sources.tables import Tables
 
 __all__ = [
     "DGL",
     "OGB",
+    "Arrays",
     "Cora",
     "Demo",
     "EdgeTable",
@@ -32,9 +35,11 @@ __all__ = [
     "TargetSpec",
     "cache",
     "describe",
+    "graph_arrays",
     "prepare",
     "read_ids",
     "stage",
+    "stage_graph",
     "to_dgl",
 ]  # fmt: skip
 

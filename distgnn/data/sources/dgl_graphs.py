@@ -8,13 +8,14 @@ from typing import Any, cast
 import numpy as np
 
 from distgnn.data.io.paths import content, expand, remembered
-from distgnn.data.raw_graph import TEST, TRAIN, UNUSED, VAL, RawEdges, RawGraph, RawNodes, pack, reverse_name
+from distgnn.data.raw_graph import TRAIN, UNUSED, RawEdges, RawGraph, RawNodes, pack, reverse_name
 from distgnn.data.source import Source, TargetSpec, TaskName, require
+from distgnn.data.sources.arrays import MASKS, as_matrix, split_by_masks
 from distgnn.data.sources.tables import check_names
 from distgnn.errors import RunError, UserError
 from distgnn.graph.graph import SPLITS, Graph
 
-_USUAL = {
+USUAL_FIELDS = {
     "features": ("feat", "features", "feature", "x", "h"),
     "label": ("label", "labels", "y"),
     "weight": ("weight", "w"),
@@ -31,10 +32,6 @@ def _dgl() -> Any:
     except (ImportError, OSError) as error:
         raise UserError("This needs DGL, which cannot be imported. Install it: pip install dgl==1.1.3") from error
     return dgl
-
-
-def _matrix(values: np.ndarray | None) -> np.ndarray | None:
-    return None if values is None else values.reshape(len(values), int(np.prod(values.shape[1:]))).astype(np.float32)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -98,7 +95,7 @@ class DGL(Source):
 
     def _field(self, data: Any, key: str) -> np.ndarray | None:
         given = getattr(self, key)
-        found = [name for name in (_USUAL[key] if given is None else [given]) if name in data]
+        found = [name for name in (USUAL_FIELDS[key] if given is None else [given]) if name in data]
         require(len(found) < 2, f"The graph has the fields {' and '.join(found)}. Set data.{key} to one of them.")
         if not found:
             return None
@@ -106,22 +103,14 @@ class DGL(Source):
         return (values.float() if values.is_floating_point() else values).numpy()
 
     def _split(self, data: Any, size: int) -> np.ndarray | None:
-        """Of several splits side by side, the first. Where masks overlap, the earlier split wins."""
-        masks = {code: self._field(data, f"{name}_mask") for code, name in zip((TRAIN, VAL, TEST), SPLITS, strict=True)}
-        if all(mask is None for mask in masks.values()):
-            return None
-        split = np.full(size, TRAIN if masks[TRAIN] is None else UNUSED, np.int8)
-        for code, mask in reversed(masks.items()):
-            if mask is not None:
-                split[(mask if mask.ndim == 1 else mask[:, 0]) != 0] = code
-        return split
+        return split_by_masks({code: self._field(data, name) for code, name in MASKS.items()}, size)
 
     def read(self, target_spec: TargetSpec) -> RawGraph:
         graph = self._load()
         frames = [graph.nodes[name].data for name in graph.ntypes]
         frames += [graph.edges[triple].data for triple in graph.canonical_etypes]
         present = sorted({name for frame in frames for name in frame})
-        for key in _USUAL:
+        for key in USUAL_FIELDS:
             given = getattr(self, key)
             require(
                 given in (None, "none", *present),
@@ -132,7 +121,7 @@ class DGL(Source):
         raw = RawGraph({}, {})
         for name, own in types.items():
             data, nodes = graph.nodes[name].data, RawNodes(own, graph.num_nodes(name))
-            nodes.features = _matrix(self._field(data, "features"))
+            nodes.features = as_matrix(self._field(data, "features"))
             if target_spec.kind == "nodes" and (labels := self._field(data, "label")) is not None:
                 nodes.set_numeric_labels(labels, f'The label field of "{own}"')
                 nodes.split = self._split(data, nodes.size)
@@ -150,11 +139,11 @@ class DGL(Source):
             graph.edges[triple].data,
             RawEdges(name, src, dst, pairs, reverse_name(name, src, dst, self.directed)),
         )
-        edges.features = _matrix(self._field(data, "edge_features"))
+        edges.features = as_matrix(self._field(data, "edge_features"))
         require(
             edges.features is None or np.isfinite(edges.features).all(), f'An edge feature of "{name}" is not finite.'
         )
-        if (weight := _matrix(self._field(data, "weight"))) is not None:
+        if (weight := as_matrix(self._field(data, "weight"))) is not None:
             require(
                 weight.shape[1] == 1 and (np.isfinite(weight) & (weight > 0)).all(),
                 f'The weights of "{name}" must be one positive number an edge. Mend them, or set data.weight=none.',

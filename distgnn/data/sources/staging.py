@@ -1,50 +1,77 @@
 """Tables and graphs in memory → files, which workers, a resumed run and the cache's keys can all refer to."""
 
+import os
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from distgnn.data.io.paths import sha256
+from distgnn.data.sources.in_memory import graph_arrays, library_of, to_numpy, type_name
 from distgnn.errors import RunError, UserError
 from distgnn.files import flush
 from distgnn.graph.store import cache_root
 
 
-def _write(table: Any, folder: Path) -> Path:
-    library = type(table).__module__.partition(".")[0]
-    if library == "dgl":
+def stage(value: Any) -> str:
+    """The path of a table, an array, a sparse matrix or a graph, saved in the cache under its hash."""
+    library = library_of(value)
+    if library == "PyG":
+        return stage_graph(value)
+    if library == "DGL":
         import dgl
 
-        dgl.save_graphs(str(folder / "table.dgl"), [table.cpu()])
-        return folder / "table.dgl"
-    if library == "numpy":
-        import numpy as np
+        return _save(".dgl", lambda path: dgl.save_graphs(str(path), [value.cpu()]))
+    if library == "SciPy":
+        from scipy import sparse
 
-        np.save(folder / "table.npy", table, allow_pickle=False)
-        return folder / "table.npy"
-    import pyarrow as pa
+        return _save(".npz", lambda path: sparse.save_npz(path, value.tocsr(), compressed=False))
+    if library:
+        array = to_numpy(value, "An option") if library == "torch" or value.dtype.kind == "O" else value
+        return _save(".npy", lambda path: np.save(path, array, allow_pickle=False))
     import pyarrow.parquet as pq
 
-    pq.write_table(pa.table(table), folder / "table.parquet")
-    return folder / "table.parquet"
+    table = _arrow_table(value)
+    return _save(".parquet", lambda path: pq.write_table(table, path))
 
 
-def stage(table: Any) -> str:
-    """The path of a pandas or Arrow table, a numpy matrix or a DGL graph, saved in the cache under its hash."""
+def stage_graph(graph: Any) -> str:
+    """The path of the file that `data=arrays` reads, for anything that `graph_arrays` takes."""
+    arrays: dict[str, Any] = graph_arrays(graph)
+    return _save(".npz", lambda path: np.savez(path, **arrays))
+
+
+def _arrow_table(frame: Any) -> Any:
+    import pyarrow as pa
+
+    if type_name(frame) in ("polars.DataFrame", "polars.LazyFrame"):
+        return frame.lazy().collect().to_arrow()  # by its own export: Parquet's writer does not take its string views
+    if not hasattr(frame, "columns") and not hasattr(frame, "__arrow_c_stream__"):
+        raise UserError(
+            f"A {type_name(frame)} cannot be the value of an option. In place of a path, give a pandas, polars or "
+            "Arrow table, a tensor or array, or a graph of PyG, DGL or SciPy."
+        )
+    try:
+        return pa.table(frame)
+    except (TypeError, ValueError, OverflowError, NotImplementedError) as error:
+        cause = "; ".join(map(str, error.args))
+        raise UserError(f"This {type(frame).__name__} is not a table with one type a column: {cause}") from error
+
+
+def _save(suffix: str, write: Callable[[Path], object]) -> str:
     folder = cache_root() / "staged"
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=folder, prefix=".") as scratch:
+            write(draft := Path(scratch) / f"draft{suffix}")
+            path = folder / f"{sha256(draft)[:24]}{suffix}"
             try:
-                draft = _write(table, Path(scratch))
-            except (TypeError, ValueError, OverflowError, NotImplementedError) as error:
-                cause = "; ".join(map(str, error.args))
-                raise UserError(
-                    f"This {type(table).__name__} is not a table with one type a column: {cause}"
-                ) from error
-            path = folder / f"{sha256(draft)[:24]}{draft.suffix}"
-            flush(draft)
-            draft.replace(path)
+                os.utime(path)  # another rank may be reading it, so it is not replaced; pruning goes by this time
+            except OSError:
+                flush(draft)
+                draft.replace(path)
     except OSError as error:
         raise RunError(f"Could not write {folder}: {error.strerror or error}.") from error
     return str(path)

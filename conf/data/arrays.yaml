@@ -1,0 +1,11 @@
+_target_: distgnn.data.Arrays
+path: null  # an .npz file with edge_index, x, y and the other arrays under PyG's names
+seed: 0  # of the random split
+val_fraction: 0.1  # share held out for validation, where the data has no such split
+test_fraction: 0.1  # share held out for the test, where the data has no split
+directed: null  # null keeps the edges as they are listed; false adds their reverses
+self_loops: false  # add a loop at every node that has none
+normalize_features: false  # divide each node's features by the sum of their absolute values
+labels_per_class: null  # train on only this many labelled nodes a class
+degree_encoding: 0  # width of added features that encode the degree
+laplacian_positions: 0  # number of Laplacian eigenvectors added as features

@@ -1,0 +1,126 @@
+"""`distgnn.prepare` and `distgnn.Graph`: a prepared graph for a user's own loop, from files or from memory."""
+
+import logging
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from distgnn import data
+from distgnn.config.checking import instantiate
+from distgnn.config.continuing import configure
+from distgnn.config.python_options import Options, plain_values
+from distgnn.config.targets import target_spec_of
+from distgnn.data.sources.in_memory import library_of, wrong_type
+from distgnn.errors import UserError
+from distgnn.graph import graph as stored
+from distgnn.jobs.report import show_logs
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+log = logging.getLogger(__name__)
+
+
+def prepare(options: Options | None = None) -> "Graph":
+    """The graph that `train` would train on with these options, built unless the cache holds it.
+
+    For example `prepare({"data": "tables", "data.edges": "edges.csv", "data.nodes": frame})`. A graph from memory
+    stays as it is given unless the options name a task. Any number of ranks may call this at once: one builds.
+    """
+    values = plain_values(options)
+    plain = configure([], values)
+    source = instantiate("data", plain["data"], data.Source)
+    target_spec = target_spec_of(plain, refit=plain["train"]["refit"] == "only")
+    if isinstance(source, data.Arrays) and not values.keys() & {"task", "task._target_"}:
+        target_spec, fields = replace(target_spec, kind="given"), source.field_names()
+        if "y" not in fields or fields & {"train_mask", "val_mask", "test_mask"}:
+            unasked: dict[str, Any] = {
+                key: 0.0 for key in ("val_fraction", "test_fraction") if f"data.{key}" not in values
+            }
+            source = replace(source, **unasked)
+    built = data.prepare(source, target_spec)
+    graph = Graph(built.path, values)
+    graph.inputs = built.inputs
+    show_logs()
+    for warning in graph.report.get("warnings", []):
+        log.warning("%s", warning)
+    return graph
+
+
+class Graph(stored.Graph):
+    """A read-only graph in the cache. Get one from `prepare` or from a `from_` method.
+
+    The `from_` methods keep the nodes' indices, and make each edge that is listed a message edge. Their `options` are
+    those of `prepare`, such as `{"task": "link"}` to hold out pairs.
+    """
+
+    def __init__(self, path: Path, options: Options | None = None) -> None:
+        super().__init__(path)
+        self._options = dict(options or {})  # by which it stands for its data in `train`
+
+    def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
+        return Graph, (self.path, self._options)
+
+    def __repr__(self) -> str:
+        return f"Graph(num_nodes={self.num_nodes}, num_edges={self.num_edges})"
+
+    def __str__(self) -> str:
+        return data.describe(self)
+
+    def split(self, name: stored.Split) -> "Tensor":
+        """int64 [n], the nodes of "train", "val" or "test"; on a graph prepared for pairs, those pairs as [m, 2]."""
+        import torch
+
+        if name not in stored.SPLITS:
+            raise UserError(f'There is no split "{name}". The splits are {", ".join(stored.SPLITS)}.')
+        members = self.nodes(name) if self.target_relation is None else self.pairs(name)
+        return torch.from_numpy(members.astype(np.int64))
+
+    @staticmethod
+    def from_edges(
+        edge_index: Any,
+        *,
+        x: Any = None,
+        y: Any = None,
+        num_nodes: int | None = None,
+        edge_weight: Any = None,
+        edge_attr: Any = None,
+        train_mask: Any = None,
+        val_mask: Any = None,
+        test_mask: Any = None,
+        options: Options | None = None,
+    ) -> "Graph":
+        """From tensors or arrays, as in PyG: a column of `edge_index` [2, E] is an edge from row 0 to row 1."""
+        if library_of(edge_index) not in ("torch", "NumPy") and not isinstance(edge_index, list | tuple):
+            raise wrong_type(edge_index, "edge_index", "a [2, edges] tensor or array")
+        fields = {"edge_index": edge_index, "edge_weight": edge_weight, "edge_attr": edge_attr, "num_nodes": num_nodes}
+        fields |= {"x": x, "y": y, "train_mask": train_mask, "val_mask": val_mask, "test_mask": test_mask}
+        return prepare({**(options or {}), "data": fields})
+
+    @staticmethod
+    def from_pyg(graph: Any, *, options: Options | None = None) -> "Graph":
+        """From a `Data` or `HeteroData`, with the fields that `from_edges` takes."""
+        return prepare({**(options or {}), "data": _of_library(graph, "PyG", "a Data or a HeteroData")})
+
+    @staticmethod
+    def from_dgl(graph: Any, *, options: Options | None = None) -> "Graph":
+        """From a `DGLGraph`, with its `feat`, `label`, `weight` and masks."""
+        return prepare({**(options or {}), "data": _of_library(graph, "DGL", "a DGLGraph")})
+
+    @staticmethod
+    def from_scipy(matrix: Any, *, x: Any = None, y: Any = None, options: Options | None = None) -> "Graph":
+        """From a sparse matrix, whose entry (i, j) is the weight of an edge from i to j.
+
+        A matrix that is not square is of the types `user` and `item`, with edges both ways; `x` and `y` are the users'.
+        """
+        fields = data.graph_arrays(_of_library(matrix, "SciPy", "a sparse matrix or array"))
+        rows = "" if "edge_index" in fields else "user/"
+        return prepare({**(options or {}), "data": {**fields, f"{rows}x": x, f"{rows}y": y}})
+
+
+def _of_library(graph: Any, library: str, wanted: str) -> Any:
+    if library_of(graph) != library:
+        raise wrong_type(graph, f"a graph of {library}", wanted)
+    return graph
