@@ -21,6 +21,10 @@ ADDED: list[Row] = [
     # Reading files
     ("data/tables data/interactions", "data.encoding", "utf-8"),
     # Features
+    ("data/tables data/interactions", "data.version", 1),
+    ("data/tables data/interactions", "data.scale", "auto"),
+    *(("data/tables data/interactions", f"data.{key}", None) for key in ("text", "text_model", "ignore", "missing")),
+    *(("data/interactions", f"data.{key}", None) for key in ("id", "features", "label_separator", "edge_features")),
     # Samplers
     # Tasks
     ("task/classify", "task.calibrate", False),

@@ -5,8 +5,12 @@ item: null  # column of items
 rating: null  # column of ratings, for min_rating
 min_rating: null  # keep rows rated at least this
 k_core: 0  # keep users and items with at least this many partners each
-user_features: null  # a table of users with numeric or list columns, or an .npy file
+user_features: null  # a table of users and their features, or an .npy file
 item_features: null  # the same for items
+id: null  # the columns of ids in those tables
+features: null  # their feature columns; by default `features`, else all that hold numbers, dates or categories
+label_separator: null  # splits a category such as a;b into several; by default |
+edge_features: null  # columns of the log that are edge features
 val_path: null  # your own validation pairs
 test_path: null  # your own test pairs
 split: auto  # auto (a column `split` if there is one, else random), random, last, time, or a column
@@ -14,8 +18,14 @@ time: null  # column of times, for split=last and split=time
 time_format: null  # a strptime format, where the dates are not evident
 weight: auto  # auto (a column `weight` if there is one), none, count (of repeats), or a column
 filter: null  # keep rows that meet a condition or all of a list: "event = buy", "price >= 10", "country in DE, FR"
-categorical: null  # columns of the node tables that hold categories
-category_width: 64  # features for each such column, set by hashing; 0 is one-hot, which a new category changes
+categorical: null  # feature columns that hold categories; by default those of text whose values repeat
+category_width: 64  # features for each column named there, set by hashing; 0 is one for each value
+text: null  # feature columns of free text
+text_model: null  # a sentence-transformers model that embeds them; by default their words are hashed
+ignore: null  # columns of the node tables that are no features
+scale: auto  # of numeric columns: auto (by their distribution), none, standard or quantile
+missing: null  # cell values that mean "none" in labels and features, such as [unknown,-1]
+version: 2  # of the rules for reading tables; runs of the first release have 1, with unscaled features
 encoding: utf-8  # of text files: any codec that Python knows, such as cp1252 or utf-16
 separator: null  # such as ';', '::', tab or space, where it is not evident
 header: null  # whether the files have a header, where it is not evident

@@ -6,8 +6,8 @@ dst: null  # column of destinations
 edge_features: null  # columns of edge features
 id: null  # column of node ids
 label: null  # column of classes, or of lists of them
-label_separator: null  # splits a label or category such as a|b into several
-features: null  # feature columns; by default `features`, else all numeric ones
+label_separator: null  # splits a label such as a|b into several, and categories, which are otherwise split at |
+features: null  # feature columns; by default `features`, else all that hold numbers, dates or categories
 features_path: null  # an .npy file with a row for each row of the node table
 val_path: null  # your own validation pairs
 test_path: null  # your own test pairs
@@ -16,8 +16,14 @@ time: null  # column of times, for split=last and split=time
 time_format: null  # a strptime format, where the dates are not evident
 weight: auto  # auto (a column `weight` if there is one), none, count (of repeats), or a column
 filter: null  # keep rows that meet a condition or all of a list: "event = buy", "price >= 10", "country in DE, FR"
-categorical: null  # columns of the node tables that hold categories
-category_width: 64  # features for each such column, set by hashing; 0 is one-hot, which a new category changes
+categorical: null  # feature columns that hold categories; by default those of text whose values repeat
+category_width: 64  # features for each column named there, set by hashing; 0 is one for each value
+text: null  # feature columns of free text
+text_model: null  # a sentence-transformers model that embeds them; by default their words are hashed
+ignore: null  # columns of the node tables that are no features
+scale: auto  # of numeric columns: auto (by their distribution), none, standard or quantile
+missing: null  # cell values that mean "none" in labels and features, such as [unknown,-1]
+version: 2  # of the rules for reading tables; runs of the first release have 1, with unscaled features
 encoding: utf-8  # of text files: any codec that Python knows, such as cp1252 or utf-16
 separator: null  # such as ';', '::', tab or space, where it is not evident
 header: null  # whether the files have a header, where it is not evident

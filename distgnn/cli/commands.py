@@ -12,9 +12,9 @@ import yaml
 from distgnn import data
 from distgnn.bounds import NonNegative
 from distgnn.cli import questions
-from distgnn.config.checking import converted, instantiate
+from distgnn.config.checking import converted
 from distgnn.config.compose import values_of
-from distgnn.config.continuing import configure
+from distgnn.config.continuing import configure, source_of
 from distgnn.config.targets import target_spec_of
 from distgnn.environment import gc_paused
 from distgnn.errors import UserError
@@ -43,7 +43,7 @@ def run(options: Namespace) -> None:
 
 
 def _prepare(plain: dict[str, Any]) -> None:
-    source = instantiate("data", plain["data"], data.Source)
+    source = source_of(plain)
     target_spec = target_spec_of(plain, refit=plain["train"]["refit"] == "only")
     graph = data.prepare(source, replace(target_spec, inductive=False))
     if target_spec.inductive:

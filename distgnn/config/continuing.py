@@ -13,6 +13,7 @@ from distgnn.config.targets import target_spec_of
 from distgnn.data import Source
 from distgnn.data.preparing import graph_key
 from distgnn.errors import UserError
+from distgnn.graph.encoders import read_encoders
 from distgnn.old_defaults import DEFAULTS_VERSION
 
 RUNS = Path("runs")
@@ -56,6 +57,23 @@ def version_in(folder: Path) -> int | None:
         if any(folder.glob("checkpoints/step-*")) or (folder / "metrics.json").exists():
             return read_config(folder)[0]["defaults_version"]
     return None
+
+
+def source_of(plain: Plain) -> Source:
+    """The data section. A warm start keeps the feature encoders of train.init_from, which its weights were trained on.
+
+    Once it has begun it has its own copy of them, so it resumes without that run.
+    """
+    source, own, earlier = (
+        instantiate("data", plain["data"], Source),
+        plain["run"].get("dir"),
+        plain["train"]["init_from"],
+    )
+    if not earlier:
+        return source
+    if own and version_in(folder := Path(str(own)).expanduser()):
+        return source.inheriting(read_encoders(folder / "catalog").inherited)
+    return source.inheriting(read_encoders(Path(str(earlier)).expanduser() / "catalog").fitted)
 
 
 def _version_of_runs(plain: Plain) -> int | None:

@@ -8,6 +8,7 @@ from typing import Any
 
 from distgnn.bounds import Whole
 from distgnn.config.checking import checked, converted, instantiate, locate, unknown_key
+from distgnn.config.continuing import source_of
 from distgnn.config.stored import RunOrigin
 from distgnn.data import Source
 from distgnn.distributed import Local
@@ -58,7 +59,7 @@ def check(plain: dict[str, Any], origin: RunOrigin | None = None) -> Config:
     return Config(
         plain,
         origin or RunOrigin(str(Path.cwd()), _import_root(str(target))),
-        instantiate("data", plain["data"], Source),
+        source_of(plain),
         recipe,
         instantiate("launch", plain["launch"], Local),
         instantiate("run", plain["run"], RunOptions),

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
+from distgnn.data.cells import Cells
 from distgnn.errors import UserError
 from distgnn.graph.schema import MAX_NODES
 
@@ -51,7 +52,8 @@ class RawNodes:
 
     ids       strings, or None for "0", "1", …
     hashes    uint64 [n], each a function of the id alone; None with `ids`
-    features  float32 [n, F]
+    features  float32 [n, F], which are stored as they are; or else
+    cells     the columns that an encoder makes features of
     labels    int32 [n], an index into `classes` or -1; or uint8 [n, classes], with `labelled` as bool [n]
     split     int8 [n], where the source has its own
     meaning   what the feature columns stand for, as far as the source says
@@ -67,6 +69,7 @@ class RawNodes:
     classes: list[str] = field(default_factory=list)
     split: np.ndarray | None = None
     meaning: list[Any] = field(default_factory=list)
+    cells: Cells | None = None
 
     def keep(self, kept: np.ndarray) -> None:
         import pyarrow as pa
@@ -74,7 +77,7 @@ class RawNodes:
         if self.ids is None:
             self.ids, self.hashes = pa.array(np.arange(self.size)), np.arange(self.size, dtype=np.uint64)
         self.size, self.ids = int(kept.sum()), self.ids.filter(kept)
-        for name in ("hashes", "features", "labels", "labelled", "split"):
+        for name in ("hashes", "features", "cells", "labels", "labelled", "split"):
             if getattr(self, name) is not None:
                 setattr(self, name, getattr(self, name)[kept])
 
@@ -103,6 +106,7 @@ class RawEdges:
     pairs     int64 [m], packed indices within the types `src` and `dst`
     weight    float32 [m]
     features  float32 [m, F]
+    cells     the columns that an encoder makes `features` of, before the rows are merged
     time      float64 [m], where the split needs it
     split     int8 [m], where the source has its own
     reverse   the name of the relation that holds the same edges turned round: its own for an undirected relation
@@ -120,13 +124,14 @@ class RawEdges:
     time: np.ndarray | None = None
     split: np.ndarray | None = None
     loops: "RawEdges | None" = None
+    cells: Cells | None = None
 
     @property
     def symmetric(self) -> bool:
         return self.reverse == self.name
 
     def arrays(self) -> dict[str, Any]:
-        names = ("pairs", "weight", "features", "time", "split")
+        names = ("pairs", "weight", "features", "cells", "time", "split")
         return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
 
     def keep(self, rows: np.ndarray) -> None:

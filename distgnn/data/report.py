@@ -3,11 +3,30 @@
 from distgnn.data.raw_graph import counted
 from distgnn.graph.graph import Graph
 
+_MAX_LINES, _MAX_CLASSES = 60, 20
+
 
 def _names(names: str | list[str]) -> str:
     names = [names] if isinstance(names, str) else names
     shown = ", ".join(f'"{name}"' for name in names[:8])
     return shown + (f" and {len(names) - 8:,} more" if len(names) > 8 else "")
+
+
+def _column_lines(columns: list[list[str]]) -> list[str]:
+    """A line for each (role, name, encoding), unused ones last. In a wide table, like columns share a line."""
+    alike: dict[tuple[str, ...], list[str]] = {}
+    for role, name, how in sorted(columns, key=lambda column: column[0] == "unused"):
+        group = (role, how, name) if len(columns) <= _MAX_LINES else (role, how.partition(";")[0], "")
+        alike.setdefault(group, []).append(name)
+    return [f"  {role}: {_names(names)}, {how}" for (role, how, _), names in alike.items()]
+
+
+def _class_sizes(classes: list[str], sizes: list[int]) -> str:
+    """The largest classes and, where not all are shown, the smallest."""
+    ordered = [f'"{name}" {size:,}' for name, size in sorted(zip(classes, sizes, strict=True), key=lambda c: -c[1])]
+    if len(ordered) > _MAX_CLASSES:
+        ordered[_MAX_CLASSES - 2 : -2] = [f"{len(ordered) - _MAX_CLASSES:,} more"]
+    return ", ".join(ordered)
 
 
 def describe(graph: Graph) -> str:
@@ -16,7 +35,9 @@ def describe(graph: Graph) -> str:
     for table in report["read"]:
         files = f"{table['files']} files of " if table["files"] > 1 else ""
         lines.append(f"Read {table['name']}: {counted(table['rows'], 'row')} ({files}{table['form']})")
-        lines.append("  " + "; ".join(f"{role}: {_names(names)}" for role, names in table["columns"].items()))
+        roles = {role: names for role, names in table["columns"].items() if role != "described"}
+        lines += [f"  {role}: {_names(names)}" for role, names in roles.items()]
+        lines += _column_lines(table["columns"].get("described", []))
     if report["dropped"]:
         lines += ["Dropped", *(f"  {count:>9,}  {reason}" for reason, count in report["dropped"].items())]
     lines.append(f"Graph: {counted(graph.num_nodes, 'node')}, {counted(graph.num_edges, 'message edge')}")
@@ -32,6 +53,8 @@ def describe(graph: Graph) -> str:
         several = ", several a node" if graph.labels is not None and graph.labels.ndim == 2 else ""
         examples = f"labelled {graph.target_type} ids ({len(graph.classes):,} classes{several})"
     lines.append(f"Split of {examples}: " + ", ".join(f"{name} {size:,}" for name, size in report["splits"].items()))
+    if report.get("class_sizes"):
+        lines.append(f"  classes: {_class_sizes(graph.classes, report['class_sizes'])}")
     if unseen := [counted(count, f"{name} id") for name, count in report["only_held_out"].items() if count]:
         lines.append(f"  only in held-out pairs, so with no such edge to learn from: {', '.join(unseen)}")
     lines += [*report["notes"], *(f"Warning: {warning}" for warning in report.get("warnings", []))]

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from distgnn.data.raw_graph import RawGraph
 from distgnn.errors import UserError
@@ -90,6 +90,14 @@ class Source(ABC):
     def identity(self) -> dict[str, object]:
         """All that the graph depends on, as JSON. A source that reads files gives their content for their paths."""
         return {"source": type(self).__name__} | identifying_keys(self)
+
+    def inheriting(self, encoders: dict[str, Any] | None) -> Self:
+        """The source with the fitted feature encoders of an earlier run. Only tables have any use for them."""
+        return self
+
+    @property
+    def inherited(self) -> dict[str, Any] | None:
+        return None
 
     def files(self) -> list[Path]:
         """The user's files that `read` opens."""

@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from distgnn.files import atomically, check_format
+from distgnn.graph.encoders import FILE as ENCODERS
+from distgnn.graph.encoders import StoredEncoders, read_encoders
 from distgnn.graph.graph import SPLITS, Graph, Split, mapped
 from distgnn.graph.schema import NodeType, Schema
 
@@ -35,6 +37,8 @@ def write_catalog(folder: Path, graph: Graph) -> None:
         (draft / "catalog.json").write_text(json.dumps(manifest, indent=1), encoding="utf-8")
         for position, kind in enumerate(graph.schema.node_types):
             shutil.copyfile(graph.ids_path(kind.name), draft / f"ids-{position}.parquet")
+        if (graph.path / ENCODERS).exists():
+            shutil.copyfile(graph.path / ENCODERS, draft / ENCODERS)
         np.save(draft / "connected.npy", (graph.in_degree > 0) | (graph.out_degree > 0))
         for split in SPLITS if graph.target_relation is not None else ():
             np.save(draft / f"{split}_pairs.npy", graph.pairs(split))
@@ -55,6 +59,10 @@ class Catalog:
         self.classes: list[str] = manifest["classes"]
         self.multilabel: bool = manifest["multilabel"]
         self.encodings: dict[str, str] = manifest["encodings"]  # per node type, a digest of what its features mean
+
+    @property
+    def encoders(self) -> StoredEncoders:
+        return read_encoders(self._folder)
 
     def ids(self, kind: NodeType) -> "pa.Array":
         import pyarrow as pa

@@ -147,7 +147,8 @@ class Serving:
 
     def _for_newer_data(self) -> Path:
         config, trained = self._config, self._folder.trained()
-        graph = prepare(config.source, replace(config.recipe.task.target_spec(), inductive=False, everything=True))
+        source = config.source.inheriting(trained.catalog.encoders.fitted)
+        graph = prepare(source, replace(config.recipe.task.target_spec(), inductive=False, everything=True))
         before, now = ([(k.name, k.feature_width) for k in g.schema.node_types] for g in (trained.catalog, graph))
         if before != now:
             raise UserError(f"The run was trained on (node type, feature width) {before}, and this data has {now}.")
@@ -178,12 +179,11 @@ class Serving:
             return Graph(graph_folder(key))
         missing = f"This needs the graph that {folder} was trained on"
         elsewhere = not self._newer and Path(self._origin.folder).is_dir()
+        source = config.source.inheriting(self._folder.catalog.encoders.inherited)
         for refit in (False, True) if config.recipe.train.refit else (False,):
             try:
                 with chdir(self._origin.folder) if elsewhere else nullcontext():
-                    graph = prepare(
-                        config.source, replace(config.recipe.task.target_spec(), inductive=False, refit=refit)
-                    )
+                    graph = prepare(source, replace(config.recipe.task.target_spec(), inductive=False, refit=refit))
             except UserError as error:
                 raise UserError(f"{missing}. It is not in the cache, and cannot be prepared again: {error}") from error
             if graph.key == key:

@@ -59,7 +59,7 @@ def test_categories_become_flags_and_rows_can_be_normalised(tables):
     nodes = "id,size,colour,note\na,3,red,x\nb,0,,y\nc,-1,blue,z\n"
     graph = prepare(tables(nodes, categorical="colour", category_width=0, normalize_features=True), PAIRS)
     assert features(graph) == {"a": [0.75, 0, 0.25], "b": [0, 0, 0], "c": [-0.5, 0.5, 0]}
-    assert 'not used: "note"' in describe(graph)
+    assert 'unused: "note"' in describe(graph)
 
 
 def test_a_new_category_changes_the_meaning_of_no_hashed_column(tables):
@@ -98,7 +98,7 @@ def test_spellings_of_a_class_are_one_class_and_reported(tables):
     [
         ("id,label\na,1\n", '2 node ids that .*nodes lacks, such as "b" in .*edges.csv'),
         ("id,label\na,1\nb,1\nc,1\nb,2\n", 'lists 1 id more than once, such as "b"'),
-        ("id,label,x\na,1,1\nb,1,nan\nc,1,2\n", 'line 3, has a feature that is no finite number: "x = nan"'),
+        ("id,label,x\na,1,1\nb,1,inf\nc,1,2\n", 'line 3, has a feature that is no finite number: "x = inf"'),
         ("id,label,x\na,1,1 200\nb,1,2 300\nc,1,2\n", 'line 2, .* no finite number: "x = 1 200"'),
         ({"id": ["a", "b"], "features": [[1.0, 2.0], [1.0]]}, "row 2, has no list of 2 finite numbers"),
         ({"id": ["a", "b"], "features": [[1.0], [float("inf")]]}, "row 2, has no list of 1 finite"),
@@ -116,7 +116,7 @@ def test_a_bad_node_table_is_refused_with_its_cause(tables, nodes, message):
 
 
 def test_skipping_a_bad_node_skips_its_edges(tables):
-    graph = prepare(tables("id,x\nc,inf\na,1\nb,2\n", skip_bad_rows=True), PAIRS)
+    graph = prepare(tables("id,x\nc,inf\na,1\nb,2\n", skip_bad_rows=True, scale="none"), PAIRS)
     assert pairs(graph) == {("a", "b")} and features(graph) == {"a": [1], "b": [2]}
     assert list(graph.report["dropped"].values()) == [1, 1]
 
@@ -128,7 +128,7 @@ def test_newer_data_needs_no_labels(tables):
 
 def test_edge_features_and_weights_follow_their_edges_both_ways(tables):
     edges = "source,target,weight,x\nc,b,2,20\na,b,1,10\nb,c,2,40\n"
-    graph = prepare(tables("id\na\nb\nc\n", edges, edge_features="x"), PAIRS)
+    graph = prepare(tables("id\na\nb\nc\n", edges, edge_features="x", scale="none"), PAIRS)
     found = dict(zip(messages(graph).items(), graph.edge_features[:, 0].tolist(), strict=True))
     assert found == {
         ((a, "edge", b), weight): x for one, weight, x in (("ab", 1, 10), ("bc", 2, 30)) for a, b in (one, one[::-1])
@@ -142,6 +142,7 @@ def test_users_and_items_have_features_of_their_own(write):
         item_features=write("items.csv", "movieId,genre\nx,drama\ny,crime\n"),
         categorical="genre",
         category_width=0,
+        scale="none",
     )
     graph = prepare(source, PAIRS)
     assert features(graph, "user") == {"a": [20], "b": [30]} and features(graph, "item") == {"x": [0, 1], "y": [1, 0]}

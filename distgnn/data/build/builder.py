@@ -1,7 +1,7 @@
-"""Contents → the folder that `Graph` opens."""
+"""Building the folder that `Graph` opens from a RawGraph."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 from itertools import accumulate
 from pathlib import Path
@@ -11,11 +11,14 @@ import numpy as np
 
 from distgnn.data.build import splits
 from distgnn.data.build.csr import adjacency, homes_for_loops, stored_relations
+from distgnn.data.build.encoding import encode_edges, fit_nodes
 from distgnn.data.build.merging import fold_reverses, merge
+from distgnn.data.features.encoder import Encoder, warn_of_scale
 from distgnn.data.features.structure import degree_encoding, laplacian_positions
-from distgnn.data.raw_graph import CHUNK, TRAIN, VAL, RawEdges, RawGraph, RawNodes, check_size, chunks, ends
+from distgnn.data.raw_graph import CHUNK, TRAIN, VAL, RawEdges, RawGraph, RawNodes, Report, check_size, chunks, ends
 from distgnn.data.source import Source, TargetSpec, require
 from distgnn.errors import UserError
+from distgnn.graph.encoders import write_encoders
 from distgnn.graph.graph import FORMAT, SPLITS
 from distgnn.graph.schema import NodeType, Schema
 from distgnn.graph.store import digest
@@ -35,8 +38,22 @@ def build(source: Source, target_spec: TargetSpec, folder: Path, origin: dict[st
     if target_spec.everything:
         for edges in raw.edges.values():
             edges.split = None
+    cut = {name for name, edges in raw.edges.items() if raw.order == "time" and edges.time is not None}
     if target_spec.kind == "pairs" and raw.order == "time":
+        times = raw.edges[target].time
+        assert times is not None
         splits.split_in_time(raw.edges[target], source, report)
+        splits.cut_other_relations(raw, raw.edges[target], times)
+        del times
+    encoders = {name: fit_nodes(each, raw) for name, each in nodes.items() if each.cells is not None}
+    edge_encoders = {name: encode_edges(each, report) for name, each in raw.edges.items() if each.cells is not None}
+    fitted = {
+        group: {name: encoder.to_json() for name, encoder in tables.items()}
+        for group, tables in (("nodes", encoders), ("edges", edge_encoders))
+        if tables
+    }
+    if fitted or source.inherited:
+        write_encoders(folder, fitted, source.inherited)
     for edges in raw.edges.values():
         merge(edges, report)
     dropped = "; ".join(f"{reason} ({count:,})" for reason, count in report.dropped.items())
@@ -55,14 +72,15 @@ def build(source: Source, target_spec: TargetSpec, folder: Path, origin: dict[st
     for edges in relations:
         given, edges.split, edges.time = edges.split, None, None
         if given is not None:
-            edges.keep(given == TRAIN)
+            edges.keep(given <= VAL if target_spec.refit and edges.name in cut else given == TRAIN)
 
     loops = homes_for_loops(relations, nodes) if source.self_loops else set()
     added = source.degree_encoding + source.laplacian_positions
+    widths = {name: 0 if each.features is None else each.features.shape[1] for name, each in nodes.items()}
+    widths |= {name: encoder.width for name, encoder in encoders.items()}
     schema = Schema(
         tuple(
-            NodeType(name, starts[name], stop, added + (0 if each.features is None else each.features.shape[1]))
-            for (name, each), stop in zip(nodes.items(), stops, strict=True)
+            NodeType(name, starts[name], stop, added + widths[name]) for name, stop in zip(nodes, stops, strict=True)
         ),
         stored_relations(relations),
         max((edges.features.shape[1] for edges in relations if edges.features is not None), default=0),
@@ -79,11 +97,14 @@ def build(source: Source, target_spec: TargetSpec, folder: Path, origin: dict[st
         _write_ids(nodes[node_type.name], folder / f"ids-{position}.parquet")
         if node_type.feature_width:
             extra = np.hstack([columns[own] for columns in structural])
-            _write_features(nodes[node_type.name], extra, source, folder / f"features-{position}.npy")
+            blocks = _feature_blocks(nodes[node_type.name], encoders.get(node_type.name), extra, source, report)
+            _save(folder / f"features-{position}.npy", (node_type.size, node_type.feature_width), np.float32, blocks)
         degrees[node_type.name] = np.quantile(counts[own], QUANTILES, method="nearest").tolist()
 
     # Two graphs' feature columns mean the same where these agree. Laplacian positions belong to one graph.
     made = [source.normalize_features, source.degree_encoding, source.laplacian_positions and origin["key"]]
+    for name, encoder in encoders.items():
+        nodes[name].meaning = encoder.meaning
     encodings = {
         each.name: digest([each.feature_width, each.feature_width and [nodes[each.name].meaning, made]])
         for each in schema.node_types
@@ -173,7 +194,10 @@ def _write_labels(
             for side, node_type in enumerate((edges.src, edges.dst)):
                 if node_type == nodes.name:
                     edges.keep(trains[ends(edges.pairs)[side]])
-    return {"splits": {name: len(indices) for name, indices in members.items()}, "only_held_out": {}}
+    labels = nodes.labels
+    sizes = labels.sum(0) if labels.ndim == 2 else np.bincount(labels[labels >= 0], minlength=len(nodes.classes))
+    counts = {name: len(indices) for name, indices in members.items()}
+    return {"splits": counts, "only_held_out": {}, "class_sizes": sizes.tolist()}
 
 
 def _save(path: Path, shape: tuple[int, ...], dtype: Any, parts: Iterable[np.ndarray]) -> None:
@@ -195,20 +219,24 @@ def _write_ids(nodes: RawNodes, path: Path) -> None:
         pq.write_table(table, file, use_dictionary=False)
 
 
-def _write_features(nodes: RawNodes, structural: np.ndarray, source: Source, path: Path) -> None:
-    given = np.empty((nodes.size, 0)) if nodes.features is None else nodes.features
-    width = given.shape[1] + structural.shape[1]
-
-    def rows() -> Iterable[np.ndarray]:
-        for part in chunks(nodes.size, CHUNK // width + 1):
-            with np.errstate(over="ignore"):
-                block = given[part].astype(np.float32, copy=False)
-            if not np.isfinite(block).all():
-                node = part.start + int(np.isfinite(block).all(axis=1).argmin())
-                name = node if nodes.ids is None else nodes.ids[node].as_py()
-                raise UserError(f'A feature of {nodes.name} "{name}" is not a finite number. Fill it in.')
-            if source.normalize_features:
-                block = block / np.maximum(np.abs(block).sum(axis=1, keepdims=True, dtype=np.float64), 1e-38)
-            yield np.hstack([block, structural[part]]) if structural.shape[1] else block
-
-    _save(path, (nodes.size, width), np.float32, rows())
+def _feature_blocks(
+    nodes: RawNodes, encoder: Encoder | None, structural: np.ndarray, source: Source, report: Report
+) -> Iterator[np.ndarray]:
+    """The rows of a type's feature matrix, a batch at a time."""
+    if encoder is not None and nodes.cells is not None and encoder.width:
+        blocks = encoder.encode(nodes.cells)
+    else:
+        given = np.empty((nodes.size, 0)) if nodes.features is None else nodes.features
+        blocks = ((part, given[part]) for part in chunks(nodes.size, CHUNK // (given.shape[1] + 1) + 1))
+        if not source.normalize_features:
+            warn_of_scale(given, f"The feature matrix of {nodes.name}", report)
+    for part, block in blocks:
+        with np.errstate(over="ignore"):
+            block = block.astype(np.float32, copy=False)
+        if not np.isfinite(block).all():
+            node = part.start + int(np.isfinite(block).all(axis=1).argmin())
+            name = node if nodes.ids is None else nodes.ids[node].as_py()
+            raise UserError(f'A feature of {nodes.name} "{name}" is not a finite number. Fill it in.')
+        if source.normalize_features:
+            block = block / np.maximum(np.abs(block).sum(axis=1, keepdims=True, dtype=np.float64), 1e-38)
+        yield np.hstack([block, structural[part]]) if structural.shape[1] else block

@@ -7,11 +7,11 @@ the old ones stay where they were: a model that starts from yesterday's has not 
 import numpy as np
 
 from distgnn.data.build.merging import firsts, runs
-from distgnn.data.raw_graph import TEST, TRAIN, UNUSED, VAL, RawEdges, RawNodes, Report, ends, pack
+from distgnn.data.raw_graph import TEST, TRAIN, UNUSED, VAL, RawEdges, RawGraph, RawNodes, Report, ends, pack
 from distgnn.data.source import Source
 
 
-def _mix(values: np.ndarray) -> np.ndarray:
+def mix(values: np.ndarray) -> np.ndarray:
     """SplitMix64's step on uint64, in numpy: the kernel in `distgnn.ops` would cost an import of torch."""
     values = values + np.uint64(0x9E3779B97F4A7C15)
     values = (values ^ values >> 30) * np.uint64(0xBF58476D1CE4E5B9)
@@ -19,13 +19,13 @@ def _mix(values: np.ndarray) -> np.ndarray:
     return values ^ values >> 31
 
 
-def _keys(nodes: RawNodes, seed: int) -> np.ndarray:
+def node_keys(nodes: RawNodes, seed: int) -> np.ndarray:
     hashes = np.arange(nodes.size, dtype=np.uint64) if nodes.hashes is None else nodes.hashes
-    return _mix(hashes ^ _mix(np.array([seed % 2**64], np.uint64)))
+    return mix(hashes ^ mix(np.array([seed % 2**64], np.uint64)))
 
 
 def _unit(keys: np.ndarray) -> np.ndarray:
-    return (_mix(keys) >> 11) * 2.0**-53
+    return (mix(keys) >> 11) * 2.0**-53
 
 
 def _by_draw(draws: np.ndarray, val: float, test: float) -> np.ndarray:
@@ -56,6 +56,26 @@ def split_in_time(edges: RawEdges, source: Source, report: Report) -> None:
     edges.split, edges.time = split, None
 
 
+def cut_other_relations(raw: RawGraph, target: RawEdges, times: np.ndarray) -> None:
+    """Split every other relation that has times where the target's rows, with these `times`, were split."""
+    assert target.split is not None
+    others = [edges for edges in raw.edges.values() if edges is not target]
+    timed = [edges for edges in others if edges.time is not None]
+    for edges in timed:
+        assert edges.time is not None
+        split = np.zeros(len(edges.time), np.int8) if edges.split is None else edges.split
+        for code in (VAL, TEST) if (target.split != TRAIN).any() else ():
+            last = times.max(where=target.split < code, initial=-np.inf)
+            split[(edges.time > last) & (split < code)] = code
+        edges.split, edges.time = split, None
+        raw.report.drop(f"{edges.name}: held-out rows, which carry no message", np.count_nonzero(split != TRAIN))
+    if timeless := sorted({edges.name for edges in others} - {edges.name for edges in timed}):
+        raw.report.notes.append(
+            f"No time was read for {', '.join(timeless)}, so all of those edges count as older than the split. "
+            "Where there is a column of times, name it with data.edges.<relation>.time."
+        )
+
+
 def split_pairs(edges: RawEdges, src: RawNodes, dst: RawNodes, source: Source) -> None:
     """Split merged pairs at random or, where they have times, hold out each source's last two.
 
@@ -66,8 +86,8 @@ def split_pairs(edges: RawEdges, src: RawNodes, dst: RawNodes, source: Source) -
         edges.split = np.zeros(len(edges.pairs), np.int8)
     if not val + test:
         return
-    src_keys = _keys(src, source.seed)
-    dst_keys = src_keys if src is dst else _mix(_keys(dst, source.seed))
+    src_keys = node_keys(src, source.seed)
+    dst_keys = src_keys if src is dst else mix(node_keys(dst, source.seed))
     for part in runs(ends(edges.pairs)[0]):
         rows = part.start + np.flatnonzero(edges.split[part] == TRAIN)
         if not len(rows):
@@ -103,7 +123,7 @@ def drop_known_reverses(edges: RawEdges, report: Report) -> None:
 def split_nodes(nodes: RawNodes, source: Source, report: Report) -> np.ndarray:
     """int8 [n]. A node without a label is in no split."""
     assert nodes.labels is not None
-    keys = _keys(nodes, source.seed)
+    keys = node_keys(nodes, source.seed)
     split = _by_draw(_unit(keys), *_to_hold_out(nodes.split, source))
     labelled = nodes.labels >= 0 if nodes.labelled is None else nodes.labelled
     if nodes.split is not None:
@@ -112,7 +132,7 @@ def split_nodes(nodes: RawNodes, source: Source, report: Report) -> np.ndarray:
     split[~labelled] = UNUSED
     if source.labels_per_class is not None:
         train = np.flatnonzero(split == TRAIN)
-        train = train[np.argsort(_mix(~keys[train]), kind="stable")]
+        train = train[np.argsort(mix(~keys[train]), kind="stable")]
         labels = nodes.labels[train]
         split[train] = UNUSED
         for label in range(len(nodes.classes)):

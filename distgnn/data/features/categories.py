@@ -1,4 +1,4 @@
-"""Columns of classes → labels, and columns of categories → features."""
+"""Columns of classes as labels, and encodings of columns of categories."""
 
 import hashlib
 import re
@@ -26,6 +26,64 @@ def _spelling(name: str) -> str:
     return name if len(name) == 1 else unicodedata.normalize("NFKC", name).casefold().rstrip(".")
 
 
+def _hashed_places(names: list[str], width: int) -> np.ndarray:
+    digests = b"".join(hashlib.sha256(_spelling(name).encode()).digest()[: 4 * _HASHES] for name in names)
+    return np.frombuffer(digests, "<u4").reshape(-1, _HASHES) % width
+
+
+def split_values(cells: pa.Array, separator: str) -> tuple[np.ndarray, pa.Array]:
+    """The values between the separators, without padding and empty ones, and the row of each."""
+    lists = pc.split_pattern(cells, separator)
+    values = pc.utf8_trim_whitespace(pc.list_flatten(lists))
+    filled = pc.not_equal(values, "")
+    return pc.list_parent_indices(lists).filter(filled).to_numpy().astype(np.int64), values.filter(filled)
+
+
+@dataclass(frozen=True)
+class OneHot:
+    """A flag for each fitted value, in any spelling. A gap or a new value sets none."""
+
+    names: list[str]
+    separator: str
+
+    @property
+    def width(self) -> int:
+        return len(self.names)
+
+    def places(self, cells: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+        """Each value's row and flag, which is -1 for a new value."""
+        rows, values = split_values(cells, self.separator)
+        coded, known = values.dictionary_encode(), {_spelling(name): place for place, name in enumerate(self.names)}
+        places = np.array([known.get(_spelling(name), -1) for name in coded.dictionary.to_pylist()], np.int64)
+        return rows, places[coded.indices.to_numpy()]
+
+    def apply(self, cells: pa.Array) -> np.ndarray:
+        rows, places = self.places(cells)
+        flags = np.zeros((len(cells), self.width), np.uint8)
+        flags[rows[places >= 0], places[places >= 0]] = 1
+        return flags
+
+    def __str__(self) -> str:
+        return f"a flag for each of {', '.join(name[:20] for name in self.names[:4])}{', …' * (self.width > 4)}"
+
+
+@dataclass(frozen=True)
+class Hashed:
+    """Each value sets three flags, at places that depend on the value alone. A gap sets none."""
+
+    width: int
+    separator: str
+
+    def apply(self, cells: pa.Array) -> np.ndarray:
+        rows, values = split_values(cells, self.separator)
+        coded, flags = values.dictionary_encode(), np.zeros((len(cells), self.width), np.uint8)
+        flags[rows[:, None], _hashed_places(coded.dictionary.to_pylist(), self.width)[coded.indices.to_numpy()]] = 1
+        return flags
+
+    def __str__(self) -> str:
+        return "hashed"
+
+
 @dataclass(frozen=True)
 class Categories:
     """Row `rows[i]` of `size` has the value `names[codes[i]]`. `place` names the column, for messages."""
@@ -36,12 +94,12 @@ class Categories:
     size: int
     place: str
 
-    def _refuse_over(self, limit: int, hint: str) -> None:
+    def refuse_over(self, limit: int, hint: str) -> None:
         if len(self.names) > limit:
             raise UserError(f"{self.place} has {len(self.names):,} different values; the limit is {limit:,}. {hint}")
 
     def labels(self, several: bool) -> np.ndarray:
-        self._refuse_over(MAX_CLASSES, "Name the column of classes with data.label.")
+        self.refuse_over(MAX_CLASSES, "Name the column of classes with data.label.")
         if several:
             return self._flags(np.arange(len(self.names))[:, None], len(self.names))
         labels = np.full(self.size, -1, np.int32)
@@ -51,10 +109,9 @@ class Categories:
     def features(self, width: int) -> np.ndarray:
         """Flags at places that depend on the value alone, so new values move no column. Width 0 is one-hot."""
         if not width:
-            self._refuse_over(MAX_ONE_HOT, "Set data.category_width=64.")
+            self.refuse_over(MAX_ONE_HOT, "Set data.category_width=64.")
             return self._flags(np.arange(len(self.names))[:, None], len(self.names))
-        digests = b"".join(hashlib.sha256(_spelling(name).encode()).digest()[: 4 * _HASHES] for name in self.names)
-        return self._flags(np.frombuffer(digests, "<u4").reshape(-1, _HASHES) % width, width)
+        return self._flags(_hashed_places(self.names, width), width)
 
     def _flags(self, places: np.ndarray, width: int) -> np.ndarray:
         flags = np.zeros((self.size, width), np.uint8)

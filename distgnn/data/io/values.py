@@ -171,6 +171,7 @@ def take_filter(selection: Selection, table: Table, key: str, condition: str, ti
         raise UserError(f'{key} is "{condition}". Write it like "event = buy", "price >= 10" or "country in DE, FR".')
     name, operator, value = match[1], match[2].strip(), match[3]
     column = table.named(key, name)
+    table.taken["filter"] = list(dict.fromkeys([*table.taken.get("filter", []), column.name]))
     if operator in ("<", "<=", ">", ">="):
         try:
             bound, cell = float(value), number(table, column)

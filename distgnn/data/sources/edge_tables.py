@@ -1,6 +1,7 @@
 """A relation's files → rows of node indices, in two passes: one for the ids, one for the pairs."""
 
 from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 
@@ -11,10 +12,13 @@ from distgnn.data.io.names import EVIDENT, for_type, is_index, plain
 from distgnn.data.io.scan import Reading
 from distgnn.data.io.table import Check, Column, Selection, Table
 from distgnn.data.raw_graph import TEST, TRAIN, VAL, RawEdges, Report, check_size, reverse_name
+from distgnn.data.sources.feature_cells import CellReader
+from distgnn.data.sources.feature_columns import choose_columns, named_columns, same_columns
 from distgnn.data.sources.specs import EdgeTable, FileSource, Keys, Plan, listed
 from distgnn.errors import UserError
 
 ORDERS = ("random", "last", "time")
+Timed = Literal["always", "if evident", "never"]  # when a relation's times are read
 _NO_IDS = {name for role in ("time", "rating", "weight", "split") for name in EVIDENT[role][0]}
 
 
@@ -32,12 +36,20 @@ class _Scan:
 
 class EdgeReader:
     def __init__(
-        self, database: Database, name: str, plan: Plan, source: FileSource, reading: Reading, timed: bool
+        self,
+        database: Database,
+        name: str,
+        plan: Plan,
+        source: FileSource,
+        reading: Reading,
+        timed: Timed,
+        serving: bool,
     ) -> None:
         self.database, self.name, self.plan, self.source = database, name, plan, source
         self.spec: EdgeTable = plan.edges[name][0]
         self.keys: Keys = plan.edges[name][1]
-        self.width = 0
+        self.width, self.serving = 0, serving
+        self.cells: dict[Table, tuple[CellReader, list[str]]] = {}  # with the names of its values in the query
         self.scans: list[_Scan] = []
         for split, key in ((TRAIN, "path"), (VAL, "val_path"), (TEST, "test_path")):
             if (paths := getattr(self.spec, key)) is None:
@@ -123,18 +135,36 @@ class EdgeReader:
                 )
 
     def _features(self, table: Table, selection: Selection) -> None:
-        if columns := [table.named(self.keys("edge_features"), each) for each in listed(self.spec.edge_features)]:
+        if self.source.version > 1:
+            self._feature_cells(table, selection)
+        elif columns := [table.named(self.keys("edge_features"), each) for each in listed(self.spec.edge_features)]:
             table.taken["edge features"] = [column.name for column in columns]
             width = values.take_vector(selection, table, columns, "features")
             if self.width not in (0, width):
                 raise UserError(f"{table.name} has {width} edge features, and {self.scans[0].table.name} {self.width}.")
             self.width = width
 
-    def _selection(self, table: Table, timed: bool) -> Selection:
+    def _feature_cells(self, table: Table, selection: Selection) -> None:
+        spec, source = self.spec, self.source
+        if self.cells:
+            chosen = same_columns(table, next(iter(self.cells.values()))[0].chosen, self.keys("edge_features"), source)
+        else:
+            given = {"edge_features": spec.edge_features, "categorical": spec.categorical, "text": spec.text}
+            named, stored = named_columns(table, self.keys, given), source.stored_encoder("edges", self.name)
+            named = {"edge_categorical" if key == "categorical" else key: each for key, each in named.items()}
+            separator = getattr(source, "label_separator", None)
+            chosen = choose_columns(table, named, [], source, separator, stored, self.serving)
+        if chosen.columns:
+            reader = CellReader(table, chosen, source)
+            self.cells[table] = reader, reader.select(selection)
+
+    def _selection(self, table: Table, timed: Timed) -> Selection:
         selection = self._pairs(table, main=True)
         self._weight(table, selection)
         self._features(table, selection)
-        if timed:
+        if timed == "always" or (
+            timed == "if evident" and table.find(self.keys("time"), self.spec.time, EVIDENT["time"])
+        ):
             column = self._column(table, "time", self.keys("time"), self.spec.time)
             values.take_time(selection, table, column, self.source.time_format)
         elif self.spec.time is not None:
@@ -188,25 +218,53 @@ class EdgeReader:
         edges.features = np.zeros((total, self.width), np.float32) if self.width else None
         edges.time = np.zeros(total) if "time" in given else None
         edges.split = np.zeros(total, np.int8) if self.has_split else None
-        filled = 0
+        filled, featured = 0, []
         for scan in self.scans:
             names = [name for name in edges.arrays() if name in scan.selection.values]
+            cells, cell_names = self.cells.get(scan.table, (None, []))
             query = (
-                f"SELECT s.idx::BIGINT << 32 | d.idx AS pairs{''.join(f', {name}' for name in names)} "
+                f"SELECT s.idx::BIGINT << 32 | d.idx AS pairs{''.join(f', {name}' for name in names + cell_names)} "
                 f"FROM ({scan.table.query(scan.selection)}) JOIN {indices[spec.src_type]} s ON src = s.id "
                 f"JOIN {indices[spec.dst_type]} d ON dst = d.id WHERE fate = 0"
             )
             for batch in self.database.batches(query):
                 if filled + len(batch) > total:
                     raise UserError(f"{scan.table.name} changed while it was read. Try again when it is whole.")
-                for name, column in zip(batch.schema.names, batch.columns, strict=True):
-                    rows = getattr(edges, name)[filled : filled + len(batch)]
+                for name in ("pairs", *names):
+                    column, rows = batch[name], getattr(edges, name)[filled : filled + len(batch)]
                     rows[:] = (column.flatten() if name == "features" else column).to_numpy().reshape(rows.shape)
+                if cells is not None:
+                    cells.add(batch)
+                    featured.append(slice(filled, filled + len(batch)))
                 filled += len(batch)
         report.drop(f"{self.name}: rows that name a node which the node table lacks", total - filled)
         for name, array in edges.arrays().items():
             setattr(edges, name, array[:filled])
+        if featured:
+            first, *others = (reader for reader, _ in self.cells.values())
+            edges.cells = first.cells(_numbered(featured, filled), others)
+        for scan in self.scans:
+            used = (
+                [column.name for column, _, _ in self.cells[scan.table][0].chosen.columns]
+                if scan.table in self.cells
+                else []
+            )
+            scan.table.taken |= _unused(scan.table, used)
         return edges
+
+
+def _unused(table: Table, features: list[str]) -> dict[str, list[str]]:
+    used = [*features, *(name for names in table.taken.values() for name in listed(names))]
+    unused = [column.name for column in table.columns if column.name not in used and not is_index(column.name)]
+    return {"unused": unused} if unused else {}
+
+
+def _numbered(ranges: list[slice], length: int) -> np.ndarray:
+    """0, 1, … through the ranges, and -1 outside them."""
+    rows, count = np.full(length, -1), 0
+    for part in ranges:
+        rows[part] = np.arange(count, count := count + part.stop - part.start)
+    return rows
 
 
 def _is_time(cell: str) -> bool:

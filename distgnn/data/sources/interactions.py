@@ -1,13 +1,14 @@
 """A log of who did something with what."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from distgnn.data.build.merging import firsts
 from distgnn.data.io.paths import Paths
 from distgnn.data.raw_graph import RawGraph, chunks, ends, pack
-from distgnn.data.source import TargetSpec, TaskName, require
+from distgnn.data.source import TargetSpec, TaskName, added_key, require
 from distgnn.data.sources.specs import ColumnKey, FileSource, Keys, NodeTable, Plan, listed
 
 RELATION = "interacts"
@@ -23,15 +24,24 @@ class Interactions(FileSource):
     k_core: int = 0
     user_features: Paths | None = None
     item_features: Paths | None = None
+    id: str | list[str] | None = added_key(None, released=None)
+    features: ColumnKey | list[ColumnKey] | None = added_key(None, released=None)
+    label_separator: str | None = added_key(None, released=None)
+    edge_features: ColumnKey | list[ColumnKey] | None = added_key(None, released=None)
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require(self.path is not None, "data=interactions needs a file of users and items. Set data.path.")
         require(self.k_core >= 0, f"data.k_core is {self.k_core}. It must be 0 or more.")
-        require(
-            not listed(self.categorical) or self.user_features or self.item_features,
-            "data.categorical names columns of data.user_features or data.item_features. Set one of those.",
-        )
+        for key, names in self._node_columns().items():
+            require(
+                not listed(names) or self.user_features or self.item_features,
+                f"data.{key} names columns of data.user_features or data.item_features. Set one of those.",
+            )
+
+    def _node_columns(self) -> dict[str, Any]:
+        kinds = {key: self.columns_of(key, self.edge_features, on_edges=False) for key in ("categorical", "text")}
+        return kinds | {"id": self.id, "features": self.features}
 
     def default_task(self) -> TaskName:
         return "recommend"
@@ -41,13 +51,14 @@ class Interactions(FileSource):
         nodes = {}
         for name, paths in (("user", self.user_features), ("item", self.item_features)):
             is_array = isinstance(paths, str) and paths.lower().endswith(".npy")
-            table = (
-                NodeTable(features_path=str(paths)) if is_array else NodeTable(path=paths, categorical=self.categorical)
-            )
+            columns = NodeTable(path=paths, label_separator=self.label_separator, **self._node_columns())
+            table = NodeTable(features_path=str(paths)) if is_array else columns
             nodes[name] = table, Keys(renamed=dict.fromkeys(("path", "features_path"), f"{name}_features"))
-        log = self.edge_table(self.path, src_type="user", dst_type="item", src=self.user, dst=self.item)
+        log = self.edge_table(
+            self.path, src_type="user", dst_type="item", src=self.user, dst=self.item, edge_features=self.edge_features
+        )
         edges = {RELATION: (log, Keys(renamed={"src": "user", "dst": "item"}))}
-        return Plan(nodes, edges, RELATION, self.rating, self.min_rating, shared_categorical=True)
+        return Plan(nodes, edges, RELATION, self.rating, self.min_rating, shared_columns=True)
 
     def read(self, target_spec: TargetSpec) -> RawGraph:
         from distgnn.data.sources.loading import load

@@ -1,7 +1,9 @@
-"""A plan of tables → Contents."""
+"""Reading all tables of a plan into a RawGraph."""
 
 from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from distgnn.data.io.database import Database, connect, literal
 from distgnn.data.io.names import plain
@@ -9,15 +11,14 @@ from distgnn.data.io.scan import Reading
 from distgnn.data.io.table import Table
 from distgnn.data.raw_graph import RawGraph, RawNodes, Report, counted
 from distgnn.data.source import TargetSpec, require
-from distgnn.data.sources.edge_tables import ORDERS, EdgeReader
-from distgnn.data.sources.node_tables import NodeReader, feature_file, number_ids
+from distgnn.data.sources.edge_tables import ORDERS, EdgeReader, Timed
+from distgnn.data.sources.node_tables import NodeReader, feature_file, number_ids, unknown_ids
 from distgnn.data.sources.specs import FileSource, Plan, listed
-from distgnn.errors import UserError
 
 
 def _reading(source: FileSource, plan: Plan) -> Reading:
     tables: list[Any] = [table for table, _ in (*plan.nodes.values(), *plan.edges.values())]
-    keys = ("id", "label", "features", "categorical", "src", "dst", "time")
+    keys = ("id", "label", "features", "categorical", "text", "src", "dst", "time")
     names = {name for table in tables for key in keys for name in listed(getattr(table, key, None))}
     separator = {"tab": "\t", "\\t": "\t", "space": " "}.get(source.separator or "", source.separator)
     given = frozenset(plain(name) for name in names if isinstance(name, str))
@@ -26,18 +27,29 @@ def _reading(source: FileSource, plan: Plan) -> Reading:
 
 def _node_readers(database: Database, source: FileSource, plan: Plan) -> dict[str, NodeReader]:
     reading = replace(_reading(source, plan), lists=False)
-    readers, unmatched = {}, listed(source.categorical)
-    for name, (spec, keys) in plan.nodes.items():
-        if spec.path is None:
-            continue
-        table = Table(database, spec.path, keys("path"), reading)
-        if plan.shared_categorical:
-            present = {plain(column.name) for column in table.columns}
-            own = [each for each in listed(spec.categorical) if isinstance(each, int) or plain(each) in present]
-            spec, unmatched = replace(spec, categorical=own), [each for each in unmatched if each not in own]
-        readers[name] = NodeReader(table, name, spec, keys, source.split)
-    if plan.shared_categorical and unmatched:
-        raise UserError(f'data.categorical names "{unmatched[0]}", and no feature table has such a column.')
+    tables = {
+        name: Table(database, spec.path, keys("path"), reading)
+        for name, (spec, keys) in plan.nodes.items()
+        if spec.path is not None
+    }
+    present = {name: {plain(column.name) for column in table.columns} for name, table in tables.items()}
+    shared = ("id", "features", "categorical", "text") if plan.shared_columns else ()
+    given = [(key, each) for spec, _ in plan.nodes.values() for key in shared for each in listed(getattr(spec, key))]
+    for key, each in given + [("ignore", each) for each in listed(source.ignore)]:
+        require(
+            isinstance(each, int) or any(plain(each) in names for names in present.values()),
+            f'data.{key} names "{each}", and no feature table has such a column.',
+        )
+    readers = {}
+    for name, table in tables.items():
+        spec, keys = plan.nodes[name]
+        own: dict[str, Any] = {
+            key: [each for each in listed(names) if isinstance(each, int) or plain(each) in present[name]]
+            for key in shared
+            if (names := getattr(spec, key)) is not None
+        }
+        own |= {"id": next(iter(own["id"]), None)} if "id" in own else {}
+        readers[name] = NodeReader(table, name, replace(spec, **own), keys, source)
     return readers
 
 
@@ -54,12 +66,16 @@ def load(source: FileSource, plan: Plan, target_spec: TargetSpec) -> RawGraph:
     )
     report = Report()
     main = plan.main or (next(iter(plan.edges)) if len(plan.edges) == 1 else None)
+
+    def timed(name: str) -> Timed:
+        if in_time and name == (target_spec.target or main):
+            return "always"
+        return "if evident" if in_time and source.split == "time" and source.version > 1 else "never"
+
     with connect() as database:
         tables = _node_readers(database, source, plan)
         relations = [
-            EdgeReader(
-                database, name, plan, source, _reading(source, plan), in_time and name == (target_spec.target or main)
-            )
+            EdgeReader(database, name, plan, source, _reading(source, plan), timed(name), target_spec.everything)
             for name in plan.edges
         ]
         if source.split not in ("auto", *ORDERS):
@@ -70,41 +86,34 @@ def load(source: FileSource, plan: Plan, target_spec: TargetSpec) -> RawGraph:
                 "Set it to auto, random, last, time or a column's name.",
             )
         indices = {name: f"index{place}" for place, name in enumerate(plan.nodes)}
-        nodes = {
-            name: reader.read(indices[name], target_spec.kind == "nodes", source.category_width, report)
-            for name, reader in tables.items()
-        }
+        for node_reader in tables.values():
+            node_reader.read(target_spec, report)
         database.keep_order(False)
         database.rows("CREATE TEMP TABLE named (type VARCHAR, id VARCHAR, file VARCHAR)")
         for reader in relations:
             reader.collect_ids(report)
+        nodes = {}
         for name, (spec, keys) in plan.nodes.items():
-            if name not in nodes and spec.features_path is not None:
-                features = feature_file(spec, keys)
-                nodes[name] = RawNodes(name, len(features), features=features)
-                rows = f"SELECT range::VARCHAR AS id, range AS idx FROM range({len(features)})"
-                database.rows(f"CREATE TEMP TABLE {indices[name]} AS {rows}")
-            if name not in nodes:
+            if name in tables:
+                nodes[name] = tables[name].nodes(indices[name], target_spec, report)
+            elif spec.features_path is not None:
+                nodes[name] = _numbered_rows(database, name, feature_file(spec, keys), indices[name])
+                count, example = unknown_ids(database, name, indices[name])
+                require(
+                    source.skip_bad_rows or not count,
+                    f"The edges name {counted(count, name + ' id')} that {spec.features_path} lacks, {example}. "
+                    "Add the nodes, or set data.skip_bad_rows=true to drop those edges.",
+                )
+            else:
                 ids = f"SELECT DISTINCT id FROM named WHERE type = {literal(name)}"
                 nodes[name] = number_ids(database, name, ids, indices[name])
-            elif not source.skip_bad_rows:
-                _check_known(
-                    database,
-                    name,
-                    indices[name],
-                    tables[name].table.name if name in tables else str(spec.features_path),
-                )
         database.rows("DROP TABLE named")
         edges = {reader.name: reader.read(indices, report) for reader in relations}
     order: Any = source.split if in_time else "random"
-    return RawGraph({name: nodes[name] for name in plan.nodes}, edges, report, order, main)
+    return RawGraph(nodes, edges, report, order, main)
 
 
-def _check_known(database: Database, name: str, index: str, table: str) -> None:
-    unknown = f"FROM named ANTI JOIN {index} USING (id) WHERE type = {literal(name)}"
-    count, example, file = database.rows(f"SELECT count(DISTINCT id), min(id), arg_min(file, id) {unknown}")[0]
-    require(
-        not count,
-        f'The edges name {counted(count, name + " id")} that {table} lacks, such as "{example}" in {file}. '
-        "Add the nodes, or set data.skip_bad_rows=true to drop those edges.",
-    )
+def _numbered_rows(database: Database, name: str, features: np.ndarray, index: str) -> RawNodes:
+    """Without a table, row i of an .npy file is the node with the id i."""
+    database.rows(f"CREATE TEMP TABLE {index} AS SELECT range::VARCHAR AS id, range AS idx FROM range({len(features)})")
+    return RawNodes(name, len(features), features=features)

@@ -1,18 +1,27 @@
 """A node type's ids in their order, and what its table says about them."""
 
+from typing import Any
+
 import numpy as np
 import pyarrow as pa
 
-from distgnn.data.features.categories import categories, natural
+from distgnn.data.features.categories import categories
+from distgnn.data.features.labels import check_classes, check_unsplit
 from distgnn.data.io import values
 from distgnn.data.io.database import Database, literal
-from distgnn.data.io.names import EVIDENT, for_type, is_index, plain
+from distgnn.data.io.names import EVIDENT, for_type, is_index, override
 from distgnn.data.io.paths import expand
 from distgnn.data.io.table import Check, Column, Selection, Table
-from distgnn.data.raw_graph import CHUNK, RawNodes, Report, check_size, counted
+from distgnn.data.raw_graph import CHUNK, UNUSED, RawNodes, Report, check_size, counted
+from distgnn.data.source import TargetSpec
 from distgnn.data.sources.edge_tables import split_column
-from distgnn.data.sources.specs import Keys, NodeTable, listed
+from distgnn.data.sources.feature_cells import CellReader, without_missing
+from distgnn.data.sources.feature_columns import choose_columns, named_columns
+from distgnn.data.sources.specs import FileSource, Keys, NodeTable
+from distgnn.data.sources.unscaled import UnscaledFeatures
 from distgnn.errors import UserError
+
+_CANDIDATES = 30  # columns that are tried as the id, where the edges name unknown nodes
 
 
 def number_ids(database: Database, name: str, ids: str, index: str) -> RawNodes:
@@ -40,9 +49,18 @@ def feature_file(spec: NodeTable, keys: Keys) -> np.ndarray:
     return np.asarray(array)
 
 
+def unknown_ids(database: Database, name: str, known: str) -> tuple[int, str]:
+    """How many ids of a type the edges name and the table `known` lacks, and a sentence's end with an example."""
+    unknown = f"FROM named ANTI JOIN {known} USING (id) WHERE type = {literal(name)}"
+    count, example, file = database.rows(f"SELECT count(DISTINCT id), min(id), arg_min(file, id) {unknown}")[0]
+    return count, f'such as "{example}" in {file}'
+
+
 class NodeReader:
-    def __init__(self, table: Table, name: str, spec: NodeTable, keys: Keys, split: str) -> None:
-        self.table, self.name, self.spec, self.keys = table, name, spec, keys
+    """`read` takes the table's rows. `nodes` numbers them, once the table `named` has the ids that the edges name."""
+
+    def __init__(self, table: Table, name: str, spec: NodeTable, keys: Keys, source: FileSource) -> None:
+        self.table, self.name, self.spec, self.keys, self.source = table, name, spec, keys, source
         if table.is_empty:
             raise UserError(f"{table.name} has no rows.")
         column = table.find(keys("id"), spec.id, for_type(name, "id"))
@@ -50,23 +68,24 @@ class NodeReader:
             raise table.lacks("evident id column", keys("id"))
         self.id = column or table.columns[0]
         self.label = table.find(keys("label"), spec.label, EVIDENT["label"])
-        self.split = split_column(table, split)
-        self.categorical = [table.named(keys("categorical"), each) for each in listed(spec.categorical)]
-        taken = [self.id, self.label, self.split, table.find("data.split", None, EVIDENT["split"]), *self.categorical]
-        free = [column for column in table.columns if column not in taken and not is_index(column.name)]
-        self.features = self._feature_columns(free)
-        self.unused = [column.name for column in free if column not in self.features]
+        self.split = split_column(table, source.split)
+        self.roles = [self.id, self.label, self.split, table.find("data.split", None, EVIDENT["split"])]
 
-    def _feature_columns(self, free: list[Column]) -> list[Column]:
-        """Those that the user names; else none beside an .npy file; else `features`; else all numeric ones, by name."""
-        if self.spec.features is not None or self.spec.features_path is not None:
-            return [self.table.named(self.keys("features"), each) for each in listed(self.spec.features)]
-        evident = self.table.find(self.keys("features"), None, EVIDENT["features"])
-        if evident in free and not evident.is_numeric:
-            return [evident]
-        return sorted((column for column in free if column.is_numeric), key=lambda column: natural(column.name))
+    def _features(self, target_spec: TargetSpec) -> CellReader | UnscaledFeatures:
+        table, spec = self.table, self.spec
+        free = [column for column in table.columns if column not in self.roles and not is_index(column.name)]
+        if self.source.version == 1:
+            return UnscaledFeatures(table, spec, self.keys, free, self.source.category_width)
+        features = [] if spec.features is None and spec.features_path is not None else spec.features
+        given = {"features": features, "categorical": spec.categorical, "text": spec.text}
+        named = named_columns(table, self.keys, given)
+        if any(self.label in columns for columns in named.values()) and target_spec.kind != "pairs":
+            raise UserError(f"The label column of {table.name} is named as a feature too. Take it out of the features.")
+        stored = self.source.stored_encoder("nodes", self.name)
+        chosen = choose_columns(table, named, free, self.source, spec.label_separator, stored, target_spec.everything)
+        return CellReader(table, chosen, self.source)
 
-    def read(self, index: str, with_labels: bool, category_width: int, report: Report) -> RawNodes:
+    def read(self, target_spec: TargetSpec, report: Report) -> None:
         table, selection = self.table, Selection()
         database = table.database
         if table.has_header and self.id.is_text:
@@ -74,69 +93,126 @@ class NodeReader:
             selection.checks.append(Check(again, "repeat the header", fault=False))
         values.take_id(selection, self.id, "id", "id")
         table.taken["id"] = self.id.name
-        for place, column in enumerate(self.categorical):
-            values.take_category(selection, column, f"kind{place}", self.spec.label_separator)
-        if with_labels and self.label:
-            values.take_category(selection, self.label, "label", self.spec.label_separator)
-            table.taken["label"] = self.label.name
+        if target_spec.kind != "pairs" and self.label:
+            self._take_label(selection, self.label)
             if self.split:
                 values.take_split(selection, self.split, optional=True)
                 table.taken["split"] = self.split.name
-        small = ", ".join(selection.values)
-        width = values.take_vector(selection, table, self.features, "features") if self.features else 0
-        columns = {"features": self.features, "categorical": self.categorical}
-        table.taken |= {role: [column.name for column in each] for role, each in columns.items() if each}
-        table.taken |= {"not used": self.unused} if self.unused else {}
+        roles = ", ".join(name for name in selection.values if name != "given")
+        self.features = self._features(target_spec)
+        names = self.features.select(selection)
 
-        rows = table.run(selection, lambda query: database.arrow(f"SELECT fate, {small} FROM ({query})"))
+        rows = table.run(selection, lambda query: database.arrow(f"SELECT fate, {roles} FROM ({query})"))
         fates = rows["fate"].to_numpy()
         table.account(selection, dict(enumerate(np.bincount(fates).tolist())), report)
-        rows = rows.filter(fates == 0)
-        database.connection.register("listed", pa.table({"id": rows["id"], "place": np.arange(len(rows))}))
-        twice = "SELECT count(*), min(id) FROM (SELECT id FROM listed GROUP BY id HAVING count(*) > 1)"
+        self.rows = rows.filter(fates == 0)
+        if not len(self.rows):
+            raise UserError(f"No row of {table.name} is left. Set data.skip_bad_rows=false to see why.")
+        self.listed = f"listed{len(report.read)}"
+        database.connection.register(self.listed, pa.table({"id": self.rows["id"], "place": np.arange(len(self.rows))}))
+        twice = f"SELECT count(*), min(id) FROM (SELECT id FROM {self.listed} GROUP BY id HAVING count(*) > 1)"
         repeats, example = database.rows(twice)[0]
         if repeats:
             raise UserError(
                 f'{table.name} lists {counted(repeats, "id")} more than once, such as "{example}". Keep one row each.'
             )
-        nodes = number_ids(database, self.name, "FROM listed", index)
-        order = database.arrow(f"SELECT place FROM {index} ORDER BY idx").column(0).to_numpy()
-        rows = rows.take(order)
-
-        blocks = [self._vectors(selection, width, order)] if width else []
+        if names:
+            query = f"SELECT {', '.join(names)} FROM ({table.query(selection)}) WHERE fate = 0"
+            for batch in database.batches(query, min(16 * CHUNK // self.features.width + 1, CHUNK)):
+                self.features.add(batch)
         if self.spec.features_path is not None:
-            blocks.append(self._from_file(np.flatnonzero(fates != 1), fates, order))
-        nodes.meaning = [plain(column.name) for column in self.features]
-        for place, column in enumerate(self.categorical):
-            kinds = categories(rows[f"kind{place}"], f'The column "{column.name}" of {table.name}', report)
-            blocks.append(kinds.features(category_width))
-            nodes.meaning.append([plain(column.name), category_width or kinds.names])
-        nodes.features = None if not blocks else blocks[0] if len(blocks) == 1 else np.hstack(blocks, dtype=np.float32)
-        if "label" in selection.values:
-            self._set_labels(nodes, rows, report)
-        return nodes
+            self.features.add_matrix(self._matrix(fates))
 
-    def _vectors(self, selection: Selection, width: int, order: np.ndarray) -> np.ndarray:
-        """A second pass, so that each row goes straight to its place and the matrix is held once."""
-        features, places, done = np.empty((len(order), width), np.float32), np.argsort(order), 0
-        query = f"SELECT features FROM ({self.table.query(selection)}) WHERE fate = 0"
-        for batch in self.table.database.batches(query, 16 * CHUNK // width + 1):
-            features[places[done : done + len(batch)]] = batch.column(0).flatten().to_numpy().reshape(-1, width)
-            done += len(batch)
-        return features
+    def _take_label(self, selection: Selection, column: Column) -> None:
+        """A list of nothing but values of `data.missing` is no label, where an empty list is a node in no class."""
+        values.take_category(selection, column, "given", self.spec.label_separator)
+        self.table.taken["label"] = column.name
+        label = without_missing("given", self.source)
+        if label != "given" and (column.is_list or self.spec.label_separator):
+            kept = f"list_filter(given, lambda cell: {without_missing('cell', self.source)} IS NOT NULL)"
+            label = f"CASE WHEN len(given) = 0 OR len({kept}) > 0 THEN {kept} END"
+        selection.values["label"] = label
 
-    def _from_file(self, filled: np.ndarray, fates: np.ndarray, order: np.ndarray) -> np.ndarray:
-        array = feature_file(self.spec, self.keys)
-        if len(array) != len(filled):
+    def _matrix(self, fates: np.ndarray) -> np.ndarray:
+        array, kept = feature_file(self.spec, self.keys), fates[fates != 1] == 0
+        if len(array) != len(kept):
             raise UserError(
                 f"{self.spec.features_path} has {counted(len(array), 'row')} and {self.table.name} has "
-                f"{len(filled):,}. The two must list the same nodes in the same order."
+                f"{len(kept):,}. The two must list the same nodes in the same order."
             )
-        return array[np.flatnonzero(fates[filled] == 0)[order]]
+        return array if kept.all() else array[kept]
 
-    def _set_labels(self, nodes: RawNodes, rows: pa.Table, report: Report) -> None:
+    def nodes(self, index: str, target_spec: TargetSpec, report: Report) -> RawNodes:
+        database, ids = self.table.database, f"FROM {self.listed}"
+        if self._adds_unknown(report):
+            unknown = f"FROM named ANTI JOIN {self.listed} USING (id) WHERE type = {literal(self.name)}"
+            ids = f"SELECT * {ids} UNION ALL SELECT DISTINCT id, -1 {unknown}"
+        nodes = number_ids(database, self.name, ids, index)
+        order = database.arrow(f"SELECT place FROM {index} ORDER BY idx").column(0).to_numpy()
+        if isinstance(self.features, UnscaledFeatures):
+            nodes.features, nodes.meaning = self.features.matrix(order, report)
+        else:
+            nodes.cells = self.features.cells(order)
+        if "label" in self.rows.column_names:
+            self._set_labels(nodes, self.rows.take(pa.array(order, mask=order < 0)), target_spec, report)
+        return nodes
+
+    def _adds_unknown(self, report: Report) -> bool:
+        """Whether the edges bring nodes of their own. Refuses where the table's ids seem not to be theirs."""
+        database, table, source = self.table.database, self.table.name, self.source
+        count, example = unknown_ids(database, self.name, self.listed)
+        if not count or (source.version == 1 and source.skip_bad_rows):
+            return False
+        total = database.rows(f"SELECT count(DISTINCT id) FROM named WHERE type = {literal(self.name)}")[0][0]
+        problem = f"The edges name {counted(count, self.name + ' id')} that {table} lacks, {example}."
+        matched, most = total - count, 2 * count > total
+        better, found = self._best_id_column() if most or self.spec.id is None else (self.id, 0)
+        if better is not self.id and (10 * (total - found) < count or (most and 2 * found > total)):
+            advice = override(
+                self.keys("id"), self.table.columns.index(better) if is_index(better.name) else better.name
+            )
+            raise UserError(f'{problem} Its column "{better.name}" has {found:,} of their {total:,} ids. Set {advice}.')
+        if source.skip_bad_rows and matched:
+            return False
+        if not matched:
+            raise UserError(
+                f'{problem} It has none of their ids: those under "{self.id.name}" are like "{self.rows["id"][0]}". '
+                "Write the ids alike in both files, or leave the table out."
+            )
+        is_part = matched >= max(0.9 * len(self.rows), 10)  # as when only the labelled nodes are listed
+        if source.version == 1 or (most and not is_part):
+            raise UserError(f"{problem} Add the nodes, or set data.skip_bad_rows=true to drop those edges.")
+        idle = len(self.rows) - matched
+        report.warn(
+            f"{problem} They are nodes with missing features and no label; data.skip_bad_rows=true drops their edges "
+            f"instead.{f' The table has {idle:,} that no edge names.' if idle else ''}"
+        )
+        return True
+
+    def _best_id_column(self) -> tuple[Column, int]:
+        """Of the columns without repeats, the one that has most of the edges' ids, and how many."""
+        columns = [column for column in self.table.columns[:_CANDIDATES] if not column.is_list]
+        cells = f"unnest([{', '.join(map(values.text, columns))}]) AS id, unnest(range({len(columns)})) AS place"
+        ends = f"(SELECT DISTINCT id, true AS hit FROM named WHERE type = {literal(self.name)})"
+
+        def count(query: str) -> list[Any]:
+            return self.table.database.rows(
+                f"SELECT place, count(hit) AS hits FROM (SELECT {cells} FROM ({query})) LEFT JOIN {ends} USING (id) "
+                "GROUP BY place HAVING count(DISTINCT id) = count(id) ORDER BY hits DESC, place LIMIT 1"
+            )
+
+        place, hits = next(iter(self.table.run(Selection(), count)), (0, 0))
+        return columns[place], hits
+
+    def _set_labels(self, nodes: RawNodes, rows: pa.Table, target_spec: TargetSpec, report: Report) -> None:
         classes = categories(rows["label"], f"The label column of {self.table.name}", report)
-        nodes.classes, nodes.labels = classes.names, classes.labels(several=pa.types.is_list(rows["label"].type))
+        several = pa.types.is_list(rows["label"].type)
+        is_target = target_spec.kind == "nodes" and target_spec.target in (None, self.name)
+        if is_target and self.source.version > 1 and not target_spec.everything and not several:
+            place = f'The label column "{self.table.taken["label"]}" of {self.table.name}'
+            check_unsplit(classes.names, place, self.keys("label_separator"), report)
+            check_classes(classes.names, np.bincount(classes.codes), place, self.keys("label"), report)
+        nodes.classes, nodes.labels = classes.names, classes.labels(several)
         nodes.labelled = rows["label"].is_valid().to_numpy()
         if "split" in rows.column_names:
-            nodes.split = rows["split"].to_numpy()
+            nodes.split = rows["split"].fill_null(UNUSED).to_numpy()

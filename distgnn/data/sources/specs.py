@@ -2,13 +2,17 @@
 
 import io
 from abc import abstractmethod
+from copy import copy
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, Self
 
+from distgnn.data.cells import Scale
+from distgnn.data.io.names import plain
 from distgnn.data.io.paths import Paths, content, expand
 from distgnn.data.source import Source, added_key, identifying_keys, require
 from distgnn.errors import UserError
+from distgnn.graph.store import digest
 
 ColumnKey = str | int  # a name, or a position from 0
 _PATH_KEYS = ("path", "val_path", "test_path", "features_path")
@@ -22,6 +26,7 @@ class NodeTable:
     label_separator: str | None = None
     features: ColumnKey | list[ColumnKey] | None = None
     categorical: ColumnKey | list[ColumnKey] | None = None
+    text: ColumnKey | list[ColumnKey] | None = added_key(None, released=None)
     features_path: str | None = None
 
 
@@ -37,6 +42,8 @@ class EdgeTable:
     time: ColumnKey | None = None
     weight: ColumnKey = "auto"
     edge_features: ColumnKey | list[ColumnKey] | None = None
+    categorical: ColumnKey | list[ColumnKey] | None = added_key(None, released=None)
+    text: ColumnKey | list[ColumnKey] | None = added_key(None, released=None)
     filter: str | list[str] | None = None
     directed: bool | None = None
 
@@ -65,7 +72,7 @@ class Plan:
     main: str | None = None
     rating: ColumnKey | None = None
     min_rating: float | None = None
-    shared_categorical: bool = False  # each name counts for the node tables that have it
+    shared_columns: bool = False  # each name in a key counts for those node tables that have such a column
 
     def paths(self) -> dict[str, Paths]:
         tables: list[tuple[Any, Keys]] = [*self.nodes.values(), *self.edges.values()]
@@ -86,6 +93,12 @@ class FileSource(Source):
     filter: str | list[str] | None = None
     categorical: ColumnKey | list[ColumnKey] | None = None
     category_width: int = 64
+    text: ColumnKey | list[ColumnKey] | None = added_key(None, released=None)
+    text_model: str | None = added_key(None, released=None)
+    ignore: str | list[str] | None = added_key(None, released=None)
+    scale: Scale = added_key("auto", released="auto")
+    missing: str | list[str] | None = added_key(None, released=None)
+    version: Literal[1, 2] = added_key(2, released=1)
     encoding: str = added_key("utf-8", released="utf-8")
     separator: str | None = None
     header: bool | None = None
@@ -101,6 +114,11 @@ class FileSource(Source):
             self.separator in (None, "space") or 1 <= len(str(self.separator).encode()) <= 4,
             f'data.separator is "{self.separator}". It must be 1 to 4 bytes, or tab or space.',
         )
+        for key, unset in (("text", [None]), ("ignore", [None]), ("scale", ["auto", "none"])):
+            require(
+                self.version > 1 or getattr(self, key) in unset,
+                f"data.{key} needs data.version=2. A run of the first release, and one that starts from it, has 1.",
+            )
         try:
             io.TextIOWrapper(io.BytesIO(), self.encoding)
         except (LookupError, ValueError) as error:
@@ -120,7 +138,28 @@ class FileSource(Source):
         contents = {key: content(paths, key) for key, paths in plan.paths().items()}
         in_plan = {key.split(".")[1] for key in contents} | {"nodes", "edges"}
         options = {key: value for key, value in super().identity().items() if key not in in_plan}
-        return options | {"tables": shapes, "contents": contents}
+        inherited = {"inherited": digest(self.inherited)} if self.inherited else {}
+        return options | {"tables": shapes, "contents": contents} | inherited
+
+    def inheriting(self, encoders: dict[str, Any] | None) -> Self:
+        source = copy(self)
+        object.__setattr__(source, "_inherited", encoders if self.version > 1 else None)
+        return source
+
+    @property
+    def inherited(self) -> dict[str, Any] | None:
+        return getattr(self, "_inherited", None)
+
+    def stored_encoder(self, group: Literal["nodes", "edges"], name: str) -> dict[str, Any] | None:
+        return (self.inherited or {}).get(group, {}).get(name)
+
+    def columns_of(self, key: str, edge_features: Any, on_edges: bool) -> Any:
+        """The names in `categorical` or `text` that are among the edge features, or the others."""
+        given, edge_names = getattr(self, key), {plain(each) for each in listed(edge_features) if isinstance(each, str)}
+        shared = [each for each in listed(given) if self.version > 1 and plain(str(each)) in edge_names]
+        if on_edges:
+            return shared or None
+        return [each for each in listed(given) if each not in shared] or None if shared else given
 
     def files(self) -> list[Path]:
         return [file for key, paths in self.plan().paths().items() for file in expand(paths, key)]
@@ -128,4 +167,5 @@ class FileSource(Source):
     def edge_table(self, path: Paths, **fields: Any) -> EdgeTable:
         """The one relation that the top-level keys describe."""
         table = EdgeTable(path=path, val_path=self.val_path, test_path=self.test_path, **fields)
-        return replace(table, time=self.time, weight=self.weight, filter=self.filter)
+        kinds = {key: self.columns_of(key, table.edge_features, on_edges=True) for key in ("categorical", "text")}
+        return replace(table, time=self.time, weight=self.weight, filter=self.filter, **kinds)

@@ -41,9 +41,10 @@ class Tables(FileSource):
         self.plan()
 
     def _entries(self, key: str, kind: type) -> dict[str, tuple[Any, Keys]]:
+        also_above = ("directed", "path", *(("categorical", "text") if kind is EdgeTable else ()))
         for field in fields(kind):
             require(
-                field.name in ("directed", "path") or getattr(self, field.name, field.default) == field.default,
+                field.name in also_above or getattr(self, field.name, field.default) == field.default,
                 f"data.{key} is a mapping, so {field.name} belongs in its entries: data.{key}.<name>.{field.name}.",
             )
         entries = {}
@@ -67,6 +68,7 @@ class Tables(FileSource):
             nodes = self._entries("nodes", NodeTable)
         else:
             own = {field.name: getattr(self, field.name) for field in fields(NodeTable) if field.name != "path"}
+            own |= {key: self.columns_of(key, self.edge_features, on_edges=False) for key in ("categorical", "text")}
             stray = [key for key, value in own.items() if value is not None and key != "features_path"]
             require(self.nodes or not stray, f"data.{''.join(stray[:1])} is about a node table. Set data.nodes.")
             given = self.nodes is not None or self.features_path is not None

@@ -1,0 +1,64 @@
+"""Fitting each table's encoder on the rows that training may see."""
+
+import numpy as np
+
+from distgnn.data.build.splits import mix, node_keys
+from distgnn.data.cells import Cells, take
+from distgnn.data.features.encoder import Encoder, sample, sample_size
+from distgnn.data.features.labels import gives_away
+from distgnn.data.io.names import override
+from distgnn.data.raw_graph import TRAIN, RawEdges, RawGraph, RawNodes, Report, ends
+
+
+def _fitted(cells: Cells, keys: np.ndarray, allowed: np.ndarray | None, report: Report) -> Encoder:
+    """`keys` is a hash of each node or pair, so that the sample does not depend on the order of the rows."""
+    rows, keys = (cells, keys) if allowed is None or not allowed.any() else (cells[allowed], keys[allowed])
+    sampled = [None] * len(cells.columns)
+    if not all(cells.inherited):
+        batches = ((keys[part], batch) for part, batch in rows.batches(sum(each.width for each in cells.columns)))
+        sampled = sample(batches, sample_size(cells.columns))[1]
+    encoder = Encoder.fit(cells, sampled, report)
+    encoder.describe(cells, report)
+    return encoder
+
+
+def encode_edges(edges: RawEdges, report: Report) -> Encoder:
+    """Replace the rows' cells by their features, before repeats are merged. The fit omits rows known as held out."""
+    cells, edges.cells = edges.cells, None
+    assert cells is not None
+    trains = cells.rows >= 0 if edges.split is None else (cells.rows >= 0) & (edges.split == TRAIN)
+    encoder = _fitted(cells, mix(edges.pairs.view(np.uint64)), trains, report)
+    if encoder.width:
+        edges.features = np.empty((len(edges.pairs), encoder.width), np.float32)
+        for part, features in encoder.encode(cells):
+            edges.features[part] = features
+    return encoder
+
+
+def fit_nodes(nodes: RawNodes, raw: RawGraph) -> Encoder:
+    """Under a split by time, on the nodes that have an edge in the training period; else on all."""
+    assert nodes.cells is not None
+    active = None
+    if raw.order == "time":
+        active = np.zeros(nodes.size, bool)
+        for edges in raw.edges.values():
+            for end, node_type in zip(ends(edges.pairs), (edges.src, edges.dst), strict=True):
+                if node_type == nodes.name:
+                    active[end if edges.split is None else end[edges.split == TRAIN]] = True
+    keys = node_keys(nodes, 0)
+    encoder = _fitted(nodes.cells, keys, active, raw.report)
+    if nodes.labels is not None and nodes.labels.ndim == 1:
+        labelled = np.flatnonzero(nodes.labels >= 0)
+        chosen = labelled[np.argsort(keys[labelled])[:20_000]]
+        _warn_of_leaks(nodes.cells[chosen], nodes.labels[chosen], encoder, raw.report)
+    return encoder
+
+
+def _warn_of_leaks(cells: Cells, labels: np.ndarray, encoder: Encoder, report: Report) -> None:
+    for place, _ in encoder.used if len(labels) else ():
+        column = cells.columns[place]
+        if column.kind != "vector" and gives_away(take(cells.values[place], cells.rows), labels):
+            report.warn(
+                f'The column "{column.name}" of {cells.table} alone gives the label away. If it is not known before '
+                f"the label is, the metrics will flatter the model: set {override('data.ignore', column.name)}."
+            )

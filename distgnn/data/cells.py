@@ -1,0 +1,74 @@
+"""Feature columns as they were parsed, before an encoder turns them into numbers."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, Self
+
+import numpy as np
+
+Kind = Literal["number", "date", "category", "text", "vector"]
+Scale = Literal["auto", "none", "standard", "quantile"]
+_BATCH_VALUES = 2**23
+
+
+@dataclass(frozen=True)
+class FeatureColumn:
+    """`named` is the key that lists the column, such as features or text; or empty, if it was merely found."""
+
+    name: str
+    kind: Kind
+    named: str = ""
+    width: int = 1
+
+
+@dataclass(frozen=True)
+class EncoderOptions:
+    scale: Scale
+    category_width: int
+    separator: str
+    text_model: str | None
+
+
+def take(values: Any, rows: np.ndarray) -> Any:
+    """Rows of a column. Row -1 is a gap."""
+    absent = rows < 0
+    if not isinstance(values, np.ndarray):
+        import pyarrow as pa
+
+        return values.take(pa.array(rows, mask=absent))
+    if not absent.any():
+        return values[rows]
+    taken = np.full((len(rows), *values.shape[1:]), np.nan, np.result_type(values.dtype, np.float32))
+    taken[~absent] = values[rows[~absent]]
+    return taken
+
+
+@dataclass(frozen=True)
+class Cells:
+    """The feature columns of n nodes or edges. Indexing selects among the n, and copies no value.
+
+    table      the table's name, for messages
+    values     per column, in the file's order: float64 [m] for numbers and dates (Unix seconds) and [m, width] for
+               vectors, with NaN in the gaps; Arrow strings for categories and text, with nulls
+    rows       int [n]: the row of each node or edge, or -1 where the table lacks it
+    inherited  per column, its stored entry in the encoder of an earlier run, or None where it is to be fitted
+    lines      what `prepare` prints about the table's columns; the encoder adds to it
+    """
+
+    table: str
+    columns: list[FeatureColumn]
+    values: list[Any]
+    rows: np.ndarray
+    options: EncoderOptions
+    inherited: list[dict[str, Any] | None]
+    lines: list[list[str]] = field(default_factory=list)
+
+    def __getitem__(self, index: Any) -> Self:
+        return replace(self, rows=self.rows[index])
+
+    def batches(self, width: int) -> Iterator[tuple[slice, list[Any]]]:
+        """Each column's values for one range of the n after another, in ranges that suit `width` values a row."""
+        step = min(_BATCH_VALUES // max(width, 1) + 1, 2**18)
+        for start in range(0, len(self.rows), step):
+            part = slice(start, min(start + step, len(self.rows)))
+            yield part, [take(values, self.rows[part]) for values in self.values]

@@ -1,0 +1,189 @@
+"""The feature encoder of one table: fitted once on a bounded sample of its rows, stored as JSON, applied in batches."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict, dataclass
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+
+from distgnn.data.cells import Cells, EncoderOptions, FeatureColumn, take
+from distgnn.data.features.categories import MAX_ONE_HOT, Hashed, OneHot, categories, split_values
+from distgnn.data.features.numbers import Date, Number, Vector, looks_like_id, wild_scale
+from distgnn.data.features.text import Sentences, Words
+from distgnn.data.io.names import plain
+from distgnn.data.raw_graph import Report, counted
+
+Encoding = Number | Date | Vector | OneHot | Hashed | Words | Sentences
+_STORED_AS: dict[str, Any] = {
+    "number": Number, "date": Date, "vector": Vector, "one_hot": OneHot, "hashed": Hashed, "words": Words,
+    "sentences": Sentences,
+}  # fmt: skip
+_SAMPLE_ROWS, _SAMPLE_VALUES = 2**18, 2**24
+
+
+def sample(batches: Iterable[tuple[np.ndarray, list[Any]]], size: int) -> tuple[np.ndarray, list[Any]]:
+    """The `size` rows with the smallest keys, and those that tie with the last, whatever order they come in.
+
+    A batch is a uint64 key for each of its rows, and the values of each column.
+    """
+    kept: list[Any] = []
+    keys, bound = np.empty(0, np.uint64), np.uint64(2**64 - 1)
+    for new_keys, columns in batches:
+        rows = np.flatnonzero(new_keys <= bound)
+        new = [take(values, rows) for values in columns]
+        keys = np.concatenate([keys, new_keys[rows]])
+        kept = [_concatenated([old, values]) for old, values in zip(kept, new, strict=True)] if kept else new
+        if len(keys) > size:
+            bound = np.partition(keys, size - 1)[size - 1]
+            rows = np.flatnonzero(keys <= bound)
+            keys, kept = keys[rows], [take(values, rows) for values in kept]
+    order = np.argsort(keys, kind="stable")
+    return keys[order], [take(values, order) for values in kept]
+
+
+def _concatenated(parts: list[Any]) -> Any:
+    return np.concatenate(parts) if isinstance(parts[0], np.ndarray) else pa.concat_arrays(parts)
+
+
+def sample_size(columns: list[FeatureColumn]) -> int:
+    return min(max(_SAMPLE_VALUES // sum(column.width for column in columns), 4096), _SAMPLE_ROWS)
+
+
+def count_gaps(values: Any) -> int:
+    if isinstance(values, np.ndarray):
+        return int(np.isnan(values).reshape(len(values), -1).any(1).sum())
+    return values.null_count
+
+
+@dataclass(frozen=True)
+class Encoder:
+    """Per column its encoding or, as text, why it is unused."""
+
+    columns: list[FeatureColumn]
+    encodings: list[Encoding | str]
+    options: EncoderOptions
+
+    @classmethod
+    def fit(cls, cells: Cells, sampled: list[Any], report: Report) -> Self:
+        """`sampled` has some rows of each column. A column with an inherited encoding keeps that."""
+        encodings = [
+            _fit(column, values, cells, report) if stored is None else _restored(stored)
+            for column, values, stored in zip(cells.columns, sampled, cells.inherited, strict=True)
+        ]
+        return cls(cells.columns, encodings, cells.options)
+
+    @property
+    def used(self) -> list[tuple[int, Encoding]]:
+        return [(place, each) for place, each in enumerate(self.encodings) if not isinstance(each, str)]
+
+    @property
+    def width(self) -> int:
+        return sum(encoding.width for _, encoding in self.used)
+
+    def apply(self, batch: list[Any]) -> np.ndarray:
+        """float32 [rows, width] from each column's values."""
+        with np.errstate(over="ignore"):
+            return np.hstack([encoding.apply(batch[place]) for place, encoding in self.used], dtype=np.float32)
+
+    def encode(self, cells: Cells) -> Iterator[tuple[slice, np.ndarray]]:
+        return ((part, self.apply(batch)) for part, batch in cells.batches(self.width))
+
+    def to_json(self) -> dict[str, Any]:
+        names = {kind: name for name, kind in _STORED_AS.items()}
+        columns = [
+            asdict(column) | ({"unused": each} if isinstance(each, str) else {names[type(each)]: vars(each)})
+            for column, each in zip(self.columns, self.encodings, strict=True)
+        ]
+        return {"options": asdict(self.options), "columns": columns}
+
+    @property
+    def meaning(self) -> list[Any]:
+        """What the features stand for. A model serves the features of any encoder with an equal meaning."""
+        return [[plain(self.columns[place].name), vars(encoding)] for place, encoding in self.used]
+
+    def describe(self, cells: Cells, report: Report) -> None:
+        """Add each column's line, with the gaps and new values that all of `cells` have."""
+        gaps, new = np.zeros((2, len(self.columns)), np.int64)
+        for _, batch in cells.batches(sum(column.width for column in self.columns)):
+            for place, used in self.used:
+                gaps[place] += count_gaps(batch[place])
+                if isinstance(used, OneHot):
+                    rows, places = used.places(batch[place])
+                    new[place] += len(np.unique(rows[places < 0]))
+        for place, (column, encoding) in enumerate(zip(self.columns, self.encodings, strict=True)):
+            if isinstance(encoding, str):
+                cells.lines.append(["unused", column.name, encoding])
+                continue
+            flagged = getattr(encoding, "flagged", None)
+            facts = [f"{encoding}{f' ({encoding.width:,} features)' * (encoding.width > 1)}"]
+            if gaps[place]:
+                how = {None: "", False: " filled", True: " filled and flagged"}[flagged]
+                facts.append(counted(int(gaps[place]), "gap") + how)
+            if new[place]:
+                facts.append(f"{counted(int(new[place]), 'row')} with a value that the fit did not see")
+            cells.lines.append([column.kind, column.name, "; ".join(facts)])
+            if cells.inherited[place] and 2 * (new[place] + gaps[place] * (flagged is False)) > len(cells.rows):
+                report.warn(
+                    f'Most rows of {cells.table} have a gap or a new value under "{column.name}", unlike those that '
+                    "the model was trained on. Check the column, or train a new run."
+                )
+
+
+def _restored(stored: dict[str, Any]) -> Encoding | str:
+    return stored.get("unused") or next(kind(**stored[name]) for name, kind in _STORED_AS.items() if name in stored)
+
+
+def _fit(column: FeatureColumn, values: Any, cells: Cells, report: Report) -> Encoding | str:
+    options, place = cells.options, f'The column "{column.name}" of {cells.table}'
+    if column.kind == "vector":
+        place = f"The .npy file of {cells.table}" if column.named == "features_path" else place
+        if options.scale != "none":
+            warn_of_scale(values, place, report)
+        return Vector.fit(values)
+    if column.kind == "text":
+        return Words.fit(values) if options.text_model is None else Sentences.fit(options.text_model)
+    if not column.named and count_gaps(values) == len(values):
+        return "it is empty"
+    if column.kind == "category":
+        return _fit_category(column, values, options, place, report)
+    if not column.named and values.min() == values.max():
+        return "it is constant"
+    if column.kind == "date":
+        return Date.fit(values)
+    if not column.named and looks_like_id(values, len(cells.rows)):
+        return "it looks like an id; data.features can name it"
+    return Number.fit(values, options.scale)
+
+
+def _fit_category(
+    column: FeatureColumn, cells: pa.Array, options: EncoderOptions, place: str, report: Report
+) -> Encoding | str:
+    width, separator = options.category_width, options.separator
+    if column.named == "categorical" and width:
+        return Hashed(width, separator)
+    rows, values = split_values(cells, separator)
+    found = categories(pa.chunked_array([values]), place, report if column.named else Report())
+    distinct, filled = len(found.names), len(np.unique(rows))
+    few = distinct <= (width or MAX_ONE_HOT)
+    if not column.named:
+        if distinct == 1 and filled == len(cells):
+            return "it is constant"
+        if len(values) < distinct * (3 if few or len(values) > 2 * filled else 20):
+            what = "an id, a name or free text" if 2 * distinct > filled else "a rare category"
+            return f"its {distinct:,} values each look like {what}; data.text or data.categorical can name it"
+    elif not width:
+        found.refuse_over(MAX_ONE_HOT, "Set data.category_width=64.")
+    if not distinct:
+        return "it is empty"
+    if few:
+        return OneHot(found.names, separator)
+    return Words.fit(cells, separator) if len(values) > 2 * filled else Hashed(width or 64, separator)
+
+
+def warn_of_scale(matrix: np.ndarray, place: str, report: Report) -> None:
+    if problem := wild_scale(matrix):
+        report.warn(
+            f"{place} {problem}. Lists and matrices are not scaled: give the values as columns of the table, "
+            "scale them yourself, or set data.normalize_features=true."
+        )

@@ -1,0 +1,162 @@
+"""Parsing a table's feature columns into `Cells`."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from distgnn.data.cells import Cells, FeatureColumn
+from distgnn.data.features.labels import NO_VALUE
+from distgnn.data.io import values
+from distgnn.data.io.database import literal
+from distgnn.data.io.table import Check, Column, Selection, Table
+from distgnn.data.sources.feature_columns import ENTRY, MATRIX, Chosen, missing_marks, seconds
+from distgnn.data.sources.specs import FileSource, listed
+
+_HINT = (
+    "Mend it, list the value in data.missing, list the column in data.categorical or data.ignore, "
+    "or set data.skip_bad_rows=true."
+)
+
+
+def without_missing(cell: str, source: FileSource) -> str:
+    """SQL for a text that is NULL where `data.missing` lists it."""
+    marks = ", ".join(map(literal, missing_marks(source)))
+    return f"if(lower({cell}) IN ({marks}), NULL, {cell})" if marks else cell
+
+
+def joined(parts: list[Any]) -> Any:
+    """Consumes `parts`. Each is freed once it is copied, so that a matrix is held once."""
+    if len(parts) == 1:
+        return parts.pop()
+    if not isinstance(parts[0], np.ndarray):
+        parts[:] = [pa.concat_arrays(parts)]
+        return parts.pop()
+    whole = np.empty((sum(map(len, parts)), *parts[0].shape[1:]), parts[0].dtype)
+    stop = len(whole)
+    while parts:
+        part = parts.pop()
+        whole[stop - len(part) : stop] = part
+        stop -= len(part)
+    return whole
+
+
+class CellReader:
+    """`select` adds the columns to a query, `add` takes each batch of its result, and `cells` gives them all."""
+
+    def __init__(self, table: Table, chosen: Chosen, source: FileSource) -> None:
+        self.table, self.chosen, self.source = table, chosen, source
+        self.columns = [feature for _, feature, _ in chosen.columns]
+        self.width = sum(feature.width for feature in self.columns)
+        self.parts: list[list[Any]] = [[] for _ in self.columns]
+        self._matrix: np.ndarray | None = None
+
+    def select(self, selection: Selection) -> list[str]:
+        """Returns the names of the values that `add` needs."""
+        names, numbers = [], []
+        for place, (column, feature, _) in enumerate(self.chosen.columns):
+            if feature.kind == "number":
+                numbers.append(column)
+                continue
+            names.append(name := f"feature{place}")
+            if feature.kind == "vector":
+                self._take_vector(selection, column, name, feature.width)
+            elif feature.kind == "date":
+                given = without_missing(values.text(column), self.source)
+                selection.values[name] = f"if({given} IS NULL, NULL, {seconds(self.table, column, self.source)})"
+            elif column.is_list:
+                entries = f"coalesce(TRY_CAST({column.sql} AS VARCHAR[]), [{column.sql}::VARCHAR])"
+                known = f"list_transform({entries}, lambda cell: {without_missing('trim(cell)', self.source)})"
+                separator = literal(self.chosen.options.separator)
+                selection.values[name] = f"nullif(array_to_string({known}, {separator}), '')"
+            else:
+                values.take_category(selection, column, name, None)
+                selection.values[name] = without_missing(selection.values[name], self.source)
+        if numbers:
+            self._take_numbers(selection, numbers)
+        return names + ["numbers"] * bool(numbers)
+
+    def _is_gap(self, cell: str) -> str:
+        marks = ", ".join(map(literal, ["", *NO_VALUE, *missing_marks(self.source)]))
+        return f"lower(trim(coalesce({cell}, ''), ' \t\xa0')) IN ({marks})"
+
+    def _take_vector(self, selection: Selection, column: Column, name: str, width: int) -> None:
+        """A cell is a gap, or a list of `width` finite numbers."""
+        cells, gap, parsed = column.sql, f"{column.sql} IS NULL", f"{name}_parsed"
+        if column.is_text:
+            cells, gap = f"regexp_extract_all({cells}, '{ENTRY.pattern}')", self._is_gap(cells)
+        selection.values[parsed] = f"TRY_CAST({cells} AS FLOAT[])"
+        selection.values[name] = f"CASE WHEN NOT {gap} THEN {parsed} END"
+        whole = f"len({parsed}) = {width} AND list_count({parsed}) = {width} AND isfinite(list_sum({parsed}))"
+        reason = f'have no list of {width} finite numbers under "{column.name}"'
+        selection.checks.append(Check(f"NOT ({gap} OR coalesce({whole}, false))", reason, True, column.sql))
+
+    def _take_numbers(self, selection: Selection, columns: list[Column]) -> None:
+        """As one list with one check, since DuckDB plans a thousand expressions slowly. Infinity marks a bad cell."""
+        cells = f"[{', '.join(f'{column.sql}::VARCHAR' for column in columns)}]"
+        if any(column.is_text for column in columns):
+            number = values.number(self.table, Column("", "cell", "VARCHAR", []))
+            each = f"coalesce({number}, if({self._is_gap('cell')}, 'nan', 'inf')::DOUBLE)"
+            if any(mark.lstrip("+-") in ("inf", "infinity") for mark in missing_marks(self.source)):
+                each = f"if({self._is_gap('cell')}, NULL, {each})"
+            selection.values["numbers"] = f"list_transform({cells}, lambda cell: {each})"
+        else:
+            selection.values["numbers"] = f"[{', '.join(values.number(self.table, column) for column in columns)}]"
+        listed_marks = "".join(f" AND x <> '{mark}'::DOUBLE" for mark in self._numeric_marks())
+        bad = f"abs(x) > 3e38 AND NOT isnan(x){'' if any(each.is_text for each in columns) else listed_marks}"
+        place = f"list_position(list_transform(numbers, lambda x: {bad}), true)"
+        shown = f"concat([{', '.join(literal(column.name) for column in columns)}][{place}], ' = ', {cells}[{place}])"
+        reason = "have a feature that is no finite number"
+        selection.checks.append(Check(f"coalesce({place}, 0) > 0", reason, True, shown, _HINT))
+
+    def _numeric_marks(self) -> list[float]:
+        marks = []
+        for mark in missing_marks(self.source):
+            with suppress(ValueError):
+                marks.append(float(mark))
+        return marks
+
+    def add(self, batch: pa.RecordBatch) -> None:
+        numeric = [place for place, feature in enumerate(self.columns) if feature.kind == "number"]
+        if numeric:
+            numbers = batch["numbers"].flatten().to_numpy(zero_copy_only=False).reshape(-1, len(numeric))
+            numbers = np.where(np.isin(numbers, self._numeric_marks()), np.nan, numbers)
+            for place, column in zip(numeric, numbers.T, strict=True):
+                self.parts[place].append(column.copy())
+        for place, feature in enumerate(self.columns):
+            if feature.kind == "vector":
+                cells, matrix = batch[f"feature{place}"], np.full((len(batch), feature.width), np.nan, np.float32)
+                known = cells.is_valid().to_numpy(zero_copy_only=False)
+                matrix[known] = cells.flatten().to_numpy().reshape(-1, feature.width)
+                self.parts[place].append(matrix)
+            elif feature.kind == "date":
+                dates = batch[f"feature{place}"].to_numpy(zero_copy_only=False)
+                self.parts[place].append(np.where(np.isfinite(dates), dates, np.nan))
+            elif feature.kind != "number":
+                self.parts[place].append(batch[f"feature{place}"].cast(pa.large_string()))
+
+    def add_matrix(self, matrix: np.ndarray) -> None:
+        """An .npy file's rows, one for each row of the table."""
+        self._matrix = matrix
+
+    def cells(self, rows: np.ndarray, others: Sequence["CellReader"] = ()) -> Cells | None:
+        """`rows` counts through the added rows, and then through those of `others`, which have the same columns."""
+        taken = {name for names in self.table.taken.values() for name in listed(names)}
+        taken |= {column.name for column, _, _ in self.chosen.columns}
+        lines = [["unused", name, why] for name, why in self.chosen.unused.items() if name not in taken]
+        self.table.taken["described"] = lines
+        for other in others:
+            for own, more in zip(self.parts, other.parts, strict=True):
+                own += more
+                more.clear()
+        columns, found = list(self.columns), [joined(parts) for parts in self.parts]
+        inherited = [entry for _, _, entry in self.chosen.columns]
+        if self._matrix is not None:
+            place, width = sum(each.kind not in ("category", "text") for each in columns), self._matrix.shape[1]
+            stored = self.chosen.matrix
+            columns.insert(place, FeatureColumn("the .npy file", "vector", MATRIX, width))
+            found.insert(place, self._matrix)
+            inherited.insert(place, stored if stored and stored["width"] == width else None)
+        return Cells(self.table.name, columns, found, rows, self.chosen.options, inherited, lines) if columns else None

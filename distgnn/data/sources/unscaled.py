@@ -1,0 +1,63 @@
+"""A node table's features under `data.version=1`: numbers as they are, no gaps, and only the named categories."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from distgnn.data.features.categories import categories, natural
+from distgnn.data.io import values
+from distgnn.data.io.names import EVIDENT, plain
+from distgnn.data.io.table import Column, Selection, Table
+from distgnn.data.raw_graph import Report
+from distgnn.data.sources.feature_cells import joined
+from distgnn.data.sources.specs import Keys, NodeTable, listed
+
+
+class UnscaledFeatures:
+    """Stored runs depend on every bit of this result. It is read as a `CellReader` is."""
+
+    def __init__(self, table: Table, spec: NodeTable, keys: Keys, free: list[Column], category_width: int) -> None:
+        self.table, self.separator, self.category_width = table, spec.label_separator, category_width
+        self.categorical = [table.named(keys("categorical"), each) for each in listed(spec.categorical)]
+        free = [column for column in free if column not in self.categorical]
+        if spec.features is not None or spec.features_path is not None:
+            self.numeric = [table.named(keys("features"), each) for each in listed(spec.features)]
+        elif (evident := table.find(keys("features"), None, EVIDENT["features"])) in free and not evident.is_numeric:
+            self.numeric = [evident]
+        else:
+            self.numeric = sorted((each for each in free if each.is_numeric), key=lambda each: natural(each.name))
+        unused = [column for column in free if column not in self.numeric]
+        columns = {"features": self.numeric, "categorical": self.categorical, "unused": unused}
+        table.taken |= {role: [column.name for column in each] for role, each in columns.items() if each}
+        self.width = 1
+        self._numbers: list[np.ndarray] = []
+        self._kinds: list[pa.RecordBatch] = []
+        self._file: list[np.ndarray] = []
+
+    def select(self, selection: Selection) -> list[str]:
+        self._names = [f"kind{place}" for place in range(len(self.categorical))]
+        for name, column in zip(self._names, self.categorical, strict=True):
+            values.take_category(selection, column, name, self.separator)
+        if self.numeric:
+            self.width = values.take_vector(selection, self.table, self.numeric, "features")
+        return self._names + ["features"] * bool(self.numeric)
+
+    def add(self, batch: pa.RecordBatch) -> None:
+        self._kinds.append(batch.select(self._names))
+        if self.numeric:
+            self._numbers.append(batch["features"].flatten().to_numpy().reshape(-1, self.width))
+
+    def add_matrix(self, matrix: np.ndarray) -> None:
+        self._file = [matrix]
+
+    def matrix(self, order: np.ndarray, report: Report) -> tuple[np.ndarray | None, list[Any]]:
+        """The features of the rows in `order`, and what they stand for."""
+        blocks = [each[order] for each in ([joined(self._numbers)] if self.numeric else []) + self._file]
+        meaning: list[Any] = [plain(column.name) for column in self.numeric]
+        for name, column in zip(self._names, self.categorical, strict=True):
+            cells = pa.chunked_array([batch[name] for batch in self._kinds]).take(order)
+            kinds = categories(cells, f'The column "{column.name}" of {self.table.name}', report)
+            blocks.append(kinds.features(self.category_width))
+            meaning.append([plain(column.name), self.category_width or kinds.names])
+        return None if not blocks else blocks[0] if len(blocks) == 1 else np.hstack(blocks, dtype=np.float32), meaning

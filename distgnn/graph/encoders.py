@@ -1,0 +1,35 @@
+"""encoders.json: the fitted feature encoders, which a graph has and a run's catalog keeps a copy of."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from distgnn.files import check_format
+
+FORMAT = 1
+FILE = "encoders.json"
+
+
+@dataclass(frozen=True)
+class StoredEncoders:
+    """Each maps "nodes" and "edges" to the encoders by node type or relation, and is None where there are none.
+
+    `fitted` made the graph's features. `inherited` are those of the run that the graph was prepared for.
+    """
+
+    fitted: dict[str, Any] | None = None
+    inherited: dict[str, Any] | None = None
+
+
+def write_encoders(folder: Path, fitted: dict[str, Any], inherited: dict[str, Any] | None) -> None:
+    stored = {"format": FORMAT, "fitted": fitted, "inherited": inherited}
+    (folder / FILE).write_text(json.dumps(stored), encoding="utf-8")
+
+
+def read_encoders(folder: Path) -> StoredEncoders:
+    if not (folder / FILE).exists():
+        return StoredEncoders()
+    stored = json.loads((folder / FILE).read_text(encoding="utf-8"))
+    check_format(stored.get("format"), FORMAT, folder / FILE)
+    return StoredEncoders(stored["fitted"] or None, stored["inherited"])
