@@ -55,7 +55,7 @@ def spec_of(row: Row, quick: bool, shared: Path, device: str, threads: int) -> S
     if "block" in row.needs:
         neighborhoods, nodes = Neighborhoods(graph), torch.arange(_BLOCK_SEEDS)
         for fanout in reversed(FANOUTS):
-            block = neighborhoods.sample(nodes, torch.tensor([fanout]), fanout)
+            block = neighborhoods.sample(nodes, [fanout], fanout)
             nodes = block.nodes
         np.savez(shared / "block.npz", indptr=block.indptr, indices=block.indices, nodes=nodes)
     return Spec(str(graph.path), str(shared), overrides, device, threads)

@@ -1,13 +1,12 @@
 """What the layers of several models are made of."""
 
-import torch
 from torch import Tensor, nn
 
 from distgnn.graph.block import Block
 from distgnn.ops import Gathered, dropout
-from distgnn.ops.kernel import compiled
+from distgnn.ops.backends.choice import backend_for
 from distgnn.ops.keyed import key_of
-from distgnn.ops.rowwise import take
+from distgnn.ops.pattern import pattern_of
 
 
 class Dropout(nn.Module):
@@ -29,17 +28,19 @@ class Dropout(nn.Module):
 
 
 def per_destination(block: Block, values: Tensor) -> Tensor:
-    """[D] → [E]."""
-    if compiled(values) and not values.requires_grad:
-        return torch.from_numpy(values.numpy().repeat(block.indptr.diff().numpy(), 0))
-    return values.index_select(0, block.destinations)
+    """[D, …] → [E, …], without a gradient."""
+    return backend_for(values).repeat(pattern_of(block), values.detach())
+
+
+def mean_weights(block: Block) -> Tensor:
+    """float32 [E]: scale / d_v, with the degree of the full training graph."""
+    return block.memo("mean weights", lambda: _normalized(block, None))
 
 
 def symmetric_weights(block: Block) -> Tensor:
     """float32 [E]: scale / √(d_u d_v), with the degrees of the full training graph."""
+    return block.memo("symmetric weights", lambda: _normalized(block, block.src_degree))
 
-    def compute() -> Tensor:
-        of_sources = take(block.src_degree.rsqrt(), block.indices)
-        return of_sources.mul_(per_destination(block, block.dst_degree.rsqrt())).mul_(block.scale)
 
-    return block.memo("symmetric weights", compute)
+def _normalized(block: Block, src_degree: Tensor | None) -> Tensor:
+    return backend_for(block.indptr).normalize(pattern_of(block), block.scale, block.dst_degree, src_degree)

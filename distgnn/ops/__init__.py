@@ -1,9 +1,11 @@
-"""Message-passing primitives on a Block, with autograd. Each runs numba kernels on the CPU and torch's on CUDA."""
+"""Message-passing primitives on a Block, with autograd. The tensors' device chooses their backend."""
 
 from distgnn.ops.activation import dropout
 from distgnn.ops.aggregate import aggregate_linear, segment_reduce, spmm
+from distgnn.ops.backends.choice import use_backend
 from distgnn.ops.edgewise import edge_softmax, sddmm
 from distgnn.ops.gathered import Gathered
+from distgnn.ops.rowwise import select_rows
 from distgnn.ops.typed import gather_mm, segment_mm
 
 __all__ = [
@@ -15,5 +17,7 @@ __all__ = [
     "sddmm",
     "segment_mm",
     "segment_reduce",
+    "select_rows",
     "spmm",
+    "use_backend",
 ]

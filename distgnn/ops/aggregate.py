@@ -7,6 +7,8 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from distgnn.graph.block import Block
+from distgnn.ops import sparse
+from distgnn.ops.backends.choice import backend_for
 from distgnn.ops.dense import linear
 from distgnn.ops.gathered import Gathered, dense
 from distgnn.ops.operands import (
@@ -20,7 +22,6 @@ from distgnn.ops.operands import (
     working_type,
 )
 from distgnn.ops.pattern import Pattern, pattern_of, segments
-from distgnn.ops.sparse import extreme, weighted_sum
 
 _REDUCERS = ("sum", "mean", "max", "min")
 _GATHER_COST = 12  # a gathered value takes about as long as this many multiply-adds of a matrix product
@@ -44,7 +45,7 @@ def spmm(block: Block, op: str, reduce: str, x: Tensor | Gathered | None = None,
         return _reduce(pattern.entries, "copy", reduce, w, None)
     check_rows("x", x, block.num_src, "source node")
     if isinstance(x, Gathered) and (w is None or row_shape(x.table, w) == x.shape[1:]):
-        return _reduce(pattern.through(x.index, len(x.table)), op, reduce, x.table, w)
+        return _reduce(backend_for(x.table).through(pattern, x.index, len(x.table)), op, reduce, x.table, w)
     return _reduce(pattern, op, reduce, dense(x), w)
 
 
@@ -78,29 +79,30 @@ def own_and_sum(block: Block, x: Tensor | Gathered, w: Tensor) -> Tensor:
     """[D, 2, in] in at least float32: x_v and Σ_e w_e · x_src(e). As one sum, its gradient is one pass too."""
     check_rows("x", x, block.num_src, "source node")
     check_rows("w", w, block.num_edges, "edge")
-    pattern, w = pattern_of(block).with_own_rows(w.detach().to(working_type(x.dtype)))
+    pattern, w = pattern_of(block), w.detach().to(working_type(x.dtype))
     if isinstance(x, Gathered):
-        pattern, x = pattern.through(x.index, len(x.table)), x.table
-    return weighted_sum(pattern, x.to(w.dtype)[:, None], w[:, None]).view(block.num_dst, 2, x.shape[1])
+        return backend_for(w).own_and_sum(pattern, x.table, w, x.index)
+    return sparse.own_and_sum(pattern, x, w)
 
 
 def _reduce(pattern: Pattern, op: str, reduce: str, x: Tensor, w: Tensor | None) -> Tensor:
     dtype = result_type(x, w)
-    x = x.to(working_type(dtype))
+    working = working_type(dtype)
+    x = x if working_type(x.dtype) == working else x.to(working)  # the backends widen 16-bit values as they read them
     if w is not None:
-        w = w.to(x.dtype)
+        w = w.to(working)
         w = -w if op == "sub" else _Reciprocal.apply(w) if op == "div" else w
     add = op in ("add", "sub")
     if w is not None and add and reduce in ("sum", "mean"):
         shape = row_shape(x, w)
-        of_nodes = _reduce(pattern, "copy", reduce, x, None)
+        of_nodes = _reduce(pattern, "copy", reduce, x.to(working), None)
         of_edges = _reduce(pattern.entries, "copy", reduce, w, None)
         return (expand_rows(of_nodes, shape) + expand_rows(of_edges, shape)).to(dtype)
     x, w, shape = by_head(x, w)
     if reduce in ("max", "min"):
-        out = extreme(pattern, x, w, add, 1 if reduce == "max" else -1)
+        out = sparse.extreme(pattern, x.to(working), w, add, 1 if reduce == "max" else -1)
     else:
-        out = weighted_sum(pattern, x, w)
+        out = sparse.weighted_sum(pattern, x, w)
         if reduce == "mean":
             out = out.div_(pattern.lengths.clamp(min=1).to(out.dtype)[:, None, None])
     return out.reshape(pattern.num_rows, *shape).to(dtype)

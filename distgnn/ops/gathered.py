@@ -1,9 +1,12 @@
-"""Rows of a big table that are read where they lie."""
+"""Rows of a large table, which operators read in place without a copy."""
 
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+
+from distgnn.ops.operands import check_index
+from distgnn.ops.rowwise import take
 
 
 @dataclass(frozen=True, eq=False)
@@ -14,7 +17,8 @@ class Gathered:
     index: Tensor  # int64 [rows]
 
     def dense(self) -> Tensor:
-        return self.table.index_select(0, self.index)
+        check_index(self.index, len(self.table), "row of the table")
+        return take(self.table, self.index)
 
     def __len__(self) -> int:
         return len(self.index)

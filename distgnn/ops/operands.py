@@ -24,6 +24,12 @@ def check_lengths(lengths: Tensor, rows: int) -> None:
         raise ValueError(f"lengths must be 0 or more and add up to the {rows} rows of x.")
 
 
+def check_index(index: Tensor, count: int, thing: str) -> None:
+    """An index on an accelerator is trusted, for the same reason."""
+    if index.device.type == "cpu" and len(index) and not 0 <= index.min() <= index.max() < count:
+        raise ValueError(f"index must lie in 0 … {count - 1}, one value per {thing}.")
+
+
 def result_type(*operands: Tensor | None) -> torch.dtype:
     dtype = reduce(torch.promote_types, (x.dtype for x in operands if x is not None))
     if not dtype.is_floating_point:
@@ -34,6 +40,11 @@ def result_type(*operands: Tensor | None) -> torch.dtype:
 def working_type(dtype: torch.dtype) -> torch.dtype:
     """Sums of 16-bit values are taken in float32."""
     return torch.promote_types(dtype, torch.float32)
+
+
+def widened(x: Tensor) -> Tensor:
+    """16-bit floats as float32, and any other tensor as it is."""
+    return x.float() if x.dtype in (torch.float16, torch.bfloat16) else x
 
 
 def row_shape(*operands: Tensor) -> torch.Size:

@@ -1,6 +1,6 @@
 """Neighbor sampling (Hamilton et al. 2017): expand the step's examples outwards, a fanout per layer."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 
 import numpy as np
@@ -12,12 +12,12 @@ from distgnn.errors import UserError
 from distgnn.graph.block import Block
 from distgnn.graph.graph import Graph
 from distgnn.graph.store import derived
-from distgnn.ops.kernel import compiled, serial
+from distgnn.ops.kernel import serial
 from distgnn.ops.keyed import key_of, permuted
+from distgnn.ops.neighbors import ALL, draw_neighbors
 from distgnn.ops.rowwise import Numbering, shared_tensor
 from distgnn.sampling.adjacency import CPU, Adjacency, exclude_edges
 from distgnn.sampling.batch import SampledBatch, Setting
-from distgnn.sampling.neighbor_kernels import ALL, draw, draw_tensor
 
 _AFFORDABLE = 4_000_000
 
@@ -48,7 +48,7 @@ class NeighborSampler:
         fanouts = torch.tensor([_per_layer(given, setting.layers) for given in by_relation], dtype=torch.int64)
         neighborhoods = Neighborhoods(graph, device, by_relation=len(by_relation) > 1, weighted=self.weighted)
         shown = "/".join("all" if fanout == ALL else str(fanout) for fanout in fanouts.amax(0).tolist())
-        by_layer = fanouts.T.contiguous().to(device)
+        by_layer = fanouts.T.tolist()
 
         def draw_block(nodes: Tensor, layer: int, key: int) -> Block:
             return neighborhoods.sample(nodes, by_layer[layer], key)
@@ -86,18 +86,13 @@ class Neighborhoods:
         self._offsets = shared_tensor(_relation_offsets(graph)).to(device) if by_relation else self.adjacency.indptr
         self._cumulative = shared_tensor(_cumulative_weight(graph) if weighted else np.empty(0)).to(device)
 
-    def sample(self, nodes: Tensor, fanouts: Tensor, key: int) -> Block:
-        """`nodes` are distinct. A node's draw depends on the key and on itself alone."""
-        arguments = (nodes, fanouts, self._offsets, self.adjacency.indices, self._cumulative)
-        if compiled(nodes):
-            indptr, edges, sources, correction = map(torch.from_numpy, draw(key, *(x.numpy() for x in arguments)))
-        else:
-            indptr, edges, sources, correction = draw_tensor(key, *arguments)
-        nodes, indices = self.numbering(sources, first=nodes)
-        return self.adjacency.block(indptr, indices, nodes, edges, correction)
+    def sample(self, nodes: Tensor, fanouts: Sequence[int], key: int) -> Block:
+        """`nodes` are distinct, with a fanout per relation. A node's draw depends on the key and on itself alone."""
+        graph = self._offsets, self.adjacency.indices, self._cumulative
+        return self.adjacency.block(*draw_neighbors(key, nodes, fanouts, *graph, self.numbering))
 
     def whole(self, nodes: Tensor) -> Block:
-        return self.sample(nodes, nodes.new_full((1,), ALL), 0)
+        return self.sample(nodes, [ALL], 0)
 
 
 class NeighborBatches:

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from distgnn.ops.kernel import inner, prange, prefetch, serial, threaded
+from distgnn.ops.kernel import inner, prange, serial, threaded
 from distgnn.ops.keyed import below, fold
-from distgnn.ops.lanes import pointer
+from distgnn.ops.simd import pointer, prefetch
 
 _HUB = 32  # a node with this many times more edges than the subgraph has nodes is searched, not scanned
 _TASKS = 64

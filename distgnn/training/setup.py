@@ -67,7 +67,7 @@ class TrainingSetup:
         neighborhoods, blocks = Neighborhoods(self.graph), []
         nodes = torch.arange(min(self.graph.num_nodes, 8))
         for _ in range(layers):
-            blocks.append(neighborhoods.sample(nodes, torch.tensor([1]), 0))
+            blocks.append(neighborhoods.sample(nodes, [1], 0))
             nodes = blocks[-1].nodes
         return blocks[::-1]
 

@@ -100,7 +100,7 @@ class InheritedRows:
         stored = self._stored_rows[nodes]
         values[stored >= 0] = self._checkpoint.rows(stored[stored >= 0])
         for unseen in (stored < 0).nonzero().squeeze(1).split(4096):
-            block = self._neighborhoods.sample(nodes[unseen], torch.tensor([_NEIGHBORS]), 0)
+            block = self._neighborhoods.sample(nodes[unseen], [_NEIGHBORS], 0)
             sources = self._stored_rows[block.nodes]
             block = block.select(sources[block.indices] >= 0)
             means = spmm(block, "copy", "mean", self._checkpoint.rows(sources.clamp(min=0)))

@@ -4,7 +4,7 @@ import torch
 
 from distgnn.distributed.world import joined
 from distgnn.embedding.table import ShardedEmbedding
-from distgnn.ops.kernel import tensor_path
+from distgnn.ops import use_backend
 
 ROWS, WIDTH, UNTOUCHED = 23, 5, 3
 
@@ -38,7 +38,7 @@ def main():
     with joined(torch.device("cpu"), 120) as world:
         for kind in ("adam", "adagrad"):
             compare(world, kind)
-            with tensor_path():
+            with use_backend("torch"):
                 compare(world, kind)
         return world.size
 

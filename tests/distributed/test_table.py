@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from distgnn import UserError
 from distgnn.distributed.world import World
 from distgnn.launchers import machine
-from distgnn.ops.kernel import tensor_path
+from distgnn.ops import use_backend
 from distgnn.ops.rowwise import Numbering
 from tests.cases import CPU, torchrun
 from tests.distributed import table_ranks
@@ -26,7 +26,7 @@ def test_sharded_updates_equal_sparse_adam_and_adagrad(ranks):
 def test_numbering_follows_first_appearance_on_both_paths(values, first):
     numbering, expected = Numbering(20, CPU), list(dict.fromkeys([*first, *values]))
     arguments = torch.tensor(values, dtype=torch.int64), torch.tensor(list(first), dtype=torch.int64)
-    with tensor_path():
+    with use_backend("torch"):
         results = [numbering(*arguments)]
     for distinct, numbers in [*results, numbering(*arguments), numbering(*arguments)]:
         assert distinct.tolist() == expected and distinct[numbers].tolist() == values

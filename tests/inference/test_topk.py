@@ -1,28 +1,25 @@
-from contextlib import nullcontext
-
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from distgnn.ops.kernel import tensor_path
+from distgnn.ops import use_backend
 from distgnn.ops.topk import top_k
 
 
-@pytest.mark.parametrize("path", [nullcontext, tensor_path])
+@pytest.mark.parametrize("backend", ["auto", "torch"])
 @given(
     st.integers(0, 9), st.integers(1, 150), st.integers(1, 40), st.integers(1, 70), st.floats(0, 1), st.integers(0, 99)
 )
-def test_top_k_equals_a_full_sort(path, queries, items, k, chunk, share, seed):
+def test_top_k_equals_a_full_sort(backend, queries, items, k, chunk, share, seed):
     generator = torch.Generator().manual_seed(seed)
     x, y = (torch.randint(-3, 4, (count, 3), generator=generator).float() for count in (queries, items))  # many ties
     excluded = torch.rand(queries, items, generator=generator) < share
     indptr = torch.cat([torch.zeros(1, dtype=torch.int64), excluded.sum(1).cumsum(0)])
-    with path():
+    with use_backend(backend):
         scores, best = top_k(x, y.split(chunk), k, indptr, excluded.nonzero()[:, 1].contiguous())
     exact = torch.cat([(x @ y.T).masked_fill(excluded, -torch.inf), torch.full((queries, k), -torch.inf)], 1)
     expected, order = exact.sort(dim=1, descending=True, stable=True)
     assert torch.equal(scores, expected[:, :k])
     assert torch.equal(exact.gather(1, best % exact.shape[1]), scores)
-    if path is nullcontext:
-        assert torch.equal(best, order[:, :k].masked_fill(scores == -torch.inf, -1))
+    assert torch.equal(best, order[:, :k].masked_fill(scores == -torch.inf, -1))

@@ -7,7 +7,7 @@ import torch
 from torch.nn.functional import elu, layer_norm, leaky_relu, normalize
 
 from distgnn.embedding.rows import ShardedRows
-from distgnn.ops.kernel import tensor_path
+from distgnn.ops import use_backend
 from tests.cases import LOG, dense_adjacency, random_tables, trainer_of, typed_tables
 
 
@@ -124,7 +124,7 @@ def test_outputs_and_gradients_equal_the_dense_formula(case, compiled, tmp_path,
     blocks = trainer.loader.dataset[0, slice(0, 7)].blocks
     input_batch = trainer.store.gather(blocks[0].nodes)
     if not compiled:
-        context = tensor_path()
+        context = use_backend("torch")
         context.__enter__()
         request.addfinalizer(lambda: context.__exit__(None, None, None))
 

@@ -1,11 +1,9 @@
-from contextlib import nullcontext
-
 import pytest
 
-from distgnn.ops.kernel import tensor_path
+from distgnn.ops import use_backend
 
 
-@pytest.fixture(params=["compiled", "tensor"])
+@pytest.fixture(params=["cpu", "torch"])
 def implementation(request):
-    with tensor_path() if request.param == "tensor" else nullcontext():
+    with use_backend("torch" if request.param == "torch" else "auto"):
         yield request.param

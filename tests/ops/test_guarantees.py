@@ -9,9 +9,9 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from distgnn import ops
-from distgnn.ops import dense
+from distgnn.ops import use_backend
+from distgnn.ops.backends.cpu import products
 from distgnn.ops.interaction import sum_and_product
-from distgnn.ops.kernel import tensor_path
 from tests.ops.cases import block_of, random_block, values, with_gradients
 
 
@@ -42,13 +42,10 @@ def calls(block, device="cpu", width=40):
 
 
 def check_thread_counts():
-    import numba
-
     torch.manual_seed(0)
     for name, (function, inputs) in calls(random_block(6000, 3000, 12)).items():
         results = []
         for threads in (1, 2, 3):
-            numba.set_num_threads(threads)
             torch.set_num_threads(threads)
             results.append(with_gradients(function, inputs))
         assert all(torch.equal(a, b) for other in results[1:] for a, b in zip(results[0], other, strict=True)), name
@@ -130,7 +127,7 @@ def test_a_nodes_mask_is_the_same_in_any_batch_and_in_both_implementations():
     for key in (0, -(2**63), 2**63 - 1, 123456789):
         mask = ops.dropout(x, 0.5, key, rows)
         assert torch.equal(mask[[4, 2], :9], ops.dropout(x[:2, :9], 0.5, key, rows[1:3]))
-        with tensor_path():
+        with use_backend("torch"):
             assert torch.equal(mask, ops.dropout(x, 0.5, key, rows))
 
 
@@ -180,17 +177,17 @@ def test_operands_that_do_not_fit_are_refused_before_a_kernel_reads_them(call, m
         call()
 
 
-@pytest.mark.parametrize("turned", [False, True])
+@pytest.mark.parametrize("transposed", [False, True])
 @pytest.mark.parametrize("shape", [(1, 1, 1), (70, 130, 65), (530, 64, 300), (9, 2100, 200)])
 def test_skipping_zeros_changes_no_bit_of_a_product(monkeypatch, shape, transposed):
     torch.manual_seed(0)
     m, k, n = shape
     a, b, bias = values(m, k) * (torch.rand(m, k) < 0.2), values(k, n), values(n)
-    products = []
+    results = []
     for skips in (False, True):
-        monkeypatch.setattr(dense, "_skipping_pays", lambda *_, skips=skips: skips)
-        products.append(
-            torch.stack([dense.product(a.T if transposed else a, b, each, transposed) for each in (bias, None)])
+        monkeypatch.setattr(products, "_skipping_pays", lambda *_, skips=skips: skips)
+        results.append(
+            torch.stack([products.product(a.T if transposed else a, b, each, transposed) for each in (bias, None)])
         )
-    assert torch.equal(*products)
-    torch.testing.assert_close(products[0], torch.stack([a @ b + bias, a @ b]), rtol=1e-4, atol=1e-4)
+    assert torch.equal(*results)
+    torch.testing.assert_close(results[0], torch.stack([a @ b + bias, a @ b]), rtol=1e-4, atol=1e-4)

@@ -1,6 +1,5 @@
 from collections import Counter
 
-import numba
 import numpy as np
 import pytest
 import torch
@@ -10,8 +9,7 @@ from hypothesis import strategies as st
 from distgnn import UserError
 from distgnn.distributed.world import World
 from distgnn.loader.workers import StepSampler
-from distgnn.ops import spmm
-from distgnn.ops.kernel import tensor_path
+from distgnn.ops import spmm, use_backend
 from distgnn.ops.keyed import permuted
 from distgnn.sampling.neighbor import Neighborhoods
 from tests.cases import (
@@ -53,7 +51,7 @@ def test_sampled_sums_are_unbiased(weights, by_weight):
     graph = setup_of(random_tables(weighted=weights)).graph
     neighborhoods, nodes = Neighborhoods(graph, weighted=by_weight), torch.arange(graph.num_nodes)
     identity, draws = torch.eye(graph.num_nodes), 3000
-    blocks = (neighborhoods.sample(nodes, torch.tensor([3]), key) for key in range(draws))
+    blocks = (neighborhoods.sample(nodes, [3], key) for key in range(draws))
     samples = torch.stack([spmm(block, "mul", "sum", identity, block.scale) for block in blocks])
     error = (samples.mean(0) - dense_adjacency(graph)).abs()
     assert (error <= 5 * samples.std(0) / draws**0.5 + 1e-4).all()
@@ -64,7 +62,7 @@ def test_weighted_sampling_prefers_heavy_edges():
     graph = setup_of(tables([(0, 1), (0, 2), (0, 3)], 4, weights=[1, 1, 8])).graph
     hub, heavy = (graph.ids("node").to_pylist().index(name) for name in "03")
     neighborhoods = Neighborhoods(graph, weighted=True)
-    draws = [edges_of(neighborhoods.sample(torch.tensor([hub]), torch.tensor([2]), key)) for key in range(1000)]
+    draws = [edges_of(neighborhoods.sample(torch.tensor([hub]), [2], key)) for key in range(1000)]
     assert Counter(u for edges in draws for u, _ in edges)[heavy] == pytest.approx(1600, abs=80)
 
 
@@ -82,7 +80,7 @@ def test_tensor_operations_draw_the_very_same_neighbors(options):
     _, batches = batches_of(options() | {"train.batch_size": 8})
     for step, share in [(0, slice(0, 8)), (1, slice(2, 5)), (5, slice(0, 0))]:
         compiled = batches.sample(step, share)
-        with tensor_path():
+        with use_backend("torch"):
             assert same_blocks(batches.sample(step, share), compiled)
 
 
@@ -99,18 +97,21 @@ def test_fanouts_differ_by_relation():
 def test_a_hub_gives_only_its_fanout_spread_over_all_its_edges():
     graph = setup_of(tables([(0, leaf) for leaf in range(1, 5001)], 5001)).graph
     hub = int(graph.in_degree.argmax())
-    block = Neighborhoods(graph).sample(torch.tensor([hub]), torch.tensor([10]), 7)
+    block = Neighborhoods(graph).sample(torch.tensor([hub]), [10], 7)
     assert block.correction.tolist() == [500] * 10
     assert block.edges.sort().values.diff().max() < 1500
 
 
 def test_draws_are_fresh_each_step_and_repeat_at_any_thread_count():
     _, batches = batches_of(NODES | {"sampler.fanouts": 2, "train.batch_size": 1000})
-    numba.set_num_threads(1)
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
     first, second = (batches.sample(step, slice(None)) for step in (0, 1))
     assert set(edges_of(first.blocks[1])) != set(edges_of(second.blocks[1]))
-    numba.set_num_threads(numba.config.NUMBA_NUM_THREADS)
-    assert same_blocks(batches.sample(0, slice(None)), first)
+    torch.set_num_threads(2)
+    again = batches.sample(0, slice(None))
+    torch.set_num_threads(threads)
+    assert same_blocks(again, first)
 
 
 @pytest.mark.parametrize(("ranks", "batch_size"), [(1, 50), (3, 7), (4, 2), (7, 1000)])

@@ -12,8 +12,7 @@ import distgnn
 from distgnn.distributed.world import World
 from distgnn.loader.features import HostFeatures
 from distgnn.loader.prefetch import on_side_stream
-from distgnn.ops import Gathered
-from distgnn.ops.kernel import tensor_path
+from distgnn.ops import Gathered, use_backend
 from distgnn.sampling.batch import SampledBatch
 from distgnn.training.clock import Clock
 from distgnn.training.step import TrainStep
@@ -39,7 +38,7 @@ def assert_same_run(run, reference):
 @pytest.mark.parametrize("case", CASES)
 def test_the_tensor_path_trains_and_exports_the_same_model(case, tmp_path):
     options = QUICK | SHORT | CASES[case]
-    with tensor_path():
+    with use_backend("torch"):
         run = distgnn.train(options | {"run.dir": tmp_path / "tensors"})
     assert_same_run(run, distgnn.train(options | {"run.dir": tmp_path / "kernels"}))
 
@@ -68,7 +67,7 @@ def test_a_step_waits_for_the_device_only_to_learn_sizes(case, tables, tmp_path)
     trainer = trainer_of(SHORT | CASES[case], tmp_path)
     batches = trainer.batches(range(2))
     next(batches)
-    with tensor_path(), Waits() as waits:
+    with use_backend("torch"), Waits() as waits:
         trainer.train_step.step(next(batches), 1, 1.0)
     # The seeds' count, each layer's edges and nodes, and the table's distinct rows.
     assert waits.calls.total() == 1 + 2 * 2 + tables, waits.calls

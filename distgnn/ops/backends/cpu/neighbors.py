@@ -1,24 +1,13 @@
-"""The neighbor draw, as a kernel and as tensor operations that pick the very same edges.
-
-A segment is a node's in-edges of one relation: segment v · R + r is edges offsets[v · R + r]:offsets[v · R + r + 1].
-Where its d edges exceed the fanout f, they are rotated by a random amount and cut into f strata, and one edge is drawn
-from each. That takes O(f), repeats no edge, and gives each edge the chance f / d. With `cumulative` weights, f edges
-are instead drawn in proportion to their weight, with replacement.
-
-Both return (indptr over the nodes, edges, their sources, their corrections).
-"""
+"""The neighbor draw and the numbering of nodes. `distgnn.ops.neighbors` defines the draw."""
 
 from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from distgnn.ops.kernel import inner, prange, prefetch, threaded
-from distgnn.ops.keyed import below, below_tensor, fold, fold_tensor, unit, unit_tensor
-from distgnn.ops.lanes import pointer
+from distgnn.ops.kernel import inner, prange, serial, threaded
+from distgnn.ops.keyed import below, fold, unit
+from distgnn.ops.simd import pointer, prefetch
 
-ALL = 2**62  # a fanout that no degree reaches
 _NODES_PER_TASK = 256
 
 
@@ -89,30 +78,24 @@ def _draw_some(key: int, nodes: np.ndarray, fanouts: np.ndarray, graph: Any, fir
         sources[e] = pointer(indices)[edges[e]]
 
 
-def draw_tensor(
-    key: int, nodes: Tensor, fanouts: Tensor, offsets: Tensor, indices: Tensor, cumulative: Tensor
-) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    relations, device = len(fanouts), nodes.device
-    segments = (nodes[:, None] * relations + torch.arange(relations, device=device)).flatten()
-    degrees = offsets[segments + 1] - offsets[segments]
-    counts = torch.minimum(degrees.view(-1, relations), fanouts).flatten()
-    bounds = torch.cat([counts.new_zeros(1), counts.cumsum(0)])
-    owner = torch.repeat_interleave(counts, output_size=int(bounds[-1]))
-
-    j = torch.arange(len(owner), device=device) - bounds[owner]
-    start, degree, fanout = offsets[segments][owner], degrees[owner], counts[owner]
-    own = fold_tensor(key, segments)[owner]
-    if len(cumulative):
-        weight = cumulative[start + degree] - cumulative[start]
-        points = cumulative[start] + unit_tensor(own, j) * weight
-        drawn = torch.minimum(torch.searchsorted(cumulative, points, right=True), start + degree) - 1
-        correction = weight / (fanout * (cumulative[drawn + 1] - cumulative[drawn]))
+@serial
+def number(seen: np.ndarray, first: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    distinct = np.empty(min(len(seen), len(first) + len(values)) + 1, np.int64)
+    numbers = np.empty(len(values), np.int32)
+    table, given, found, numbered = pointer(seen), pointer(values), pointer(distinct), pointer(numbers)
+    count, last = len(first), len(values) - 1
+    for i in range(count):
+        found[i], table[first[i]] = first[i], i + 1
+    for i in range(len(values)):
+        prefetch(seen, given[min(i + 48, last)])
+        value = found[count] = given[i]
+        new = int(table[value] == 0)  # arithmetic, since a branch here is mispredicted half of the time
+        count += new
+        known = table[value] = table[value] + new * count
+        numbered[i] = known - 1
+    if count > len(seen) // 16:  # more than one a cache line
+        seen[:] = 0
     else:
-        stride = (degree << 16) // fanout
-        low, high = j * stride >> 16, torch.where(j + 1 < fanout, (j + 1) * stride >> 16, degree)
-        rotation = below_tensor(own, torch.full_like(j, -1), degree)
-        drawn = start + (rotation + low + below_tensor(own, j, high - low)) % degree
-        correction = degree.double() / fanout
-    whole = degree == fanout
-    edges = torch.where(whole, start + j, drawn)
-    return bounds[::relations].contiguous(), edges, indices[edges], torch.where(whole, 1, correction).float()
+        for i in range(count):
+            table[found[i]] = 0
+    return distinct[:count], numbers

@@ -4,8 +4,19 @@ from typing import Any
 
 import numpy as np
 
-from distgnn.ops.kernel import inner, prange, prefetch, threaded
-from distgnn.ops.lanes import REGISTER_BYTES, count, exactly, filling, load, multiply_add, pointer, spread, store
+from distgnn.ops.kernel import inner, prange, threaded
+from distgnn.ops.simd import (
+    REGISTER_BYTES,
+    count,
+    exactly,
+    filling,
+    load,
+    multiply_add,
+    pointer,
+    prefetch,
+    spread,
+    store,
+)
 
 TILE_ROWS, TILE_BYTES = 6, 2 * REGISTER_BYTES  # twelve registers of sums
 ROWS, COLUMNS, DEPTH = 264, 256, 256  # a task's share of the result, and how much of the sum it takes at a time

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from distgnn.ops.kernel import inner, prange, prefetch, threaded
-from distgnn.ops.lanes import count, exactly, filling, load, multiply_add, pointer, spread, store
+from distgnn.ops.kernel import inner, prange, threaded
+from distgnn.ops.simd import count, exactly, filling, load, multiply_add, pointer, prefetch, spread, store
 
 _AHEAD = 16  # entries between a row's prefetch and its use
 

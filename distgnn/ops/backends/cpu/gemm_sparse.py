@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from distgnn.ops.dense_kernels import ROWS, pack
+from distgnn.ops.backends.cpu.gemm import ROWS, pack
 from distgnn.ops.kernel import inner, prange, threaded
-from distgnn.ops.lanes import REGISTER_BYTES, count, filling, load, lowest_bit, multiply_add, pointer, spread, store
+from distgnn.ops.simd import REGISTER_BYTES, count, filling, load, lowest_bit, multiply_add, pointer, spread, store
 
 PANEL_BYTES = 8 * REGISTER_BYTES  # eight registers of sums
 _DEPTH, _COLUMNS = 64, 256  # a bit of a mask per term; the most columns in a task
@@ -21,7 +21,7 @@ SCRATCH = _SUMS + ROWS * _COLUMNS
 def product(
     a: np.ndarray, transposed: bool, b: np.ndarray, bias: np.ndarray, out: np.ndarray, scratch: np.ndarray
 ) -> None:
-    """As `dense_kernels.product`."""
+    """As `gemm.product`."""
     for part in prange(len(scratch)):
         _part(np.int64(part), len(scratch), (a, transposed, b, bias, out), scratch[part])
 

@@ -1,0 +1,184 @@
+"""The primitives as calls of numba kernels."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from distgnn.ops.backends.constants import Mask
+from distgnn.ops.backends.cpu import elementwise, neighbors, products, rowwise, sparse, structure, topk
+from distgnn.ops.backends.torch.backend import Backend
+from distgnn.ops.operands import array, widened
+from distgnn.ops.pattern import Pattern
+
+_NO_ORIGIN, _IN_ORDER = np.empty(0, np.int32), np.empty(0, np.int64)
+
+
+class CpuBackend(Backend):
+    name = "cpu"
+    scores_at_a_time = 2**21  # so that they are still in the cache when they are scanned
+
+    def group(self, index: Tensor, count: int) -> Pattern:
+        indptr, places, _ = structure.transpose(np.arange(len(index) + 1), array(index.int()), count)
+        return Pattern(torch.from_numpy(indptr), torch.from_numpy(places), len(index))
+
+    def transpose(self, pattern: Pattern) -> Pattern:
+        indptr, rows, origin = map(torch.from_numpy, structure.transpose(*_csr(pattern), pattern.num_columns))
+        return Pattern(indptr, rows, pattern.num_rows, origin)
+
+    def repeat(self, pattern: Pattern, values: Tensor) -> Tensor:
+        return torch.from_numpy(array(widened(values)).repeat(array(pattern.lengths), 0)).to(values.dtype)
+
+    def weighted_sum(self, pattern: Pattern, x: Tensor, w: Tensor | None) -> Tensor:
+        x = widened(x)
+        out = x.new_empty(pattern.num_rows, *x.shape[1:])
+        origin = _NO_ORIGIN if pattern.origin is None else array(pattern.origin)
+        sparse.sum_rows(*_csr(pattern), origin, array(x), _or_empty(w, x), array(out), torch.get_num_threads())
+        return out
+
+    def own_and_sum(self, pattern: Pattern, x: Tensor, w: Tensor, index: Tensor | None) -> Tensor:
+        doubled, w = _with_own_rows(pattern, w)
+        doubled = doubled if index is None else self.through(doubled, index, len(x))
+        return self.weighted_sum(doubled, x[:, None], w[:, None]).view(pattern.num_rows, 2, x.shape[1]).detach()
+
+    def own_and_sum_gradient(self, pattern: Pattern, grad: Tensor, w: Tensor) -> Tensor:
+        doubled, w = _with_own_rows(pattern, w)
+        back = pattern.memo("transposed with own rows", lambda: self.transpose(doubled))
+        return self.weighted_sum(back, grad.flatten(0, 1)[:, None], w[:, None])[:, 0]
+
+    def pairwise(self, pattern: Pattern, a: Tensor, b: Tensor, add: bool) -> Tensor:
+        a, b = widened(a), widened(b)
+        out = a.new_empty(len(pattern.columns), a.shape[1])
+        sparse.pair_rows(*_csr(pattern), array(a), array(b), add, array(out), torch.get_num_threads())
+        return out
+
+    def largest(self, pattern: Pattern, x: Tensor, w: Tensor | None, add: bool, sign: int) -> tuple[Tensor, Tensor]:
+        best = x.new_empty(pattern.num_rows, *x.shape[1:])
+        where = torch.empty_like(best, dtype=torch.int32)
+        operands = array(x), _or_empty(w, x), add, sign, array(best), array(where)
+        sparse.largest_entries(*_csr(pattern), *operands, torch.get_num_threads())
+        return best, where
+
+    def largest_gradients(
+        self, pattern: Pattern, x: Tensor, w: Tensor | None, add: bool, where: Tensor, grad: Tensor
+    ) -> tuple[Tensor, Tensor | None]:
+        back, grad_x = self.transposed(pattern), x.new_empty(x.shape)
+        grad_w = None if w is None else w.new_empty(w.shape)
+        assert back.origin is not None
+        operands = array(x), _or_empty(w, x), add, array(where), array(grad), array(grad_x), _or_empty(grad_w, x)
+        sparse.largest_gradients(*_csr(back), array(back.origin), *operands, torch.get_num_threads())
+        return grad_x, grad_w
+
+    def softmax(self, pattern: Pattern, scores: Tensor) -> Tensor:
+        out, indptr, parts = scores.new_empty(scores.shape), array(pattern.indptr), torch.get_num_threads()
+        sparse.softmax_rows(indptr, 0, array(scores), array(out), array(out), parts)
+        np.exp(array(out), out=array(out))  # vectorised, which numba's is not
+        sparse.softmax_rows(indptr, 1, array(out), array(out), array(out), parts)
+        return out
+
+    def softmax_gradient(self, pattern: Pattern, out: Tensor, grad: Tensor) -> Tensor:
+        result = grad.new_empty(grad.shape)
+        sparse.softmax_rows(array(pattern.indptr), 2, array(out), array(grad), array(result), torch.get_num_threads())
+        return result
+
+    def dropout(self, values: Tensor, signs: Tensor | None, index: Tensor | None, rows: Tensor, mask: Mask) -> Tensor:
+        given, out = array(wide := widened(values)), wide.new_empty(len(rows), values.shape[1])
+        signed = given if signs is None else array(widened(signs))
+        order = _IN_ORDER if index is None else array(index.long())
+        draws = array(rows.long()), mask.key, np.int32(mask.threshold)
+        gains = np.array([mask.positive, mask.negative, 0], given.dtype)
+        elementwise.scale_rows(given, signed, order, *draws, gains, array(out))
+        return out.to(values.dtype)
+
+    def interact(self, both: Tensor, grad: Tensor | None) -> Tensor:
+        out = both.new_empty(both.shape)
+        elementwise.interact(array(both), array(both[:0] if grad is None else grad), array(out))
+        return out
+
+    def exponentiate(self, logits: Tensor) -> tuple[Tensor, Tensor]:
+        if logits.dtype != torch.float32:
+            return super().exponentiate(logits)
+        top, total = logits.new_empty(2, len(logits))
+        elementwise.exponentiate(logits.numpy(), top.numpy(), total.numpy())
+        return top, total
+
+    def offer(self, tile: Tensor, offset: int, bounds: Tensor, excluded: Tensor, scores: Tensor, best: Tensor) -> None:
+        topk.offer(tile.numpy(), offset, bounds.numpy(), excluded.numpy(), scores.numpy(), best.numpy())
+
+    def take(self, values: Tensor, index: Tensor) -> Tensor:
+        """Torch's gather waits for each scattered value or row in turn, where the kernels have many on their way."""
+        width = values.shape[1:].numel()
+        if values.element_size() != 4 or (values.dim() > 1 and (width < 8 or not values.is_contiguous())):
+            return super().take(values, index)
+        # NumPy asks for huge pages, which spares a large result most of its page faults.
+        words, out = array(values).view(np.int32), np.empty((len(index), *values.shape[1:]), np.int32)
+        if values.dim() == 1:
+            rowwise.take(words, array(index), out)
+        else:
+            table, rows = words.reshape(-1, width), out.reshape(-1, width)
+            rowwise.take_rows(table, array(index.long()), rows, torch.get_num_threads())
+        return torch.from_numpy(out.view(array(values[:0]).dtype))
+
+    def sum_rows(self, x: Tensor, index: Tensor, count: int) -> Tensor:
+        x = widened(x)
+        sums = x.new_zeros(count, x.shape[1])
+        rowwise.add_rows(sums.numpy(), array(index.int()), array(x))
+        return sums
+
+    def adam(self, weight: Tensor, mean: Tensor, square: Tensor, rows: Tensor, grad: Tensor, rate: float) -> None:
+        rowwise.adam(weight.detach().numpy(), mean.numpy(), square.numpy(), array(rows), array(grad), np.float32(rate))
+
+    def adagrad(self, weight: Tensor, square: Tensor, rows: Tensor, grad: Tensor, rate: float) -> None:
+        rowwise.adagrad(weight.detach().numpy(), square.numpy(), array(rows), array(grad), np.float32(rate))
+
+    def number(self, seen: Tensor, first: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
+        distinct, numbers = neighbors.number(seen.numpy(), array(first), array(values.int()))
+        return torch.from_numpy(distinct), torch.from_numpy(numbers)
+
+    def draw(
+        self, key: int, nodes: Tensor, fanouts: Sequence[int], graph: tuple[Tensor, Tensor, Tensor], seen: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
+        drawn = neighbors.draw(key, array(nodes), np.array(fanouts, np.int64), *map(array, graph))
+        indptr, edges, sources, correction = map(torch.from_numpy, drawn)
+        nodes, indices = self.number(seen, nodes, sources)
+        return indptr, indices, nodes, edges, correction
+
+    def product(self, a: Tensor, b: Tensor, bias: Tensor | None = None, transposed: bool = False) -> Tensor:
+        if products.has_kernel(a, b, bias):
+            return products.product(a, b, bias, transposed)
+        return super().product(a, b, bias, transposed)
+
+    def linear(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        if products.has_kernel(x, weight, bias):
+            return products.Linear.apply(x, weight, bias)
+        return super().linear(x, weight, bias)
+
+    def segment_mm(self, x: Tensor, weights: Tensor, lengths: list[int]) -> Tensor:
+        if products.has_kernel(x, weights):
+            return products.SegmentProduct.apply(x, weights, lengths)
+        return super().segment_mm(x, weights, lengths)
+
+    def gather_mm(self, x: Tensor, weights: Tensor, index: Tensor) -> Tensor:
+        by_type = self.group(index, len(weights))
+        order = by_type.columns.long()
+        places = torch.empty_like(order).index_copy_(0, order, torch.arange(len(x)))
+        ordered = self.segment_mm(products.Permuted.apply(x, order, places), weights, by_type.lengths.tolist())
+        return products.Permuted.apply(ordered, places, order)
+
+
+def _csr(pattern: Pattern) -> tuple[np.ndarray, np.ndarray]:
+    return array(pattern.indptr), array(pattern.columns)
+
+
+def _or_empty(w: Tensor | None, like: Tensor) -> np.ndarray:
+    return array(like.new_empty(0, 0) if w is None else w)
+
+
+def _with_own_rows(pattern: Pattern, w: Tensor) -> tuple[Pattern, Tensor]:
+    """A pattern and weights whose one weighted sum gives each row's own value and its sum."""
+    total = pattern.num_rows + len(pattern.columns)
+    indptr, columns = pattern.indptr.new_empty(2 * pattern.num_rows + 1), pattern.columns.new_empty(total)
+    weights = w.new_empty(total)
+    structure.with_own_rows(*_csr(pattern), *map(array, (w, indptr, columns, weights)))
+    return Pattern(indptr, columns, pattern.num_columns), weights

@@ -1,0 +1,74 @@
+"""Kernels on chosen rows of a table: gathering, summing and the row optimisers."""
+
+import numpy as np
+
+from distgnn.ops.backends.constants import ADAGRAD_EPSILON, ADAM_EPSILON, BETAS
+from distgnn.ops.kernel import inner, prange, serial, threaded
+from distgnn.ops.simd import count, exactly, load, pointer, prefetch, store
+
+_AHEAD = 12  # rows between a row's prefetch and its copy
+
+
+@threaded
+def take(values: np.ndarray, index: np.ndarray, out: np.ndarray) -> None:
+    for i in prange(len(index)):
+        out[i] = values[np.uint64(index[i])]
+
+
+@threaded
+def take_rows(table: np.ndarray, index: np.ndarray, out: np.ndarray, parts: int) -> None:
+    """out = table[index], for rows of at least eight int32."""
+    for part in prange(parts):
+        _copy_rows(table, index, out, len(index) * np.int64(part) // parts, len(index) * (np.int64(part) + 1) // parts)
+
+
+@inner
+def _copy_rows(table: np.ndarray, index: np.ndarray, out: np.ndarray, start: int, stop: int) -> None:
+    source, result, rows, width = pointer(table), pointer(out), pointer(index), table.shape[1]
+    vector = exactly(source, 8)
+    for i in range(start, stop):
+        ahead = rows[min(i + _AHEAD, stop - 1)] * width
+        for line in range(0, min(width + 15, 256), 16):
+            prefetch(table, ahead + line)
+        for column in range(0, width, count(vector)):
+            at = min(column, width - count(vector))  # the last vector may overlap the one before it
+            store(load(vector, source, rows[i] * width + at), result, i * width + at)
+
+
+@serial
+def add_rows(sums: np.ndarray, index: np.ndarray, x: np.ndarray) -> None:
+    for i in range(len(index)):
+        row = index[i]
+        for column in range(x.shape[1]):
+            sums[row, column] += x[i, column]
+
+
+@threaded
+def adam(
+    weight: np.ndarray, mean: np.ndarray, square: np.ndarray, rows: np.ndarray, grad: np.ndarray, rate: float
+) -> None:
+    width, later = grad.shape[1], rows[4:]
+    for i in prange(len(rows)):
+        row, ahead = rows[i], later[i] * width if i < len(later) else 0
+        for line in range(ahead, ahead + width, 16):
+            prefetch(weight, line)
+            prefetch(mean, line)
+            prefetch(square, line)
+        for column in range(width):
+            g = grad[i, column]
+            m = mean[row, column] + np.float32(1 - BETAS[0]) * (g - mean[row, column])
+            v = square[row, column] + np.float32(1 - BETAS[1]) * (g * g - square[row, column])
+            mean[row, column] = m
+            square[row, column] = v
+            weight[row, column] -= rate * m / (np.sqrt(v) + np.float32(ADAM_EPSILON))
+
+
+@threaded
+def adagrad(weight: np.ndarray, square: np.ndarray, rows: np.ndarray, grad: np.ndarray, rate: float) -> None:
+    for i in prange(len(rows)):
+        row = rows[i]
+        for column in range(grad.shape[1]):
+            g = grad[i, column]
+            v = square[row, column] + g * g
+            square[row, column] = v
+            weight[row, column] -= rate * g / (np.sqrt(v) + np.float32(ADAGRAD_EPSILON))

@@ -1,0 +1,1 @@
+"""The reference backend: torch's own operations, on any device."""

@@ -1,0 +1,282 @@
+"""Every primitive in torch's own operations. This class is also the interface: other backends override its methods."""
+
+from collections.abc import Iterator, Sequence
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from distgnn.ops.backends.constants import (
+    ADAGRAD_EPSILON,
+    ADAM_EPSILON,
+    BETAS,
+    COLUMN_FIRST,
+    COLUMN_SECOND,
+    COLUMN_STEP,
+    Mask,
+)
+from distgnn.ops.backends.torch import neighbors
+from distgnn.ops.keyed import fold_tensor
+from distgnn.ops.operands import widened
+from distgnn.ops.pattern import Pattern
+
+_PIECE = 2**24  # values of entries × width that exist at a time
+
+
+class Backend:
+    """Node values are [nodes, H, F] and edge values [entries, H]. Sums of 16-bit values are float32.
+
+    No method checks its operands or adds floats in an order that can vary. Only the three matrix products at the end
+    have a gradient.
+    """
+
+    name = "torch"
+    scores_at_a_time = 2**26  # in top-k
+
+    # Structure
+
+    def rows(self, pattern: Pattern) -> Tensor:
+        """int32 [entries]: each entry's row."""
+        count = len(pattern.columns)
+        return pattern.memo("rows", lambda: torch.repeat_interleave(pattern.lengths, output_size=count).int())
+
+    def group(self, index: Tensor, count: int) -> Pattern:
+        """Row v lists, ascending, the places at which `index` holds v."""
+        ordered, places = index.int().sort(stable=True)
+        bounds = torch.arange(count + 1, dtype=torch.int32, device=index.device)
+        return Pattern(torch.searchsorted(ordered, bounds), places.int(), len(index))
+
+    def transpose(self, pattern: Pattern) -> Pattern:
+        """Each column's entries stay in their order, which fixes the order of a gradient's sums."""
+        grouped = self.group(pattern.columns, pattern.num_columns)
+        rows = self.rows(pattern).index_select(0, grouped.columns)
+        return Pattern(grouped.indptr, rows, pattern.num_rows, grouped.columns)
+
+    def transposed(self, pattern: Pattern) -> Pattern:
+        """`transpose`, once per pattern."""
+        return pattern.memo("transposed", lambda: self.transpose(pattern))
+
+    def through(self, pattern: Pattern, index: Tensor, num_columns: int) -> Pattern:
+        """Column c replaced by index[c]."""
+        return Pattern(pattern.indptr, self.take(index.int(), pattern.columns), num_columns)
+
+    # Over a pattern's entries
+
+    def repeat(self, pattern: Pattern, values: Tensor) -> Tensor:
+        """[rows, …] → [entries, …]."""
+        return values.index_select(0, self.rows(pattern))
+
+    def normalize(self, pattern: Pattern, w: Tensor, of_rows: Tensor, of_columns: Tensor | None) -> Tensor:
+        """float32 [entries]: w / of_rows, or w / √(of_rows · of_columns)."""
+        if of_columns is None:
+            return w / self.repeat(pattern, of_rows)
+        return self.take(of_columns.rsqrt(), pattern.columns).mul_(self.repeat(pattern, of_rows.rsqrt())).mul_(w)
+
+    def weighted_sum(self, pattern: Pattern, x: Tensor, w: Tensor | None) -> Tensor:
+        """out[i, h] = Σ w[e, h] · x[column(e), h] over row i's entries. A transpose reads w at their origins."""
+        x, (_, heads, width), total = widened(x.detach()), x.shape, len(pattern.columns)
+        if not x.numel() or not total:
+            return x.new_zeros(pattern.num_rows, heads, width)
+        places, starts, weights = pattern.columns.long(), pattern.indptr[:-1], None
+        if w is None:
+            table, heads = x.flatten(1), 1
+        else:
+            w = w.detach() if pattern.origin is None else w.detach().index_select(0, pattern.origin)
+            table, weights = x.flatten(0, 1), w.T.flatten()
+        if heads > 1:  # a bag takes one weight per entry, so each head has bags of its own
+            head = torch.arange(heads, device=x.device)[:, None]
+            places, starts = (places * heads + head).flatten(), (starts + head * total).flatten()
+        bags = functional.embedding_bag(places, table, starts, mode="sum", per_sample_weights=weights)
+        by_row = bags.view(heads, pattern.num_rows, -1).transpose(0, 1).contiguous()
+        return by_row.view(-1, *x.shape[1:]).detach()  # autograd forbids changing a view that a Function returns
+
+    def own_and_sum(self, pattern: Pattern, x: Tensor, w: Tensor, index: Tensor | None) -> Tensor:
+        """[rows, 2, F]: x[i] beside Σ w[e] · x[column(e)], for x [nodes, F], or for x[index]."""
+        own = x[: pattern.num_rows] if index is None else x.index_select(0, index[: pattern.num_rows])
+        pattern = pattern if index is None else self.through(pattern, index, len(x))
+        return torch.cat([widened(own)[:, None], self.weighted_sum(pattern, x[:, None], w[:, None])], 1)
+
+    def own_and_sum_gradient(self, pattern: Pattern, grad: Tensor, w: Tensor) -> Tensor:
+        """[columns, F]: the gradient of x."""
+        out = self.weighted_sum(self.transposed(pattern), grad[:, 1:], w[:, None])[:, 0]
+        out[: len(grad)] += grad[:, 0]
+        return out
+
+    def pairwise(self, pattern: Pattern, a: Tensor, b: Tensor, add: bool) -> Tensor:
+        """out[e, h] = a[column(e), h] · b[row(e), h], a dot product over F; or their sum, where F is 1."""
+        a, b, rows = widened(a), widened(b), self.rows(pattern)
+        out = a.new_empty(len(rows), a.shape[1])
+        for piece in _pieces(len(rows), a.shape[1:].numel()):
+            left, right = a.index_select(0, pattern.columns[piece]), b.index_select(0, rows[piece])
+            out[piece] = (left.add_(right) if add else left.mul_(right)).sum(2)
+        return out
+
+    def largest(self, pattern: Pattern, x: Tensor, w: Tensor | None, add: bool, sign: int) -> tuple[Tensor, Tensor]:
+        """Each row's largest (sign 1) or smallest (-1) x · w or x + w, and the first entry that has it (int32).
+
+        Both are [rows, H, F]. A NaN wins. An empty row has the value 0, and any entry.
+        """
+        last = len(pattern.columns)
+        best = x.new_zeros(pattern.num_rows, *x.shape[1:])
+        where = torch.full_like(best, last, dtype=torch.int32)
+        places = torch.arange(last, dtype=torch.int32, device=x.device)[:, None, None]
+        for piece in _pieces(x.shape[2], last * x.shape[1]):
+            values = x[:, :, piece].index_select(0, pattern.columns)
+            if w is not None:
+                values = values + w[:, :, None] if add else values * w[:, :, None]
+            values *= sign
+            rows = self.rows(pattern).long()[:, None, None].expand_as(values)
+            top = best[:, :, piece].scatter_reduce_(0, rows, values, "amax", include_self=False)
+            wins = (values == top.gather(0, rows)) | values.isnan()
+            where[:, :, piece].scatter_reduce_(0, rows, places.where(wins, last), "amin")
+        return best.mul_(sign), where
+
+    def largest_gradients(
+        self, pattern: Pattern, x: Tensor, w: Tensor | None, add: bool, where: Tensor, grad: Tensor
+    ) -> tuple[Tensor, Tensor | None]:
+        """The gradients of x and w: each entry takes that of the values that it won."""
+        rows, back = self.rows(pattern), self.transposed(pattern).entries
+        grad_x, grad_w = x.new_empty(x.shape), None if w is None else torch.zeros_like(w)
+        places = torch.arange(len(rows), dtype=torch.int32, device=x.device)[:, None, None]
+        for piece in _pieces(x.shape[2], len(rows) * x.shape[1]):
+            won = where[:, :, piece].index_select(0, rows) == places
+            shares = grad[:, :, piece].index_select(0, rows).where(won, 0)
+            if w is not None and grad_w is not None:
+                grad_w += (shares if add else shares * x[:, :, piece].index_select(0, pattern.columns)).sum(2)
+                shares = shares if add else shares * w[:, :, None]
+            grad_x[:, :, piece] = self.weighted_sum(back, shares, None)
+        return grad_x, grad_w
+
+    def softmax(self, pattern: Pattern, scores: Tensor) -> Tensor:
+        """The softmax of [entries, H] over each row's entries."""
+        top = self.largest(pattern.entries, scores[:, None], None, False, 1)[0][:, 0]
+        out = (scores - self.repeat(pattern, top)).exp_()
+        return out.div_(self._row_totals(pattern, out))
+
+    def softmax_gradient(self, pattern: Pattern, out: Tensor, grad: Tensor) -> Tensor:
+        return out * (grad - self._row_totals(pattern, out * grad))
+
+    def _row_totals(self, pattern: Pattern, values: Tensor) -> Tensor:
+        return self.repeat(pattern, self.weighted_sum(pattern.entries, values[:, None], None)[:, 0])
+
+    # One pass over a matrix
+
+    def dropout(self, values: Tensor, signs: Tensor | None, index: Tensor | None, rows: Tensor, mask: Mask) -> Tensor:
+        """[len(rows), F]: `values`, or values[index], times the mask's factors at `signs`, by default themselves.
+
+        Both the operator's result and its gradient have this form.
+        """
+        values = values if index is None else values.index_select(0, index)
+        factors = torch.full((), mask.positive, dtype=widened(values[:0]).dtype, device=values.device)
+        if mask.negative != mask.positive:
+            factors = factors.where((values if signs is None else signs) > 0, mask.negative)
+        if mask.threshold > -(2**31):
+            row_keys = fold_tensor(mask.key, rows)[:, None]
+            x = row_keys.int() + torch.arange(values.shape[1], dtype=torch.int32, device=rows.device) * COLUMN_STEP
+            x = ((x ^ ((x >> 16) & 0xFFFF)) * COLUMN_FIRST) ^ (row_keys >> 32).int()
+            factors = factors.where((x ^ ((x >> 13) & 0x7FFFF)) * COLUMN_SECOND >= mask.threshold, 0)
+        return (values * factors).to(values.dtype)
+
+    def interact(self, both: Tensor, grad: Tensor | None) -> Tensor:
+        """[rows, 2, F] (a, b) → (a + b, a ⊙ b), or with a `grad` the gradient of that."""
+        a, b = both.unbind(1)
+        if grad is None:
+            return torch.stack([a + b, a * b], 1)
+        return grad[:, :1] + grad[:, 1:] * torch.stack([b, a], 1)
+
+    def exponentiate(self, logits: Tensor) -> tuple[Tensor, Tensor]:
+        """Turn each row into exp(row - its maximum), in place. Returns the maxima and the new rows' sums."""
+        top = logits.amax(1)
+        return top, logits.sub_(top[:, None]).exp_().sum(1)
+
+    def offer(self, tile: Tensor, offset: int, bounds: Tensor, excluded: Tensor, scores: Tensor, best: Tensor) -> None:
+        """Update each query's best `scores` and their indices with a tile of later candidates, which is spoilt.
+
+        Ties go to the lower index. `bounds` and `excluded` are on the host.
+        """
+        count, k = tile.shape[1], best.shape[1]
+        if not count or not k:
+            return
+        columns, rows = excluded[int(bounds[0]) : int(bounds[-1])] - offset, torch.repeat_interleave(bounds.diff())
+        masked = (rows * count + columns)[(columns >= 0) & (columns < count)]
+        tile.view(-1).index_fill_(0, masked.to(tile.device), -torch.inf).nan_to_num_(-torch.inf, torch.inf, -torch.inf)
+        # topk takes any of equal scores, so it only finds the cut, and a second one takes the earliest that reach it.
+        cut = tile.topk(min(k, count)).values[:, -1:]
+        earliness = torch.arange(count, 0, -1, dtype=torch.int32, device=tile.device)
+        priority = earliness.where(tile == cut, 0).masked_fill_(tile > cut, count + 1)
+        new = priority.topk(min(k, count)).indices.sort().values
+        merged, order = torch.cat([scores, tile.gather(1, new) + 0], 1).sort(descending=True, stable=True)  # no -0
+        scores.copy_(merged[:, :k])
+        best.copy_(torch.cat([best, new + offset], 1).gather(1, order[:, :k]))
+
+    # Chosen rows of a table
+
+    def take(self, values: Tensor, index: Tensor) -> Tensor:
+        """values[index]."""
+        return values.detach().index_select(0, index)
+
+    def sum_rows(self, x: Tensor, index: Tensor, count: int) -> Tensor:
+        """[count, F]: the sums of the rows of x that share an index, each in their order."""
+        return self.weighted_sum(self.group(index, count), x[:, None], None)[:, 0]
+
+    def adam(self, weight: Tensor, mean: Tensor, square: Tensor, rows: Tensor, grad: Tensor, rate: float) -> None:
+        """Update distinct rows in place. `rate` includes the correction of the moments' bias."""
+        mean[rows] = new_mean = mean[rows].lerp_(grad, 1 - BETAS[0])
+        square[rows] = new_square = square[rows].lerp_(grad * grad, 1 - BETAS[1])
+        weight[rows] = weight[rows].addcdiv_(new_mean, new_square.sqrt() + ADAM_EPSILON, value=-rate)
+
+    def adagrad(self, weight: Tensor, square: Tensor, rows: Tensor, grad: Tensor, rate: float) -> None:
+        square[rows] = new_square = square[rows].addcmul_(grad, grad)
+        weight[rows] = weight[rows].addcdiv_(grad, new_square.sqrt() + ADAGRAD_EPSILON, value=-rate)
+
+    # Sampling
+
+    def number(self, seen: Tensor, first: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
+        """The distinct values (int64) in order of appearance after the distinct `first`, and each value's number.
+
+        `seen` has an int32 for each possible value, which is 0 before and after.
+        """
+        values = torch.cat([first, values.long()])
+        earliness = torch.arange(len(values), 0, -1, dtype=torch.int32, device=values.device)
+        seen.scatter_reduce_(0, values, earliness, "amax")
+        distinct = values[seen[values] == earliness]
+        seen[distinct] = torch.arange(len(distinct), dtype=torch.int32, device=values.device)
+        numbers = seen[values[len(first) :]]
+        seen.index_fill_(0, distinct, 0)
+        return distinct, numbers
+
+    def draw(
+        self, key: int, nodes: Tensor, fanouts: Sequence[int], graph: tuple[Tensor, Tensor, Tensor], seen: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
+        """`distgnn.ops.neighbors.draw_neighbors`, where `graph` is (offsets, indices, cumulative)."""
+        limits = torch.tensor(fanouts).to(nodes.device, non_blocking=True)
+        indptr, edges, sources, correction = neighbors.draw(key, nodes, limits, *graph)
+        nodes, indices = self.number(seen, nodes, sources)
+        return indptr, indices, nodes, edges, correction
+
+    # Matrix products
+
+    def product(self, a: Tensor, b: Tensor, bias: Tensor | None = None, transposed: bool = False) -> Tensor:
+        """a @ b + bias, or a.T @ b if `transposed`."""
+        a = a.T if transposed else a
+        return a @ b if bias is None else torch.addmm(bias, a, b)
+
+    def linear(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        return functional.linear(x, weight, bias)
+
+    def segment_mm(self, x: Tensor, weights: Tensor, lengths: list[int]) -> Tensor:
+        return torch.cat([run @ weight for run, weight in zip(x.split(lengths), weights, strict=True)])
+
+    def gather_mm(self, x: Tensor, weights: Tensor, index: Tensor) -> Tensor:
+        """Counting each type's rows would wait for the device, so every row meets every matrix."""
+        first, *others = weights
+        out = x @ first
+        for kind, weight in enumerate(others, 1):
+            out = torch.where((index == kind)[:, None], x @ weight, out)
+        return out
+
+
+def _pieces(count: int, size: int) -> Iterator[slice]:
+    """Slices of `count` things of `size` values each."""
+    step = max(_PIECE // max(size, 1), 1)
+    return (slice(start, start + step) for start in range(0, count, step))

@@ -1,0 +1,32 @@
+"""The neighbor draw, which picks the very same edges on every backend.
+
+A segment is a node's in-edges of one relation: segment v · R + r is edges offsets[v · R + r]:offsets[v · R + r + 1].
+Where its d edges exceed the fanout f, they are rotated by a random amount and cut into f strata, and one edge is drawn
+from each. That takes O(f), repeats no edge, and gives each edge the probability f / d. With `cumulative` weights, f
+edges are instead drawn in proportion to their weight, with replacement.
+"""
+
+from collections.abc import Sequence
+
+from torch import Tensor
+
+from distgnn.ops.backends.choice import backend_for
+from distgnn.ops.rowwise import Numbering
+
+ALL = 2**62  # a fanout that no degree reaches
+
+
+def draw_neighbors(
+    key: int,
+    nodes: Tensor,
+    fanouts: Sequence[int],
+    offsets: Tensor,
+    indices: Tensor,
+    cumulative: Tensor,
+    numbering: Numbering,
+) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
+    """A Block's indptr, indices, nodes, edges and correction, around distinct int64 `nodes`.
+
+    There is a fanout per relation. `cumulative` is float64 [E + 1], or empty for a uniform draw.
+    """
+    return backend_for(nodes).draw(key, nodes, fanouts, (offsets, indices, cumulative), numbering.seen)
