@@ -29,6 +29,7 @@ ADDED: list[Row] = [
     # Tasks
     ("task/classify", "task.calibrate", False),
     # Models
+    ("model/sage model/gat", "model.edge_features", False),
     # Launchers
 ]
 

@@ -4,3 +4,4 @@ layers: 2  # hops
 heads: 8  # per layer
 dropout: 0.3  # before each layer
 attention_dropout: 0.0  # on the attention weights
+edge_features: true  # use the edge features, where the data has them

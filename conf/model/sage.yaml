@@ -7,3 +7,4 @@ aggregator: mean  # mean, gcn, sum or pool
 combine: sum  # sum, mean or max, over the relations that reach a node
 layer_norm: false  # between layers
 normalize: false  # scale the output to length one
+edge_features: true  # use the edge features, where the data has them

@@ -3,7 +3,8 @@
 from distgnn.models.gat import GAT
 from distgnn.models.layer import Dropout
 from distgnn.models.lightgcn import LightGCN
+from distgnn.models.mlp import MLP
 from distgnn.models.ngcf import NGCF
 from distgnn.models.sage import SAGE
 
-__all__ = ["GAT", "NGCF", "SAGE", "Dropout", "LightGCN"]
+__all__ = ["GAT", "MLP", "NGCF", "SAGE", "Dropout", "LightGCN"]

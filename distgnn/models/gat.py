@@ -1,5 +1,7 @@
 """Graph attention networks (Veličković et al. 2018)."""
 
+from functools import partial
+
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import elu, leaky_relu
@@ -7,6 +9,7 @@ from torch.nn.functional import elu, leaky_relu
 from distgnn.bounds import Count, DropRate
 from distgnn.errors import UserError
 from distgnn.graph.block import Block
+from distgnn.graph.schema import Schema
 from distgnn.models.layer import Dropout
 from distgnn.ops import dropout, edge_softmax, sddmm, spmm
 from distgnn.ops.keyed import key_of
@@ -39,6 +42,37 @@ class GATLayer(nn.Module):
         return h if self.last else elu(h)
 
 
+class EdgeGATLayer(GATLayer):
+    """With edge features e, c·e_uv joins the argument of LeakyReLU, and U Σ_u α_uv e_uv joins the output, per head.
+
+    A node's edge to itself has e = 0. Per edge, nothing is held that is wider than the features or the heads.
+    """
+
+    def __init__(
+        self, in_width: int, width: int, heads: int, p: float, attention_p: float, last: bool, edge_width: int
+    ) -> None:
+        super().__init__(in_width, width, heads, p, attention_p, last)
+        self.attend_edge = nn.Parameter(nn.init.xavier_uniform_(torch.empty(heads, edge_width)))
+        self.edge_weight = nn.Parameter(nn.init.xavier_uniform_(torch.empty(width, edge_width)))
+
+    def forward(self, block: Block, h: Tensor) -> Tensor:
+        assert block.edge_features is not None
+        places = torch.arange(block.num_edges, device=h.device) + block.destinations
+        e = block.edge_features.new_zeros(block.num_edges + block.num_dst, block.edge_features.shape[1])
+        e.index_copy_(0, places, block.edge_features)
+        block = block.memo("looped", lambda: _with_loops(block)).keyed(block.key)
+        z = (self.dropout(block, h) @ self.weight.T).unflatten(1, (self.heads, -1))
+        src, dst = (z * self.attend_src).sum(2), (z[: block.num_dst] * self.attend_dst).sum(2)
+        scores = leaky_relu(sddmm(block, "add", src, dst) + e @ self.attend_edge.T, 0.2)
+        attention = edge_softmax(block, scores + block.correction.log()[:, None])
+        if self.training and self.attention_p:
+            attention = dropout(attention, self.attention_p, key_of(block.key, "attention"), block.edges)
+        summed = torch.stack([spmm(block, "copy", "sum", w=e * head[:, None]) for head in attention.unbind(1)], 1)
+        of_edges = torch.einsum("dhf,hof->dho", summed, self.edge_weight.unflatten(0, (self.heads, -1)))
+        h = (spmm(block, "mul", "sum", z, attention[:, :, None]) + of_edges).flatten(1) + self.bias
+        return h if self.last else elu(h)
+
+
 def _with_loops(block: Block) -> Block:
     """The block with one more edge v→v at the end of each row, numbered -1 - v, and all scales as corrections."""
     own = torch.arange(block.num_dst, device=block.nodes.device)
@@ -64,12 +98,22 @@ class GAT(nn.Module):
     """`hidden` is the width of all heads together. Dropout comes before each layer, and ELU after all but the last."""
 
     def __init__(
-        self, in_width: int, hidden: Count, layers: Count, heads: Count, dropout: DropRate, attention_dropout: DropRate
+        self,
+        in_width: int,
+        hidden: Count,
+        layers: Count,
+        heads: Count,
+        dropout: DropRate,
+        attention_dropout: DropRate,
+        edge_features: bool = False,
+        schema: Schema | None = None,
     ) -> None:
         super().__init__()
         if hidden % heads:
             raise UserError(f"model.hidden ({hidden}) must be a multiple of model.heads ({heads}).")
+        edge_width = schema.edge_feature_width if edge_features and schema else 0
+        layer = partial(EdgeGATLayer, edge_width=edge_width) if edge_width else GATLayer
         self.layers = nn.ModuleList(
-            GATLayer(hidden if index else in_width, hidden, heads, dropout, attention_dropout, index == layers - 1)
+            layer(hidden if index else in_width, hidden, heads, dropout, attention_dropout, index == layers - 1)
             for index in range(layers)
         )

@@ -28,9 +28,12 @@ class SAGEConv(nn.Module):
     sum   a_v = Σ_u w h_u
     pool  a_v = max_u w ReLU(P h_u + c)
     gcn   h'_v = W (h_v + Σ_u w h_u) / (d_v + 1) + b
+
+    With an `edge_width`, U Σ_u w e_uv / d_v is added for the edge features e, under "sum" without the division. The sum
+    is taken first, so nothing wider than the features is held per edge.
     """
 
-    def __init__(self, in_width: int, width: int, aggregator: Aggregator) -> None:
+    def __init__(self, in_width: int, width: int, aggregator: Aggregator, edge_width: int = 0) -> None:
         super().__init__()
         self.aggregator = aggregator
         self.linear = nn.Linear(in_width if aggregator == "gcn" else 2 * in_width, width)
@@ -39,9 +42,19 @@ class SAGEConv(nn.Module):
         start = nn.init.xavier_uniform_(torch.empty(width, in_width), gain=2**0.5 if aggregator == "gcn" else 1)
         self.linear.weight.data = start.repeat(1, self.linear.in_features // in_width)
         nn.init.zeros_(self.linear.bias)
+        self.edge_linear = nn.Linear(edge_width, width, bias=False) if edge_width else None
+        if self.edge_linear is not None:
+            nn.init.xavier_uniform_(self.edge_linear.weight)
 
     def forward(self, block: Block, h: Tensor | Gathered, rows: Tensor | None = None) -> Tensor:
         """The outputs of all destinations, or of those at `rows`."""
+        out = self._of_nodes(block, h, rows)
+        if self.edge_linear is None or block.edge_features is None:
+            return out
+        summed = spmm(block, "copy", "sum", w=block.edge_features * self._weights(block)[:, None])
+        return out + self.edge_linear(summed if rows is None else summed.index_select(0, rows))
+
+    def _of_nodes(self, block: Block, h: Tensor | Gathered, rows: Tensor | None) -> Tensor:
         if rows is None and self.aggregator in ("mean", "sum"):
             return aggregate_linear(block, h, self._weights(block), self.linear.weight, self.linear.bias)
         own = dense(h[: block.num_dst])
@@ -63,9 +76,11 @@ class SAGEConv(nn.Module):
 class TypedConv(nn.Module):
     """A SAGEConv per relation, combined per node type. A type that no relation reaches is only projected."""
 
-    def __init__(self, in_width: int, width: int, aggregator: Aggregator, combine: Combine, schema: Schema) -> None:
+    def __init__(
+        self, in_width: int, width: int, aggregator: Aggregator, combine: Combine, schema: Schema, edge_width: int = 0
+    ) -> None:
         super().__init__()
-        start = SAGEConv(in_width, width, aggregator)  # the same for all, so that the types start in one space
+        start = SAGEConv(in_width, width, aggregator, edge_width)  # the same for all: the types start in one space
         self.relations = nn.ModuleList(deepcopy(start) for _ in schema.relations)
         self.reaching = {
             kind.name: [index for index, relation in enumerate(schema.relations) if relation.dst == kind.name]
@@ -110,15 +125,19 @@ class SAGE(nn.Module):
         combine: Combine,
         layer_norm: bool,
         normalize: bool,
+        edge_features: bool = False,
     ) -> None:
         super().__init__()
         self.layers = nn.ModuleList()
         typed = len(schema.relations) > 1 or len(schema.node_types) > 1
+        edge_width = schema.edge_feature_width if edge_features else 0
         for index in range(layers):
             width, last = hidden if index else in_width, index == layers - 1
             layer = SAGELayer(
                 Dropout(0 if index else input_dropout, name="input"),
-                TypedConv(width, hidden, aggregator, combine, schema) if typed else SAGEConv(width, hidden, aggregator),
+                TypedConv(width, hidden, aggregator, combine, schema, edge_width)
+                if typed
+                else SAGEConv(width, hidden, aggregator, edge_width),
                 nn.LayerNorm(hidden) if layer_norm and not last else nn.Identity(),
                 Dropout(0) if last else Dropout(dropout, negative_slope=0),
             )

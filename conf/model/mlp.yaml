@@ -1,0 +1,8 @@
+# @package _global_
+model:
+  _target_: distgnn.models.MLP
+  hidden: 64  # width of each layer
+  layers: 2  # linear maps
+  dropout: 0.5  # between layers
+sampler:
+  fanouts: 0

@@ -1,0 +1,30 @@
+"""A multilayer perceptron on each node's own inputs: the baseline that shows what the edges add."""
+
+from torch import Tensor, nn
+
+from distgnn.bounds import Count, DropRate
+from distgnn.graph.block import Block
+from distgnn.models.layer import Dropout
+
+
+class MLPLayer(nn.Module):
+    """All linear maps, with ReLU and dropout between them. As one layer it takes one hop, whose edges it ignores."""
+
+    def __init__(self, in_width: int, width: int, depth: int, p: float) -> None:
+        super().__init__()
+        self.linears = nn.ModuleList(nn.Linear(width if index else in_width, width) for index in range(depth))
+        self.between = nn.ModuleList(
+            Dropout(p, negative_slope=0, name=f"dropout {index}") for index in range(depth - 1)
+        )
+
+    def forward(self, block: Block, h: Tensor) -> Tensor:
+        h = self.linears[0](h[: block.num_dst])
+        for between, linear in zip(self.between, self.linears[1:], strict=True):
+            h = linear(between(block, h))
+        return h
+
+
+class MLP(nn.Module):
+    def __init__(self, in_width: int, hidden: Count, layers: Count, dropout: DropRate) -> None:
+        super().__init__()
+        self.layers = nn.ModuleList([MLPLayer(in_width, hidden, layers, dropout)])
