@@ -32,7 +32,7 @@ def _sampled(trainer):
 
     return (
         steps(),
-        lambda: trainer.layerwise.embeddings(trainer.train_step.table.rows).shard,
+        lambda: trainer.inference.embeddings(trainer.train_step.table.rows).shard,
     )
 
 

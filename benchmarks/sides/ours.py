@@ -145,7 +145,7 @@ def ngcf(spec: Spec) -> Cases:
 def inference(spec: Spec) -> Cases:
     """With room for two layers' outputs in memory, where the peers keep theirs too."""
     trainer = _sage_trainer(spec, [*_neighbor(spec, s.FANOUTS), "eval.memory_gb=4"])
-    graph, layerwise, widths = trainer.setup.graph, trainer.layerwise, s.FEATURES + 2 * s.HIDDEN
+    graph, layerwise, widths = trainer.setup.graph, trainer.inference, s.FEATURES + 2 * s.HIDDEN
     checked = torch.arange(0, graph.num_nodes, 100)
     labels = torch.tensor(graph.labels[::100]).long()
 

@@ -20,6 +20,7 @@ class Block:
     """E edges from S source nodes to D destination nodes, which are the first D of the sources.
 
     Σ_e correction_e · x_e over a destination's edges estimates that sum over its edges in the full graph.
+    Under per-example sampling a node stands once for each seed that reaches it, and no edge joins two seeds' copies.
     """
 
     indptr: Tensor  # int64 [D + 1]: destination i has edges indptr[i]:indptr[i + 1]
@@ -35,6 +36,8 @@ class Block:
     relation_degree: Tensor | None = None  # float32 [D, relations]
     edge_features: Tensor | None = None  # float32 [E, width]
     key: int = 0  # of this step and layer, for keyed draws
+    owner: Tensor | None = None  # int64 [S]: under per-example sampling, the position of the seed whose copy this is
+    structure: Tensor | None = None  # float32 [S, width]: the sampler's own input features, such as positions
     _memo: dict[object, Any] = field(default_factory=dict, init=False, repr=False)
 
     @property

@@ -1,1 +1,1 @@
-"""The exact layer-wise pass, and the export of its embeddings."""
+"""The exact layer-wise pass, the sampled pass, and the export of their embeddings."""

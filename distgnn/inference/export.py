@@ -10,11 +10,11 @@ import pyarrow.parquet as pq
 import torch
 from torch import Tensor
 
-from distgnn.embedding.rows import ShardedRows
 from distgnn.errors import RunError
 from distgnn.files import atomically, check_format, remove_atomically
 from distgnn.graph.graph import Graph
 from distgnn.graph.schema import NodeType
+from distgnn.inference.passes import Embeddings
 from distgnn.tasks.task import fixed_sample
 
 FORMAT = 1
@@ -22,7 +22,7 @@ _GROUP_VALUES = 2**22  # per row group
 _PROJECTED = 2000  # nodes per type
 
 
-def write_embeddings(folder: Path, graph: Graph, embeddings: ShardedRows, origin: str) -> None:
+def write_embeddings(folder: Path, graph: Graph, embeddings: Embeddings, origin: str) -> None:
     """The folder appears whole, so its files are never from two models. `origin` names the model in each file."""
     metadata = {"distgnn": json.dumps({"format": FORMAT, "origin": origin})}
     columns = pa.schema([("id", pa.string()), ("embedding", pa.list_(pa.float32(), embeddings.width))], metadata)
@@ -65,7 +65,7 @@ def read_embeddings(file: pq.ParquetFile) -> Iterator[tuple[pa.Array, Tensor]]:
         yield batch["id"], torch.tensor(batch["embedding"].flatten().to_numpy()).view(-1, width)
 
 
-def write_projector(folder: Path, graph: Graph, embeddings: ShardedRows) -> None:
+def write_projector(folder: Path, graph: Graph, embeddings: Embeddings) -> None:
     """Beside the curves in `folder`, as the text files that TensorBoard reads."""
     entries = []
     for position, kind in enumerate(graph.schema.node_types):

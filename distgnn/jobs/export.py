@@ -13,7 +13,7 @@ from distgnn.distributed.world import World
 from distgnn.embedding.rows import ShardedRows, fill
 from distgnn.errors import UserError
 from distgnn.files import atomically
-from distgnn.inference.network import NetworkPass
+from distgnn.inference.passes import Embeddings, outputs_of, pass_for
 from distgnn.inference.scratch import Scratch
 from distgnn.jobs.folder import FORMAT, RunFolder
 from distgnn.loader.features import Placement
@@ -25,7 +25,7 @@ from distgnn.training.transfer import InheritedRows, Trained, changed_features, 
 
 @dataclass(frozen=True)
 class Inferred:
-    embeddings: ShardedRows
+    embeddings: Embeddings
     outputs: Outputs
 
 
@@ -44,8 +44,9 @@ def infer(setup: TrainingSetup, trained: Trained, device: torch.device) -> Infer
     table = ShardedRows(fill(scratch.matrix(layout.table_rows, layout.width), world, read), world)
     placement: Placement = "host" if setup.recipe.loader.features == "host" else "auto"
     store, lengths = setup.input_store(world, placement), setup.recipe.task.lengths(graph)
-    embeddings = NetworkPass(network.to(device), graph, store, world, scratch, lengths).embeddings(table)
-    return Inferred(embeddings, Outputs(embeddings.fetch, world, network.head))
+    inference = pass_for(setup.recipe.sampler, network.to(device), graph, store, world, scratch, lengths)
+    embeddings = inference.embeddings(table)
+    return Inferred(embeddings, outputs_of(embeddings, network.head))
 
 
 @torch.no_grad()

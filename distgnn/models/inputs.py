@@ -12,7 +12,7 @@ from distgnn.loader.inputs import InputBatch
 from distgnn.ops import Gathered
 from distgnn.ops.gathered import dense
 
-Use = Literal["auto", "features", "embedding", "both"]
+Use = Literal["auto", "features", "embedding", "both", "structure"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,11 +31,17 @@ class InputLayout:
     embedded: tuple[NodeType, ...]
     width: int
     deviation: float  # of new embeddings, and at first of projected features that have deviation 1
+    structure: int = 0  # the width of `Block.structure`, which the model gets after the nodes' own inputs
+
+    @property
+    def model_width(self) -> int:
+        """Of the first layer's input."""
+        return (self.width if self.featured or self.embedded else 0) + self.structure
 
     @property
     def raw(self) -> bool:
         """Whether the features go to the model as they are."""
-        return len(self.schema.node_types) == 1 and not self.embedded
+        return len(self.schema.node_types) == 1 and bool(self.featured) and not self.embedded
 
     @property
     def table_rows(self) -> int:
@@ -45,7 +51,9 @@ class InputLayout:
         return sum(kind.size for kind in self.embedded if kind.start < self.schema.node_type(name).start)
 
 
-def lay_out(schema: Schema, options: InputOptions, default_width: int, wants_embeddings: bool) -> InputLayout:
+def lay_out(
+    schema: Schema, options: InputOptions, default_width: int, wants_embeddings: bool, structure: int = 0
+) -> InputLayout:
     names = [kind.name for kind in schema.node_types]
     uses = options.use if isinstance(options.use, dict) else dict.fromkeys(names, options.use)
     if unknown := sorted(uses.keys() - names):
@@ -54,13 +62,20 @@ def lay_out(schema: Schema, options: InputOptions, default_width: int, wants_emb
     for kind in schema.node_types:
         use = uses.get(kind.name, "auto")
         if use == "auto":
-            use = "embedding" if not kind.feature_width else "both" if wants_embeddings else "features"
+            featureless: Use = "structure" if structure and not wants_embeddings else "embedding"
+            use = featureless if not kind.feature_width else "both" if wants_embeddings else "features"
+        if use == "structure":
+            if not structure:
+                raise UserError("inputs.use=structure needs the positions and degrees of sampler=ego. Add that.")
+            continue
         if use != "embedding" and not kind.feature_width:
             raise UserError(f'inputs.use is {use}, but nodes of type "{kind.name}" have no features. Set it to auto.')
         featured += [kind] if use != "embedding" else []
         embedded += [kind] if use != "features" else []
-    width = featured[0].feature_width if len(names) == 1 and not embedded else options.width or default_width
-    return InputLayout(schema, tuple(featured), tuple(embedded), width, options.init)
+    width = (
+        featured[0].feature_width if len(names) == 1 and featured and not embedded else options.width or default_width
+    )
+    return InputLayout(schema, tuple(featured), tuple(embedded), width, options.init, structure)
 
 
 class InputLayer(nn.Module):

@@ -31,14 +31,14 @@ class ModelSpec:
     cls: type
     options: dict[str, Any]
 
-    def layout(self, schema: Schema, inputs: InputOptions) -> InputLayout:
+    def layout(self, schema: Schema, inputs: InputOptions, structure: int = 0) -> InputLayout:
         hidden = self.options.get("hidden")
         width = hidden if isinstance(hidden, int) else 64
-        return lay_out(schema, inputs, width, getattr(self.cls, "wants_embeddings", False))
+        return lay_out(schema, inputs, width, getattr(self.cls, "wants_embeddings", False), structure)
 
     def build(self, layout: InputLayout) -> Any:
         named = inspect.signature(self.cls).parameters
-        context = zip(CONTEXT, (layout.width, layout.schema), strict=True)
+        context = zip(CONTEXT, (layout.model_width, layout.schema), strict=True)
         model = self.cls(**self.options, **{name: value for name, value in context if name in named})
         readout = getattr(model, "readout", "last")
         layers = getattr(model, "layers", None)
@@ -82,7 +82,7 @@ class Network(nn.Module):
         with torch.no_grad():
             self.eval()
             blocks = probe(self.depth)
-            self.width = self._encode(blocks, torch.zeros(blocks[0].num_src, layout.width)).shape[1]
+            self.width = self._encode(blocks, torch.zeros(blocks[0].num_src, layout.model_width)).shape[1]
             self.train()
         self.head = make_head(self.width)
 
@@ -96,11 +96,17 @@ class Network(nn.Module):
         for index, block in enumerate(blocks):
             h = self.layer(index, block, h)
             outputs.append(h if len(h) == seeds else h[:seeds])
+        if blocks[-1].owner is not None and hasattr(self.model, "pool_subgraphs"):
+            return self.model.pool_subgraphs(blocks[-1], outputs)
         return self.readout(outputs)
 
     def forward(self, blocks: Sequence[Block], input_batch: InputBatch, embeddings: Tensor) -> Tensor:
         """The embeddings of the last block's destinations. The task applies its head to them."""
-        return self._encode(blocks, self.inputs(input_batch, embeddings))
+        layout, structure = self.inputs.layout, blocks[0].structure
+        if structure is None:
+            return self._encode(blocks, self.inputs(input_batch, embeddings))
+        own = [dense(self.inputs(input_batch, embeddings))] if layout.featured or layout.embedded else []
+        return self._encode(blocks, torch.cat([*own, structure], 1) if own else structure)
 
     @property
     def depends_on_ranks(self) -> list[str]:

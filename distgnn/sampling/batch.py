@@ -22,10 +22,14 @@ class Examples:
     nodes: Tensor  # int64: the nodes whose embeddings the loss needs, in an order that the task knows
     weight: Tensor  # float32 [examples]
     targets: tuple[Tensor, ...] = ()
+    times: Tensor | None = None  # per entry of `nodes`: when it is looked at, for a sampler that keeps the future out
+    draws: Tensor | None = None  # int64, per entry: entries of one node get independent subgraphs where these differ
 
     def apply(self, function: Callable[[Tensor], Tensor]) -> Self:
         targets = tuple(map(function, self.targets))
-        return replace(self, nodes=function(self.nodes), weight=function(self.weight), targets=targets)
+        times, draws = (None if x is None else function(x) for x in (self.times, self.draws))
+        nodes, weight = function(self.nodes), function(self.weight)
+        return replace(self, nodes=nodes, weight=weight, targets=targets, times=times, draws=draws)
 
 
 @dataclass(frozen=True)

@@ -13,11 +13,12 @@ from distgnn.graph.block import Block
 from distgnn.graph.graph import Graph
 from distgnn.graph.store import derived
 from distgnn.ops.kernel import serial
-from distgnn.ops.keyed import key_of, permuted
+from distgnn.ops.keyed import key_of
 from distgnn.ops.neighbors import ALL, draw_neighbors
 from distgnn.ops.rowwise import Numbering, shared_tensor
 from distgnn.sampling.adjacency import CPU, Adjacency, exclude_edges
 from distgnn.sampling.batch import SampledBatch, Setting
+from distgnn.sampling.epochs import ExampleBatches
 
 _AFFORDABLE = 4_000_000
 
@@ -95,9 +96,7 @@ class Neighborhoods:
         return self.sample(nodes, [ALL], 0)
 
 
-class NeighborBatches:
-    """An epoch is a keyed permutation of the examples, cut into global batches; the last may be short."""
-
+class NeighborBatches(ExampleBatches):
     def __init__(
         self,
         setting: Setting,
@@ -107,26 +106,11 @@ class NeighborBatches:
         method: str,
     ) -> None:
         """`draw_block(nodes, layer, key)` samples the in-edges of distinct nodes."""
-        self._setting, self._numbering, self._draw_block, self.device = setting, numbering, draw_block, device
-        self.steps_per_epoch = -(-setting.example_sampler.num_examples // setting.batch_size)
-        self.summary = f"batches of {self.global_size(0):,} with {method}"
-
-    def global_size(self, step: int) -> int:
-        size = self._setting.batch_size
-        return min(size, self._setting.example_sampler.num_examples - step % self.steps_per_epoch * size)
-
-    def _indices(self, step: int) -> np.ndarray:
-        """The numbers of the global batch's examples."""
-        setting, (epoch, place) = self._setting, divmod(step, self.steps_per_epoch)
-        start = place * setting.batch_size
-        stop = start + self.global_size(step)
-        if not setting.shuffle:
-            return np.arange(start, stop)
-        return permuted(key_of(setting.seed, epoch, "order"), start, stop, setting.example_sampler.num_examples)
+        super().__init__(setting, method)
+        self._numbering, self._draw_block, self.device = numbering, draw_block, device
 
     def sample(self, step: int, share: slice) -> SampledBatch:
-        setting, seed = self._setting, self._setting.seed
-        sampled = setting.example_sampler.sample(key_of(seed, step, "examples"), self._indices(step), share)
+        setting, seed, sampled = self._setting, self._setting.seed, self.examples(step, share)
         examples = sampled.examples.apply(lambda x: x.to(self.device, non_blocking=True))
         excluded = None if sampled.excluded is None else sampled.excluded.to(self.device, non_blocking=True)
 

@@ -23,11 +23,19 @@ _HEAD = "head."  # of the head's names in a checkpoint
 
 @dataclass(frozen=True)
 class Outputs:
-    """A model's exact embeddings of any nodes, and its head. `fetch` is collective: all ranks call it equally often."""
+    """A model's embeddings of any nodes, and its head."""
 
-    fetch: Callable[[Tensor], Tensor]
+    embed: Callable[..., Tensor]  # of nodes and, if `sampled`, their times and draws
     world: World
     head: nn.Module = field(default_factory=nn.Identity)
+    sampled: bool = False
+
+    def fetch(self, nodes: Tensor, times: Tensor | None = None, draws: Tensor | None = None) -> Tensor:
+        """Collective: all ranks call it equally often. `times` and `draws` are as in Examples.
+
+        Only the sampled pass uses them. Without times, it gives the state at the end of the data.
+        """
+        return self.embed(nodes, times, draws) if self.sampled else self.embed(nodes)
 
 
 class Objective(ABC):

@@ -11,11 +11,10 @@ from distgnn.distributed.world import World
 from distgnn.embedding.rows import fill
 from distgnn.errors import Interrupted
 from distgnn.inference.infer import evaluating
-from distgnn.inference.network import NetworkPass
+from distgnn.inference.passes import Pass, outputs_of, pass_for
 from distgnn.inference.scratch import Scratch
 from distgnn.launchers.signals import stop_requests
 from distgnn.loader.batch import Batch
-from distgnn.tasks.task import Outputs
 from distgnn.training.checkpoint import Checkpoint, Checkpoints, Progress
 from distgnn.training.clock import Clock
 from distgnn.training.monitor import Monitor
@@ -86,15 +85,16 @@ class Trainer:
             yield from traced(batches, trace) if self.options.profile else batches
 
     @cached_property
-    def layerwise(self) -> NetworkPass:
+    def inference(self) -> Pass:
         recipe, graph = self.setup.recipe, self.setup.graph
         scratch = Scratch(recipe.eval.memory_gb, self.world.device)
-        return NetworkPass(self.train_step.network, graph, self.store, self.world, scratch, recipe.task.lengths(graph))
+        network, lengths = self.train_step.network, recipe.task.lengths(graph)
+        return pass_for(recipe.sampler, network, graph, self.store, self.world, scratch, lengths)
 
     def _validate(self, monitored: str, monitor: Monitor) -> None:
         monitor.flush()
         objective, limit, head = self.setup.objective, self.setup.recipe.eval.sample, self.train_step.network.head
-        outputs = Outputs(self.layerwise.embeddings(self.train_step.table.rows).fetch, self.world, head)
+        outputs = outputs_of(self.inference.embeddings(self.train_step.table.rows), head)
         with evaluating(head):
             objective.calibrate(outputs, limit)
             metrics = objective.evaluate("val", outputs, limit)

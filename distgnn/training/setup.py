@@ -34,7 +34,8 @@ class TrainingSetup:
 
     @cached_property
     def layout(self) -> InputLayout:
-        layout = self.recipe.model.layout(self.graph.schema, self.recipe.inputs)
+        structure = getattr(self.recipe.sampler, "structure_width", 0)
+        layout = self.recipe.model.layout(self.graph.schema, self.recipe.inputs, structure)
         if self.training_graph.key != self.graph.key and layout.embedded:
             raise UserError(
                 f'task.inductive=true cannot learn an embedding for each "{layout.embedded[0].name}" node, since '

@@ -143,7 +143,7 @@ def test_the_layerwise_pass_equals_the_dense_formula_in_memory_and_on_disk(case,
     formula, options = CASES[case]
     trainer = shaken(options() | {"eval.memory_gb": memory_gb}, tmp_path)
     network, graph, table = trainer.train_step.network, trainer.setup.graph, trainer.train_step.table.state["weight"]
-    found = trainer.layerwise.embeddings(ShardedRows(table, trainer.world)).shard
+    found = trainer.inference.embeddings(ShardedRows(table, trainer.world)).shard
     expected = formula(network.model, graph, dense_inputs(network, graph, table))
     if graph.target_relation is not None:  # the default loss, at its highest temperature
         expected = normalize(expected) * (1 + dense_adjacency(graph).sum(1, keepdim=True)) ** 0.3
@@ -157,7 +157,7 @@ def test_the_layerwise_pass_equals_the_dense_formula_in_memory_and_on_disk(case,
 def test_embeddings_keep_the_models_lengths_where_the_loss_has_not_left_popularity_out(loss, tmp_path):
     trainer = shaken(SMALL_LOG | loss | {"model": "ngcf"}, tmp_path)
     table = trainer.train_step.table.state["weight"]
-    found = trainer.layerwise.embeddings(ShardedRows(table, trainer.world)).shard
+    found = trainer.inference.embeddings(ShardedRows(table, trainer.world)).shard
     torch.testing.assert_close(found, ngcf(trainer.train_step.network.model, trainer.setup.graph, table))
 
 

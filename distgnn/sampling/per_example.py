@@ -1,0 +1,66 @@
+"""Sampling in which each entry of `Examples.nodes` gets a subgraph of its own, with its own copies of the nodes."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+import torch
+from torch import Tensor
+
+from distgnn.graph.block import Block
+from distgnn.graph.graph import Graph
+from distgnn.ops.keyed import key_of
+from distgnn.sampling.adjacency import CPU
+from distgnn.sampling.batch import SampledBatch, Sampler, Setting
+from distgnn.sampling.epochs import ExampleBatches
+
+
+@dataclass(frozen=True)
+class Seeds:
+    """The nodes to draw a subgraph around, on the host. A node may be there several times."""
+
+    nodes: Tensor  # int64 [n]
+    times: Tensor | None = None  # [n]: when each is looked at; None is the end of the data
+    draws: Tensor | None = None  # int64 [n]: the same node gets independent subgraphs under different numbers
+    excluded: Tensor | None = None  # as in SampledExamples, and so is `relation`
+    relation: int | None = None
+
+    def part(self, rows: slice) -> "Seeds":
+        times, draws = (None if x is None else x[rows] for x in (self.times, self.draws))
+        return replace(self, nodes=self.nodes[rows], times=times, draws=draws)
+
+
+class SeedSubgraphs(Protocol):
+    """A per-example sampler bound to one graph and one number of layers."""
+
+    summary: str  # for the log
+    size: int  # about the most nodes that a seed's subgraph has, which bounds the chunks of the sampled pass
+    eval_draws: int  # the sampled pass gives the mean embedding of so many subgraphs
+
+    def sample(self, seeds: Seeds, key: int) -> list[Block]:
+        """A block per layer, with `owner`, the input layer's first. Seed i is node i of each. n may be 0.
+
+        A seed's subgraph depends only on the key and on its own node, time and draw, never on its place or company.
+        """
+
+
+def seed_subgraphs(sampler: Sampler, graph: Graph, layers: int) -> SeedSubgraphs | None:
+    """A sampler asks for the sampled pass by having a method `per_example(graph, layers)` that returns these."""
+    per_example: Callable[[Graph, int], SeedSubgraphs | None] | None = getattr(sampler, "per_example", None)
+    return per_example(graph, layers) if per_example else None
+
+
+class PerExampleBatches(ExampleBatches):
+    device = CPU
+
+    def __init__(self, setting: Setting, subgraphs: SeedSubgraphs) -> None:
+        super().__init__(setting, subgraphs.summary)
+        self._subgraphs = subgraphs
+
+    def sample(self, step: int, share: slice) -> SampledBatch:
+        sampled, seed = self.examples(step, share), self._setting.seed
+        examples = sampled.examples
+        seeds = Seeds(examples.nodes, examples.times, examples.draws, sampled.excluded, sampled.relation)
+        blocks = self._subgraphs.sample(seeds, key_of(seed, step, "subgraphs"))
+        blocks = [block.keyed(key_of(seed, step, "layer", layer)) for layer, block in enumerate(blocks)]
+        return SampledBatch(blocks, [replace(examples, nodes=torch.arange(len(examples.nodes)))])
