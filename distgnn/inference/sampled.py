@@ -58,10 +58,11 @@ class SampledPass:
 
     def _forward(self, seeds: Seeds, table: ShardedRows) -> Tensor:
         device = self.world.device
-        blocks = SampledBatch(self._subgraphs.sample(seeds, _KEY), []).apply(lambda x: x.to(device)).blocks
+        blocks, positions = self._subgraphs.sample(seeds, _KEY)
+        blocks = SampledBatch(blocks, []).apply(lambda x: x.to(device)).blocks
         inputs = self._store.gather(blocks[0].nodes)
         rows = table.fetch(inputs.rows) if self.network.inputs.layout.embedded else table.shard.to(device)
-        return self.network(blocks, inputs, rows)[: len(seeds.nodes)]
+        return self.network(blocks, inputs, rows).index_select(0, positions.to(device))
 
 
 class SampledEmbeddings:

@@ -66,7 +66,9 @@ def lay_out(
             use = featureless if not kind.feature_width else "both" if wants_embeddings else "features"
         if use == "structure":
             if not structure:
-                raise UserError("inputs.use=structure needs the positions and degrees of sampler=ego. Add that.")
+                raise UserError(
+                    "inputs.use=structure needs a sampler that describes the nodes itself, such as sampler=ego."
+                )
             continue
         if use != "embedding" and not kind.feature_width:
             raise UserError(f'inputs.use is {use}, but nodes of type "{kind.name}" have no features. Set it to auto.')

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Protocol
 
-import torch
 from torch import Tensor
 
 from distgnn.graph.block import Block
@@ -37,10 +36,11 @@ class SeedSubgraphs(Protocol):
     size: int  # about the most nodes that a seed's subgraph has, which bounds the chunks of the sampled pass
     eval_draws: int  # the sampled pass gives the mean embedding of so many subgraphs
 
-    def sample(self, seeds: Seeds, key: int) -> list[Block]:
-        """A block per layer, with `owner`, the input layer's first. Seed i is node i of each. n may be 0.
+    def sample(self, seeds: Seeds, key: int) -> tuple[list[Block], Tensor]:
+        """A block per layer, the input layer's first, and each seed's position among the last one's destinations.
 
         A seed's subgraph depends only on the key and on its own node, time and draw, never on its place or company.
+        There may be no seed.
         """
 
 
@@ -48,6 +48,12 @@ def seed_subgraphs(sampler: Sampler, graph: Graph, layers: int) -> SeedSubgraphs
     """A sampler asks for the sampled pass by having a method `per_example(graph, layers)` that returns these."""
     per_example: Callable[[Graph, int], SeedSubgraphs | None] | None = getattr(sampler, "per_example", None)
     return per_example(graph, layers) if per_example else None
+
+
+def structure_width(sampler: Sampler, graph: Graph) -> int:
+    """Of `Block.structure`. A sampler that fills that has a method `structure_width(graph)`."""
+    width: Callable[[Graph], int] | None = getattr(sampler, "structure_width", None)
+    return width(graph) if width else 0
 
 
 class PerExampleBatches(ExampleBatches):
@@ -61,6 +67,6 @@ class PerExampleBatches(ExampleBatches):
         sampled, seed = self.examples(step, share), self._setting.seed
         examples = sampled.examples
         seeds = Seeds(examples.nodes, examples.times, examples.draws, sampled.excluded, sampled.relation)
-        blocks = self._subgraphs.sample(seeds, key_of(seed, step, "subgraphs"))
+        blocks, positions = self._subgraphs.sample(seeds, key_of(seed, step, "subgraphs"))
         blocks = [block.keyed(key_of(seed, step, "layer", layer)) for layer, block in enumerate(blocks)]
-        return SampledBatch(blocks, [replace(examples, nodes=torch.arange(len(examples.nodes)))])
+        return SampledBatch(blocks, [replace(examples, nodes=positions)])

@@ -18,6 +18,7 @@ from distgnn.models.inputs import InputLayout
 from distgnn.models.network import Network
 from distgnn.ops.keyed import key_of
 from distgnn.sampling.neighbor import Neighborhoods
+from distgnn.sampling.per_example import Seeds, seed_subgraphs, structure_width
 from distgnn.tasks.task import Objective
 from distgnn.training.options import Recipe
 
@@ -34,7 +35,7 @@ class TrainingSetup:
 
     @cached_property
     def layout(self) -> InputLayout:
-        structure = getattr(self.recipe.sampler, "structure_width", 0)
+        structure = structure_width(self.recipe.sampler, self.graph)
         layout = self.recipe.model.layout(self.graph.schema, self.recipe.inputs, structure)
         if self.training_graph.key != self.graph.key and layout.embedded:
             raise UserError(
@@ -65,8 +66,10 @@ class TrainingSetup:
             return Network(self.recipe.model, self.layout, make_head, self._probe)
 
     def _probe(self, layers: int) -> list[Block]:
-        neighborhoods, blocks = Neighborhoods(self.graph), []
         nodes = torch.arange(min(self.graph.num_nodes, 8))
+        if subgraphs := seed_subgraphs(self.recipe.sampler, self.graph, layers):
+            return subgraphs.sample(Seeds(nodes), 0)[0]
+        neighborhoods, blocks = Neighborhoods(self.graph), []
         for _ in range(layers):
             blocks.append(neighborhoods.sample(nodes, [1], 0))
             nodes = blocks[-1].nodes
