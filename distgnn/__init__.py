@@ -8,20 +8,47 @@ from distgnn.errors import RunError, UserError
 if TYPE_CHECKING:
     from distgnn import ops
     from distgnn.api import Run, load, to_dgl, train
+    from distgnn.embedding.table import ShardedEmbedding
     from distgnn.graph.block import Block
+    from distgnn.inference.infer import infer
+    from distgnn.loader.dataloader import DataLoader
+    from distgnn.loader.seeds import Pairs
     from distgnn.models.layer import Dropout
     from distgnn.prepared import Graph, prepare
+    from distgnn.sampling import ClusterSampler, NeighborSampler, SaintSampler
+    from distgnn.sampling.custom import BlockSampler, SubgraphSampler
+    from distgnn.tasks.custom import NodeTask
 
-__all__ = ["Block", "Dropout", "Graph", "Run", "RunError", "UserError", "load", "ops", "prepare", "to_dgl", "train"]
+__all__ = [
+    "Block", "BlockSampler", "ClusterSampler", "DataLoader", "Dropout", "Graph", "NeighborSampler", "NodeTask", "Pairs",
+    "Run", "RunError", "SaintSampler", "ShardedEmbedding", "SubgraphSampler", "UserError", "infer", "load", "ops",
+    "prepare", "to_dgl", "train",
+]  # fmt: skip
+
+_MODULES = {
+    "api": ("Run", "load", "to_dgl", "train"),
+    "embedding.table": ("ShardedEmbedding",),
+    "graph.block": ("Block",),
+    "inference.infer": ("infer",),
+    "loader.dataloader": ("DataLoader",),
+    "loader.seeds": ("Pairs",),
+    "models.layer": ("Dropout",),
+    "prepared": ("Graph", "prepare"),
+    "sampling": ("ClusterSampler", "NeighborSampler", "SaintSampler"),
+    "sampling.custom": ("BlockSampler", "SubgraphSampler"),
+    "tasks.custom": ("NodeTask",),
+}
 
 
 def __getattr__(name: str) -> Any:
     """Names are imported when they are first used, so that `distgnn --help` does not wait for torch."""
-    if name not in __all__:
-        raise AttributeError(f"module 'distgnn' has no attribute {name!r}")
     if name == "ops":
         return importlib.import_module("distgnn.ops")
-    module = {"Block": "graph.block", "Dropout": "models.layer", "Graph": "prepared", "prepare": "prepared"}.get(
-        name, "api"
-    )
-    return getattr(importlib.import_module(f"distgnn.{module}"), name)
+    for module, names in _MODULES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"distgnn.{module}"), name)
+    raise AttributeError(f"module 'distgnn' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -28,6 +28,10 @@ ADDED: list[Row] = [
     # Samplers
     # Tasks
     ("task/classify", "task.calibrate", False),
+    ("task/classify", "task.class_weight", None),
+    ("task/classify", "task.positive", None),
+    ("task/classify", "task.rare_below", 0.0),
+    ("task/classify", "task.threshold", None),
     # Models
     ("model/sage model/gat", "model.edge_features", False),
     # Launchers

@@ -172,17 +172,18 @@ class Run:
         batches = similar(export, kind, _ids(ids), _ids(items), _count("k", k))
         return self._deliver(batches, dict.fromkeys(("id", "similar"), export.index(kind)), out, escape)
 
-    def predict(self, *, out: PathLike | None = None, escape: bool = True) -> "pa.Table | None":
-        """`id`, `label` and a column `p_<class>` per class, for every node of the classified type."""
+    def predict(self, ids: Ids = None, *, out: PathLike | None = None, escape: bool = True) -> "pa.Table | None":
+        """`id` and the task's columns, for some nodes of the labelled type or for all.
+
+        A classifier gives `label` and a column `p_<class>` per class, and a regression a column per target.
+        """
         from distgnn.serving.answers import predict
 
-        trained = self._folder.trained()
-        state, catalog = trained.checkpoint.dense("network"), trained.catalog
-        if "head.weight" not in state:
-            raise UserError(f"{self.dir} was not trained with task=classify, so it has no classes to predict.")
-        export = self._serving.export()
-        batches = predict(export, state["head.weight"], state["head.bias"], catalog)
-        return self._deliver(batches, {"id": export.index(export.node_type(catalog.target_type))}, out, escape)
+        serving = self._serving
+        export = serving.export()
+        kind = export.node_type(self._folder.catalog.target_type)
+        batches = predict(export, serving.predictions, kind, _ids(ids))
+        return self._deliver(batches, {"id": export.index(kind)}, out, escape)
 
     def split(self, name: Split, *, out: PathLike | None = None, escape: bool = True) -> "pa.Table | None":
         """The run's "train", "val" or "test" examples: `user` and `item` of each pair, or the `id` of each node."""

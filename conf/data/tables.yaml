@@ -5,7 +5,7 @@ src: null  # column of sources, by name or position from 0
 dst: null  # column of destinations
 edge_features: null  # columns of edge features
 id: null  # column of node ids
-label: null  # column of classes, or of lists of them
+label: null  # column of classes, of lists of them, or of numbers to regress; or a list of columns of numbers or flags
 label_separator: null  # splits a label such as a|b into several, and categories, which are otherwise split at |
 features: null  # feature columns; by default `features`, else all that hold numbers, dates or categories
 features_path: null  # an .npy file with a row for each row of the node table

@@ -25,7 +25,7 @@ _RULES = ("exclude_seen", "per_category", "unknown", "unknown_items", "mark_popu
 _DELIVERY = ("out", "escape", "integer_ids")
 OWN_KEYS = {
     "recommend": ("k", "node_type", *_LISTS, *_LIST_FILES, *_TABLES, *_RULES, *_DELIVERY),
-    "predict": _DELIVERY,
+    "predict": ("ids", "ids_from", *_DELIVERY),
     "split": ("name", *_DELIVERY),
     "embed": ("out",),
     "evaluate": (),
@@ -46,7 +46,7 @@ def ask(command: str, overrides: Sequence[str]) -> None:
     run = load(_path(own["run.dir"]), values, integer_ids=integer_ids)
     out = _path(own["out"]) if own.get("out") else None
     if out is not None:
-        refuse_to_overwrite(out, [_path(own[key]) for key in _LIST_FILES if key in own])
+        refuse_to_overwrite(out, [_path(own[key]) for key in (*_LIST_FILES, "ids_from") if key in own])
     delivery: dict[str, Any] = {"out": out, "escape": converted("escape", own.get("escape", True), bool)}
     if command == "evaluate":
         print(metrics_text(run.evaluate()))
@@ -58,7 +58,7 @@ def ask(command: str, overrides: Sequence[str]) -> None:
         _recommend(run, own, delivery)
     else:
         name: Any = own.get("name", "test")
-        answer = run.predict(**delivery) if command == "predict" else run.split(name, **delivery)
+        answer = run.predict(_listed(own, "ids"), **delivery) if command == "predict" else run.split(name, **delivery)
         print(f"Wrote {out}" if answer is None else rows_text(answer[:_SHOWN]) + _more(len(answer) > _SHOWN))
 
 

@@ -20,7 +20,9 @@ def graph_key(source: Source, target_spec: TargetSpec) -> str:
 
 def prepare(source: Source, target_spec: TargetSpec) -> Graph:
     """The graph of `source` for `purpose`, built unless the cache holds it. The key has no path or host in it."""
-    require(target_spec.kind == "nodes" or not target_spec.inductive, "Only task=classify has an inductive mode.")
+    require(
+        target_spec.kind != "pairs" or not target_spec.inductive, "Only tasks on labelled nodes have an inductive mode."
+    )
     require(
         not (target_spec.inductive and source.laplacian_positions),
         "Laplacian positions differ between the training graph and the whole, so an inductive model cannot use them. "

@@ -81,19 +81,34 @@ class RawNodes:
             if getattr(self, name) is not None:
                 setattr(self, name, getattr(self, name)[kept])
 
+    def set_labels(self, array: np.ndarray, as_values: bool, place: str) -> None:
+        return self.set_values(array) if as_values else self.set_numeric_labels(array, place)
+
+    def set_values(self, values: np.ndarray, names: list[str] | None = None) -> None:
+        """Take targets to regress, [n] or [n, targets], with NaN where one is unknown."""
+        with np.errstate(over="ignore"):
+            rows = values.reshape(self.size, -1).astype(np.float32)
+        if np.isinf(rows).any():
+            raise UserError(f'A target of the nodes "{self.name}" is infinite, or beyond float32. Mend or rescale it.')
+        self.labels, self.labelled = rows[:, 0] if rows.shape[1] == 1 else rows, np.asarray(~np.isnan(rows).all(axis=1))
+        self.classes = names or (["y"] if rows.shape[1] == 1 else [f"y{place}" for place in range(rows.shape[1])])
+
     def set_numeric_labels(self, values: np.ndarray, place: str) -> None:
         """Take class numbers [n], negative or NaN where there is none, or flags [n, classes]."""
         values = values.reshape(self.size, -1)
         known = values.min(axis=1) >= 0
         if values.shape[1] > 1:
             if not np.isin(values[known], (0, 1)).all():
-                raise UserError(f"{place} has several labels a node, so each must be 0 or 1.")
+                raise UserError(f"{place} has several labels a node, so each must be 0 or 1. Or set task=regress.")
             self.labels, self.labelled = (values == 1).astype(np.uint8), known
             self.classes = [str(column) for column in range(values.shape[1])]
             return
         names, numbers = np.unique(values[known, 0], return_inverse=True)
         if len(names) > MAX_CLASSES or (names % 1 != 0).any():
-            raise UserError(f"{place} does not hold classes: those are whole numbers, at most {MAX_CLASSES:,} of them.")
+            raise UserError(
+                f"{place} does not hold classes: those are whole numbers, at most {MAX_CLASSES:,} of them. "
+                "To predict numbers, set task=regress."
+            )
         self.labels = np.full(self.size, -1, np.int32)
         self.labels[known] = numbers
         self.classes = [str(int(name)) for name in names]

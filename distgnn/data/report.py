@@ -49,6 +49,8 @@ def describe(graph: Graph) -> str:
     lines.append("  relations: " + ", ".join(f"{each.name} ({each.src} -> {each.dst})" for each in schema.relations))
     if graph.target_relation is not None:
         examples = f"{schema.relations[graph.target_relation].name} pairs"
+    elif graph.labels is not None and graph.labels.dtype.kind == "f":
+        examples = f"{graph.target_type} ids with a value of {_names(graph.classes or 'y')}"
     else:
         several = ", several a node" if graph.labels is not None and graph.labels.ndim == 2 else ""
         examples = f"labelled {graph.target_type} ids ({len(graph.classes):,} classes{several})"

@@ -16,6 +16,7 @@ MAX_STRUCTURAL_WIDTH = 256
 class TargetSpec:
     """What is learned on a graph: the labels of the node type `target`, or the pairs of the relation `target`.
 
+    The kind "values" is "nodes" with numbers to predict: float32 labels, whose names stand in place of classes.
     The kind "given" is "nodes" for a user's own loop: the labels stay as the source has them, and it may have none.
 
     `inductive` leaves out every edge at a node of the target type that does not train. `refit` moves the validation
@@ -23,7 +24,7 @@ class TargetSpec:
     serving newer data: no edge is held out, and labels may be absent.
     """
 
-    kind: Literal["nodes", "pairs", "given"]
+    kind: Literal["nodes", "values", "pairs", "given"]
     target: str | None = None
     inductive: bool = False
     refit: bool = False

@@ -29,7 +29,7 @@ def write_catalog(folder: Path, graph: Graph) -> None:
         "target_type": graph.target_type,
         "target_relation": graph.target_relation,
         "classes": graph.classes,
-        "multilabel": graph.labels is not None and graph.labels.ndim == 2,
+        "multilabel": graph.multilabel,
         "encodings": graph.report.get("encodings", {}),
     }
     with atomically(folder) as draft:

@@ -79,6 +79,10 @@ class Graph:
     def num_edges(self) -> int:
         return len(self.indices)
 
+    @property
+    def multilabel(self) -> bool:
+        return self.labels is not None and self.labels.ndim == 2
+
     def _position(self, node_type: str) -> int:
         return self.schema.node_types.index(self.schema.node_type(node_type))
 

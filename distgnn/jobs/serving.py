@@ -12,6 +12,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
+from torch import Tensor, nn
 
 from distgnn.config.checking import instantiate
 from distgnn.config.compose import assigned
@@ -31,6 +33,7 @@ from distgnn.launchers.machine import choose_device, configure_process
 from distgnn.sampling.adjacency import CPU
 from distgnn.serving.export import OpenExport, kernel_guard
 from distgnn.serving.output import refuse_to_overwrite
+from distgnn.tasks.task import Task, load_head
 from distgnn.training.options import EvalOptions
 from distgnn.training.overlap import Overlap, overlap_of
 from distgnn.training.setup import TrainingSetup
@@ -94,6 +97,20 @@ class Serving:
             setup = self._setup(self._own_graph())
             setup = replace(setup, recipe=replace(setup.recipe, eval=replace(setup.recipe.eval, test=True)))
             return measure(setup, infer(setup, self._folder.trained(), self._device).outputs)
+
+    @cached_property
+    def head(self) -> tuple[Task, nn.Module, Catalog]:
+        """The task, its trained head, and what that was trained on. Neither the graph nor the model is needed."""
+        with self._lock:
+            trained, task, export = self._folder.trained(), self._config.recipe.task, self.export()
+            with torch.random.fork_rng(devices=[]):
+                head = task.build_head(export.width(export.node_type(None)), trained.catalog)
+            return task, load_head(head, trained.checkpoint.dense("network")), trained.catalog
+
+    def predictions(self, embeddings: Tensor) -> dict[str, Any]:
+        task, head, trained_on = self.head
+        with torch.no_grad():
+            return task.predictions(head, embeddings, trained_on)
 
     def examples(self, split: Split) -> np.ndarray:
         """A split of the run's own data."""

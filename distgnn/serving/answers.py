@@ -1,18 +1,17 @@
 """Similar nodes, predictions and splits under the user's ids. Each is a stream of record batches, at least one."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from torch import Tensor
-from torch.nn.functional import linear
 
 from distgnn.graph.catalog import Catalog
 from distgnn.graph.schema import NodeType
 from distgnn.serving.export import OpenExport, kernel_guard
 from distgnn.serving.ids import IdIndex
 from distgnn.serving.lists import Candidates, as_batch, parts
-from distgnn.tasks.classify import decide
 from distgnn.tasks.ranking import best_unseen
 
 
@@ -33,16 +32,17 @@ def similar(
         yield as_batch(("id", "similar"), names[part], index.ids, best, scores, np.zeros(len(best), bool))
 
 
-def predict(export: OpenExport, weight: Tensor, bias: Tensor, trained_on: Catalog) -> Iterator[pa.RecordBatch]:
-    classes, multilabel = trained_on.classes, trained_on.multilabel
-    for ids, embeddings in export.pieces(export.node_type(trained_on.target_type)):
-        logits = linear(embeddings, weight, bias)
-        decided = decide(logits, multilabel)
-        label = pa.array(classes, pa.string()).take(decided.nonzero()[:, 1].numpy())
-        if multilabel:
-            label = pa.ListArray.from_arrays(np.append(0, decided.sum(1).cumsum(0).numpy()), label)
-        chances = (logits.sigmoid() if multilabel else logits.softmax(1)).T.contiguous().numpy()
-        yield pa.record_batch([ids, label, *chances], names=["id", "label", *(f"p_{name}" for name in classes)])
+def predict(
+    export: OpenExport, predictions: Callable[[Tensor], dict[str, Any]], kind: NodeType, ids: Sequence[str] | None
+) -> Iterator[pa.RecordBatch]:
+    """`predictions` gives the task's columns for some embeddings."""
+    pieces: Iterable[tuple[pa.Array, Tensor]] = export.pieces(kind)
+    if ids is not None:
+        names, positions = export.index(kind).asked(ids, " To predict for new nodes, pass data that has them.")
+        pieces = [(names.cast(pa.string()), export.matrix(kind)[positions])]
+    for names, embeddings in pieces:
+        columns = predictions(embeddings)
+        yield pa.record_batch([names, *map(pa.array, columns.values())], names=["id", *columns])
 
 
 def example_columns(catalog: Catalog) -> dict[str, NodeType]:

@@ -73,6 +73,9 @@ class OpenExport:
         with self._lock:
             return self._files[kind].read()
 
+    def width(self, kind: NodeType) -> int:
+        return self._files[kind].schema_arrow.field("embedding").type.list_size
+
     def pieces(self, kind: NodeType) -> Iterator[tuple[pa.Array, Tensor]]:
         """Ids and embeddings in node order, a piece at a time, for one pass that keeps nothing."""
         return read_embeddings(pq.ParquetFile(self.folder / f"{kind.name}.parquet"))
@@ -82,7 +85,7 @@ class OpenExport:
 
         def read() -> Tensor:
             file, start = self._files[kind], 0
-            matrix = self._scratch.matrix(kind.size, file.schema_arrow.field("embedding").type.list_size)
+            matrix = self._scratch.matrix(kind.size, self.width(kind))
             for _, rows in read_embeddings(file):
                 matrix[start : start + len(rows)] = normalize(rows) if unit else rows
                 start += len(rows)

@@ -3,5 +3,6 @@
 from distgnn.tasks.classify import Classify
 from distgnn.tasks.link import Link
 from distgnn.tasks.recommend import Recommend
+from distgnn.tasks.regress import Regress
 
-__all__ = ["Classify", "Link", "Recommend"]
+__all__ = ["Classify", "Link", "Recommend", "Regress"]

@@ -1,23 +1,30 @@
-"""Node classification, with one label or several per node."""
+"""Classification, with one label or several per example."""
 
+import math
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
+from functools import cache, partial
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import torch
+from annotated_types import Ge, Gt, Le, Lt
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy, one_hot
 
+from distgnn.bounds import Positive
 from distgnn.data import TargetSpec
 from distgnn.distributed.world import World
+from distgnn.errors import UserError
 from distgnn.graph.catalog import Catalog
 from distgnn.graph.graph import Graph, Split
 from distgnn.sampling.batch import Examples
-from distgnn.tasks.nodes import NodeObjective
+from distgnn.tasks.classifier import Classifier, classifier_in
+from distgnn.tasks.labelled import Labelled, LabelledNodes, SupervisedObjective
+from distgnn.tasks.roc import areas, best_threshold
 from distgnn.tasks.task import Metrics, Outputs, Penalty, Task, fixed_sample
 
 _CALIBRATED_LOGITS = 2**19  # at most, in the sample that the temperature is fitted to
-_TEMPERATURES = 0.25, 1000.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,117 +32,172 @@ class Classify(Task):
     target: str | None = None
     inductive: bool = False
     calibrate: bool = True
+    class_weight: Literal["balanced"] | dict[str, Positive] | None = None
+    positive: str | bool | None = None
+    rare_below: Annotated[float, Ge(0), Le(0.5)] = 0.2
+    threshold: Annotated[float, Gt(0), Lt(1)] | None = None
 
     def target_spec(self) -> TargetSpec:
         return TargetSpec(kind="nodes", target=self.target, inductive=self.inductive)
 
     def bind(self, graph: Graph) -> "Classification":
-        return Classification(self, graph)
+        return Classification(self, LabelledNodes(graph), graph.classes, graph.multilabel)
 
     def build_head(self, width: int, trained_on: Graph | Catalog) -> nn.Module:
-        return Logits(width, len(trained_on.classes), self.calibrate)
+        classes = len(trained_on.classes)
+        thresholded = self.positive is not None or (classes == 2 and bool(self.rare_below or self.threshold))
+        return Classifier(width, classes, trained_on.multilabel, self.calibrate, bool(self.class_weight), thresholded)
 
     def predictions(self, head: nn.Module, embeddings: Tensor, trained_on: Catalog) -> dict[str, Any]:
         import pyarrow as pa
 
-        logits, classes, multilabel = head(embeddings), trained_on.classes, trained_on.multilabel
-        decided = decide(logits, multilabel)
+        logits, classes, classifier = head(embeddings), trained_on.classes, classifier_in(head)
+        decided = classifier.decide(logits)
         label = pa.array(classes, pa.string()).take(decided.nonzero()[:, 1].numpy())
-        if multilabel:
+        if classifier.multilabel:
             label = pa.ListArray.from_arrays(np.append(0, decided.sum(1).cumsum(0).numpy()), label)
-        columns = _probabilities(logits, multilabel).T.contiguous().numpy()
+        columns = classifier.probabilities(logits).T.contiguous().numpy()
         return {"label": label} | {f"p_{name}": column for name, column in zip(classes, columns, strict=True)}
 
 
-class Logits(nn.Linear):
-    """A linear head. Outside training its output is divided by a temperature (Guo et al. 2017), if it has one."""
+class Classification(SupervisedObjective):
+    """Accuracy needs all of an example's labels right. Macro-F1 averages over the classes that occur or are predicted.
 
-    temperature: Tensor | None
-
-    def __init__(self, width: int, classes: int, calibrated: bool) -> None:
-        super().__init__(width, classes)
-        nn.init.xavier_uniform_(
-            self.weight, gain=2
-        )  # embeddings start short, and weight decay would keep a small head so
-        self.register_buffer("temperature", torch.ones(()) if calibrated else None)
-
-    def forward(self, embeddings: Tensor) -> Tensor:
-        logits = super().forward(embeddings)
-        return logits if self.training or self.temperature is None else logits / self.temperature
-
-
-def decide(logits: Tensor, multilabel: bool) -> Tensor:
-    """bool [nodes, classes]: the likeliest class and, with several labels per node, all with a probability above ½."""
-    best = one_hot(logits.argmax(1), logits.shape[1]).bool()
-    return best | (logits > 0) if multilabel else best
-
-
-def _probabilities(logits: Tensor, multilabel: bool) -> Tensor:
-    return logits.sigmoid() if multilabel else logits.softmax(1)
-
-
-def _losses(logits: Tensor, labels: Tensor) -> Tensor:
-    if labels.dim() == 1:
-        return cross_entropy(logits, labels.long(), reduction="none")
-    return binary_cross_entropy_with_logits(logits, labels.to(logits.dtype), reduction="none").sum(1)
-
-
-def best_temperature(logits: Tensor, labels: Tensor) -> float:
-    """The one with the least loss, by bisection: the loss is convex in its inverse.
-
-    The labels are smoothed as if one more example had been wrong, so that a sample without a mistake does not ask for
-    certainty.
+    The positive class is the one that the user names or, of two, the rarer in training.
     """
-    multilabel, doubt = labels.dim() == 2, 1 / (len(labels) + 1)
-    true = labels.float() if multilabel else one_hot(labels.long(), logits.shape[1]).float()
-    wanted = true * (1 - doubt) + doubt / (2 if multilabel else logits.shape[1])
-    low, high = _TEMPERATURES
-    for _ in range(14):
-        middle = (low * high) ** 0.5
-        too_sure = ((_probabilities(logits / middle, multilabel) - wanted) * logits).sum() > 0
-        low, high = (middle, high) if too_sure else (low, middle)
-    return (low * high) ** 0.5
 
+    def __init__(self, options: Classify, labelled: Labelled, classes: list[str], multilabel: bool) -> None:
+        super().__init__(labelled)
+        self._options, self._classes, self._multilabel = options, classes, multilabel
+        labels = self.targets("train")
+        self._shares = (labels.sum(0) if multilabel else labels.bincount(minlength=len(classes))) / max(len(labels), 1)
+        self._weights = self._class_weights()
+        self._weights_on = cache(lambda device: None if self._weights is None else self._weights.to(device))
 
-class Classification(NodeObjective):
-    """Accuracy needs all of a node's labels right. Macro-F1 averages over the classes that occur or are predicted."""
+        binary = len(classes) == 2 and not multilabel
+        self._positive = int(self._shares.argmin()) if binary else None
+        if options.positive is not None:
+            self._positive = self._class("task.positive", options.positive)
+        if options.threshold is not None and self._positive is None:
+            raise UserError("task.threshold is about one class among several. Name it with task.positive.")
+        rare = self._positive is not None and self._shares[self._positive] < options.rare_below
+        self._has_threshold = bool(rare or options.positive is not None or options.threshold)
 
-    def __init__(self, options: Classify, graph: Graph) -> None:
-        assert graph.labels is not None
-        super().__init__(graph)
-        self._options, self._multilabel = options, graph.labels.ndim == 2
-        ordered = ("micro_f1", "accuracy") if self._multilabel else ("accuracy", "micro_f1")
-        self.metrics = (*ordered, "macro_f1", "loss")
+        self.metrics = (*(("micro_f1", "accuracy") if multilabel else ("accuracy", "micro_f1")), "macro_f1", "loss")
+        if self._positive is not None and len(self._is_positive(self.targets("val")).unique()) != 1:
+            own = ("pr_auc", "roc_auc", "f1", "precision", "recall")
+            self.metrics = (*own, *self.metrics) if rare else (*self.metrics, *own)
+
+    def _class(self, key: str, name: str | bool) -> int:
+        """Hydra reads `true` as a truth value, so letter case may differ."""
+        for spelled in (str, str.casefold):
+            if found := [code for code, each in enumerate(self._classes) if spelled(each) == spelled(str(name))]:
+                return found[0]
+        shown = ", ".join(self._classes[:20]) + ", …" * (len(self._classes) > 20)
+        raise UserError(f'{key} names the class "{name}", but the classes are {shown}.')
+
+    def _class_weights(self) -> Tensor | None:
+        """With one label per example they average 1 in training; with several, each weighs a label's positives."""
+        given, shares = self._options.class_weight, self._shares
+        if not given:
+            return None
+        weights = torch.ones(len(shares))
+        if isinstance(given, dict):
+            for name, weight in given.items():
+                weights[self._class("task.class_weight", name)] = weight
+        else:
+            balanced = (1 - shares) / shares if self._multilabel else 1 / shares
+            weights = torch.where((shares > 0) & (shares < 1), balanced, weights)
+        return weights if self._multilabel else weights / (weights * shares).sum()
+
+    def _is_positive(self, labels: Tensor) -> Tensor:
+        assert self._positive is not None
+        return labels[:, self._positive].bool() if self._multilabel else labels == self._positive
+
+    def _losses(self, logits: Tensor, labels: Tensor, weights: Tensor | None = None) -> Tensor:
+        if not self._multilabel:
+            return cross_entropy(logits, labels.long(), weights, reduction="none")
+        flags = labels.to(logits.dtype)
+        return binary_cross_entropy_with_logits(logits, flags, pos_weight=weights, reduction="none").sum(1)
+
+    def initialize(self, head: nn.Module) -> None:
+        classifier = classifier_in(head)
+        if classifier.log_weight is not None and self._weights is not None:
+            classifier.log_weight.copy_(self._weights.log())
+        if classifier.positive is not None and classifier.threshold is not None and self._has_threshold:
+            assert self._positive is not None
+            threshold = self._options.threshold
+            # Until validation data has chosen one, it is where the class weights put the boundary.
+            weighed = 0 if classifier.log_weight is None else classifier.log_odds(self._log_weights, self._positive)
+            classifier.positive.fill_(self._positive)
+            classifier.threshold.fill_(math.log(threshold / (1 - threshold)) if threshold else -float(weighed))
+
+    @property
+    def _log_weights(self) -> Tensor:
+        assert self._weights is not None
+        return self._weights.log()[None]
 
     def loss(self, examples: Examples, embeddings: Tensor, head: nn.Module, penalty: Penalty) -> Tensor:
-        return (_losses(head(embeddings), examples.targets[0]) * examples.weight).sum()
+        logits = self.training_outputs(examples, embeddings, head)
+        return (self._losses(logits, examples.targets[0], self._weights_on(logits.device)) * examples.weight).sum()
 
     def calibrate(self, outputs: Outputs, limit: int) -> None:
-        if isinstance(outputs.head, Logits) and (temperature := outputs.head.temperature) is not None:
-            nodes = fixed_sample(self.graph.nodes("val"), min(limit, _CALIBRATED_LOGITS // len(self.graph.classes)))
-            temperature.fill_(1)
-            temperature.fill_(best_temperature(*self.gathered(nodes, outputs)))
+        classifier, members = classifier_in(outputs.head), self.labelled.members("val")
+        if classifier.temperature is not None:
+            sample = fixed_sample(members, min(limit, _CALIBRATED_LOGITS // len(self._classes)))
+            classifier.temperature.fill_(1)
+            classifier.fit_temperature(*self.gathered(sample, outputs))
+        if classifier.threshold is not None and self._has_threshold and not self._options.threshold:
+            assert self._positive is not None
+            scores, labels = self.gathered(members, outputs, partial(classifier.log_odds, positive=self._positive))
+            if (positive := self._is_positive(labels)).any():
+                classifier.threshold.fill_(best_threshold(scores, positive))
 
     def evaluate(self, split: Split, outputs: Outputs, limit: int) -> Metrics:
-        nodes, world, classes = self.graph.nodes(split), outputs.world, len(self.graph.classes)
-        totals = torch.zeros(2, dtype=torch.float64)  # the loss, and the nodes that are right
-        counts = torch.zeros(2, classes, dtype=torch.float64)  # 2 TP, and 2 TP + FP + FN
-        for logits, labels in self.scored(nodes, outputs):
+        chunks = self.scored(self.labelled.members(split), outputs)
+        return self._measure(chunks, classifier_in(outputs.head), outputs.world)
+
+    def _measure(self, chunks: Iterable[tuple[Tensor, Tensor]], classifier: Classifier, world: World) -> Metrics:
+        """Collective, from this rank's (logits, labels)."""
+        classes, positive, ranked = len(self._classes), self._positive, []
+        totals = torch.zeros(3, dtype=torch.float64)  # the examples, their loss, and those that are right
+        counts = torch.zeros(3, classes, dtype=torch.float64)  # true positives, decisions, and labels
+        for logits, labels in chunks:
             true = labels.bool() if self._multilabel else one_hot(labels.long(), classes).bool()
-            decided = decide(logits, self._multilabel)
-            totals += torch.stack([_losses(logits, labels).double().sum(), (decided == true).all(1).sum()])
-            counts += torch.stack([2 * (decided & true).sum(0), decided.sum(0) + true.sum(0)])
-        loss, accuracy = (world.all_reduce(totals) / len(nodes)).tolist()
-        hits, occurrences = world.all_reduce(counts)
-        micro, macro = float(hits.sum() / occurrences.sum()), float((hits / occurrences).nanmean())
-        return {"accuracy": accuracy, "micro_f1": micro, "macro_f1": macro, "loss": loss}
+            decided = classifier.decide(logits)
+            loss, right = self._losses(logits, labels).double().sum(), (decided == true).all(1).sum()
+            totals += torch.stack([torch.tensor(len(labels)), loss, right])
+            counts += torch.stack([(decided & true).sum(0), decided.sum(0), true.sum(0)])
+            ranked += [] if positive is None else [(classifier.log_odds(logits, positive), true[:, positive].clone())]
+        size, loss, right = world.all_reduce(totals)
+        hits, decisions, wanted = world.all_reduce(counts)
+        f1 = 2 * hits / (decisions + wanted)
+        found = {"accuracy": right / size, "micro_f1": 2 * hits.sum() / (decisions + wanted).sum()}
+        found |= {"macro_f1": f1.nanmean(), "loss": loss / size}
+        metrics = {name: float(value) for name, value in found.items()}
+        if positive is not None:
+            parts = [part for own in world.gather(ranked) for part in own]
+            metrics |= areas(*(torch.cat(column) for column in zip(*parts, strict=True)))
+            own = {"f1": f1, "precision": hits / decisions, "recall": hits / wanted}
+            metrics |= {name: float(values[positive].nan_to_num()) for name, values in own.items()}
+        if classifier.threshold is not None and self._has_threshold:
+            metrics["threshold"] = float(classifier.threshold.sigmoid())
+        return {name: metrics[name] for name in (*self.metrics, "threshold") if name in metrics}
 
     def baseline(self, split: Split, world: World, limit: int) -> tuple[str, Metrics]:
-        """With several labels per node: as many of the commonest as a training node has on average."""
-        labels = self.targets(self.graph.nodes("train"))
-        counts = labels.sum(0) if self._multilabel else labels.bincount(minlength=len(self.graph.classes))
-        logits = torch.full((len(counts),), -1.0)
-        logits[counts.topk(max(1, round(float(counts.sum()) / len(labels)))).indices] = 1
-        metrics = self.evaluate(split, Outputs(lambda nodes: logits.expand(len(nodes), -1), world), limit)
+        """With several labels per example: as many of the commonest as a training example has on average."""
+        logits = torch.full((len(self._classes),), -1.0)
+        logits[self._shares.topk(max(1, round(float(self._shares.sum())))).indices] = 1
+        with torch.device("meta"):  # only its rule for decisions is used
+            plain = Classifier(1, len(logits), self._multilabel, False, False, False)
+        members = self.labelled.members(split)
+        labels = (self.labelled.targets(members[part]) for part in world.chunks(len(members), 2**14))
+        metrics = self._measure(((logits.expand(len(each), -1), each) for each in labels), plain, world)
         del metrics["loss"]
         return "commonest", metrics
+
+    def counts(self, split: Split, limit: int) -> dict[str, int]:
+        counts = super().counts(split, limit)
+        return counts | (
+            {} if self._positive is None else {"positive": int(self._is_positive(self.targets(split)).sum())}
+        )

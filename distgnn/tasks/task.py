@@ -91,7 +91,9 @@ class Task(ABC):
 
     def predictions(self, head: nn.Module, embeddings: Tensor, trained_on: Catalog) -> dict[str, Any]:
         """The columns of `predict` for some nodes: Arrow or NumPy arrays, with a value per node."""
-        raise UserError("This run's task predicts nothing about single nodes. For that, train with task=classify.")
+        raise UserError(
+            "This run's task predicts nothing about single nodes. For that, train with task=classify or regress."
+        )
 
     def lengths(self, graph: Graph) -> Tensor | None:
         """float32 [N]: the length of each node's embedding, where the loss has settled only its direction."""

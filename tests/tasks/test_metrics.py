@@ -85,7 +85,10 @@ def test_classification_metrics_equal_scikit_learn(multilabel):
     logits, nodes = random_rows(setup, 4), setup.graph.nodes("val").copy()
     true, own = setup.graph.labels[nodes], logits[nodes].numpy()
     decided = (own > 0) | (own == own.max(1, keepdims=True)) if multilabel else own.argmax(1)
-    metrics = evaluate(setup, "val", logits)
+    head = setup.recipe.task.build_head(logits.shape[1], setup.graph).requires_grad_(False).eval()
+    head.weight.copy_(torch.eye(logits.shape[1]))
+    head.bias.zero_()
+    metrics = setup.objective.evaluate("val", Outputs(lambda nodes: logits[nodes], World(CPU), head), 50000)
     assert metrics["accuracy"] == pytest.approx(accuracy_score(true, decided))
     for average in ("micro", "macro"):
         assert metrics[f"{average}_f1"] == pytest.approx(f1_score(true, decided, average=average))

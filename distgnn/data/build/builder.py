@@ -133,7 +133,7 @@ def _target(raw: RawGraph, target_spec: TargetSpec) -> str:
         if (target_spec.everything or target_spec.kind == "given") and (target_spec.target or not choices):
             choices = list(raw.nodes)
             default = choices[0] if target_spec.kind == "given" else None
-        require(choices, "No node has a label, so there is nothing to classify. Give labels, or set task=link.")
+        require(choices, "No node has a label, so there is nothing to predict. Set data.label, or task=link.")
     target = target_spec.target or default or (choices[0] if len(choices) == 1 else None)
     problem = f'has no {kind} "{target}"' if target else f"has more than one {kind}"
     require(target in choices, f"The graph {problem}. Set task.target to one of {', '.join(choices)}.")
@@ -176,6 +176,14 @@ def _write_labels(
     unlabelled = nodes.labels is None and target_spec.kind == "given"
     if nodes.labels is None:
         nodes.labels, nodes.labelled = np.full(nodes.size, -1, np.int32), np.full(nodes.size, unlabelled)
+    require(
+        source.labels_per_class is None or nodes.labels.dtype.kind != "f",
+        "data.labels_per_class needs classes, and these labels are numbers. Set it to null.",
+    )
+    require(
+        target_spec.kind != "values" or target_spec.everything or nodes.labels.dtype.kind == "f",
+        f'The labels of "{nodes.name}" are classes, not numbers to predict. Set task=classify.',
+    )
     split = splits.split_nodes(nodes, source, raw.report)
     if target_spec.refit:
         split[split == VAL] = TRAIN
@@ -195,9 +203,11 @@ def _write_labels(
                 if node_type == nodes.name:
                     edges.keep(trains[ends(edges.pairs)[side]])
     labels = nodes.labels
+    facts = {"splits": {name: len(indices) for name, indices in members.items()}, "only_held_out": {}}
+    if labels.dtype.kind == "f":
+        return facts
     sizes = labels.sum(0) if labels.ndim == 2 else np.bincount(labels[labels >= 0], minlength=len(nodes.classes))
-    counts = {name: len(indices) for name, indices in members.items()}
-    return {"splits": counts, "only_held_out": {}, "class_sizes": sizes.tolist()}
+    return facts | {"class_sizes": sizes.tolist()}
 
 
 def _save(path: Path, shape: tuple[int, ...], dtype: Any, parts: Iterable[np.ndarray]) -> None:

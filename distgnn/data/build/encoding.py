@@ -1,5 +1,7 @@
 """Fitting each table's encoder on the rows that training may see."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from distgnn.data.build.splits import mix, node_keys
@@ -47,11 +49,21 @@ def fit_nodes(nodes: RawNodes, raw: RawGraph) -> Encoder:
                     active[end if edges.split is None else end[edges.split == TRAIN]] = True
     keys = node_keys(nodes, 0)
     encoder = _fitted(nodes.cells, keys, active, raw.report)
-    if nodes.labels is not None and nodes.labels.ndim == 1:
-        labelled = np.flatnonzero(nodes.labels >= 0)
+    for labels in _as_classes(nodes.labels):
+        labelled = np.flatnonzero(labels >= 0)
         chosen = labelled[np.argsort(keys[labelled])[:20_000]]
-        _warn_of_leaks(nodes.cells[chosen], nodes.labels[chosen], encoder, raw.report)
+        _warn_of_leaks(nodes.cells[chosen], labels[chosen], encoder, raw.report)
     return encoder
+
+
+def _as_classes(labels: np.ndarray | None) -> Iterator[np.ndarray]:
+    """The classes, or each numeric target's deciles; -1 where there is none."""
+    if labels is not None and labels.dtype.kind == "f":
+        for values in labels.reshape(len(labels), -1).T:
+            if (known := ~np.isnan(values)).any():
+                yield np.where(known, np.searchsorted(np.quantile(values[known], np.arange(1, 10) / 10), values), -1)
+    elif labels is not None and labels.ndim == 1:
+        yield labels
 
 
 def _warn_of_leaks(cells: Cells, labels: np.ndarray, encoder: Encoder, report: Report) -> None:

@@ -24,8 +24,9 @@ def check_classes(names: list[str], sizes: np.ndarray, place: str, key: str, rep
         what = "amounts" if amounts else "amounts or ids" if all(map(is_number, names)) else "display names or ids"
         message = (
             f'{place} has {len(names):,} different values for {counted(total, "node")}, such as "{names[0]}". These '
-            f"look like {what}, not classes. Name the column of classes with {key}, or set task=link to learn from "
-            "the edges alone."
+            f"look like {what}, not classes. Name the column of classes with {key}, or set "
+            + "task=regress to predict them, or " * all(map(is_number, names))
+            + "task=link to learn from the edges alone."
         )
         if len(names) > 0.8 * total or (amounts and len(names) > _ENOUGH):
             raise UserError(message)
@@ -33,7 +34,7 @@ def check_classes(names: list[str], sizes: np.ndarray, place: str, key: str, rep
     elif amounts:
         report.warn(
             f'{place} holds numbers such as "{fractions[0]}", and each of its {len(names):,} values is taken as a '
-            f"class, in no order. If they are amounts, group them into classes, or name another column with {key}."
+            f"class, in no order. If they are amounts, set task=regress, or name another column with {key}."
         )
     for name, size in zip(names, sizes.tolist(), strict=True):
         if name.casefold() in _NO_LABEL or (name == "-1" and set(names) != {"-1", "1"} and "-2" not in names):

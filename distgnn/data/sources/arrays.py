@@ -132,7 +132,7 @@ class Arrays(Source):
                 nodes = raw.nodes[name] = RawNodes(name, _size(name, store, columns))
                 nodes.features = as_matrix(store.get("x", nodes.size))
                 if target_spec.kind != "pairs":
-                    _take_labels(nodes, store, as_given=target_spec.kind == "given")
+                    _take_labels(nodes, store, target_spec.kind)
                     nodes.split = store.split(nodes.size)
             for triple, store in relations.items():
                 edges = self._edges(triple, relations, pack(*columns.pop(triple)), target_spec.kind == "pairs")
@@ -226,13 +226,15 @@ def _size(name: str, store: _Store, columns: dict[Triple, np.ndarray]) -> int:
     return size
 
 
-def _take_labels(nodes: RawNodes, store: _Store, as_given: bool) -> None:
-    """Class numbers stay as they are. `as_given` also keeps floats, and integers that are no classes."""
+def _take_labels(nodes: RawNodes, store: _Store, kind: str) -> None:
+    """Class numbers stay as they are. The kind "given" also keeps floats, and integers that are no classes."""
     labels, name = store.get("y", nodes.size), f"{store.prefix}y"
     if labels is None:
         return
     require(labels.ndim <= 2, f"{name} has the shape {list(labels.shape)}, not [nodes] or [nodes, targets].")
-    rows = labels.reshape(nodes.size, -1)
+    if kind == "values":
+        return nodes.set_values(labels)
+    rows, as_given = labels.reshape(nodes.size, -1), kind == "given"
     if labels.dtype.kind == "f":
         if not as_given:
             return nodes.set_numeric_labels(labels, name)

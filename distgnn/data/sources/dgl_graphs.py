@@ -122,8 +122,8 @@ class DGL(Source):
         for name, own in types.items():
             data, nodes = graph.nodes[name].data, RawNodes(own, graph.num_nodes(name))
             nodes.features = as_matrix(self._field(data, "features"))
-            if target_spec.kind == "nodes" and (labels := self._field(data, "label")) is not None:
-                nodes.set_numeric_labels(labels, f'The label field of "{own}"')
+            if target_spec.kind != "pairs" and (labels := self._field(data, "label")) is not None:
+                nodes.set_labels(labels, target_spec.kind == "values", f'The label field of "{own}"')
                 nodes.split = self._split(data, nodes.size)
             raw.nodes[own] = nodes
         for triple in graph.canonical_etypes:

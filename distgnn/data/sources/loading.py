@@ -55,7 +55,7 @@ def _node_readers(database: Database, source: FileSource, plan: Plan) -> dict[st
 
 def has_labels(source: FileSource) -> bool:
     with connect() as database:
-        return any(reader.label for reader in _node_readers(database, source, source.plan()).values())
+        return any(reader.labels for reader in _node_readers(database, source, source.plan()).values())
 
 
 def load(source: FileSource, plan: Plan, target_spec: TargetSpec) -> RawGraph:

@@ -17,7 +17,8 @@ from distgnn.data.source import TargetSpec
 from distgnn.data.sources.edge_tables import split_column
 from distgnn.data.sources.feature_cells import CellReader, without_missing
 from distgnn.data.sources.feature_columns import choose_columns, named_columns
-from distgnn.data.sources.specs import FileSource, Keys, NodeTable
+from distgnn.data.sources.specs import FileSource, Keys, NodeTable, listed
+from distgnn.data.sources.targets import take_targets, target_matrix
 from distgnn.data.sources.unscaled import UnscaledFeatures
 from distgnn.errors import UserError
 
@@ -67,9 +68,10 @@ class NodeReader:
         if column is None and table.has_header:
             raise table.lacks("evident id column", keys("id"))
         self.id = column or table.columns[0]
-        self.label = table.find(keys("label"), spec.label, EVIDENT["label"])
+        found = [table.find(keys("label"), each, EVIDENT["label"]) for each in listed(spec.label) or [None]]
+        self.labels = [column for column in found if column is not None]
         self.split = split_column(table, source.split)
-        self.roles = [self.id, self.label, self.split, table.find("data.split", None, EVIDENT["split"])]
+        self.roles = [self.id, *self.labels, self.split, table.find("data.split", None, EVIDENT["split"])]
 
     def _features(self, target_spec: TargetSpec) -> CellReader | UnscaledFeatures:
         table, spec = self.table, self.spec
@@ -79,7 +81,7 @@ class NodeReader:
         features = [] if spec.features is None and spec.features_path is not None else spec.features
         given = {"features": features, "categorical": spec.categorical, "text": spec.text}
         named = named_columns(table, self.keys, given)
-        if any(self.label in columns for columns in named.values()) and target_spec.kind != "pairs":
+        if any(column in self.labels for each in named.values() for column in each) and target_spec.kind != "pairs":
             raise UserError(f"The label column of {table.name} is named as a feature too. Take it out of the features.")
         stored = self.source.stored_encoder("nodes", self.name)
         chosen = choose_columns(table, named, free, self.source, spec.label_separator, stored, target_spec.everything)
@@ -93,8 +95,11 @@ class NodeReader:
             selection.checks.append(Check(again, "repeat the header", fault=False))
         values.take_id(selection, self.id, "id", "id")
         table.taken["id"] = self.id.name
-        if target_spec.kind != "pairs" and self.label:
-            self._take_label(selection, self.label)
+        if target_spec.kind != "pairs" and self.labels:
+            if len(self.labels) > 1 or (target_spec.kind == "values" and target_spec.target in (None, self.name)):
+                selection.values["label"] = take_targets(selection, table, self.labels, self.source)
+            else:
+                self._take_label(selection, self.labels[0])
             if self.split:
                 values.take_split(selection, self.split, optional=True)
                 table.taken["split"] = self.split.name
@@ -205,6 +210,13 @@ class NodeReader:
         return columns[place], hits
 
     def _set_labels(self, nodes: RawNodes, rows: pa.Table, target_spec: TargetSpec, report: Report) -> None:
+        if "split" in rows.column_names:
+            nodes.split = rows["split"].fill_null(UNUSED).to_numpy()
+        if pa.types.is_list(kind := rows["label"].type) and pa.types.is_floating(kind.value_type):
+            names = [column.name for column in self.labels]
+            nodes.set_labels(target_matrix(rows["label"], len(names)), target_spec.kind == "values", self.table.name)
+            nodes.classes = names
+            return
         classes = categories(rows["label"], f"The label column of {self.table.name}", report)
         several = pa.types.is_list(rows["label"].type)
         is_target = target_spec.kind == "nodes" and target_spec.target in (None, self.name)
@@ -214,5 +226,3 @@ class NodeReader:
             check_classes(classes.names, np.bincount(classes.codes), place, self.keys("label"), report)
         nodes.classes, nodes.labels = classes.names, classes.labels(several)
         nodes.labelled = rows["label"].is_valid().to_numpy()
-        if "split" in rows.column_names:
-            nodes.split = rows["split"].fill_null(UNUSED).to_numpy()

@@ -69,8 +69,8 @@ class OGB(Source):
             nodes = graph.nodes[name] = RawNodes(name, size)
             nodes.features = folder.get(f"node-feat/{name}/node-feat" if typed else "node-feat", "FLOAT", size)
             labels = folder.get(f"node-label/{name}/node-label" if typed else "node-label", "LABEL", size)
-            if labels is not None and target_spec.kind == "nodes":
-                nodes.set_numeric_labels(labels, f"The node-label file of {name}")
+            if labels is not None and target_spec.kind != "pairs":
+                nodes.set_labels(labels, target_spec.kind == "values", f"The node-label file of {name}")
                 if scheme := self._split_folder():
                     nodes.split = _Folder(scheme / name if typed else scheme, graph.report).split(size)
         triples = [path.name.split("___") for path in sorted(raw.glob("relations/*___*___*"))]

@@ -22,7 +22,7 @@ _PATH_KEYS = ("path", "val_path", "test_path", "features_path")
 class NodeTable:
     path: Paths | None = None
     id: ColumnKey | None = None
-    label: ColumnKey | None = None
+    label: ColumnKey | list[ColumnKey] | None = None
     label_separator: str | None = None
     features: ColumnKey | list[ColumnKey] | None = None
     categorical: ColumnKey | list[ColumnKey] | None = None

@@ -30,7 +30,7 @@ class Tables(FileSource):
     dst: ColumnKey | None = None
     edge_features: ColumnKey | list[ColumnKey] | None = None
     id: ColumnKey | None = None
-    label: ColumnKey | None = None
+    label: ColumnKey | list[ColumnKey] | None = None
     label_separator: str | None = None
     features: ColumnKey | list[ColumnKey] | None = None
     features_path: str | None = None

@@ -1,7 +1,6 @@
-"""What tasks on single nodes share, and NodeTask, the base class of users' own."""
+"""NodeTask, the base class of users' own tasks."""
 
 from abc import abstractmethod
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -12,40 +11,10 @@ from distgnn.data import TargetSpec
 from distgnn.distributed.world import World
 from distgnn.errors import UserError
 from distgnn.graph.catalog import Catalog
-from distgnn.graph.graph import SPLITS, Graph, Split
+from distgnn.graph.graph import Graph, Split
 from distgnn.sampling.batch import Examples
-from distgnn.sampling.nodes import NodeSampler
+from distgnn.tasks.labelled import LabelledNodes, SupervisedObjective
 from distgnn.tasks.task import Metrics, Objective, Outputs, Penalty, Task, fixed_sample
-
-_CHUNK = 2**14
-
-
-class NodeObjective(Objective):
-    splits = SPLITS
-    example_sampler: NodeSampler
-
-    def __init__(self, graph: Graph, targets: np.ndarray | None = None) -> None:
-        """`targets` has a row per node of the target type. By default they are the labels."""
-        self.graph, self.example_sampler = graph, NodeSampler(graph, values=targets)
-
-    def targets(self, nodes: np.ndarray) -> Tensor:
-        return self.example_sampler.targets(nodes)[0]
-
-    def scored(self, nodes: np.ndarray, outputs: Outputs) -> Iterator[tuple[Tensor, Tensor]]:
-        """Collective: the head's outputs and the targets of this rank's share of the nodes, a chunk at a time."""
-        for part in outputs.world.chunks(len(nodes), _CHUNK):
-            yield outputs.head(outputs.fetch(torch.tensor(nodes[part]))).cpu(), self.targets(nodes[part])
-
-    def gathered(self, nodes: np.ndarray, outputs: Outputs) -> tuple[Tensor, Tensor]:
-        """Collective: the same for all of the nodes, in order, on every rank."""
-        by_rank = outputs.world.gather([values for values, _ in self.scored(nodes, outputs)])
-        return torch.cat([values for turn in zip(*by_rank, strict=True) for values in turn]), self.targets(nodes)
-
-    def size(self, split: Split) -> int:
-        return len(self.graph.nodes(split))
-
-    def counts(self, split: Split, limit: int) -> dict[str, int]:
-        return {"nodes": self.size(split)}
 
 
 class NodeTask(Task):
@@ -54,9 +23,10 @@ class NodeTask(Task):
     metrics: tuple[str, ...] = ("loss",)  # those of `evaluate`; the first picks the best model
     lower_is_better: tuple[str, ...] = ()  # "loss" always is
     target: str | None = None  # the node type, where several have labels
+    numeric: bool = False  # whether the label columns hold numbers to predict, and not classes
 
     def targets(self, graph: Graph) -> Any:
-        """An array or tensor with a row per node of the target type. By default the classes' numbers, or flags."""
+        """An array or tensor with a row per node of the target type. By default the labels."""
         return None
 
     @abstractmethod
@@ -76,7 +46,7 @@ class NodeTask(Task):
         return {f"output_{place}": column for place, column in enumerate(outputs.view(len(outputs), -1).T)}
 
     def target_spec(self) -> TargetSpec:
-        return TargetSpec(kind="nodes", target=self.target)
+        return TargetSpec(kind="values" if self.numeric else "nodes", target=self.target)
 
     def bind(self, graph: Graph) -> Objective:
         return _OwnObjective(self, graph)
@@ -89,13 +59,13 @@ class NodeTask(Task):
         return {name: x.numpy() if isinstance(x, Tensor) else x for name, x in columns.items()}
 
 
-class _OwnObjective(NodeObjective):
+class _OwnObjective(SupervisedObjective):
     def __init__(self, task: NodeTask, graph: Graph) -> None:
         assert graph.labels is not None
         self._task, self._name, targets = task, type(task).__name__, task.targets(graph)
         if targets is not None and len(targets := np.asarray(targets)) != len(graph.labels):
             raise UserError(f"{self._name}.targets gave {len(targets):,} rows for {len(graph.labels):,} nodes.")
-        super().__init__(graph, targets)
+        super().__init__(LabelledNodes(graph, targets))
         self.metrics = tuple(dict.fromkeys([*task.metrics, "loss"]))
         self.lower_is_better = (*task.lower_is_better, "loss")
 
@@ -112,7 +82,7 @@ class _OwnObjective(NodeObjective):
         return (self._losses(head(embeddings), _widened(examples.targets[0])) * examples.weight).sum()
 
     def evaluate(self, split: Split, outputs: Outputs, limit: int) -> Metrics:
-        values, targets = self.gathered(fixed_sample(self.graph.nodes(split), limit), outputs)
+        values, targets = self.gathered(fixed_sample(self.labelled.members(split), limit), outputs)
         targets = _widened(targets)
         found = {"loss": self._losses(values, targets).mean()} | self._task.evaluate(values, targets)
         if absent := [name for name in self.metrics if name not in found]:

@@ -1,0 +1,89 @@
+"""Labelled examples, and what the tasks that learn their labels share."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from distgnn.graph.graph import SPLITS, Graph, Split
+from distgnn.sampling.batch import Examples, ExampleSampler
+from distgnn.sampling.nodes import NodeSampler
+from distgnn.tasks.task import Objective, Outputs
+
+_CHUNK = 2**14
+
+
+class Labelled(ABC):
+    """The labelled things of a graph. Each is known by a number, and is represented by one row, the head's input."""
+
+    noun: str  # plural, for reports
+    example_sampler: ExampleSampler  # the first of its examples' targets is their labels
+
+    @abstractmethod
+    def members(self, split: Split) -> np.ndarray: ...
+
+    @abstractmethod
+    def targets(self, members: np.ndarray) -> Tensor: ...
+
+    @abstractmethod
+    def training_rows(self, examples: Examples, embeddings: Tensor) -> Tensor:
+        """A row per example, from the embeddings of examples.nodes."""
+
+    @abstractmethod
+    def rows(self, members: np.ndarray, outputs: Outputs) -> Tensor:
+        """Collective: a row per member."""
+
+
+class LabelledNodes(Labelled):
+    noun = "nodes"
+    example_sampler: NodeSampler
+
+    def __init__(self, graph: Graph, targets: np.ndarray | None = None) -> None:
+        """`targets` has a row per node of the target type. By default they are the labels."""
+        self._graph, self.example_sampler = graph, NodeSampler(graph, values=targets)
+
+    def members(self, split: Split) -> np.ndarray:
+        return self._graph.nodes(split)
+
+    def targets(self, members: np.ndarray) -> Tensor:
+        return self.example_sampler.targets(members)[0]
+
+    def training_rows(self, examples: Examples, embeddings: Tensor) -> Tensor:
+        return embeddings
+
+    def rows(self, members: np.ndarray, outputs: Outputs) -> Tensor:
+        return outputs.fetch(torch.tensor(members))
+
+
+class SupervisedObjective(Objective):
+    splits = SPLITS
+
+    def __init__(self, labelled: Labelled) -> None:
+        self.labelled, self.example_sampler = labelled, labelled.example_sampler
+
+    def targets(self, split: Split) -> Tensor:
+        return self.labelled.targets(self.labelled.members(split))
+
+    def training_outputs(self, examples: Examples, embeddings: Tensor, head: nn.Module) -> Tensor:
+        return head(self.labelled.training_rows(examples, embeddings))
+
+    def scored(self, members: np.ndarray, outputs: Outputs) -> Iterator[tuple[Tensor, Tensor]]:
+        """Collective: the head's outputs and the targets of this rank's share of the members, a chunk at a time."""
+        for part in outputs.world.chunks(len(members), _CHUNK):
+            yield outputs.head(self.labelled.rows(members[part], outputs)).cpu(), self.labelled.targets(members[part])
+
+    def gathered(
+        self, members: np.ndarray, outputs: Outputs, keep: Callable[[Tensor], Tensor] = lambda values: values
+    ) -> tuple[Tensor, Tensor]:
+        """Collective: `keep` of the head's outputs, and the targets, for all of the members in order, on every rank."""
+        by_rank = outputs.world.gather([keep(values) for values, _ in self.scored(members, outputs)])
+        in_order = [values for turn in zip(*by_rank, strict=True) for values in turn]
+        return torch.cat(in_order), self.labelled.targets(members)
+
+    def size(self, split: Split) -> int:
+        return len(self.labelled.members(split))
+
+    def counts(self, split: Split, limit: int) -> dict[str, int]:
+        return {self.labelled.noun: self.size(split)}
