@@ -9,7 +9,7 @@ from distgnn.config.python_options import Options, plain_values
 from distgnn.config.schema import check
 from distgnn.jobs import train as training
 from distgnn.jobs.folder import RunFolder
-from distgnn.jobs.report import show_logs
+from distgnn.jobs.report import show_logs, warn_unless_ahead
 from distgnn.jobs.submit import is_submitted, submit_values
 from distgnn.run import PathLike, Run
 
@@ -29,6 +29,7 @@ def train(options: Options | None = None) -> Run:
     if is_submitted(config):
         submit_values(config, values)
     elif folder := training.train(config):
+        warn_unless_ahead(folder.metrics() or {})
         return Run(folder.path)
     return Run(Path(config.run.dir or training.folder_of(config, training.phases(config)).path).expanduser())
 

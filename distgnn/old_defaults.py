@@ -27,6 +27,8 @@ ADDED: list[Row] = [
     *(("data/interactions", f"data.{key}", None) for key in ("id", "features", "label_separator", "edge_features")),
     # Samplers
     # Tasks
+    ("task/recommend", "task.measure_fallback", False),
+    ("task/recommend", "task.new_item_prior", 0),
     ("task/classify", "task.calibrate", False),
     ("task/classify", "task.class_weight", None),
     ("task/classify", "task.positive", None),

@@ -15,6 +15,7 @@ from distgnn.errors import UserError
 from distgnn.files import atomically
 from distgnn.graph.graph import Split
 from distgnn.jobs.folder import RunFolder
+from distgnn.jobs.report import warn_unless_ahead
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -73,7 +74,8 @@ class Run:
 
     def evaluate(self) -> dict[str, Any]:
         """The metrics of each split and of the trivial baseline, measured anew from the checkpoint."""
-        return self._serving.evaluate()
+        warn_unless_ahead(metrics := self._serving.evaluate())
+        return metrics
 
     def embed(self, out: PathLike | None = None) -> Path:
         """The folder with a Parquet file of embeddings per node type, which is exported if need be."""

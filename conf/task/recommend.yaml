@@ -8,9 +8,11 @@ task:
   hardest: false  # bpr: learn only from the highest-scoring of an example's negatives
   temperature: null  # over the cosines; null suits the number of items, or under bpr keeps the dot product
   popularity_power: auto  # embeddings get the length (1 + training pairs)^this; null keeps the model's; auto suits the loss
+  new_item_prior: auto  # the training pairs that an item with features and none is taken to have; auto is the mean
   l2: 0.0  # on the embeddings of each example's nodes
   positive_fraction: 0.5  # the share of a subgraph's edges that are examples
   k: [20]  # list lengths to measure
+  measure_fallback: true  # measure users with neither edge nor features on the popular items, which they are served
 train:
   lr: 0.02
   patience: 4

@@ -18,7 +18,7 @@ from distgnn.config.continuing import configure, source_of
 from distgnn.config.targets import target_spec_of
 from distgnn.environment import gc_paused
 from distgnn.errors import UserError
-from distgnn.jobs.report import metrics_text, table, time_text
+from distgnn.jobs.report import metrics_text, table, time_text, warn_unless_ahead
 
 
 def run(options: Namespace) -> None:
@@ -68,7 +68,8 @@ def _train(overrides: Sequence[str], config_dir: Path | None) -> None:
     print(f"\n{metrics_text(trained.metrics)}\n\n{time_text(trained.metrics)}\n")
     if plain["data"]["_target_"].endswith(".Demo") and catalog.target_relation is not None:
         print(questions.rows_text(trained.recommend(questions.first_users(trained, 2), k=3)), end="\n\n")
-    print(f"Embeddings: {folder.embeddings}")
+    print(f"Embeddings: {folder.embeddings}", flush=True)
+    warn_unless_ahead(trained.metrics)
 
 
 def _cache(overrides: Sequence[str]) -> None:

@@ -13,6 +13,7 @@ from distgnn.distributed.world import World
 from distgnn.embedding.rows import ShardedRows, fill
 from distgnn.errors import UserError
 from distgnn.files import atomically
+from distgnn.graph.graph import Split
 from distgnn.inference.passes import Embeddings, outputs_of, pass_for
 from distgnn.inference.scratch import Scratch
 from distgnn.jobs.folder import FORMAT, RunFolder
@@ -59,7 +60,22 @@ def measure(setup: TrainingSetup, outputs: Outputs) -> dict[str, Any]:
     for split in splits:
         if baseline := objective.baseline(split, outputs.world, options.sample):
             report["baseline"]["name"], report["baseline"][split] = baseline
+    if held_out := [split for split in splits if split != "train" and split in report["baseline"]]:
+        report["verdict"] = _verdict(setup, report, held_out[-1])
     return report
+
+
+def _verdict(setup: TrainingSetup, report: dict[str, Any], split: Split) -> dict[str, Any]:
+    """How the model stands to the baseline, by the monitored metric or else the first that the baseline has."""
+    objective, baseline = setup.objective, report["baseline"][split]
+    metric = next(name for name in (setup.recipe.train.monitor or "", *objective.metrics) if name in baseline)
+    own, trivial = report[split][metric], baseline[metric]
+    examples = report["counts"][split].get("ranked") or objective.size(split)
+    # One example's deviation: at most this for a score from 0 to 1, and about this for an error under normal noise.
+    spread = abs(trivial) / 2**0.5 if metric in objective.lower_is_better else max(trivial * (1 - trivial), 0) ** 0.5
+    beats = objective.is_better(metric, own, trivial)
+    clearly = beats and abs(own - trivial) > 2 * spread / examples**0.5
+    return {"split": split, "metric": metric, "beats_baseline": bool(beats), "beyond_chance": bool(clearly)}
 
 
 def export(folder: RunFolder, setup: TrainingSetup, phases: list[Progress], device: torch.device) -> None:

@@ -55,6 +55,22 @@ def metrics_text(metrics: dict[str, Any]) -> str:
     return "\n".join(lines)
 
 
+def warn_unless_ahead(metrics: dict[str, Any]) -> None:
+    """Warn of a model that is no better than its task's trivial answer, or better by no more than chance."""
+    verdict = metrics.get("verdict")
+    if verdict is None or verdict["beyond_chance"]:
+        return
+    split, metric, baseline = verdict["split"], verdict["metric"], metrics["baseline"]
+    figures = f"{split} {metric} is {metrics[split][metric]:.4f}, against {baseline[split][metric]:.4f}"
+    if verdict["beats_baseline"]:
+        text = (
+            f'is barely ahead of the "{baseline["name"]}" baseline: {figures}. On so few examples that may be chance.'
+        )
+    else:
+        text = f'does not beat the "{baseline["name"]}" baseline: {figures}. Check what `distgnn prepare` reads.'
+    logging.getLogger(__name__).warning("The model %s", text)
+
+
 def time_text(metrics: dict[str, Any]) -> str:
     seconds = metrics["seconds"]
     total = sum(seconds.values())

@@ -39,7 +39,10 @@ from distgnn.training.overlap import Overlap, overlap_of
 from distgnn.training.setup import TrainingSetup
 
 log = logging.getLogger(__name__)
-_OPEN = ("data.", "eval.sample", "eval.memory_gb", "task.k", "launch.device", "launch.threads", "loader.features")
+_OPEN = (
+    "data.", "eval.sample", "eval.memory_gb", "task.k", "task.measure_fallback", "launch.device", "launch.threads",
+    "loader.features",
+)  # fmt: skip
 _LAUNCH = {"_target_": "distgnn.distributed.Local", "device": "auto", "threads": None}
 _WATCHED = ("config.yaml", "metrics.json", "checkpoints", "refit/checkpoints")
 _SERVED_FORMAT = 2

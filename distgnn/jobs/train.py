@@ -13,6 +13,7 @@ from distgnn.distributed.world import World, alone, joined, launched
 from distgnn.errors import UserError
 from distgnn.jobs.export import export
 from distgnn.jobs.folder import RunFolder, common_keys, default_folder
+from distgnn.jobs.warm_start import begin_phase
 from distgnn.launchers.local import spawn
 from distgnn.launchers.machine import choose_device, configure_process, cores, local_size, use_threads
 from distgnn.sampling.adjacency import CPU
@@ -79,9 +80,9 @@ def _run_rank(config: Config, device: torch.device) -> RunFolder | None:
             configure_process(device, config.launch.threads)
             threads = torch.get_num_threads()
             log.info("rank %s of %s: %s, %s, %s thread(s)", world.rank, world.size, device, world.backend, threads)
-            progress = [_fit(Trainer(setups[0], world, folder.path), world)]
+            progress = [_fit(Trainer(setups[0], world, folder.path), folder, world)]
             if len(setups) > 1:
-                progress.append(_fit(_refitting(setups[1], progress[0], world, folder), world))
+                progress.append(_fit(_refitting(setups[1], progress[0], world, folder), folder, world))
         with alone(world):
             if world.rank > 0:
                 return None
@@ -124,14 +125,14 @@ def _refitting(setup: TrainingSetup, tuned: Progress, world: World, folder: RunF
     return trainer
 
 
-def _fit(trainer: Trainer, world: World) -> Progress:
+def _fit(trainer: Trainer, folder: RunFolder, world: World) -> Progress:
     """Continue from the newest checkpoint, or else start."""
-    options, batches = trainer.options, trainer.loader.dataset.batches
+    batches = trainer.loader.dataset.batches
     say = log.info if world.rank == 0 else log.debug
     if found := trainer.checkpoints.newest():
         trainer.resume(found[0])
-    elif options.init_from:
-        trainer.start_from(RunFolder(options.init_from).trained(world))
+    elif inherited := begin_phase(folder, trainer.folder, trainer.setup, world):
+        trainer.start_from(inherited)
     if trainer.finished:
         say("%s has finished training, at step %s.", trainer.folder, trainer.progress.step)
         return trainer.progress

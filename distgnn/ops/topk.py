@@ -15,9 +15,12 @@ def top_k(queries: Tensor, chunks: Iterable[Tensor], k: int, indptr: Tensor, exc
     excluded[indptr[i]:indptr[i + 1]]. A list that runs out of candidates ends in -1. Ties go to the lower index.
     `indptr` and `excluded` are on the host.
     """
+    offset, backend = 0, backend_for(queries)
+    single = len(queries) == 1 and k > 0 and queries.dtype == torch.float32
+    if single and (found := backend.top_k_of_one(queries, chunks, k, excluded)):
+        return found
     scores = queries.new_full((len(queries), k), -torch.inf)
     best = torch.full((len(queries), k), -1, device=queries.device)
-    offset, backend = 0, backend_for(queries)
     for chunk in chunks:
         rows = max(1, backend.scores_at_a_time // max(len(chunk), 1))
         for start in range(0, len(queries), rows):

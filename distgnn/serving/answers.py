@@ -21,7 +21,7 @@ def similar(
     """By the cosine, within one node type."""
     index, rows = export.index(kind), export.matrix(kind, unit=True)
     names, positions = index.asked(ids, "")
-    candidates = Candidates(kind.size, None if among is None else np.sort(index.asked(among, "")[1]))
+    candidates = Candidates(kind.size, None if among is None else np.sort(index.found(among, "")))
     k = min(k, len(candidates))
     for part in parts(len(positions), k):
         queries = rows[positions[part]].to(export.device)

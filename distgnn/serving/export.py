@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -26,8 +26,10 @@ _KERNELS = threading.RLock()
 
 def kernel_guard() -> AbstractContextManager[object]:
     """Hold this around threaded kernels: numba's `workqueue` layer ends the process if two threads launch one."""
-    numba.get_num_threads()  # the layer is chosen at the first use
-    return nullcontext() if numba.threading_layer() in ("omp", "tbb") else _KERNELS
+    with suppress(ValueError):  # numba has not chosen its layer yet
+        if numba.threading_layer() in ("omp", "tbb"):
+            return nullcontext()
+    return _KERNELS
 
 
 class OpenExport:
@@ -64,7 +66,8 @@ class OpenExport:
 
     def index(self, kind: NodeType) -> IdIndex:
         def read() -> IdIndex:
-            return IdIndex(kind.name, self._files[kind].read(["id"])["id"].cast(pa.large_string()).combine_chunks())
+            ids = self._files[kind].read(["id"])["id"]
+            return IdIndex(kind.name, (ids if ids.nbytes < 2**31 - 1 else ids.cast(pa.large_string())).combine_chunks())
 
         return self.kept(("ids", kind), read)
 

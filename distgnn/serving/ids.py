@@ -15,17 +15,21 @@ _SHOWN = 5
 
 
 class IdIndex:
-    """A request's few ids are found by their hashes, in 16 bytes a node: Arrow would build a table for each call."""
+    """A request's few ids are found by their hashes, in 16 bytes a node: Arrow would build a table for each call.
+
+    An unknown id has a known one's 64-bit hash too rarely to check for. Two known ids may, and are checked.
+    """
 
     def __init__(self, name: str, ids: pa.Array) -> None:
         self.name, self.ids = name, ids
 
     @cached_property
-    def _sorted_hashes(self) -> tuple[np.ndarray, np.ndarray]:
+    def _by_hash(self) -> tuple[np.ndarray, np.ndarray] | None:
+        """The ascending hashes and their nodes' positions, unless two are equal."""
         pieces = (self.ids[start : start + _CHUNK].to_pylist() for start in range(0, len(self.ids), _CHUNK))
         hashes = np.concatenate([_hashes(piece) for piece in pieces])
-        order = np.argsort(hashes)
-        return hashes[order], order
+        hashes = hashes[order := np.argsort(hashes)]
+        return (hashes, order) if (hashes[1:] != hashes[:-1]).all() else None
 
     def positions(self, names: Sequence[str] | pa.Array | pa.ChunkedArray) -> np.ndarray:
         """Where each id is among the type's nodes, or -1."""
@@ -33,29 +37,31 @@ class IdIndex:
             if len(names) > len(self.ids) // 16:
                 return self._looked_up(names)
             names = names.to_pylist()
-        hashes, order = self._sorted_hashes
-        wanted = _hashes(names)
-        places = np.searchsorted(hashes, wanted).clip(max=len(hashes) - 1)
-        positions = np.where(hashes[places] == wanted, order[places], -1)
-        if self.ids.take(positions[positions >= 0]).to_pylist() != list(compress(names, positions >= 0)):
-            return self._looked_up(pa.array(names))  # two ids share a hash
-        return positions
+        if self._by_hash is None:
+            return self._looked_up(pa.array(names, self.ids.type))
+        (hashes, order), wanted = self._by_hash, _hashes(names)
+        places = hashes[:-1].searchsorted(wanted)
+        return np.where(hashes[places] == wanted, order[places], -1)
 
     def _looked_up(self, names: pa.Array | pa.ChunkedArray) -> np.ndarray:
         return np.array(pc.index_in(names.cast(self.ids.type), value_set=self.ids).fill_null(-1), np.int64)
 
-    def asked(self, ids: Sequence[str] | None, hint: str | None) -> tuple[pa.Array, np.ndarray]:
-        """The distinct ids asked for, or all, and their positions. Unknown ids are an error, unless `hint` is None."""
-        if ids is None:
-            return self.ids, np.arange(len(self.ids))
+    def found(self, ids: Sequence[str], hint: str | None) -> np.ndarray:
+        """The positions of the distinct ids. Unknown ones are an error that ends in `hint`, unless that is None."""
         if not ids:
             raise UserError(f"The list of {self.name} ids is empty.")
-        names = list(dict.fromkeys(ids))
-        positions = self.positions(names)
-        if hint is not None and (unknown := list(compress(names, positions < 0))):
+        positions = self.positions(names := list(dict.fromkeys(ids)))
+        if hint is not None and positions.min() < 0:
+            unknown = list(compress(names, positions < 0))
             shown = ", ".join(map(repr, unknown[:_SHOWN])) + (", …" if len(unknown) > _SHOWN else "")
             raise UserError(f"This run does not know {len(unknown):,} {self.name} id(s): {shown}.{hint}")
-        return pa.array(names, pa.large_string()), positions
+        return positions
+
+    def asked(self, ids: Sequence[str] | None, hint: str | None) -> tuple[pa.Array, np.ndarray]:
+        """The distinct ids, or all of the type, and their positions as `found` gives them."""
+        if ids is None:
+            return self.ids, np.arange(len(self.ids))
+        return pa.array(list(dict.fromkeys(ids)), self.ids.type), self.found(ids, hint)
 
     @cached_property
     def are_integers(self) -> bool:

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import torch
 from torch import Tensor
 
@@ -28,7 +30,7 @@ class Candidates:
         """The candidates' rows. Few queries take long chunks, since a chunk's fixed cost would outweigh its product."""
         size = max(ITEM_CHUNK, _RESULTS // 4 // max(queries, 1))
         if self.allowed is None:
-            return (chunk.to(device) for chunk in rows.split(size))
+            return (chunk.to(device) for chunk in (rows.split(size) if self.total > size else [rows]))
         return (rows.index_select(0, part).to(device) for part in torch.from_numpy(self.allowed).split(size))
 
     def renumbered(self, keys: np.ndarray) -> np.ndarray:
@@ -54,11 +56,26 @@ def as_batch(
     names: tuple[str, str], queries: pa.Array, ids: pa.Array, best: np.ndarray, scores: np.ndarray, unscored: np.ndarray
 ) -> pa.RecordBatch:
     """A row per entry of the lists `best`, which hold positions in `ids`. The `unscored` lists get null scores."""
-    rows, ranks = np.nonzero(best >= 0)
-    columns = {
-        names[0]: queries.take(rows).cast(pa.string()),
-        "rank": pa.array(ranks + 1, pa.int32()),
-        names[1]: ids.take(best[rows, ranks]).cast(pa.string()),
-        "score": pa.array(scores[rows, ranks], mask=unscored[rows]),
-    }
-    return pa.record_batch(columns)
+    rows, ranks = (best >= 0).nonzero()
+    columns = [
+        _text(queries, rows),
+        _wrapped(ranks.astype(np.int32) + 1, pa.int32()),
+        _text(ids, best[rows, ranks]),
+        pa.array(scores[rows, ranks], mask=unscored[rows] if unscored.any() else None),
+    ]
+    return pa.RecordBatch.from_arrays(columns, schema=_schema(*names))
+
+
+@cache
+def _schema(query: str, entry: str) -> pa.Schema:
+    return pa.schema({query: pa.string(), "rank": pa.int32(), entry: pa.string(), "score": pa.float32()})
+
+
+def _wrapped(values: np.ndarray, kind: pa.DataType) -> pa.Array:
+    """Without the inference that `pa.array` spends much of a request's time on."""
+    return pa.Array.from_buffers(kind, len(values), [None, pa.py_buffer(np.ascontiguousarray(values))])
+
+
+def _text(ids: pa.Array, positions: np.ndarray) -> pa.Array:
+    taken = pc.call_function("array_take", [ids, _wrapped(positions, pa.int64())])
+    return taken if taken.type == pa.string() else taken.cast(pa.string())

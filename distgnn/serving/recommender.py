@@ -79,9 +79,11 @@ class Recommender:
         slots = new = 0
         for part in parts(len(names), min(rules.k, dst.size)):
             nodes = np.where(positions[part] < 0, -1, positions[part] + src.start)
-            own = barred[slice(*np.searchsorted(barred, [part.start << 31, part.stop << 31]))] - (part.start << 31)
-            hidden = np.union1d(own, self._seen(nodes, rules.exclude_seen))
-            scores, best = rank(self._export.matrix(src)[positions[part]], cold[part], hidden)
+            hidden, first = self._seen(nodes, rules.exclude_seen), part.start << 31
+            if len(barred):
+                hidden = np.union1d(hidden, barred[slice(*barred.searchsorted([first, part.stop << 31]))] - first)
+            queries = torch.from_numpy(self._export.matrix(src).numpy()[positions[part]])
+            scores, best = rank(queries, cold[part], hidden)
             if users is None and dst.feature_width:
                 slots, new = slots + (best >= 0).sum(), new + (self._counts[best[best >= 0]] == 0).sum()
             yield self._batch(names[part], scores, best, cold[part], rules)
@@ -106,15 +108,15 @@ class Recommender:
     def _known(self, items: Sequence[str], rules: Rules) -> np.ndarray:
         """The ascending positions of the listed items."""
         hint = None if rules.ignore_unknown_items else " To pass over such ids, set unknown_items=ignore."
-        positions = self.items.asked(items, hint)[1]
+        positions = self.items.found(items, hint)
         return np.sort(positions[positions >= 0])
 
     def _seen(self, nodes: np.ndarray, exclude_seen: bool) -> np.ndarray:
-        """Keys row << 31 | item: what each node has in any split, and itself. An unknown node, -1, has none."""
+        """Ascending keys row << 31 | item: what each node has in any split, and itself. Unknown nodes are -1."""
         order = np.argsort(nodes)[np.count_nonzero(nodes < 0) :]
         own = [np.stack([nodes[order]] * 2, 1)] if self._src == self._dst else []
         keys = partners(nodes[order], (self._pairs if exclude_seen else []) + own, self._undirected) - self._dst.start
-        return order[keys >> 31] << 31 | keys & (2**31 - 1)
+        return np.sort(order[keys >> 31] << 31 | keys & (2**31 - 1))
 
     def _barred(self, users: pa.Array, pairs: pa.Table | None) -> np.ndarray:
         """The excluded pairs, as ascending keys: place among `users` << 31 | item."""

@@ -31,12 +31,13 @@ def best_or_popular(
 
     `popularity` has the items' counts as chunks [n, 1]. `items` is always read to its end, so it may be collective.
     """
+    if not cold.any():
+        return best_unseen(queries, items, k, seen)
     scores, best = np.zeros((len(queries), k), np.float32), np.zeros((len(queries), k), np.int64)
     warm_rows, cold_rows = np.flatnonzero(~cold), np.flatnonzero(cold)
     scores[warm_rows], best[warm_rows] = best_unseen(queries[warm_rows], items, k, keys_of_rows(seen, warm_rows))
-    if len(cold_rows):
-        ones = queries.new_ones(len(cold_rows), 1)
-        scores[cold_rows], best[cold_rows] = best_unseen(ones, popularity, k, keys_of_rows(seen, cold_rows))
+    ones = queries.new_ones(len(cold_rows), 1)
+    scores[cold_rows], best[cold_rows] = best_unseen(ones, popularity, k, keys_of_rows(seen, cold_rows))
     return scores, best
 
 

@@ -1,6 +1,7 @@
 """Recommendation: rank all items for each user by the dot product."""
 
 from dataclasses import dataclass, field
+from itertools import product
 from typing import Annotated, Literal
 
 import numpy as np
@@ -17,7 +18,7 @@ from distgnn.ops.log_sum_exp import log_sum_exp
 from distgnn.sampling.batch import Examples
 from distgnn.sampling.pairs import NegativeSampling, PairSampling
 from distgnn.tasks.pairs import PairObjective, pair_counts, partners
-from distgnn.tasks.ranking import best_unseen, in_chunks, ranking_sums
+from distgnn.tasks.ranking import best_or_popular, gets_popular, in_chunks, keys_of_rows, ranking_sums
 from distgnn.tasks.task import Metrics, Outputs, Penalty, Task, fixed_sample
 
 _NAMES = ("recall", "ndcg", "precision", "hit_rate")
@@ -33,9 +34,11 @@ class Recommend(Task):
     hardest: bool = False
     temperature: Positive | None = None
     popularity_power: NonNegative | Literal["auto"] | None = "auto"
+    new_item_prior: NonNegative | Literal["auto"] = "auto"
     l2: NonNegative = 0.0
     positive_fraction: Fraction = 0.5
     k: Annotated[list[Count], MinLen(1)] = field(default_factory=lambda: [20])
+    measure_fallback: bool = True
 
     def __post_init__(self) -> None:
         if self.hardest and (self.loss != "bpr" or (self.negatives or 1) < 2):
@@ -70,7 +73,17 @@ class Recommend(Task):
             power = factor * self.bind(graph).temperature ** 0.5 if factor and self.cosines else None
         if power is None:
             return None
-        return torch.from_numpy(pair_counts(graph.pairs("train"), graph.num_nodes) + 1).float().pow_(power)
+        return (self._popularity(graph) + 1).pow_(power)
+
+    def _popularity(self, graph: Graph) -> Tensor:
+        """Each node's training pairs. An item with features and no pair is new, not unpopular, and gets the prior."""
+        counts = torch.from_numpy(pair_counts(graph.pairs("train"), graph.num_nodes)).float()
+        assert graph.target_relation is not None
+        kind = graph.schema.node_type(graph.schema.relations[graph.target_relation].dst)
+        items, prior = counts[kind.start : kind.stop], self.new_item_prior
+        if kind.feature_width:
+            items[items == 0] = float(items[items > 0].double().mean()) if prior == "auto" else prior
+        return counts
 
 
 class Recommendation(PairObjective):
@@ -108,24 +121,49 @@ class Recommendation(PairObjective):
         return np.unique(pairs if self.undirected else pairs[:, 0])
 
     def evaluate(self, split: Split, outputs: Outputs, limit: int) -> Metrics:
-        """Items of earlier splits are masked. Users and items that training never saw count like all others."""
-        world, ks, first = outputs.world, self.options.k, self.dst.start
-        ranked = fixed_sample(self._users(split), limit)
-        earlier = [self.graph.pairs(name) for name in SPLITS[: SPLITS.index(split)]]
-        sums, shown = np.zeros((len(ks), len(_NAMES))), np.zeros((len(ks), self.dst.size + 1), np.int32)
-        for part in world.chunks(len(ranked), _USER_CHUNK):
+        """The lists that `recommend` would serve if it knew only the earlier splits.
+
+        Where some users have no training pair, recall and NDCG are also given for warm and cold users apart. Where
+        items with features have none, `new_items` is their share of the lists.
+        """
+        ks, ranked = self.options.k, fixed_sample(self._users(split), limit)
+        sums = np.zeros((2, len(ks), len(_NAMES)))  # of warm users, and of cold ones
+        shown = np.zeros((len(ks), self.dst.size + 1), np.int64)  # the end of a short list, -1, lands in the last
+        for part in outputs.world.chunks(len(ranked), _USER_CHUNK):
             users = ranked[part]
-            own = [np.stack([users, users], 1)] if self.src == self.dst else []
-            seen = partners(users, earlier + own, self.undirected) - first
-            wanted = partners(users, [self.graph.pairs(split)], self.undirected) - first
-            queries, items = outputs.fetch(torch.from_numpy(users)), in_chunks(outputs.fetch, first, self.dst.stop)
-            best = best_unseen(queries, items, min(max(ks), self.dst.size), seen)[1]
+            best, is_cold = self._lists(users, split, outputs), self.degrees[users] == 0
+            wanted = partners(users, [self.graph.pairs(split)], self.undirected) - self.dst.start
             for row, k in enumerate(ks):
-                sums[row] += ranking_sums(best, wanted, k)
-                shown[row, best[:, :k]] = 1  # the end of a short list, -1, lands in the spare column
-        means = world.all_reduce(torch.from_numpy(sums)) / len(ranked)
-        coverage = (world.all_reduce(torch.from_numpy(shown))[:, :-1] > 0).double().mean(1, keepdim=True)
-        return dict(zip(self.metrics, torch.cat([means, coverage], 1).flatten().tolist(), strict=True))
+                for group, members in enumerate(map(np.flatnonzero, (~is_cold, is_cold))):
+                    sums[group, row] += ranking_sums(best[members], keys_of_rows(wanted, members), k)
+                shown[row] += np.bincount(best[:, :k].ravel() % shown.shape[1], minlength=shown.shape[1])
+        sums, shown = (outputs.world.all_reduce(torch.from_numpy(x)).numpy() for x in (sums, shown))
+        shown = shown[:, :-1]
+        overall = np.column_stack([sums.sum(0) / len(ranked), (shown > 0).mean(1)])
+        metrics = dict(zip(self.metrics, overall.ravel().tolist(), strict=True))
+        if not self.options.measure_fallback:
+            return metrics
+        cold, new = int((self.degrees[ranked] == 0).sum()), self.degrees[self.dst.start : self.dst.stop] == 0
+        groups = [(0, "warm", len(ranked) - cold), (1, "cold", cold)] if cold else []
+        for row, k in enumerate(ks):
+            for (group, name, size), column in product(groups, range(2)):
+                if size:
+                    metrics[f"{name}_{_NAMES[column]}@{k}"] = float(sums[group, row, column] / size)
+            if self.dst.feature_width and new.any():
+                metrics[f"new_items@{k}"] = float(shown[row, new].sum() / max(shown[row].sum(), 1))
+        return metrics
+
+    def _lists(self, users: np.ndarray, split: Split, outputs: Outputs) -> np.ndarray:
+        """Collective: the users' best items, without those of earlier splits."""
+        graph, first, stop = self.graph, self.dst.start, self.dst.stop
+        earlier = [graph.pairs(name) for name in SPLITS[: SPLITS.index(split)]]
+        own = [np.stack([users, users], 1)] if self.src == self.dst else []
+        seen = partners(users, earlier + own, self.undirected) - first
+        connected = (graph.in_degree[users] > 0) | (graph.out_degree[users] > 0)
+        cold = gets_popular(self.src, connected) & self.options.measure_fallback
+        queries, items = outputs.fetch(torch.from_numpy(users)), in_chunks(outputs.fetch, first, stop)
+        popularity = [torch.from_numpy(self.degrees[first:stop, None]).to(queries)]
+        return best_or_popular(queries, items, cold, popularity, min(max(self.options.k), self.dst.size), seen)[1]
 
     def counts(self, split: Split, limit: int) -> dict[str, int]:
         users, (cold_users, cold_items) = len(self._users(split)), self.cold(split)

@@ -1,6 +1,6 @@
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from distgnn.ops import use_backend
@@ -11,6 +11,8 @@ from distgnn.ops.topk import top_k
 @given(
     st.integers(0, 9), st.integers(1, 150), st.integers(1, 40), st.integers(1, 70), st.floats(0, 1), st.integers(0, 99)
 )
+@example(1, 150, 20, 70, 0.3, 0)
+@example(1, 30, 40, 7, 0.5, 1)
 def test_top_k_equals_a_full_sort(backend, queries, items, k, chunk, share, seed):
     generator = torch.Generator().manual_seed(seed)
     x, y = (torch.randint(-3, 4, (count, 3), generator=generator).float() for count in (queries, items))  # many ties

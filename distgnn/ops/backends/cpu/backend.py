@@ -1,6 +1,6 @@
 """The primitives as calls of numba kernels."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import torch
@@ -102,6 +102,16 @@ class CpuBackend(Backend):
         top, total = logits.new_empty(2, len(logits))
         elementwise.exponentiate(logits.numpy(), top.numpy(), total.numpy())
         return top, total
+
+    def top_k_of_one(
+        self, query: Tensor, chunks: Iterable[Tensor], k: int, excluded: Tensor
+    ) -> tuple[Tensor, Tensor] | None:
+        scores, best, offset = np.full(k, -np.inf, np.float32), np.full(k, -1), 0
+        for chunk in chunks:
+            topk.offer_products(array(query)[0], array(chunk), offset, excluded.numpy(), scores, best)
+            offset += len(chunk)
+        order = np.lexsort((best, -scores))[None]
+        return torch.from_numpy(scores[order]), torch.from_numpy(best[order])
 
     def offer(self, tile: Tensor, offset: int, bounds: Tensor, excluded: Tensor, scores: Tensor, best: Tensor) -> None:
         topk.offer(tile.numpy(), offset, bounds.numpy(), excluded.numpy(), scores.numpy(), best.numpy())

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from distgnn.ops.kernel import inner, prange, threaded
+from distgnn.ops.kernel import inner, prange, serial, threaded
 
 _RUN = 32  # scores that are tested against the threshold together
 
@@ -24,6 +24,21 @@ def offer(
                 for j in range(len(run)):
                     if run[j] > scores[i, 0]:
                         _replace_worst(scores[i], best[i], run[j], offset + start + j)
+
+
+@serial
+def offer_products(
+    query: np.ndarray, chunk: np.ndarray, offset: int, excluded: np.ndarray, scores: np.ndarray, best: np.ndarray
+) -> None:
+    """`offer` for one query, which meets each candidate's row once and keeps no tile."""
+    for i in range(len(chunk)):
+        score = np.float32(0)
+        for j in range(len(query)):
+            score += chunk[i, j] * query[j]
+        if score > scores[0]:
+            place = np.searchsorted(excluded, offset + i)
+            if place == len(excluded) or excluded[place] != offset + i:
+                _replace_worst(scores, best, score, offset + i)
 
 
 @inner

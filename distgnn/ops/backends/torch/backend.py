@@ -1,6 +1,6 @@
 """Every primitive in torch's own operations. This class is also the interface: other backends override its methods."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import torch
 from torch import Tensor
@@ -188,6 +188,12 @@ class Backend:
         """Turn each row into exp(row - its maximum), in place. Returns the maxima and the new rows' sums."""
         top = logits.amax(1)
         return top, logits.sub_(top[:, None]).exp_().sum(1)
+
+    def top_k_of_one(
+        self, query: Tensor, chunks: Iterable[Tensor], k: int, excluded: Tensor
+    ) -> tuple[Tensor, Tensor] | None:
+        """`top_k` for a float32 query [1, width], where the backend has a quicker way than tiles. Here it has none."""
+        return None
 
     def offer(self, tile: Tensor, offset: int, bounds: Tensor, excluded: Tensor, scores: Tensor, best: Tensor) -> None:
         """Update each query's best `scores` and their indices with a tile of later candidates, which is spoilt.
