@@ -1,1 +1,1 @@
-# lightgcn for task=recommend, and sage otherwise.
+# gin under sampler=ego, lightgcn for task=recommend, and sage otherwise.

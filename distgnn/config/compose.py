@@ -102,7 +102,9 @@ def _compose(overrides: Sequence[str], values: Mapping[str, Any], config_dir: Pa
             task = plain["task"]["_target_"].rpartition(".")[2].lower()
         if "_target_" not in plain["model"]:
             own = "model._target_" in (*keys, *values)
-            groups.append(f"model={'custom' if own else 'lightgcn' if task == 'recommend' else 'sage'}")
+            pooled = plain["sampler"].get("_target_") == "distgnn.sampling.EgoSampler"
+            usual = "gin" if pooled else "lightgcn" if task == "recommend" else "sage"
+            groups.append(f"model={'custom' if own else usual}")
         given = [text for text in overrides if text not in ("task=auto", "model=auto")]
         return assigned(_composed([*search, *groups, *given]), values)
 

@@ -49,10 +49,12 @@ def describe(graph: Graph) -> str:
     lines.append("  relations: " + ", ".join(f"{each.name} ({each.src} -> {each.dst})" for each in schema.relations))
     if graph.target_relation is not None:
         examples = f"{schema.relations[graph.target_relation].name} pairs"
-    elif graph.labels is not None and graph.labels.dtype.kind == "f":
+    elif graph.labels is None:
+        examples = f"{graph.target_type} ids"
+    elif graph.labels.dtype.kind == "f":
         examples = f"{graph.target_type} ids with a value of {_names(graph.classes or 'y')}"
     else:
-        several = ", several a node" if graph.labels is not None and graph.labels.ndim == 2 else ""
+        several = ", several a node" if graph.labels.ndim == 2 else ""
         examples = f"labelled {graph.target_type} ids ({len(graph.classes):,} classes{several})"
     lines.append(f"Split of {examples}: " + ", ".join(f"{name} {size:,}" for name, size in report["splits"].items()))
     if report.get("class_sizes"):

@@ -18,13 +18,14 @@ class TargetSpec:
 
     The kind "values" is "nodes" with numbers to predict: float32 labels, whose names stand in place of classes.
     The kind "given" is "nodes" for a user's own loop: the labels stay as the source has them, and it may have none.
+    The kind "unlabelled" drops any labels and their split, and splits all nodes of the largest type at random.
 
     `inductive` leaves out every edge at a node of the target type that does not train. `refit` moves the validation
     examples into training. Neither changes the numbering of the nodes or the test examples. `everything` is for
     serving newer data: no edge is held out, and labels may be absent.
     """
 
-    kind: Literal["nodes", "values", "pairs", "given"]
+    kind: Literal["nodes", "values", "pairs", "given", "unlabelled"]
     target: str | None = None
     inductive: bool = False
     refit: bool = False

@@ -38,6 +38,7 @@ class Block:
     key: int = 0  # of this step and layer, for keyed draws
     owner: Tensor | None = None  # int64 [S]: under per-example sampling, the position of the seed whose copy this is
     num_seeds: int = 0  # where there is `owner`; they are the first nodes
+    copies: Tensor | None = None  # int64 [S]: stands in for `nodes` in keyed draws that should differ between copies
     structure: Tensor | None = None  # float32 [S, width]: the sampler's own input features, such as positions
     _memo: dict[object, Any] = field(default_factory=dict, init=False, repr=False)
 

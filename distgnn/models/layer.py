@@ -24,7 +24,8 @@ class Dropout(nn.Module):
         p = self.p if self.training else 0.0
         if p == 0 and self.negative_slope == 1:
             return h
-        return dropout(h, p, key_of(block.key, self.name), block.nodes[: len(h)], self.negative_slope)
+        rows = block.nodes if block.copies is None else block.copies
+        return dropout(h, p, key_of(block.key, self.name), rows[: len(h)], self.negative_slope)
 
 
 def per_destination(block: Block, values: Tensor) -> Tensor:

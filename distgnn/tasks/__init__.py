@@ -1,8 +1,9 @@
 """What is learned: each task's targets, head, loss, metrics and predictions."""
 
 from distgnn.tasks.classify import Classify
+from distgnn.tasks.contrast import Contrast
 from distgnn.tasks.link import Link
 from distgnn.tasks.recommend import Recommend
 from distgnn.tasks.regress import Regress
 
-__all__ = ["Classify", "Link", "Recommend", "Regress"]
+__all__ = ["Classify", "Contrast", "Link", "Recommend", "Regress"]

@@ -14,7 +14,7 @@ from distgnn.errors import UserError
 from distgnn.graph.catalog import Catalog
 from distgnn.graph.graph import Graph, Split
 from distgnn.ops.keyed import key_of, permuted
-from distgnn.sampling.batch import Examples, ExampleSampler
+from distgnn.sampling.batch import Examples, ExampleSampler, Sampler
 
 Metrics = dict[str, float]
 Penalty = Callable[[], Tensor]  # per entry of examples.nodes, the ‖·‖² of its learned input embedding
@@ -45,6 +45,7 @@ class Objective(ABC):
     splits: tuple[Split, ...]  # those that a run reports
     metrics: tuple[str, ...]  # the first is the one to monitor unless the user names another
     lower_is_better: tuple[str, ...] = ("loss",)
+    world: World  # set before training, for a loss that compares a rank's examples with the other ranks'
 
     def initialize(self, head: nn.Module) -> None:  # noqa: B027
         """Before training: set what the head takes from the training data, such as the scale of the targets."""
@@ -84,6 +85,9 @@ class Task(ABC):
 
     @abstractmethod
     def bind(self, graph: Graph) -> Objective: ...
+
+    def check_sampler(self, sampler: Sampler) -> None:  # noqa: B027
+        """Raise a UserError if the task cannot be learned under this sampler."""
 
     def build_head(self, width: int, trained_on: Graph | Catalog) -> nn.Module:
         """The task's own layers, on embeddings of this width. They are trained and stored with the model."""

@@ -70,3 +70,6 @@ class Recipe:
     eval: EvalOptions
     loader: LoaderOptions
     seed: int
+
+    def __post_init__(self) -> None:
+        self.task.check_sampler(self.sampler)

@@ -26,6 +26,7 @@ class TrainStep:
         options, layout = setup.recipe.train, setup.layout
         self._setup, self._options, self._world, self._clock = setup, options, world, clock
         self.network = setup.network().to(world.device)
+        setup.objective.world = world
         setup.objective.initialize(self.network.head)
         self.table = ShardedEmbedding(
             layout.table_rows,

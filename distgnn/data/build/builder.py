@@ -125,6 +125,10 @@ def build(source: Source, target_spec: TargetSpec, folder: Path, origin: dict[st
 def _target(raw: RawGraph, target_spec: TargetSpec) -> str:
     for name, nodes in raw.nodes.items():
         require(nodes.size, f'The graph is empty: no node of the type "{name}" is left.')
+    if target_spec.kind == "unlabelled":
+        for nodes in raw.nodes.values():
+            nodes.labels, nodes.split, nodes.classes = None, None, []
+        return max(raw.nodes, key=lambda name: raw.nodes[name].size)
     if target_spec.kind == "pairs":
         kind, choices, default = "relation", list(raw.edges), raw.main
     else:
@@ -173,7 +177,7 @@ def _write_pairs(
 def _write_labels(
     raw: RawGraph, nodes: RawNodes, source: Source, target_spec: TargetSpec, start: int, folder: Path
 ) -> dict[str, Any]:
-    unlabelled = nodes.labels is None and target_spec.kind == "given"
+    unlabelled = nodes.labels is None and target_spec.kind in ("given", "unlabelled")
     if nodes.labels is None:
         nodes.labels, nodes.labelled = np.full(nodes.size, -1, np.int32), np.full(nodes.size, unlabelled)
     require(

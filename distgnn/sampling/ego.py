@@ -1,0 +1,109 @@
+"""Ego sampling (GCC, Qiu et al. 2020): each example gets the subgraph that a random walk with restart visits."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from distgnn.bounds import Count, Fraction, Whole, check_fields
+from distgnn.errors import UserError
+from distgnn.graph.block import Block
+from distgnn.graph.graph import Graph
+from distgnn.ops.keyed import fold_tensor
+from distgnn.ops.rowwise import sum_rows
+from distgnn.sampling.adjacency import Adjacency
+from distgnn.sampling.batch import Setting
+from distgnn.sampling.ego_kernels import connect, walk
+from distgnn.sampling.per_example import PerExampleBatches, Seeds
+
+_MOST_NODES = 512  # the positions take time in the cube of this
+_OWN_LEVELS, _FULL_LEVELS = 8, 15  # columns for a node's degree in its subgraph, and in the graph
+
+
+@dataclass(frozen=True, kw_only=True)
+class EgoSampler:
+    """A walk goes against the edges, and before each step returns to its seed with probability `restart`.
+
+    It ends at `nodes` distinct nodes or after `steps` steps. All layers get the one block of all edges among each
+    walk's nodes, with those subgraphs' own degrees. `block.owner` says whose each node is, and `block.structure` has a
+    flag on the seeds, both degrees, and `positions` Laplacian eigenvectors. The options are `sampler=ego`'s.
+    """
+
+    nodes: Count = 32
+    steps: Count | None = None
+    restart: Fraction = 0.5
+    positions: Whole = 8
+    eval_draws: Count = 4
+
+    def __post_init__(self) -> None:
+        check_fields(self)
+        if self.nodes > _MOST_NODES:
+            raise UserError(f"sampler.nodes is {self.nodes}, and an ego subgraph has at most {_MOST_NODES}. Lower it.")
+
+    def structure_width(self, graph: Graph) -> int:
+        return 1 + _OWN_LEVELS + _FULL_LEVELS + self.positions
+
+    def per_example(self, graph: Graph, layers: int) -> "EgoSubgraphs":
+        return EgoSubgraphs(self, graph, layers)
+
+    def bind(self, setting: Setting, device: torch.device) -> PerExampleBatches:
+        return PerExampleBatches(setting, self.per_example(setting.graph, setting.layers))
+
+
+class EgoSubgraphs:
+    def __init__(self, options: EgoSampler, graph: Graph, layers: int) -> None:
+        self._options, self._layers, self._adjacency = options, layers, Adjacency(graph)
+        self.size, self.eval_draws = options.nodes, options.eval_draws
+        self.summary = f"ego subgraphs of up to {options.nodes} nodes"
+
+    def sample(self, seeds: Seeds, key: int) -> tuple[list[Block], Tensor]:
+        options, count, graph = self._options, len(seeds.nodes), self._arrays(seeds)
+        draws = torch.zeros_like(seeds.nodes) if seeds.draws is None else seeds.draws
+        keys, steps = fold_tensor(fold_tensor(key, seeds.nodes), draws), options.steps or 4 * options.nodes
+        roots = seeds.nodes.contiguous().numpy()
+        members, counts = walk(keys.numpy(), roots, options.nodes, steps, options.restart, graph)
+
+        # The seeds lead, and the other nodes follow, a subgraph after another.
+        owner, number = np.nonzero(members[:, 1:] >= 0)
+        owner, number = np.concatenate([np.arange(count), owner]), np.concatenate([np.zeros(count, int), number + 1])
+        places = np.empty_like(members)
+        places[owner, number] = np.arange(len(owner))
+        bounds = np.concatenate([[0], counts[owner, number].cumsum()])
+        indices, edges, positions = map(torch.from_numpy, connect(members, places, bounds, options.positions, graph))
+
+        indptr, nodes, owners = map(torch.from_numpy, (bounds, members[owner, number], owner))
+        flag = (torch.arange(len(nodes)) < count).float()[:, None]
+        full_degree = self._adjacency.indptr[nodes + 1] - self._adjacency.indptr[nodes]
+        structure = torch.cat(
+            [flag, _levels(indptr.diff(), _OWN_LEVELS), _levels(full_degree, _FULL_LEVELS), positions], 1
+        )
+        block = _with_own_degrees(self._adjacency.block(indptr, indices, nodes, edges, torch.ones(len(edges))))
+        copies = fold_tensor(keys[owners], -1 - nodes)
+        block = replace(block, owner=owners, num_seeds=count, structure=structure, copies=copies)
+        return [block] * self._layers, torch.arange(count)
+
+    def _arrays(self, seeds: Seeds) -> tuple[np.ndarray, ...]:
+        """The kernels' `graph`."""
+        adjacency, target = self._adjacency, seeds.relation or 0
+        relation = np.empty(0, np.uint8) if adjacency.relation is None else adjacency.relation.numpy()
+        excluded = np.empty(0, np.int64) if seeds.excluded is None else seeds.excluded.numpy()
+        reverse = adjacency.schema.relations[target].reverse
+        hidden = np.array([target, target if reverse is None else reverse])
+        return adjacency.indptr.numpy(), adjacency.indices.numpy(), relation, excluded, hidden
+
+
+def _levels(degree: Tensor, width: int) -> Tensor:
+    """float32 [n, width]: column j is how far log₂(1 + degree) has got from j to j + 1."""
+    return ((1 + degree).double().log2().float()[:, None] - torch.arange(width)).clamp_(0, 1)
+
+
+def _with_own_degrees(block: Block) -> Block:
+    """The block as a graph of its own, so that a layer's mean is over the neighbors that are there."""
+    size, scale, by_relation = block.num_dst, block.scale, None
+    if block.relation is not None:
+        relations = len(block.schema.relations)
+        by_relation = sum_rows(scale, block.destinations * relations + block.relation, size * relations)
+        by_relation = by_relation.view(size, relations)
+    src_degree, dst_degree = (sum_rows(scale, ends, size) for ends in (block.indices.long(), block.destinations))
+    return replace(block, src_degree=src_degree, dst_degree=dst_degree, relation_degree=by_relation)
