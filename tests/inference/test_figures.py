@@ -71,11 +71,11 @@ def test_new_items_with_features_get_a_prior_and_their_share_is_reported(tmp_pat
 
 
 def test_a_classifier_that_only_matches_the_commonest_class_says_so(tmp_path, caplog, capsys):
-    nodes = pd.DataFrame({"id": range(400), "features": [[1.0]] * 400, "label": np.arange(400) % 10 == 0})
+    nodes = pd.DataFrame({"id": range(400), "features": [[1.0]] * 400, "label": np.arange(400) % 4 == 0})
     edges = pd.DataFrame({"src": range(400), "dst": np.roll(range(400), 1)})
     options = {"data": "tables", "data.nodes": nodes, "data.edges": edges, "model.hidden": 8, "train.epochs": 10}
-    run = distgnn.train(QUICK | options | {"train.monitor": "accuracy", "train.lr": 0.2, "run.dir": tmp_path})
-    assert run.metrics["test"]["accuracy"] == run.metrics["baseline"]["test"]["accuracy"] > 0.7
+    run = distgnn.train(QUICK | options | {"train.lr": 0.2, "run.dir": tmp_path})
+    assert run.metrics["test"]["accuracy"] == run.metrics["baseline"]["test"]["accuracy"] > 0.6
     assert not run.metrics["verdict"]["beats_baseline"]
     assert main(["evaluate", f"run.dir={tmp_path}"]) == 0
     assert caplog.text.count('does not beat the "commonest" baseline: test accuracy') == 2
