@@ -20,6 +20,7 @@ ADDED: list[Row] = [
     ("config", "train.optimizer_args", None),
     # Reading files
     ("data/tables data/interactions", "data.encoding", "utf-8"),
+    *(("data/tables data/interactions", f"data.{key}", None) for key in ("quotes", "decimal")),
     # Features
     ("data/tables data/interactions", "data.version", 1),
     ("data/tables data/interactions", "data.scale", "auto"),

@@ -26,6 +26,8 @@ missing: null  # cell values that mean "none" in labels and features, such as [u
 version: 2  # of the rules for reading tables; runs of the first release have 1, with unscaled features
 encoding: utf-8  # of text files: any codec that Python knows, such as cp1252 or utf-16
 separator: null  # such as ';', '::', tab or space, where it is not evident
+quotes: null  # false: quotation marks are plain text, as in 12" vinyl
+decimal: null  # point or comma, where it is not evident; the other mark then stands between thousands
 header: null  # whether the files have a header, where it is not evident
 lists: null  # whether lines are `node neighbor neighbor ...`, where it is not evident
 skip_bad_rows: false  # drop and count malformed rows, where the default is to stop

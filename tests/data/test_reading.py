@@ -141,7 +141,7 @@ def test_the_fix_that_an_error_shows_can_be_typed(write):
     from hydra.core.override_parser.overrides_parser import OverridesParser
 
     with pytest.raises(UserError) as caught:
-        whole(write("log.csv", '"who\'s it, a=b",item,z\n1,2,3\n'))
+        whole(write("log.csv", '"who\'s it, a=b",item,rating\n1,2,3\n'))
     (typed,) = shlex.split(str(caught.value).partition("as in ")[2].removesuffix("."))
     assert OverridesParser.create().parse_override(typed).value() == "who's it, a=b"
 

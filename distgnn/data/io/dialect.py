@@ -6,25 +6,46 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
-from typing import TextIO
+from typing import Literal, TextIO
 
 import pyarrow as pa
 
-from distgnn.data.io.names import KNOWN, UNMISTAKABLE, plain
+from distgnn.data.io.names import KNOWN, LATER, UNMISTAKABLE, plain
 from distgnn.errors import UserError
 
 MAX_LINE = 2_000_000  # bytes
 SPACES = " "
 WHOLE_LINE = "\x1f"  # a separator that no line holds
 TOKEN = r'"[^"]*"|\S+'
-ENCODING_HINT = 'Save it as "CSV UTF-8", or name its encoding, as in data.encoding=cp1252 or data.encoding=utf-16.'
+SAVE_AS_UTF8 = 'Save it as "CSV UTF-8"'
+WRAPPED = (
+    "has each line in quotes as one cell, as a spreadsheet saves a file that it opened with the wrong separator. "
+    "Use the original file, or split the column (Data, Text to Columns) and save it again."
+)
+FENCE = r"```\w*"  # around a table copied from Markdown
 _HEAD = 200
-_REMARK = re.compile(r"[#%]+( |$)|sep=.$")
+_REMARK = re.compile(rf"[#%]+( |$)|sep=.$|{FENCE}$")
 _NUMBER = re.compile(r"[-+]?(\d[\d.,]*|\.\d+)([eE][-+]?\d+)?")
 _DATE = re.compile(r"\d{1,4}[-./]\d{1,2}[-./]\d{1,4}.*")
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The keys that say how files are read. None leaves the choice to the file."""
+
+    separator: str | None = None
+    header: bool | None = None
+    lists: bool | None = None
+    skip_bad_rows: bool = False
+    names: frozenset[str] = frozenset()  # of columns, from the configuration
+    encoding: str = "utf-8"
+    quotes: bool | None = None
+    decimal: Literal["point", "comma"] | None = None
+    version: int = 2  # 1 reads as the first release did
+    has_keys: bool = True  # false for a file that the data keys do not govern, so that no error advises one
 
 
 @dataclass(frozen=True)
@@ -36,6 +57,7 @@ class Dialect:
     width: int
     header: tuple[str, ...] | None
     lists: bool = False
+    quotes: bool = True  # false: a quotation mark is a character like any other
 
 
 def is_number(text: str) -> bool:
@@ -44,6 +66,15 @@ def is_number(text: str) -> bool:
 
 def is_date(text: str) -> bool:
     return _DATE.fullmatch(text) is not None
+
+
+def is_time(text: str) -> bool:
+    """A date, or a number as long as a Unix time."""
+    return is_date(text) or (is_number(text) and len(text.partition(".")[0]) >= 9)
+
+
+def encoding_hint(start: bytes = b"") -> str:
+    return f"{SAVE_AS_UTF8}, or name its encoding, as in data.encoding={'utf-16' if 0 in start else 'cp1252'}."
 
 
 def compression(path: Path) -> str | None:
@@ -59,7 +90,9 @@ def open_text(path: Path, encoding: str = "utf-8-sig") -> Iterator[TextIO]:
             yield file
     except UnicodeError as error:
         name = "UTF-8" if encoding == "utf-8-sig" else encoding
-        raise UserError(f"{path} is not {name} text or Parquet. {ENCODING_HINT}") from error
+        raise UserError(
+            f"{path} is not {name} text or Parquet. {encoding_hint(getattr(error, 'object', b''))}"
+        ) from error
     except OSError as error:
         raise UserError(f"Could not read {path}: {error}.") from error
 
@@ -68,19 +101,22 @@ def head(path: Path) -> list[str]:
     with open_text(path) as file:
         lines = list(islice(iter(lambda: file.readline(MAX_LINE), ""), _HEAD))
     if any("\0" in line for line in lines):
-        raise UserError(f"{path} holds NUL bytes, so it is not UTF-8 text or Parquet. {ENCODING_HINT}")
+        raise UserError(f"{path} holds NUL bytes, so it is not UTF-8 text or Parquet. {encoding_hint(bytes(1))}")
     return lines
 
 
-def _records(lines: Iterable[str], separator: str) -> Iterator[tuple[int, list[str]]]:
+def _records(lines: Iterable[str], separator: str, quotes: bool) -> Iterator[tuple[int, list[str]]]:
     """Each record's first line and its fields."""
     if separator == SPACES:
         for number, line in enumerate(lines, start=1):
-            yield number, [token.strip('"') for token in re.findall(TOKEN, line)] or [""] * (line != "\n")
+            tokens = [token.strip('"') for token in re.findall(TOKEN, line)] if quotes else line.split()
+            yield number, tokens or [""] * (line != "\n")
         return
     csv.field_size_limit(max(csv.field_size_limit(), _HEAD * MAX_LINE))
     marked = (line.replace(separator, WHOLE_LINE) for line in lines)  # the module takes no separator like ::
-    reader = csv.reader(marked, delimiter=WHOLE_LINE, skipinitialspace=True)
+    reader = csv.reader(
+        marked, delimiter=WHOLE_LINE, skipinitialspace=True, quoting=csv.QUOTE_MINIMAL if quotes else csv.QUOTE_NONE
+    )
     first = 1
     for fields in reader:
         yield first, [field.replace(WHOLE_LINE, separator).strip() for field in fields]
@@ -90,18 +126,19 @@ def _records(lines: Iterable[str], separator: str) -> Iterator[tuple[int, list[s
 def line_of(path: Path, dialect: Dialect, row: int) -> int:
     """The line of the `row`-th row, counted from 1. Empty lines are no rows, and a quoted field may span lines."""
     with open_text(path) as file:
-        lines = (line for line, fields in islice(_records(file, dialect.separator), dialect.skip, None) if fields)
+        records = _records(file, dialect.separator, dialect.quotes)
+        lines = (line for line, fields in islice(records, dialect.skip, None) if fields)
         return next(islice(lines, row - 1, None), row + dialect.skip)
 
 
-def _separator(lines: list[str]) -> str:
+def _separator(lines: list[str], quotes: bool) -> str:
     """The one that cuts the most lines into equally many fields, or spaces where none cuts half of them.
 
     DuckDB's sniffer is not asked: a title, one short row or a column of `a|b|c` leads it to another, in silence.
     """
 
     def fit(separator: str) -> tuple[float, int]:
-        widths = Counter(len(fields) for _, fields in _records(lines, separator) if any(fields))
+        widths = Counter(len(fields) for _, fields in _records(lines, separator, quotes) if any(fields))
         return max(((count / widths.total(), width) for width, count in widths.items() if width > 1), default=(0, 0))
 
     lines = [line for line in lines if not _REMARK.match(line)]
@@ -140,22 +177,23 @@ def _looks_like_header(row: list[str], below: list[list[str]]) -> bool:
     return any(column and all(is_number(cell) or is_date(cell) for cell in column) for column in columns)
 
 
-def find_dialect(
-    path: Path, separator: str | None, header: bool | None, lists: bool | None, names: set[str]
-) -> Dialect | None:
-    """None for a file without text. `names` are column names that the user gave; one column is `WHOLE_LINE`."""
+def find_dialect(path: Path, reading: Reading) -> Dialect | None:
+    """None for a file without text. The separator of one column is `WHOLE_LINE`."""
     lines = head(path)
     for number, line in enumerate(lines, start=1):
         if len(line) >= MAX_LINE:
             raise UserError(f"{path}, line {number}, is longer than the limit of {MAX_LINE:,} bytes.")
     if not any(line.strip() for line in lines):
         return None
-    given = separator is not None
-    separator = separator or _separator(lines)
-    rows = [fields for _, fields in _records(lines, separator)]
+    header, lists, quotes = reading.header, reading.lists, reading.quotes is not False
+    separator = reading.separator or _separator(lines, quotes)
+    if reading.version > 1 and separator != WHOLE_LINE and _is_wrapped(lines):
+        raise UserError(f"{path} {WRAPPED}")
+    rows = [fields for _, fields in _records(lines, separator, quotes)]
     remarks = 0
     while remarks < len(rows) and (not any(rows[remarks]) or _REMARK.match(lines[remarks])):
         remarks += 1
+    rows = [[] if len(row) == 1 and re.fullmatch(FENCE, row[0]) else row for row in rows]
     widths = Counter(len(row) for row in reversed(rows[remarks:]) if any(row))
     if not widths:
         return None
@@ -164,14 +202,29 @@ def find_dialect(
         numbered = all(cell.isdecimal() for row in rows[remarks + 1 :] for cell in row if cell)
         if lists or (lists is None and numbered and len(widths) > 2 and usual < 0.9 * widths.total()):
             named = header if header is not None else any(plain(cell) in UNMISTAKABLE for cell in rows[remarks])
-            return Dialect(SPACES, remarks + named, 2, None, lists=True)
-        if not given and (width == 1 or all("::" in line for line in lines[remarks:] if line.strip())):
-            return find_dialect(path, WHOLE_LINE, header, False, names)
+            return Dialect(SPACES, remarks + named, 2, None, lists=True, quotes=quotes)
+        if not reading.separator and (width == 1 or all("::" in line for line in lines[remarks:] if line.strip())):
+            return find_dialect(path, replace(reading, separator=WHOLE_LINE, lists=False))
     elif lists:
-        return Dialect(separator, remarks + bool(header), 2, None, lists=True)
+        return Dialect(separator, remarks + bool(header), 2, None, lists=True, quotes=quotes)
 
+    names = set(reading.names) | (LATER if reading.version > 1 else set())
     skip, columns = _header(rows[remarks:], width, header, names)
-    return Dialect(separator, remarks + skip, width if columns is None else len(columns), columns)
+    return Dialect(separator, remarks + skip, width if columns is None else len(columns), columns, quotes=quotes)
+
+
+def _is_wrapped(lines: list[str]) -> bool:
+    """Whether most lines are one quoted cell, in which a separator is followed by a field's own quote."""
+    filled = [line.rstrip(",;\n") for line in lines if line.strip()]
+    whole = (line for line in filled if len(line) > 1 and line[0] == line[-1] == '"')
+    wrapped = sum('"' not in line[1:-1].replace('""', "") and bool(re.search('[,;\t]""', line[:-1])) for line in whole)
+    return 2 * wrapped > len(filled)
+
+
+def rarely_quotes(path: Path) -> bool:
+    """Whether the file's writer seems not to quote its fields."""
+    lines = head(path)
+    return 2 * sum('"' in line for line in lines) <= len(lines)
 
 
 def _header(rows: list[list[str]], width: int, header: bool | None, names: set[str]) -> tuple[int, tuple | None]:

@@ -7,9 +7,8 @@ import numpy as np
 import pyarrow as pa
 
 from distgnn.data.io.database import connect
-from distgnn.data.io.dialect import WHOLE_LINE
+from distgnn.data.io.dialect import WHOLE_LINE, Reading
 from distgnn.data.io.names import EVIDENT, is_index, plain
-from distgnn.data.io.scan import Reading
 from distgnn.data.io.table import Check, Selection, Table
 from distgnn.data.io.values import take_id
 from distgnn.data.raw_graph import CHUNK, Report
@@ -19,9 +18,9 @@ from distgnn.data.source import require
 def read_ids(path: str) -> list[str]:
     """The column of ids in a table with a header, or else a text file's lines."""
     with connect() as database:
-        table = Table(database, path, "The list of ids", Reading(lists=False))
+        table = Table(database, path, "The list of ids", Reading(lists=False, has_keys=False))
         if not table.has_header or (table.form.dialect and table.form.dialect.separator == " "):
-            table = Table(database, path, "The list of ids", Reading(WHOLE_LINE, lists=False))
+            table = Table(database, path, "The list of ids", Reading(WHOLE_LINE, lists=False, has_keys=False))
         evident = [each for role in ("id", "user", "item") for each in EVIDENT[role][0]]
         columns = [column for column in table.columns if plain(column.name) in evident] or table.columns
         names = ", ".join(column.name for column in columns)
@@ -36,7 +35,7 @@ def read_ids(path: str) -> list[str]:
 def read_pairs(path: str, key: str, roles: tuple[str, str]) -> pa.Table:
     """Two columns of ids as text: those whose names suit the `roles`, or else the file's only two, in their order."""
     with connect() as database:
-        table = Table(database, path, key, Reading(lists=False, names=frozenset(roles)))
+        table = Table(database, path, key, Reading(lists=False, has_keys=False, names=frozenset(roles)))
         columns = [column for column in table.columns if not is_index(column.name)]
         found = [table.find(key, None, EVIDENT.get(role, [{role}])) for role in roles]
         others = [column for column in columns if column not in found]
@@ -56,7 +55,7 @@ def read_pairs(path: str, key: str, roles: tuple[str, str]) -> pa.Table:
 def read_matrix(path: Path, kind: str, report: Report) -> np.ndarray:
     """A headerless CSV of `kind`: BIGINT, finite FLOAT, or LABEL, which is FLOAT with NaN for a gap."""
     with connect() as database:
-        table = Table(database, str(path), "data.path", Reading(",", header=False, lists=False))
+        table = Table(database, str(path), "data.path", Reading(",", header=False, lists=False, has_keys=False))
         cells = ", ".join(f"TRY_CAST({column.sql} AS {kind.replace('LABEL', 'FLOAT')})" for column in table.columns)
         selection, width = Selection({"cells": f"[{cells}]"}), len(table.columns)
         if kind != "LABEL":
@@ -76,7 +75,9 @@ def read_matrix(path: Path, kind: str, report: Report) -> np.ndarray:
 
 def read_counts(path: Path) -> dict[str, int]:
     with connect() as database:
-        columns = Table(database, str(path), "data.path", Reading(",", header=True, lists=False)).columns
+        columns = Table(
+            database, str(path), "data.path", Reading(",", header=True, lists=False, has_keys=False)
+        ).columns
     sound = all(column.sample and column.sample[0].isdecimal() for column in columns)
     require(sound, f"{path} must have a row of node types and a row of their sizes.")
     return {column.name: int(column.sample[0]) for column in columns}

@@ -1,10 +1,13 @@
 """Column names that need no configuration."""
 
 import re
+import shlex
 
 
 def plain(name: str) -> str:
     """`User ID`, `userId` and RecBole's `user_id:token` are all `userid`."""
+    if marked := re.fullmatch(r".*:((START_|END_)?ID)(\(.*\))?", name):  # Neo4j's `:START_ID(Person)` and `name:ID`
+        name = marked[1]
     return re.sub(r":(token|float)(_seq)?$|[\W_]", "", name.casefold())
 
 
@@ -19,10 +22,10 @@ _TARGETS = _ids("dst dest destination target to tail tonode targetnode dstnode")
 
 # For each role, sets of names. A later set counts only where no column has a name of an earlier one.
 EVIDENT: dict[str, tuple[set[str], ...]] = {
-    "user": (_USERS, _ids("session account") | {"username"}, _SOURCES),
-    "item": (_ITEMS, {"itemname", "isbn"}, _TARGETS),
-    "src": (_SOURCES, _USERS),
-    "dst": (_TARGETS, _ITEMS),
+    "user": (_USERS, _ids("session account") | {"username"}, _SOURCES, {"startid"}),
+    "item": (_ITEMS, {"itemname", "isbn"}, _TARGETS, {"endid"}),
+    "src": (_SOURCES, _USERS, {"startid"}),
+    "dst": (_TARGETS, _ITEMS, {"endid"}),
     "id": (_ids("node vertex") | {"id"},),
     "time": ({"time", "timestamp", "ts", "datetime", "eventtime", "createdat", "unixreviewtime"}, {"date", "day"}),
     "rating": ({"rating", "stars", "overall"}, {"score"}),
@@ -31,7 +34,8 @@ EVIDENT: dict[str, tuple[set[str], ...]] = {
     "split": ({"split"},),
     "features": ({"features", "feature", "feat"}, {"embedding"}),
 }
-KNOWN = {name for tiers in EVIDENT.values() for names in tiers for name in names}
+LATER = {"startid", "endid"}  # names that do not mark a header under data.version=1
+KNOWN = {name for tiers in EVIDENT.values() for names in tiers for name in names} - LATER
 # Those that hardly anyone uses as an id.
 UNMISTAKABLE = {name for name in KNOWN if name.endswith(("id", "idx"))} | {"user", "item", "src", "dst", "node"}
 UNMISTAKABLE |= {"label", "labels", "features", "timestamp", "rating"}
@@ -51,7 +55,14 @@ def is_index(name: str) -> bool:
 
 def override(key: str, value: object) -> str:
     """`key=value` as it must be typed for a shell and Hydra."""
-    if isinstance(value, int) or re.fullmatch(r"[A-Za-z_][\w.-]*", str(value), re.ASCII):
+    is_word = re.fullmatch(r"(?!(null|true|false|inf|nan)$)[a-z_][\w.-]*", str(value), re.ASCII | re.IGNORECASE)
+    if isinstance(value, int) or is_word:
         return f"{key}={value}"
-    quoted = str(value).replace('"', '\\"').replace("'", "'\\''")
-    return f"'{key}=\"{quoted}\"'"
+    parts = [str(part).replace("${", "\\${") for part in (value if isinstance(value, list) else [value])]
+    text = ",".join('"' + re.sub(r'(\\*)("|$)', _escaped, part) + '"' for part in parts)
+    return shlex.quote(f"{key}=[{text}]" if isinstance(value, list) else f"{key}={text}")
+
+
+def _escaped(match: re.Match[str]) -> str:
+    """Within Hydra's quotes, a backslash is special only before a quote."""
+    return 2 * match[1] + match[2].replace('"', '\\"')

@@ -4,7 +4,7 @@ import glob
 import hashlib
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 from urllib.parse import unquote
@@ -15,8 +15,11 @@ from distgnn.graph.store import cache_root, digest
 Paths = str | list[str]
 
 
-def expand(paths: Paths, key: str) -> dict[Path, dict[str, str]]:
-    """The files of a file, folder, glob or list of these, each with the columns that its folders give, Hive's way."""
+def expand(paths: Paths, key: str, links: bool = False) -> dict[Path, dict[str, str]]:
+    """The files of a file, folder, glob or list of these, each with the columns that its folders give, Hive's way.
+
+    With `links`, a folder's linked subfolders count too.
+    """
     files: dict[Path, dict[str, str]] = {}
     for given in paths if isinstance(paths, list) else [paths]:
         path = Path(given).expanduser().absolute()
@@ -25,7 +28,7 @@ def expand(paths: Paths, key: str) -> dict[Path, dict[str, str]]:
             root = next(parent for parent in path.parents if os.path.exists(parent))
             pattern = str(path.relative_to(root))
             matches = [root / match for match in sorted(glob.glob(pattern, root_dir=root, recursive=True))]
-        found = [file for match in matches for file in (sorted(match.rglob("*")) if match.is_dir() else [match])]
+        found = [file for match in matches for file in (_below(match, links) if match.is_dir() else [match])]
         # Spark and Hive leave _SUCCESS, _temporary/ and .crc files beside the parts.
         found = [file for file in found if file.is_file() and not _hidden(file.relative_to(root))]
         if not given or not found:
@@ -37,6 +40,32 @@ def expand(paths: Paths, key: str) -> dict[Path, dict[str, str]]:
     if not files:
         raise UserError(f"{key} is an empty list. Give a file, a folder or a glob.")
     return files
+
+
+def _below(folder: Path, links: bool) -> list[Path]:
+    """Each subfolder is read once, so that a link such as `latest` to a folder beside it doubles no row."""
+    found = sorted(folder.rglob("*"))
+    entered = [folder.resolve()]
+    for path in found if links else ():  # which grows
+        if path.is_symlink() and path.is_dir() and not _hidden(path.relative_to(folder)):
+            target = path.resolve()
+            if not any(target.is_relative_to(each) for each in entered) and not entered[0].is_relative_to(target):
+                inside = [each for each in entered if each.is_relative_to(target)]
+                found += [new for new in sorted(path.rglob("*")) if not any(map(new.resolve().is_relative_to, inside))]
+                entered.append(target)
+    return sorted(found)
+
+
+def check_no_log(paths: Paths, files: Iterable[Path], key: str) -> None:
+    """Delta Lake and Hudi keep the files of deleted rows, and only their log says which those are."""
+    named = {Path(each).expanduser().absolute() for each in (paths if isinstance(paths, list) else [paths])}
+    for folder in sorted({folder for file in files if file not in named for folder in file.parents}):
+        for log, kind in (("_delta_log", "Delta Lake"), (".hoodie", "Hudi")):
+            if (folder / log).is_dir():
+                raise UserError(
+                    f"{folder} has a {log}, so it is a {kind} table, whose files include deleted and replaced rows. "
+                    f"Export its current rows as plain Parquet to another folder, and give that as {key}."
+                )
 
 
 def _hidden(path: Path) -> bool:
@@ -73,6 +102,8 @@ def sha256(path: Path) -> str:
         raise UserError(f"Could not read {path}: {error.strerror}.") from error
 
 
-def content(paths: Paths | None, key: str) -> object:
+def content(paths: Paths | None, key: str, links: bool = False) -> object:
     """What stands for a path key in a graph's identity."""
-    return None if paths is None else [[sha256(file), columns] for file, columns in expand(paths, key).items()]
+    if paths is None:
+        return None
+    return [[sha256(file), columns] for file, columns in expand(paths, key, links).items()]

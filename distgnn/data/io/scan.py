@@ -1,27 +1,25 @@
 """One file of a table, as a DuckDB scan with the columns c0, c1, …, `broken` and `blank`."""
 
-import codecs
 import glob
 import re
-import shutil
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 from distgnn.data.io.database import Database, literal
 from distgnn.data.io.dialect import (
+    FENCE,
     MAX_LINE,
     SPACES,
     TOKEN,
     WHOLE_LINE,
     Dialect,
+    Reading,
     compression,
     find_dialect,
     head,
-    open_text,
 )
 from distgnn.errors import UserError
-from distgnn.graph.store import digest
 
 # DuckDB's fast, strict reader stops with these words at line breaks in quotes, mixed line ends and Spark's \".
 RETRIES = {
@@ -29,18 +27,6 @@ RETRIES = {
     "state machine": {"strict_mode": "false"},
     "unterminated quote": {"escape": "'\\'"},
 }
-
-
-@dataclass(frozen=True)
-class Reading:
-    """The user's word on how files are read. None leaves it to the file."""
-
-    separator: str | None = None
-    header: bool | None = None
-    lists: bool | None = None
-    skip_bad_rows: bool = False
-    names: frozenset[str] = frozenset()  # of columns, from the configuration
-    encoding: str = "utf-8"
 
 
 @dataclass(frozen=True)
@@ -72,6 +58,7 @@ class Form:
         options |= {"skip": self.dialect.skip, "max_line_size": MAX_LINE, "store_rejects": skip_bad_rows}
         options |= {"compression": literal(self.compression or "uncompressed"), "quote": "'\"'", "escape": "'\"'"}
         options |= {name: value for need in needs for name, value in RETRIES[need].items()}
+        options |= {} if self.dialect.quotes else {"quote": "''", "escape": "''"}
 
         def read(**own: str) -> str:
             return (
@@ -80,7 +67,7 @@ class Form:
 
         if self.dialect.separator == SPACES or self.dialect.lists:
             lines = read(delim=literal(WHOLE_LINE), quote="''", escape="''", columns="{line: 'VARCHAR'}")
-            rows = f"SELECT {self._tokens(self.dialect.separator)} AS f FROM {lines}"
+            rows = f"SELECT {self._tokens(self.dialect)} AS f FROM {lines}"
             if self.dialect.lists:
                 return f"SELECT f[1] AS c0, unnest(f[2:]) AS c1, NULL AS broken, false AS blank FROM ({rows})"
             rows = f"SELECT {self._spread()}, f[{self.width + 1}] AS c{self.width} FROM ({rows})"
@@ -95,17 +82,20 @@ class Form:
             f"WHEN trim(c{self.width}) <> '' THEN 'has more than {self.width} fields' "
             f"{runs_on if 'strict_mode' in options else ''} END"
         )
-        blank = f"if(c0 IS NULL OR c0 < '!', regexp_full_match(concat({columns}, c{self.width}), '\\s*'), false)"
+        is_empty = f"regexp_full_match(concat({columns}, c{self.width}), '\\s*({FENCE}\\s*)?')"
+        blank = f"if(c0 IS NULL OR c0 < '!' OR starts_with(c0, '`'), {is_empty}, false)"
         return f"SELECT {columns}, {broken} AS broken, {blank} AS blank FROM ({rows})"
 
     def _spread(self) -> str:
         return ", ".join(f"f[{place + 1}] AS c{place}" for place in range(self.width))
 
     @staticmethod
-    def _tokens(separator: str) -> str:
-        split = f"list_filter(string_split(line, {literal(separator)}), lambda token: token <> '')"
-        if separator != SPACES:
+    def _tokens(dialect: Dialect) -> str:
+        split = f"list_filter(string_split(line, {literal(dialect.separator)}), lambda token: token <> '')"
+        if dialect.separator != SPACES:
             return split
+        if not dialect.quotes:
+            return "regexp_extract_all(line, '\\S+')"
         quoted = f"list_transform(regexp_extract_all(line, {literal(TOKEN)}), lambda token: trim(token, '\"'))"
         return f"if(contains(line, '\"') OR contains(line, chr(9)), {quoted}, {split})"
 
@@ -125,16 +115,6 @@ def _is_parquet(path: Path) -> bool:
         return file.read(4) == b"PAR1"
 
 
-def readable(database: Database, path: Path, encoding: str) -> Path:
-    """The file itself if DuckDB can scan it, and else a copy in UTF-8 that lasts as long as the connection."""
-    if codecs.lookup(encoding).name in ("utf-8", "utf-8-sig") or _is_parquet(path):
-        return path
-    copy = database.scratch / f"decoded-{digest(str(path))}"
-    with open_text(path, encoding) as text, copy.open("w", encoding="utf-8") as file:
-        shutil.copyfileobj(text, file)
-    return copy
-
-
 def find_form(database: Database, path: Path, reading: Reading) -> Form | None:
     """By content, since a graph's key knows nothing of file names. None for an empty file."""
     if _is_parquet(path):
@@ -146,5 +126,5 @@ def find_form(database: Database, path: Path, reading: Reading) -> Form | None:
         if not keys:
             raise UserError(f"{path} has no line that is a whole JSON object.")
         return Form("json", tuple(key for (key,) in keys), packing)
-    dialect = find_dialect(path, reading.separator, reading.header, reading.lists, set(reading.names))
+    dialect = find_dialect(path, reading)
     return None if dialect is None else Form("text", dialect.header, packing, dialect)

@@ -1,5 +1,6 @@
 """The one reader: any files of rows as one table, whose columns are found by role and whose bad rows are named."""
 
+import difflib
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -10,24 +11,35 @@ from typing import Any, TypeVar
 
 import duckdb
 
+from distgnn.data.io.copies import scannable
 from distgnn.data.io.database import Database, literal
-from distgnn.data.io.dialect import ENCODING_HINT, MAX_LINE, WHOLE_LINE, is_number, line_of
+from distgnn.data.io.dialect import (
+    MAX_LINE,
+    WHOLE_LINE,
+    WRAPPED,
+    Reading,
+    encoding_hint,
+    is_number,
+    line_of,
+    rarely_quotes,
+)
 from distgnn.data.io.names import is_index, override, plain
-from distgnn.data.io.paths import Paths, expand
-from distgnn.data.io.scan import RETRIES, Form, Reading, find_form, readable
+from distgnn.data.io.paths import Paths, check_no_log, expand
+from distgnn.data.io.scan import RETRIES, Form, find_form
 from distgnn.data.raw_graph import Report
 from distgnn.errors import UserError
 
 Result = TypeVar("Result")
 _SAMPLE = 100
 _STOP = "a bad row"
-_SKIP_HINT = "Mend it, or set data.skip_bad_rows=true."
+SKIP_HINT = "Mend it, or set data.skip_bad_rows=true."
 # What DuckDB's messages mean for the user.
 _CAUSES = {
-    "Invalid unicode": f"is not UTF-8. {ENCODING_HINT}",
+    "Invalid unicode": f"is not UTF-8. {encoding_hint()}",
     "Maximum line size": f"is longer than the limit of {MAX_LINE:,} bytes, or opens a quote that is not closed.",
-    "Expected Number of Columns": f"has more fields than the others. {_SKIP_HINT}",
-    "unterminated quote": "has a quote that is not closed, or the file mixes Windows and Unix line ends.",
+    "Expected Number of Columns": f"has more fields than the others. {SKIP_HINT}",
+    "unterminated quote": "has a quote that is not closed, or the file mixes Windows and Unix line ends. "
+    "Mend it, or set data.quotes=false if quotation marks are plain text in this file.",
 }
 
 
@@ -65,7 +77,7 @@ class Check:
     reason: str
     fault: bool = True
     value: str = "NULL"
-    hint: str = _SKIP_HINT
+    hint: str = SKIP_HINT
 
 
 @dataclass
@@ -82,8 +94,12 @@ class Table:
         self.name = ", ".join(map(str, paths)) if isinstance(paths, list) else str(paths)
         self.taken: dict[str, Any] = {}
         self._needs: dict[str, duckdb.Error] = {}  # the keys of RETRIES that the files ran into, and how
-        given = expand(paths, key)
-        self._originals = {readable(database, path, reading.encoding): path for path in given}
+        self.warnings: list[str] = []
+        given = expand(paths, key, links=reading.version > 1)
+        check_no_log(paths, given if reading.version > 1 else [], key)
+        self._originals: dict[Path, Path] = {}  # by the files that are scanned
+        with self._translating(None):
+            self._originals = {scannable(path, reading, database.scratch): path for path in given}
         self._files = {path: given[original] for path, original in self._originals.items()}
         self._forms: dict[Path, Form] = {}
         for path in self._files:
@@ -115,6 +131,24 @@ class Table:
         texts = (value for column in self.columns if column.is_text and column.is_numeric for value in column.sample)
         return any(re.fullmatch(r"-?(\d+,(\d\d?|\d{4,})|(0|\d{4,}),\d+)([eE].*)?", value) for value in texts)
 
+    @cached_property
+    def decimal_mark(self) -> str | None:
+        """The point or the comma, where `data.decimal` or a number like 1,234.5 says which. The other groups digits."""
+        if self.reading.decimal or self.reading.version == 1:
+            return {"point": ".", "comma": ",", None: None}[self.reading.decimal]
+        texts = [value for column in self.columns if column.is_text and column.is_numeric for value in column.sample]
+        shown = [
+            mark
+            for mark, other in (".,", ",.")
+            if any(re.fullmatch(rf"-?[1-9]\d{{0,2}}([{other}]\d{{3}})+[{mark}]\d+", value) for value in texts)
+        ]
+        return shown[0] if shown == [","] or (shown == ["."] and not self.has_decimal_commas) else None
+
+    def reference(self, column: Column) -> str:
+        """How a condition of `data.filter` names the column."""
+        is_plain = self.has_header and re.fullmatch(r"[\w.-]+", column.name) and self._names.count(column.name) == 1
+        return column.name if is_plain else str(self.columns.index(column))
+
     def find(self, key: str, given: str | int | None, evident: Sequence[set[str]] = ()) -> Column | None:
         """The column that the user named or numbered under `key`, or else the only one with an evident name."""
         if isinstance(given, int):
@@ -134,7 +168,7 @@ class Table:
             if found:
                 return found[0]
         if given is not None:
-            raise self.lacks(f'column "{given}"', key, evident)
+            raise self.lacks(f'column "{given}"', key, [*evident, self.names_like(given)])
         return None
 
     def named(self, key: str, given: str | int) -> Column:
@@ -142,27 +176,57 @@ class Table:
         assert column is not None
         return column
 
-    def lacks(self, what: str, key: str, evident: Sequence[set[str]] = ()) -> UserError:
+    def names_like(self, given: str) -> set[str]:
+        return set(difflib.get_close_matches(plain(given), [plain(name) for name in self._names], 1, 0.8))
+
+    def lacks(
+        self,
+        what: str,
+        key: str,
+        evident: Sequence[set[str]] = (),
+        fits: Callable[[Column], bool] = lambda column: True,
+        value: Callable[[Column], object] | None = None,
+    ) -> UserError:
+        """The error for a missing column. It advises one whose name is `evident`, or else lists all that `fits`."""
         if len(self.columns) == 1 and self.form.dialect and self.columns[0].sample:
-            return UserError(
-                f'{self.name} reads as one column, with rows like "{self.columns[0].sample[0][:60]}". '
-                "Set data.separator, as in data.separator=::"
-            )
-        free = [
-            column for column in self.columns if not is_index(column.name) and column.name not in self.taken.values()
-        ]
+            return self._one_column(self.columns[0].sample[0])
+
+        def advice(column: Column) -> str:
+            by_name = self.has_header and self._names.count(column.name) == 1
+            return override(key, value(column) if value else column.name if by_name else self.columns.index(column))
+
+        free = [each for each in self.columns if not is_index(each.name) and each.name not in self.taken.values()]
         likely = [column for names in evident for column in free if plain(column.name) in names]
-        example = (likely or free or self.columns)[0]
+        choices = likely[:1] or [column for column in free if fits(column)]
+        if len(choices) == 1:
+            fix = f"Set {key}, as in {advice(choices[0])}."
+        elif choices:
+            examples = [f' (like "{str(each.sample[0])[:20]}")' if each.sample else "" for each in choices[:12]]
+            listed = " or ".join(advice(each) + example for each, example in zip(choices, examples, strict=False))
+            fix = f"Say which is meant: {listed}{' or another' * (len(choices) > 12)}."
+        else:
+            fix = f"None of them seems to fit {key}, so add that column to the file."
         if not self.has_header:
             return UserError(
-                f"{self.name} has no {what}. It has {len(self.columns)} columns and no header that was recognised. "
-                f"Give a position from 0, as in {key}={self.columns.index(example)}, or set data.header=true."
+                f"{self.name} has no {what}. It has {len(self.columns)} columns and no header that was recognised, so "
+                f"they go by position from 0. {fix} If its first row does name them, set data.header=true."
             )
         listed = ", ".join(column.name or "(unnamed)" for column in self.columns[:30])
-        more = ", …" if len(self.columns) > 30 else ""
         return UserError(
-            f"{self.name} has no {what}. Its columns are {listed}{more}. "
-            f"Set {key}, as in {override(key, example.name)}."
+            f"{self.name} has no {what}. Its columns are {listed}{', …' * (len(self.columns) > 30)}. {fix}"
+        )
+
+    def _one_column(self, row: str) -> UserError:
+        if re.search("[,;\t]", row) and not rarely_quotes(next(iter(self._forms))):
+            return UserError(f"{self.name} {WRAPPED}")
+        marks = re.findall(r"-*[^\w.-]+", row, re.ASCII)
+        mark = max(marks, key=marks.count, default="")
+        separator = mark.strip() or ("tab" if mark == "\t" else "space")
+        fix = f"Set {override('data.separator', separator)}."
+        has_mark = marks and len(mark.encode()) <= 4
+        return UserError(
+            f'{self.name} reads as one column, with rows like "{row[:60]}". '
+            + (fix if has_mark else "It needs more; if something does part the fields, name it in data.separator.")
         )
 
     def query(self, selection: Selection) -> str:
@@ -183,6 +247,8 @@ class Table:
             unparsed = self.database.rows(f"SELECT count(DISTINCT (file_path, line)) FROM {rejects}")[0][0]
             report.drop(f"{self.name}: rows that cannot be parsed", unparsed)
         form, dialect = {"parquet": "Parquet", "json": "JSON", "text": "text"}[self.form.kind], self.form.dialect
+        if self.form.kind == "parquet" and (first := next(iter(self._forms))) != self._originals[first]:
+            form = "matrix"
         if dialect:
             separator = {"\t": "tabs", " ": "spaces", WHOLE_LINE: "lines"}.get(
                 dialect.separator, f'"{dialect.separator}"'
@@ -190,8 +256,32 @@ class Table:
             form = f"{'lists' if dialect.lists else 'text'} separated by {separator}"
             form += ", with a header" if self.has_header else ", no header"
             form += f", after {dialect.skip - self.has_header} other lines" if dialect.skip > self.has_header else ""
+            form += "" if dialect.quotes else ", quotation marks as text"
+            self._warn_of_swallowed_rows(dialect.separator)
+        for warning in self.warnings:
+            report.warn(warning)
         entry = {"name": self.name, "files": len(self._forms), "form": form, "rows": sum(fates.values())}
         report.read.append(entry | {"columns": self.taken})
+
+    def _warn_of_swallowed_rows(self, separator: str) -> None:
+        """Two stray quotation marks make one cell of all between them. Each line of such a row has a row's fields."""
+        if not self._needs and not any("\n" in cell for each in self.columns if each.is_text for cell in each.sample):
+            return
+        mark, width = literal(separator), self.form.width
+        row = f"concat_ws({mark}, {', '.join(column.sql for column in self.columns[:width])})"
+        fits = f"list_bool_and(list_transform(lines, lambda line: len(string_split(line, {mark})) = {width}))"
+        facts = f"count(*), count(*) FILTER ({fits}), sum(len(lines)) FILTER ({fits}), min(lines[1]) FILTER ({fits})"
+
+        def count(query: str) -> list[tuple]:
+            lines = f"SELECT string_split({row}, chr(10)) AS lines FROM ({query})"
+            return self.database.rows(f"SELECT {facts} FROM ({lines}) WHERE len(lines) > 1")
+
+        broken, fitting, rows, first = self.run(Selection(), count)[0]
+        if 2 * fitting > broken or (fitting and separator == "\t"):
+            self.warnings.append(
+                f"In {self.name}, quotation marks join {rows:,} lines that look like rows into {fitting:,}, as from "
+                f'"{" ".join(first.split())[:60]}" on. If the marks are plain text, set data.quotes=false.'
+            )
 
     def _scan(self, files: list[Path]) -> str:
         """The files' rows, with the columns in the first file's order."""
@@ -232,12 +322,21 @@ class Table:
                 return work()
             except duckdb.Error as error:
                 if need := next((sign for sign in RETRIES if sign in str(error)), None):
-                    if self._needs.setdefault(need, error) is not error:
+                    if self._needs.setdefault(need, error) is not error and not self._give_up_quotes():
                         raise self._needs[need] from None
                     return self._attempt(work, selection)
                 if _STOP in str(error) and selection is not None:
                     raise self._attempt(lambda: self._first_fault(selection), None) from None
                 raise
+
+    def _give_up_quotes(self) -> bool:
+        """Tab-separated files and lists of lines often have no quoting. Returns whether any is now read without."""
+        before = dict(self._forms)
+        for path, form in before.items() if self.reading.quotes is None else ():
+            if form.dialect and form.dialect.separator in ("\t", WHOLE_LINE) and rarely_quotes(path):
+                self._forms[path] = replace(form, dialect=replace(form.dialect, quotes=False))
+        self.form = next(iter(self._forms.values()))
+        return self._forms != before
 
     def _first_fault(self, selection: Selection) -> UserError:
         checks = self._checks(selection)
@@ -268,6 +367,8 @@ class Table:
         except UserError as error:
             for copy, original in self._originals.items():
                 error.args = (str(error).replace(str(copy), str(original)),)
+            if not self.reading.has_keys:
+                error.args = (re.sub(r", or (set data\.|name its encoding).*", ".", str(error)),)
             raise
 
     @contextmanager

@@ -6,14 +6,16 @@ from datetime import UTC, datetime
 from distgnn.data.io.database import literal
 from distgnn.data.io.dialect import is_number
 from distgnn.data.io.names import plain
-from distgnn.data.io.table import Check, Column, Selection, Table
+from distgnn.data.io.table import SKIP_HINT, Check, Column, Selection, Table
+from distgnn.data.io.time_formats import CLOCKS, advise_format
 from distgnn.data.raw_graph import TEST, TRAIN, UNUSED, VAL
 from distgnn.errors import UserError
 
 _SPACES = " \t\xa0"
 _ENTRY = r"[^\s,;\[\]]+"
+_GROUPS = " \xa0\u202f'"  # marks between thousands that are never decimal ones
+_SHORT_DATE = re.compile(r"\d\d?([-./])(\d\d?|[A-Za-z]{3})\1\d\d?(,? .*)?")
 _SPLITS = {TRAIN: ["train", "training"], VAL: ["val", "valid", "validation", "dev"], TEST: ["test", "testing"]}
-_CLOCKS = ["", " %H:%M:%S", " %H:%M", " %H:%M:%S.%f", " %I:%M:%S %p", " %I:%M %p"]
 _NAMED_MONTHS = ["%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y"]
 _CONDITION = re.compile(r"\s*(.+?)\s*(==|!=|<=|>=|=|<|>|\snot in\s|\sin\s)\s*(.*?)\s*")
 
@@ -41,15 +43,57 @@ def take_id(selection: Selection, column: Column, name: str, role: str) -> None:
 
 
 def number(table: Table, column: Column, kind: str = "DOUBLE") -> str:
-    """`1,234` and `1.234` are read only where the table's other numbers show that the mark is a decimal one."""
+    """`1,234` and `1.234` are read only where the table's other numbers, or `data.decimal`, show what the mark is."""
     cell = column.sql
     if not column.is_text:
         return f"TRY_CAST({cell} AS {kind})"
-    mark = "." if table.has_decimal_commas else ","
+    warn_of_thousands(table, column)
+    has_commas = table.decimal_mark == "," if table.decimal_mark else table.has_decimal_commas
+    mark = "." if has_commas else ","
     thousands = f"regexp_full_match({cell}, '\\s*-?[1-9]\\d{{0,2}}[{mark}]\\d{{3}}\\s*')"
     either = f"if({thousands}, NULL, TRY_CAST(replace(trim({cell}), ',', '.') AS {kind}))"
-    truth = f"CASE lower(trim({cell})) WHEN 'true' THEN 1 WHEN 'false' THEN 0 END"
-    return f"coalesce({'' if table.has_decimal_commas else f'TRY_CAST({cell} AS {kind}), '}{either}, {truth})"
+    readings = [either] if has_commas else [f"TRY_CAST({cell} AS {kind})", either]
+    if table.reading.version > 1 or table.decimal_mark:
+        groups = f"[{_GROUPS}{mark if table.decimal_mark else ''}]"
+        is_grouped = literal(rf"\s*-?[1-9]\d{{0,2}}({groups}\d{{3}})+([{table.decimal_mark or '.,'}]\d+)?\s*")
+        bare = f"replace(regexp_replace(trim({cell}), {literal(groups)}, '', 'g'), ',', '.')"
+        readings.append(f"if(regexp_full_match({cell}, {is_grouped}), TRY_CAST({bare} AS {kind}), NULL)")
+    return f"coalesce({', '.join(readings)}, CASE lower(trim({cell})) WHEN 'true' THEN 1 WHEN 'false' THEN 0 END)"
+
+
+def _may_be_grouped(column: Column, mark: str) -> str | None:
+    """An example, if every value that has the mark could be a whole number with the mark between its thousands."""
+    marked = [value for value in column.sample if mark in value] if column.is_text else []
+    grouped = all(re.fullmatch(rf"-?[1-9]\d{{0,2}}([{mark}]\d{{3}})+", value) for value in marked)
+    return marked[0] if marked and grouped else None
+
+
+def warn_of_thousands(table: Table, column: Column) -> None:
+    """Where semicolons part the fields, the decimal mark is mostly the comma."""
+    dialect, example = table.form.dialect, _may_be_grouped(column, ".")
+    if example and dialect and dialect.separator == ";" and not table.decimal_mark and not table.has_decimal_commas:
+        table.warnings.append(
+            f'{table.name} has numbers like "{example}" under "{column.name}", whose point was read as a decimal one. '
+            "If it stands between thousands, set data.decimal=comma; if not, data.decimal=point."
+        )
+
+
+def number_hint(table: Table, columns: list[Column], otherwise: str) -> str:
+    """The advice for a cell that is no number, which names `data.decimal` if the first rows have such as `1,234`."""
+    mark, name, decimal = (".", "point", "comma") if table.has_decimal_commas else (",", "comma", "point")
+    cells = (value for column in columns if column.is_text for value in column.sample)
+    if table.decimal_mark or not any(re.fullmatch(rf"-?[1-9]\d{{0,2}}([{mark}]\d{{3}})+", value) for value in cells):
+        return otherwise
+    other = "" if table.has_decimal_commas else "; if it is a decimal one, data.decimal=comma"
+    return f"If the {name} stands between thousands, set data.decimal={decimal}{other}."
+
+
+def list_entries(table: Table, column: Column) -> str:
+    """The pattern of one entry of a list in text. In `0,1 1,5 2,25` spaces part the entries, so commas are decimal."""
+    spaced = re.compile(r"\[?\s*-?\d+(,\d+)?([eE][-+]?\d+)?([\s;]+-?\d+(,\d+)?([eE][-+]?\d+)?)+\s*\]?")
+    with_commas = [value for value in column.sample if column.is_text and "," in value]
+    is_decimal = with_commas and all(map(spaced.fullmatch, with_commas)) and table.reading.version > 1
+    return r"[^\s;\[\]]+" if is_decimal else _ENTRY
 
 
 def _not_finite(value: str) -> str:
@@ -58,7 +102,8 @@ def _not_finite(value: str) -> str:
 
 def take_number(selection: Selection, table: Table, column: Column, name: str) -> None:
     selection.values[name] = number(table, column, "FLOAT")
-    selection.checks.append(Check(_not_finite(name), f'have no finite number under "{column.name}"', True, column.sql))
+    reason, hint = f'have no finite number under "{column.name}"', number_hint(table, [column], SKIP_HINT)
+    selection.checks.append(Check(_not_finite(name), reason, True, column.sql, hint))
 
 
 def _take_list(selection: Selection, column: Column, name: str) -> int:
@@ -134,7 +179,7 @@ def time(table: Table, column: Column, time_format: str | None) -> str:
     if not column.is_text:
         return number(table, column) if column.is_numeric else f"epoch(TRY_CAST({column.sql} AS TIMESTAMPTZ))"
     words = f"regexp_replace(regexp_replace({cell}, '^(\\w+)[-./]\\s*(\\w+)[-./]\\s*', '\\1 \\2 '), ',', '', 'g')"
-    formats = [day + clock for day in [*_day_and_month(table, column), *_NAMED_MONTHS] for clock in _CLOCKS]
+    formats = [day + clock for day in [*_day_and_month(table, column), *_NAMED_MONTHS] for clock in CLOCKS]
     iso = f"if(regexp_matches({column.sql}, '^\\s*\\d{{4}}[-/]'), epoch(TRY_CAST({cell} AS TIMESTAMPTZ)), NULL)"
     spelled = f"if(regexp_matches({words}, '^\\w+ \\w+ \\d{{4}}'), epoch(try_strptime({words}, {formats})), NULL)"
     readings = [number(table, column), iso] if column.is_numeric else [iso, number(table, column)]  # the likely first
@@ -151,16 +196,19 @@ def _day_and_month(table: Table, column: Column) -> list[str]:
     first, second = table.run(Selection(), lambda query: table.database.rows(f"SELECT {most} FROM ({query})"))[0]
     if first > 12 or second > 12 or examples[0][2] == ".":
         return ["%m %d %Y" if second > 12 >= first else "%d %m %Y"]
-    form = examples[0][2].join(["%d", "%m", "%Y"]) + ["", " %H:%M", " %H:%M:%S"][min(examples[0].string.count(":"), 2)]
+    advice = advise_format(table, text(column), examples[0].string, "%Y") or "Set data.time_format."
     raise UserError(
         f'{table.name} has dates like "{examples[0].string}" under "{column.name}", and none shows whether the day or '
-        f"the month comes first. Set data.time_format, as in 'data.time_format=\"{form}\"'."
+        f"the month comes first. {advice}"
     )
 
 
 def take_time(selection: Selection, table: Table, column: Column, time_format: str | None) -> None:
     selection.values["time"] = time(table, column, time_format)
     hint = "Mend it, set data.time_format, or set data.skip_bad_rows=true."
+    short = [value for value in column.sample if _SHORT_DATE.fullmatch(value)] if time_format is None else []
+    if 2 * len(short) > len(column.sample) and (advice := advise_format(table, text(column), short[0], "%y")):
+        hint = f"A year of two digits does not show the order of a date. {advice}"
     selection.checks.append(Check(_not_finite("time"), f'have no time under "{column.name}"', True, column.sql, hint))
 
 
@@ -170,7 +218,7 @@ def take_filter(selection: Selection, table: Table, key: str, condition: str, ti
     if not match:
         raise UserError(f'{key} is "{condition}". Write it like "event = buy", "price >= 10" or "country in DE, FR".')
     name, operator, value = match[1], match[2].strip(), match[3]
-    column = table.named(key, name)
+    column = _filtered_column(table, key, name, condition[match.end(1) :])
     table.taken["filter"] = list(dict.fromkeys([*table.taken.get("filter", []), column.name]))
     if operator in ("<", "<=", ">", ">="):
         try:
@@ -191,6 +239,22 @@ def take_filter(selection: Selection, table: Table, key: str, condition: str, ti
             holds = f"({holds} OR coalesce({has_point} AND {number(table, column)} IN ({numbers}), false))"
         holds = f"NOT {holds}" if operator in ("!=", "not in") else holds
     selection.checks.append(Check(f"NOT coalesce({holds}, false)", f"fail {condition.strip()}", fault=False))
+
+
+def _filtered_column(table: Table, key: str, name: str, rest: str) -> Column:
+    """By name or, where no column has that name, by position. `rest` is the operator and the value."""
+    if any(name == column.name or plain(name) == plain(column.name) for column in table.columns):
+        return table.named(key, name)
+    if name.isdecimal() and int(name) < len(table.columns):
+        return table.columns[int(name)]
+
+    def has_value(column: Column) -> bool:
+        return any(isinstance(cell, str) and cell in re.split(r"\s*[=,]\s*|\sin\s", rest) for cell in column.sample)
+
+    fits = has_value if any(map(has_value, table.columns)) else lambda column: True
+    raise table.lacks(
+        f'column "{name}"', key, [table.names_like(name)], fits, lambda each: table.reference(each) + rest
+    )
 
 
 def _unquoted(value: str) -> str:

@@ -1,5 +1,6 @@
 """A relation's files → rows of node indices, in two passes: one for the ids, one for the pairs."""
 
+import re
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -7,11 +8,11 @@ import numpy as np
 
 from distgnn.data.io import values
 from distgnn.data.io.database import Database, literal
-from distgnn.data.io.dialect import is_date, is_number
+from distgnn.data.io.dialect import Reading, is_date, is_time
 from distgnn.data.io.names import EVIDENT, for_type, is_index, plain
-from distgnn.data.io.scan import Reading
 from distgnn.data.io.table import Check, Column, Selection, Table
 from distgnn.data.raw_graph import TEST, TRAIN, VAL, RawEdges, Report, check_size, reverse_name
+from distgnn.data.sources.doubts import warn_of_ends, warn_of_triples
 from distgnn.data.sources.feature_cells import CellReader
 from distgnn.data.sources.feature_columns import choose_columns, named_columns, same_columns
 from distgnn.data.sources.specs import EdgeTable, FileSource, Keys, Plan, listed
@@ -51,6 +52,7 @@ class EdgeReader:
         self.width, self.serving = 0, serving
         self.cells: dict[Table, tuple[CellReader, list[str]]] = {}  # with the names of its values in the query
         self.scans: list[_Scan] = []
+        self._columns: dict[Table, tuple[Column, Column]] = {}  # of the two ends
         for split, key in ((TRAIN, "path"), (VAL, "val_path"), (TEST, "test_path")):
             if (paths := getattr(self.spec, key)) is None:
                 continue
@@ -70,6 +72,7 @@ class EdgeReader:
         for end, role in roles.items():
             evident = for_type(types[end], end) if role == end and len(set(types.values())) > 1 else EVIDENT[role]
             found[end] = table.find(self.keys(end), getattr(self.spec, end), evident)
+        table.taken |= {roles[end]: column.name for end, column in found.items() if column}
         named = [column for column in table.columns if not is_index(column.name)]
         by_place = not table.has_header or len(named) == 2 or [each.name for each in named[:2]] == ["0", "1"]
         for end, role in roles.items():
@@ -79,7 +82,7 @@ class EdgeReader:
             moved = any(column is not None and column not in named[:2] for column in found.values())
             column = found[end] or (free[0] if by_place and free and not moved and len(named) > 1 else None)
             if column is None:
-                raise table.lacks(f"evident {role} column", self.keys(end))
+                raise table.lacks(f"evident {role} column", self.keys(end), fits=_may_hold_ids)
             found[end], table.taken[role] = column, column.name
         src, dst = found["src"], found["dst"]
         assert src is not None and dst is not None
@@ -92,18 +95,22 @@ class EdgeReader:
         column = table.find(key, given, EVIDENT[role])
         if column is None and not table.has_header:
             free = [each for each in table.columns if each.name not in table.taken.values() and each.sample]
-            times = [each for each in free if all(map(_is_time, each.sample))]
+            times = [each for each in free if all(map(is_time, each.sample))]
             fitting = times if role == "time" else [each for each in free if each.is_numeric and each not in times]
             column = fitting[0] if len(fitting) == 1 else None
         if column is None:
-            raise table.lacks(f"evident {role} column", key)
+            raise table.lacks(
+                f"evident {role} column",
+                key,
+                fits=lambda each: each.is_numeric or (role == "time" and _may_be_time(each)),
+            )
         table.taken[role] = column.name
         return column
 
     def _pairs(self, table: Table, main: bool) -> Selection:
         """The pair, of rows that pass the filter and the least rating. A held-out file may lack those columns."""
         selection = Selection()
-        src, dst = self._ends(table)
+        src, dst = self._columns[table] = self._ends(table)
         if table.has_header and src.is_text and dst.is_text:
             again = f"{src.sql} = {literal(src.name)} AND {dst.sql} = {literal(dst.name)}"
             selection.checks.append(Check(again, "repeat the header", fault=False))
@@ -200,6 +207,8 @@ class EdgeReader:
                 reasons = [reason for reason in report.dropped if reason.startswith(scan.table.name)]
                 why = "; ".join(reason.removeprefix(f"{scan.table.name}: ") for reason in reasons)
                 raise UserError(f"No row of {scan.table.name} is left, without the {why}.")
+            for warn in (warn_of_ends, warn_of_triples):
+                warn(scan.table, self._columns[scan.table], self.spec, self.keys, report)
             node_type = f"if(side = 0, {literal(self.spec.src_type)}, {literal(self.spec.dst_type)})"
             self.database.rows(
                 f"INSERT INTO named SELECT {node_type}, coalesce(src, dst), {literal(scan.table.name)} FROM ends "
@@ -267,5 +276,16 @@ def _numbered(ranges: list[slice], length: int) -> np.ndarray:
     return rows
 
 
-def _is_time(cell: str) -> bool:
-    return is_date(cell) or (is_number(cell) and len(cell.partition(".")[0]) >= 9)
+def _may_hold_ids(column: Column) -> bool:
+    is_amount = column.is_numeric and any(re.fullmatch(r"-?\d+[.,]\d*[1-9]\d*", cell) for cell in column.sample)
+    return not (plain(column.name) in _NO_IDS or column.is_list or is_amount or _holds_dates(column))
+
+
+def _holds_dates(column: Column) -> bool:
+    if not column.is_text:
+        return column.type.startswith(("DATE", "TIMESTAMP"))
+    return bool(column.sample) and all(map(is_date, column.sample))
+
+
+def _may_be_time(column: Column) -> bool:
+    return _holds_dates(column) or any(re.search(r"\d\d", str(cell)) for cell in column.sample[:1])

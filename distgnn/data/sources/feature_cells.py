@@ -12,7 +12,7 @@ from distgnn.data.features.labels import NO_VALUE
 from distgnn.data.io import values
 from distgnn.data.io.database import literal
 from distgnn.data.io.table import Check, Column, Selection, Table
-from distgnn.data.sources.feature_columns import ENTRY, MATRIX, Chosen, missing_marks, seconds
+from distgnn.data.sources.feature_columns import MATRIX, Chosen, missing_marks, seconds
 from distgnn.data.sources.specs import FileSource, listed
 
 _HINT = (
@@ -86,7 +86,10 @@ class CellReader:
         """A cell is a gap, or a list of `width` finite numbers."""
         cells, gap, parsed = column.sql, f"{column.sql} IS NULL", f"{name}_parsed"
         if column.is_text:
-            cells, gap = f"regexp_extract_all({cells}, '{ENTRY.pattern}')", self._is_gap(cells)
+            entries = f"regexp_extract_all({cells}, '{values.list_entries(self.table, column)}')"
+            if "," not in values.list_entries(self.table, column):
+                entries = f"list_transform({entries}, lambda entry: replace(entry, ',', '.'))"
+            cells, gap = entries, self._is_gap(cells)
         selection.values[parsed] = f"TRY_CAST({cells} AS FLOAT[])"
         selection.values[name] = f"CASE WHEN NOT {gap} THEN {parsed} END"
         whole = f"len({parsed}) = {width} AND list_count({parsed}) = {width} AND isfinite(list_sum({parsed}))"
@@ -97,6 +100,8 @@ class CellReader:
         """As one list with one check, since DuckDB plans a thousand expressions slowly. Infinity marks a bad cell."""
         cells = f"[{', '.join(f'{column.sql}::VARCHAR' for column in columns)}]"
         if any(column.is_text for column in columns):
+            for column in columns:
+                values.warn_of_thousands(self.table, column)
             number = values.number(self.table, Column("", "cell", "VARCHAR", []))
             each = f"coalesce({number}, if({self._is_gap('cell')}, 'nan', 'inf')::DOUBLE)"
             if any(mark.lstrip("+-") in ("inf", "infinity") for mark in missing_marks(self.source)):
@@ -109,7 +114,9 @@ class CellReader:
         place = f"list_position(list_transform(numbers, lambda x: {bad}), true)"
         shown = f"concat([{', '.join(literal(column.name) for column in columns)}][{place}], ' = ', {cells}[{place}])"
         reason = "have a feature that is no finite number"
-        selection.checks.append(Check(f"coalesce({place}, 0) > 0", reason, True, shown, _HINT))
+        selection.checks.append(
+            Check(f"coalesce({place}, 0) > 0", reason, True, shown, values.number_hint(self.table, columns, _HINT))
+        )
 
     def _numeric_marks(self) -> list[float]:
         marks = []

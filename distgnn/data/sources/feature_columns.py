@@ -17,7 +17,6 @@ from distgnn.data.io.table import Column, Selection, Table
 from distgnn.data.sources.specs import FileSource, Keys, listed
 from distgnn.errors import UserError
 
-ENTRY = re.compile(r"[^\s,;\[\]]+")
 MATRIX = "features_path"  # as the key that names a column: the rows of an .npy file
 _CODE_WORDS = {"id", "idx", "uid", "uuid", "guid", "hash", "key", "code", "zip", "zipcode", "postcode", "isbn", "phone"}
 _DATE = re.compile(
@@ -74,7 +73,7 @@ def choose_columns(
     for column in _sampled(table, _candidates(named, free, source, chosen.unused), source):
         role, entry = roles.get(column.sql, ""), known.get(column.name) or known.get(plain(column.name))
         kind = _kind(table, column, role, "categorical" not in named, source, chosen.unused)
-        width = len(_entries(column)[0]) if kind == "vector" else 1
+        width = len(_entries(table, column)[0]) if kind == "vector" else 1
         if entry and entry["named"] == role and (entry["width"] == width or kind != "vector"):
             chosen.columns.append((column, _restored(entry), entry))
         elif kind is not None:
@@ -159,8 +158,9 @@ def _sampled(table: Table, columns: list[Column], source: FileSource) -> list[Co
     return [replace(each, sample=samples[each.sql]) for each in columns]
 
 
-def _entries(column: Column) -> list[list[Any]]:
-    return [ENTRY.findall(cell) if column.is_text else cell for cell in column.sample]
+def _entries(table: Table, column: Column) -> list[list[Any]]:
+    entry = re.compile(values.list_entries(table, column))
+    return [entry.findall(cell) if column.is_text else cell for cell in column.sample]
 
 
 def _is_vector_by_name(column: Column) -> bool:
@@ -183,10 +183,10 @@ def _kind(
     if named in ("categorical", "edge_categorical", "text"):
         return "text" if named == "text" else "category"
     if column.is_list or _is_vector_by_name(column):
-        entries = _entries(column)
+        entries = _entries(table, column)
         cells = [str(entry) for each in entries[:5] for entry in each[:100] if entry is not None]
         if 2 * sum(is_number(cell) or cell.lower() in _SPELLED for cell in cells) > len(cells):
-            is_dense = len(set(map(len, entries))) == 1 and any("." in cell for cell in cells)
+            is_dense = len(set(map(len, entries))) == 1 and any("." in cell or "," in cell for cell in cells)
             if entries[0] and (named or is_dense or _is_vector_by_name(column)):
                 return "vector"
     elif _holds_dates(column, source):

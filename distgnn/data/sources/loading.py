@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 
 from distgnn.data.io.database import Database, connect, literal
+from distgnn.data.io.dialect import Reading
 from distgnn.data.io.names import plain
-from distgnn.data.io.scan import Reading
 from distgnn.data.io.table import Table
 from distgnn.data.raw_graph import RawGraph, RawNodes, Report, counted
 from distgnn.data.source import TargetSpec, require
+from distgnn.data.sources.doubts import warn_of_twins
 from distgnn.data.sources.edge_tables import ORDERS, EdgeReader, Timed
 from distgnn.data.sources.node_tables import NodeReader, feature_file, number_ids, unknown_ids
 from distgnn.data.sources.specs import FileSource, Plan, listed
@@ -22,7 +23,8 @@ def _reading(source: FileSource, plan: Plan) -> Reading:
     names = {name for table in tables for key in keys for name in listed(getattr(table, key, None))}
     separator = {"tab": "\t", "\\t": "\t", "space": " "}.get(source.separator or "", source.separator)
     given = frozenset(plain(name) for name in names if isinstance(name, str))
-    return Reading(separator, source.header, source.lists, source.skip_bad_rows, given, source.encoding)
+    same = ("header", "lists", "skip_bad_rows", "encoding", "quotes", "decimal", "version")
+    return Reading(separator, names=given, **{key: getattr(source, key) for key in same})
 
 
 def _node_readers(database: Database, source: FileSource, plan: Plan) -> dict[str, NodeReader]:
@@ -107,6 +109,7 @@ def load(source: FileSource, plan: Plan, target_spec: TargetSpec) -> RawGraph:
             else:
                 ids = f"SELECT DISTINCT id FROM named WHERE type = {literal(name)}"
                 nodes[name] = number_ids(database, name, ids, indices[name])
+            warn_of_twins(nodes[name], report)
         database.rows("DROP TABLE named")
         edges = {reader.name: reader.read(indices, report) for reader in relations}
     order: Any = source.split if in_time else "random"

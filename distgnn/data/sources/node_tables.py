@@ -14,6 +14,7 @@ from distgnn.data.io.paths import expand
 from distgnn.data.io.table import Check, Column, Selection, Table
 from distgnn.data.raw_graph import CHUNK, UNUSED, RawNodes, Report, check_size, counted
 from distgnn.data.source import TargetSpec
+from distgnn.data.sources.doubts import warn_of_idle_rows
 from distgnn.data.sources.edge_tables import split_column
 from distgnn.data.sources.feature_cells import CellReader, without_missing
 from distgnn.data.sources.feature_columns import choose_columns, named_columns
@@ -152,6 +153,7 @@ class NodeReader:
         if self._adds_unknown(report):
             unknown = f"FROM named ANTI JOIN {self.listed} USING (id) WHERE type = {literal(self.name)}"
             ids = f"SELECT * {ids} UNION ALL SELECT DISTINCT id, -1 {unknown}"
+        warn_of_idle_rows(self.table, self.id, self.listed, self.name, report)
         nodes = number_ids(database, self.name, ids, index)
         order = database.arrow(f"SELECT place FROM {index} ORDER BY idx").column(0).to_numpy()
         if isinstance(self.features, UnscaledFeatures):

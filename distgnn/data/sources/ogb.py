@@ -58,6 +58,9 @@ class OGB(Source):
         require(self.split in schemes, f"Set data.split to one of the folders in split/: {', '.join(schemes)}.")
         return self._root / "split" / str(self.split)
 
+    def _is_for_links(self) -> bool:
+        return self._root.name.startswith("ogbl") or any(self._root.glob("split/*/*.pt"))
+
     def read(self, target_spec: TargetSpec) -> RawGraph:
         raw, graph = self._root / "raw", RawGraph({}, {})
         folder = _Folder(raw, graph.report)
@@ -73,6 +76,12 @@ class OGB(Source):
                 nodes.set_labels(labels, target_spec.kind == "values", f"The node-label file of {name}")
                 if scheme := self._split_folder():
                     nodes.split = _Folder(scheme / name if typed else scheme, graph.report).split(size)
+        if target_spec.kind == "pairs" and not target_spec.everything and self._is_for_links():
+            graph.report.warn(
+                f"{self._root.name} is one of OGB's link data sets, whose official split and negatives are not read. "
+                "Its training edges are split at random, so the figures do not compare with OGB's. For the official "
+                "pairs, save them as CSV files and use data=tables with data.val_path and data.test_path."
+            )
         triples = [path.name.split("___") for path in sorted(raw.glob("relations/*___*___*"))]
         for src, name, dst in triples if typed else [("node", "edge", "node")]:
             place = f"relations/{src}___{name}___{dst}/" if typed else ""

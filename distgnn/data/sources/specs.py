@@ -101,6 +101,8 @@ class FileSource(Source):
     version: Literal[1, 2] = added_key(2, released=1)
     encoding: str = added_key("utf-8", released="utf-8")
     separator: str | None = None
+    quotes: bool | None = added_key(None, released=None)
+    decimal: Literal["point", "comma"] | None = added_key(None, released=None)
     header: bool | None = None
     lists: bool | None = None
     skip_bad_rows: bool = False
@@ -135,7 +137,7 @@ class FileSource(Source):
         blank: dict[str, Any] = dict.fromkeys(_PATH_KEYS)
         tables: list[tuple[str, tuple[Any, Keys]]] = [*plan.nodes.items(), *plan.edges.items()]
         shapes = [[name, identifying_keys(table) | blank] for name, (table, _) in tables]
-        contents = {key: content(paths, key) for key, paths in plan.paths().items()}
+        contents = {key: content(paths, key, self.version > 1) for key, paths in plan.paths().items()}
         in_plan = {key.split(".")[1] for key in contents} | {"nodes", "edges"}
         options = {key: value for key, value in super().identity().items() if key not in in_plan}
         inherited = {"inherited": digest(self.inherited)} if self.inherited else {}
@@ -162,7 +164,7 @@ class FileSource(Source):
         return [each for each in listed(given) if each not in shared] or None if shared else given
 
     def files(self) -> list[Path]:
-        return [file for key, paths in self.plan().paths().items() for file in expand(paths, key)]
+        return [file for key, paths in self.plan().paths().items() for file in expand(paths, key, self.version > 1)]
 
     def edge_table(self, path: Paths, **fields: Any) -> EdgeTable:
         """The one relation that the top-level keys describe."""
