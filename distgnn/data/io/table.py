@@ -140,7 +140,7 @@ class Table:
         shown = [
             mark
             for mark, other in (".,", ",.")
-            if any(re.fullmatch(rf"-?[1-9]\d{{0,2}}([{other}]\d{{3}})+[{mark}]\d+", value) for value in texts)
+            if any(re.fullmatch(rf"-?[1-9]\d{{0,2}}([{other} \xa0]\d{{3}})+[{mark}]\d+", value) for value in texts)
         ]
         return shown[0] if shown == [","] or (shown == ["."] and not self.has_decimal_commas) else None
 

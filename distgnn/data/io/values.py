@@ -13,7 +13,7 @@ from distgnn.errors import UserError
 
 _SPACES = " \t\xa0"
 _ENTRY = r"[^\s,;\[\]]+"
-_GROUPS = " \xa0\u202f'"  # marks between thousands that are never decimal ones
+_GROUPS = "\xa0\u202f'"  # marks between thousands that are never decimal ones
 _SHORT_DATE = re.compile(r"\d\d?([-./])(\d\d?|[A-Za-z]{3})\1\d\d?(,? .*)?")
 _SPLITS = {TRAIN: ["train", "training"], VAL: ["val", "valid", "validation", "dev"], TEST: ["test", "testing"]}
 _NAMED_MONTHS = ["%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y"]
@@ -54,7 +54,7 @@ def number(table: Table, column: Column, kind: str = "DOUBLE") -> str:
     either = f"if({thousands}, NULL, TRY_CAST(replace(trim({cell}), ',', '.') AS {kind}))"
     readings = [either] if has_commas else [f"TRY_CAST({cell} AS {kind})", either]
     if table.reading.version > 1 or table.decimal_mark:
-        groups = f"[{_GROUPS}{mark if table.decimal_mark else ''}]"
+        groups = f"[{_GROUPS}{mark + ' ' if table.decimal_mark else ''}]"  # `1 200` may be a list
         is_grouped = literal(rf"\s*-?[1-9]\d{{0,2}}({groups}\d{{3}})+([{table.decimal_mark or '.,'}]\d+)?\s*")
         bare = f"replace(regexp_replace(trim({cell}), {literal(groups)}, '', 'g'), ',', '.')"
         readings.append(f"if(regexp_full_match({cell}, {is_grouped}), TRY_CAST({bare} AS {kind}), NULL)")
