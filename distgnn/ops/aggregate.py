@@ -42,11 +42,11 @@ def spmm(block: Block, op: str, reduce: str, x: Tensor | Gathered | None = None,
         check_rows("w", w, block.num_edges, "edge")
     if x is None:
         assert w is not None
-        return _reduce(pattern.entries, "copy", reduce, w, None)
+        return reduce_pattern(pattern.entries, "copy", reduce, w, None)
     check_rows("x", x, block.num_src, "source node")
     if isinstance(x, Gathered) and (w is None or row_shape(x.table, w) == x.shape[1:]):
-        return _reduce(backend_for(x.table).through(pattern, x.index, len(x.table)), op, reduce, x.table, w)
-    return _reduce(pattern, op, reduce, dense(x), w)
+        return reduce_pattern(backend_for(x.table).through(pattern, x.index, len(x.table)), op, reduce, x.table, w)
+    return reduce_pattern(pattern, op, reduce, dense(x), w)
 
 
 def segment_reduce(x: Tensor, lengths: Tensor, reduce: str) -> Tensor:
@@ -54,7 +54,7 @@ def segment_reduce(x: Tensor, lengths: Tensor, reduce: str) -> Tensor:
     check_choice("reduce", reduce, _REDUCERS)
     check_lengths(lengths, len(x))
     indptr = pad(lengths.to(x.device, non_blocking=x.is_cuda).cumsum(0), (1, 0))
-    return _reduce(segments(indptr, len(x)), "copy", reduce, x, None)
+    return reduce_pattern(segments(indptr, len(x)), "copy", reduce, x, None)
 
 
 def aggregate_linear(
@@ -85,7 +85,8 @@ def own_and_sum(block: Block, x: Tensor | Gathered, w: Tensor) -> Tensor:
     return sparse.own_and_sum(pattern, x, w)
 
 
-def _reduce(pattern: Pattern, op: str, reduce: str, x: Tensor, w: Tensor | None) -> Tensor:
+def reduce_pattern(pattern: Pattern, op: str, reduce: str, x: Tensor, w: Tensor | None) -> Tensor:
+    """`spmm` over any sparse matrix's rows, with operands that have been checked."""
     dtype = result_type(x, w)
     working = working_type(dtype)
     x = x if working_type(x.dtype) == working else x.to(working)  # the backends widen 16-bit values as they read them
@@ -95,8 +96,8 @@ def _reduce(pattern: Pattern, op: str, reduce: str, x: Tensor, w: Tensor | None)
     add = op in ("add", "sub")
     if w is not None and add and reduce in ("sum", "mean"):
         shape = row_shape(x, w)
-        of_nodes = _reduce(pattern, "copy", reduce, x.to(working), None)
-        of_edges = _reduce(pattern.entries, "copy", reduce, w, None)
+        of_nodes = reduce_pattern(pattern, "copy", reduce, x.to(working), None)
+        of_edges = reduce_pattern(pattern.entries, "copy", reduce, w, None)
         return (expand_rows(of_nodes, shape) + expand_rows(of_edges, shape)).to(dtype)
     x, w, shape = by_head(x, w)
     if reduce in ("max", "min"):
