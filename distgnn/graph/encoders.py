@@ -13,9 +13,11 @@ FILE = "encoders.json"
 
 @dataclass(frozen=True)
 class StoredEncoders:
-    """Each maps "nodes" and "edges" to the encoders by node type or relation, and is None where there are none.
+    """The contents of the file.
 
-    `fitted` made the graph's features. `inherited` are those of the run that the graph was prepared for.
+    Each field maps "nodes" and "edges" to the encoders by node type or relation, and "weak" to the node types whose
+    features need an embedding beside them. It is None where no table has features. `fitted` made the graph's
+    features, and `inherited` are those of the run that the graph was prepared for.
     """
 
     fitted: dict[str, Any] | None = None

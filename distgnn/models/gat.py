@@ -97,6 +97,8 @@ def _with_loops(block: Block) -> Block:
 class GAT(nn.Module):
     """`hidden` is the width of all heads together. Dropout comes before each layer, and ELU after all but the last."""
 
+    embeds_weak_features = True
+
     def __init__(
         self,
         in_width: int,

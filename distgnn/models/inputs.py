@@ -1,5 +1,6 @@
 """The input layer: per node type, features, a learned embedding, or their sum at one width."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -52,7 +53,12 @@ class InputLayout:
 
 
 def lay_out(
-    schema: Schema, options: InputOptions, default_width: int, wants_embeddings: bool, structure: int = 0
+    schema: Schema,
+    options: InputOptions,
+    default_width: int,
+    wants_embeddings: bool,
+    structure: int = 0,
+    weak: Sequence[str] = (),
 ) -> InputLayout:
     names = [kind.name for kind in schema.node_types]
     uses = options.use if isinstance(options.use, dict) else dict.fromkeys(names, options.use)
@@ -63,7 +69,8 @@ def lay_out(
         use = uses.get(kind.name, "auto")
         if use == "auto":
             featureless: Use = "structure" if structure and not wants_embeddings else "embedding"
-            use = featureless if not kind.feature_width else "both" if wants_embeddings else "features"
+            both = wants_embeddings or kind.name in weak  # features that say little beside the edges
+            use = featureless if not kind.feature_width else "both" if both else "features"
         if use == "structure":
             if not structure:
                 raise UserError(

@@ -31,10 +31,11 @@ class ModelSpec:
     cls: type
     options: dict[str, Any]
 
-    def layout(self, schema: Schema, inputs: InputOptions, structure: int = 0) -> InputLayout:
+    def layout(self, schema: Schema, inputs: InputOptions, structure: int = 0, weak: Sequence[str] = ()) -> InputLayout:
         hidden = self.options.get("hidden")
         width = hidden if isinstance(hidden, int) else 64
-        return lay_out(schema, inputs, width, getattr(self.cls, "wants_embeddings", False), structure)
+        weak = weak if getattr(self.cls, "embeds_weak_features", False) and not structure else ()
+        return lay_out(schema, inputs, width, getattr(self.cls, "wants_embeddings", False), structure, weak)
 
     def build(self, layout: InputLayout) -> Any:
         named = inspect.signature(self.cls).parameters

@@ -112,6 +112,7 @@ class SAGE(nn.Module):
     """LayerNorm, ReLU and dropout follow each layer but the last. `normalize` scales the output to length one."""
 
     takes_gathered = True
+    embeds_weak_features = True
 
     def __init__(
         self,

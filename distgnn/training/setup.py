@@ -36,7 +36,8 @@ class TrainingSetup:
     @cached_property
     def layout(self) -> InputLayout:
         structure = structure_width(self.recipe.sampler, self.graph)
-        layout = self.recipe.model.layout(self.graph.schema, self.recipe.inputs, structure)
+        weak = () if self.recipe.task.target_spec().inductive else self.graph.report.get("weak_features", ())
+        layout = self.recipe.model.layout(self.graph.schema, self.recipe.inputs, structure, weak)
         if self.training_graph.key != self.graph.key and layout.embedded:
             raise UserError(
                 f'task.inductive=true cannot learn an embedding for each "{layout.embedded[0].name}" node, since '

@@ -11,15 +11,15 @@ import numpy as np
 
 from distgnn.data.build import splits
 from distgnn.data.build.csr import adjacency, homes_for_loops, stored_relations
-from distgnn.data.build.encoding import encode_edges, fit_nodes
+from distgnn.data.build.encoding import encode_edges, fit_nodes, store_encoders
 from distgnn.data.build.merging import fold_reverses, merge
+from distgnn.data.build.weak_features import neighbors_say_more
 from distgnn.data.features.encoder import Encoder, warn_of_scale
 from distgnn.data.features.structure import degree_encoding, laplacian_positions
 from distgnn.data.raw_graph import CHUNK, TRAIN, VAL, RawEdges, RawGraph, RawNodes, Report, check_size, chunks, ends
 from distgnn.data.source import Source, TargetSpec, require
 from distgnn.errors import UserError
-from distgnn.graph.encoders import write_encoders
-from distgnn.graph.graph import FORMAT, SPLITS
+from distgnn.graph.graph import FORMAT, SPLITS, mapped
 from distgnn.graph.schema import NodeType, Schema
 from distgnn.graph.store import digest
 
@@ -47,13 +47,6 @@ def build(source: Source, target_spec: TargetSpec, folder: Path, origin: dict[st
         del times
     encoders = {name: fit_nodes(each, raw) for name, each in nodes.items() if each.cells is not None}
     edge_encoders = {name: encode_edges(each, report) for name, each in raw.edges.items() if each.cells is not None}
-    fitted = {
-        group: {name: encoder.to_json() for name, encoder in tables.items()}
-        for group, tables in (("nodes", encoders), ("edges", edge_encoders))
-        if tables
-    }
-    if fitted or source.inherited:
-        write_encoders(folder, fitted, source.inherited)
     for edges in raw.edges.values():
         merge(edges, report)
     dropped = "; ".join(f"{reason} ({count:,})" for reason, count in report.dropped.items())
@@ -101,6 +94,14 @@ def build(source: Source, target_spec: TargetSpec, folder: Path, origin: dict[st
             _save(folder / f"features-{position}.npy", (node_type.size, node_type.feature_width), np.float32, blocks)
         degrees[node_type.name] = np.quantile(counts[own], QUANTILES, method="nearest").tolist()
 
+    weak = _weakly_featured(schema, encoders, arrays, source, target_spec, target, folder)
+    report.notes += [
+        f'The columns of "{name}" say little beside its edges, so under inputs.use=auto, sage and gat also learn an '
+        "embedding for each of those nodes."
+        for name in weak
+    ]
+    store_encoders(folder, encoders, edge_encoders, weak, source.inherited)
+
     # Two graphs' feature columns mean the same where these agree. Laplacian positions belong to one graph.
     made = [source.normalize_features, source.degree_encoding, source.laplacian_positions and origin["key"]]
     for name, encoder in encoders.items():
@@ -109,7 +110,7 @@ def build(source: Source, target_spec: TargetSpec, folder: Path, origin: dict[st
         each.name: digest([each.feature_width, each.feature_width and [nodes[each.name].meaning, made]])
         for each in schema.node_types
     }
-    facts = {"source": type(source).__name__, "degrees": degrees, "encodings": encodings}
+    facts = {"source": type(source).__name__, "degrees": degrees, "encodings": encodings, "weak_features": weak}
     on_nodes = target_spec.kind != "pairs"
     manifest = origin | {
         "format": FORMAT,
@@ -120,6 +121,30 @@ def build(source: Source, target_spec: TargetSpec, folder: Path, origin: dict[st
         "report": asdict(report) | examples | facts,
     }
     (folder / "graph.json").write_text(json.dumps(manifest, indent=1), encoding="utf-8")
+
+
+def _weakly_featured(
+    schema: Schema,
+    encoders: dict[str, Encoder],
+    arrays: dict[str, np.ndarray],
+    source: Source,
+    target_spec: TargetSpec,
+    target: str,
+    folder: Path,
+) -> list[str]:
+    """The node types whose few columns cannot stand in for an embedding. They never can, to tell pairs apart."""
+    if source.inherited:
+        return [name for name in source.inherited.get("weak", []) if name in encoders]
+    narrow = [name for name, encoder in encoders.items() if encoder.is_narrow]
+    if target_spec.kind == "pairs":
+        return [] if source.laplacian_positions else narrow
+    if target_spec.kind != "nodes" or target not in narrow or target_spec.inductive:
+        return []
+    kind = schema.node_type(target)
+    features = mapped(folder / f"features-{schema.node_types.index(kind)}.npy")
+    labels, train = mapped(folder / "labels.npy"), mapped(folder / "train_nodes.npy") - kind.start
+    indptr = arrays["indptr"][kind.start : kind.stop + 1]
+    return [target] if neighbors_say_more(features, labels, train, indptr, arrays["indices"], kind.start) else []
 
 
 def _target(raw: RawGraph, target_spec: TargetSpec) -> str:

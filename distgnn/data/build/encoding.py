@@ -1,6 +1,8 @@
 """Fitting each table's encoder on the rows that training may see."""
 
 from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +12,7 @@ from distgnn.data.features.encoder import Encoder, sample, sample_size
 from distgnn.data.features.labels import gives_away
 from distgnn.data.io.names import override
 from distgnn.data.raw_graph import TRAIN, RawEdges, RawGraph, RawNodes, Report, ends
+from distgnn.graph.encoders import write_encoders
 
 
 def _fitted(cells: Cells, keys: np.ndarray, allowed: np.ndarray | None, report: Report) -> Encoder:
@@ -64,6 +67,19 @@ def _as_classes(labels: np.ndarray | None) -> Iterator[np.ndarray]:
                 yield np.where(known, np.searchsorted(np.quantile(values[known], np.arange(1, 10) / 10), values), -1)
     elif labels is not None and labels.ndim == 1:
         yield labels
+
+
+def store_encoders(
+    folder: Path,
+    nodes: dict[str, Encoder],
+    edges: dict[str, Encoder],
+    weak: list[str],
+    inherited: dict[str, Any] | None,
+) -> None:
+    groups = {"nodes": nodes, "edges": edges}
+    fitted = {group: {name: each.to_json() for name, each in tables.items()} for group, tables in groups.items()}
+    if nodes or edges or inherited:
+        write_encoders(folder, fitted | {"weak": weak}, inherited)
 
 
 def _warn_of_leaks(cells: Cells, labels: np.ndarray, encoder: Encoder, report: Report) -> None:

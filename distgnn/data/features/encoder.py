@@ -19,6 +19,7 @@ _STORED_AS: dict[str, Any] = {
     "number": Number, "date": Date, "vector": Vector, "one_hot": OneHot, "hashed": Hashed, "words": Words,
     "sentences": Sentences,
 }  # fmt: skip
+_NARROW = 512
 _SAMPLE_ROWS, _SAMPLE_VALUES = 2**18, 2**24
 
 
@@ -96,6 +97,12 @@ class Encoder:
             for column, each in zip(self.columns, self.encodings, strict=True)
         ]
         return {"options": asdict(self.options), "columns": columns}
+
+    @property
+    def is_narrow(self) -> bool:
+        """Whether it gives a few numbers and categories, and no vector or text that could tell the nodes apart."""
+        rich = any(isinstance(encoding, Vector | Words | Sentences) for _, encoding in self.used)
+        return 0 < self.width <= _NARROW and not rich
 
     @property
     def meaning(self) -> list[Any]:

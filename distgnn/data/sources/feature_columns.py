@@ -198,7 +198,7 @@ def _kind(
                 raise
             unused[column.name] = str(error).rstrip(".")
             return None
-    elif column.is_numeric or (column.is_text and not column.sample):
+    elif column.is_numeric or (column.is_text and not column.sample) or "NULL" in column.type:
         if named or not _is_code(column):
             return "number"
     elif not (column.is_text or named or column.type.startswith("ENUM")):

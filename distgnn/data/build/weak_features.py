@@ -1,0 +1,54 @@
+"""Whether a node table's columns say so little that a model needs a learned embedding per node beside them.
+
+A graph without features gets embeddings, and learns its communities from them. One column such as a country would
+replace them, and leave the model far worse off than no column.
+"""
+
+import numpy as np
+
+from distgnn.data.build.splits import mix
+
+_NODES, _NEIGHBORS, _CLASSES = 4096, 32, 32  # at most, that the comparison looks at
+_MARGIN = 0.05
+
+
+def neighbors_say_more(
+    features: np.ndarray, labels: np.ndarray, train: np.ndarray, indptr: np.ndarray, indices: np.ndarray, start: int
+) -> bool:
+    """Whether the neighbors' training labels explain far more of the labels' variance than the features do alone.
+
+    Both are ridge regressions on a node's features and their mean over its neighbors, scored out of sample on training
+    nodes. `train` counts within the type, which begins at node `start`, and `indptr` is the type's part.
+    """
+    nodes = train[np.argsort(mix(train.astype(np.uint64)))[:_NODES]]
+    if len(nodes) < 50:
+        return False
+    sizes = np.bincount(labels[nodes]) if labels.ndim == 1 else labels[nodes].sum(0, dtype=np.int64)
+    classes = np.argsort(-sizes, kind="stable")[:_CLASSES]
+    trains = np.zeros(len(labels), bool)
+    trains[train] = True
+
+    def flags(rows: np.ndarray) -> np.ndarray:
+        return labels[rows, None] == classes if labels.ndim == 1 else labels[rows][:, classes] > 0
+
+    degree = indptr[nodes + 1] - indptr[nodes]
+    around, votes = np.zeros((len(nodes), features.shape[1])), np.zeros((len(nodes), len(classes)))
+    for slot in range(_NEIGHBORS):
+        rows = np.flatnonzero(degree > slot)
+        neighbors = indices[indptr[nodes[rows]] + slot * np.maximum(degree[rows] // _NEIGHBORS, 1)] - start
+        usable = (neighbors >= 0) & (neighbors < len(labels)) & (neighbors != nodes[rows])
+        rows, neighbors = rows[usable], neighbors[usable]
+        around[rows] += features[neighbors]
+        votes[rows] += flags(neighbors) & trains[neighbors, None]
+    x = np.hstack([features[nodes], around / np.clip(degree, 1, _NEIGHBORS)[:, None]])
+    shares, y = votes / np.maximum(votes.sum(1, keepdims=True), 1), flags(nodes).astype(np.float64)
+    return _explained(shares, y) > max(_explained(x, y), 0) + _MARGIN
+
+
+def _explained(x: np.ndarray, y: np.ndarray) -> float:
+    """R² of each half of the rows under the regression on the other half."""
+    x, y, error = x - x.mean(0), y - y.mean(0), 0.0
+    for fit, test in ((slice(0, None, 2), slice(1, None, 2)), (slice(1, None, 2), slice(0, None, 2))):
+        weights = np.linalg.solve(x[fit].T @ x[fit] + 3 * np.eye(x.shape[1]), x[fit].T @ y[fit])
+        error += ((x[test] @ weights - y[test]) ** 2).sum()
+    return float(1 - error / (y**2).sum()) if y.any() else 0.0
