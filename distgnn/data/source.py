@@ -8,7 +8,7 @@ from typing import Any, Literal, Self
 from distgnn.data.raw_graph import RawGraph
 from distgnn.errors import UserError
 
-TaskName = Literal["recommend", "classify", "link"]
+TaskName = Literal["recommend", "classify", "regress", "link"]
 MAX_STRUCTURAL_WIDTH = 256
 
 

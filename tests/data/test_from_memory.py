@@ -10,6 +10,7 @@ from scipy import sparse
 
 import distgnn
 from distgnn import Graph, UserError
+from distgnn.data import Arrays, stage_graph
 
 EDGES = torch.tensor([[0, 1, 2, 10, 3, 3], [1, 0, 10, 3, 3, 1]])  # one pair both ways, a loop, and isolated nodes
 X, Y = torch.arange(24.0).reshape(12, 2) * 1000, torch.tensor([5, 2, 2, 5, 0, -1, 2, 5, 0, 0, 2, 5])
@@ -75,6 +76,12 @@ def test_without_labels_nothing_is_held_out_unless_asked():
 def test_float_targets_stay_floats(y):
     labels = Graph.from_edges(EDGES, y=y).labels
     assert labels.dtype == np.float32 and labels.tolist() == y.float().tolist()
+
+
+def test_the_default_task_follows_the_graph():
+    graphs = [{"edge_index": EDGES, "y": y} for y in (Y, Y.float(), Y / 4, None)] + [sparse.eye(3, 4)]
+    tasks = [Arrays(path=stage_graph(graph)).default_task() for graph in graphs]
+    assert tasks == ["classify", "classify", "regress", "link", "recommend"]
 
 
 def test_repeated_columns_are_merged_with_a_warning(caplog):

@@ -121,7 +121,10 @@ class Arrays(Source):
     def default_task(self) -> TaskName:
         with self._open() as fields:
             main = _main(_relations(fields))
-        return "classify" if "y" in self.field_names() else "recommend" if main and main[0] != main[2] else "link"
+            labels = [fields[name] for name in fields if name.rpartition("/")[2] == "y"]
+        if labels:
+            return "regress" if any(each.dtype.kind == "f" and (each % 1 > 0).any() for each in labels) else "classify"
+        return "recommend" if main and main[0] != main[2] else "link"
 
     def read(self, target_spec: TargetSpec) -> RawGraph:
         raw = RawGraph({}, {})
