@@ -21,6 +21,7 @@ ADDED: list[Row] = [
     # Reading files
     ("data/tables data/interactions", "data.encoding", "utf-8"),
     *(("data/tables data/interactions", f"data.{key}", None) for key in ("quotes", "decimal")),
+    *(("data/tables data/interactions", f"data.{key}", None) for key in ("append", "event_weights", "half_life")),
     # Features
     ("data/tables data/interactions", "data.version", 1),
     ("data/tables data/interactions", "data.scale", "auto"),

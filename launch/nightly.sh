@@ -3,6 +3,7 @@
 #
 #   launch/nightly.sh /srv/recs data=interactions data.path=log.csv train.refit=true
 #
+# With train.refit=true each phase goes on from last night's same phase, so no model is validated on pairs that it saw.
 # NIGHT names the folder (default: today's date) and K the length of the lists (default: 10). After a failure `latest`
 # is unchanged, and the same command continues.
 set -euo pipefail

@@ -33,6 +33,7 @@ def test_the_tutorial_goes_from_a_csv_file_to_an_index_that_agrees_with_recommen
     ("page", "result"),
     [
         ("configuration", "runs/rates/summary.txt"),
+        ("recommending", "top.parquet"),
         ("results", "runs/b/metrics.json"),
         ("writing-a-model", "runs/gin/embeddings/node.parquet"),
         ("from-dgl", "runs/typed/embeddings/item.parquet"),

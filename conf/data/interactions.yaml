@@ -11,12 +11,15 @@ id: null  # the columns of ids in those tables
 features: null  # their feature columns; by default `features`, else all that hold numbers, dates or categories
 label_separator: null  # splits a category such as a;b into several; by default |
 edge_features: null  # columns of the log that are edge features
+append: null  # more rows, such as today's, in a table of their own
 val_path: null  # your own validation pairs
 test_path: null  # your own test pairs
 split: auto  # auto (a column `split` if there is one, else random), random, last, time, or a column
 time: null  # column of times, for split=last and split=time
 time_format: null  # a strptime format, where the dates are not evident
 weight: auto  # auto (a column `weight` if there is one), none, count (of repeats), or a column
+event_weights: null  # such as {view: 1, buy: 5}, for the column `event` or the one that weight names; 0 drops a row
+half_life: null  # such as 30d: a row's weight halves with each that it is older than the newest
 filter: null  # keep rows that meet a condition or all of a list: "event = buy", "price >= 10", "country in DE, FR"
 categorical: null  # feature columns that hold categories; by default those of text whose values repeat
 category_width: 64  # features for each column named there, set by hashing; 0 is one for each value

@@ -9,12 +9,15 @@ label: null  # column of classes, of lists of them, or of numbers to regress; or
 label_separator: null  # splits a label such as a|b into several, and categories, which are otherwise split at |
 features: null  # feature columns; by default `features`, else all that hold numbers, dates or categories
 features_path: null  # an .npy file with a row for each row of the node table
+append: null  # more rows, such as today's, in a table of their own
 val_path: null  # your own validation pairs
 test_path: null  # your own test pairs
 split: auto  # auto (a column `split` if there is one, else random), random, last, time, or a column
 time: null  # column of times, for split=last and split=time
 time_format: null  # a strptime format, where the dates are not evident
 weight: auto  # auto (a column `weight` if there is one), none, count (of repeats), or a column
+event_weights: null  # such as {view: 1, buy: 5}, for the column `event` or the one that weight names; 0 drops a row
+half_life: null  # such as 30d: a row's weight halves with each that it is older than the newest
 filter: null  # keep rows that meet a condition or all of a list: "event = buy", "price >= 10", "country in DE, FR"
 categorical: null  # feature columns that hold categories; by default those of text whose values repeat
 category_width: 64  # features for each column named there, set by hashing; 0 is one for each value

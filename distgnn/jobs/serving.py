@@ -15,6 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from distgnn.config.appending import appending
 from distgnn.config.checking import instantiate
 from distgnn.config.compose import assigned
 from distgnn.config.continuing import fixed_keys
@@ -74,7 +75,7 @@ class Serving:
         self._folder = RunFolder(folder.path.resolve())  # a link such as `latest` may move, which the stamps show
         self._newer = any(key.partition(".")[0] == "data" for key in values)
         plain, self._origin = self._folder.stored()
-        self._plain = assigned(plain | {"launch": _LAUNCH}, values)
+        self._plain = assigned(plain | {"launch": _LAUNCH}, appending(plain, self._origin.folder, values))
         launch = instantiate("launch", self._plain["launch"], Local)
         self._device = choose_device(launch.device, 1)
         configure_process(self._device, launch.threads)

@@ -30,6 +30,7 @@ EVIDENT: dict[str, tuple[set[str], ...]] = {
     "time": ({"time", "timestamp", "ts", "datetime", "eventtime", "createdat", "unixreviewtime"}, {"date", "day"}),
     "rating": ({"rating", "stars", "overall"}, {"score"}),
     "weight": ({"weight", "edgeweight"},),
+    "event": ({"event", "eventtype", "eventname", "action", "behavior", "behaviortype", "interactiontype"}, {"type"}),
     "label": ({"label", "labels"}, {"class", "target"}),
     "split": ({"split"},),
     "features": ({"features", "feature", "feat"}, {"embedding"}),

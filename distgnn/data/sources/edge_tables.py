@@ -16,6 +16,7 @@ from distgnn.data.sources.doubts import warn_of_ends, warn_of_triples
 from distgnn.data.sources.feature_cells import CellReader
 from distgnn.data.sources.feature_columns import choose_columns, named_columns, same_columns
 from distgnn.data.sources.specs import EdgeTable, FileSource, Keys, Plan, listed
+from distgnn.data.sources.weights import decay, take_event_weight
 from distgnn.errors import UserError
 
 ORDERS = ("random", "last", "time")
@@ -52,8 +53,10 @@ class EdgeReader:
         self.width, self.serving = 0, serving
         self.cells: dict[Table, tuple[CellReader, list[str]]] = {}  # with the names of its values in the query
         self.scans: list[_Scan] = []
+        self._keeps_times = timed != "never"
+        timed = timed if self.spec.half_life is None else "always"
         self._columns: dict[Table, tuple[Column, Column]] = {}  # of the two ends
-        for split, key in ((TRAIN, "path"), (VAL, "val_path"), (TEST, "test_path")):
+        for split, key in ((TRAIN, "path"), (TRAIN, "append"), (VAL, "val_path"), (TEST, "test_path")):
             if (paths := getattr(self.spec, key)) is None:
                 continue
             table = Table(database, paths, self.keys(key), reading)
@@ -129,7 +132,9 @@ class EdgeReader:
 
     def _weight(self, table: Table, selection: Selection) -> None:
         given = self.spec.weight
-        if given == "count" and not any(plain(column.name) == "count" for column in table.columns):
+        if self.spec.event_weights:
+            take_event_weight(selection, table, self.spec, self.keys)
+        elif given == "count" and not any(plain(column.name) == "count" for column in table.columns):
             selection.values["weight"] = "1::FLOAT"
         elif given != "none":
             column = table.find(self.keys("weight"), None if given == "auto" else given, EVIDENT["weight"])
@@ -227,7 +232,7 @@ class EdgeReader:
         edges.features = np.zeros((total, self.width), np.float32) if self.width else None
         edges.time = np.zeros(total) if "time" in given else None
         edges.split = np.zeros(total, np.int8) if self.has_split else None
-        filled, featured = 0, []
+        filled, dated, featured = 0, 0, []
         for scan in self.scans:
             names = [name for name in edges.arrays() if name in scan.selection.values]
             cells, cell_names = self.cells.get(scan.table, (None, []))
@@ -246,9 +251,15 @@ class EdgeReader:
                     cells.add(batch)
                     featured.append(slice(filled, filled + len(batch)))
                 filled += len(batch)
+            dated = filled if "time" in names else dated
         report.drop(f"{self.name}: rows that name a node which the node table lacks", total - filled)
         for name, array in edges.arrays().items():
             setattr(edges, name, array[:filled])
+        if spec.half_life is not None and dated:
+            is_cut = self.source.split == "time" and not self.serving
+            held_out = self.source.val_fraction + self.source.test_fraction if is_cut else 0
+            decay(edges, dated, 1 - held_out, spec, self.keys, report)
+            edges.time = edges.time if self._keeps_times else None
         if featured:
             first, *others = (reader for reader, _ in self.cells.values())
             edges.cells = first.cells(_numbered(featured, filled), others)

@@ -1,12 +1,14 @@
 """The keys that say which files hold a node type or a relation, and which columns mean what."""
 
 import io
+import re
 from abc import abstractmethod
 from copy import copy
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, Self
 
+from distgnn.bounds import NonNegative
 from distgnn.data.cells import Scale
 from distgnn.data.io.names import plain
 from distgnn.data.io.paths import Paths, content, expand
@@ -16,6 +18,7 @@ from distgnn.graph.store import digest
 
 ColumnKey = str | int  # a name, or a position from 0
 _PATH_KEYS = ("path", "val_path", "test_path", "features_path")
+_SECONDS = {"": 1, "s": 1, "min": 60, "h": 3600, "d": 86_400, "w": 604_800, "y": 31_557_600}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,6 +36,7 @@ class NodeTable:
 @dataclass(frozen=True, kw_only=True)
 class EdgeTable:
     path: Paths
+    append: Paths | None = added_key(None, released=None)
     val_path: Paths | None = None
     test_path: Paths | None = None
     src_type: str = "node"
@@ -41,11 +45,24 @@ class EdgeTable:
     dst: ColumnKey | None = None
     time: ColumnKey | None = None
     weight: ColumnKey = "auto"
+    event_weights: dict[str, NonNegative] | None = added_key(None, released=None)
+    half_life: float | str | None = added_key(None, released=None)
     edge_features: ColumnKey | list[ColumnKey] | None = None
     categorical: ColumnKey | list[ColumnKey] | None = added_key(None, released=None)
     text: ColumnKey | list[ColumnKey] | None = added_key(None, released=None)
     filter: str | list[str] | None = None
     directed: bool | None = None
+
+
+def half_life_of(given: float | str, key: str) -> tuple[float, bool]:
+    """The half-life, and whether it has a unit, which makes it seconds. A bare number is in the times' own unit."""
+    match = re.fullmatch(rf"(\d*\.?\d+(?:e[+-]?\d+)?) *({'|'.join(_SECONDS)})", str(given).strip())
+    if not match or not float(match[1]):
+        raise UserError(
+            f'{key} is "{given}". Give a positive number with a unit (s, min, h, d, w or y), such as 30d, '
+            "or a bare number in the unit of the times."
+        )
+    return float(match[1]) * _SECONDS[match[2]], bool(match[2])
 
 
 def listed(value: Any) -> list[Any]:
@@ -76,7 +93,7 @@ class Plan:
 
     def paths(self) -> dict[str, Paths]:
         tables: list[tuple[Any, Keys]] = [*self.nodes.values(), *self.edges.values()]
-        given = {keys(key): getattr(table, key, None) for table, keys in tables for key in _PATH_KEYS}
+        given = {keys(key): getattr(table, key, None) for table, keys in tables for key in (*_PATH_KEYS, "append")}
         return {key: paths for key, paths in given.items() if paths is not None}
 
 
@@ -84,12 +101,15 @@ class Plan:
 class FileSource(Source):
     """A source that reads the user's tables."""
 
+    append: Paths | None = added_key(None, released=None)
     val_path: Paths | None = None
     test_path: Paths | None = None
     split: str = "auto"
     time: ColumnKey | None = None
     time_format: str | None = None
     weight: ColumnKey = "auto"
+    event_weights: dict[str, NonNegative] | None = added_key(None, released=None)
+    half_life: float | str | None = added_key(None, released=None)
     filter: str | list[str] | None = None
     categorical: ColumnKey | list[ColumnKey] | None = None
     category_width: int = 64
@@ -136,7 +156,9 @@ class FileSource(Source):
         plan = self.plan()
         blank: dict[str, Any] = dict.fromkeys(_PATH_KEYS)
         tables: list[tuple[str, tuple[Any, Keys]]] = [*plan.nodes.items(), *plan.edges.items()]
-        shapes = [[name, identifying_keys(table) | blank] for name, (table, _) in tables]
+        shapes: list[Any] = [[name, identifying_keys(table) | blank] for name, (table, _) in tables]
+        for _, shape in shapes:
+            shape.pop("append", None)  # its content stands for it, and the first release's keys had no such blank
         contents = {key: content(paths, key, self.version > 1) for key, paths in plan.paths().items()}
         in_plan = {key.split(".")[1] for key in contents} | {"nodes", "edges"}
         options = {key: value for key, value in super().identity().items() if key not in in_plan}
@@ -170,4 +192,5 @@ class FileSource(Source):
         """The one relation that the top-level keys describe."""
         table = EdgeTable(path=path, val_path=self.val_path, test_path=self.test_path, **fields)
         kinds = {key: self.columns_of(key, table.edge_features, on_edges=True) for key in ("categorical", "text")}
-        return replace(table, time=self.time, weight=self.weight, filter=self.filter, **kinds)
+        same = ("append", "time", "weight", "event_weights", "half_life", "filter")
+        return replace(table, **{key: getattr(self, key) for key in same}, **kinds)
