@@ -5,7 +5,6 @@ import pandas as pd
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-import distgnn
 from benchmarks.accuracy.nodes import SAMPLERS
 from benchmarks.accuracy.runs import command, public, summary, train
 from distgnn.config.compose import compose
@@ -99,26 +98,13 @@ def defaults_gowalla():
     return _defaults("gowalla")
 
 
-def _lastfm(name):
+def lastfm_pairs(name):
     return pd.read_csv(public(f"lastfm/{name}.txt"), sep="\t", usecols=[0, 1], names=["user", "item"], dtype=str)
-
-
-def new_users():
-    """Recall@20 of every tenth user, when trained on and when only added afterwards. Both runs get the same history."""
-    log, test = _lastfm("data1"), _lastfm("test1")
-    late = sorted(set(log["user"]) & set(test["user"]))[::10]
-    wanted, figures = test[test["user"].isin(late)], {}
-    for name, known in {"trained": log, "added": log[~log["user"].isin(late)]}.items():
-        run = train(f"users-{name}", {"data": "interactions", "data.path": known, "data.test_fraction": 0})
-        lists = distgnn.load(run.dir, {"data.path": log}).recommend(late, k=20).to_pandas()
-        hits = wanted.merge(lists).groupby("user").size().reindex(late, fill_value=0)
-        figures[name] = round(float((hits / wanted.groupby("user").size()).mean()), 4)
-    return figures
 
 
 def warm_start():
     """Yesterday had 10 of today's 11 rows. Both days validate on the same pairs, which neither trains on."""
-    log = _lastfm("data1").sample(frac=1, random_state=0)
+    log = lastfm_pairs("data1").sample(frac=1, random_state=0)
     held_out, today = log[: len(log) // 10], log[len(log) // 10 :]
     options = {"data": "interactions", "data.val_path": held_out, "data.test_fraction": 0}
     yesterday = train("warm-yesterday", options | {"data.path": today[: len(today) * 10 // 11]})
@@ -156,6 +142,6 @@ def fanouts():
 
 
 ROWS = (
-    lastfm, lastfm_samplers, friendships, amazon_music, defaults, new_users, warm_start, fanouts, defaults_gowalla,
+    lastfm, lastfm_samplers, friendships, amazon_music, defaults, warm_start, fanouts, defaults_gowalla,
     lightgcn_gowalla, ngcf_gowalla, ngcf_bpr_gowalla,
 )  # fmt: skip

@@ -1,4 +1,4 @@
-"""Serving: strangers' histories, new items, and a week of nightly runs."""
+"""Serving: strangers' histories, new items, and five nightly runs."""
 
 import os
 import subprocess
@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 import distgnn
+from benchmarks.accuracy.recommendation import lastfm_pairs
 from benchmarks.accuracy.runs import COMMON, OUT, public, train
 from distgnn.config.compose import overrides_of
 from distgnn.files import shipped
@@ -23,16 +24,12 @@ def _recall(lists: pd.DataFrame, wanted: pd.DataFrame) -> float:
     )
 
 
-def _lastfm(name: str) -> pd.DataFrame:
-    return pd.read_csv(public(f"lastfm/{name}.txt"), sep="\t", usecols=[0, 1], names=["user", "item"], dtype=str)
-
-
 def new_users():
     """Recall@20 of every tenth user of lastfm: trained on, added as newer data, and served from their history.
 
     All three know the same pairs of these users, and list none of them.
     """
-    log, test = _lastfm("data1"), _lastfm("test1")
+    log, test = lastfm_pairs("data1"), lastfm_pairs("test1")
     late = sorted(set(log["user"]) & set(test["user"]))[::10]
     wanted, is_late = test[test["user"].isin(late)], log["user"].isin(late)
     options = {"data": "interactions", "data.test_fraction": 0, "train.refit": True}
