@@ -14,7 +14,7 @@ run:
   dir: null  # the run's folder; null is runs/<data>-<model>-<digest of the configuration>
 
 inputs:
-  use: auto  # features, embedding or both; or a mapping from node type to one of these
+  use: auto  # features, embedding, both or structure (only what the sampler says of a node); or a mapping from node type to one of these
   width: null  # of embeddings and projected features; null is model.hidden, or 64
   init: 0.05  # standard deviation of new embeddings
 

@@ -15,14 +15,14 @@ if TYPE_CHECKING:
     from distgnn.loader.seeds import Pairs
     from distgnn.models.layer import Dropout
     from distgnn.prepared import Graph, prepare
-    from distgnn.sampling import ClusterSampler, NeighborSampler, SaintSampler
+    from distgnn.sampling import ClusterSampler, EgoSampler, NeighborSampler, SaintSampler
     from distgnn.sampling.custom import BlockSampler, SubgraphSampler
     from distgnn.tasks.custom import NodeTask
 
 __all__ = [
-    "Block", "BlockSampler", "ClusterSampler", "DataLoader", "Dropout", "Graph", "NeighborSampler", "NodeTask", "Pairs",
-    "Run", "RunError", "SaintSampler", "ShardedEmbedding", "SubgraphSampler", "UserError", "infer", "load", "ops",
-    "prepare", "to_dgl", "train",
+    "Block", "BlockSampler", "ClusterSampler", "DataLoader", "Dropout", "EgoSampler", "Graph", "NeighborSampler",
+    "NodeTask", "Pairs", "Run", "RunError", "SaintSampler", "ShardedEmbedding", "SubgraphSampler", "UserError", "infer",
+    "load", "ops", "prepare", "to_dgl", "train",
 ]  # fmt: skip
 
 _MODULES = {
@@ -34,7 +34,7 @@ _MODULES = {
     "loader.seeds": ("Pairs",),
     "models.layer": ("Dropout",),
     "prepared": ("Graph", "prepare"),
-    "sampling": ("ClusterSampler", "NeighborSampler", "SaintSampler"),
+    "sampling": ("ClusterSampler", "EgoSampler", "NeighborSampler", "SaintSampler"),
     "sampling.custom": ("BlockSampler", "SubgraphSampler"),
     "tasks.custom": ("NodeTask",),
 }

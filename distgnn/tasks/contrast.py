@@ -83,7 +83,7 @@ class InfoNCE(Objective):
     metrics: tuple[str, ...] = ("loss", "accuracy", "mrr")
 
     def __init__(self, temperature: float, graph: Graph) -> None:
-        self._temperature, self._graph, self.example_sampler = temperature, graph, TwoDraws(graph)
+        self._temperature, self.graph, self.example_sampler = temperature, graph, TwoDraws(graph)
 
     def loss(self, examples: Examples, embeddings: Tensor, head: nn.Module, penalty: Penalty) -> Tensor:
         places, batch = examples.targets
@@ -94,8 +94,8 @@ class InfoNCE(Objective):
         return ((first + second) / 2 * examples.weight).sum()
 
     def _nodes(self, split: Split) -> np.ndarray:
-        nodes = self._graph.nodes(split)
-        return nodes[self._graph.in_degree[nodes] > 0]
+        nodes = self.graph.nodes(split)
+        return nodes[self.graph.in_degree[nodes] > 0]
 
     def size(self, split: Split) -> int:
         """One node alone has nothing to be told from."""
@@ -114,7 +114,7 @@ class InfoNCE(Objective):
         """It picks any of the candidates that have the node's own degree."""
 
         def same_degree(group: np.ndarray) -> Tensor:
-            degree = torch.from_numpy(self._graph.indptr[group + 1] - self._graph.indptr[group])
+            degree = torch.from_numpy(self.graph.indptr[group + 1] - self.graph.indptr[group])
             return (degree[:, None] == degree).float()
 
         metrics = self._ranked(split, world, limit, same_degree)

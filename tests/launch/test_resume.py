@@ -97,12 +97,16 @@ def test_a_signal_during_the_last_save_is_not_swallowed(run, monkeypatch):
         ({"train.refit": True}, STEPS + 5),
         ({"train.patience": 2, "train.lr": 1e-12, "train.epochs": 9}, 25),
         ({"sampler": "cluster", "sampler.parts": 8, "train.epochs": 6}, 3),
+        ({"sampler": "ego", "sampler.nodes": 5, "task": "contrast", "train.batch_size": 32}, 7),
     ],
-    ids=["adagrad", "refit", "patience", "cluster"],
+    ids=["adagrad", "refit", "patience", "cluster", "contrast"],
 )
 def test_all_state_survives_a_stop(tmp_path, signal_at, monkeypatch, options, step):
     if "sampler" in options:
         monkeypatch.delitem(TINY, "sampler.fanouts")
+    if options.get("task") == "contrast":
+        for key in ("model", "model._target_", "task.negatives"):
+            monkeypatch.delitem(TINY, key)
     whole = train(tmp_path / "whole", options)
     signal_at(step, signal.SIGTERM)
     with pytest.raises(Interrupted):

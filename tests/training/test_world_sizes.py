@@ -13,6 +13,7 @@ COMMON = QUICK | {"train.max_steps": 50, "train.clip": 0.05, "train.patience": N
 COMMON |= {"model.dropout": 0.3, "model.layers": 2, "train.lr": 0.003}
 CLUSTER = {"sampler": "cluster", "sampler.parts": 12, "sampler.parts_per_subgraph": 3}
 SAINT = {"sampler": "saint", "sampler.subgraphs_per_step": 2}  # so that a third rank idles
+EGO = {"sampler": "ego", "sampler.nodes": 5, "sampler.eval_draws": 2}
 CASES = {
     "sage-classify": lambda: NODES | {"sampler.fanouts": 3, "model.input_dropout": 0.1, "loader.features": "sharded"},
     "ngcf-bpr": lambda: LOG | {"model": "ngcf", "task.loss": "bpr", "task.l2": 0.01, "model.node_dropout": 0.1},
@@ -20,12 +21,14 @@ CASES = {
     "typed-link": lambda: typed_tables() | {"task": "link", "task.target": "follows", "task.walk_length": 2},
     "cluster-ngcf": lambda: LOG | CLUSTER | {"model": "ngcf", "task.negatives": 50},
     "saint-gat-link": lambda: NODES | SAINT | {"model": "gat", "model.attention_dropout": 0.2, "task": "link"},
+    "ego-contrast": lambda: NODES | EGO | {"task": "contrast", "data.nodes": 100, "loader.features": "sharded"},
+    "ego-typed-classify": lambda: typed_tables() | EGO | {"inputs.use": {"item": "embedding"}},
 }
 
 
 def options_of(case):
     options = COMMON | CASES[case]()
-    if "sampler" not in options:  # the last batch of each epoch is one example
+    if options.get("sampler", "ego") == "ego":  # the last batch of each epoch is one example
         examples = setup_of(options).objective.example_sampler.num_examples
         options["train.batch_size"] = next((examples - 1) // n for n in (4, 3, 5, 7, 2, 1) if (examples - 1) % n == 0)
     return options
