@@ -1,30 +1,54 @@
 """The one place where a backend is chosen."""
 
+import logging
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Literal, get_args
 
 import torch
 from torch import Tensor
 
+from distgnn.errors import RunError
+from distgnn.ops.backends.check import differences
 from distgnn.ops.backends.cpu.backend import CpuBackend
 from distgnn.ops.backends.torch.backend import Backend
 from distgnn.ops.operands import check_choice
 
+log = logging.getLogger(__name__)
 BackendName = Literal["auto", "torch", "triton"]
-REFERENCE, _CPU = Backend(), CpuBackend()
+TRITON_DEVICES = {"cuda"}
+_REFERENCE: Backend = Backend()
+_CPU: Backend = CpuBackend()
 _chosen: BackendName = "auto"
+_checked: dict[torch.device, Backend | str] = {}  # Triton's backend, or why it cannot be used
+_checking = threading.RLock()
 
 
 def backend_for(where: Tensor | torch.device) -> Backend:
     """The backend for tensors on a device."""
     device = where if isinstance(where, torch.device) else where.device
-    return _CPU if device.type == "cpu" and _chosen != "torch" else REFERENCE
+    if _chosen == "torch":
+        return _REFERENCE
+    if device.type not in TRITON_DEVICES:
+        return _CPU if device.type == "cpu" else _REFERENCE
+    if device not in _checked:
+        _check_triton(device)
+    if isinstance(found := _checked[device], Backend):
+        return found
+    if _chosen == "triton":
+        raise _refusal(device, found)
+    return _REFERENCE
 
 
 @contextmanager
 def use_backend(name: BackendName) -> Iterator[None]:
-    """Within a `with` block, choose the backend of all operators and samplers in this process."""
+    """Within a `with` block, choose the backend of the operators and the neighbor sampler, for the whole process.
+
+    "auto" is numba on the CPU, and on CUDA Triton or, where that does not work, torch. "triton" raises RunError in that
+    case. "torch" is torch's own operations on every device.
+    """
     global _chosen
     check_choice("The backend", name, get_args(BackendName))
     before, _chosen = _chosen, name
@@ -32,3 +56,42 @@ def use_backend(name: BackendName) -> Iterator[None]:
         yield
     finally:
         _chosen = before
+
+
+def _check_triton(device: torch.device) -> None:
+    with _checking:
+        if device in _checked:
+            return
+        try:
+            from distgnn.ops.backends.triton.backend import TritonBackend
+
+            if wrong := differences(TritonBackend(_raise), device):
+                raise RuntimeError(f"its results differ from torch's in: {', '.join(wrong)}")
+        except torch.OutOfMemoryError:
+            raise
+        except Exception as error:  # a missing Triton, C compiler or driver library each raise their own
+            _give_up(device, error)
+        else:
+            _checked[device] = TritonBackend(partial(_give_up, device))
+
+
+def _raise(error: Exception) -> None:
+    raise error
+
+
+def _give_up(device: torch.device, error: Exception) -> None:
+    warned, reason = isinstance(_checked.get(device), str), " ".join(str(error).split())[:400]
+    _checked[device] = reason
+    if _chosen == "triton":
+        raise _refusal(device, reason) from error
+    if not warned:
+        log.warning(
+            "Triton cannot be used on %s (%s). torch's slower operations take over; launch.backend=torch chooses them "
+            "without this warning.",
+            device,
+            reason,
+        )
+
+
+def _refusal(device: torch.device, reason: str) -> RunError:
+    return RunError(f"Triton cannot be used on {device} ({reason}). Set launch.backend to auto or torch.")

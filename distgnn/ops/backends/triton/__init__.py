@@ -1,0 +1,1 @@
+"""The backend for GPUs: Triton kernels. Only `choice` imports it, since Triton is optional."""

@@ -1,0 +1,240 @@
+"""The primitives as launches of Triton kernels. Sorts, scans, top-k and matrix products stay torch's."""
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache, wraps
+from typing import Any, TypeVar, cast
+
+import torch
+from torch import Tensor
+
+from distgnn.ops.backends.constants import ADAGRAD_EPSILON, ADAM_EPSILON, Mask
+from distgnn.ops.backends.torch.backend import Backend
+from distgnn.ops.backends.triton import edgewise, elementwise, neighbors, structure, sums
+from distgnn.ops.backends.triton.launch import KernelError, launch, launch_flat, tiled
+from distgnn.ops.pattern import Pattern
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+_UNCOUNTED = 2**24  # edges for which a draw makes room before it would rather wait to learn their number
+_SOFTMAX_DEPTH = 16  # entries of a row at a time
+_REFERENCE = Backend()
+
+
+def _kernels(method: Method) -> Method:
+    """The kernels compute in float32, so float64 goes to the reference. So does a call whose kernel fails."""
+
+    @wraps(method)
+    def call(self: "TritonBackend", *arguments: Any) -> Any:
+        if not any(isinstance(x, Tensor) and x.dtype == torch.float64 for x in arguments):
+            try:
+                return method(self, *arguments)
+            except KernelError as error:
+                self.on_failure(error)
+        return getattr(_REFERENCE, method.__name__)(*arguments)
+
+    return cast(Method, call)
+
+
+class TritonBackend(Backend):
+    name = "triton"
+
+    def __init__(self, on_failure: Callable[[Exception], None]) -> None:
+        """Unless `on_failure` raises, the call whose kernel failed is repeated on the reference."""
+        self.on_failure = on_failure
+
+    @_kernels
+    def rows(self, pattern: Pattern) -> Tensor:
+        def compute() -> Tensor:
+            out = pattern.columns.new_empty(len(pattern.columns))
+            launch_flat(structure.entry_rows, len(out), pattern.indptr, out, pattern.num_rows, len(out))
+            return out
+
+        return pattern.memo("rows", compute)
+
+    @_kernels
+    def group(self, index: Tensor, count: int) -> Pattern:
+        indptr, places, _ = _sorted(index, count, None)
+        return Pattern(indptr, places, len(index))
+
+    @_kernels
+    def transpose(self, pattern: Pattern) -> Pattern:
+        indptr, origin, rows = _sorted(pattern.columns, pattern.num_columns, pattern.indptr)
+        return Pattern(indptr, rows, pattern.num_rows, origin)
+
+    @_kernels
+    def normalize(self, pattern: Pattern, w: Tensor, of_rows: Tensor, of_columns: Tensor | None) -> Tensor:
+        out = w.new_empty(len(w))
+        operands = pattern.indptr, pattern.columns, w, of_rows, of_columns, out
+        launch_flat(structure.normalize, len(w), *operands, pattern.num_rows, len(w))
+        return out
+
+    @_kernels
+    def weighted_sum(self, pattern: Pattern, x: Tensor, w: Tensor | None) -> Tensor:
+        out = x.new_empty(pattern.num_rows, *x.shape[1:], dtype=torch.float32)
+        heads, width = (1, x.shape[1:].numel()) if w is None else x.shape[1:]
+        return _sum(pattern, x, w, out, heads, width)
+
+    @_kernels
+    def own_and_sum(self, pattern: Pattern, x: Tensor, w: Tensor, index: Tensor | None) -> Tensor:
+        out = x.new_empty(pattern.num_rows, 2, x.shape[1], dtype=torch.float32)
+        return _sum(pattern, x, w, out, 1, x.shape[1], index=None if index is None else index.long(), with_own=True)
+
+    @_kernels
+    def own_and_sum_gradient(self, pattern: Pattern, grad: Tensor, w: Tensor) -> Tensor:
+        out = grad.new_empty(pattern.num_columns, grad.shape[2])
+        return _sum(self.transposed(pattern), grad, w, out, 1, grad.shape[2], paired=True)
+
+    @_kernels
+    def pairwise(self, pattern: Pattern, a: Tensor, b: Tensor, add: bool) -> Tensor:
+        return self._pairwise(pattern, a, b, None, add)
+
+    def _pairwise(self, pattern: Pattern, a: Tensor | None, b: Tensor, winners: Tensor | None, add: bool) -> Tensor:
+        count, (heads, width) = len(pattern.columns), b.shape[1:]
+        out, ((programs, _), tile) = b.new_empty(count, heads, dtype=torch.float32), tiled(count * heads, width)
+        operands = self.rows(pattern), pattern.columns, a, b, winners, out, count
+        launch(edgewise.pairwise, (programs, 1), *operands, HEADS=heads, ADD=add, **tile)
+        return out
+
+    @_kernels
+    def largest(self, pattern: Pattern, x: Tensor, w: Tensor | None, add: bool, sign: int) -> tuple[Tensor, Tensor]:
+        best = x.new_empty(pattern.num_rows, *x.shape[1:])
+        where, (grid, tile) = torch.empty_like(best, dtype=torch.int32), tiled(len(best) * x.shape[1], x.shape[2])
+        operands = pattern.indptr, pattern.columns, x, w, best, where, pattern.num_rows, float(sign)
+        launch(edgewise.largest, grid, *operands, HEADS=x.shape[1], ADD=add, **tile)
+        return best, where
+
+    @_kernels
+    def largest_gradients(
+        self, pattern: Pattern, x: Tensor, w: Tensor | None, add: bool, where: Tensor, grad: Tensor
+    ) -> tuple[Tensor, Tensor | None]:
+        grad, (heads, width) = grad.contiguous(), x.shape[1:]
+        grad_x = _sum(self.transposed(pattern), grad, None if add else w, x.new_empty(x.shape), heads, width, where)
+        return grad_x, None if w is None else self._pairwise(pattern, None if add else x, grad, where, False)
+
+    @_kernels
+    def softmax(self, pattern: Pattern, scores: Tensor) -> Tensor:
+        return _softmax(pattern, scores, None)
+
+    @_kernels
+    def softmax_gradient(self, pattern: Pattern, out: Tensor, grad: Tensor) -> Tensor:
+        return _softmax(pattern, out, grad)
+
+    @_kernels
+    def dropout(self, values: Tensor, signs: Tensor | None, index: Tensor | None, rows: Tensor, mask: Mask) -> Tensor:
+        out, (grid, tile) = values.new_empty(len(rows), values.shape[1]), tiled(len(rows), values.shape[1])
+        operands = values, signs, None if index is None else index.long(), rows, out, len(rows)
+        factors = float(mask.positive), float(mask.negative)
+        launch(elementwise.dropout, grid, *operands, mask.key, mask.threshold, *factors, **tile)
+        return out
+
+    @_kernels
+    def interact(self, both: Tensor, grad: Tensor | None) -> Tensor:
+        out, (grid, tile) = both.new_empty(both.shape), tiled(len(both), both.shape[2])
+        launch(elementwise.interact, grid, both, grad, out, len(both), **tile)
+        return out
+
+    @_kernels
+    def exponentiate(self, logits: Tensor) -> tuple[Tensor, Tensor]:
+        (top, total), (grid, tile) = logits.new_empty(2, len(logits)), tiled(len(logits), 256)
+        del tile["WIDTH"]
+        launch(elementwise.exponentiate, grid, logits, top, total, *logits.shape, **tile)
+        return top, total
+
+    @_kernels
+    def adam(self, weight: Tensor, mean: Tensor, square: Tensor, rows: Tensor, grad: Tensor, rate: float) -> None:
+        grid, tile = tiled(*grad.shape)
+        operands = weight, mean, square, rows, grad, len(rows), float(rate), ADAM_EPSILON
+        launch(elementwise.update_rows, grid, *operands, **tile)
+
+    @_kernels
+    def adagrad(self, weight: Tensor, square: Tensor, rows: Tensor, grad: Tensor, rate: float) -> None:
+        grid, tile = tiled(*grad.shape)
+        operands = weight, None, square, rows, grad, len(rows), float(rate), ADAGRAD_EPSILON
+        launch(elementwise.update_rows, grid, *operands, **tile)
+
+    @_kernels
+    def number(self, seen: Tensor, first: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
+        return _number(seen, first, values, None)
+
+    @_kernels
+    def draw(
+        self, key: int, nodes: Tensor, fanouts: Sequence[int], graph: tuple[Tensor, Tensor, Tensor], seen: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
+        (offsets, indices, cumulative), relations = graph, len(fanouts)
+        segments, num_segments = (nodes, _on_device(tuple(fanouts), nodes.device), offsets), len(nodes) * relations
+        counts = offsets.new_empty(num_segments + 1)
+        launch_flat(neighbors.count_edges, len(counts), *segments, counts, num_segments, RELATIONS=relations)
+        bounds, room = counts.cumsum(0), min(len(nodes) * sum(fanouts), len(indices))
+        room = room if room <= _UNCOUNTED else int(bounds[-1])
+
+        edges, sources = offsets.new_empty(room), indices.new_empty(room)
+        correction = offsets.new_empty(room, dtype=torch.float32)
+        operands = indices, cumulative if len(cumulative) else None, bounds, edges, sources, correction
+        launch_flat(neighbors.draw, room, *segments, *operands, num_segments, key, RELATIONS=relations)
+        nodes, numbers = _number(seen, nodes, sources, bounds[-1:])
+        return bounds[::relations].contiguous(), numbers, nodes, edges[: len(numbers)], correction[: len(numbers)]
+
+
+def _sorted(index: Tensor, count: int, indptr: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
+    """Where each of `count` values starts in the sorted index, its places, and given `indptr` those places' rows."""
+    ordered, places = index.sort(stable=True)
+    starts, size = places.new_empty(count + 1), len(index)
+    narrow, rows = (index.new_empty(length, dtype=torch.int32) for length in (size, 0 if indptr is None else size))
+    sizes = size, count, 0 if indptr is None else len(indptr) - 1
+    launch_flat(structure.index_sorted, max(size, count + 1), ordered, places, indptr, starts, narrow, rows, *sizes)
+    return starts, narrow, rows
+
+
+def _sum(
+    pattern: Pattern,
+    x: Tensor,
+    w: Tensor | None,
+    out: Tensor,
+    heads: int,
+    width: int,
+    winners: Tensor | None = None,
+    index: Tensor | None = None,
+    paired: bool = False,
+    with_own: bool = False,
+) -> Tensor:
+    """`sums.sum_rows` explains the operands."""
+    num_chunks = len(pattern.columns) // sums.CHUNK
+    partial, w = out.new_empty(num_chunks, heads, width), None if w is None else w.contiguous()
+    operands = pattern.indptr, pattern.columns, pattern.origin, index, x.contiguous(), w, winners, partial
+    grid, constants = tiled(num_chunks * heads, width)
+    constants |= {"HEADS": heads, "CHUNK": sums.CHUNK, "DEPTH": sums.DEPTH, "PAIRED": int(paired)}
+    launch(sums.sum_chunks, grid, *operands, pattern.num_rows, num_chunks, **constants)
+    grid, _ = tiled(pattern.num_rows * heads, width)
+    launch(sums.sum_rows, grid, *operands, out, pattern.num_rows, len(x), WITH_OWN=with_own, **constants)
+    return out
+
+
+def _softmax(pattern: Pattern, x: Tensor, grad: Tensor | None) -> Tensor:
+    out, (grid, tile) = x.new_empty(x.shape), tiled(pattern.num_rows * x.shape[1], _SOFTMAX_DEPTH)
+    constants = {"HEADS": x.shape[1], "ROWS": tile["ROWS"], "DEPTH": _SOFTMAX_DEPTH}
+    launch(edgewise.softmax, grid, pattern.indptr, x, grad, out, pattern.num_rows, **constants)
+    return out
+
+
+def _number(seen: Tensor, first: Tensor, values: Tensor, filled: Tensor | None) -> tuple[Tensor, Tensor]:
+    """Of `values`, the first `filled[0]` count. This waits for the device, once."""
+    total = len(first) + len(values)
+    earliest, is_new, numbers = seen.new_empty(total), seen.new_empty(total), seen.new_empty(len(values))
+    distinct, sizes = first.new_empty(min(total, len(seen))), first.new_empty(2)
+    if not total:
+        return distinct, numbers
+    given = seen, first, values, filled, len(first), len(values)
+    try:
+        launch_flat(neighbors.mark, total, *given)
+        launch_flat(neighbors.find_earliest, total, *given, earliest, is_new)
+        ranks = is_new.cumsum(0, dtype=torch.int32)
+        launch_flat(neighbors.assign_numbers, total, *given, earliest, ranks, distinct, numbers, sizes)
+    except BaseException:
+        seen.zero_()
+        raise
+    num_distinct, count = sizes.tolist()
+    return distinct[:num_distinct], numbers[:count]
+
+
+@lru_cache(maxsize=256)
+def _on_device(fanouts: tuple[int, ...], device: torch.device) -> Tensor:
+    return torch.tensor(fanouts).to(device)
