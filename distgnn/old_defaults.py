@@ -39,6 +39,7 @@ ADDED: list[Row] = [
     # Models
     ("model/sage model/gat", "model.edge_features", False),
     # Launchers
+    ("launch/*", "launch.backend", "auto"),
 ]
 
 # Keys whose default has changed, each with the release's.

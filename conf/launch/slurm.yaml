@@ -13,6 +13,7 @@ dry_run: false  # print the script, and submit nothing
 wait: false  # wait for the job, and return its status
 nproc: null  # ranks per node; null is one per allocated GPU, or one
 device: auto  # auto, cpu or cuda
+backend: auto  # of the operators: auto, torch, or triton, which makes it an error if a GPU cannot use Triton
 threads: null  # per rank; null divides the cores among the ranks
 timeout: 600  # seconds that a rank may keep the others waiting
 max_restarts: 0  # how often to start the ranks again after one fails

@@ -42,9 +42,9 @@ from distgnn.training.setup import TrainingSetup
 log = logging.getLogger(__name__)
 _OPEN = (
     "data.", "eval.sample", "eval.memory_gb", "task.k", "task.measure_fallback", "launch.device", "launch.threads",
-    "loader.features",
+    "launch.backend", "loader.features",
 )  # fmt: skip
-_LAUNCH = {"_target_": "distgnn.distributed.Local", "device": "auto", "threads": None}
+_LAUNCH = {"_target_": "distgnn.distributed.Local", "device": "auto", "backend": "auto", "threads": None}
 _WATCHED = ("config.yaml", "metrics.json", "checkpoints", "refit/checkpoints")
 _SERVED_FORMAT = 2
 
@@ -77,6 +77,7 @@ class Serving:
         plain, self._origin = self._folder.stored()
         self._plain = assigned(plain | {"launch": _LAUNCH}, appending(plain, self._origin.folder, values))
         launch = instantiate("launch", self._plain["launch"], Local)
+        self._using_backend = launch.using_backend
         self._device = choose_device(launch.device, 1)
         configure_process(self._device, launch.threads)
         self._export: OpenExport | None = None
@@ -97,7 +98,7 @@ class Serving:
         return _stamp(embeddings), self._input_stamps()
 
     def evaluate(self) -> dict[str, Any]:
-        with self._lock, kernel_guard():
+        with self._lock, kernel_guard(), self._using_backend():
             setup = self._setup(self._own_graph())
             setup = replace(setup, recipe=replace(setup.recipe, eval=replace(setup.recipe.eval, test=True)))
             return measure(setup, infer(setup, self._folder.trained(), self._device).outputs)
@@ -160,7 +161,7 @@ class Serving:
 
     def _write_export(self, catalog: Catalog) -> None:
         graph = self._own_graph()
-        with self._folder.claimed(), kernel_guard():
+        with self._folder.claimed(), kernel_guard(), self._using_backend():
             if not self._is_exported(catalog):  # by whoever held the folder
                 trained = self._folder.trained()
                 embeddings = infer(self._setup(graph), trained, self._device).embeddings
@@ -175,7 +176,7 @@ class Serving:
             raise UserError(f"The run was trained on (node type, feature width) {before}, and this data has {now}.")
 
         def write(folder: Path) -> None:
-            with kernel_guard():
+            with kernel_guard(), self._using_backend():
                 embeddings = infer(self._setup(graph), trained, self._device).embeddings
             write_embeddings(folder / "embeddings", graph, embeddings, trained.checkpoint.identity)
             write_catalog(folder / "catalog", graph)

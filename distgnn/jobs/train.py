@@ -62,7 +62,8 @@ def train(config: Config) -> RunFolder | None:
     ranks = local_size() if launched() else config.launch.ranks
     device = choose_device(config.launch.device, ranks)
     if launched() or (ranks == 1 and not config.launch.max_restarts):
-        return _run_rank(config, device)
+        with config.launch.using_backend():
+            return _run_rank(config, device)
     if config.recipe.model.cls.__module__ == "__main__":
         raise UserError("Other ranks cannot import a model from a script or notebook. Put it in a file of its own.")
     setups = phases(config)

@@ -8,7 +8,7 @@ import sys
 import tempfile
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,6 +19,7 @@ from distgnn.errors import Interrupted, RunError
 from distgnn.launchers.failures import CONTINUES, Failure, Lost, reported
 from distgnn.launchers.machine import Device
 from distgnn.launchers.signals import handled
+from distgnn.ops.backends.choice import BackendName, use_backend
 
 TORCH_HANDLES = "SIGQUIT"  # it wants at least one signal, and `supervised` takes the others
 _AGENT_LOGGERS = ("torch.distributed.elastic", "torch.distributed.launcher", "torch.distributed.run")
@@ -29,6 +30,7 @@ _SAVE_SECONDS = "600"  # from a signal until the ranks are killed, where torchru
 class Local:
     nproc: Count | None = None
     device: Device = "auto"
+    backend: BackendName = "auto"
     threads: Count | None = None
     timeout: Positive = 600
     max_restarts: Whole = 0
@@ -36,6 +38,10 @@ class Local:
     @property
     def ranks(self) -> int:
         return self.nproc or (1 if self.device == "cpu" else max(torch.cuda.device_count(), 1))
+
+    def using_backend(self) -> AbstractContextManager[None]:
+        """With "auto", a caller's own `use_backend` stands."""
+        return nullcontext() if self.backend == "auto" else use_backend(self.backend)
 
 
 def spawn(module: str, job: object, options: Local) -> None:

@@ -10,7 +10,7 @@ from distgnn.distributed.world import World
 from distgnn.graph.graph import Graph
 from distgnn.graph.schema import NodeType
 from distgnn.loader.features import Placement, place
-from distgnn.ops import Gathered
+from distgnn.ops import Gathered, select_rows
 
 
 @dataclass(frozen=True)
@@ -33,11 +33,11 @@ class InputBatch:
     def squared_lengths(self, embeddings: Tensor, positions: Tensor) -> Tensor:
         """Of the learned embeddings of the nodes at `positions`; zero for a node without one."""
         if self.row_positions is None:
-            return embeddings.index_select(0, positions).square().sum(1)
+            return select_rows(embeddings, positions).square().sum(1)
         lengths = torch.zeros(self.count, device=positions.device)
         if len(self.row_positions):
             lengths = lengths.index_copy(0, self.row_positions, embeddings.square().sum(1))
-        return lengths.index_select(0, positions)
+        return select_rows(lengths, positions)
 
 
 class InputStore:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from distgnn.graph.block import Block
 from distgnn.graph.graph import Graph
-from distgnn.ops.rowwise import shared_tensor, take
+from distgnn.ops.rowwise import shared_tensor, sum_rows, take
 
 CPU = torch.device("cpu")
 
@@ -73,7 +73,7 @@ def renormalised(block: Block) -> Block:
     """The block with corrections that make each neighborhood's weight that of the full graph."""
     group, count = _neighborhoods(block)
     full = block.dst_degree if block.relation_degree is None else block.relation_degree.flatten()
-    present = full.new_zeros(count).index_add_(0, group, block.scale)
+    present = sum_rows(block.scale, group, count)
     return replace(block, correction=block.correction * (full / present).index_select(0, group))
 
 
@@ -90,6 +90,5 @@ def exclude_edges(block: Block, excluded: Tensor | None, relation: int | None) -
         reverse = block.schema.relations[relation].reverse
         found &= (block.relation == relation) | (block.relation == (relation if reverse is None else reverse))
     group, count = _neighborhoods(block)
-    before = block.correction.new_zeros(count).index_add_(0, group, block.scale)
-    after = block.correction.new_zeros(count).index_add_(0, group, block.scale * ~found)
+    before, after = sum_rows(torch.stack([block.scale, block.scale * ~found], 1), group, count).unbind(1)
     return replace(block, correction=block.correction * (before / after).index_select(0, group)).select(~found)

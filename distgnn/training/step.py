@@ -12,6 +12,7 @@ from distgnn.embedding.rows import fill
 from distgnn.embedding.table import ShardedEmbedding
 from distgnn.loader.batch import Batch
 from distgnn.models.network import Network
+from distgnn.ops import select_rows
 from distgnn.ops.keyed import key_of
 from distgnn.tasks.task import Objective
 from distgnn.training.checkpoint import Checkpoint
@@ -109,7 +110,7 @@ class _Loss(nn.Module):
         losses = [
             self._objective.loss(
                 examples,
-                embeddings.index_select(0, examples.nodes).float(),
+                select_rows(embeddings, examples.nodes).float(),
                 self.network.head,
                 partial(batch.inputs.squared_lengths, table_rows, examples.nodes),
             )

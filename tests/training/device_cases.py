@@ -1,0 +1,43 @@
+"""The runs that must work on an accelerator. A new model, sampler or task needs a line in `CASES`."""
+
+import json
+
+import numpy as np
+import pytest
+
+from tests.cases import LOG, NODES, QUICK, exported, random_tables, scalars, typed_tables
+
+_SHORT = {"train.max_steps": 2, "train.batch_size": 32, "train.clip": 0.5, "loader.workers": 0}
+_SMALL = {"model.hidden": 8, "model.layers": 2, "model.dropout": 0.2}
+_NODES, _LOG = NODES | {"data.nodes": 100, "data.edges": 500}, LOG | {"data.nodes": 120, "data.edges": 900}
+_HOST = {"loader.graph": "host", "loader.features": "host"}
+_BPR = {"task": "recommend", "task.loss": "bpr", "task.l2": 0.01}
+
+# Options, or a function that makes them where they need files. The default sampler is `neighbor`.
+CASES = {
+    "sage": _NODES | {"model": "sage", "task": "classify", "sampler.fanouts": 3, "eval.every": 1},
+    "pool-link": _NODES | {"model.aggregator": "pool", "task": "link", "sampler.fanouts": 3},
+    "gat": _NODES | {"model": "gat", "model.heads": 2, "sampler.fanouts": 3, "loader.features": "sharded"},
+    "gat-saint": _NODES | {"model": "gat", "model.heads": 2, "task": "link", "sampler": "saint"},
+    "gcn-cluster": _NODES | {"model.aggregator": "gcn", "sampler": "cluster", "sampler.parts": 6},
+    "mlp": _NODES | {"model": "mlp"},
+    "ngcf": _LOG | _BPR | {"model": "ngcf", "model.node_dropout": 0.1, "sampler.fanouts": 3},
+    "ngcf-host": _LOG | _BPR | _HOST | {"model": "ngcf", "data.features": 8, "train.table_optimizer": "adagrad"},
+    "lightgcn": _LOG | {"model": "lightgcn", "task.loss": "softmax", "sampler.fanouts": 3},
+    "typed": lambda: typed_tables() | {"task": "classify", "sampler.fanouts": 2},
+    "weighted": lambda: random_tables(weighted=True) | {"sampler.weighted": True, "sampler.fanouts": 2},
+}
+
+
+def options_of(name):
+    return QUICK | _SHORT | _SMALL | (CASES[name]() if callable(CASES[name]) else CASES[name])
+
+
+def assert_same_run(run, reference):
+    """Two runs' folders hold the same losses, test metrics and embeddings, up to rounding."""
+    assert scalars(run) == pytest.approx(scalars(reference), abs=2e-4), run.name
+    found, expected = (json.loads((one / "metrics.json").read_text()).get("test", {}) for one in (run, reference))
+    assert found == pytest.approx(expected, abs=0.01), run.name
+    for file in (reference / "embeddings").glob("*.parquet"):
+        found, expected = (exported(one / "embeddings", file.stem)[1] for one in (run, reference))
+        np.testing.assert_allclose(found, expected, atol=2e-3, err_msg=run.name)

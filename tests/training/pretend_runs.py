@@ -1,0 +1,65 @@
+"""Whole runs on the pretend device: `python -m tests.training.pretend_runs FOLDER BACKEND [CASE…]`, or by torchrun.
+
+Each rank writes FOLDER/CASE-RANK.json with what the device recorded, or with the error.
+"""
+
+import json
+import os
+import sys
+import traceback
+from pathlib import Path
+
+import torch
+from safetensors.torch import save_file
+
+import distgnn
+from distgnn.launchers import machine
+from distgnn.loader import features
+from distgnn.training import step
+from tests import pretend
+from tests.training.device_cases import CASES, options_of
+
+SMALL_ROOM = 2000.0  # bytes: part of the features fit the cache, and layer outputs spill
+
+
+class AllParametersUsed(torch.nn.parallel.DistributedDataParallel):
+    """DDP without its search for unused parameters, which needs pinned memory."""
+
+    def __init__(self, module, **options):
+        super().__init__(module, **options | {"find_unused_parameters": False})
+
+
+def replace_everywhere(function, stand_in):
+    """Also in the modules that have imported it by name."""
+    for name, module in list(sys.modules.items()):
+        if name.startswith("distgnn.") and vars(module).get(function.__name__) is function:
+            setattr(module, function.__name__, stand_in)
+
+
+def use_pretend_device():
+    """Stand in for the calls that only CUDA can answer. Returns a setting whose "room" is the free memory."""
+    setting = {"room": 1e12}
+    replace_everywhere(machine.choose_device, lambda *_, **__: pretend.DEVICE)
+    replace_everywhere(features.room_on, lambda device: setting["room"] if device == pretend.DEVICE else float("inf"))
+    replace_everywhere(step._seed_torch, lambda *_: None)
+    replace_everywhere(save_file, lambda tensors, *rest: save_file({k: x.cpu() for k, x in tensors.items()}, *rest))
+    torch.nn.parallel.DistributedDataParallel = AllParametersUsed
+    return setting
+
+
+def main(folder, backend, *names):
+    setting = use_pretend_device()
+    for name in names or CASES:
+        options = options_of(name) | {"run.dir": Path(folder, name), "launch.backend": backend}
+        setting["room"] = SMALL_ROOM if options.get("loader.features") == "host" else 1e12
+        try:
+            with pretend.recording() as record:
+                distgnn.train(options)
+            result = {"launches": record.launches, "waits": record.waits, "unordered": record.unordered}
+        except Exception:
+            result = {"error": traceback.format_exc()}
+        Path(folder, f"{name}-{os.environ.get('RANK', 0)}.json").write_text(json.dumps(result))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
