@@ -173,7 +173,7 @@ def test_dates_are_the_same_features_in_any_form(source, form):
     days = raw_columns()["joined"]
     found = prepare(source({"joined": days.strftime(form)}), PAIRS).features("node")
     np.testing.assert_allclose(found[:, 0], stats.zscore(days.astype("int64")), atol=1e-5)
-    np.testing.assert_allclose(found[:, 1], np.sin((days.weekday - 3) / 7 * 2 * np.pi), atol=1e-5)
+    np.testing.assert_allclose(found[:, 1], np.sin((days.day_of_week - 3) / 7 * 2 * np.pi), atol=1e-5)
 
 
 @pytest.mark.parametrize(("gap", "keys"), [("", {}), ("NA", {}), ("nan", {}), ("-999.0", {"missing": [-999]})])
@@ -181,6 +181,13 @@ def test_a_gap_is_filled_with_the_median_flagged_and_counted(source, gap, keys):
     graph = prepare(source({"x": [gap, "10", "20", "90"]}, scale="none", **keys), PAIRS)
     assert graph.features("node").tolist() == [[20, 1], [10, 0], [20, 0], [90, 0]]
     assert "1 gap filled and flagged" in line(graph, "x")
+
+
+def test_prices_and_percentages_are_numbers_and_addresses_and_tickets_are_not(source):
+    columns = {"price": ["$1,200.50", "-$3", "1,000,000 €"] * 4, "rate": ["12%", "7.5 %", "0%"] * 4}
+    columns |= {"ip": [f"10.0.0.{i}" for i in range(12)], "ticket": [f"{'PC ' * (i < 4)}{90 + i}" for i in range(12)]}
+    graph = prepare(source(columns, scale="none"), PAIRS)
+    assert graph.features("node")[:3].tolist() == [[1200.5, 12], [-3, 7.5], [1e6, 0]]
 
 
 def test_a_word_among_numbers_is_refused_with_ways_out_that_work(source):
@@ -205,7 +212,7 @@ def test_genres_are_split_under_interactions_too(write):
     for mark, keys in (("|", {}), ("/", {"label_separator": "/"})):
         films = write("films.csv", f"film no,genres\n0,Noir\n1,Farce{mark}Epic\n2,Noir {mark} farce\n")
         keys |= {"path": log, "item_features": films, "categorical": ["genres"], "category_width": 0}
-        keys |= {"id": re.search(r'data\.id="(.*)"', refusal(Interactions(**keys), PAIRS))[1]}
+        keys |= {"id": re.search(r'data\.id="(.*?)"', refusal(Interactions(**keys), PAIRS))[1]}
         assert features(prepare(Interactions(**keys), PAIRS), "item") == {
             "0": [0, 0, 1],
             "1": [1, 1, 0],

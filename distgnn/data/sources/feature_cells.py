@@ -103,7 +103,8 @@ class CellReader:
             for column in columns:
                 values.warn_of_thousands(self.table, column)
             number = values.number(self.table, Column("", "cell", "VARCHAR", []))
-            each = f"coalesce({number}, if({self._is_gap('cell')}, 'nan', 'inf')::DOUBLE)"
+            amount = values.number(self.table, Column("", self._bare("cell"), "VARCHAR", []))
+            each = f"coalesce({number}, {amount}, if({self._is_gap('cell')}, 'nan', 'inf')::DOUBLE)"
             if any(mark.lstrip("+-") in ("inf", "infinity") for mark in missing_marks(self.source)):
                 each = f"if({self._is_gap('cell')}, NULL, {each})"
             selection.values["numbers"] = f"list_transform({cells}, lambda cell: {each})"
@@ -117,6 +118,12 @@ class CellReader:
         selection.checks.append(
             Check(f"coalesce({place}, 0) > 0", reason, True, shown, values.number_hint(self.table, columns, _HINT))
         )
+
+    def _bare(self, cell: str) -> str:
+        """Without a sign of currency or percent, and without commas that can only group thousands."""
+        bare = f"regexp_replace({cell}, '\\s?[$€£%]\\s?', '')"
+        grouped = f"regexp_full_match({bare}, '\\s*-?\\d{{1,3}}(,\\d{{3}})+(\\.\\d+|,\\d{{3}})\\s*')"
+        return f"if({grouped}, replace({bare}, ',', ''), {bare})"
 
     def _numeric_marks(self) -> list[float]:
         marks = []

@@ -22,6 +22,7 @@ _CODE_WORDS = {"id", "idx", "uid", "uuid", "guid", "hash", "key", "code", "zip",
 _DATE = re.compile(
     r"(\d{4}[-/]\d\d?[-/]\d\d?|(\d\d?[-./]\d\d?[-./]|\d\d?[- ][A-Za-z]{3,9}[- ]|[A-Za-z]{3,9} \d\d?,? )\d{4})([ T].*)?"
 )
+_CODE = re.compile(r"0\d{2,}|\d+(\.\d+)*\.\d\d?\.\d+|\d+(\.\d+)+\.\d\d?")  # no amount has such zeros or dots
 _SPELLED = ("true", "false", "nan", "inf", "-inf")
 _VECTOR_NAMES = set().union(*EVIDENT["features"])
 _FEW, _SAMPLE = 20, 100  # with fewer filled cells among the first rows, a column is judged by so many later ones
@@ -170,10 +171,11 @@ def _is_vector_by_name(column: Column) -> bool:
 
 
 def _is_code(column: Column) -> bool:
-    """Whether the name or leading zeros show that a column's numbers stand for things, and are no amounts."""
+    """Whether the name or the cells, such as 007, 10.0.0.1 or A17, show that a column's numbers are no amounts."""
     words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+", column.name)
-    padded = column.is_text and any(re.fullmatch(r"0\d{2,}", cell) for cell in column.sample)
-    return padded or (bool(words) and words[-1].lower() in _CODE_WORDS)
+    cells = set(column.sample) if column.is_text else set()
+    lettered = [cell for cell in cells if re.fullmatch(r"[A-Za-z][\w ./-]*\d", cell)]
+    return len(lettered) >= 3 or any(map(_CODE.fullmatch, cells)) or (bool(words) and words[-1].lower() in _CODE_WORDS)
 
 
 def _kind(
@@ -182,6 +184,9 @@ def _kind(
     """None for a column that is left out, whose reason goes into `unused`."""
     if named in ("categorical", "edge_categorical", "text"):
         return "text" if named == "text" else "category"
+    if column.type.count("[") > 1 and not named:
+        unused[column.name] = "it holds lists of lists"
+        return None
     if column.is_list or _is_vector_by_name(column):
         entries = _entries(table, column)
         cells = [str(entry) for each in entries[:5] for entry in each[:100] if entry is not None]
