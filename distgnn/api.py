@@ -11,18 +11,21 @@ from distgnn.jobs import train as training
 from distgnn.jobs.folder import RunFolder
 from distgnn.jobs.report import show_logs, warn_unless_ahead
 from distgnn.jobs.submit import is_submitted, submit_values
+from distgnn.launchers.machine import guest
 from distgnn.run import PathLike, Run
 
 if TYPE_CHECKING:
     import dgl
 
 
+@guest()
 def train(options: Options | None = None) -> Run:
     """Train, or continue, the run that the command's keys describe.
 
     For example `train({"data": "interactions", "data.path": frame, "launch.nproc": 2})`. A table or an array may
-    stand for a path, a graph in memory for "data", and a class for the model. With `"launch": "slurm"` the job is
-    submitted, and the Run has results once it has ended, which `"launch.wait": True` waits for.
+    stand for a path, a graph in memory for "data", and a class for the model, the task or the sampler. With
+    `"launch": "slurm"` the job is submitted, and the Run has results once it has ended, which `"launch.wait": True`
+    waits for.
     """
     show_logs()
     config = check(configure([], values := plain_values(options)))
@@ -44,6 +47,7 @@ def load(run_dir: PathLike, options: Options | None = None, *, integer_ids: bool
     return Run(Path(run_dir).expanduser(), plain_values(options), integer_ids)
 
 
+@guest()
 def to_dgl(options: Options) -> "dgl.DGLGraph":
     """The graph that the data keys describe, as it is prepared for training, with its features, labels and masks."""
     config = check(configure([], plain_values(options)))

@@ -1,12 +1,57 @@
-"""Settings that torch reads when it is imported. The commands apply them; a user's own values stand."""
+"""The settings of a process: ours in a command or a rank, and the caller's in a library call."""
 
 import gc
 import os
+import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Literal
+
+# Whose process this is. None outside our entry points, as in a benchmark.
+role: ContextVar[Literal["owner", "guest"] | None] = ContextVar("role", default=None)
+
+
+@contextmanager
+def playing(part: Literal["owner", "guest"]) -> Iterator[None]:
+    """The outermost entry point decides, so a command that calls the library stays the owner."""
+    token = role.set(role.get() or part)
+    try:
+        yield
+    finally:
+        role.reset(token)
+
+
+class _PathKeeper:
+    """Puts sys.path back when the last of the calls in progress, on any thread, returns."""
+
+    def __init__(self) -> None:
+        self._lock, self._calls = threading.Lock(), 0
+        self._before: list[str] = []
+
+    @contextmanager
+    def __call__(self) -> Iterator[None]:
+        with self._lock:
+            self._calls += 1
+            if self._calls == 1:
+                self._before = list(sys.path)
+                # "" would follow us into the folder that a run names as its origin.
+                sys.path[:] = [entry or os.getcwd() for entry in sys.path]
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._calls -= 1
+                if not self._calls:
+                    sys.path[:] = self._before
+
+
+path_kept = _PathKeeper()
 
 
 def set_env_defaults() -> None:
+    """What torch reads when it is imported. A user's own values stand."""
     # OpenMP threads otherwise spin for milliseconds between kernels. If anything else wants a core, steps then take
     # ten times as long.
     os.environ.setdefault("GOMP_SPINCOUNT", "2000")

@@ -13,6 +13,7 @@ from distgnn.config.continuing import configure
 from distgnn.config.python_options import Options, plain_values
 from distgnn.config.targets import target_spec_of
 from distgnn.data.sources.in_memory import library_of, wrong_type
+from distgnn.environment import path_kept
 from distgnn.errors import UserError
 from distgnn.graph import graph as stored
 from distgnn.jobs.report import show_logs
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
+@path_kept()
 def prepare(options: Options | None = None) -> "Graph":
     """The graph that `train` would train on with these options, built unless the cache holds it.
 

@@ -4,9 +4,10 @@ import math
 import os
 import shutil
 import threading
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast
 
 from distgnn import data
 from distgnn.bounds import Count
@@ -16,6 +17,7 @@ from distgnn.files import atomically
 from distgnn.graph.graph import Split
 from distgnn.jobs.folder import RunFolder
 from distgnn.jobs.report import warn_unless_ahead
+from distgnn.launchers.machine import guest
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -27,6 +29,19 @@ if TYPE_CHECKING:
 Ids = Iterable[object] | str | None
 PathLike = str | os.PathLike[str]
 Pairs = Any  # a mapping from an id to one value or several, a pandas or Arrow table, or the path of a table
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+def _as_guest(method: Method) -> Method:
+    """The call has `launch.threads` threads, if that was given, and leaves the process as it found it."""
+
+    @wraps(method)
+    def call(run: "Run", *arguments: Any, **keywords: Any) -> Any:
+        with guest(run._threads):
+            return method(run, *arguments, **keywords)
+
+    return cast(Method, call)
 
 
 class Run:
@@ -41,6 +56,7 @@ class Run:
     def __init__(self, path: Path, values: Mapping[str, Any] | None = None, integer_ids: bool = False) -> None:
         self.dir = path.absolute()
         self._folder, self._values, self._integer_ids = RunFolder(self.dir), values or {}, integer_ids
+        self._threads = converted("launch.threads", self._values.get("launch.threads"), Count | None)
         self._opened: Serving | None = None
         self._lock = threading.Lock()
 
@@ -72,11 +88,13 @@ class Run:
             raise UserError(f"{self.dir} has not finished. Train it again to continue it.")
         return metrics
 
+    @_as_guest
     def evaluate(self) -> dict[str, Any]:
         """The metrics of each split and of the trivial baseline, measured anew from the checkpoint."""
         warn_unless_ahead(metrics := self._serving.evaluate())
         return metrics
 
+    @_as_guest
     def embed(self, out: PathLike | None = None) -> Path:
         """The folder with a Parquet file of embeddings per node type, which is exported if need be."""
         serving = self._serving
@@ -94,12 +112,14 @@ class Run:
                 shutil.copyfile(file, draft)
         return Path(out)
 
+    @_as_guest
     def embeddings(self, node_type: str | None = None) -> "pa.Table":
         """`id` and `embedding` for a node type: by default the items, or the only type."""
         export = self._export
         kind = export.node_type(node_type)
         return self._deliver(iter(export.table(kind).to_batches()), {"id": export.index(kind)}, None, True)
 
+    @_as_guest
     def recommend(
         self,
         users: Ids = None,
@@ -156,6 +176,7 @@ class Run:
         files = [Path(each).expanduser() for each in (exclude_pairs, categories) if isinstance(each, str | os.PathLike)]
         return self._deliver(batches, columns, out, escape, files)
 
+    @_as_guest
     def similar(
         self,
         ids: Ids = None,
@@ -174,6 +195,7 @@ class Run:
         batches = similar(export, kind, _ids(ids), _ids(items), _count("k", k))
         return self._deliver(batches, dict.fromkeys(("id", "similar"), export.index(kind)), out, escape)
 
+    @_as_guest
     def predict(self, ids: Ids = None, *, out: PathLike | None = None, escape: bool = True) -> "pa.Table | None":
         """`id` and the task's columns, for some nodes of the labelled type or for all.
 
@@ -187,6 +209,7 @@ class Run:
         batches = predict(export, serving.predictions, kind, _ids(ids))
         return self._deliver(batches, {"id": export.index(kind)}, out, escape)
 
+    @_as_guest
     def split(self, name: Split, *, out: PathLike | None = None, escape: bool = True) -> "pa.Table | None":
         """The run's "train", "val" or "test" examples: `user` and `item` of each pair, or the `id` of each node."""
         from distgnn.serving.answers import example_columns, named_examples

@@ -1,1 +1,1 @@
-# gin under sampler=ego, lightgcn for task=recommend, and sage otherwise.
+# The one that the sampler's file names in a line such as `# @model gin`, or else the task's file, or else sage.

@@ -1,3 +1,4 @@
+# @model gin
 _target_: distgnn.sampling.EgoSampler
 nodes: 32  # the most that an example's subgraph has, up to 512
 steps: null  # the most that a walk takes; null is 4 per node

@@ -1,3 +1,4 @@
+# @targets nodes
 _target_: distgnn.tasks.Classify
 target: null  # the node type to classify, where several have labels
 inductive: false  # train on the graph of training nodes alone, and evaluate on the whole

@@ -1,4 +1,5 @@
 # @package _global_
+# @targets unlabelled
 defaults:
   - override /sampler: ego
 

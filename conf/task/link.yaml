@@ -1,4 +1,5 @@
 # @package _global_
+# @targets pairs
 task:
   _target_: distgnn.tasks.Link
   target: null  # the relation to predict, where there are several

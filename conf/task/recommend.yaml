@@ -1,4 +1,6 @@
 # @package _global_
+# @targets pairs
+# @model lightgcn
 task:
   _target_: distgnn.tasks.Recommend
   target: null  # the relation to recommend along, where there are several

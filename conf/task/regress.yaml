@@ -1,4 +1,5 @@
 # @package _global_
+# @targets values
 task:
   _target_: distgnn.tasks.Regress
   target: null  # the node type with the targets, where several have them

@@ -11,10 +11,22 @@ from importlib.metadata import version
 from pathlib import Path
 
 from distgnn.cli.usage import COMMANDS, help_text
-from distgnn.environment import set_env_defaults
+from distgnn.environment import playing, set_env_defaults
 from distgnn.errors import RunError, UserError
 
 _WAIT_FOR_LEADER = 10  # seconds
+_RECIPE = "Put your keys in <folder>/experiment/<name>.yaml, and pass --config-dir <folder> experiment=<name>."
+_REFUSED = {  # Hydra's other flags
+    "-cn --config-name": _RECIPE,
+    "-cp --config-path": _RECIPE,
+    "-i --info -p --package --resolve": "--cfg job prints the whole configuration, resolved.",
+    "--hydra-help -sc --shell-completion -r --run": "`distgnn train --help` lists what it takes.",
+}
+
+
+class _Refuse(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, namespace: object, value: object, flag: object = None) -> None:
+        parser.error(f"distgnn does not take {flag}. {self.const}")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -27,7 +39,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser.add_argument("--version", action="store_true")
     parser.add_argument("-c", "--cfg", choices=["job"])
     parser.add_argument("-m", "--multirun", action="store_true")
-    parser.add_argument("--config-dir", type=Path)
+    parser.add_argument("-cd", "--config-dir", type=Path)
+    for flags, instead in _REFUSED.items():
+        parser.add_argument(*flags.split(), nargs="?", action=_Refuse, const=instead)
     parser.add_argument("--local-rank", "--local_rank")  # from older launchers, which set LOCAL_RANK too
     options = parser.parse_intermixed_args(arguments)
     if options.version or options.help or options.command is None:
@@ -36,7 +50,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
     set_env_defaults()
     try:
-        return _run(options)
+        if options.config_dir and not options.config_dir.is_dir():
+            raise UserError(f"--config-dir is {options.config_dir}, which is no folder. {_RECIPE}")
+        with playing("owner"):
+            return _run(options)
     except (UserError, RunError) as error:
         message, status = str(error), error.status
     except KeyboardInterrupt:

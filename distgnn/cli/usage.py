@@ -4,7 +4,8 @@ from distgnn.files import shipped
 
 _NEWER = """\
   data.path=FILE ...  answer for newer data, without retraining
-  launch.device=, launch.threads=, eval.memory_gb=   as in `distgnn train`"""
+  launch.device=, launch.threads=, eval.memory_gb=   as in `distgnn train`
+  run.trust_code=true let the run import code that is in its folder"""
 _OUT = """\
   out=FILE            a .parquet or .csv file; without it the first rows are printed
   escape=false        in CSV, leave text that a spreadsheet would run as a formula as it is

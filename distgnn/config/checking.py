@@ -1,12 +1,13 @@
 """The schema of a section is the signature of the class that it configures."""
 
 import difflib
-import importlib
 import inspect
 from collections.abc import Iterator, Mapping
 from typing import Any, TypeVar, get_type_hints
 
 from distgnn.bounds import converted
+from distgnn.config.importing import locate
+from distgnn.config.stored import RunOrigin
 from distgnn.errors import UserError
 
 T = TypeVar("T")
@@ -30,19 +31,6 @@ def unknown_key(key: str, plain: Mapping[str, Any]) -> UserError:
     return UserError(f"There is no key {key}.{hint}{listed}")
 
 
-def locate(section: str, target: object) -> Any:
-    if target in (None, "???"):
-        raise UserError(f"{section}._target_ is missing. Name a class, such as {section}._target_=my_file.MyClass.")
-    module, _, name = str(target).rpartition(".")
-    try:
-        return getattr(importlib.import_module(module or name), name)
-    except (ImportError, AttributeError, SyntaxError) as error:
-        raise UserError(
-            f"{section}._target_ is {target}, which does not import: {error}. "
-            "Name it as <module>.<class>, with the module in the current folder or on PYTHONPATH."
-        ) from error
-
-
 def checked(section: str, cls: type, values: Mapping[str, Any], supplied: tuple[str, ...] = ()) -> dict[str, Any]:
     """`values` as arguments for the constructor, in its types. It gets the `supplied` ones from elsewhere."""
     signature = inspect.signature(cls).parameters.values()
@@ -59,11 +47,23 @@ def checked(section: str, cls: type, values: Mapping[str, Any], supplied: tuple[
     return {key: converted(f"{section}.{key}", value, hints.get(key, Any)) for key, value in values.items()}
 
 
-def instantiate(section: str, values: Mapping[str, Any], kind: type[T]) -> T:
+def class_of(section: str, target: object, kind: type, origin: RunOrigin | None = None) -> Any:
+    """The class that a `_target_` names, once it is known to be a `kind`. The user, but no run, may name a function."""
+    cls = locate(section, target, origin)
+    if inspect.isclass(cls) and issubclass(cls, kind):
+        return cls
+    if inspect.isfunction(cls) and not (origin and origin.untrusted):
+        return cls
+    raise UserError(f"{section}._target_ is {target}, which is no subclass of {kind.__name__}. It was not called.")
+
+
+def instantiate(section: str, values: Mapping[str, Any], kind: type[T], origin: RunOrigin | None = None) -> T:
     """The section's `_target_`, or else `kind` itself, built from its keys."""
     if not isinstance(values, Mapping):
         raise UserError(f"{section} is a section with keys of its own, and cannot be {values!r}.")
-    cls = locate(section, values["_target_"]) if "_target_" in values else kind
+    cls = class_of(section, values["_target_"], kind, origin) if "_target_" in values else kind
+    if missing := sorted(getattr(cls, "__abstractmethods__", ())):
+        raise UserError(f"{section}._target_ is {values.get('_target_')}, which must define {', '.join(missing)}.")
     built = cls(**checked(section, cls, values))
     if not isinstance(built, kind):
         raise UserError(f"{section}._target_ is {values['_target_']}, which is no {kind.__name__}.")

@@ -1,9 +1,11 @@
 """Hydra's side: a command's overrides, composed over conf/ into plain values. It imports neither torch nor numba."""
 
 import os
+import re
 import shlex
 import shutil
 import tempfile
+import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from copy import deepcopy
@@ -16,19 +18,26 @@ import yaml
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override, Quote, QuotedString
+from hydra.core.singleton import Singleton
+from hydra.core.utils import JobRuntime
 from hydra.errors import HydraException, MissingConfigException
+from hydra.version import VersionBase
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from distgnn.config.checking import converted, instantiate, unknown_key
-from distgnn.config.stored import with_added_keys
+from distgnn.config.choices import choice_for, choices
+from distgnn.config.importing import is_built_in
+from distgnn.config.stored import GROUPS, OWN_GROUPS, with_added_keys
 from distgnn.data import Source
 from distgnn.errors import UserError
 from distgnn.files import shipped
 from distgnn.old_defaults import ADDED, CHANGED, UNSET, values_in
 
 Plain = dict[str, Any]
-GROUPS = ("data", "model", "sampler", "task", "launch", "experiment")
+# Hydra's own keys. These ask for nothing that is not so already, or are honoured.
+_HARMLESS = re.compile(r"\+*hydra(\.searchpath=|\.output_subdir=|\.job\.chdir=[fF]alse|/(job|hydra)_logging=)")
+_ONE_AT_A_TIME = threading.RLock()  # Hydra's state is global
 _GLOBAL = "# @package _global_\n"
 
 
@@ -52,14 +61,14 @@ def _quoting(text: str) -> str:
 
 def sweep(overrides: Sequence[str]) -> Iterator[tuple[list[str], list[str]]]:
     """Each job's overrides, and those among them that vary."""
-    choices = [
+    values = [
         [f"{one.get_key_element()}={value}" for value in one.sweep_string_iterator()]
         if one.is_sweep_override()
         else [text]
         for text, one in zip(overrides, parse(overrides), strict=True)
     ]
-    for job in product(*choices):
-        yield list(job), [text for text, among in zip(job, choices, strict=True) if len(among) > 1]
+    for job in product(*values):
+        yield list(job), [text for text, among in zip(job, values, strict=True) if len(among) > 1]
 
 
 def compose(overrides: Sequence[str], values: Mapping[str, Any] = {}, config_dir: Path | None = None) -> Plain:
@@ -70,6 +79,8 @@ def compose(overrides: Sequence[str], values: Mapping[str, Any] = {}, config_dir
             raise UserError(
                 f"{text} lists several values. For a sweep add --multirun; for a list use [ ]. {_quoting(text)}"
             )
+        if re.match(r"hydra([./]|$)", one.key_or_group) and not _HARMLESS.match(text):
+            raise UserError(f"distgnn does not take {one.key_or_group}. {_instead_of(one.key_or_group)}")
         if "${now:" in text and "RANK" in os.environ:
             raise UserError(
                 f"{text} would differ between ranks and restarts. Let the shell fill in the date: $(date +%F)."
@@ -85,6 +96,15 @@ def compose(overrides: Sequence[str], values: Mapping[str, Any] = {}, config_dir
     return with_added_keys(plain if version == 1 else _compose(overrides, values, config_dir, 1))
 
 
+def _instead_of(key: str) -> str:
+    if key in ("hydra.run.dir", "hydra.sweep.dir", "hydra.sweep.subdir"):
+        return "A run's folder, and a sweep's, is run.dir."
+    return (
+        "--multirun sweeps a grid, and launch=slurm submits. For Hydra's own launchers, sweepers and settings, call "
+        "distgnn.train from an app of yours: see docs/configuration.md."
+    )
+
+
 def _compose(overrides: Sequence[str], values: Mapping[str, Any], config_dir: Path | None, version: object) -> Plain:
     search = [f"hydra.searchpath=[{_quoted(f'file://{config_dir.absolute()}')}]"] if config_dir else []
     groups = [f"{group}={values[group]}" for group in GROUPS if group in values]
@@ -92,19 +112,23 @@ def _compose(overrides: Sequence[str], values: Mapping[str, Any], config_dir: Pa
     keys = [one.key_or_group for one in parse(overrides)]
 
     with _hydra(version):
+        own = [group for group in OWN_GROUPS if f"{group}._target_" in (*keys, *values)]
         early = [text for text, key in zip(overrides, keys, strict=True) if key in GROUPS or key.startswith("data.")]
         plain = _composed([*search, *groups, *early])
-        if "_target_" not in plain["task"]:
-            data = assigned(plain, {key: value for key, value in values.items() if key.startswith("data.")})["data"]
-            task = instantiate("data", data, Source).default_task()
-            groups.append(f"task={task}")
+        if "sampler" in own and not any(text.startswith("sampler=") for text in (*groups, *early)):
+            target = {**values_of(overrides), **values}["sampler._target_"]
+            groups += [] if target == plain["sampler"]["_target_"] else ["sampler=custom"]
+        if "_target_" in plain["task"]:
+            task = choice_for("task", plain["task"]["_target_"])
         else:
-            task = plain["task"]["_target_"].rpartition(".")[2].lower()
+            data = assigned(plain, {key: value for key, value in values.items() if key.startswith("data.")})["data"]
+            name = "custom" if "task" in own else instantiate("data", data, Source).default_task()
+            groups.append(f"task={name}")
+            task = next(choice for choice in choices("task") if choice.name == name)
         if "_target_" not in plain["model"]:
-            own = "model._target_" in (*keys, *values)
-            pooled = plain["sampler"].get("_target_") == "distgnn.sampling.EgoSampler"
-            usual = "gin" if pooled else "lightgcn" if task == "recommend" else "sage"
-            groups.append(f"model={'custom' if own else usual}")
+            chosen = filter(None, (choice_for("sampler", plain["sampler"].get("_target_")), task))
+            suited = next((choice.facts["model"] for choice in chosen if "model" in choice.facts), "sage")
+            groups.append(f"model={'custom' if 'model' in own else suited}")
         given = [text for text in overrides if text not in ("task=auto", "model=auto")]
         return assigned(_composed([*search, *groups, *given]), values)
 
@@ -117,8 +141,11 @@ def _hydra(version: object) -> Iterator[None]:
         if version == 1:
             conf = shutil.copytree(conf, Path(stack.enter_context(tempfile.TemporaryDirectory()), "conf"))
             _write_old_defaults(conf)
-        stack.callback(setattr, GlobalHydra.instance(), "hydra", GlobalHydra.instance().hydra)
-        GlobalHydra.instance().clear()
+        stack.enter_context(_ONE_AT_A_TIME)
+        for kind in (GlobalHydra, VersionBase, JobRuntime):
+            if kind in Singleton._instances:
+                stack.callback(Singleton._instances.__setitem__, kind, Singleton._instances.pop(kind))
+            stack.callback(Singleton._instances.pop, kind, None)
         with hydra.initialize_config_dir(str(conf), version_base="1.3"):
             yield
 
@@ -157,25 +184,25 @@ def _composed(overrides: list[str]) -> Plain:
     try:
         config = hydra.compose("config", [text for text, own in zip(overrides, plain_keys, strict=True) if not own])
         known: Any = OmegaConf.to_container(config)
-        for one, own in zip(parsed, plain_keys, strict=True):
-            if own:
-                _holder(known, one.key_or_group)
-                OmegaConf.update(config, one.key_or_group, one.value(), merge=False, force_add=True)
+        values = {one.key_or_group: one.value() for one, own in zip(parsed, plain_keys, strict=True) if own}
+        _assign(known, values)
+        for key, value in values.items():
+            OmegaConf.update(config, key, deepcopy(value), merge=False, force_add=True)
         plain: Any = OmegaConf.to_container(config, resolve=True)
     except MissingConfigException as error:
         group, _, name = str(error.missing_cfg_file).rpartition("/")
-        choices = ", ".join(choice for choice in error.options or () if choice != "auto")
-        raise UserError(f"There is no {group}={name}. The choices are {choices}.") from None
+        offered = ", ".join(choice for choice in error.options or () if choice != "auto")
+        raise UserError(f"There is no {group}={name}. The choices are {offered}.") from None
     except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
         raise UserError(str(error).split("\n    full_key")[0]) from None
     return plain
 
 
 def _holder(plain: Plain, key: str) -> Plain:
-    """The mapping that a dotted key belongs in. Below a section's keys, and in a user's model, any name may do."""
+    """The mapping that a dotted key belongs in. Below a section's keys, and in a user's class, any name may do."""
     path, holder = key.split("."), plain
     for depth, name in enumerate(path):
-        free = depth > 1 or (path[0] == "model" and not str(holder.get("_target_", "distgnn.")).startswith("distgnn."))
+        free = depth > 1 or (path[0] in GROUPS and not is_built_in(holder.get("_target_", "distgnn.")))
         if name not in holder and not free:
             raise unknown_key(key, plain)
         if depth < len(path) - 1:
@@ -191,10 +218,14 @@ def assigned(plain: Plain, values: Mapping[str, Any]) -> Plain:
     if "data" in values:
         with _hydra(plain.get("defaults_version")):
             plain["data"] = _composed([f"data={values['data']}"])["data"]
-    for key, value in values.items():
-        if key != "data":
-            _holder(plain, key)[key.rpartition(".")[2]] = value
+    _assign(plain, {key: value for key, value in values.items() if key != "data"})
     return plain
+
+
+def _assign(plain: Plain, values: Mapping[str, Any]) -> None:
+    """A `_target_` is set first, since it decides which keys there are."""
+    for key in sorted(values, key=lambda key: not key.endswith("._target_")):
+        _holder(plain, key)[key.rpartition(".")[2]] = deepcopy(values[key])
 
 
 def overrides_of(values: Mapping[str, Any]) -> list[str]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from distgnn.config.checking import flattened, instantiate
 from distgnn.config.compose import Plain, compose
-from distgnn.config.stored import choice_of, read_config
+from distgnn.config.stored import RunOrigin, choice_of, read_config
 from distgnn.config.targets import target_spec_of
 from distgnn.data import Source
 from distgnn.data.preparing import graph_key
@@ -59,16 +59,13 @@ def version_in(folder: Path) -> int | None:
     return None
 
 
-def source_of(plain: Plain) -> Source:
+def source_of(plain: Plain, origin: RunOrigin | None = None) -> Source:
     """The data section. A warm start keeps the feature encoders of train.init_from, which its weights were trained on.
 
     Once it has begun it has its own copy of them, so it resumes without that run.
     """
-    source, own, earlier = (
-        instantiate("data", plain["data"], Source),
-        plain["run"].get("dir"),
-        plain["train"]["init_from"],
-    )
+    source = instantiate("data", plain["data"], Source, origin)
+    own, earlier = plain["run"].get("dir"), plain["train"]["init_from"]
     if not earlier:
         return source
     if own and version_in(folder := Path(str(own)).expanduser()):

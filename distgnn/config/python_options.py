@@ -4,7 +4,13 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
 from distgnn import data
+from distgnn.config.choices import Choice, choice_for, choices
+from distgnn.config.importing import is_built_in, locate
+from distgnn.config.stored import GROUPS, OWN_GROUPS
 from distgnn.errors import UserError
 from distgnn.graph.graph import Graph
 
@@ -18,11 +24,64 @@ def plain_values(options: Options | None) -> dict[str, Any]:
             f'The options are a mapping such as {{"data": "tables", "data.edges": …}}, not a {type(options).__name__}. '
             'Give a graph in memory as {"data": graph}.'
         )
-    options = _with_graph_staged(dict(options or {}))
-    values = {key: _plain(value) for key, value in options.items() if not isinstance(value, type)}
-    if isinstance(model := options.get("model"), type):
-        values = {"model": "custom", "model._target_": f"{model.__module__}.{model.__qualname__}"} | values
-    return values
+    if isinstance(options, DictConfig):
+        options = _resolved(options)
+    options = {key: _resolved(value) for key, value in (options or {}).items()}
+    options = _with_graph_staged(_with_classes_named(_with_sections_flat(options)))
+    return {key: _plain(key, value) for key, value in options.items()}
+
+
+def _resolved(value: Any) -> Any:
+    if not OmegaConf.is_config(value):
+        return value
+    try:
+        return OmegaConf.to_container(value, resolve=True, throw_on_missing=True)
+    except OmegaConfBaseException as error:
+        raise UserError(str(error).split("\n    full_key")[0]) from None
+
+
+def _with_sections_flat(options: dict[str, Any]) -> dict[str, Any]:
+    """`{"train": {"lr": 0.1}}` sets train.lr. In a group's mapping, a `_target_` of ours chooses its file."""
+    flat: dict[str, Any] = {}
+    for name, keys in options.items():
+        if "." in name or not isinstance(keys, Mapping) or (name == "data" and not _is_section(keys)):
+            flat[name] = keys
+            continue
+        if name in GROUPS and (choice := choice_for(name, keys.get("_target_"))):
+            flat[name] = choice.name
+        flat = {f"{name}.{key}": value for key, value in keys.items()} | flat
+    return flat
+
+
+def _is_section(data: Mapping[str, Any]) -> bool:
+    """As against a graph's arrays by name."""
+    return "_target_" in data or not any(str(key).endswith("edge_index") for key in data)
+
+
+def _with_classes_named(options: dict[str, Any]) -> dict[str, Any]:
+    """A class may stand for a model, a task or a sampler, or for its `_target_`."""
+    named: dict[str, Any] = {}
+    for key, value in options.items():
+        group = key.removesuffix("._target_")
+        if group not in OWN_GROUPS or isinstance(value, str):
+            named[key] = value
+        elif not isinstance(value, type):
+            raise UserError(
+                f'"{key}" takes a name or a class, not a {type(value).__name__}. Give the class itself, and its '
+                f'arguments as "{group}.<name>".'
+            )
+        elif key == group and (choice := _choice_of(group, value)):
+            named[group] = choice.name
+        else:
+            named |= {group: "custom"} if key == group else {}
+            named[f"{group}._target_"] = f"{value.__module__}.{value.__qualname__}"
+    return named
+
+
+def _choice_of(group: str, cls: type) -> Choice | None:
+    """A task or sampler of ours brings the defaults of its file. A model's class has always stood for itself alone."""
+    ours = [choice for choice in choices(group) if group != "model" and is_built_in(choice.keys.get("_target_"))]
+    return next((choice for choice in ours if locate(group, choice.keys["_target_"]) is cls), None)
 
 
 def _with_graph_staged(options: dict[str, Any]) -> dict[str, Any]:
@@ -32,18 +91,21 @@ def _with_graph_staged(options: dict[str, Any]) -> dict[str, Any]:
         sections = ("data",) if "task" in options else ("data", "task")
         own = {key: value for key, value in getattr(group, "_options", {}).items() if key.split(".")[0] in sections}
         return own | {key: value for key, value in options.items() if key != "data"}
-    if not isinstance(group, str):
+    if not isinstance(group, str | type):
         return options | {"data": "arrays", "data.path": data.stage_graph(group)}
     if group == "arrays" and not isinstance(path, str | os.PathLike | None):
         return options | {"data.path": data.stage_graph(path)}
     return options
 
 
-def _plain(value: Any) -> Any:
+def _plain(key: str, value: Any) -> Any:
+    value = _resolved(value)
+    if isinstance(value, type):
+        raise UserError(f'"{key}" cannot be the class {value.__name__}. Only "model", "task" and "sampler" take one.')
     if isinstance(value, Mapping):
-        return {key: _plain(part) for key, part in value.items()}
+        return {name: _plain(f"{key}.{name}", part) for name, part in value.items()}
     if isinstance(value, list | tuple):
-        return [_plain(part) for part in value]
+        return [_plain(key, part) for part in value]
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     if getattr(value, "ndim", None) == 0:  # one of NumPy's numbers

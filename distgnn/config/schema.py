@@ -1,17 +1,20 @@
 """A whole configuration, checked."""
 
-import importlib
-import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from torch import nn
+
 from distgnn.bounds import Whole
-from distgnn.config.checking import checked, converted, instantiate, locate, unknown_key
+from distgnn.config.checking import checked, class_of, converted, instantiate, unknown_key
 from distgnn.config.continuing import source_of
+from distgnn.config.importing import is_built_in, locate, refuse_loading_from_inside
+from distgnn.config.modules import import_root, source_digest
 from distgnn.config.stored import RunOrigin
 from distgnn.data import Source
 from distgnn.distributed import Local
+from distgnn.errors import UserError
 from distgnn.models.inputs import InputOptions
 from distgnn.models.network import CONTEXT, ModelSpec
 from distgnn.sampling.batch import Sampler
@@ -34,40 +37,41 @@ class Config:
     recipe: Recipe
     launch: Local
     run: RunOptions
+    sources: dict[str, str]  # for each `_target_` of the user's own, a digest of its source as it is now
+
+    def require_importable(self, by: str) -> None:
+        for target in self.sources:
+            if target.startswith("__main__."):
+                name = target.removeprefix("__main__.")
+                raise UserError(f"{by} cannot import {name} from a script or notebook. Put it in a file of its own.")
+
+    def changed_sources(self, origin: RunOrigin) -> list[str]:
+        """The user's classes whose source was another when that run began."""
+        return [target for target, now in self.sources.items() if origin.sources.get(target, now) != now]
 
 
 def check(plain: dict[str, Any], origin: RunOrigin | None = None) -> Config:
     """`origin` is given for a configuration that was made by another process."""
     for key in plain.keys() - {*_SECTIONS, "defaults_version"}:
         raise unknown_key(key, {section: plain[section] for section in _SECTIONS})
-    target = plain["model"].get("_target_")
-    if not str(target).startswith("distgnn."):
-        # Loader workers inherit sys.path.
-        sys.path += [path for path in (origin and origin.imports, str(Path.cwd())) if path and path not in sys.path]
-        importlib.invalidate_caches()
-    model = locate("model", target)
+    run = instantiate("run", plain["run"], RunOptions)
+    if origin and origin.untrusted:
+        refuse_loading_from_inside(plain, origin)
+    model = class_of("model", plain["model"].get("_target_"), nn.Module, origin)
     recipe = Recipe(
         model=ModelSpec(model, checked("model", model, plain["model"], supplied=CONTEXT)),
         inputs=instantiate("inputs", plain["inputs"], InputOptions),
-        sampler=instantiate("sampler", plain["sampler"], Sampler),
-        task=instantiate("task", plain["task"], Task),
+        sampler=instantiate("sampler", plain["sampler"], Sampler, origin),
+        task=instantiate("task", plain["task"], Task, origin),
         train=instantiate("train", plain["train"], TrainOptions),
         eval=instantiate("eval", plain["eval"], EvalOptions),
         loader=instantiate("loader", plain["loader"], LoaderOptions),
         seed=converted("seed", plain["seed"], Whole),
     )
-    return Config(
-        plain,
-        origin or RunOrigin(str(Path.cwd()), _import_root(str(target))),
-        source_of(plain),
-        recipe,
-        instantiate("launch", plain["launch"], Local),
-        instantiate("run", plain["run"], RunOptions),
-    )
-
-
-def _import_root(target: str) -> str | None:
-    package = sys.modules[target.partition(".")[0]]
-    if package.__name__ == "distgnn":
-        return None
-    return str(Path(next(iter(getattr(package, "__path__", ())), None) or package.__file__ or "").absolute().parent)
+    source = source_of(plain, origin)
+    launch = instantiate("launch", plain["launch"], Local, origin)
+    targets = {section: plain[section]["_target_"] for section in ("data", "model", "sampler", "task")}
+    own = {target: locate(name, target, origin) for name, target in targets.items() if not is_built_in(target)}
+    sources = {target: source_digest(cls) for target, cls in own.items()}
+    imports = list(dict.fromkeys(filter(None, map(import_root, own))))
+    return Config(plain, origin or RunOrigin(str(Path.cwd()), imports, sources), source, recipe, launch, run, sources)

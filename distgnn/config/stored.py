@@ -1,7 +1,7 @@
 """A run folder's config.yaml, and the keys that were added after it was written."""
 
 from copy import deepcopy
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -11,15 +11,22 @@ from distgnn.errors import UserError
 from distgnn.files import atomically, check_format, shipped
 from distgnn.old_defaults import ADDED, DEFAULTS_VERSION, values_in
 
-FORMAT = 1
+FORMAT = 2
+GROUPS = ("data", "model", "sampler", "task", "launch", "experiment")
+OWN_GROUPS = ("model", "sampler", "task")  # those with a choice `custom`, for a class of the user's
 
 
 @dataclass(frozen=True)
 class RunOrigin:
-    """Where a run was started: the folder that its paths are relative to, and the one that its model's module is in."""
+    """Where a run was started, and what the user's own code then was."""
 
-    folder: str
-    imports: str | None = None
+    folder: str  # that its relative paths start from
+    imports: list[str] = field(default_factory=list)  # the folders that its own classes were imported from
+    sources: dict[str, str] = field(default_factory=dict)  # for each such `_target_`, a digest of its source
+    untrusted: str | None = None  # the run folder that the configuration was read from, if it was; never stored
+
+    def is_inside(self, path: str | Path) -> bool:
+        return self.untrusted is not None and Path(path).resolve().is_relative_to(self.untrusted)
 
 
 def read_config(folder: Path) -> tuple[dict[str, Any], RunOrigin]:
@@ -32,15 +39,33 @@ def read_config(folder: Path) -> tuple[dict[str, Any], RunOrigin]:
         problem = "its config.yaml is not a run's" if path.exists() else "it has no config.yaml"
         raise UserError(f"{folder} is no run folder: {problem}. Check run.dir.") from None
     check_format(version, FORMAT, path)
+    origin = _origin_of(origin, folder)
+    for name in ("data", "model", "sampler", "task"):
+        if not isinstance(plain.get(name), dict):
+            raise UserError(f"{folder} is no run folder: its config.yaml has no section {name}. Check run.dir.")
+    for name, keys in plain.items():
+        if name not in GROUPS and isinstance(keys, dict) and "_target_" in keys:
+            raise UserError(f"{path} has {name}._target_, which no run has. Nothing of it was run.")
     if plain.get("defaults_version", 1) == 1:
         plain = with_added_keys(plain)
     defaults = yaml.safe_load((shipped("conf") / "config.yaml").read_text(encoding="utf-8"))
     sections = {name: keys | plain.get(name, {}) for name, keys in defaults.items() if isinstance(keys, dict)}
-    return plain | sections, RunOrigin(**origin)
+    return plain | sections, origin
+
+
+def _origin_of(stored: Any, folder: Path) -> RunOrigin:
+    """Version 1 has one folder of imports or none, and no digests."""
+    try:
+        imports = stored.get("imports") or []
+        imports = [path for path in ([imports] if isinstance(imports, str) else imports) if Path(path).is_absolute()]
+        return RunOrigin(str(stored["folder"]), imports, dict(stored.get("sources", {})), str(folder.resolve()))
+    except (AttributeError, KeyError, TypeError, ValueError):
+        raise UserError(f"{folder} is no run folder: its config.yaml is not a run's. Check run.dir.") from None
 
 
 def write_config(folder: Path, plain: dict[str, Any], origin: RunOrigin) -> None:
-    stored = {"format": FORMAT, "origin": asdict(origin), **plain, "run": plain["run"] | {"dir": str(folder)}}
+    where = {"folder": origin.folder, "imports": origin.imports, "sources": origin.sources}
+    stored = {"format": FORMAT, "origin": where, **plain, "run": plain["run"] | {"dir": str(folder)}}
     stored["defaults_version"] = plain["defaults_version"] or DEFAULTS_VERSION
     with atomically(folder / "config.yaml") as draft:
         draft.write_text(yaml.safe_dump(stored, sort_keys=False, allow_unicode=True), encoding="utf-8")

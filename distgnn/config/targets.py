@@ -3,13 +3,25 @@
 from dataclasses import replace
 from typing import Any
 
-from distgnn.config.checking import converted
+from distgnn.bounds import converted
+from distgnn.config.checking import instantiate
+from distgnn.config.choices import choice_for
 from distgnn.data import TargetSpec
 
 
 def target_spec_of(plain: dict[str, Any], **changes: Any) -> TargetSpec:
-    """Read off the task's keys, since importing the task would import torch."""
-    task = plain["task"]
-    kind: Any = "nodes" if task["_target_"].endswith(".Classify") else "pairs"
-    target = converted("task.target", task.get("target"), str | None)
-    return replace(TargetSpec(kind, target, inductive=bool(task.get("inductive"))), **changes)
+    """The task's own `target_spec()`.
+
+    Importing a task imports torch, which `distgnn prepare` can do without: a task's file in conf/ may say, as
+    `# @targets <kind>`, what the method returns while no keys but `target` and `inductive` are changed.
+    """
+    keys = dict(plain["task"])
+    choice = choice_for("task", keys.get("_target_"))
+    target = converted("task.target", keys.pop("target", None), str | None)
+    inductive = converted("task.inductive", keys.pop("inductive", False), bool)
+    if choice and "targets" in choice.facts and keys.items() <= choice.keys.items():
+        kind: Any = choice.facts["targets"]
+        return replace(TargetSpec(kind, target, inductive=inductive), **changes)
+    from distgnn.tasks.task import Task
+
+    return replace(instantiate("task", plain["task"], Task).target_spec(), **changes)

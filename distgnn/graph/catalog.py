@@ -1,5 +1,6 @@
 """What a run keeps of its graph, so that its answers need neither the graph cache nor the input files."""
 
+import filecmp
 import json
 import shutil
 from dataclasses import asdict
@@ -8,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from distgnn.errors import UserError
 from distgnn.files import atomically, check_format
 from distgnn.graph.encoders import FILE as ENCODERS
 from distgnn.graph.encoders import StoredEncoders, read_encoders
@@ -59,6 +61,28 @@ class Catalog:
         self.classes: list[str] = manifest["classes"]
         self.multilabel: bool = manifest["multilabel"]
         self.encodings: dict[str, str] = manifest["encodings"]  # per node type, a digest of what its features mean
+        for name in (self.graph_key, *(kind.name for kind in self.schema.node_types)):
+            if not isinstance(name, str) or name in ("", ".", "..") or "/" in name:  # these become names of files
+                raise UserError(f"{folder / 'catalog.json'} is not as distgnn wrote it: {name!r} is no name.")
+
+    def differences(self, graph: Graph) -> list[str]:
+        """The parts in which a graph is not the one that is described here."""
+        if self.schema != graph.schema:
+            return ["numbers of nodes, features or relations"]
+        same = {
+            "ids": all(self._has_ids_of(graph, kind) for kind in self.schema.node_types),
+            "classes": self.classes == graph.classes,
+            "nodes with edges": np.array_equal(self.connected, (graph.in_degree > 0) | (graph.out_degree > 0)),
+            "features": self.encodings == graph.report.get("encodings", {}),
+            "splits": self.target_relation is None or all(map(np.array_equal, self.pairs, map(graph.pairs, SPLITS))),
+        }
+        return [part for part, is_same in same.items() if not is_same]
+
+    def _has_ids_of(self, graph: Graph, kind: NodeType) -> bool:
+        path = self._folder / f"ids-{self.schema.node_types.index(kind)}.parquet"
+        if filecmp.cmp(path, graph.ids_path(kind.name), shallow=False):
+            return True
+        return np.array_equal(self.positions(kind, graph.ids(kind.name)), np.arange(kind.size))
 
     @property
     def encoders(self) -> StoredEncoders:

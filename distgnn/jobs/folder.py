@@ -2,11 +2,12 @@
 
 import inspect
 import json
+import logging
 import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,7 @@ from distgnn.sampling.adjacency import CPU
 from distgnn.training.checkpoint import Checkpoints
 from distgnn.training.transfer import Trained
 
+log = logging.getLogger(__name__)
 FORMAT = 1  # of metrics.json
 _LOCK_SECONDS = 5  # for the ranks of a job that was just killed to go
 _SHOW_SECONDS = 60  # that NFS may take to show one host what another wrote
@@ -103,11 +105,32 @@ class RunFolder:
             inputs = self.catalog.inputs
             edited = [path for path, value in graph.inputs.items() if inputs.get(path, value) != value]
             changes.append("  the graph is another" + "".join(f"; {path} has changed" for path in edited))
+        if same_graph and not changes:
+            self.require_own(graph)
         if changes:
             raise UserError(
                 "\n".join([f"{self.path} holds another run:", *changes])
                 + f"\nChoose a new run.dir. To start from its model, add train.init_from={self.path}."
             )
+
+    def warn_of_changed_code(self, config: Config, began: RunOrigin) -> None:
+        for target in config.changed_sources(began):
+            log.warning(
+                "The source of %s has changed since %s began. What the run has trained and reported so far comes from "
+                "the earlier code. To train the new code from the start, choose a new run.dir.",
+                target,
+                self.path,
+            )
+
+    def require_own(self, graph: Graph) -> Graph:
+        """A reader that has since been corrected may make another graph under the run's key."""
+        if parts := self.catalog.differences(graph):
+            raise UserError(
+                f"The graph that {self.path} was trained on is no longer in the cache, and this release reads the "
+                f"same files differently: the {' and the '.join(parts)} differ. The run's exported answers still "
+                f"stand. To go on, restore graphs/{graph.key} in the cache, or train into a new run.dir."
+            )
+        return graph
 
     @staticmethod
     def _is_news(key: str, config: Config) -> bool:
@@ -152,7 +175,12 @@ class RunFolder:
     def begin(self, config: Config, graph: Graph) -> None:
         """Call with the folder claimed."""
         self.check(config, graph)
-        write_config(self.path, config.plain, config.origin)
+        origin = config.origin
+        if self.started:  # the digests stay those of the code that began it
+            began = self.stored()[1]
+            origin = replace(origin, sources=origin.sources | began.sources)
+            self.warn_of_changed_code(config, began)
+        write_config(self.path, config.plain, origin)
         if not self.started:
             remove(self.path / "catalog")
             write_catalog(self.path / "catalog", graph)

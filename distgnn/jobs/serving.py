@@ -15,10 +15,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from distgnn.bounds import converted
 from distgnn.config.appending import appending
 from distgnn.config.checking import instantiate
 from distgnn.config.compose import assigned
 from distgnn.config.continuing import fixed_keys
+from distgnn.config.importing import extend_path
 from distgnn.config.schema import Config, check
 from distgnn.data import prepare
 from distgnn.distributed import Local
@@ -42,7 +44,7 @@ from distgnn.training.setup import TrainingSetup
 log = logging.getLogger(__name__)
 _OPEN = (
     "data.", "eval.sample", "eval.memory_gb", "task.k", "task.measure_fallback", "launch.device", "launch.threads",
-    "launch.backend", "loader.features",
+    "launch.backend", "loader.features", "run.trust_code",
 )  # fmt: skip
 _LAUNCH = {"_target_": "distgnn.distributed.Local", "device": "auto", "backend": "auto", "threads": None}
 _WATCHED = ("config.yaml", "metrics.json", "checkpoints", "refit/checkpoints")
@@ -75,6 +77,9 @@ class Serving:
         self._folder = RunFolder(folder.path.resolve())  # a link such as `latest` may move, which the stamps show
         self._newer = any(key.partition(".")[0] == "data" for key in values)
         plain, self._origin = self._folder.stored()
+        values = dict(values)
+        if converted("run.trust_code", values.pop("run.trust_code", False), bool):
+            self._origin = replace(self._origin, untrusted=None)
         self._plain = assigned(plain | {"launch": _LAUNCH}, appending(plain, self._origin.folder, values))
         launch = instantiate("launch", self._plain["launch"], Local)
         self._using_backend = launch.using_backend
@@ -107,7 +112,8 @@ class Serving:
     def head(self) -> tuple[Task, nn.Module, Catalog]:
         """The task, its trained head, and what that was trained on. Neither the graph nor the model is needed."""
         with self._lock:
-            trained, task, export = self._folder.trained(), self._config.recipe.task, self.export()
+            task = instantiate("task", self._plain["task"], Task, self._origin)
+            trained, export = self._folder.trained(), self.export()
             with torch.random.fork_rng(devices=[]):
                 head = task.build_head(export.width(export.node_type(None)), trained.catalog)
             return task, load_head(head, trained.checkpoint.dense("network")), trained.catalog
@@ -183,22 +189,27 @@ class Serving:
             (folder / "overlap.json").write_text(json.dumps(vars(overlap_of(trained, graph))), encoding="utf-8")
 
         shaping = [trained.checkpoint.identity, trained.catalog.graph_key, fixed_keys(config.plain, data=False)]
+        shaping.append(config.sources)
         folder = publish(derived_folder(graph.key) / f"served-{digest([_SERVED_FORMAT, *shaping])}", write)
         Overlap(**json.loads((folder / "overlap.json").read_text(encoding="utf-8"))).report()
         return folder
 
     @cached_property
     def _config(self) -> Config:
-        return check(self._plain, self._origin)
+        config = check(self._plain, self._origin)
+        self._folder.warn_of_changed_code(config, self._origin)
+        return config
 
     def _setup(self, graph: Graph) -> TrainingSetup:
+        if self._config.sources:
+            extend_path(self._origin)  # an earlier call may have imported the user's classes, and put sys.path back
         return TrainingSetup(self._config.recipe, graph, graph)
 
     def _own_graph(self) -> Graph:
         """From the cache, or else prepared again from the inputs, which data keys may say have moved."""
         key, folder, config = self._folder.catalog.graph_key, self._folder.path, self._config
         if not self._newer and (graph_folder(key) / "graph.json").exists():
-            return Graph(graph_folder(key))
+            return self._folder.require_own(Graph(graph_folder(key)))
         missing = f"This needs the graph that {folder} was trained on"
         elsewhere = not self._newer and Path(self._origin.folder).is_dir()
         source = config.source.inheriting(self._folder.catalog.encoders.inherited)
@@ -209,5 +220,5 @@ class Serving:
             except UserError as error:
                 raise UserError(f"{missing}. It is not in the cache, and cannot be prepared again: {error}") from error
             if graph.key == key:
-                return graph
+                return self._folder.require_own(graph)
         raise UserError(f"{missing}, and the data now makes another. Point the data keys at the original files.")

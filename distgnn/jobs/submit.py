@@ -24,8 +24,7 @@ def submit(jobs: Sequence[tuple[Config, Sequence[str]]], config_dir: Path | None
     for config, overrides in jobs:
         if dated := [text for text in overrides if "${now:" in text]:
             raise UserError(f"{dated[0]} would change at each requeue. Let the shell fill in the date: $(date +%F).")
-        if config.recipe.model.cls.__module__ == "__main__":
-            raise UserError("A job cannot import a model from a script or notebook. Put it in a file of its own.")
+        config.require_importable("A job")
         config.source.files()  # raises for one that is missing
         assert isinstance(config.launch, Slurm)
         queued.append((config.launch, [*([f"--config-dir={config_dir}"] if config_dir else []), *overrides]))

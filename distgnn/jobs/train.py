@@ -1,6 +1,7 @@
 """`distgnn train`: check all that can be checked, start the ranks, train, and export."""
 
 import logging
+import os
 from contextlib import ExitStack
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -59,13 +60,14 @@ def validate(config: Config, setups: list[TrainingSetup], folder: RunFolder) -> 
 
 def train(config: Config) -> RunFolder | None:
     """The run's folder; None on the ranks other than 0 of a job that torchrun started."""
+    if launched():
+        _require_rendezvous()
     ranks = local_size() if launched() else config.launch.ranks
     device = choose_device(config.launch.device, ranks)
     if launched() or (ranks == 1 and not config.launch.max_restarts):
         with config.launch.using_backend():
             return _run_rank(config, device)
-    if config.recipe.model.cls.__module__ == "__main__":
-        raise UserError("Other ranks cannot import a model from a script or notebook. Put it in a file of its own.")
+    config.require_importable("Other ranks")
     setups = phases(config)
     folder = folder_of(config, setups)
     validate(config, setups, folder)
@@ -74,8 +76,20 @@ def train(config: Config) -> RunFolder | None:
     return folder
 
 
+def _require_rendezvous() -> None:
+    alone = "For a job of its own, remove RANK and WORLD_SIZE from its environment."
+    if missing := [name for name in ("MASTER_ADDR", "MASTER_PORT") if name not in os.environ]:
+        raise UserError(f"RANK and WORLD_SIZE make this process a rank, but {missing[0]} is not set. {alone}")
+    if torch.distributed.is_initialized():
+        raise UserError(
+            "RANK and WORLD_SIZE make this process a rank, and distgnn.train then makes its own process group. Call it "
+            f"before init_process_group or after destroy_process_group. {alone}"
+        )
+
+
 def _run_rank(config: Config, device: torch.device) -> RunFolder | None:
-    with ExitStack() as lock:
+    gpus = [device] if device.type == "cuda" else []
+    with ExitStack() as lock, torch.random.fork_rng(gpus):  # each step seeds torch's generator, which is the caller's
         with joined(device, config.launch.timeout) as world:
             setups, folder = _assemble(config, world.patient(), lock)
             configure_process(device, config.launch.threads)

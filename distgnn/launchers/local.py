@@ -63,7 +63,9 @@ def spawn(module: str, job: object, options: Local) -> None:
             logs_specs=DefaultLogsSpecs(str(folder)),
             signals_to_handle=TORCH_HANDLES,
         )
-        elastic_launch(config, sys.executable)("-m", module, str(folder))
+        # -m alone would put the current folder first on the ranks' sys.path, and it may be a run folder.
+        flags = [] if sys.path[0] in ("", os.getcwd()) else ["-P"]
+        elastic_launch(config, sys.executable)(*flags, "-m", module, str(folder))
 
 
 @contextmanager

@@ -4,12 +4,15 @@ import ctypes
 import logging
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal
 
 import numba
 import torch
 
+from distgnn.environment import path_kept, playing, role
 from distgnn.errors import UserError
 
 log = logging.getLogger(__name__)
@@ -65,7 +68,25 @@ def configure_process(device: torch.device, threads: int | None) -> None:
     if device.type == "cuda":
         torch.cuda.set_device(device)
     use_threads(threads or share_of_cores())
-    if sys.platform == "linux":
+    if sys.platform == "linux" and role.get() != "guest":  # it cannot be undone
         # glibc otherwise returns each large tensor to the kernel, and every step faults all its pages in again.
         for option in (_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD):
             ctypes.CDLL(None).mallopt(option, 2**30)
+
+
+@contextmanager
+def guest(threads: int | None = None) -> Iterator[None]:
+    """Around a library call: the caller's allocator is left alone, and its thread counts, GPU and sys.path put back."""
+    counts = torch.get_num_threads(), numba.get_num_threads()
+    gpu = torch.cuda.current_device() if torch.cuda.is_initialized() else None
+    with playing("guest"), path_kept():
+        try:
+            if threads:
+                use_threads(threads)
+            yield
+        finally:
+            if role.get() == "guest" and counts != (torch.get_num_threads(), numba.get_num_threads()):
+                numba.set_num_threads(counts[1])
+                torch.set_num_threads(counts[0])
+            if gpu is not None:
+                torch.cuda.set_device(gpu)

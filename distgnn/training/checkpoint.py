@@ -48,6 +48,8 @@ class Checkpoint:
         self.first_rows: dict[str, int] = manifest["first_rows"]  # in the table, per node type that has rows
         self._ranks: int = manifest["ranks"]
         self._checksums: dict[str, str] = manifest["files"]
+        if any(Path(name).name != name for name in self._checksums):
+            raise ValueError("the manifest names a file outside its folder")
 
     @property
     def identity(self) -> str:

@@ -8,8 +8,9 @@ import yaml
 import distgnn
 from distgnn import UserError
 from distgnn.cli import main
-from distgnn.config.checking import flattened, locate
+from distgnn.config.checking import flattened
 from distgnn.config.compose import compose
+from distgnn.config.importing import locate
 from distgnn.config.schema import check
 from distgnn.files import shipped
 from distgnn.models.network import CONTEXT

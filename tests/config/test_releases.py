@@ -11,8 +11,9 @@ import distgnn
 from distgnn import old_defaults
 from distgnn.cli import main
 from distgnn.config import compose as composing
-from distgnn.config.checking import flattened, locate
+from distgnn.config.checking import flattened
 from distgnn.config.compose import assigned, compose
+from distgnn.config.importing import locate
 from distgnn.files import shipped
 from distgnn.old_defaults import ADDED, CHANGED, UNSET, values_in
 

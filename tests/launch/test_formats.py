@@ -14,6 +14,7 @@ import pytest
 import yaml
 
 import distgnn
+from distgnn.config import stored as stored_config
 from distgnn.graph import catalog
 from distgnn.graph import graph as graphs
 from distgnn.inference import export
@@ -48,7 +49,7 @@ def test_a_stored_run_goes_on_training(stored):
     groups = {key: OPTIONS[key] for key in ("data", "model")}
     keys = {
         f"{name}.{key}": value
-        for name in plain.keys() - {"format", "origin", "seed"}
+        for name in plain.keys() - {"format", "origin", "seed", "defaults_version"}
         for key, value in plain[name].items()
     }
     steps = distgnn.load(stored).metrics["steps"]
@@ -63,7 +64,8 @@ def test_todays_version_of_each_format_has_a_fixture():
     assert graphs.FORMAT in versions("cache/graphs/*/graph.json")
     assert catalog.FORMAT in versions("run/catalog/catalog.json")
     assert checkpoint.FORMAT in versions("run/checkpoints/*/manifest.json")
-    assert folders.FORMAT in versions("run/config.yaml") & versions("run/metrics.json")
+    assert stored_config.FORMAT in versions("run/config.yaml")
+    assert folders.FORMAT in versions("run/metrics.json")
     metadata = [pq.read_schema(path).metadata[b"distgnn"] for path in FIXTURES.glob("*/run/embeddings/*")]
     assert export.FORMAT in {json.loads(text)["format"] for text in metadata}
 

@@ -80,3 +80,12 @@ def test_a_released_sweep_goes_on_and_its_new_jobs_take_the_same_defaults():
 def test_the_same_command_resumes_a_released_run_on_two_ranks(start, command):
     assert "Resuming at step 8" in start([*command, *overrides_of(OPTIONS["recommend"])], NPROC=2).ends(0)
     assert_as_released("recommend", "resumed", model_of(distgnn.load(folder_of("recommend"))), "embeddings")
+
+
+@pytest.mark.parametrize("question", ["answers", "resumed"])
+def test_a_graph_that_is_now_read_differently_under_its_key_is_refused(question):
+    shutil.rmtree("cache")
+    path = folder_of("own") / "catalog/val_pairs.npy"
+    np.save(path, np.load(path)[1:])
+    with pytest.raises(distgnn.UserError, match="reads the same files differently: the splits differ"):
+        QUESTIONS[question]("own")

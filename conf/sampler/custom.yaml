@@ -1,0 +1,1 @@
+_target_: ???  # your class, such as my_samplers.Heaviest; add its arguments as sampler.<name>=<value>

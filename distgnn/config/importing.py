@@ -1,0 +1,83 @@
+"""From a `_target_` to its class. One that a run folder names is looked at before it is imported."""
+
+import importlib
+import sys
+from pathlib import Path
+from typing import Any
+
+from distgnn.config.modules import defining, find_module
+from distgnn.config.stored import RunOrigin
+from distgnn.errors import UserError
+
+_TRUST = "If you trust the run, add run.trust_code=true."
+_SIGNS = ("distgnn", "in_width")  # that a class of an installed package was written for us
+
+
+def is_built_in(target: object) -> bool:
+    return str(target).startswith("distgnn.")
+
+
+def locate(section: str, target: object, origin: RunOrigin | None = None) -> Any:
+    """A user's module is looked for on sys.path, then where the run found it, then in the current folder."""
+    if target in (None, "???"):
+        raise UserError(f"{section}._target_ is missing. Name a class, such as {section}._target_=my_file.MyClass.")
+    module, _, name = str(target).rpartition(".")
+    if not all(part.isidentifier() for part in str(target).split(".")) or module.endswith(".__main__"):
+        raise UserError(f"{section}._target_ is {target}. Name a class at the top of a file, as <module>.<class>.")
+    if not is_built_in(target):
+        if origin and origin.untrusted and module != "__main__":
+            _inspect(section, module or name, name, origin)
+        extend_path(origin)
+    try:
+        return getattr(importlib.import_module(module or name), name)
+    except (ImportError, AttributeError, SyntaxError) as error:
+        raise _not_found(section, target, error) from error
+
+
+def extend_path(origin: RunOrigin | None) -> None:
+    """Loader workers inherit sys.path, and a user's class may import more as it runs."""
+    for folder in _folders(origin):
+        if folder not in sys.path and not (origin and origin.is_inside(folder)):
+            sys.path.append(folder)
+    importlib.invalidate_caches()
+
+
+def refuse_loading_from_inside(plain: dict[str, Any], origin: RunOrigin) -> None:
+    """DGL's data sets unpickle their files, and a text model names classes to import."""
+    arguments = plain["data"].get("dataset_args")
+    named = [("dataset_args", value) for value in (arguments.values() if isinstance(arguments, dict) else ())]
+    for key, value in [*named, ("text_model", plain["data"].get("text_model"))]:
+        places = [Path(start, value) for start in (origin.folder, ".")] if isinstance(value, str) else []
+        if any(place.exists() and origin.is_inside(place) for place in places):
+            raise UserError(f"data.{key} names {value}, in the run folder, and loading it may run code. {_TRUST}")
+
+
+def _folders(origin: RunOrigin | None) -> list[str]:
+    return [*(origin.imports if origin else ()), str(Path.cwd())]
+
+
+def _not_found(section: str, target: object, reason: object) -> UserError:
+    return UserError(
+        f"{section}._target_ is {target}, which does not import: {reason}. "
+        "Name it as <module>.<class>, with the module in the current folder or on PYTHONPATH."
+    )
+
+
+def _inspect(section: str, module_name: str, name: str, origin: RunOrigin) -> None:
+    """Importing a module runs it, so its source must show that it is outside the run folder and has this class."""
+    importlib.invalidate_caches()
+    target, module = f"{module_name}.{name}", find_module(module_name, _folders(origin))
+    stored = f"{origin.untrusted} has {section}._target_: {target}"
+    if module_name.partition(".")[0] in sys.stdlib_module_names:
+        raise UserError(f"{stored}, which is of Python's own library and no {section}. Nothing of it was run.")
+    if module is None:
+        raise _not_found(section, target, f"No module named {module_name!r}")
+    chain = defining(module, name, _folders(origin))
+    for file in (file for each in chain or [module] if each.name not in sys.modules for file in each.files):
+        if origin.is_inside(file):
+            raise UserError(f"{stored}, whose code is in the run folder: {file}. {_TRUST}")
+    if not chain:
+        raise UserError(f"{stored}, but {module.files[-1]} defines no class {name}. {_TRUST}")
+    source = chain[-1].files[-1].read_text(encoding="utf-8", errors="replace")
+    if chain[-1].is_installed and not any(sign in source for sign in _SIGNS):
+        raise UserError(f"{stored}, a class of an installed package that was not written for distgnn. {_TRUST}")
