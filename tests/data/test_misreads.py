@@ -236,6 +236,11 @@ def test_the_separator_that_an_error_advises_is_the_files_own(write, separator):
     assert pairs(followed(log(write("log.dat", lines(LOG, separator))), "one column")) == set(LOG)
 
 
+def test_a_stray_nul_byte_is_not_blamed_on_the_encoding(write):
+    message = message_of(log(write("log.csv", [("user", "item"), ("a\0", "x"), *LOG])))
+    assert "line 2, holds a NUL byte" in message and not choices(message)
+
+
 def test_a_markdown_fence_is_no_row_and_no_id(write):
     assert read_ids(write("a.txt", "```\n007\nNew York\n```\n")) == ["007", "New York"]
     assert read_ids(write("b.txt", "```csv\nuser_id\n007\n```")) == ["007"]

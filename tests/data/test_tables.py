@@ -107,7 +107,7 @@ def test_spellings_of_a_class_are_one_class_and_reported(tables):
         ('id,label\na,[1]\nb,"[1, 2]"\nc,3\n', 'line 4, has no list under "label"'),
         ("id,label,split\na,1,train\nb,1,tset\n", 'line 3, has a split other than train, val and test: "tset"'),
         ("key,label\na,1\n", r"data\.id=key"),
-        ("id\na\nb\nc\n", "nothing to classify"),
+        ("id\na\nb\nc\n", "nothing to predict"),
     ],
 )
 def test_a_bad_node_table_is_refused_with_its_cause(tables, nodes, message):

@@ -100,7 +100,9 @@ def open_text(path: Path, encoding: str = "utf-8-sig") -> Iterator[TextIO]:
 def head(path: Path) -> list[str]:
     with open_text(path) as file:
         lines = list(islice(iter(lambda: file.readline(MAX_LINE), ""), _HEAD))
-    if any("\0" in line for line in lines):
+    if nuls := [number for number, line in enumerate(lines, start=1) if "\0" in line]:
+        if 2 * len(nuls) < len(lines):  # UTF-16 has them on every line
+            raise UserError(f"{path}, line {nuls[0]}, holds a NUL byte, which is no text. Remove it.")
         raise UserError(f"{path} holds NUL bytes, so it is not UTF-8 text or Parquet. {encoding_hint(bytes(1))}")
     return lines
 
