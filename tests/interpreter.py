@@ -8,8 +8,6 @@ import numpy as np
 import torch
 from triton.runtime import interpreter
 
-from distgnn.ops.backends.triton import launch
-
 _LARGEST_TILE = 2**20  # values, which is Triton's limit
 
 
@@ -76,8 +74,3 @@ def run_counted(function, grid, arguments, constants):
     with _accesses(note):
         function[-(-grid[0] // factor), grid[1]](*arguments, **constants | {name: constants[name] * factor})
     return moved
-
-
-def checking():
-    """Within this, Triton's launches are checked by `run_checked`."""
-    return patch.object(launch, "run", run_checked)

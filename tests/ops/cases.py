@@ -2,8 +2,12 @@
 
 import torch
 
+from distgnn import ops
 from distgnn.graph.block import Block
 from distgnn.graph.schema import NodeType, Relation, Schema
+from distgnn.ops.interaction import sum_and_product
+from distgnn.ops.log_sum_exp import log_sum_exp
+from distgnn.ops.rowwise import sum_rows
 
 DTYPES = (torch.float32, torch.float64)
 BINARY = {"add": torch.add, "sub": torch.sub, "mul": torch.mul, "div": torch.div}
@@ -68,3 +72,32 @@ def assert_same(ours, reference, *inputs):
     tolerance = 1e-4 if inputs[0].dtype == torch.float32 else 1e-11
     expected = with_gradients(reference, inputs)
     torch.testing.assert_close(with_gradients(ours, inputs), expected, rtol=tolerance, atol=tolerance)
+
+
+def calls(block, device="cpu", width=40):
+    """Each operator as (function, inputs)."""
+    torch.manual_seed(0)
+    s, d, e = block.num_src, block.num_dst, block.num_edges
+    lengths, w, kinds = block.indptr.diff(), values(e).to(device), torch.randint(3, (s,)).to(device)
+    block = block.apply(lambda x: x.to(device))
+    runs, bias, masked = torch.tensor([s - 3, 0, 3]), values(s).to(device), torch.arange(0, d * s, 7, device=device)
+    shapes = {
+        "weighted sum": (lambda x: ops.spmm(block, "mul", "sum", x, w), (s, width)),
+        "heads": (lambda x, a: ops.spmm(block, "mul", "mean", x, a), (s, 2, width), (e, 2, 1)),
+        "max": (lambda x, a: ops.spmm(block, "sub", "max", x, a), (s, width), (e, 1)),
+        "dot": (lambda a, b: ops.sddmm(block, "dot", a, b), (s, width), (d, width)),
+        "add": (lambda a, b: ops.sddmm(block, "add", a, b), (s, 4), (d, 4)),
+        "div": (lambda a, b: ops.sddmm(block, "div", a, b), (s, 4), (d, 4)),
+        "softmax": (lambda a: ops.edge_softmax(block, a), (e, 4)),
+        "segments": (lambda a: ops.segment_reduce(a, lengths, "mean"), (e, width)),
+        "segment_mm": (lambda x, m: ops.segment_mm(x, m, runs), (s, width), (3, width, 9)),
+        "gather_mm": (lambda x, m: ops.gather_mm(x, m, kinds), (s, width), (3, width, 9)),
+        "sum first": (lambda *a: ops.aggregate_linear(block, a[0], w, *a[1:]), (s, width), (50, 2 * width), (50,)),
+        "product first": (lambda *a: ops.aggregate_linear(block, a[0], w, *a[1:]), (s, width), (2, 2 * width), (2,)),
+        "interaction": (lambda x: sum_and_product(block, x, w), (s, width)),
+        "repeated rows": (lambda x: ops.select_rows(x, block.indices), (s, width)),
+        "summed rows": (lambda a: sum_rows(a, block.indices, s), (e, 3)),
+        "log_sum_exp": (lambda q, k: log_sum_exp(q / width, k, bias, masked), (d, width), (s, width)),
+        "dropout": (lambda x: ops.dropout(x, 0.4, 7, block.nodes, 0.2), (s, width)),
+    }
+    return {name: (call, [values(*shape).to(device) for shape in rest]) for name, (call, *rest) in shapes.items()}

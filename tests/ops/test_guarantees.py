@@ -11,34 +11,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from distgnn import ops
 from distgnn.ops import use_backend
 from distgnn.ops.backends.cpu import products
-from distgnn.ops.interaction import sum_and_product
-from tests.ops.cases import block_of, random_block, values, with_gradients
-
-
-def calls(block, device="cpu", width=40):
-    """Each operator as (function, inputs)."""
-    torch.manual_seed(0)
-    s, d, e = block.num_src, block.num_dst, block.num_edges
-    lengths, w, kinds = block.indptr.diff(), values(e).to(device), torch.randint(3, (s,)).to(device)
-    block = block.apply(lambda x: x.to(device))
-    runs = torch.tensor([s - 3, 0, 3])
-    shapes = {
-        "weighted sum": (lambda x: ops.spmm(block, "mul", "sum", x, w), (s, width)),
-        "heads": (lambda x, a: ops.spmm(block, "mul", "mean", x, a), (s, 2, width), (e, 2, 1)),
-        "max": (lambda x, a: ops.spmm(block, "sub", "max", x, a), (s, width), (e, 1)),
-        "dot": (lambda a, b: ops.sddmm(block, "dot", a, b), (s, width), (d, width)),
-        "add": (lambda a, b: ops.sddmm(block, "add", a, b), (s, 4), (d, 4)),
-        "div": (lambda a, b: ops.sddmm(block, "div", a, b), (s, 4), (d, 4)),
-        "softmax": (lambda a: ops.edge_softmax(block, a), (e, 4)),
-        "segments": (lambda a: ops.segment_reduce(a, lengths, "mean"), (e, width)),
-        "segment_mm": (lambda x, m: ops.segment_mm(x, m, runs), (s, width), (3, width, 9)),
-        "gather_mm": (lambda x, m: ops.gather_mm(x, m, kinds), (s, width), (3, width, 9)),
-        "sum first": (lambda *a: ops.aggregate_linear(block, a[0], w, *a[1:]), (s, width), (50, 2 * width), (50,)),
-        "product first": (lambda *a: ops.aggregate_linear(block, a[0], w, *a[1:]), (s, width), (2, 2 * width), (2,)),
-        "interaction": (lambda x: sum_and_product(block, x, w), (s, width)),
-        "dropout": (lambda x: ops.dropout(x, 0.4, 7, block.nodes, 0.2), (s, width)),
-    }
-    return {name: (call, [values(*shape).to(device) for shape in rest]) for name, (call, *rest) in shapes.items()}
+from distgnn.ops.backends.torch import backend as reference
+from tests.ops.cases import block_of, calls, random_block, values, with_gradients
 
 
 def check_thread_counts():
@@ -68,7 +42,7 @@ def test_bfloat16_autocast_stays_close_to_float32(implementation, given):
             assert (ours - exact).norm() <= 0.02 * exact.norm(), name
 
 
-def test_the_tensor_path_reads_no_value_on_the_host_and_keeps_to_its_device():
+def test_the_torch_backend_reads_no_value_on_the_host_and_keeps_to_its_device():
     """Meta tensors have no values, so whatever would wait for a GPU fails on them."""
     for name, (function, inputs) in calls(random_block(30, 20, 6), "meta").items():
         assert all(x.is_meta for x in with_gradients(function, inputs)), name
@@ -84,7 +58,8 @@ def test_cuda_gives_what_the_cpu_gives():
         torch.testing.assert_close(found, expected, rtol=1e-3, atol=1e-3, check_device=False)
 
 
-def test_weighted_sums_make_no_tensor_of_edges_by_width(implementation):
+def test_sums_products_and_maxima_make_no_tensor_of_edges_by_width(implementation, monkeypatch):
+    monkeypatch.setattr(reference, "_PIECE", 2**17)
     sizes = []
 
     class Sizes(TorchDispatchMode):
@@ -97,7 +72,7 @@ def test_weighted_sums_make_no_tensor_of_edges_by_width(implementation):
     block = random_block(30, 20, 8000)
     every = calls(block)
     with Sizes():
-        for name in ("weighted sum", "sum first", "product first"):
+        for name in ("weighted sum", "sum first", "product first", "heads", "max", "dot"):
             with_gradients(*every[name])
     assert 0 < max(sizes) < block.num_edges * 10
 
@@ -122,7 +97,7 @@ def test_a_node_without_edges_may_be_a_divisor_of_zero(implementation):
     assert all(x.isfinite().all() for x in found)
 
 
-def test_a_nodes_mask_is_the_same_in_any_batch_and_in_both_implementations():
+def test_a_nodes_mask_is_the_same_in_any_batch_and_on_both_backends():
     rows, x = torch.tensor([0, 5, 2**31 - 1, 2**40, 5]), torch.ones(5, 77)
     for key in (0, -(2**63), 2**63 - 1, 123456789):
         mask = ops.dropout(x, 0.5, key, rows)

@@ -1,4 +1,4 @@
-"""Every operator against a plain formula, in both implementations."""
+"""Every operator against a plain formula, on the CPU's backend and on torch's."""
 
 # ruff: noqa: B023 (each closure is called within its own iteration)
 
@@ -11,7 +11,7 @@ from torch.nn.functional import leaky_relu, linear
 from distgnn import ops
 from distgnn.ops import dense
 from distgnn.ops.log_sum_exp import log_sum_exp
-from distgnn.ops.rowwise import take
+from distgnn.ops.rowwise import sum_rows, take
 from tests.ops.cases import BINARY, DTYPES, aligned, assert_same, blocks, reduce_runs, values
 
 pytestmark = pytest.mark.usefixtures("implementation")
@@ -161,6 +161,17 @@ def test_log_sum_exp_leaves_out_the_masked_pairs_even_a_whole_row_of_them(shape,
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.int32, torch.float64, torch.uint8])
 def test_take_is_indexing(dtype):
-    source = torch.randint(200, (50, 2)).to(dtype)
-    for given, index in product([source, source[:, 1]], [torch.randint(50, (70,)).int(), torch.arange(0)]):
+    source = torch.randint(200, (50, 21)).to(dtype)
+    tables = [source, source[:, 1], source[:, :2], source[:, :9], source.view(50, 7, 3)]
+    for given, index in product(tables, [torch.randint(50, (70,)).int(), torch.arange(0)]):
         assert torch.equal(take(given, index), given[index])
+
+
+@pytest.mark.parametrize("shape", [(), (5,), (2, 3)])
+def test_selected_and_summed_rows_equal_index_select_and_index_add(shape):
+    for count, dtype in product([0, 40], DTYPES):
+        index, zeros = torch.randint(7, (count,)), torch.zeros(9, *shape, dtype=dtype)
+        assert_same(lambda x: ops.select_rows(x, index), lambda x: x[index], values(9, *shape, dtype=dtype))
+        assert_same(
+            lambda x: sum_rows(x, index, 9), lambda x: zeros.index_add(0, index, x), values(count, *shape, dtype=dtype)
+        )

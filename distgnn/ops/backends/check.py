@@ -79,6 +79,7 @@ def cases(device: torch.device, heads: int = 2, width: int = 20, rows: int = 12)
         "interact": lambda b: (b.interact(both, None), b.interact(both, both)),
         "exponentiate": exponentiate,
         "optimisers": optimisers,
+        "number": lambda b: b.number(order.int() * 0, order[:3], indices.long()),
         "draw": lambda b: draw(b, [3], unweighted),
         "weighted draw by relation": lambda b: draw(b, [4, 2], cumulative),
     }

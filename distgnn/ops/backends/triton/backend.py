@@ -1,6 +1,7 @@
 """The primitives as launches of Triton kernels. Sorts, scans, top-k and matrix products stay torch's."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import lru_cache, wraps
 from typing import Any, TypeVar, cast
 
@@ -9,13 +10,13 @@ from torch import Tensor
 
 from distgnn.ops.backends.constants import ADAGRAD_EPSILON, ADAM_EPSILON, Mask
 from distgnn.ops.backends.torch.backend import Backend
-from distgnn.ops.backends.triton import edgewise, elementwise, neighbors, structure, sums
+from distgnn.ops.backends.triton import edgewise, elementwise, hubs, neighbors, structure, sums
 from distgnn.ops.backends.triton.launch import KernelError, launch, launch_flat, tiled
 from distgnn.ops.pattern import Pattern
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 _UNCOUNTED = 2**24  # edges for which a draw makes room before it would rather wait to learn their number
-_SOFTMAX_DEPTH = 16  # entries of a row at a time
+_DEPTH, _SOFTMAX_DEPTH = 4, 16  # entries of a row whose loads are in flight together
 _REFERENCE = Backend()
 
 
@@ -40,15 +41,6 @@ class TritonBackend(Backend):
     def __init__(self, on_failure: Callable[[Exception], None]) -> None:
         """Unless `on_failure` raises, the call whose kernel failed is repeated on the reference."""
         self.on_failure = on_failure
-
-    @_kernels
-    def rows(self, pattern: Pattern) -> Tensor:
-        def compute() -> Tensor:
-            out = pattern.columns.new_empty(len(pattern.columns))
-            launch_flat(structure.entry_rows, len(out), pattern.indptr, out, pattern.num_rows, len(out))
-            return out
-
-        return pattern.memo("rows", compute)
 
     @_kernels
     def group(self, index: Tensor, count: int) -> Pattern:
@@ -85,14 +77,7 @@ class TritonBackend(Backend):
 
     @_kernels
     def pairwise(self, pattern: Pattern, a: Tensor, b: Tensor, add: bool) -> Tensor:
-        return self._pairwise(pattern, a, b, None, add)
-
-    def _pairwise(self, pattern: Pattern, a: Tensor | None, b: Tensor, winners: Tensor | None, add: bool) -> Tensor:
-        count, (heads, width) = len(pattern.columns), b.shape[1:]
-        out, ((programs, _), tile) = b.new_empty(count, heads, dtype=torch.float32), tiled(count * heads, width)
-        operands = self.rows(pattern), pattern.columns, a, b, winners, out, count
-        launch(edgewise.pairwise, (programs, 1), *operands, HEADS=heads, ADD=add, **tile)
-        return out
+        return _pairwise(pattern, a, b, None, add)
 
     @_kernels
     def largest(self, pattern: Pattern, x: Tensor, w: Tensor | None, add: bool, sign: int) -> tuple[Tensor, Tensor]:
@@ -108,7 +93,7 @@ class TritonBackend(Backend):
     ) -> tuple[Tensor, Tensor | None]:
         grad, (heads, width) = grad.contiguous(), x.shape[1:]
         grad_x = _sum(self.transposed(pattern), grad, None if add else w, x.new_empty(x.shape), heads, width, where)
-        return grad_x, None if w is None else self._pairwise(pattern, None if add else x, grad, where, False)
+        return grad_x, None if w is None else _pairwise(pattern, None if add else x, grad, where, False)
 
     @_kernels
     def softmax(self, pattern: Pattern, scores: Tensor) -> Tensor:
@@ -153,7 +138,9 @@ class TritonBackend(Backend):
 
     @_kernels
     def number(self, seen: Tensor, first: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
-        return _number(seen, first, values, None)
+        with _cleared_on_error(seen):
+            launch_flat(neighbors.mark, len(first) + len(values), seen, first, values, len(first), len(values))
+            return _number_marked(seen, first, values, None)
 
     @_kernels
     def draw(
@@ -168,9 +155,11 @@ class TritonBackend(Backend):
 
         edges, sources = offsets.new_empty(room), indices.new_empty(room)
         correction = offsets.new_empty(room, dtype=torch.float32)
-        operands = indices, cumulative if len(cumulative) else None, bounds, edges, sources, correction
-        launch_flat(neighbors.draw, room, *segments, *operands, num_segments, key, RELATIONS=relations)
-        nodes, numbers = _number(seen, nodes, sources, bounds[-1:])
+        operands = indices, cumulative if len(cumulative) else None, bounds, edges, sources, correction, seen
+        with _cleared_on_error(seen):
+            sizes = num_segments, key
+            launch_flat(neighbors.draw, max(room, len(nodes)), *segments, *operands, *sizes, RELATIONS=relations)
+            nodes, numbers = _number_marked(seen, nodes, sources, bounds[-1:])
         return bounds[::relations].contiguous(), numbers, nodes, edges[: len(numbers)], correction[: len(numbers)]
 
 
@@ -197,14 +186,23 @@ def _sum(
     with_own: bool = False,
 ) -> Tensor:
     """`sums.sum_rows` explains the operands."""
-    num_chunks = len(pattern.columns) // sums.CHUNK
+    num_chunks = len(pattern.columns) // hubs.CHUNK
     partial, w = out.new_empty(num_chunks, heads, width), None if w is None else w.contiguous()
     operands = pattern.indptr, pattern.columns, pattern.origin, index, x.contiguous(), w, winners, partial
     grid, constants = tiled(num_chunks * heads, width)
-    constants |= {"HEADS": heads, "CHUNK": sums.CHUNK, "DEPTH": sums.DEPTH, "PAIRED": int(paired)}
+    constants |= {"HEADS": heads, "DEPTH": _DEPTH, "PAIRED": int(paired)}
     launch(sums.sum_chunks, grid, *operands, pattern.num_rows, num_chunks, **constants)
     grid, _ = tiled(pattern.num_rows * heads, width)
     launch(sums.sum_rows, grid, *operands, out, pattern.num_rows, len(x), WITH_OWN=with_own, **constants)
+    return out
+
+
+def _pairwise(pattern: Pattern, a: Tensor | None, b: Tensor, winners: Tensor | None, add: bool) -> Tensor:
+    count, (heads, width) = len(pattern.columns), b.shape[1:]
+    out, num_chunks = b.new_empty(count, heads, dtype=torch.float32), count // hubs.CHUNK
+    (programs, _), tile = tiled((pattern.num_rows + num_chunks) * heads if count else 0, width)
+    operands = pattern.indptr, pattern.columns, a, b, winners, out, pattern.num_rows, num_chunks
+    launch(edgewise.pairwise, (programs, 1), *operands, HEADS=heads, DEPTH=_DEPTH, ADD=add, **tile)
     return out
 
 
@@ -215,7 +213,7 @@ def _softmax(pattern: Pattern, x: Tensor, grad: Tensor | None) -> Tensor:
     return out
 
 
-def _number(seen: Tensor, first: Tensor, values: Tensor, filled: Tensor | None) -> tuple[Tensor, Tensor]:
+def _number_marked(seen: Tensor, first: Tensor, values: Tensor, filled: Tensor | None) -> tuple[Tensor, Tensor]:
     """Of `values`, the first `filled[0]` count. This waits for the device, once."""
     total = len(first) + len(values)
     earliest, is_new, numbers = seen.new_empty(total), seen.new_empty(total), seen.new_empty(len(values))
@@ -223,16 +221,20 @@ def _number(seen: Tensor, first: Tensor, values: Tensor, filled: Tensor | None) 
     if not total:
         return distinct, numbers
     given = seen, first, values, filled, len(first), len(values)
+    launch_flat(neighbors.find_earliest, total, *given, earliest, is_new)
+    ranks = is_new.cumsum(0, dtype=torch.int32)
+    launch_flat(neighbors.assign_numbers, total, *given, earliest, ranks, distinct, numbers, sizes)
+    num_distinct, count = sizes.tolist()
+    return distinct[:num_distinct], numbers[:count]
+
+
+@contextmanager
+def _cleared_on_error(seen: Tensor) -> Iterator[None]:
     try:
-        launch_flat(neighbors.mark, total, *given)
-        launch_flat(neighbors.find_earliest, total, *given, earliest, is_new)
-        ranks = is_new.cumsum(0, dtype=torch.int32)
-        launch_flat(neighbors.assign_numbers, total, *given, earliest, ranks, distinct, numbers, sizes)
+        yield
     except BaseException:
         seen.zero_()
         raise
-    num_distinct, count = sizes.tolist()
-    return distinct[:num_distinct], numbers[:count]
 
 
 @lru_cache(maxsize=256)

@@ -1,44 +1,59 @@
-"""Pairwise products, maxima and the softmax over a pattern's entries. A slot is one head of one entry or row."""
+"""Pairwise products, maxima and the softmax over a pattern's entries. A slot is one head of one row."""
 
 import triton
 import triton.language as tl
 
+from distgnn.ops.backends.triton.hubs import chunk_job, entry_of, row_job
 from distgnn.ops.backends.triton.indexing import own_columns, own_places
 from distgnn.ops.backends.triton.launch import kernel
 
 
 @kernel("a", "b", "winners")
 def pairwise(
-    rows: tl.tensor,
+    indptr: tl.tensor,
     columns: tl.tensor,
     a: tl.tensor,
     b: tl.tensor,
     winners: tl.tensor,
     out: tl.tensor,
-    count: tl.int64,
+    num_rows: tl.int64,
+    num_chunks: tl.int64,
     HEADS: tl.constexpr,
     WIDTH: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
+    DEPTH: tl.constexpr,
     ADD: tl.constexpr,
 ) -> None:
-    """out[e, h] = Σ_f a[column(e), h, f] · b[row(e), h, f], or +, of the values whose entry in `winners` is e."""
-    slot = own_places(ROWS)[:, None]
-    entry, head, live = slot // HEADS, slot % HEADS, slot // HEADS < count
-    of_column = (tl.load(columns + entry, live, 0).to(tl.int64) * HEADS + head) * WIDTH
-    of_row = (tl.load(rows + entry, live, 0).to(tl.int64) * HEADS + head) * WIDTH
-    total = tl.zeros([ROWS, COLUMNS], tl.float32)
-    for left in range(0, WIDTH, COLUMNS):
-        column = left + tl.arange(0, COLUMNS)[None, :]
-        inside = live & (column < WIDTH)
-        if winners is not None:
-            inside &= tl.load(winners + of_row + column, inside, -1) == entry
-        values = tl.load(b + of_row + column, inside, 0).to(tl.float32)
-        if a is not None:
-            other = tl.load(a + of_column + column, inside, 0).to(tl.float32)
-            values = values + other if ADD else values * other
-        total += values
-    tl.store(out + slot, tl.sum(total, 1, keep_dims=True), live)
+    """out[e, h] = Σ_f a[column(e), h, f] · b[row(e), h, f], or +, of the values whose entry in `winners` is e.
+
+    The rows' jobs are followed by the chunks'. One launch does both, since neither needs the other's result.
+    """
+    slot = own_places(ROWS)[:, None, None]
+    job, head = slot // HEADS, slot % HEADS
+    is_row, is_chunk = job < num_rows, (job >= num_rows) & (job < num_rows + num_chunks)
+    start, count, first, chunks = row_job(indptr, job, is_row)
+    chunk_row, chunk_start, chunk_count = chunk_job(indptr, num_rows, job - num_rows, is_chunk)
+    start, count = tl.where(is_row, start, chunk_start), tl.where(is_row, count, chunk_count)
+    of_row = (tl.where(is_row, job, chunk_row) * HEADS + head) * WIDTH
+    done, most = 0, tl.max(count)
+    while done < most:
+        turn = done + tl.arange(0, DEPTH)[None, :, None]
+        live, entry = turn < count, entry_of(start, turn, first, chunks)
+        of_column = (tl.load(columns + entry, live, 0).to(tl.int64) * HEADS + head) * WIDTH
+        total = tl.zeros([ROWS, DEPTH, COLUMNS], tl.float32)
+        for left in range(0, WIDTH, COLUMNS):
+            column = left + tl.arange(0, COLUMNS)[None, None, :]
+            needed, inside = (done < count) & (column < WIDTH), live & (column < WIDTH)
+            if winners is not None:
+                inside &= tl.load(winners + of_row + column, needed, -1) == entry
+            values = tl.where(inside, tl.load(b + of_row + column, needed, 0).to(tl.float32), 0)
+            if a is not None:
+                other = tl.load(a + of_column + column, inside, 0).to(tl.float32)
+                values = values + other if ADD else values * other
+            total += values
+        tl.store(out + entry * HEADS + head, tl.sum(total, 2, keep_dims=True), live)
+        done += DEPTH
 
 
 @triton.jit

@@ -15,6 +15,11 @@ _LAST = tl.constexpr(2**31 - 1)  # `seen` holds this minus a value's earliest pl
 
 
 @triton.jit
+def _mark(seen: tl.tensor, value: tl.tensor, place: tl.tensor, live: tl.tensor) -> None:
+    tl.atomic_max(seen + value, (-place + _LAST).to(tl.int32), live, sem="relaxed")
+
+
+@triton.jit
 def _segment(
     nodes: tl.tensor, fanouts: tl.tensor, offsets: tl.tensor, i: tl.tensor, live: tl.tensor, RELATIONS: tl.constexpr
 ) -> tl.tuple:
@@ -52,13 +57,18 @@ def draw(
     edges: tl.tensor,
     sources: tl.tensor,
     corrections: tl.tensor,
+    seen: tl.tensor,
     num_segments: tl.int64,
     key: tl.int64,
     RELATIONS: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
-    """A lane for each edge that is drawn, so that a hub's edges are spread over programs as any others are."""
-    place = own_places(BLOCK)
+    """A lane for each edge that is drawn, so that a hub's edges are spread over programs as any others are.
+
+    It also does the work of `mark`, for the nodes followed by the sources.
+    """
+    place, num_nodes = own_places(BLOCK), num_segments // RELATIONS
+    _mark(seen, tl.load(nodes + place, place < num_nodes, 0), place, place < num_nodes)
     live = place < tl.load(bounds + num_segments)
     i = row_of(bounds, num_segments, place, live)
     segment, start, degree, count = _segment(nodes, fanouts, offsets, i, live, RELATIONS)
@@ -79,7 +89,9 @@ def draw(
         correction = weight / (count.to(tl.float64) * share)
     edge = tl.where(sampled, drawn, start + j)
     tl.store(edges + place, edge, live)
-    tl.store(sources + place, tl.load(indices + edge, live, 0), live)
+    source = tl.load(indices + edge, live, 0)
+    tl.store(sources + place, source, live)
+    _mark(seen, source, place + num_nodes, live)
     tl.store(corrections + place, tl.where(sampled, correction.to(tl.float32), 1), live)
 
 
@@ -98,16 +110,10 @@ def _own_values(given: tl.tuple, BLOCK: tl.constexpr) -> tl.tuple:
 
 @kernel()
 def mark(
-    seen: tl.tensor,
-    first: tl.tensor,
-    values: tl.tensor,
-    filled: tl.tensor,
-    num_first: tl.int64,
-    room: tl.int64,
-    BLOCK: tl.constexpr,
+    seen: tl.tensor, first: tl.tensor, values: tl.tensor, num_first: tl.int64, count: tl.int64, BLOCK: tl.constexpr
 ) -> None:
-    place, live, value = _own_values((first, values, filled, num_first, room), BLOCK)
-    tl.atomic_max(seen + value, (-place + _LAST).to(tl.int32), live, sem="relaxed")
+    place, live, value = _own_values((first, values, None, num_first, count), BLOCK)
+    _mark(seen, value, place, live)
 
 
 @kernel()

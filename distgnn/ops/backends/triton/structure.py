@@ -7,12 +7,6 @@ from distgnn.ops.backends.triton.launch import kernel
 
 
 @kernel()
-def entry_rows(indptr: tl.tensor, out: tl.tensor, num_rows: tl.int64, count: tl.int64, BLOCK: tl.constexpr) -> None:
-    entry = own_places(BLOCK)
-    tl.store(out + entry, row_of(indptr, num_rows, entry, entry < count).to(tl.int32), entry < count)
-
-
-@kernel()
 def index_sorted(
     ordered: tl.tensor,
     places: tl.tensor,

@@ -1,27 +1,20 @@
 """The gather-sum. A slot is one head of one row, and a program sums a tile of slots × columns.
 
-Hubs are split in a fixed way, so no sum needs an atomic and the host need not know the degrees. The entries are cut
-into chunks of `CHUNK`. `sum_chunks` sums each chunk that lies within one row, and `sum_rows` adds those sums to the
-row's other entries, of which there are fewer than 2 · CHUNK.
+`sum_chunks` sums the chunks of `hubs`, and `sum_rows` then adds those sums to that of each row's other entries.
 """
 
 import triton
 import triton.language as tl
 
-from distgnn.ops.backends.triton.indexing import own_columns, own_places, row_of
+from distgnn.ops.backends.triton.hubs import chunk_job, entry_of, row_job
+from distgnn.ops.backends.triton.indexing import own_columns, own_places
 from distgnn.ops.backends.triton.launch import kernel
-
-CHUNK = 64
-DEPTH = 4  # entries of a slot whose loads are in flight together
 
 
 @triton.jit
 def _sum_entries(
     operands: tl.tuple,
-    start: tl.tensor,
-    count: tl.tensor,
-    gap_at: tl.tensor,
-    gap: tl.tensor,
+    job: tl.tuple,
     head: tl.tensor,
     column: tl.tensor,
     HEADS: tl.constexpr,
@@ -29,14 +22,14 @@ def _sum_entries(
     STRIDE: tl.constexpr,
     DEPTH: tl.constexpr,
 ) -> tl.tensor:
-    """[slots, DEPTH, columns]: sums of `count` entries from `start`, leaving out `gap` of them at `gap_at`."""
+    """[slots, DEPTH, columns]: parts of the sums of the jobs' entries."""
     columns, origin, index, x, w, winners = operands
+    start, count, first, chunks = job
     total = tl.zeros([start.shape[0], DEPTH, column.shape[2]], tl.float32)
     done, most = 0, tl.max(count)
     while done < most:
         turn = done + tl.arange(0, DEPTH)[None, :, None]
-        live, entry = turn < count, start + turn
-        entry += tl.where(entry >= gap_at, gap, 0)
+        live, entry = turn < count, entry_of(start, turn, first, chunks)
         source = tl.load(columns + entry, live, 0).to(tl.int64)
         if index is not None:
             source = tl.load(index + source, live, 0)
@@ -69,19 +62,17 @@ def sum_chunks(
     WIDTH: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
-    CHUNK: tl.constexpr,
     DEPTH: tl.constexpr,
     PAIRED: tl.constexpr,
 ) -> None:
     """With `PAIRED`, x is [nodes, 2, F] and its second halves are summed."""
     slot, column = own_places(ROWS)[:, None, None], own_columns(COLUMNS)[None, None, :]
-    start, live = slot // HEADS * CHUNK, slot // HEADS < num_chunks
-    live &= tl.load(indptr + row_of(indptr, num_rows, start, live) + 1, live, 0) >= start + CHUNK
+    _, start, count = chunk_job(indptr, num_rows, slot // HEADS, slot // HEADS < num_chunks)
     operands = columns, origin, index, x + PAIRED * WIDTH, w, winners
     STRIDE: tl.constexpr = (HEADS + PAIRED) * WIDTH
-    count = tl.where(live, CHUNK, 0)
-    total = _sum_entries(operands, start, count, start, start * 0, slot % HEADS, column, HEADS, WIDTH, STRIDE, DEPTH)
-    tl.store(partial + slot * WIDTH + column, tl.sum(total, 1, keep_dims=True), live & (column < WIDTH))
+    job = start, count, start * 0, start * 0
+    total = _sum_entries(operands, job, slot % HEADS, column, HEADS, WIDTH, STRIDE, DEPTH)
+    tl.store(partial + slot * WIDTH + column, tl.sum(total, 1, keep_dims=True), (count > 0) & (column < WIDTH))
 
 
 @kernel("x", "winners", "partial", "out")
@@ -101,7 +92,6 @@ def sum_rows(
     WIDTH: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
-    CHUNK: tl.constexpr,
     DEPTH: tl.constexpr,
     PAIRED: tl.constexpr,
     WITH_OWN: tl.constexpr,
@@ -114,13 +104,10 @@ def sum_rows(
     slot, column = own_places(ROWS)[:, None, None], own_columns(COLUMNS)[None, None, :]
     row, head = slot // HEADS, slot % HEADS
     live = row < num_rows
-    start, stop = tl.load(indptr + row, live, 0), tl.load(indptr + row + 1, live, 0)
-    first = (start + (CHUNK - 1)) // CHUNK
-    chunks = tl.maximum(stop // CHUNK - first, 0)
-    count, gap = (stop - start - chunks * CHUNK).to(tl.int32), chunks * CHUNK
+    start, count, first, chunks = row_job(indptr, row, live)
     operands = columns, origin, index, x + PAIRED * WIDTH, w, winners
     STRIDE: tl.constexpr = (HEADS + PAIRED) * WIDTH
-    total = _sum_entries(operands, start, count, first * CHUNK, gap, head, column, HEADS, WIDTH, STRIDE, DEPTH)
+    total = _sum_entries(operands, (start, count, first, chunks), head, column, HEADS, WIDTH, STRIDE, DEPTH)
 
     done, most = 0, tl.max(chunks)
     while done < most:
