@@ -57,6 +57,10 @@ def _scaling(model: str, title: str, target: float, graph: str, steps: int) -> R
 
 ROWS = (
     Row("sampling", "Neighbor sampling", "sampling", 5, (OURS, DGL, GRAPHBOLT, PYG), Check("edges", 0.03), 30),
+    Row(
+        "loader", "The public loader, with features and labels", "loader", 3, (OURS, DGL, GRAPHBOLT, PYG),
+        Check("edges", 0.03), 15,
+    ),
     Row("sage", "GraphSAGE step", "sage", 3, (OURS, DGL, GRAPHBOLT, PYG), SAME_LOSS, 3, warm_up=4),
     Row(
         "bfloat16", "GraphSAGE step in bfloat16", "sage", 6,

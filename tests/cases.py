@@ -54,6 +54,16 @@ def random_tables(nodes=30, edges=120, weighted=False, seed=0):
     return tables(pairs, nodes, random.uniform(0.2, 3, edges) if weighted else None, seed)
 
 
+def skewed_tables(label):
+    """The label is "value", a number to regress, or "rare", a class that a tenth of the nodes have."""
+    random = np.random.default_rng(0)
+    x, noise = random.normal(size=(2, 300))
+    nodes = pd.DataFrame({"id": range(300), "x": x, "value": 3 + 2 * x + noise, "rare": (x + noise / 2 > 1.4) * 1})
+    edges = pd.DataFrame(random.integers(300, size=(900, 2)), columns=["src", "dst"])
+    files = {"data.nodes": stage(nodes), "data.edges": stage(edges)}
+    return {"data": "tables", "data.label": label, "data.features": "x", "data.val_fraction": 0.2} | files
+
+
 def typed_tables(seed=0):
     """Users with features buy items and follow users; items are in categories, which nothing reaches if directed."""
     random = np.random.default_rng(seed)

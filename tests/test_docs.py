@@ -36,6 +36,9 @@ def test_the_tutorial_goes_from_a_csv_file_to_an_index_that_agrees_with_recommen
         ("recommending", "top.parquet"),
         ("results", "runs/b/metrics.json"),
         ("writing-a-model", "runs/gin/embeddings/node.parquet"),
+        ("writing-a-task", "labels.csv"),
+        ("predicting", "spend.csv"),
+        ("own-loop", "predicted.pt"),
         ("from-dgl", "runs/typed/embeddings/item.parquet"),
     ],
 )

@@ -90,4 +90,9 @@ def dgl_layers():
     return {name: summary(train(f"layers-{name}", options | model), "accuracy") for name, model in sides.items()}
 
 
-ROWS = (cora, cora_on_two_ranks, gat_cora, facebook, blogcatalog, unsupervised_cora, fine_tuning, dgl_layers)
+def chameleon():
+    files = {f"data.{name}": public(f"chameleon/{name}.csv") for name in ("edges", "nodes")}
+    return over_seeds("chameleon", {"experiment": "visits_chameleon"} | files, 5, "r2")
+
+
+ROWS = (chameleon, cora, cora_on_two_ranks, gat_cora, facebook, blogcatalog, unsupervised_cora, fine_tuning, dgl_layers)

@@ -74,6 +74,17 @@ def sampling(spec: Spec) -> Cases:
     return {"": peer.counting(_neighbors(spec), lambda batch: batch[2][-1].num_edges())}
 
 
+def loader(spec: Spec) -> Cases:
+    x, labels, _ = _node_data(spec)
+
+    def fetch(batch: Any) -> int:
+        inputs, seeds, blocks = batch
+        x.index_select(0, inputs), labels[seeds]
+        return blocks[-1].num_edges()
+
+    return {"": peer.counting(_neighbors(spec), fetch)}
+
+
 def sage(spec: Spec) -> Cases:
     model, (x, labels, _) = SAGE(spec), _node_data(spec)
 

@@ -33,6 +33,17 @@ def sampling(spec: Spec) -> Cases:
     return {"": peer.counting(_neighbors(spec), edges)}
 
 
+def loader(spec: Spec) -> Cases:
+    """Without making DGL blocks of the batch, which a user of its layers would pay for too."""
+    x, labels, _ = (x.to(spec.device) for x in peer.node_data(spec))
+
+    def fetch(batch: Any) -> int:
+        x.index_select(0, batch.input_nodes), labels[batch.seeds]
+        return len(batch.sampled_subgraphs[-1].sampled_csc.indices)
+
+    return {"": peer.counting(_neighbors(spec), fetch)}
+
+
 def sage(spec: Spec) -> Cases:
     model, (x, labels, _) = SAGE(spec), (x.to(spec.device) for x in peer.node_data(spec))
 

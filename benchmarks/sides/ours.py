@@ -13,7 +13,7 @@ from torch.nn.functional import cross_entropy
 from benchmarks import operators as cases
 from benchmarks import spec as s
 from benchmarks.spec import Cases, Spec, Step
-from distgnn import ops
+from distgnn import DataLoader, NeighborSampler, ops
 from distgnn.config.compose import compose
 from distgnn.config.schema import check
 from distgnn.distributed.world import joined
@@ -121,6 +121,18 @@ def _sampling(trainer: Trainer, layers: int) -> Step:
 
 def sampling(spec: Spec) -> Cases:
     return {"": _sampling(_sage_trainer(spec, _neighbor(spec, s.FANOUTS)), len(s.FANOUTS))}
+
+
+def loader(spec: Spec) -> Cases:
+    """As a user's loop has it: the library calls alone, and a dense matrix of features."""
+    graph, sampler = Graph(Path(spec.graph)), NeighborSampler(list(s.FANOUTS))
+    batches = DataLoader(graph, graph.nodes("train"), sampler, spec.batch, device=spec.device).steps(_STEPS)
+
+    def step() -> dict[str, Any]:
+        batch = next(batches)
+        return {"edges": batch.blocks[-1].num_edges, "bytes": 2 * (batch.x.nbytes + batch.y.nbytes)}
+
+    return {"": step}
 
 
 def sage(spec: Spec) -> Cases:

@@ -77,6 +77,17 @@ def sampling(spec: Spec) -> Cases:
     return {"": peer.counting(_neighbors(spec), lambda batch: batch.num_sampled_edges[0])}
 
 
+def loader(spec: Spec) -> Cases:
+    x, labels, _ = (x.to(spec.device) for x in peer.node_data(spec))
+
+    def fetch(batch: Data) -> int:
+        nodes = batch.to(spec.device).n_id
+        x.index_select(0, nodes), labels[nodes[: batch.batch_size]]
+        return batch.num_sampled_edges[0]
+
+    return {"": peer.counting(_neighbors(spec), fetch)}
+
+
 def sage(spec: Spec) -> Cases:
     model, (x, labels, _) = SAGE(spec), (x.to(spec.device) for x in peer.node_data(spec))
 

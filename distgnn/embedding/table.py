@@ -73,6 +73,8 @@ class ShardedEmbedding(nn.Module):
 
     def forward(self, indices: Tensor) -> Tensor:
         """[…] → […, embedding_dim]."""
+        if indices.is_cpu and indices.numel() and not 0 <= indices.min() <= indices.max() < self.num_embeddings:
+            raise UserError(f"This table has rows 0 to {self.num_embeddings - 1}, and was asked for others.")
         route = Route(indices.flatten().to(self.world.device, torch.int64), self.world)
         values = route.from_owners(self.state["weight"].index_select(0, route.requested))
         if self._learns and torch.is_grad_enabled():

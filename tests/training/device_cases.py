@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 
-from tests.cases import LOG, NODES, QUICK, exported, random_tables, scalars, typed_tables
+from tests.cases import LOG, NODES, QUICK, exported, random_tables, scalars, skewed_tables, typed_tables
 
 _SHORT = {"train.max_steps": 2, "train.batch_size": 32, "train.clip": 0.5, "loader.workers": 0}
 _SMALL = {"model.hidden": 8, "model.layers": 2, "model.dropout": 0.2}
@@ -24,6 +24,8 @@ CASES = {
     "ngcf": _LOG | _BPR | {"model": "ngcf", "model.node_dropout": 0.1, "sampler.fanouts": 3},
     "ngcf-host": _LOG | _BPR | _HOST | {"model": "ngcf", "data.features": 8, "train.table_optimizer": "adagrad"},
     "lightgcn": _LOG | {"model": "lightgcn", "task.loss": "softmax", "sampler.fanouts": 3},
+    "regress": lambda: skewed_tables("value") | {"task": "regress", "sampler.fanouts": 2},
+    "rare-class": lambda: skewed_tables("rare") | {"task.class_weight": "balanced", "sampler.fanouts": 2},
     "typed": lambda: typed_tables() | {"task": "classify", "sampler.fanouts": 2},
     "weighted": lambda: random_tables(weighted=True) | {"sampler.weighted": True, "sampler.fanouts": 2},
 }

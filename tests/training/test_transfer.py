@@ -85,6 +85,7 @@ def test_a_link_encoder_starts_a_classifier_on_another_graph_frozen_or_at_its_ow
     shape = QUICK | NODES | {"model.hidden": 16, "inputs.use": "both"}
     pretrained = distgnn.train(shape | {"task": "link", "train.epochs": 1, "run.dir": tmp_path / "link"})
     options = shape | {"data.edges": 3500, "train.init_from": pretrained.dir, "train.encoder_lr": encoder_lr}
+    options |= {"task.calibrate": False}  # so that all of the head's state is trained
     tuned = distgnn.train(options | {"train.max_steps": 1, "run.dir": tmp_path / "classify"})
     before, after = (RunFolder(run.dir).trained().checkpoint for run in (pretrained, tuned))
     start = trainer_of(options, tmp_path).train_step.network.state_dict() | before.dense("network")

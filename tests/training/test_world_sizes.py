@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import distgnn
-from tests.cases import LOG, NODES, QUICK, exported, scalars, setup_of, torchrun, typed_tables
+from tests.cases import LOG, NODES, QUICK, exported, scalars, setup_of, skewed_tables, torchrun, typed_tables
 
 COMMON = QUICK | {"train.max_steps": 50, "train.clip": 0.05, "train.patience": None, "eval.every": 4, "model.hidden": 8}
 COMMON |= {"model.dropout": 0.3, "model.layers": 2, "train.lr": 0.003}
@@ -21,6 +21,8 @@ CASES = {
     "typed-link": lambda: typed_tables() | {"task": "link", "task.target": "follows", "task.walk_length": 2},
     "cluster-ngcf": lambda: LOG | CLUSTER | {"model": "ngcf", "task.negatives": 50},
     "saint-gat-link": lambda: NODES | SAINT | {"model": "gat", "model.attention_dropout": 0.2, "task": "link"},
+    "regress": lambda: skewed_tables("value") | {"task": "regress", "sampler.fanouts": 3},
+    "rare-class": lambda: skewed_tables("rare") | SAINT | {"task.class_weight": "balanced"},
     "ego-contrast": lambda: NODES | EGO | {"task": "contrast", "data.nodes": 100, "loader.features": "sharded"},
     "ego-typed-classify": lambda: typed_tables() | EGO | {"inputs.use": {"item": "embedding"}},
 }
