@@ -111,18 +111,18 @@ def _compose(overrides: Sequence[str], values: Mapping[str, Any], config_dir: Pa
     values = {key: value for key, value in values.items() if key not in GROUPS}
     keys = [one.key_or_group for one in parse(overrides)]
 
+    given_values = {**values_of(overrides), **values}
+    own = {group: given_values[key] for group in OWN_GROUPS if (key := f"{group}._target_") in given_values}
     with _hydra(version):
-        own = [group for group in OWN_GROUPS if f"{group}._target_" in (*keys, *values)]
         early = [text for text, key in zip(overrides, keys, strict=True) if key in GROUPS or key.startswith("data.")]
         plain = _composed([*search, *groups, *early])
         if "sampler" in own and not any(text.startswith("sampler=") for text in (*groups, *early)):
-            target = {**values_of(overrides), **values}["sampler._target_"]
-            groups += [] if target == plain["sampler"]["_target_"] else ["sampler=custom"]
+            groups.append(f"sampler={_file_for('sampler', own['sampler'])}")
         if "_target_" in plain["task"]:
             task = choice_for("task", plain["task"]["_target_"])
         else:
             data = assigned(plain, {key: value for key, value in values.items() if key.startswith("data.")})["data"]
-            name = "custom" if "task" in own else instantiate("data", data, Source).default_task()
+            name = _file_for("task", own["task"]) if "task" in own else instantiate("data", data, Source).default_task()
             groups.append(f"task={name}")
             task = next(choice for choice in choices("task") if choice.name == name)
         if "_target_" not in plain["model"]:
@@ -131,6 +131,10 @@ def _compose(overrides: Sequence[str], values: Mapping[str, Any], config_dir: Pa
             groups.append(f"model={'custom' if 'model' in own else suited}")
         given = [text for text in overrides if text not in ("task=auto", "model=auto")]
         return assigned(_composed([*search, *groups, *given]), values)
+
+
+def _file_for(group: str, target: object) -> str:
+    return choice.name if (choice := choice_for(group, target)) else "custom"
 
 
 @contextmanager

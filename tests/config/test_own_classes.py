@@ -90,6 +90,8 @@ def test_classes_stand_for_their_targets():
     assert (recipe.task, recipe.sampler) == (mine.Scaled(3.0), mine.Every(2))
     ours = {"task": import_module("distgnn.tasks").Link, "sampler": import_module("distgnn.sampling").Cluster}
     assert compose([], plain_values(ours)) == compose(["task=link", "sampler=cluster"])
+    named = ["task._target_=distgnn.tasks.Link", "sampler._target_=distgnn.sampling.Cluster"]
+    assert compose(named) == compose(["task=link", "sampler=cluster"])
 
 
 @pytest.mark.slow
