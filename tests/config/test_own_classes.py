@@ -123,9 +123,9 @@ def test_a_class_is_never_dropped_or_taken_for_another_kind(options, message):
         distgnn.train(TINY | options)
 
 
-@pytest.mark.parametrize("name", [choice.name for choice in choices("task") if "targets" in choice.facts])
-def test_what_a_tasks_file_says_of_its_targets_is_what_the_task_says(name):
-    plain = compose([f"task={name}", "task.target=x"])
+@pytest.mark.parametrize("choice", [each for each in choices("task") if "targets" in each.facts], ids=lambda c: c.name)
+def test_what_a_tasks_file_says_of_its_targets_is_what_the_task_says(choice):
+    plain = compose([f"task={choice.name}", *(["task.target=x"] if "target" in choice.keys else [])])
     assert target_spec_of(plain, refit=True) == replace(check(plain).recipe.task.target_spec(), refit=True)
 
 
