@@ -4,7 +4,7 @@ import sys
 
 import torch
 import torch.distributed as dist
-from torch.nn.functional import cross_entropy
+from torch.nn.functional import cross_entropy, gelu
 from torch_geometric.nn import SAGEConv
 
 import distgnn
@@ -20,12 +20,12 @@ class SAGE(torch.nn.Module):
     def __init__(self, in_width, classes):
         super().__init__()
         self.layers = torch.nn.ModuleList([SAGEConv(in_width, 64), SAGEConv(64, classes)])
-        self.relu_dropout = distgnn.Dropout(0.5, negative_slope=0)  # its mask is the same on any number of ranks
+        self.dropout = distgnn.Dropout(0.5)  # its mask is the same on any number of ranks
 
     def forward(self, blocks, h):
         for layer, block in zip(self.layers, blocks, strict=True):
             h = layer((h, h[: block.num_dst]), block.edge_index)
-            h = h if layer is self.layers[-1] else self.relu_dropout(block, h)
+            h = h if layer is self.layers[-1] else self.dropout(block, gelu(h))
         return h
 
 
@@ -47,7 +47,7 @@ def main(edges, nodes, sampler="neighbor", steps=150):
         dist.all_reduce(total)
         if dist.get_rank() == 0:
             print(f"{sampler} epoch {epoch}: loss {total:.6f}")
-    logits = distgnn.infer(graph, model.module.layers, nodes=(test := graph.split("test")), activation=torch.relu)
+    logits = distgnn.infer(graph, model.module.layers, nodes=(test := graph.split("test")), activation=gelu)
     if dist.get_rank() == 0:
         print(f"{sampler} test accuracy {(logits.argmax(1).numpy() == graph.labels[test]).mean():.4f}")
 
