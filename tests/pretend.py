@@ -51,7 +51,6 @@ class Record:
     bytes: Counter = field(default_factory=Counter)  # read and written, by name
     waits: Counter = field(default_factory=Counter)  # of the host for the device, by source line
     unordered: Counter = field(default_factory=Counter)  # colliding float atomics and writes, by source line
-    shapes: set = field(default_factory=set)  # of the floating-point tensors that were made
 
 
 _records = []
@@ -136,16 +135,13 @@ def _dispatch(operation, *args, **kwargs):
     made = _tensors(result)
     if name in _ALLOCATING and target != _HOST:
         result.fill_(torch.nan if result.is_floating_point() else 77)
-    if _records and not operation.is_view:
-        for record in _records:
-            record.shapes |= {tuple(x.shape) for x in made if x.is_floating_point()}
-        if name not in _FREE and not (made and not any(x.numel() for x in made)):
-            _note("launches", name)
-            _note("bytes", name, _bytes_moved(operation, _tensors((host_args, host_kwargs)), made))
-            if _waits(name, args, kwargs, target, indices):
-                _note("waits", _place())
-            if _is_unordered(name.rstrip("_"), host_args, host_kwargs):
-                _note("unordered", f"{name} at {_place()}")
+    if _records and not operation.is_view and name not in _FREE and not (made and not any(x.numel() for x in made)):
+        _note("launches", name)
+        _note("bytes", name, _bytes_moved(operation, _tensors((host_args, host_kwargs)), made))
+        if _waits(name, args, kwargs, target, indices):
+            _note("waits", _place())
+        if _is_unordered(name.rstrip("_"), host_args, host_kwargs):
+            _note("unordered", f"{name} at {_place()}")
 
     if target == _HOST:
         return result

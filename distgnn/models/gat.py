@@ -11,7 +11,9 @@ from distgnn.errors import UserError
 from distgnn.graph.block import Block
 from distgnn.graph.schema import Schema
 from distgnn.models.layer import Dropout
-from distgnn.ops import dropout, edge_softmax, sddmm, spmm
+from distgnn.ops import Gathered, dropout, edge_softmax, sddmm, spmm
+from distgnn.ops.dense import linear
+from distgnn.ops.gathered import dense
 from distgnn.ops.keyed import key_of
 
 
@@ -30,15 +32,28 @@ class GATLayer(nn.Module):
         self.attend_dst = nn.Parameter(nn.init.xavier_uniform_(torch.empty(heads, width // heads)))
         self.bias = nn.Parameter(torch.zeros(width))
 
-    def forward(self, block: Block, h: Tensor) -> Tensor:
+    def forward(self, block: Block, h: Tensor | Gathered) -> Tensor:
+        return self._activated(self._attend(block, h)[2])
+
+    def _attend(
+        self, block: Block, h: Tensor | Gathered, of_edges: Tensor | None = None
+    ) -> tuple[Block, Tensor, Tensor]:
+        """The block with loops, its α [E + D, heads], and the sums [D, heads, F]. `of_edges` joins the scores."""
         block = block.memo("looped", lambda: _with_loops(block)).keyed(block.key)
-        z = (self.dropout(block, h) @ self.weight.T).unflatten(1, (self.heads, -1))
-        src, dst = (z * self.attend_src).sum(2), (z[: block.num_dst] * self.attend_dst).sum(2)
-        scores = leaky_relu(sddmm(block, "add", src, dst), 0.2) + block.correction.log()[:, None]
-        attention = edge_softmax(block, scores)
+        x = dense(self.dropout(block, h))
+        # a·z is (aᵀW) h, which spares four passes over z, and more over its gradient.
+        attend = torch.stack([self.attend_src, self.attend_dst])[..., None] * self.weight.unflatten(0, (self.heads, -1))
+        src, dst = linear(x, attend.sum(2).flatten(0, 1)).split(self.heads, 1)
+        scores = sddmm(block, "add", src, dst[: block.num_dst])
+        scores = leaky_relu(scores if of_edges is None else scores + of_edges, 0.2)
+        attention = edge_softmax(block, scores + block.correction.log()[:, None])
         if self.training and self.attention_p:
             attention = dropout(attention, self.attention_p, key_of(block.key, "attention"), block.edges)
-        h = spmm(block, "mul", "sum", z, attention[:, :, None]).flatten(1) + self.bias
+        z = linear(x, self.weight).unflatten(1, (self.heads, -1))
+        return block, attention, spmm(block, "mul", "sum", z, attention[:, :, None])
+
+    def _activated(self, sums: Tensor) -> Tensor:
+        h = sums.flatten(1) + self.bias
         return h if self.last else elu(h)
 
 
@@ -55,22 +70,15 @@ class EdgeGATLayer(GATLayer):
         self.attend_edge = nn.Parameter(nn.init.xavier_uniform_(torch.empty(heads, edge_width)))
         self.edge_weight = nn.Parameter(nn.init.xavier_uniform_(torch.empty(width, edge_width)))
 
-    def forward(self, block: Block, h: Tensor) -> Tensor:
+    def forward(self, block: Block, h: Tensor | Gathered) -> Tensor:
         assert block.edge_features is not None
         places = torch.arange(block.num_edges, device=h.device) + block.destinations
         e = block.edge_features.new_zeros(block.num_edges + block.num_dst, block.edge_features.shape[1])
         e.index_copy_(0, places, block.edge_features)
-        block = block.memo("looped", lambda: _with_loops(block)).keyed(block.key)
-        z = (self.dropout(block, h) @ self.weight.T).unflatten(1, (self.heads, -1))
-        src, dst = (z * self.attend_src).sum(2), (z[: block.num_dst] * self.attend_dst).sum(2)
-        scores = leaky_relu(sddmm(block, "add", src, dst) + e @ self.attend_edge.T, 0.2)
-        attention = edge_softmax(block, scores + block.correction.log()[:, None])
-        if self.training and self.attention_p:
-            attention = dropout(attention, self.attention_p, key_of(block.key, "attention"), block.edges)
+        block, attention, of_nodes = self._attend(block, h, e @ self.attend_edge.T)
         summed = torch.stack([spmm(block, "copy", "sum", w=e * head[:, None]) for head in attention.unbind(1)], 1)
         of_edges = torch.einsum("dhf,hof->dho", summed, self.edge_weight.unflatten(0, (self.heads, -1)))
-        h = (spmm(block, "mul", "sum", z, attention[:, :, None]) + of_edges).flatten(1) + self.bias
-        return h if self.last else elu(h)
+        return self._activated(of_nodes + of_edges)
 
 
 def _with_loops(block: Block) -> Block:
@@ -98,6 +106,7 @@ class GAT(nn.Module):
     """`hidden` is the width of all heads together. Dropout comes before each layer, and ELU after all but the last."""
 
     embeds_weak_features = True
+    takes_gathered = True
 
     def __init__(
         self,

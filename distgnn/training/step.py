@@ -57,10 +57,10 @@ class TrainStep:
 
             rows = self.table.gradient()
             # Dense gradients are the same on all ranks by now; each rank has only its own rows' gradients.
-            own = torch.stack([loss.detach(), _squares([rows.values] if rows else [], loss)])
+            own = torch.stack([loss.detach(), _squares(rows.values) if rows else loss.new_zeros(())])
             loss, row_squares = world.all_reduce(own)
             gradients = [parameter.grad for parameter in self._learned if parameter.grad is not None]
-            norm = (row_squares + _squares(gradients, loss)).sqrt()
+            norm = (row_squares + _squares(*gradients) if gradients else row_squares).sqrt()
             if self._options.clip:
                 scale = (self._options.clip / (norm + 1e-6)).clamp(max=1)
                 for gradient in gradients + ([rows.values] if rows else []):
@@ -119,8 +119,10 @@ class _Loss(nn.Module):
         return losses[0] if len(losses) == 1 else torch.stack(losses).sum()
 
 
-def _squares(tensors: list[Tensor], like: Tensor) -> Tensor:
-    return sum((torch.dot(x.flatten(), x.flatten()) for x in tensors), like.new_zeros(()))
+def _squares(*tensors: Tensor) -> Tensor:
+    """The sum of all squares, in two launches however many tensors there are."""
+    flat = tensors[0].flatten() if len(tensors) == 1 else torch.cat([x.flatten() for x in tensors])
+    return torch.dot(flat, flat)
 
 
 def _seed_torch(key: int, device: torch.device) -> None:

@@ -1,6 +1,7 @@
 """Random blocks and operands, and the comparison of two functions by their outputs and gradients."""
 
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from distgnn import ops
 from distgnn.graph.block import Block
@@ -72,6 +73,18 @@ def assert_same(ours, reference, *inputs):
     tolerance = 1e-4 if inputs[0].dtype == torch.float32 else 1e-11
     expected = with_gradients(reference, inputs)
     torch.testing.assert_close(with_gradients(ours, inputs), expected, rtol=tolerance, atol=tolerance)
+
+
+class Largest(TorchDispatchMode):
+    """`size` is the most values in a tensor that was made, the interpreter's views of memory as bytes aside."""
+
+    size = 0
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        result = function(*args, **(kwargs or {}))
+        made = [x for x in (result if isinstance(result, tuple) else [result]) if torch.is_tensor(x)]
+        self.size = max([self.size, *(x.numel() for x in made if x.dtype != torch.uint8)])
+        return result
 
 
 def calls(block, device="cpu", width=40):

@@ -6,13 +6,12 @@ from pathlib import Path
 
 import pytest
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from distgnn import ops
 from distgnn.ops import use_backend
 from distgnn.ops.backends.cpu import products
 from distgnn.ops.backends.torch import backend as reference
-from tests.ops.cases import block_of, calls, random_block, values, with_gradients
+from tests.ops.cases import Largest, block_of, calls, random_block, values, with_gradients
 
 
 def check_thread_counts():
@@ -60,21 +59,13 @@ def test_cuda_gives_what_the_cpu_gives():
 
 def test_sums_products_and_maxima_make_no_tensor_of_edges_by_width(implementation, monkeypatch):
     monkeypatch.setattr(reference, "_PIECE", 2**17)
-    sizes = []
-
-    class Sizes(TorchDispatchMode):
-        def __torch_dispatch__(self, function, types, args=(), kwargs=None):
-            result = function(*args, **(kwargs or {}))
-            sizes.extend(x.numel() for x in (result if isinstance(result, tuple) else [result]) if torch.is_tensor(x))
-            return result
-
     torch.manual_seed(0)
     block = random_block(30, 20, 8000)
     every = calls(block)
-    with Sizes():
+    with Largest() as largest:
         for name in ("weighted sum", "sum first", "product first", "heads", "max", "dot"):
             with_gradients(*every[name])
-    assert 0 < max(sizes) < block.num_edges * 10
+    assert 0 < largest.size < block.num_edges * 10
 
 
 def test_a_result_may_be_changed_in_place(implementation):

@@ -15,11 +15,13 @@ from distgnn import RunError, ops
 from distgnn.ops.backends import check, choice
 from distgnn.ops.backends.torch.backend import Backend
 from distgnn.ops.neighbors import ALL
-from tests.ops.cases import block_of, blocks, calls, with_gradients
+from tests.cases import NODES, trainer_of
+from tests.ops.cases import Largest, block_of, blocks, calls, with_gradients
 
 pytest.importorskip("triton")
 from distgnn.ops.backends.triton import backend as triton_backend
 from distgnn.ops.backends.triton import launch
+from tests.interpreter import run_counted
 
 CPU, META, ROOT = torch.device("cpu"), torch.device("meta"), Path(__file__).parents[2]
 KERNELS = {
@@ -88,6 +90,21 @@ def test_the_first_use_check_passes_and_launches_every_kernel(triton, monkeypatc
     state = torch.get_rng_state()
     assert check.differences(triton, CPU) == []
     assert launched == KERNELS and torch.equal(state, torch.get_rng_state())
+
+
+@pytest.mark.parametrize(
+    "model",
+    [{"model": name} for name in ("sage", "gat", "ngcf", "lightgcn", "gin")] + [{"model.aggregator": "pool"}],
+    ids=lambda model: next(iter(model.values())),
+)
+def test_no_model_makes_a_tensor_of_edges_by_width(model, triton, monkeypatch, tmp_path):
+    monkeypatch.setattr(launch, "run", run_counted)
+    graph = NODES | {"data.nodes": 70, "data.edges": 2000, "data.features": 32, "sampler.fanouts": -1}
+    trainer = trainer_of(graph | model | {"model.hidden": 32, "model.layers": 2, "loader.workers": 0}, tmp_path)
+    batch = next(trainer.batches(range(1)))
+    with Largest() as largest:
+        trainer.train_step.step(batch, 0, 1.0)
+    assert 0 < largest.size < batch.blocks[0].num_edges * 32 / 2
 
 
 def compiled(*arguments):

@@ -47,7 +47,7 @@ def main(shrink, *names):
             with pretend.recording() as record:
                 step()
             scaled = {kernel: moved * shrink for kernel, moved in record.bytes.most_common()}
-            counts[name] = vars(record) | {"bytes": scaled, "shapes": sorted(record.shapes)}
+            counts[name] = vars(record) | {"bytes": scaled}
     print(json.dumps(counts))
 
 

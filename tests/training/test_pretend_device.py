@@ -47,3 +47,26 @@ def test_runs_equal_the_cpus_with_no_mixed_devices_and_no_colliding_atomics(back
             assert result["unordered"] == {}, case
             assert any(name.startswith("triton ") for name in result["launches"]) == (backend == "triton"), case
         assert_same_run(tmp_path / case, on_cpu(case))
+
+
+FAULTS = """
+import pytest, torch
+from tests.pretend import DEVICE, recording
+
+x, twice = torch.ones(3, 2, device=DEVICE, requires_grad=True), torch.tensor([1, 1]).to(DEVICE)
+with pytest.raises(RuntimeError, match="mixes"):
+    x + torch.ones(2)
+with recording() as record:
+    x.index_select(0, twice).sum().backward()
+assert x.grad.tolist() == [[0, 0], [2, 2], [0, 0]] and len(record.unordered) == 1 and not record.waits
+with recording() as record:
+    x.sum().item(), x[x > 0], torch.ones(1).to(DEVICE), x.cpu(), torch.ones(1).to(DEVICE, non_blocking=True)
+assert record.waits.total() == 4
+with recording() as record:
+    (x * 2).T[0]
+assert (record.launches.total(), record.bytes.total()) == (1, 48)
+"""
+
+
+def test_the_pretend_device_notices_mixed_devices_atomics_waits_and_launches():
+    subprocess.run([sys.executable, "-c", FAULTS], cwd=ROOT, check=True)
