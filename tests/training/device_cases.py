@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from tests.cases import LOG, NODES, QUICK, exported, random_tables, scalars, skewed_tables, typed_tables
+from tests.models.test_edge_features import with_edge_features
 
 _SHORT = {"train.max_steps": 2, "train.batch_size": 32, "train.clip": 0.5, "loader.workers": 0}
 _SMALL = {"model.hidden": 8, "model.layers": 2, "model.dropout": 0.2}
@@ -26,6 +27,8 @@ CASES = {
     "lightgcn": _LOG | {"model": "lightgcn", "task.loss": "softmax", "sampler.fanouts": 3},
     "regress": lambda: skewed_tables("value") | {"task": "regress", "sampler.fanouts": 2},
     "rare-class": lambda: skewed_tables("rare") | {"task.class_weight": "balanced", "sampler.fanouts": 2},
+    "sage-edges": lambda: with_edge_features() | {"model": "sage", "sampler.fanouts": 3},
+    "gat-edges": lambda: with_edge_features() | {"model": "gat", "model.heads": 2, "sampler.fanouts": 3},
     "typed": lambda: typed_tables() | {"task": "classify", "sampler.fanouts": 2},
     "weighted": lambda: random_tables(weighted=True) | {"sampler.weighted": True, "sampler.fanouts": 2},
 }

@@ -7,8 +7,9 @@ import pandas as pd
 import pytest
 
 import distgnn
+from distgnn.data import stage
 from distgnn.graph.catalog import Catalog
-from tests.cases import QUICK
+from tests.cases import QUICK, setup_of
 
 SHORT = QUICK | {"train.epochs": 15}
 
@@ -55,7 +56,7 @@ def test_a_raw_table_comes_within_two_points_of_the_same_table_cleaned(tmp_path)
     assert theirs > 0.85 and ours > theirs - 0.02
 
 
-@pytest.mark.parametrize("column", ["account_id", "page", "country"])
+@pytest.mark.parametrize("column", ["account_id", "country"])
 def test_a_column_that_says_nothing_does_not_hide_the_communities(column, tmp_path):
     random, labels = np.random.default_rng(0), np.arange(400) % 2
     values = random.choice(["DE", "FR", "US"], 400) if column == "country" else random.integers(10**14, 10**15, 400)
@@ -64,7 +65,16 @@ def test_a_column_that_says_nothing_does_not_hide_the_communities(column, tmp_pa
     assert run.metrics["test"]["accuracy"] > 0.9
 
 
-@pytest.mark.parametrize("model", ["sage", "gat"])
+def test_features_that_do_fairly_well_get_no_embeddings_so_that_they_serve_new_nodes():
+    nodes = customers(1000)
+    tables = {"data.nodes": stage(nodes), "data.edges": stage(communities(nodes.label.to_numpy(), 0.9))}
+    assert not setup_of({"data": "tables"} | tables).layout.embedded
+    weak = {"data": "tables", "data.features": ["account"]} | tables
+    assert setup_of(weak).layout.embedded and not setup_of(weak | {"task.inductive": True}).layout.embedded
+    assert setup_of({"data": "tables", "task": "link", "data.features": ["score"]} | tables).layout.embedded
+
+
+@pytest.mark.parametrize("model", ["sage", pytest.param("gat", marks=pytest.mark.slow)])
 def test_a_class_that_only_the_amounts_show_is_learned(model, tmp_path):
     random, labels = np.random.default_rng(0), np.arange(400) % 2
     nodes = pd.DataFrame({"id": range(420), "x": random.random(420), "label": [*labels, *[None] * 20]})

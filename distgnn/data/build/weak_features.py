@@ -9,7 +9,8 @@ import numpy as np
 from distgnn.data.build.splits import mix
 
 _NODES, _NEIGHBORS, _CLASSES = 4096, 32, 32  # at most, that the comparison looks at
-_MARGIN = 0.05
+# Embeddings say nothing about a node that training never saw, so features that do fairly well are left alone.
+_FACTOR, _MARGIN = 2, 0.05
 
 
 def neighbors_say_more(
@@ -42,7 +43,7 @@ def neighbors_say_more(
         votes[rows] += flags(neighbors) & trains[neighbors, None]
     x = np.hstack([features[nodes], around / np.clip(degree, 1, _NEIGHBORS)[:, None]])
     shares, y = votes / np.maximum(votes.sum(1, keepdims=True), 1), flags(nodes).astype(np.float64)
-    return _explained(shares, y) > max(_explained(x, y), 0) + _MARGIN
+    return _explained(shares, y) > _FACTOR * max(_explained(x, y), 0) + _MARGIN
 
 
 def _explained(x: np.ndarray, y: np.ndarray) -> float:
