@@ -22,6 +22,17 @@ ADDED: list[Row] = [
     ("data/tables data/interactions", "data.encoding", "utf-8"),
     *(("data/tables data/interactions", f"data.{key}", None) for key in ("quotes", "decimal")),
     *(("data/tables data/interactions", f"data.{key}", None) for key in ("append", "event_weights", "half_life")),
+    # Time and edges
+    ("data/tables data/interactions", "data.edge_label", None),
+    ("data/tables data/interactions", "data.head_features", None),
+    ("data/tables data/interactions", "data.edge_id", None),
+    ("data/tables data/interactions", "data.reverse_edges", None),
+    ("data/tables data/interactions", "data.val_start", None),
+    ("data/tables data/interactions", "data.test_start", None),
+    ("data/tables data/interactions", "data.multigraph", False),
+    ("data/tables", "data.node_time", None),
+    ("sampler/neighbor", "sampler.temporal", False),
+    ("sampler/neighbor", "sampler.latest", False),
     # Features
     ("data/tables data/interactions", "data.version", 1),
     ("data/tables data/interactions", "data.scale", "auto"),

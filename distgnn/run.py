@@ -200,14 +200,47 @@ class Run:
         """`id` and the task's columns, for some nodes of the labelled type or for all.
 
         A classifier gives `label` and a column `p_<class>` per class, and a regression a column per target.
+        Where edges have the labels, it answers for the rows of the edge table, with their `src` and `dst`.
         """
         from distgnn.serving.answers import predict
 
-        serving = self._serving
+        serving, catalog = self._serving, self._folder.catalog
+        if catalog.row_feature_width is not None:
+            predictor = serving.predictor()
+            return self._deliver(predictor.rows(_ids(ids)), predictor.id_columns, out, escape)
+        if catalog.schema.timed and catalog.target_type is not None:
+            predictor = serving.predictor()
+            kind = predictor.graph.schema.node_type(catalog.target_type)
+            return self._deliver(predictor.nodes(kind, _ids(ids)), {"id": predictor.indices[kind]}, out, escape)
         export = serving.export()
-        kind = export.node_type(self._folder.catalog.target_type)
+        kind = export.node_type(catalog.target_type)
         batches = predict(export, serving.predictions, kind, _ids(ids))
         return self._deliver(batches, {"id": export.index(kind)}, out, escape)
+
+    @_as_guest
+    def score(self, pairs: Pairs, *, out: PathLike | None = None, escape: bool = True) -> "pa.Table | None":
+        """`src`, `dst` and the `score` of each pair, in their order; for labelled edges, the columns of `predict`.
+
+        For those, a table also has the run's `data.head_features` and, to be scored as of a time, its time column.
+        """
+        from distgnn.serving.edges import end_types, scores_from_export
+
+        serving, catalog = self._serving, self._folder.catalog
+        if catalog.target_relation is None:
+            raise UserError(f"{self.dir} learned about single nodes, so it scores no pairs. Use predict or similar.")
+        is_file = isinstance(pairs, str | os.PathLike)
+        table = pairs if is_file or hasattr(pairs, "columns") else _pairs(pairs, "pairs", ("src", "dst"))
+        if not is_file and (table is None or not len(table)):
+            raise UserError("There are no pairs to score.")
+        asked = serving.asked_pairs(os.fspath(pairs) if is_file else data.stage(table))
+        read_files = [Path(pairs).expanduser()] if is_file else []
+        if catalog.schema.timed and catalog.row_feature_width is not None:
+            predictor = serving.predictor()
+            return self._deliver(predictor.pairs(asked), predictor.id_columns, out, escape, read_files)
+        export = serving.export()
+        src, dst = map(export.index, end_types(export.catalog.schema, catalog.target_relation))
+        batches = scores_from_export(export, asked, serving.pair_columns)
+        return self._deliver(batches, {"src": src, "dst": dst}, out, escape, read_files)
 
     @_as_guest
     def split(self, name: Split, *, out: PathLike | None = None, escape: bool = True) -> "pa.Table | None":

@@ -82,6 +82,22 @@ def typed_tables(seed=0):
     return {"data": "tables", "data.nodes": {"user": users}, "data.edges": relations}
 
 
+def payments(rows=600, accounts=40, seed=0):
+    """Several rows share each time. Payments to every fifth account are mostly fraud, which `chargeback` gives away."""
+    random = np.random.default_rng(seed)
+    src = random.integers(accounts, size=rows)
+    dst = (src + random.integers(1, accounts, size=rows)) % accounts
+    fraud = random.random(rows) < np.where(dst % 5, 0.03, 0.8)
+    columns = {"tx": [f"t{row}" for row in range(rows)], "src": src, "dst": dst, "fraud": np.where(fraud, "yes", "no")}
+    columns |= {"time": np.sort(random.integers(rows // 2, size=rows)), "amount": random.gamma(2, 30, rows).round(2)}
+    return pd.DataFrame(columns | {"chargeback": fraud.astype(int)})
+
+
+def labelled_edges(frame=None):
+    columns = {"data.edge_label": "fraud", "data.edge_features": ["chargeback"], "data.head_features": ["amount"]}
+    return {"data": "tables", "data.edges": stage(payments() if frame is None else frame)} | columns
+
+
 def dense_adjacency(graph, relation=None):
     """A[v, u] is the weight of u→v."""
     matrix = np.zeros((graph.num_nodes, graph.num_nodes), np.float32)

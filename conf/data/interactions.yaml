@@ -12,10 +12,17 @@ features: null  # their feature columns; by default `features`, else all that ho
 label_separator: null  # splits a category such as a;b into several; by default |
 edge_features: null  # columns of the log that are edge features
 append: null  # more rows, such as today's, in a table of their own
+edge_label: null  # column of the edges' classes or numbers, which makes each row an example
+head_features: null  # columns of a labelled row that may be used to predict its own label
+edge_id: null  # column that names each labelled row in predictions
+multigraph: false  # keep the repeats of a pair as edges of their own, where the default merges them
+reverse_edges: null  # each direction carries messages, as a relation of its own; null is true for labelled edges
 val_path: null  # your own validation pairs
 test_path: null  # your own test pairs
 split: auto  # auto (a column `split` if there is one, else random), random, last, time, or a column
-time: null  # column of times, for split=last and split=time
+time: null  # column of times, for split=last, split=time and sampler.temporal=true
+val_start: null  # split by time: the date or number at which validation begins
+test_start: null  # the same for the test
 time_format: null  # a strptime format, where the dates are not evident
 weight: auto  # auto (a column `weight` if there is one), none, count (of repeats), or a column
 event_weights: null  # such as {view: 1, buy: 5}, for the column `event` or the one that weight names; 0 drops a row

@@ -4,7 +4,13 @@ edges: null  # a list of edges; or a mapping from relation to table
 src: null  # column of sources, by name or position from 0
 dst: null  # column of destinations
 edge_features: null  # columns of edge features
+edge_label: null  # column of the edges' classes or numbers, which makes each row an example
+head_features: null  # columns of a labelled row that may be used to predict its own label
+edge_id: null  # column that names each labelled row in predictions
+multigraph: false  # keep the repeats of a pair as edges of their own, where the default merges them
+reverse_edges: null  # each direction carries messages, as a relation of its own; null is true for labelled edges
 id: null  # column of node ids
+node_time: null  # column of the nodes' times, for split=time and sampler.temporal=true
 label: null  # column of classes, of lists of them, or of numbers to regress; or a list of columns of numbers or flags
 label_separator: null  # splits a label such as a|b into several, and categories, which are otherwise split at |
 features: null  # feature columns; by default `features`, else all that hold numbers, dates or categories
@@ -13,7 +19,9 @@ append: null  # more rows, such as today's, in a table of their own
 val_path: null  # your own validation pairs
 test_path: null  # your own test pairs
 split: auto  # auto (a column `split` if there is one, else random), random, last, time, or a column
-time: null  # column of times, for split=last and split=time
+time: null  # column of times, for split=last, split=time and sampler.temporal=true
+val_start: null  # split by time: the date or number at which validation begins
+test_start: null  # the same for the test
 time_format: null  # a strptime format, where the dates are not evident
 weight: auto  # auto (a column `weight` if there is one), none, count (of repeats), or a column
 event_weights: null  # such as {view: 1, buy: 5}, for the column `event` or the one that weight names; 0 drops a row

@@ -26,6 +26,7 @@ _DELIVERY = ("out", "escape", "integer_ids")
 OWN_KEYS = {
     "recommend": ("k", "node_type", *_LISTS, *_LIST_FILES, *_TABLES, *_RULES, *_DELIVERY),
     "predict": ("ids", "ids_from", *_DELIVERY),
+    "score": ("pairs", *_DELIVERY),
     "split": ("name", *_DELIVERY),
     "embed": ("out",),
     "evaluate": (),
@@ -57,9 +58,18 @@ def ask(command: str, overrides: Sequence[str]) -> None:
     elif command == "recommend":
         _recommend(run, own, delivery)
     else:
-        name: Any = own.get("name", "test")
-        answer = run.predict(_listed(own, "ids"), **delivery) if command == "predict" else run.split(name, **delivery)
+        answer = _answer(run, command, own, delivery)
         print(f"Wrote {out}" if answer is None else rows_text(answer[:_SHOWN]) + _more(len(answer) > _SHOWN))
+
+
+def _answer(run: "Run", command: str, own: dict[str, Any], delivery: dict[str, Any]) -> "pa.Table | None":
+    if command == "predict":
+        return run.predict(_listed(own, "ids"), **delivery)
+    if command == "split":
+        return run.split(own.get("name", "test"), **delivery)
+    if not own.get("pairs"):
+        raise UserError("Name the pairs: distgnn score run.dir=<folder> pairs=<file>")
+    return run.score(_path(own["pairs"]), **delivery)
 
 
 def _recommend(run: "Run", own: dict[str, str], delivery: dict[str, Any]) -> None:

@@ -16,6 +16,7 @@ COMMANDS = {
     "prepare": "only build the graph, and say what was read",
     "recommend": "top-k items for users, or similar nodes",
     "predict": "classes and probabilities, or values, by id",
+    "score": "scores, classes or values of given pairs",
     "embed": "export the embeddings of a run, for its own data or for newer",
     "evaluate": "measure a run beside the trivial baseline",
     "split": "the training, validation or test examples by id",
@@ -40,7 +41,8 @@ _KEYS = {
 {_NEWER}
 
 An id is taken as typed. Put one that has a comma in double quotes.""",
-    "predict": f"  ids=a,b             only for these nodes; or ids_from=FILE\n{_OUT}\n{_NEWER}",
+    "predict": f"  ids=a,b             only for these nodes, or labelled rows; or ids_from=FILE\n{_OUT}\n{_NEWER}",
+    "score": f"  pairs=FILE          a table of sources and destinations, with the head's columns\n{_OUT}\n{_NEWER}",
     "embed": f"  out=FOLDER          where to put a copy; needed for newer data\n{_NEWER}",
     "evaluate": "  task.k=, eval.sample=, eval.memory_gb=, launch.device=, launch.threads=   as in `distgnn train`",
     "split": f"  name=test           train, val or test\n{_OUT}",

@@ -15,7 +15,7 @@ def target_spec_of(plain: dict[str, Any], **changes: Any) -> TargetSpec:
     Importing a task imports torch, which `distgnn prepare` can do without: a task's file in conf/ may say, as
     `# @targets <kind>`, what the method returns while no keys but `target` and `inductive` are changed.
     """
-    keys = dict(plain["task"])
+    keys, changes = dict(plain["task"]), {"temporal": plain["sampler"].get("temporal") is True, **changes}
     choice = choice_for("task", keys.get("_target_"))
     target = converted("task.target", keys.pop("target", None), str | None)
     inductive = converted("task.inductive", keys.pop("inductive", False), bool)

@@ -2,11 +2,10 @@
 
 import os
 from contextlib import suppress
-from dataclasses import asdict
 from pathlib import Path
 
 from distgnn.data.io.paths import sha256
-from distgnn.data.source import Source, TargetSpec, require
+from distgnn.data.source import Source, TargetSpec, identifying_keys, require
 from distgnn.graph.graph import FORMAT, Graph
 from distgnn.graph.store import digest, graph_folder, publish
 
@@ -15,7 +14,7 @@ RECIPE = 1  # raised whenever the same files and keys give another graph
 
 def graph_key(source: Source, target_spec: TargetSpec) -> str:
     """The graph's name in the cache, found without building it."""
-    return digest([FORMAT, RECIPE, source.identity(), asdict(target_spec)])
+    return digest([FORMAT, RECIPE, source.identity(), identifying_keys(target_spec)])
 
 
 def prepare(source: Source, target_spec: TargetSpec) -> Graph:
@@ -27,6 +26,15 @@ def prepare(source: Source, target_spec: TargetSpec) -> Graph:
         not (target_spec.inductive and source.laplacian_positions),
         "Laplacian positions differ between the training graph and the whole, so an inductive model cannot use them. "
         "Set data.laplacian_positions=0.",
+    )
+    require(
+        not (target_spec.temporal and (source.laplacian_positions or source.degree_encoding)),
+        "Degree encodings and Laplacian positions are those of the whole graph, so they would show an example its "
+        "future. Set data.degree_encoding=0 and data.laplacian_positions=0; temporal sampling gives degrees itself.",
+    )
+    require(
+        not (target_spec.temporal and target_spec.inductive),
+        "With sampler.temporal=true no example sees a later node, so there is no need of task.inductive. Drop it.",
     )
     identity = source.identity()
     key = graph_key(source, target_spec)

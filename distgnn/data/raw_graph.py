@@ -1,7 +1,7 @@
 """What every source is read into: nodes and edges by index, before they are merged, split and stored."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -56,6 +56,7 @@ class RawNodes:
     cells     the columns that an encoder makes features of
     labels    int32 [n], an index into `classes` or -1; or uint8 [n, classes], with `labelled` as bool [n]
     split     int8 [n], where the source has its own
+    time      float64 [n], where it is needed; -inf for a node without one
     meaning   what the feature columns stand for, as far as the source says
     """
 
@@ -70,14 +71,16 @@ class RawNodes:
     split: np.ndarray | None = None
     meaning: list[Any] = field(default_factory=list)
     cells: Cells | None = None
+    time: np.ndarray | None = None
 
-    def keep(self, kept: np.ndarray) -> None:
+    def keep(self, kept: np.ndarray, numbered: bool = True) -> None:
+        """With `numbered`, nodes without ids keep their old numbers as ids."""
         import pyarrow as pa
 
-        if self.ids is None:
+        if self.ids is None and numbered:
             self.ids, self.hashes = pa.array(np.arange(self.size)), np.arange(self.size, dtype=np.uint64)
-        self.size, self.ids = int(kept.sum()), self.ids.filter(kept)
-        for name in ("hashes", "features", "cells", "labels", "labelled", "split"):
+        self.size, self.ids = int(kept.sum()), None if self.ids is None else self.ids.filter(kept)
+        for name in ("hashes", "features", "cells", "labels", "labelled", "split", "time"):
             if getattr(self, name) is not None:
                 setattr(self, name, getattr(self, name)[kept])
 
@@ -122,11 +125,14 @@ class RawEdges:
     weight    float32 [m]
     features  float32 [m, F]
     cells     the columns that an encoder makes `features` of, before the rows are merged
-    time      float64 [m], where the split needs it
+    time      float64 [m], where the split or the sampler needs it; `dated` if the table has dates, and not numbers
     split     int8 [m], where the source has its own
     reverse   the name of the relation that holds the same edges turned round: its own for an undirected relation
               within one type, and None for a directed one
     loops     loops that stay in the graph, as a directed relation of their own; those among `pairs` are dropped
+    examples  where the rows are labelled, their labels, ids and the head's features, as those of m nodes
+    row       int64 [m]: each row's place among the examples
+    parallel  whether a pair may stand several times when the graph is stored
     """
 
     name: str
@@ -140,14 +146,22 @@ class RawEdges:
     split: np.ndarray | None = None
     loops: "RawEdges | None" = None
     cells: Cells | None = None
+    dated: bool = False
+    examples: RawNodes | None = None
+    row: np.ndarray | None = None
+    parallel: bool = False
 
     @property
     def symmetric(self) -> bool:
         return self.reverse == self.name
 
     def arrays(self) -> dict[str, Any]:
-        names = ("pairs", "weight", "features", "cells", "time", "split")
+        names = ("pairs", "weight", "features", "cells", "time", "split", "row")
         return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
+
+    def copy(self) -> "RawEdges":
+        """With arrays of its own, since merging changes them in place."""
+        return replace(self, **{name: array.copy() for name, array in self.arrays().items()})
 
     def keep(self, rows: np.ndarray) -> None:
         """Narrow or reorder the rows, one array at a time, so that only one is ever held twice."""
@@ -155,8 +169,8 @@ class RawEdges:
             setattr(self, name, getattr(self, name)[rows])
 
 
-def reverse_name(name: str, src: str, dst: str, directed: bool) -> str | None:
-    return None if directed else name if src == dst else f"rev_{name}"
+def reverse_name(name: str, src: str, dst: str, directed: bool, both_ways: bool = False) -> str | None:
+    return f"rev_{name}" if both_ways else None if directed else name if src == dst else f"rev_{name}"
 
 
 @dataclass

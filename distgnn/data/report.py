@@ -46,16 +46,19 @@ def describe(graph: Graph) -> str:
         degrees = zip(("min", "25%", "median", "75%", "99%", "max"), report["degrees"][node_type.name], strict=True)
         quantiles = ", ".join(f"{name} {degree:,}" for name, degree in degrees)
         lines.append(f"  {node_type.name}: {counted(node_type.size, 'node')}, {features}; degree {quantiles}")
+    if graph.history is not None:
+        lines.append(f"  in time: {counted(len(graph.history.indices), 'message edge')}, with the held-out rows")
     lines.append("  relations: " + ", ".join(f"{each.name} ({each.src} -> {each.dst})" for each in schema.relations))
+    things = f"{graph.target_type} ids"
     if graph.target_relation is not None:
-        examples = f"{schema.relations[graph.target_relation].name} pairs"
-    elif graph.labels is None:
-        examples = f"{graph.target_type} ids"
+        things = f"{schema.relations[graph.target_relation].name} {'pairs' if graph.rows is None else 'rows'}"
+    if graph.labels is None:
+        examples = things
     elif graph.labels.dtype.kind == "f":
-        examples = f"{graph.target_type} ids with a value of {_names(graph.classes or 'y')}"
+        examples = f"{things} with a value of {_names(graph.classes or 'y')}"
     else:
         several = ", several a node" if graph.labels.ndim == 2 else ""
-        examples = f"labelled {graph.target_type} ids ({len(graph.classes):,} classes{several})"
+        examples = f"labelled {things} ({len(graph.classes):,} classes{several})"
     lines.append(f"Split of {examples}: " + ", ".join(f"{name} {size:,}" for name, size in report["splits"].items()))
     if report.get("class_sizes"):
         lines.append(f"  classes: {_class_sizes(graph.classes, report['class_sizes'])}")

@@ -22,7 +22,8 @@ class TargetSpec:
 
     `inductive` leaves out every edge at a node of the target type that does not train. `refit` moves the validation
     examples into training. Neither changes the numbering of the nodes or the test examples. `everything` is for
-    serving newer data: no edge is held out, and labels may be absent.
+    serving newer data: no edge is held out, and labels may be absent. `temporal` adds the History that temporal
+    sampling reads. Where the source labels a relation's rows, those stand in for the nodes of "nodes" and "values".
     """
 
     kind: Literal["nodes", "values", "pairs", "given", "unlabelled"]
@@ -30,6 +31,7 @@ class TargetSpec:
     inductive: bool = False
     refit: bool = False
     everything: bool = False
+    temporal: bool = field(default=False, metadata={"released": False})
 
 
 def require(condition: object, message: str) -> None:
@@ -100,6 +102,15 @@ class Source(ABC):
     @property
     def inherited(self) -> dict[str, Any] | None:
         return None
+
+    @property
+    def keeps_repeats(self) -> bool:
+        """Whether the rows of a pair stay apart, as parallel edges."""
+        return False
+
+    def split_starts(self) -> tuple[float | None, float | None]:
+        """The times at which validation and test begin, where the user has given them."""
+        return None, None
 
     def files(self) -> list[Path]:
         """The user's files that `read` opens."""

@@ -40,6 +40,7 @@ class Block:
     num_seeds: int = 0  # where there is `owner`; they are the first nodes
     copies: Tensor | None = None  # int64 [S]: stands in for `nodes` in keyed draws that should differ between copies
     structure: Tensor | None = None  # float32 [S, width]: the sampler's own input features, such as positions
+    age: Tensor | None = None  # float32 [E]: under temporal sampling, how long before its seed; inf without a time
     _memo: dict[object, Any] = field(default_factory=dict, init=False, repr=False)
 
     @property
@@ -91,7 +92,7 @@ class Block:
     def select(self, keep: Tensor) -> Self:
         """The same nodes with only the edges where the bool [E] `keep` holds."""
         kept = keep.nonzero().squeeze(1)
-        per_edge = ("indices", "edges", "correction", "weight", "relation", "edge_features")
+        per_edge = ("indices", "edges", "correction", "weight", "relation", "edge_features", "age")
         changed = {name: x.index_select(0, kept) for name in per_edge if (x := getattr(self, name)) is not None}
         return replace(self, indptr=torch.searchsorted(kept, self.indptr), **changed)
 

@@ -3,7 +3,6 @@
 import filecmp
 import json
 import shutil
-from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -27,13 +26,14 @@ def write_catalog(folder: Path, graph: Graph) -> None:
         "format": FORMAT,
         "graph": graph.key,
         "inputs": graph.inputs,
-        "schema": asdict(graph.schema),
+        "schema": graph.schema.to_json(),
         "target_type": graph.target_type,
         "target_relation": graph.target_relation,
         "classes": graph.classes,
         "multilabel": graph.multilabel,
         "encodings": graph.report.get("encodings", {}),
     }
+    manifest |= {} if graph.rows is None else {"row_feature_width": graph.row_feature_width}
     with atomically(folder) as draft:
         draft.mkdir()
         (draft / "catalog.json").write_text(json.dumps(manifest, indent=1), encoding="utf-8")
@@ -59,6 +59,7 @@ class Catalog:
         self.target_type: str | None = manifest["target_type"]
         self.target_relation: int | None = manifest["target_relation"]
         self.classes: list[str] = manifest["classes"]
+        self.row_feature_width: int | None = manifest.get("row_feature_width")  # None unless edges have labels
         self.multilabel: bool = manifest["multilabel"]
         self.encodings: dict[str, str] = manifest["encodings"]  # per node type, a digest of what its features mean
         for name in (self.graph_key, *(kind.name for kind in self.schema.node_types)):

@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from distgnn.files import check_format
+from distgnn.graph.edge_rows import edge_rows_in
+from distgnn.graph.history import history_in
 from distgnn.graph.schema import Schema
 
 if TYPE_CHECKING:
@@ -32,7 +34,7 @@ class Graph:
     Pickling one sends its path. While it is open it holds a shared lock on graph.json, which pruning respects.
 
     indptr           int64 [N + 1]    node v's in-edges are indptr[v]:indptr[v + 1], ordered by (relation, source)
-    indices          int32 [E]        each edge's source; no (relation, source) occurs twice in a row
+    indices          int32 [E]        each edge's source; only in a multigraph does a (relation, source) repeat
     relation         uint8 [E]        None where R is 1
     weight           float32 [E]      positive; None where all are 1
     edge_features    float32 [E, F]   or None
@@ -40,6 +42,9 @@ class Graph:
     out_degree       float32 [N]
     relation_degree  float32 [N, R]   in-degrees by relation; None where R is 1
     labels           over the target type's nodes: int32 [n], an index into `classes` or -1; or uint8 [n, classes]
+    node_time        float64 [N]      under temporal sampling, where nodes have times; -inf for those without
+    history          all edges in order of time, if the graph was prepared for temporal sampling
+    rows             the target relation's rows, if they have labels; `labels` is then over those
     """
 
     def __init__(self, path: Path) -> None:
@@ -67,6 +72,9 @@ class Graph:
         self.edge_features = self._arrays.get("edge_features")
         self.relation_degree = self._arrays.get("relation_degree")
         self.labels = self._arrays.get("labels")
+        self.node_time = self._arrays.get("node_time")
+        self.history, self.rows = history_in(self._arrays), edge_rows_in(self._arrays)
+        self.row_feature_width = None if self.rows is None else self.rows.features.shape[1]
 
     def __reduce__(self) -> tuple[type, tuple[Path]]:
         return Graph, (self.path,)
@@ -107,5 +115,21 @@ class Graph:
         """int32 [m, 2], ascending: the split's (source, destination) edges of the target relation.
 
         No pair is a loop or is in two splits. An undirected edge within one type stands once, smaller index first.
+        Labelled rows are the exception: they stand as the table has them.
         """
         return self._arrays[f"{split}_pairs"]
+
+    def pair_times(self, split: Split) -> np.ndarray | None:
+        """float64 [m]: when each of `pairs` first occurred, if the graph was prepared for temporal sampling."""
+        return self._arrays.get(f"{split}_times")
+
+    def rows_of(self, split: Split) -> np.ndarray:
+        """int64 [m], ascending: the split's labelled rows, as places in `rows`."""
+        return self._arrays[f"{split}_rows"]
+
+    def row_ids(self) -> "pa.ChunkedArray | None":
+        """The user's ids of `rows`, if a column was named."""
+        import pyarrow.parquet as pq
+
+        path = self.path / "ids-rows.parquet"
+        return pq.ParquetFile(path).read()["id"] if path.exists() else None

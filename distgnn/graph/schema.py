@@ -1,6 +1,6 @@
 """Node types and relations. All nodes share one index space, in which a type is a range."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any, Self
 
 MAX_NODES = 2**31 - 1  # node indices are stored as int32
@@ -38,6 +38,7 @@ class Schema:
     node_types: tuple[NodeType, ...]
     relations: tuple[Relation, ...]
     edge_feature_width: int = 0
+    timed: bool = False  # whether the graph was prepared for temporal sampling, whose blocks have ages
 
     @property
     def num_nodes(self) -> int:
@@ -48,9 +49,12 @@ class Schema:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
-        """The inverse of `dataclasses.asdict`."""
         return cls(
             tuple(NodeType(**node_type) for node_type in stored["node_types"]),
             tuple(Relation(**relation) for relation in stored["relations"]),
             stored["edge_feature_width"],
+            stored.get("timed", False),
         )
+
+    def to_json(self) -> dict[str, Any]:
+        return {name: value for name, value in asdict(self).items() if name != "timed" or value}

@@ -1,5 +1,6 @@
 """The embeddings of a run's network, by the layer-wise pass."""
 
+from collections.abc import Callable
 from functools import partial
 
 import torch
@@ -8,6 +9,7 @@ from torch.nn.functional import normalize
 
 from distgnn.distributed.world import World
 from distgnn.embedding.rows import ShardedRows
+from distgnn.graph.block import Block
 from distgnn.graph.graph import Graph
 from distgnn.inference.infer import evaluating
 from distgnn.inference.layerwise import LayerwisePass
@@ -15,7 +17,7 @@ from distgnn.inference.scratch import Scratch
 from distgnn.loader.features import Features
 from distgnn.loader.inputs import InputStore
 from distgnn.models.network import Network
-from distgnn.ops.gathered import dense
+from distgnn.ops.gathered import Gathered, dense
 
 
 class NetworkPass:
@@ -28,10 +30,14 @@ class NetworkPass:
         self._pass = LayerwisePass(graph, world, scratch, max(network.width, network.inputs.layout.width))
 
     @torch.no_grad()
-    def embeddings(self, table: ShardedRows) -> ShardedRows:
-        """Collective. `table` holds the learned input embeddings."""
+    def embeddings(self, table: ShardedRows, change: Callable[[Block], Block] = lambda block: block) -> ShardedRows:
+        """Collective. `table` holds the learned input embeddings. Each block goes through `change` first."""
         network = self._network
-        layers = [partial(network.layer, index) for index in range(network.depth)]
+
+        def layer(index: int, block: Block, h: Tensor | Gathered) -> Tensor:
+            return network.layer(index, change(block), h)
+
+        layers = [partial(layer, index) for index in range(network.depth)]
         with evaluating(network):
             h = self._pass.run(self._inputs(table), layers, network.readout if network.reads_all else None)
         if self._lengths is not None:

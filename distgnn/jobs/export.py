@@ -4,6 +4,7 @@ import json
 import resource
 import sys
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +14,9 @@ from distgnn.distributed.world import World
 from distgnn.embedding.rows import ShardedRows, fill
 from distgnn.errors import UserError
 from distgnn.files import atomically
+from distgnn.graph.block import Block
 from distgnn.graph.graph import Split
+from distgnn.inference.network import NetworkPass
 from distgnn.inference.passes import Embeddings, outputs_of, pass_for
 from distgnn.inference.scratch import Scratch
 from distgnn.jobs.folder import FORMAT, RunFolder
@@ -28,6 +31,7 @@ from distgnn.training.transfer import InheritedRows, Trained, changed_features, 
 class Inferred:
     embeddings: Embeddings
     outputs: Outputs
+    outputs_with: Callable[[Callable[[Block], Block]], Outputs]  # from a layer-wise pass whose blocks are changed
 
 
 def infer(setup: TrainingSetup, trained: Trained, device: torch.device) -> Inferred:
@@ -47,7 +51,12 @@ def infer(setup: TrainingSetup, trained: Trained, device: torch.device) -> Infer
     store, lengths = setup.input_store(world, placement), setup.recipe.task.lengths(graph)
     inference = pass_for(setup.recipe.sampler, network.to(device), graph, store, world, scratch, lengths)
     embeddings = inference.embeddings(table)
-    return Inferred(embeddings, outputs_of(embeddings, network.head))
+
+    def outputs_with(change: Callable[[Block], Block]) -> Outputs:
+        assert isinstance(inference, NetworkPass)
+        return outputs_of(inference.embeddings(table, change), network.head)
+
+    return Inferred(embeddings, outputs_of(embeddings, network.head), outputs_with)
 
 
 @torch.no_grad()

@@ -6,6 +6,7 @@ import os
 import threading
 from collections.abc import Iterable, Mapping
 from contextlib import chdir, nullcontext
+from copy import deepcopy
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -23,6 +24,7 @@ from distgnn.config.continuing import fixed_keys
 from distgnn.config.importing import extend_path
 from distgnn.config.schema import Config, check
 from distgnn.data import prepare
+from distgnn.data.sources.asked_pairs import AskedPairs, read_asked_pairs
 from distgnn.distributed import Local
 from distgnn.errors import UserError
 from distgnn.graph.catalog import Catalog, write_catalog
@@ -34,8 +36,10 @@ from distgnn.jobs.export import infer, measure
 from distgnn.jobs.folder import RunFolder
 from distgnn.launchers.machine import choose_device, configure_process
 from distgnn.sampling.adjacency import CPU
+from distgnn.serving.edges import Predictor
 from distgnn.serving.export import OpenExport, kernel_guard
 from distgnn.serving.output import refuse_to_overwrite
+from distgnn.tasks.edges import edge_inputs
 from distgnn.tasks.task import Task, load_head
 from distgnn.training.options import EvalOptions
 from distgnn.training.overlap import Overlap, overlap_of
@@ -87,6 +91,7 @@ class Serving:
         configure_process(self._device, launch.threads)
         self._export: OpenExport | None = None
         self._export_stamp: object = None
+        self._predictor: tuple[object, Predictor] | None = None  # with the stamps of the newer data
         self._lock = threading.RLock()
 
     def is_outdated(self) -> bool:
@@ -122,6 +127,35 @@ class Serving:
         task, head, trained_on = self.head
         with torch.no_grad():
             return task.predictions(head, embeddings, trained_on)
+
+    def predictor(self) -> Predictor:
+        """The model on the run's own graph or on the newer data's, kept for the next question."""
+        with self._lock:
+            if self._predictor is None or self._predictor[0] != self._input_stamps():
+                stamps, trained, task = self._input_stamps(), self._folder.trained(), self._config.recipe.task
+                setup = self._setup(self._newer_graph() if self._newer else self._own_graph())
+                with kernel_guard():
+                    inferred = infer(setup, trained, self._device)
+                head = deepcopy(inferred.outputs.head).cpu()
+                columns = torch.no_grad()(lambda rows: task.predictions(head, rows, trained.catalog))
+                predictor = Predictor(setup.graph, setup.layout, columns, inferred.outputs, inferred.outputs_with)
+                self._predictor = stamps, predictor
+            return self._predictor[1]
+
+    def asked_pairs(self, path: str) -> AskedPairs:
+        catalog = self._folder.catalog
+        assert catalog.target_relation is not None
+        relation, labelled = catalog.schema.relations[catalog.target_relation], catalog.row_feature_width is not None
+        head = (catalog.encoders.fitted or {}).get("heads", {}).get(relation.name)
+        return read_asked_pairs(path, self._config.source, relation.name, head, labelled and catalog.schema.timed)
+
+    def pair_columns(self, src: Tensor, dst: Tensor, own: Tensor) -> dict[str, Any]:
+        """From the ends' exported embeddings and, for labelled edges, the pairs' own features."""
+        task, head, trained_on = self.head
+        if trained_on.row_feature_width is not None:
+            return self.predictions(edge_inputs(torch.stack([src, dst], 1).flatten(0, 1), own, own[:, :0]))
+        with torch.no_grad():
+            return {"score": task.scores(head, src, dst).numpy()}
 
     def examples(self, split: Split) -> np.ndarray:
         """A split of the run's own data."""
@@ -173,13 +207,17 @@ class Serving:
                 embeddings = infer(self._setup(graph), trained, self._device).embeddings
                 write_embeddings(self._folder.embeddings, graph, embeddings, trained.checkpoint.identity)
 
-    def _for_newer_data(self) -> Path:
+    def _newer_graph(self) -> Graph:
         config, trained = self._config, self._folder.trained()
         source = config.source.inheriting(trained.catalog.encoders.fitted)
-        graph = prepare(source, replace(config.recipe.task.target_spec(), inductive=False, everything=True))
+        graph = prepare(source, config.recipe.target_spec(inductive=False, everything=True))
         before, now = ([(k.name, k.feature_width) for k in g.schema.node_types] for g in (trained.catalog, graph))
         if before != now:
             raise UserError(f"The run was trained on (node type, feature width) {before}, and this data has {now}.")
+        return graph
+
+    def _for_newer_data(self) -> Path:
+        config, trained, graph = self._config, self._folder.trained(), self._newer_graph()
 
         def write(folder: Path) -> None:
             with kernel_guard(), self._using_backend():
@@ -216,7 +254,7 @@ class Serving:
         for refit in (False, True) if config.recipe.train.refit else (False,):
             try:
                 with chdir(self._origin.folder) if elsewhere else nullcontext():
-                    graph = prepare(source, replace(config.recipe.task.target_spec(), inductive=False, refit=refit))
+                    graph = prepare(source, config.recipe.target_spec(inductive=False, refit=refit))
             except UserError as error:
                 raise UserError(f"{missing}. It is not in the cache, and cannot be prepared again: {error}") from error
             if graph.key == key:

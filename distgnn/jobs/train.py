@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 
 
 def build_setup(source: Source, recipe: Recipe, refit: bool) -> TrainingSetup:
-    target_spec = replace(recipe.task.target_spec(), refit=refit)
+    target_spec = recipe.target_spec(refit=refit)
     graph = prepare(source, replace(target_spec, inductive=False))
     return TrainingSetup(recipe, graph, prepare(source, target_spec) if target_spec.inductive else graph)
 

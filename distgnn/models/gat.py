@@ -10,6 +10,7 @@ from distgnn.bounds import Count, DropRate
 from distgnn.errors import UserError
 from distgnn.graph.block import Block
 from distgnn.graph.schema import Schema
+from distgnn.models.ages import edge_width_of, with_ages
 from distgnn.models.layer import Dropout
 from distgnn.ops import Gathered, dropout, edge_softmax, sddmm, spmm
 from distgnn.ops.dense import linear
@@ -122,9 +123,9 @@ class GAT(nn.Module):
         super().__init__()
         if hidden % heads:
             raise UserError(f"model.hidden ({hidden}) must be a multiple of model.heads ({heads}).")
-        edge_width = schema.edge_feature_width if edge_features and schema else 0
+        edge_width = edge_width_of(schema, edge_features)
         layer = partial(EdgeGATLayer, edge_width=edge_width) if edge_width else GATLayer
-        self.layers = nn.ModuleList(
-            layer(hidden if index else in_width, hidden, heads, dropout, attention_dropout, index == layers - 1)
-            for index in range(layers)
-        )
+        self.layers = nn.ModuleList()
+        for index in range(layers):
+            own = layer(hidden if index else in_width, hidden, heads, dropout, attention_dropout, index == layers - 1)
+            self.layers.append(with_ages(own, schema, edge_features))

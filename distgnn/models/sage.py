@@ -11,6 +11,7 @@ from torch.nn.functional import normalize as unit_rows
 from distgnn.bounds import Count, DropRate
 from distgnn.graph.block import Block
 from distgnn.graph.schema import Schema
+from distgnn.models.ages import edge_width_of, with_ages
 from distgnn.models.layer import Dropout, per_destination
 from distgnn.ops import Gathered, aggregate_linear, spmm
 from distgnn.ops.gathered import dense
@@ -131,7 +132,7 @@ class SAGE(nn.Module):
         super().__init__()
         self.layers = nn.ModuleList()
         typed = len(schema.relations) > 1 or len(schema.node_types) > 1
-        edge_width = schema.edge_feature_width if edge_features else 0
+        edge_width = edge_width_of(schema, edge_features)
         for index in range(layers):
             width, last = hidden if index else in_width, index == layers - 1
             layer = SAGELayer(
@@ -142,7 +143,7 @@ class SAGE(nn.Module):
                 nn.LayerNorm(hidden) if layer_norm and not last else nn.Identity(),
                 Dropout(0) if last else Dropout(dropout, negative_slope=0),
             )
-            self.layers.append(layer)
+            self.layers.append(with_ages(layer, schema, edge_features))
         for name, weight in self.layers[-1].named_parameters():
             if name.endswith("linear.weight"):
                 weight.data *= _LAST_GAIN

@@ -78,15 +78,17 @@ def renormalised(block: Block) -> Block:
 
 
 def exclude_edges(block: Block, excluded: Tensor | None, relation: int | None) -> Block:
-    """The block without the `excluded` pairs of a relation and of its reverse.
+    """The block without the `excluded` pairs of a relation and of its reverse or, with no relation, those edges.
 
     The remaining edges make up the lost weight, or a node's total would betray that one of its edges is a target.
     """
-    if excluded is None or relation is None or not len(excluded):
+    if excluded is None or not len(excluded):
         return block
-    keys = pair_keys(block.nodes.index_select(0, block.indices), block.nodes.index_select(0, block.destinations))
+    keys = block.edges
+    if relation is not None:
+        keys = pair_keys(block.nodes.index_select(0, block.indices), block.nodes.index_select(0, block.destinations))
     found = excluded[torch.searchsorted(excluded, keys).clamp_(max=len(excluded) - 1)] == keys
-    if block.relation is not None:
+    if block.relation is not None and relation is not None:
         reverse = block.schema.relations[relation].reverse
         found &= (block.relation == relation) | (block.relation == (relation if reverse is None else reverse))
     group, count = _neighborhoods(block)

@@ -63,7 +63,7 @@ class Subgraph:
 class SampledExamples:
     examples: Examples
     excluded: Tensor | None = None  # ascending `pair_keys` of target edges that must carry no message
-    relation: int | None = None  # of those edges
+    relation: int | None = None  # of those edges; without one, `excluded` are the edges' own indices
 
 
 class ExampleSampler(Protocol):

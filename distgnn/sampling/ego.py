@@ -45,6 +45,8 @@ class EgoSampler:
         return 1 + _OWN_LEVELS + _FULL_LEVELS + self.positions
 
     def per_example(self, graph: Graph, layers: int) -> "EgoSubgraphs":
+        if graph.rows is not None:
+            raise UserError("Labelled edges are sampled around their two ends. Set sampler=neighbor.")
         return EgoSubgraphs(self, graph, layers)
 
     def bind(self, setting: Setting, device: torch.device) -> PerExampleBatches:

@@ -17,10 +17,12 @@ from distgnn.ops.keyed import key_of
 from distgnn.ops.neighbors import ALL, draw_neighbors
 from distgnn.ops.rowwise import Numbering, shared_tensor
 from distgnn.sampling.adjacency import CPU, Adjacency, exclude_edges
-from distgnn.sampling.batch import SampledBatch, Setting
+from distgnn.sampling.batch import Batches, SampledBatch, Setting
 from distgnn.sampling.epochs import ExampleBatches
+from distgnn.sampling.temporal import TemporalBatches, TemporalSubgraphs, degree_feature_width
 
 _AFFORDABLE = 4_000_000
+_PER_EXAMPLE = 100  # the product of the automatic fanouts, where examples of different times share no node
 
 
 @dataclass(frozen=True)
@@ -31,30 +33,56 @@ class NeighborSampler:
     _: KW_ONLY
     relation_fanouts: dict[str, int | list[int]] | None = None
     weighted: bool = False
+    temporal: bool = False
+    latest: bool = False
 
     def __post_init__(self) -> None:
         check_fields(self)
+        if self.latest and not self.temporal:
+            raise UserError("sampler.latest=true takes the latest edges before an example. Add sampler.temporal=true.")
+        if self.temporal and self.weighted:
+            raise UserError("Temporal sampling draws uniformly or latest first. Set sampler.weighted=false.")
 
-    def bind(self, setting: Setting, device: torch.device) -> "NeighborBatches":
-        graph, special = setting.graph, self.relation_fanouts or {}
-        usual = _automatic_fanout(setting) if self.fanouts is None else self.fanouts
+    def _fanouts(self, graph: Graph, layers: int, automatic: int) -> np.ndarray:
+        """int64 [layers, relations]."""
+        special, usual = self.relation_fanouts or {}, automatic if self.fanouts is None else self.fanouts
         names = [relation.name for relation in graph.schema.relations]
         if unknown := sorted(special.keys() - names):
             raise UserError(f"sampler.relation_fanouts names {unknown[0]}, but the relations are {', '.join(names)}.")
+        return np.array([_per_layer(special.get(name, usual), layers) for name in names], np.int64).T.copy()
+
+    def per_example(self, graph: Graph, layers: int) -> TemporalSubgraphs | None:
+        if not self.temporal:
+            return None
+        fanouts = self._fanouts(graph, layers, max(min(round(_PER_EXAMPLE ** (1 / layers)), 30), 2))
+        summary = f"{_summary(fanouts)} of the {'latest ' * self.latest}earlier edges"
+        return TemporalSubgraphs(graph, fanouts, self.latest, summary)
+
+    def structure_width(self, graph: Graph) -> int:
+        return degree_feature_width(graph) if self.temporal else 0
+
+    def bind(self, setting: Setting, device: torch.device) -> Batches:
+        graph, relations = setting.graph, setting.graph.schema.relations
+        if subgraphs := self.per_example(graph, setting.layers):
+            return TemporalBatches(setting, subgraphs)
+        fanouts = self._fanouts(graph, setting.layers, _automatic_fanout(setting))
         if self.weighted and graph.weight is None:
             raise UserError("sampler.weighted=true needs edge weights, and this graph has none.")
         # Where each node type receives one relation, as in a user–item graph, a node's edges need no dividing.
-        divided = bool(special) or len({r.dst for r in graph.schema.relations}) < len(names)
-        by_relation = [special.get(name, usual) for name in (names if divided else names[:1])]
-        fanouts = torch.tensor([_per_layer(given, setting.layers) for given in by_relation], dtype=torch.int64)
-        neighborhoods = Neighborhoods(graph, device, by_relation=len(by_relation) > 1, weighted=self.weighted)
-        shown = "/".join("all" if fanout == ALL else str(fanout) for fanout in fanouts.amax(0).tolist())
-        by_layer = fanouts.T.tolist()
+        divided = len(relations) > 1 and (
+            bool(self.relation_fanouts) or len({r.dst for r in relations}) < len(relations)
+        )
+        neighborhoods = Neighborhoods(graph, device, by_relation=divided, weighted=self.weighted)
+        by_layer = (fanouts if divided else fanouts[:, :1]).tolist()
 
         def draw_block(nodes: Tensor, layer: int, key: int) -> Block:
             return neighborhoods.sample(nodes, by_layer[layer], key)
 
-        return NeighborBatches(setting, neighborhoods.numbering, draw_block, device, f"fanouts {shown}")
+        return NeighborBatches(setting, neighborhoods.numbering, draw_block, device, _summary(fanouts))
+
+
+def _summary(fanouts: np.ndarray) -> str:
+    return "fanouts " + "/".join("all" if fanout == ALL else str(fanout) for fanout in fanouts.max(1).tolist())
 
 
 def _automatic_fanout(setting: Setting) -> int:

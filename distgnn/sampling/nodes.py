@@ -34,10 +34,16 @@ class NodeSampler:
             return ()
         return (torch.from_numpy(values[nodes - self.graph.schema.node_type(self.graph.target_type).start]),)
 
+    def times(self, nodes: np.ndarray) -> Tensor | None:
+        """Each node's own time, where the graph has such. A node without one is seen as of the end of the data."""
+        if self.graph.node_time is None or self.graph.history is None:
+            return None
+        return torch.from_numpy(np.nan_to_num(self.graph.node_time[nodes], neginf=self.graph.history.end))
+
     def sample(self, key: int, indices: np.ndarray, share: slice) -> SampledExamples:
         nodes = self._seeds[indices[share]].astype(np.int64)
         weight = torch.full((len(nodes),), 1 / len(indices))
-        return SampledExamples(Examples(torch.from_numpy(nodes), weight, self.targets(nodes)))
+        return SampledExamples(Examples(torch.from_numpy(nodes), weight, self.targets(nodes), self.times(nodes)))
 
     @cached_property
     def _is_seed(self) -> np.ndarray:

@@ -4,7 +4,7 @@ Their nodes are n anchors, the anchors' n positives, and then the negatives: so 
 anchors of the global batch (or of the subgraph) share.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
@@ -78,7 +78,27 @@ class PairSampler:
             pool = pairs.reshape(-1) if self._undirected else pairs[:, 1]
         weight = np.full(len(anchors[share]), 1 / len(indices), np.float32)
         examples = self._with_negatives(key, anchors[share], positives[share], weight, share.start, pool)
+        if self._times is not None:
+            examples = replace(
+                examples, times=torch.from_numpy(self._entry_times(self._times[indices], share, examples))
+            )
         return SampledExamples(examples, self._excluded(anchors, positives), self._relation)
+
+    @cached_property
+    def _times(self) -> np.ndarray | None:
+        own = self._given is None and self._relation == self._graph.target_relation
+        return self._graph.pair_times("train") if own else None
+
+    @property
+    def in_order_of_time(self) -> np.ndarray | None:
+        """The examples' numbers, where those of a batch must be close in time since they share their negatives."""
+        return np.argsort(self._times, kind="stable") if self._times is not None and self._options.shared else None
+
+    def _entry_times(self, times: np.ndarray, share: slice, examples: Examples) -> np.ndarray:
+        """Negatives are seen as of their anchor's time, or a node's state alone would tell it from a positive."""
+        if self._options.shared:
+            return np.full(len(examples.nodes), times.min())
+        return np.concatenate([times[share], times[share], times[share].repeat(self._options.negatives)])
 
     def sample_within(self, key: int, subgraph: Subgraph) -> SampledExamples:
         if self._given is not None:

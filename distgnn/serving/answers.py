@@ -51,7 +51,8 @@ def example_columns(catalog: Catalog) -> dict[str, NodeType]:
     if catalog.target_relation is None:
         return {"id": schema.node_type(str(catalog.target_type))}
     relation = schema.relations[catalog.target_relation]
-    return {"user": schema.node_type(relation.src), "item": schema.node_type(relation.dst)}
+    names = ("user", "item") if catalog.row_feature_width is None else ("src", "dst")
+    return dict(zip(names, map(schema.node_type, (relation.src, relation.dst)), strict=True))
 
 
 def named_examples(

@@ -20,7 +20,8 @@ from distgnn.graph.catalog import Catalog
 from distgnn.graph.graph import Graph, Split
 from distgnn.sampling.batch import Examples
 from distgnn.tasks.classifier import Classifier, classifier_in
-from distgnn.tasks.labelled import Labelled, LabelledNodes, SupervisedObjective
+from distgnn.tasks.edges import head_for, labelled_in
+from distgnn.tasks.labelled import Labelled, SupervisedObjective
 from distgnn.tasks.roc import areas, best_threshold
 from distgnn.tasks.task import Metrics, Outputs, Penalty, Task, fixed_sample
 
@@ -41,12 +42,13 @@ class Classify(Task):
         return TargetSpec(kind="nodes", target=self.target, inductive=self.inductive)
 
     def bind(self, graph: Graph) -> "Classification":
-        return Classification(self, LabelledNodes(graph), graph.classes, graph.multilabel)
+        return Classification(self, labelled_in(graph), graph.classes, graph.multilabel)
 
     def build_head(self, width: int, trained_on: Graph | Catalog) -> nn.Module:
         classes = len(trained_on.classes)
         thresholded = self.positive is not None or (classes == 2 and bool(self.rare_below or self.threshold))
-        return Classifier(width, classes, trained_on.multilabel, self.calibrate, bool(self.class_weight), thresholded)
+        options = trained_on.multilabel, self.calibrate, bool(self.class_weight), thresholded
+        return head_for(trained_on, width, lambda inputs: Classifier(inputs, classes, *options))
 
     def predictions(self, head: nn.Module, embeddings: Tensor, trained_on: Catalog) -> dict[str, Any]:
         import pyarrow as pa

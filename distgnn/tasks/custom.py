@@ -61,6 +61,8 @@ class NodeTask(Task):
 
 class _OwnObjective(SupervisedObjective):
     def __init__(self, task: NodeTask, graph: Graph) -> None:
+        if graph.rows is not None:
+            raise UserError("A NodeTask learns labels of nodes. For those of edges, set task=classify or task=regress.")
         assert graph.labels is not None
         self._task, self._name, targets = task, type(task).__name__, task.targets(graph)
         if targets is not None and len(targets := np.asarray(targets)) != len(graph.labels):

@@ -19,6 +19,7 @@ class Labelled(ABC):
     """The labelled things of a graph. Each is known by a number, and is represented by one row, the head's input."""
 
     noun: str  # plural, for reports
+    splits: tuple[Split, ...] = SPLITS  # those that can be measured
     example_sampler: ExampleSampler  # the first of its examples' targets is their labels
 
     @abstractmethod
@@ -54,14 +55,13 @@ class LabelledNodes(Labelled):
         return embeddings
 
     def rows(self, members: np.ndarray, outputs: Outputs) -> Tensor:
-        return outputs.fetch(torch.tensor(members))
+        return outputs.fetch(torch.tensor(members), self.example_sampler.times(members))
 
 
 class SupervisedObjective(Objective):
-    splits = SPLITS
-
     def __init__(self, labelled: Labelled) -> None:
         self.labelled, self.example_sampler = labelled, labelled.example_sampler
+        self.splits = labelled.splits
 
     def targets(self, split: Split) -> Tensor:
         return self.labelled.targets(self.labelled.members(split))

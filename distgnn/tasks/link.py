@@ -62,6 +62,7 @@ class LinkPrediction(PairObjective):
 
         AUC pools all edges and negatives; MRR ranks an edge among its own. A tie counts half in both.
         """
+        outputs = self.as_of(split, outputs)
         world, pairs = outputs.world, fixed_sample(self.graph.pairs(split), limit).astype(np.int64)
         held_out = [self.graph.pairs("val"), self.graph.pairs("test")][: 1 if split == "val" else 2]
         sources, sampler = np.unique(pairs[:, 0]), self.example_sampler

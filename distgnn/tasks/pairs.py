@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from distgnn.distributed.world import World
+from distgnn.embedding.rows import ShardedRows, own_rows
 from distgnn.graph.graph import Graph, Split
 from distgnn.sampling.batch import Examples
 from distgnn.sampling.pairs import PairSampler, PairSampling
@@ -30,6 +31,15 @@ class PairObjective(Objective):
 
     def size(self, split: Split) -> int:
         return len(self.graph.pairs(split))
+
+    def as_of(self, split: Split, outputs: Outputs) -> Outputs:
+        """Collective. Under temporal sampling, all nodes as they were when the split began, as a served model's are."""
+        times, world = self.graph.pair_times(split), outputs.world
+        if times is None or not outputs.sampled:
+            return outputs
+        nodes = torch.arange(len(own_rows(self.graph.num_nodes, world))) * world.size + world.rank
+        shard = outputs.fetch(nodes, torch.full(nodes.shape, times.min(), dtype=torch.float64))
+        return Outputs(ShardedRows(shard, world).fetch, world, outputs.head)
 
     def l2(self, examples: Examples, strength: float, penalty: Penalty) -> Tensor | float:
         """Per example: half the squared length of its embeddings, its own negatives counting as one."""

@@ -126,6 +126,7 @@ class Recommendation(PairObjective):
         Where some users have no training pair, recall and NDCG are also given for warm and cold users apart. Where
         items with features have none, `new_items` is their share of the lists.
         """
+        outputs = self.as_of(split, outputs)
         ks, ranked = self.options.k, fixed_sample(self._users(split), limit)
         sums = np.zeros((2, len(ks), len(_NAMES)))  # of warm users, and of cold ones
         shown = np.zeros((len(ks), self.dst.size + 1), np.int64)  # the end of a short list, -1, lands in the last

@@ -13,7 +13,8 @@ from distgnn.distributed.world import World
 from distgnn.graph.catalog import Catalog
 from distgnn.graph.graph import Graph, Split
 from distgnn.sampling.batch import Examples
-from distgnn.tasks.labelled import Labelled, LabelledNodes, SupervisedObjective
+from distgnn.tasks.edges import head_for, labelled_in
+from distgnn.tasks.labelled import Labelled, SupervisedObjective
 from distgnn.tasks.task import Metrics, Outputs, Penalty, Task
 
 _LOSSES: dict[str, Callable[..., Tensor]] = {"mse": mse_loss, "mae": l1_loss, "huber": huber_loss}
@@ -30,10 +31,10 @@ class Regress(Task):
         return TargetSpec(kind="values", target=self.target, inductive=self.inductive)
 
     def bind(self, graph: Graph) -> "Regression":
-        return Regression(self, LabelledNodes(graph), graph.classes)
+        return Regression(self, labelled_in(graph), graph.classes)
 
     def build_head(self, width: int, trained_on: Graph | Catalog) -> nn.Module:
-        return Regressor(width, len(trained_on.classes))
+        return head_for(trained_on, width, lambda inputs: Regressor(inputs, len(trained_on.classes)))
 
     def predictions(self, head: nn.Module, embeddings: Tensor, trained_on: Catalog) -> dict[str, Any]:
         return dict(zip(trained_on.classes, head(embeddings).T.contiguous().numpy(), strict=True))

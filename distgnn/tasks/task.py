@@ -99,6 +99,10 @@ class Task(ABC):
             "This run's task predicts nothing about single nodes. For that, train with task=classify or regress."
         )
 
+    def scores(self, head: nn.Module, src: Tensor, dst: Tensor) -> Tensor:
+        """[n]: for a task on pairs, the score of each from its ends' embeddings."""
+        return (src * dst).sum(1)
+
     def lengths(self, graph: Graph) -> Tensor | None:
         """float32 [N]: the length of each node's embedding, where the loss has settled only its direction."""
         return None

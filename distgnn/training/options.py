@@ -1,10 +1,11 @@
 """Everything that says how to train. conf/config.yaml explains each key."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
 from distgnn.bounds import Count, Fraction, NonNegative, Positive, Whole
+from distgnn.data import TargetSpec
 from distgnn.embedding.table import RowOptimizer
 from distgnn.loader.features import Placement
 from distgnn.models.inputs import InputOptions
@@ -70,6 +71,11 @@ class Recipe:
     eval: EvalOptions
     loader: LoaderOptions
     seed: int
+
+    def target_spec(self, **changes: bool) -> TargetSpec:
+        """What the graph is prepared for: the task's target, with times if the sampler reads them."""
+        changed: dict[str, Any] = {"temporal": getattr(self.sampler, "temporal", False), **changes}
+        return replace(self.task.target_spec(), **changed)
 
     def __post_init__(self) -> None:
         self.task.check_sampler(self.sampler)

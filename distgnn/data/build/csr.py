@@ -50,6 +50,8 @@ def _widen(edges: RawEdges, loops: int) -> None:
         array = getattr(edges, name)
         shape = (len(nodes), *array.shape[1:])
         extra = pack(nodes, nodes) if name == "pairs" else np.full(shape, name == "weight", "f4")
+        if name == "row":
+            extra = np.full(shape, -1)
         if edges.loops is not None:
             extra = np.concatenate([extra, getattr(edges.loops, name)])
         setattr(edges, name, np.concatenate([array, array, extra] if edges.symmetric else [array, extra]))
@@ -74,7 +76,10 @@ def _count(values: np.ndarray, counts: np.ndarray) -> None:
 
 
 def adjacency(schema: Schema, relations: list[RawEdges], loops: set[str]) -> dict[str, np.ndarray]:
-    """Consumes `relations`. Those named in `loops` get a loop at every node."""
+    """Consumes `relations`. Those named in `loops` get a loop at every node.
+
+    Where rows are examples, the array "row" has each edge's example, or -1.
+    """
     number = {relation.name: index for index, relation in enumerate(schema.relations)}
     spans = {node_type.name: slice(node_type.start, node_type.stop) for node_type in schema.node_types}
     counts = {relation.name: np.zeros(schema.node_type(relation.dst).size, np.int64) for relation in schema.relations}
@@ -104,6 +109,8 @@ def adjacency(schema: Schema, relations: list[RawEdges], loops: set[str]) -> dic
         arrays["weight"] = np.ones(total, np.float32)
     if schema.edge_feature_width:
         arrays["edge_features"] = np.zeros((total, schema.edge_feature_width), np.float32)
+    if any(edges.row is not None for edges in relations):
+        arrays["row"] = np.full(total, -1)
     by_relation = np.zeros((schema.num_nodes, len(number)), np.float32)
     out_degree = np.zeros(schema.num_nodes)
     for edges in relations:
@@ -122,6 +129,8 @@ def adjacency(schema: Schema, relations: list[RawEdges], loops: set[str]) -> dic
                     arrays["weight"][places] = weight
                 if edges.features is not None:
                     arrays["edge_features"][places, : edges.features.shape[1]] = edges.features[part]
+                if edges.row is not None:
+                    arrays["row"][places] = edges.row[part]
                 starts = np.flatnonzero(firsts(dst))
                 in_degree[dst[starts]] += np.add.reduceat(weight, starts)
                 np.add.at(out_degree, src, weight)

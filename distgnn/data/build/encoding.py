@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from distgnn.data.build.splits import mix, node_keys
+from distgnn.data.build.merging import mix
+from distgnn.data.build.splits import node_keys
 from distgnn.data.cells import Cells, take
 from distgnn.data.features.encoder import Encoder, sample, sample_size
 from distgnn.data.features.labels import gives_away
@@ -40,11 +41,34 @@ def encode_edges(edges: RawEdges, report: Report) -> Encoder:
     return encoder
 
 
+def encode_examples(edges: RawEdges, report: Report) -> Encoder | None:
+    """The same for the columns that the head sees of labelled rows, and a warning of any that gives the label away."""
+    rows = edges.examples
+    assert rows is not None
+    if (cells := rows.cells) is None:
+        return None
+    keys, rows.cells = mix(edges.pairs.view(np.uint64)), None
+    encoder = _fitted(cells, keys, None if edges.split is None else edges.split == TRAIN, report)
+    if encoder.width:
+        rows.features = np.concatenate([features for _, features in encoder.encode(cells)])
+    for labels in _as_classes(rows.labels):
+        chosen = _labelled_sample(labels, mix(keys + np.arange(len(keys), dtype=np.uint64)))
+        _warn_of_leaks(cells[chosen], labels[chosen], encoder, report, "take it out of data.head_features")
+    return encoder
+
+
+def _labelled_sample(labels: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    labelled = np.flatnonzero(labels >= 0)
+    return labelled[np.argsort(keys[labelled])[:20_000]]
+
+
 def fit_nodes(nodes: RawNodes, raw: RawGraph) -> Encoder:
-    """Under a split by time, on the nodes that have an edge in the training period; else on all."""
+    """Under a split by time, on the nodes that train or have an edge in the training period; else on all."""
     assert nodes.cells is not None
     active = None
-    if raw.order == "time":
+    if raw.order == "time" and nodes.time is not None and nodes.split is not None:
+        active = nodes.split == TRAIN
+    elif raw.order == "time":
         active = np.zeros(nodes.size, bool)
         for edges in raw.edges.values():
             for end, node_type in zip(ends(edges.pairs), (edges.src, edges.dst), strict=True):
@@ -53,8 +77,7 @@ def fit_nodes(nodes: RawNodes, raw: RawGraph) -> Encoder:
     keys = node_keys(nodes, 0)
     encoder = _fitted(nodes.cells, keys, active, raw.report)
     for labels in _as_classes(nodes.labels):
-        labelled = np.flatnonzero(labels >= 0)
-        chosen = labelled[np.argsort(keys[labelled])[:20_000]]
+        chosen = _labelled_sample(labels, keys)
         _warn_of_leaks(nodes.cells[chosen], labels[chosen], encoder, raw.report)
     return encoder
 
@@ -73,20 +96,22 @@ def store_encoders(
     folder: Path,
     nodes: dict[str, Encoder],
     edges: dict[str, Encoder],
+    heads: dict[str, Encoder],
     weak: list[str],
     inherited: dict[str, Any] | None,
 ) -> None:
-    groups = {"nodes": nodes, "edges": edges}
+    groups = {"nodes": nodes, "edges": edges} | ({"heads": heads} if heads else {})
     fitted = {group: {name: each.to_json() for name, each in tables.items()} for group, tables in groups.items()}
-    if nodes or edges or inherited:
+    if nodes or edges or heads or inherited:
         write_encoders(folder, fitted | {"weak": weak}, inherited)
 
 
-def _warn_of_leaks(cells: Cells, labels: np.ndarray, encoder: Encoder, report: Report) -> None:
+def _warn_of_leaks(cells: Cells, labels: np.ndarray, encoder: Encoder, report: Report, remedy: str = "") -> None:
     for place, _ in encoder.used if len(labels) else ():
         column = cells.columns[place]
         if column.kind != "vector" and gives_away(take(cells.values[place], cells.rows), labels):
+            advice = remedy or f"set {override('data.ignore', column.name)}"
             report.warn(
                 f'The column "{column.name}" of {cells.table} alone gives the label away. If it is not known before '
-                f"the label is, the metrics will flatter the model: set {override('data.ignore', column.name)}."
+                f"the label is, the metrics will flatter the model: {advice}."
             )

@@ -7,6 +7,25 @@ import numpy as np
 from distgnn.data.raw_graph import RawEdges, RawGraph, Report, chunks, ends, pack
 
 
+def mix(values: np.ndarray) -> np.ndarray:
+    """SplitMix64's step on uint64, in numpy: the kernel in `distgnn.ops` would cost an import of torch."""
+    values = values + np.uint64(0x9E3779B97F4A7C15)
+    values = (values ^ values >> 30) * np.uint64(0xBF58476D1CE4E5B9)
+    values = (values ^ values >> 27) * np.uint64(0x94D049BB133111EB)
+    return values ^ values >> 31
+
+
+def row_digests(count: int, *arrays: np.ndarray | None) -> np.ndarray:
+    """uint64 [count]: a hash of each row's values in the arrays, to order rows that nothing else tells apart."""
+    digests = np.zeros(count, np.uint64)
+    for array in arrays:
+        for part in chunks(count, 2**14) if array is not None else ():
+            assert array is not None
+            for column in array[part].reshape(part.stop - part.start, -1).astype(np.float64).view(np.uint64).T:
+                digests[part] = mix(digests[part] ^ column)
+    return digests
+
+
 def turn(pairs: np.ndarray) -> None:
     for part in chunks(len(pairs)):
         pairs[part] = pack(*ends(pairs[part])[::-1])
@@ -35,7 +54,8 @@ def runs(values: np.ndarray) -> list[slice]:
 def sort(edges: RawEdges) -> None:
     """By pair. Sorting numbers is several times as fast as finding their order, so a split rides in the spare bits."""
     if edges.arrays().keys() - {"pairs", "split"}:
-        order = np.argsort(edges.pairs).astype(np.uint32 if len(edges.pairs) < 2**32 else np.int64)
+        order = np.argsort(edges.pairs, kind="stable" if edges.parallel else None)
+        order = order.astype(np.uint32 if len(edges.pairs) < 2**32 else np.int64)
         for name in list(edges.arrays()):
             array = getattr(edges, name)
             ordered = np.empty_like(array)
@@ -88,12 +108,16 @@ def _merge(edges: RawEdges, add_weights: bool) -> tuple[int, int]:
     return repeats, late
 
 
-def merge(edges: RawEdges, report: Report) -> None:
-    """Weights of repeated rows add up. An undirected edge that is listed both ways gets the mean of the two."""
+def merge(edges: RawEdges, report: Report, repeats_return: bool = False) -> None:
+    """Weights of repeated rows add up. An undirected edge that is listed both ways gets the mean of the two.
+
+    With `repeats_return`, the caller has kept the rows, so the repeats are not reported as dropped.
+    """
+    edges.row = None
     if edges.src == edges.dst:
         src, dst = ends(edges.pairs)
         if loops := np.count_nonzero(src == dst):
-            report.drop(f"{edges.name}: loops", loops)
+            report.drop(f"{edges.name}: loops{', as messages' * (edges.examples is not None)}", loops)
             edges.keep(src != dst)
         del src, dst
     twice = edges.symmetric and edges.weight is not None
@@ -103,8 +127,24 @@ def merge(edges: RawEdges, report: Report) -> None:
     counts.append(_merge(edges, add_weights=not twice))
     if edges.loops is not None:
         counts.append(_merge(edges.loops, add_weights=True))
-    report.drop(f"{edges.name}: repeats of a pair, merged", sum(repeats for repeats, _ in counts))
-    report.drop(f"{edges.name}: held-out rows whose pair is in an earlier split", sum(late for _, late in counts))
+    if not repeats_return:
+        merged = "merged" if edges.examples is None else "merged as messages (data.multigraph=true keeps them apart)"
+        report.drop(f"{edges.name}: repeats of a pair, {merged}", sum(repeats for repeats, _ in counts))
+    if edges.examples is None:
+        report.drop(f"{edges.name}: held-out rows whose pair is in an earlier split", sum(late for _, late in counts))
+
+
+def unmerged(rows: RawEdges, merged: RawEdges) -> RawEdges:
+    """For a multigraph: those of the `rows` whose pair is in `merged`, none in an earlier split than that pair."""
+    if rows.symmetric:
+        put_smaller_first(rows.pairs)
+    rows.keep(np.lexsort((row_digests(len(rows.pairs), rows.weight, rows.features, rows.row), rows.pairs)))
+    rows.keep(np.isin(rows.pairs, merged.pairs))
+    if merged.split is not None:
+        of_pair = merged.split[np.searchsorted(merged.pairs, rows.pairs)]
+        rows.split = of_pair if rows.split is None else np.maximum(rows.split, of_pair)
+    rows.reverse, rows.parallel = merged.reverse, True
+    return rows
 
 
 def fold_reverses(raw: RawGraph, target: str | None) -> None:

@@ -15,7 +15,9 @@ _NO_LABEL = (*NO_VALUE, "unlabeled", "unlabelled", "undefined", "-999", "-9999")
 _ENOUGH = 20  # labelled nodes, to judge by
 
 
-def check_classes(names: list[str], sizes: np.ndarray, place: str, key: str, report: Report) -> None:
+def check_classes(
+    names: list[str], sizes: np.ndarray, place: str, key: str, report: Report, noun: str = "node"
+) -> None:
     """`sizes` counts each class's nodes, `place` names the column, and `key` is the one that chooses it."""
     total = int(sizes.sum())
     fractions = [name for name in names if is_number(name) and not name.lstrip("+-").isdigit()]
@@ -23,7 +25,7 @@ def check_classes(names: list[str], sizes: np.ndarray, place: str, key: str, rep
     if total >= _ENOUGH and len(names) > total / 4:
         what = "amounts" if amounts else "amounts or ids" if all(map(is_number, names)) else "display names or ids"
         message = (
-            f'{place} has {len(names):,} different values for {counted(total, "node")}, such as "{names[0]}". These '
+            f'{place} has {len(names):,} different values for {counted(total, noun)}, such as "{names[0]}". These '
             f"look like {what}, not classes. Name the column of classes with {key}, or set "
             + "task=regress to predict them, or " * all(map(is_number, names))
             + "task=link to learn from the edges alone."
@@ -39,7 +41,7 @@ def check_classes(names: list[str], sizes: np.ndarray, place: str, key: str, rep
     for name, size in zip(names, sizes.tolist(), strict=True):
         if name.casefold() in _NO_LABEL or (name == "-1" and set(names) != {"-1", "1"} and "-2" not in names):
             report.warn(
-                f'{place} has the class "{name}", with {counted(size, "node")}. If that means "no label", set '
+                f'{place} has the class "{name}", with {counted(size, noun)}. If that means "no label", set '
                 f"{override('data.missing', int(name) if name[1:].isdigit() else name)}."
             )
 

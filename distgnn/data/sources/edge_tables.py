@@ -12,9 +12,11 @@ from distgnn.data.io.dialect import Reading, is_date, is_time
 from distgnn.data.io.names import EVIDENT, for_type, is_index, plain
 from distgnn.data.io.table import Check, Column, Selection, Table
 from distgnn.data.raw_graph import TEST, TRAIN, VAL, RawEdges, Report, check_size, reverse_name
+from distgnn.data.source import TargetSpec, require
 from distgnn.data.sources.doubts import warn_of_ends, warn_of_triples
+from distgnn.data.sources.edge_labels import ExampleReader, edge_columns
 from distgnn.data.sources.feature_cells import CellReader
-from distgnn.data.sources.feature_columns import choose_columns, named_columns, same_columns
+from distgnn.data.sources.feature_columns import choose_columns, same_columns
 from distgnn.data.sources.specs import EdgeTable, FileSource, Keys, Plan, listed
 from distgnn.data.sources.weights import decay, take_event_weight
 from distgnn.errors import UserError
@@ -45,12 +47,15 @@ class EdgeReader:
         source: FileSource,
         reading: Reading,
         timed: Timed,
-        serving: bool,
+        target_spec: TargetSpec,
+        labelled: bool,
     ) -> None:
         self.database, self.name, self.plan, self.source = database, name, plan, source
         self.spec: EdgeTable = plan.edges[name][0]
         self.keys: Keys = plan.edges[name][1]
-        self.width, self.serving = 0, serving
+        self.width, self.serving, self.temporal, self.dated = 0, target_spec.everything, target_spec.temporal, False
+        self.examples = ExampleReader(name, self.spec, self.keys, source, target_spec) if labelled else None
+        self.example_names: dict[Table, list[str]] = {}
         self.cells: dict[Table, tuple[CellReader, list[str]]] = {}  # with the names of its values in the query
         self.scans: list[_Scan] = []
         self._keeps_times = timed != "never"
@@ -65,6 +70,8 @@ class EdgeReader:
             if table.form.dialect and table.form.dialect.lists:
                 reading = replace(reading, lists=True)  # in a held-out file, all lists may be equally long
             selection = self._selection(table, timed) if split == TRAIN else self._held_out(table, split)
+            if self.examples is not None:
+                self.example_names[table] = self.examples.select(table, selection)
             self.scans.append(_Scan(table, selection))
         self.has_split = any("split" in scan.selection.values for scan in self.scans)
 
@@ -130,6 +137,10 @@ class EdgeReader:
             selection.checks.append(Check(low, f"are rated below {self.plan.min_rating:g}", fault=False))
         return selection
 
+    def _is_label(self, table: Table, column: Column) -> bool:
+        named = listed(self.spec.edge_label) if self.examples is not None else []
+        return any(each == table.columns.index(column) or plain(str(each)) == plain(column.name) for each in named)
+
     def _weight(self, table: Table, selection: Selection) -> None:
         given = self.spec.weight
         if self.spec.event_weights:
@@ -138,7 +149,11 @@ class EdgeReader:
             selection.values["weight"] = "1::FLOAT"
         elif given != "none":
             column = table.find(self.keys("weight"), None if given == "auto" else given, EVIDENT["weight"])
-            if column is not None:
+            if column is not None and self._is_label(table, column):
+                require(
+                    given == "auto", f'{self.keys("weight")} names "{column.name}", which is the label. Set it to none.'
+                )
+            elif column is not None:
                 table.taken["weight"] = column.name
                 values.take_number(selection, table, column, "weight")
                 hint = f"Mend it, set {self.keys('weight')}=none, or set data.skip_bad_rows=true."
@@ -161,14 +176,18 @@ class EdgeReader:
         if self.cells:
             chosen = same_columns(table, next(iter(self.cells.values()))[0].chosen, self.keys("edge_features"), source)
         else:
-            given = {"edge_features": spec.edge_features, "categorical": spec.categorical, "text": spec.text}
-            named, stored = named_columns(table, self.keys, given), source.stored_encoder("edges", self.name)
-            named = {"edge_categorical" if key == "categorical" else key: each for key, each in named.items()}
+            named = edge_columns(table, spec, self.keys, "edge_features")
+            stored = source.stored_encoder("edges", self.name)
             separator = getattr(source, "label_separator", None)
             chosen = choose_columns(table, named, [], source, separator, stored, self.serving)
         if chosen.columns:
             reader = CellReader(table, chosen, source)
             self.cells[table] = reader, reader.select(selection)
+
+    def _time(self, table: Table, selection: Selection) -> None:
+        column = self._column(table, "time", self.keys("time"), self.spec.time)
+        values.take_time(selection, table, column, self.source.time_format)
+        self.dated = not column.is_numeric or self.source.time_format is not None
 
     def _selection(self, table: Table, timed: Timed) -> Selection:
         selection = self._pairs(table, main=True)
@@ -177,13 +196,12 @@ class EdgeReader:
         if timed == "always" or (
             timed == "if evident" and table.find(self.keys("time"), self.spec.time, EVIDENT["time"])
         ):
-            column = self._column(table, "time", self.keys("time"), self.spec.time)
-            values.take_time(selection, table, column, self.source.time_format)
+            self._time(table, selection)
         elif self.spec.time is not None:
             table.find(self.keys("time"), self.spec.time)
         if own := split_column(table, self.source.split):
             table.taken["split"] = own.name
-            values.take_split(selection, own, optional=False)
+            values.take_split(selection, own, optional=self.examples is not None)
         return selection
 
     def _held_out(self, table: Table, split: int) -> Selection:
@@ -191,6 +209,8 @@ class EdgeReader:
         if len(table.columns) > 2:
             self._weight(table, selection)
             self._features(table, selection)
+        if (self.temporal or self.examples is not None) and "time" in self.scans[0].selection.values:
+            self._time(table, selection)
         selection.values["split"] = f"{split}::TINYINT"
         return selection
 
@@ -225,7 +245,8 @@ class EdgeReader:
         """`indices` names each type's table of (id, idx)."""
         spec, total = self.spec, sum(scan.kept for scan in self.scans)
         directed = self.source.directed if spec.directed is None else spec.directed
-        reverse = reverse_name(self.name, spec.src_type, spec.dst_type, directed)
+        both_ways = self.examples is not None if self.source.reverse_edges is None else self.source.reverse_edges
+        reverse = reverse_name(self.name, spec.src_type, spec.dst_type, directed, both_ways)
         edges = RawEdges(self.name, spec.src_type, spec.dst_type, np.empty(total, np.int64), reverse)
         given = {name for scan in self.scans for name in scan.selection.values}
         edges.weight = np.ones(total, np.float32) if "weight" in given else None
@@ -236,6 +257,7 @@ class EdgeReader:
         for scan in self.scans:
             names = [name for name in edges.arrays() if name in scan.selection.values]
             cells, cell_names = self.cells.get(scan.table, (None, []))
+            cell_names = cell_names + self.example_names.get(scan.table, [])
             query = (
                 f"SELECT s.idx::BIGINT << 32 | d.idx AS pairs{''.join(f', {name}' for name in names + cell_names)} "
                 f"FROM ({scan.table.query(scan.selection)}) JOIN {indices[spec.src_type]} s ON src = s.id "
@@ -250,6 +272,8 @@ class EdgeReader:
                 if cells is not None:
                     cells.add(batch)
                     featured.append(slice(filled, filled + len(batch)))
+                if self.examples is not None:
+                    self.examples.add(scan.table, batch)
                 filled += len(batch)
             dated = filled if "time" in names else dated
         report.drop(f"{self.name}: rows that name a node which the node table lacks", total - filled)
@@ -270,6 +294,11 @@ class EdgeReader:
                 else []
             )
             scan.table.taken |= _unused(scan.table, used)
+        if self.examples is not None:
+            edges.examples, edges.dated = self.examples.rows(filled, report), self.dated
+            self.examples.advise(
+                report, is_drawn=edges.time is None and not self.has_split and self.source.split == "auto"
+            )
         return edges
 
 

@@ -46,8 +46,10 @@ def joined(parts: list[Any]) -> Any:
 class CellReader:
     """`select` adds the columns to a query, `add` takes each batch of its result, and `cells` gives them all."""
 
-    def __init__(self, table: Table, chosen: Chosen, source: FileSource) -> None:
+    def __init__(self, table: Table, chosen: Chosen, source: FileSource, prefix: str = "") -> None:
+        """Two readers of one query need different prefixes."""
         self.table, self.chosen, self.source = table, chosen, source
+        self._numbers, self._feature = f"{prefix}numbers", f"{prefix}feature"
         self.columns = [feature for _, feature, _ in chosen.columns]
         self.width = sum(feature.width for feature in self.columns)
         self.parts: list[list[Any]] = [[] for _ in self.columns]
@@ -60,7 +62,7 @@ class CellReader:
             if feature.kind == "number":
                 numbers.append(column)
                 continue
-            names.append(name := f"feature{place}")
+            names.append(name := f"{self._feature}{place}")
             if feature.kind == "vector":
                 self._take_vector(selection, column, name, feature.width)
             elif feature.kind == "date":
@@ -76,7 +78,7 @@ class CellReader:
                 selection.values[name] = without_missing(selection.values[name], self.source)
         if numbers:
             self._take_numbers(selection, numbers)
-        return names + ["numbers"] * bool(numbers)
+        return names + [self._numbers] * bool(numbers)
 
     def _is_gap(self, cell: str) -> str:
         marks = ", ".join(map(literal, ["", *NO_VALUE, *missing_marks(self.source)]))
@@ -107,12 +109,12 @@ class CellReader:
             each = f"coalesce({number}, {amount}, if({self._is_gap('cell')}, 'nan', 'inf')::DOUBLE)"
             if any(mark.lstrip("+-") in ("inf", "infinity") for mark in missing_marks(self.source)):
                 each = f"if({self._is_gap('cell')}, NULL, {each})"
-            selection.values["numbers"] = f"list_transform({cells}, lambda cell: {each})"
+            selection.values[self._numbers] = f"list_transform({cells}, lambda cell: {each})"
         else:
-            selection.values["numbers"] = f"[{', '.join(values.number(self.table, column) for column in columns)}]"
+            selection.values[self._numbers] = f"[{', '.join(values.number(self.table, column) for column in columns)}]"
         listed_marks = "".join(f" AND x <> '{mark}'::DOUBLE" for mark in self._numeric_marks())
         bad = f"abs(x) > 3e38 AND NOT isnan(x){'' if any(each.is_text for each in columns) else listed_marks}"
-        place = f"list_position(list_transform(numbers, lambda x: {bad}), true)"
+        place = f"list_position(list_transform({self._numbers}, lambda x: {bad}), true)"
         shown = f"concat([{', '.join(literal(column.name) for column in columns)}][{place}], ' = ', {cells}[{place}])"
         reason = "have a feature that is no finite number"
         selection.checks.append(
@@ -135,21 +137,24 @@ class CellReader:
     def add(self, batch: pa.RecordBatch) -> None:
         numeric = [place for place, feature in enumerate(self.columns) if feature.kind == "number"]
         if numeric:
-            numbers = batch["numbers"].flatten().to_numpy(zero_copy_only=False).reshape(-1, len(numeric))
+            numbers = batch[self._numbers].flatten().to_numpy(zero_copy_only=False).reshape(-1, len(numeric))
             numbers = np.where(np.isin(numbers, self._numeric_marks()), np.nan, numbers)
             for place, column in zip(numeric, numbers.T, strict=True):
                 self.parts[place].append(column.copy())
         for place, feature in enumerate(self.columns):
             if feature.kind == "vector":
-                cells, matrix = batch[f"feature{place}"], np.full((len(batch), feature.width), np.nan, np.float32)
+                cells, matrix = (
+                    batch[f"{self._feature}{place}"],
+                    np.full((len(batch), feature.width), np.nan, np.float32),
+                )
                 known = cells.is_valid().to_numpy(zero_copy_only=False)
                 matrix[known] = cells.flatten().to_numpy().reshape(-1, feature.width)
                 self.parts[place].append(matrix)
             elif feature.kind == "date":
-                dates = batch[f"feature{place}"].to_numpy(zero_copy_only=False)
+                dates = batch[f"{self._feature}{place}"].to_numpy(zero_copy_only=False)
                 self.parts[place].append(np.where(np.isfinite(dates), dates, np.nan))
             elif feature.kind != "number":
-                self.parts[place].append(batch[f"feature{place}"].cast(pa.large_string()))
+                self.parts[place].append(batch[f"{self._feature}{place}"].cast(pa.large_string()))
 
     def add_matrix(self, matrix: np.ndarray) -> None:
         """An .npy file's rows, one for each row of the table."""

@@ -44,7 +44,7 @@ class Interactions(FileSource):
         return kinds | {"id": self.id, "features": self.features}
 
     def default_task(self) -> TaskName:
-        return "recommend"
+        return self.task_for_edges() or "recommend"
 
     def plan(self) -> Plan:
         assert self.path is not None
@@ -98,7 +98,9 @@ def keep_core(raw: RawGraph, k: int) -> None:
     alive = _core(edges.pairs, (users.size, items.size), k)
     require(alive[0].any(), f"No user and item has {k} interactions with others that do. Lower data.k_core.")
     rows = len(edges.pairs)
-    edges.keep(alive[0][ends(edges.pairs)[0]] & alive[1][ends(edges.pairs)[1]])
+    edges.keep(kept_rows := alive[0][ends(edges.pairs)[0]] & alive[1][ends(edges.pairs)[1]])
+    if edges.examples is not None:
+        edges.examples.keep(kept_rows, numbered=False)
     raw.report.drop(f"{RELATION}: rows outside the {k}-core", rows - len(edges.pairs))
     new_user, new_item = (np.cumsum(each) - 1 for each in alive)
     for part in chunks(len(edges.pairs)):

@@ -12,14 +12,15 @@ from distgnn.data.io.table import Table
 from distgnn.data.raw_graph import RawGraph, RawNodes, Report, counted
 from distgnn.data.source import TargetSpec, require
 from distgnn.data.sources.doubts import warn_of_twins
+from distgnn.data.sources.edge_labels import holds_amounts
 from distgnn.data.sources.edge_tables import ORDERS, EdgeReader, Timed
 from distgnn.data.sources.node_tables import NodeReader, feature_file, number_ids, unknown_ids
 from distgnn.data.sources.specs import FileSource, Plan, listed
 
 
-def _reading(source: FileSource, plan: Plan) -> Reading:
+def reading_of(source: FileSource, plan: Plan) -> Reading:
     tables: list[Any] = [table for table, _ in (*plan.nodes.values(), *plan.edges.values())]
-    keys = ("id", "label", "features", "categorical", "text", "src", "dst", "time")
+    keys = ("id", "label", "features", "categorical", "text", "src", "dst", "time", "node_time", "edge_label")
     names = {name for table in tables for key in keys for name in listed(getattr(table, key, None))}
     separator = {"tab": "\t", "\\t": "\t", "space": " "}.get(source.separator or "", source.separator)
     given = frozenset(plain(name) for name in names if isinstance(name, str))
@@ -28,7 +29,7 @@ def _reading(source: FileSource, plan: Plan) -> Reading:
 
 
 def _node_readers(database: Database, source: FileSource, plan: Plan) -> dict[str, NodeReader]:
-    reading = replace(_reading(source, plan), lists=False)
+    reading = replace(reading_of(source, plan), lists=False)
     tables = {
         name: Table(database, spec.path, keys("path"), reading)
         for name, (spec, keys) in plan.nodes.items()
@@ -60,24 +61,71 @@ def has_labels(source: FileSource) -> bool:
         return any(reader.labels for reader in _node_readers(database, source, source.plan()).values())
 
 
-def load(source: FileSource, plan: Plan, target_spec: TargetSpec) -> RawGraph:
-    in_time = source.split in ("last", "time") and not target_spec.everything
+def edge_labels_are_amounts(source: FileSource) -> bool:
+    plan = source.plan()
+    spec, keys = next((spec, keys) for spec, keys in plan.edges.values() if spec.edge_label is not None)
+    with connect() as database:
+        return holds_amounts(Table(database, spec.path, keys("path"), reading_of(source, plan)), spec, keys)
+
+
+def _labelled_relation(plan: Plan, target_spec: TargetSpec) -> str | None:
+    """The one whose rows are the examples, if there is one."""
+    for spec, keys in plan.edges.values():
+        stray = [key for key in ("edge_id", "head_features") if getattr(spec, key) is not None]
+        require(spec.edge_label is not None or not stray, f"{keys(''.join(stray[:1]))} needs {keys('edge_label')}.")
+    labelled = [name for name, (spec, _) in plan.edges.items() if spec.edge_label is not None]
+    if target_spec.kind not in ("nodes", "values") or target_spec.target not in (None, *labelled):
+        return None
     require(
-        target_spec.kind == "pairs" or not in_time,
-        f"data.split={source.split} splits edges. To classify, split the nodes by a column, or at random.",
+        target_spec.target or len(labelled) < 2,
+        f"Several relations have labels. Set task.target to one of {', '.join(labelled)}.",
     )
-    report = Report()
+    return target_spec.target or next(iter(labelled), None)
+
+
+def _order(source: FileSource, target_spec: TargetSpec) -> Any:
+    """How the examples are split where the tables do not say."""
+    if target_spec.everything:
+        return "random"
+    if source.split in ORDERS:
+        return source.split
+    return "time" if target_spec.temporal or source.split_starts() != (None, None) else "random"
+
+
+def load(source: FileSource, plan: Plan, target_spec: TargetSpec) -> RawGraph:
+    order, labelled, report = _order(source, target_spec), _labelled_relation(plan, target_spec), Report()
+    require(
+        target_spec.kind == "pairs" or order != "last",
+        "data.split=last holds out each user's last pairs. Split labelled examples by time, by a column, or at random.",
+    )
+    require(
+        not target_spec.temporal or target_spec.kind != "pairs" or order == "time" or target_spec.everything,
+        f"With sampler.temporal=true, pairs must be split by time, and data.split is {order}. Set data.split=time.",
+    )
+    for spec, keys in plan.edges.values() if target_spec.temporal else ():
+        require(
+            spec.half_life is None,
+            f"{keys('half_life')} weighs each row by the newest, which an example must not know of. Drop it: with "
+            "sampler.temporal=true, sage and gat learn from each edge's age.",
+        )
     main = plan.main or (next(iter(plan.edges)) if len(plan.edges) == 1 else None)
+    target = (target_spec.target or main) if target_spec.kind == "pairs" else labelled
+    needs_time, on_nodes = order != "random" or target_spec.temporal, target_spec.kind != "pairs" and not labelled
 
     def timed(name: str) -> Timed:
-        if in_time and name == (target_spec.target or main):
+        if needs_time and name == target:
             return "always"
-        return "if evident" if in_time and source.split == "time" and source.version > 1 else "never"
+        is_cut = order == "time" and not on_nodes and source.version > 1
+        return "if evident" if is_cut or target_spec.temporal else "never"
 
     with connect() as database:
         tables = _node_readers(database, source, plan)
+        for node_reader in tables.values() if labelled else ():
+            node_reader.labels = []  # they stay out of the features all the same
         relations = [
-            EdgeReader(database, name, plan, source, _reading(source, plan), timed(name), target_spec.everything)
+            EdgeReader(
+                database, name, plan, source, reading_of(source, plan), timed(name), target_spec, name == labelled
+            )
             for name in plan.edges
         ]
         if source.split not in ("auto", *ORDERS):
@@ -89,7 +137,7 @@ def load(source: FileSource, plan: Plan, target_spec: TargetSpec) -> RawGraph:
             )
         indices = {name: f"index{place}" for place, name in enumerate(plan.nodes)}
         for node_reader in tables.values():
-            node_reader.read(target_spec, report)
+            node_reader.read(target_spec, needs_time and on_nodes, report)
         database.keep_order(False)
         database.rows("CREATE TEMP TABLE named (type VARCHAR, id VARCHAR, file VARCHAR)")
         for reader in relations:
@@ -112,7 +160,6 @@ def load(source: FileSource, plan: Plan, target_spec: TargetSpec) -> RawGraph:
             warn_of_twins(nodes[name], report)
         database.rows("DROP TABLE named")
         edges = {reader.name: reader.read(indices, report) for reader in relations}
-    order: Any = source.split if in_time else "random"
     return RawGraph(nodes, edges, report, order, main)
 
 

@@ -1,12 +1,11 @@
 """A node type's ids in their order, and what its table says about them."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from distgnn.data.features.categories import categories
-from distgnn.data.features.labels import check_classes, check_unsplit
 from distgnn.data.io import values
 from distgnn.data.io.database import Database, literal
 from distgnn.data.io.names import EVIDENT, for_type, is_index, override
@@ -16,10 +15,10 @@ from distgnn.data.raw_graph import CHUNK, UNUSED, RawNodes, Report, check_size, 
 from distgnn.data.source import TargetSpec
 from distgnn.data.sources.doubts import warn_of_idle_rows
 from distgnn.data.sources.edge_tables import split_column
-from distgnn.data.sources.feature_cells import CellReader, without_missing
+from distgnn.data.sources.feature_cells import CellReader
 from distgnn.data.sources.feature_columns import choose_columns, named_columns
 from distgnn.data.sources.specs import FileSource, Keys, NodeTable, listed
-from distgnn.data.sources.targets import take_targets, target_matrix
+from distgnn.data.sources.targets import set_labels, take_labels
 from distgnn.data.sources.unscaled import UnscaledFeatures
 from distgnn.errors import UserError
 
@@ -88,7 +87,8 @@ class NodeReader:
         chosen = choose_columns(table, named, free, self.source, spec.label_separator, stored, target_spec.everything)
         return CellReader(table, chosen, self.source)
 
-    def read(self, target_spec: TargetSpec, report: Report) -> None:
+    def read(self, target_spec: TargetSpec, needs_time: bool, report: Report) -> None:
+        """`needs_time` says whether the labelled nodes are split or sampled by their times."""
         table, selection = self.table, Selection()
         database = table.database
         if table.has_header and self.id.is_text:
@@ -97,13 +97,15 @@ class NodeReader:
         values.take_id(selection, self.id, "id", "id")
         table.taken["id"] = self.id.name
         if target_spec.kind != "pairs" and self.labels:
-            if len(self.labels) > 1 or (target_spec.kind == "values" and target_spec.target in (None, self.name)):
-                selection.values["label"] = take_targets(selection, table, self.labels, self.source)
-            else:
-                self._take_label(selection, self.labels[0])
+            as_values = target_spec.kind == "values" and target_spec.target in (None, self.name)
+            take_labels(selection, table, self.labels, as_values, self.spec.label_separator, self.source)
             if self.split:
                 values.take_split(selection, self.split, optional=True)
                 table.taken["split"] = self.split.name
+        if time := self._time_column(target_spec, needs_time):
+            self.roles.append(time)
+            if needs_time or target_spec.temporal:
+                self._take_time(selection, time)
         roles = ", ".join(name for name in selection.values if name != "given")
         self.features = self._features(target_spec)
         names = self.features.select(selection)
@@ -129,15 +131,23 @@ class NodeReader:
         if self.spec.features_path is not None:
             self.features.add_matrix(self._matrix(fates))
 
-    def _take_label(self, selection: Selection, column: Column) -> None:
-        """A list of nothing but values of `data.missing` is no label, where an empty list is a node in no class."""
-        values.take_category(selection, column, "given", self.spec.label_separator)
-        self.table.taken["label"] = column.name
-        label = without_missing("given", self.source)
-        if label != "given" and (column.is_list or self.spec.label_separator):
-            kept = f"list_filter(given, lambda cell: {without_missing('cell', self.source)} IS NOT NULL)"
-            label = f"CASE WHEN len(given) = 0 OR len({kept}) > 0 THEN {kept} END"
-        selection.values["label"] = label
+    def _take_time(self, selection: Selection, column: Column) -> None:
+        """An empty cell is a node that has always been there, which a node with a label cannot be."""
+        self.table.taken["time"] = column.name
+        values.take_time(selection, self.table, column, self.source.time_format)
+        needed = f"{values.text(column)} IS NOT NULL"
+        needed += "".join(
+            f" OR {values.text(label)} IS NOT NULL" for label in self.labels if "label" in selection.values
+        )
+        selection.checks[-1] = replace(check := selection.checks[-1], condition=f"{check.condition} AND ({needed})")
+
+    def _time_column(self, target_spec: TargetSpec, needs_time: bool) -> Column | None:
+        """Labelled nodes need theirs. Those of other tables count under temporal sampling, if the user names them."""
+        key, is_target = self.keys("node_time"), self.labels and target_spec.target in (None, self.name)
+        column = self.table.find(key, self.spec.node_time, EVIDENT["time"] if needs_time and is_target else ())
+        if column is None and needs_time and is_target:
+            raise self.table.lacks("evident time column, which a split or a sampler in time needs", key)
+        return column
 
     def _matrix(self, fates: np.ndarray) -> np.ndarray:
         array, kept = feature_file(self.spec, self.keys), fates[fates != 1] == 0
@@ -160,6 +170,9 @@ class NodeReader:
             nodes.features, nodes.meaning = self.features.matrix(order, report)
         else:
             nodes.cells = self.features.cells(order)
+        if "time" in self.rows.column_names:
+            nodes.time = np.append(self.rows["time"].cast(pa.float64()).to_numpy(), np.nan)[order]
+            nodes.time[~np.isfinite(nodes.time)] = -np.inf
         if "label" in self.rows.column_names:
             self._set_labels(nodes, self.rows.take(pa.array(order, mask=order < 0)), target_spec, report)
         return nodes
@@ -214,17 +227,6 @@ class NodeReader:
     def _set_labels(self, nodes: RawNodes, rows: pa.Table, target_spec: TargetSpec, report: Report) -> None:
         if "split" in rows.column_names:
             nodes.split = rows["split"].fill_null(UNUSED).to_numpy()
-        if pa.types.is_list(kind := rows["label"].type) and pa.types.is_floating(kind.value_type):
-            names = [column.name for column in self.labels]
-            nodes.set_labels(target_matrix(rows["label"], len(names)), target_spec.kind == "values", self.table.name)
-            nodes.classes = names
-            return
-        classes = categories(rows["label"], f"The label column of {self.table.name}", report)
-        several = pa.types.is_list(rows["label"].type)
         is_target = target_spec.kind == "nodes" and target_spec.target in (None, self.name)
-        if is_target and self.source.version > 1 and not target_spec.everything and not several:
-            place = f'The label column "{self.table.taken["label"]}" of {self.table.name}'
-            check_unsplit(classes.names, place, self.keys("label_separator"), report)
-            check_classes(classes.names, np.bincount(classes.codes), place, self.keys("label"), report)
-        nodes.classes, nodes.labels = classes.names, classes.labels(several)
-        nodes.labelled = rows["label"].is_valid().to_numpy()
+        key = self.keys("label") if is_target and self.source.version > 1 and not target_spec.everything else None
+        set_labels(nodes, rows["label"], self.table, self.labels, target_spec.kind == "values", key, report)

@@ -3,16 +3,18 @@
 import io
 import re
 from abc import abstractmethod
+from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, cast
 
 from distgnn.bounds import NonNegative
 from distgnn.data.cells import Scale
 from distgnn.data.io.names import plain
-from distgnn.data.io.paths import Paths, content, expand
-from distgnn.data.source import Source, added_key, identifying_keys, require
+from distgnn.data.io.paths import Paths, content, expand, remembered
+from distgnn.data.source import Source, TaskName, added_key, identifying_keys, require
 from distgnn.errors import UserError
 from distgnn.graph.store import digest
 
@@ -31,6 +33,7 @@ class NodeTable:
     categorical: ColumnKey | list[ColumnKey] | None = None
     text: ColumnKey | list[ColumnKey] | None = added_key(None, released=None)
     features_path: str | None = None
+    node_time: ColumnKey | None = added_key(None, released=None)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,6 +55,9 @@ class EdgeTable:
     text: ColumnKey | list[ColumnKey] | None = added_key(None, released=None)
     filter: str | list[str] | None = None
     directed: bool | None = None
+    edge_label: ColumnKey | list[ColumnKey] | None = added_key(None, released=None)
+    edge_id: ColumnKey | None = added_key(None, released=None)
+    head_features: ColumnKey | list[ColumnKey] | None = added_key(None, released=None)
 
 
 def half_life_of(given: float | str, key: str) -> tuple[float, bool]:
@@ -107,6 +113,13 @@ class FileSource(Source):
     split: str = "auto"
     time: ColumnKey | None = None
     time_format: str | None = None
+    val_start: float | str | None = added_key(None, released=None)
+    test_start: float | str | None = added_key(None, released=None)
+    edge_label: ColumnKey | list[ColumnKey] | None = added_key(None, released=None)
+    edge_id: ColumnKey | None = added_key(None, released=None)
+    head_features: ColumnKey | list[ColumnKey] | None = added_key(None, released=None)
+    multigraph: bool = added_key(False, released=False)
+    reverse_edges: bool | None = added_key(None, released=None)
     weight: ColumnKey = "auto"
     event_weights: dict[str, NonNegative] | None = added_key(None, released=None)
     half_life: float | str | None = added_key(None, released=None)
@@ -136,11 +149,20 @@ class FileSource(Source):
             self.separator in (None, "space") or 1 <= len(str(self.separator).encode()) <= 4,
             f'data.separator is "{self.separator}". It must be 1 to 4 bytes, or tab or space.',
         )
-        for key, unset in (("text", [None]), ("ignore", [None]), ("scale", ["auto", "none"])):
+        for key, unset in (("text", [None]), ("ignore", [None]), ("edge_label", [None]), ("scale", ["auto", "none"])):
             require(
                 self.version > 1 or getattr(self, key) in unset,
                 f"data.{key} needs data.version=2. A run of the first release, and one that starts from it, has 1.",
             )
+        val_start, test_start = self.split_starts()
+        require(
+            (val_start is None and test_start is None) or self.split in ("auto", "time"),
+            f"data.val_start and data.test_start split by time, and data.split is {self.split}. Set it to time.",
+        )
+        require(
+            val_start is None or test_start is None or val_start < test_start,
+            f"data.val_start ({self.val_start}) must be before data.test_start ({self.test_start}).",
+        )
         try:
             io.TextIOWrapper(io.BytesIO(), self.encoding)
         except (LookupError, ValueError) as error:
@@ -151,6 +173,24 @@ class FileSource(Source):
 
     @abstractmethod
     def plan(self) -> Plan: ...
+
+    @property
+    def keeps_repeats(self) -> bool:
+        return self.multigraph
+
+    def split_starts(self) -> tuple[float | None, float | None]:
+        return _moment("data.val_start", self.val_start), _moment("data.test_start", self.test_start)
+
+    def task_for_edges(self) -> TaskName | None:
+        """That which suits `edge_label`, if a relation has one."""
+
+        def look() -> str:
+            from distgnn.data.sources.loading import edge_labels_are_amounts
+
+            return "regress" if edge_labels_are_amounts(self) else "classify"
+
+        labelled = any(table.edge_label is not None for table, _ in self.plan().edges.values())
+        return cast(TaskName, remembered(["task for edges", self.identity()], look)) if labelled else None
 
     def identity(self) -> dict[str, object]:
         plan = self.plan()
@@ -174,12 +214,13 @@ class FileSource(Source):
     def inherited(self) -> dict[str, Any] | None:
         return getattr(self, "_inherited", None)
 
-    def stored_encoder(self, group: Literal["nodes", "edges"], name: str) -> dict[str, Any] | None:
+    def stored_encoder(self, group: Literal["nodes", "edges", "heads"], name: str) -> dict[str, Any] | None:
         return (self.inherited or {}).get(group, {}).get(name)
 
     def columns_of(self, key: str, edge_features: Any, on_edges: bool) -> Any:
         """The names in `categorical` or `text` that are among the edge features, or the others."""
-        given, edge_names = getattr(self, key), {plain(each) for each in listed(edge_features) if isinstance(each, str)}
+        given, on_rows = getattr(self, key), [*listed(edge_features), *listed(self.head_features)]
+        edge_names = {plain(each) for each in on_rows if isinstance(each, str)}
         shared = [each for each in listed(given) if self.version > 1 and plain(str(each)) in edge_names]
         if on_edges:
             return shared or None
@@ -192,5 +233,19 @@ class FileSource(Source):
         """The one relation that the top-level keys describe."""
         table = EdgeTable(path=path, val_path=self.val_path, test_path=self.test_path, **fields)
         kinds = {key: self.columns_of(key, table.edge_features, on_edges=True) for key in ("categorical", "text")}
-        same = ("append", "time", "weight", "event_weights", "half_life", "filter")
+        same = ["append", "time", "weight", "event_weights", "half_life", "filter"]
+        same += ["edge_label", "edge_id", "head_features"]
         return replace(table, **{key: getattr(self, key) for key in same}, **kinds)
+
+
+def _moment(key: str, given: float | str | None) -> float | None:
+    """A number as it is, and a date as seconds since 1970. Without a zone, a date is in UTC."""
+    if given is None:
+        return None
+    with suppress(ValueError):
+        return float(given)
+    try:
+        moment = datetime.fromisoformat(str(given))
+    except ValueError:
+        raise UserError(f'{key} is "{given}", which is no number and no date like 2024-12-31T18:00.') from None
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()

@@ -6,7 +6,7 @@ from typing import Any, cast
 
 from distgnn.data.io.paths import Paths, remembered
 from distgnn.data.raw_graph import RawGraph
-from distgnn.data.source import TargetSpec, TaskName, require
+from distgnn.data.source import TargetSpec, TaskName, added_key, require
 from distgnn.data.sources.specs import ColumnKey, EdgeTable, FileSource, Keys, NodeTable, Plan
 
 
@@ -34,6 +34,7 @@ class Tables(FileSource):
     label_separator: str | None = None
     features: ColumnKey | list[ColumnKey] | None = None
     features_path: str | None = None
+    node_time: ColumnKey | None = added_key(None, released=None)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -93,6 +94,8 @@ class Tables(FileSource):
 
             return "classify" if has_labels(self) else "link"
 
+        if task := self.task_for_edges():
+            return task
         return cast(TaskName, remembered(["task", self.identity()], look)) if self.nodes else "link"
 
     def read(self, target_spec: TargetSpec) -> RawGraph:

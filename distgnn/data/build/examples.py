@@ -1,0 +1,120 @@
+"""What a graph is prepared for: choosing the target, and splitting and writing its pairs or labelled nodes."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from distgnn.data.build import splits
+from distgnn.data.build.files import save_arrays, save_rows
+from distgnn.data.build.time_splits import require_order_in_time
+from distgnn.data.raw_graph import TRAIN, VAL, RawEdges, RawGraph, RawNodes, chunks, ends
+from distgnn.data.source import Source, TargetSpec, require
+from distgnn.graph.graph import SPLITS
+
+
+def target_of(raw: RawGraph, target_spec: TargetSpec) -> str:
+    for name, nodes in raw.nodes.items():
+        require(nodes.size, f'The graph is empty: no node of the type "{name}" is left.')
+    if labelled := [name for name, edges in raw.edges.items() if edges.examples is not None]:
+        return labelled[0]
+    if target_spec.kind == "unlabelled":
+        for nodes in raw.nodes.values():
+            nodes.labels, nodes.split, nodes.classes = None, None, []
+        return max(raw.nodes, key=lambda name: raw.nodes[name].size)
+    if target_spec.kind == "pairs":
+        kind, choices, default = "relation", list(raw.edges), raw.main
+    else:
+        kind, default = "labelled node type", None
+        choices = [name for name, nodes in raw.nodes.items() if nodes.labels is not None]
+        if (target_spec.everything or target_spec.kind == "given") and (target_spec.target or not choices):
+            choices = list(raw.nodes)
+            default = choices[0] if target_spec.kind == "given" else None
+        require(
+            choices,
+            "No node has a label, so there is nothing to predict. Set data.label or data.edge_label, or task=link.",
+        )
+    target = target_spec.target or default or (choices[0] if len(choices) == 1 else None)
+    problem = f'has no {kind} "{target}"' if target else f"has more than one {kind}"
+    require(target in choices, f"The graph {problem}. Set task.target to one of {', '.join(choices)}.")
+    return str(target)
+
+
+def write_pairs(
+    raw: RawGraph, edges: RawEdges, source: Source, target_spec: TargetSpec, starts: dict[str, int], folder: Path
+) -> dict[str, Any]:
+    src, dst = raw.nodes[edges.src], raw.nodes[edges.dst]
+    if target_spec.everything:
+        edges.split = np.zeros(len(edges.pairs), np.int8)
+    elif raw.order != "time":
+        splits.split_pairs(edges, src, dst, source)
+    if src is dst and not edges.symmetric:
+        splits.drop_known_reverses(edges, raw.report)
+    pairs, split = edges.pairs, edges.split
+    assert split is not None
+    if target_spec.refit:
+        split[split == VAL] = TRAIN
+    if target_spec.temporal and edges.time is not None:
+        require_order_in_time(edges)
+        save_arrays(folder, {f"{name}_times": edges.time[split == code] for code, name in enumerate(SPLITS)})
+    sizes = {name: int(np.count_nonzero(split == code)) for code, name in enumerate(SPLITS)}
+    require(sizes["train"], f'The graph is empty: the relation "{edges.name}" has no pair to train on.')
+    seen = {each.name: np.zeros((len(SPLITS), each.size), bool) for each in (src, dst)}
+
+    def rows(code: int) -> Iterable[np.ndarray]:
+        for part in chunks(len(pairs)):
+            left, right = ends(pairs[part][split[part] == code])
+            seen[src.name][code][left] = seen[dst.name][code][right] = True
+            yield np.stack([left + starts[src.name], right + starts[dst.name]], axis=1)
+
+    for code, name in enumerate(SPLITS):
+        save_rows(folder / f"{name}_pairs.npy", (sizes[name], 2), np.int32, rows(code))
+    unseen = {name: int((mask.any(axis=0) & ~mask[TRAIN]).sum()) for name, mask in seen.items()}
+    return {"splits": sizes, "only_held_out": unseen}
+
+
+def write_labels(
+    raw: RawGraph, nodes: RawNodes, source: Source, target_spec: TargetSpec, start: int, folder: Path
+) -> dict[str, Any]:
+    unlabelled = nodes.labels is None and target_spec.kind in ("given", "unlabelled")
+    if nodes.labels is None:
+        nodes.labels, nodes.labelled = np.full(nodes.size, -1, np.int32), np.full(nodes.size, unlabelled)
+    require(
+        source.labels_per_class is None or nodes.labels.dtype.kind != "f",
+        "data.labels_per_class needs classes, and these labels are numbers. Set it to null.",
+    )
+    require(
+        target_spec.kind != "values" or target_spec.everything or nodes.labels.dtype.kind == "f",
+        f'The labels of "{nodes.name}" are classes, not numbers to predict. Set task=classify.',
+    )
+    split = splits.split_nodes(nodes, source, raw.report)
+    if target_spec.refit:
+        split[split == VAL] = TRAIN
+    members = {name: np.flatnonzero(split == code) + start for code, name in enumerate(SPLITS)}
+    require(
+        target_spec.everything or target_spec.kind == "given" or len(members["train"]),
+        f'No node of the type "{nodes.name}" has a label and is in the training split.',
+    )
+    for name, indices in members.items():
+        save_rows(folder / f"{name}_nodes.npy", indices.shape, np.int32, [indices])
+    if not unlabelled:
+        save_rows(folder / "labels.npy", nodes.labels.shape, nodes.labels.dtype, [nodes.labels])
+    if target_spec.inductive:
+        trains = split == TRAIN
+        for edges in raw.edges.values():
+            for side, node_type in enumerate((edges.src, edges.dst)):
+                if node_type == nodes.name:
+                    edges.keep(trains[ends(edges.pairs)[side]])
+    return label_facts(nodes, members)
+
+
+def label_facts(examples: RawNodes, members: dict[str, np.ndarray]) -> dict[str, Any]:
+    """For the report: the sizes of the splits and of the classes."""
+    labels = examples.labels
+    assert labels is not None
+    facts = {"splits": {name: len(indices) for name, indices in members.items()}, "only_held_out": {}}
+    if labels.dtype.kind == "f":
+        return facts
+    sizes = labels.sum(0) if labels.ndim == 2 else np.bincount(labels[labels >= 0], minlength=len(examples.classes))
+    return facts | {"class_sizes": sizes.tolist()}

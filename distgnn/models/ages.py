@@ -1,0 +1,56 @@
+"""How `sage` and `gat` read the age of an edge under temporal sampling."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor, nn
+
+from distgnn.errors import UserError
+from distgnn.graph.block import Block
+from distgnn.graph.schema import Schema
+from distgnn.ops import Gathered
+
+_FREQUENCIES = 4
+AGE_WIDTH = 2 * _FREQUENCIES
+_ENCODED_WIDTH = 16
+
+
+def age_features(age: Tensor) -> Tensor:
+    """[E] → [E, 8]: sin and cos of ω log(age) for ω = 1, ½, ¼, ⅛, and zeros for an edge without a time.
+
+    Another unit of time only turns the phases, so seconds, days and steps serve alike, and nothing is fitted.
+    """
+    timed = age.isfinite()
+    angles = age.where(timed, 1).clamp(min=1e-30).log()[:, None] * 0.5 ** torch.arange(_FREQUENCIES, device=age.device)
+    return torch.cat([angles.sin(), angles.cos()], 1) * timed[:, None]
+
+
+def edge_width_of(schema: Schema | None, edge_features: bool) -> int:
+    """Of the edge features that the layers get, once `with_ages` has wrapped them."""
+    return 0 if schema is None else schema.edge_feature_width * edge_features + _ENCODED_WIDTH * schema.timed
+
+
+def with_ages(layer: nn.Module, schema: Schema | None, edge_features: bool) -> nn.Module:
+    return AgedLayer(layer, schema, edge_features) if schema is not None and schema.timed else layer
+
+
+class AgedLayer(nn.Module):
+    """A layer whose edge features e are followed by ReLU(W [age features ‖ relation ‖ e] + b), so that they can count
+    for more or less as the edge gets older."""
+
+    def __init__(self, layer: nn.Module, schema: Schema, edge_features: bool) -> None:
+        super().__init__()
+        self.layer, self.edge_features = layer, edge_features and schema.edge_feature_width > 0
+        self.relations = len(schema.relations) if len(schema.relations) > 1 else 0
+        width = AGE_WIDTH + self.relations + schema.edge_feature_width * self.edge_features
+        self.edge_encoder = nn.Linear(width, _ENCODED_WIDTH)
+
+    def forward(self, block: Block, h: Tensor | Gathered) -> Tensor:
+        if block.age is None:
+            raise UserError("This model reads the ages of edges, so its blocks must come from temporal sampling.")
+        parts = [age_features(block.age)]
+        if block.relation is not None:
+            parts.append(block.relation[:, None] == torch.arange(self.relations, device=block.age.device))
+        own = [block.edge_features] if self.edge_features and block.edge_features is not None else []
+        encoded = self.edge_encoder(torch.cat([*parts, *own], 1)).relu_().float()
+        return self.layer(replace(block, edge_features=torch.cat([*own, encoded], 1)), h)

@@ -1,0 +1,154 @@
+"""Temporal neighbor sampling: each seed sees only the edges that are strictly earlier than its own time.
+
+A node is copied once for each distinct time that reaches it, and a copy's degrees are those of that time. Finding the
+earlier edges is a binary search, so a copy costs O(log degree + fanout) per relation.
+"""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from distgnn.errors import UserError
+from distgnn.graph.block import Block
+from distgnn.graph.graph import Graph
+from distgnn.graph.history import History, Timeline
+from distgnn.graph.store import derived
+from distgnn.ops.keyed import fold_tensor, key_of, permuted
+from distgnn.ops.rowwise import shared_tensor, take
+from distgnn.sampling.adjacency import renormalised
+from distgnn.sampling.batch import Setting, no_examples
+from distgnn.sampling.per_example import PerExampleBatches, Seeds
+from distgnn.sampling.temporal_kernels import count_earlier, draw_earlier, number_copies, running_sums
+
+
+def history_of(graph: Graph) -> History:
+    if graph.history is None:
+        raise UserError(
+            "Temporal sampling needs a graph that was prepared with its times. Make it from tables, as in "
+            'distgnn.prepare({"data": "tables", …, "sampler.temporal": True}).'
+        )
+    return graph.history
+
+
+def degree_feature_width(graph: Graph) -> int:
+    """An in-degree per relation, and the out-degree. Tasks on pairs have none: a dot product needs the nodes' ids."""
+    return 0 if graph.labels is None else len(graph.schema.relations) + 1
+
+
+class _Degrees:
+    """The weighted sizes of a timeline's segments, as of any time."""
+
+    def __init__(self, graph: Graph, name: str, timeline: Timeline) -> None:
+        self._timeline, self._segments = timeline, (len(timeline.offsets) - 1) // graph.num_nodes
+
+        def compute() -> dict[str, np.ndarray]:
+            return {"sums": running_sums(timeline.offsets, timeline.weight)}
+
+        weighted = timeline.weight is not None and len(timeline.weight)
+        self._sums = derived(graph, name, {"format": 1}, compute)["sums"] if weighted else None
+
+    def counts(self, nodes: np.ndarray, times: np.ndarray) -> np.ndarray:
+        return count_earlier(nodes, times, self._segments, self._timeline.offsets, self._timeline.time)
+
+    def weights(self, nodes: np.ndarray, counts: np.ndarray) -> Tensor:
+        """float32 [nodes, segments of a node]: of the first `counts` edges."""
+        if self._sums is None:
+            return torch.from_numpy(counts).float()
+        last = self._timeline.offsets[:-1].reshape(-1, self._segments)[nodes] + counts - 1
+        return torch.from_numpy(np.where(counts > 0, self._sums[last], 0)).float()
+
+
+class TemporalSubgraphs:
+    eval_draws = 1
+
+    def __init__(self, graph: Graph, fanouts: np.ndarray, latest: bool, summary: str) -> None:
+        """`fanouts` is int64 [layers, relations]."""
+        self._graph, self._fanouts, self._latest, self.summary = graph, fanouts, latest, summary
+        self._history = history = history_of(graph)
+        self._in = _Degrees(graph, "history", history.incoming)
+        self._out = history.outgoing and _Degrees(graph, "history-out", history.outgoing)
+        self._reversed = torch.tensor([each.reverse is not None for each in graph.schema.relations]).float()
+        busy = 4 * len(history.indices) // graph.num_nodes + 1
+        self.size = math.prod(1 + min(sum(layer), busy) for layer in fanouts.tolist())
+
+    def sample(self, seeds: Seeds, key: int) -> tuple[list[Block], Tensor]:
+        """No edge needs excluding: one at the seed's own time is not earlier."""
+        history, asked = self._history, seeds.nodes.numpy()
+        given = np.full(len(asked), history.end) if seeds.times is None else seeds.times.numpy()
+        moments, owner = np.unique(given + 0.0, return_inverse=True)  # -0.0 becomes 0.0, whose bits key the draws
+        copies, positions = np.unique(owner << 31 | asked, return_inverse=True)
+        nodes, owner = copies & 2**31 - 1, copies >> 31
+        times = moments[owner]
+        counts, blocks = self._in.counts(nodes, times), []
+        timeline = history.incoming.offsets, history.incoming.time, history.indices
+        for layer in reversed(range(len(self._fanouts))):
+            keys = fold_tensor(key_of(key, layer), torch.from_numpy(moments.view(np.int64))).numpy()[owner]
+            indptr, edges, sources, *per_edge = draw_earlier(
+                keys, nodes, times, counts, self._fanouts[layer], self._latest, *timeline
+            )
+            nodes, owner, indices = number_copies(nodes, owner, len(moments), indptr, sources)
+            times = moments[owner]
+            counts = np.concatenate([counts, self._in.counts(nodes[len(counts) :], times[len(counts) :])])
+            arrays = map(torch.from_numpy, (indptr, indices, nodes, edges, *per_edge))
+            blocks.append(self._block(self._degrees(nodes, times, counts), not layer, *arrays))
+        return blocks[::-1], torch.from_numpy(positions)
+
+    def _degrees(self, nodes: np.ndarray, times: np.ndarray, counts: np.ndarray) -> tuple[Tensor, Tensor]:
+        """In-degrees by relation, and out-degrees. A relation's out-edges are its reverse's in-edges, if it has one."""
+        by_relation = self._in.weights(nodes, counts)
+        if self._out is None:
+            return by_relation, by_relation[:, 0] if by_relation.shape[1] == 1 else by_relation @ self._reversed
+        one_way = self._out.weights(nodes, self._out.counts(nodes, times))
+        return by_relation, by_relation @ self._reversed + one_way[:, 0]
+
+    def _block(self, degrees: tuple[Tensor, Tensor], is_input: bool, *arrays: Tensor) -> Block:
+        indptr, indices, nodes, edges, correction, age, relation = arrays
+        graph, history, (by_relation, out_degree) = self._graph, self._history, degrees
+        in_degree, typed = by_relation[: len(indptr) - 1], len(graph.schema.relations) > 1
+        weight, features = (
+            None if values is None else take(shared_tensor(values), edges)
+            for values in (history.incoming.weight, history.edge_features)
+        )
+        described = is_input and degree_feature_width(graph)
+        block = Block(
+            indptr,
+            indices,
+            nodes,
+            edges,
+            correction,
+            # An edge to a seed that begins at this very time is seen, but is not yet in its source's out-degree.
+            src_degree=out_degree if graph.node_time is None else out_degree.where(out_degree > 0, 1),
+            dst_degree=in_degree.sum(1),
+            schema=graph.schema,
+            weight=weight,
+            relation=relation if typed else None,
+            relation_degree=in_degree if typed else None,
+            edge_features=features,
+            structure=torch.column_stack([by_relation, out_degree]).add_(1).log_().mul_(0.5) if described else None,
+            age=age,
+        )
+        return renormalised(block) if self._latest and weight is not None else block
+
+
+class TemporalBatches(PerExampleBatches):
+    """Examples that share their negatives must share a time too. Their batches are then runs of consecutive examples,
+    in a keyed order, and all of a batch is seen as of its first example."""
+
+    def __init__(self, setting: Setting, subgraphs: TemporalSubgraphs) -> None:
+        if no_examples(setting.example_sampler).times is None:
+            raise UserError(
+                "Temporal sampling needs a time for each seed, and these have none. Give nodes of a table with times, "
+                "or Pairs() with no list."
+            )
+        super().__init__(setting, subgraphs)
+        self._in_order: np.ndarray | None = getattr(setting.example_sampler, "in_order_of_time", None)
+
+    def _indices(self, step: int) -> np.ndarray:
+        if self._in_order is None:
+            return super()._indices(step)
+        setting, (epoch, place), full = self._setting, divmod(step, self.steps_per_epoch), self.steps_per_epoch - 1
+        if setting.shuffle and place < full:
+            place = int(permuted(key_of(setting.seed, epoch, "order"), place, place + 1, full)[0])
+        return self._in_order[place * setting.batch_size :][: setting.batch_size]

@@ -1,0 +1,75 @@
+"""Labelled edges, for `task=classify` and `task=regress` on a graph with `data.edge_label`."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from distgnn.graph.catalog import Catalog
+from distgnn.graph.graph import Graph, Split
+from distgnn.models.ages import AGE_WIDTH, age_features
+from distgnn.sampling.batch import Examples
+from distgnn.sampling.edges import EdgeSampler, directions
+from distgnn.tasks.labelled import Labelled, LabelledNodes
+from distgnn.tasks.task import Outputs
+
+_LEAST_HIDDEN = 64
+
+
+def labelled_in(graph: Graph) -> Labelled:
+    return LabelledNodes(graph) if graph.rows is None else LabelledEdges(graph)
+
+
+def head_for(trained_on: Graph | Catalog, width: int, make_last: Callable[[int], nn.Module]) -> nn.Module:
+    """`make_last(width)`, behind an EdgeHead where the examples are edges."""
+    if trained_on.row_feature_width is None or trained_on.target_relation is None:
+        return make_last(width)
+    schema = trained_on.schema
+    past = directions(schema, trained_on.target_relation) * (1 + schema.edge_feature_width + AGE_WIDTH)
+    return EdgeHead(width, trained_on.row_feature_width + past, make_last)
+
+
+class EdgeHead(nn.Module):
+    """last(ReLU(W [h_u ‖ h_v ‖ x ‖ h_u ⊙ h_v] + b)) for an edge u→v, of which the head is told x."""
+
+    def __init__(self, width: int, own_width: int, make_last: Callable[[int], nn.Module]) -> None:
+        super().__init__()
+        self.width, hidden = width, max(width, _LEAST_HIDDEN)
+        self.hidden, self.last = nn.Linear(3 * width + own_width, hidden), make_last(hidden)
+
+    def forward(self, rows: Tensor) -> Tensor:
+        product = rows[:, : self.width] * rows[:, self.width : 2 * self.width]
+        return self.last(self.hidden(torch.cat([rows, product], 1)).relu())
+
+
+def edge_inputs(ends: Tensor, own: Tensor, ages: Tensor) -> Tensor:
+    """An EdgeHead's rows, from the ends' embeddings [2n, width] and what `EdgeSampler.described` gives."""
+    past = [age_features(column) for column in ages.to(ends.device).unbind(1)]
+    return torch.cat([ends.unflatten(0, (len(own), 2)).flatten(1), own.to(ends.device), *past], 1)
+
+
+class LabelledEdges(Labelled):
+    """The members are places in `graph.rows`."""
+
+    noun = "edges"
+    splits = ("val", "test")  # without time, a training edge's own message is in the embeddings of its ends
+    example_sampler: EdgeSampler
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph, self.example_sampler = graph, EdgeSampler(graph)
+
+    def members(self, split: Split) -> np.ndarray:
+        return self._graph.rows_of(split)
+
+    def targets(self, members: np.ndarray) -> Tensor:
+        return self.example_sampler.labels(members)
+
+    def training_rows(self, examples: Examples, embeddings: Tensor) -> Tensor:
+        return edge_inputs(embeddings, *examples.targets[1:])
+
+    def rows(self, members: np.ndarray, outputs: Outputs) -> Tensor:
+        sampler = self.example_sampler
+        pairs, times = sampler.rows.pairs[members].astype(np.int64), sampler.times(members)
+        ends = outputs.fetch(torch.from_numpy(pairs.ravel()), None if times is None else torch.tensor(times.repeat(2)))
+        return edge_inputs(ends, *sampler.described(pairs, times, sampler.rows.features[members]))
