@@ -28,11 +28,6 @@ class Dropout(nn.Module):
         return dropout(h, p, key_of(block.key, self.name), rows[: len(h)], self.negative_slope)
 
 
-def per_destination(block: Block, values: Tensor) -> Tensor:
-    """[D, …] → [E, …], without a gradient."""
-    return backend_for(values).repeat(pattern_of(block), values.detach())
-
-
 def mean_weights(block: Block) -> Tensor:
     """float32 [E]: scale / d_v, with the degree of the full training graph."""
     return block.memo("mean weights", lambda: _normalized(block, None))

@@ -12,7 +12,7 @@ from distgnn.bounds import Count, DropRate
 from distgnn.graph.block import Block
 from distgnn.graph.schema import Schema
 from distgnn.models.ages import edge_width_of, with_ages
-from distgnn.models.layer import Dropout, per_destination
+from distgnn.models.layer import Dropout, mean_weights
 from distgnn.ops import Gathered, aggregate_linear, spmm
 from distgnn.ops.gathered import dense
 
@@ -69,9 +69,7 @@ class SAGEConv(nn.Module):
         return self.linear(x if rows is None else x.index_select(0, rows))
 
     def _weights(self, block: Block) -> Tensor:
-        if self.aggregator == "sum":
-            return block.scale
-        return block.memo("mean weights", lambda: block.scale / per_destination(block, block.dst_degree))
+        return block.scale if self.aggregator == "sum" else mean_weights(block)
 
 
 class TypedConv(nn.Module):

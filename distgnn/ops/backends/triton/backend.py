@@ -15,7 +15,7 @@ from distgnn.ops.backends.triton.launch import KernelError, launch, launch_flat,
 from distgnn.ops.pattern import Pattern
 
 Method = TypeVar("Method", bound=Callable[..., Any])
-_UNCOUNTED = 2**24  # edges for which a draw makes room before it would rather wait to learn their number
+_UNCOUNTED = 2**22  # edges for which a draw makes room before it would rather wait to learn their number
 _DEPTH, _SOFTMAX_DEPTH = 4, 16  # entries of a row whose loads are in flight together
 _REFERENCE = Backend()
 
