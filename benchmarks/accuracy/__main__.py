@@ -7,9 +7,12 @@ from distgnn.environment import set_env_defaults
 
 if __name__ == "__main__":
     set_env_defaults()
-    from benchmarks.accuracy import curve, nodes, recommendation, runs, serving
+    from benchmarks.accuracy import curve, nodes, recommendation, runs, structure, serving
 
-    rows = {row.__name__: row for row in (*nodes.ROWS, *recommendation.ROWS, *serving.ROWS, curve.recall_against_time)}
+    rows = {
+        row.__name__: row
+        for row in (*nodes.ROWS, *structure.ROWS, *recommendation.ROWS, *serving.ROWS, curve.recall_against_time)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rows", nargs="*", metavar="row", help=", ".join(rows))
     parser.add_argument("--threads", type=int, help="per rank; by default all cores")

@@ -6,6 +6,7 @@ defaults:
 task:
   _target_: distgnn.tasks.Contrast
   temperature: 0.1  # over the cosines
+  feature_dropout: 0.5  # the share of node features that each subgraph hides, so that they do not give its seed away
 train:
   epochs: 20
   batch_size: 256

@@ -13,6 +13,7 @@ from distgnn.graph.block import Block
 from distgnn.graph.schema import Schema
 from distgnn.loader.inputs import InputBatch
 from distgnn.models.inputs import InputLayer, InputLayout, InputOptions, lay_out
+from distgnn.models.layer import Dropout
 from distgnn.ops import Gathered
 from distgnn.ops.gathered import dense
 
@@ -71,10 +72,12 @@ class Network(nn.Module):
         layout: InputLayout,
         make_head: Callable[[int], nn.Module],
         probe: Callable[[int], list[Block]],
+        feature_dropout: float = 0.0,
     ) -> None:
         """`probe(layers)` gives any small batch. A pass over it finds the model's width, and its faults."""
         super().__init__()
         self.inputs = InputLayer(layout)
+        self.feature_dropout = Dropout(feature_dropout, name="features")  # spares the sampler's `structure`
         self.model = spec.build(layout)
         self.depth = len(self.model.layers)
         readout = getattr(self.model, "readout", "last")
@@ -106,8 +109,10 @@ class Network(nn.Module):
         layout, structure = self.inputs.layout, blocks[0].structure
         if structure is None:
             return self._encode(blocks, self.inputs(input_batch, embeddings))
-        own = [dense(self.inputs(input_batch, embeddings))] if layout.featured or layout.embedded else []
-        return self._encode(blocks, torch.cat([*own, structure], 1) if own else structure)
+        if not layout.featured and not layout.embedded:
+            return self._encode(blocks, structure)
+        own = self.feature_dropout(blocks[0], self.inputs(input_batch, embeddings))
+        return self._encode(blocks, torch.cat([dense(own), structure], 1))
 
     @property
     def depends_on_ranks(self) -> list[str]:

@@ -30,7 +30,7 @@ class EgoSampler:
     flag on the seeds, both degrees, and `positions` Laplacian eigenvectors. The options are `sampler=ego`'s.
     """
 
-    nodes: Count = 32
+    nodes: Count = 16
     steps: Count | None = None
     restart: Fraction = 0.5
     positions: Whole = 8

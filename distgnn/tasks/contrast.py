@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, normalize
 
-from distgnn.bounds import Positive
+from distgnn.bounds import DropRate, Positive
 from distgnn.data import TargetSpec
 from distgnn.distributed.world import World
 from distgnn.errors import UserError
@@ -26,7 +26,10 @@ _TIE = 1e-5  # equal subgraphs get scores that differ by rounding
 
 @dataclass(frozen=True, kw_only=True)
 class Contrast(Task):
+    """Without `feature_dropout` a seed's own features, the same in both draws, would give the answer away."""
+
     temperature: Positive = 0.1
+    feature_dropout: DropRate = 0.5
 
     def target_spec(self) -> TargetSpec:
         return TargetSpec(kind="unlabelled")

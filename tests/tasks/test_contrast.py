@@ -11,7 +11,7 @@ from distgnn.data import stage
 from distgnn.distributed.world import World
 from distgnn.errors import UserError
 from distgnn.tasks.task import Outputs
-from tests.cases import CPU, NODES, QUICK, exported, random_tables, setup_of, typed_tables
+from tests.cases import CPU, NODES, QUICK, exported, random_tables, setup_of, trainer_of, typed_tables
 
 SMALL = QUICK | {"sampler.nodes": 8, "sampler.eval_draws": 1, "model.hidden": 16}
 
@@ -77,6 +77,16 @@ def test_an_encoder_from_bare_edges_serves_and_classifies_another_graph(tmp_path
     newer = edges(nx.disjoint_union(nx.cycle_graph(3), nx.cycle_graph(6)), "new") | {"data.nodes": None}
     predicted = distgnn.load(tuned.dir, newer).predict().to_pandas().sort_values("id")
     assert predicted["label"].tolist() == ["in 3"] * 3 + ["in 6"] * 6
+
+
+def test_two_draws_hide_different_features_and_none_of_the_structure(tmp_path):
+    trainer, seen = trainer_of(NODES | {"task": "contrast"}, tmp_path), []
+    network, batch = trainer.train_step.network, next(trainer.batches(range(1)))
+    network.model.layers[0].register_forward_pre_hook(lambda layer, arguments: seen.append(arguments[1]))
+    network(batch.blocks, batch.inputs, None)
+    hidden = seen[0][: batch.blocks[0].num_seeds, :8] == 0
+    assert (hidden[0::2] != hidden[1::2]).float().mean() == pytest.approx(0.5, abs=0.05)
+    assert torch.equal(seen[0][:, 8:], batch.blocks[0].structure)
 
 
 def test_an_encoder_leaves_features_out_where_it_is_told_to():

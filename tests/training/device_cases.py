@@ -29,6 +29,8 @@ CASES = {
     "rare-class": lambda: skewed_tables("rare") | {"task.class_weight": "balanced", "sampler.fanouts": 2},
     "sage-edges": lambda: with_edge_features() | {"model": "sage", "sampler.fanouts": 3},
     "gat-edges": lambda: with_edge_features() | {"model": "gat", "model.heads": 2, "sampler.fanouts": 3},
+    "gin-contrast": _NODES | {"task": "contrast", "sampler.nodes": 4, "sampler.eval_draws": 1},
+    "gin-ego-typed": lambda: typed_tables() | {"sampler": "ego", "sampler.nodes": 4, "sampler.eval_draws": 2},
     "typed": lambda: typed_tables() | {"task": "classify", "sampler.fanouts": 2},
     "weighted": lambda: random_tables(weighted=True) | {"sampler.weighted": True, "sampler.fanouts": 2},
 }
