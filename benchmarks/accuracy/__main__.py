@@ -7,7 +7,7 @@ from distgnn.environment import set_env_defaults
 
 if __name__ == "__main__":
     set_env_defaults()
-    from benchmarks.accuracy import curve, nodes, recommendation, runs, structure, serving
+    from benchmarks.accuracy import curve, nodes, recommendation, runs, serving, structure
 
     rows = {
         row.__name__: row
