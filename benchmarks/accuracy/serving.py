@@ -81,7 +81,7 @@ def nightly():
         command = [shipped("launch") / "nightly.sh", root, *overrides_of(options)]
         subprocess.run(command, env=os.environ | environment, check=True, stdout=sys.stderr)
         runs = {"warm": distgnn.load(root / f"day-{day}")}
-        runs |= {"cold": train(f"nightly-cold-{day}", options)} if day > 1 else {}
+        runs |= {"cold": train(f"nightly-cold-{day}", options)} if day in (3, 5) else {}  # day 1 is one itself
         figures[f"day {day}"] = {
             name: {split: round(run.metrics[split][f"recall@{K}"], 4) for split in ("val", "test")}
             | {"steps": run.metrics["steps"]}

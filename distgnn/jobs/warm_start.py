@@ -80,12 +80,16 @@ def _report_leak(leaked: np.ndarray, split: Split, parent: Path) -> None:
 
 
 def _keys(graph: Graph, split: Split) -> np.ndarray:
-    return keys_of(graph.nodes(split) if graph.target_relation is None else graph.pairs(split))
+    """Distinct and ascending. Labelled rows may repeat a pair; one that this graph trains on too is not held out."""
+    keys = keys_of(graph.nodes(split) if graph.target_relation is None else graph.pairs(split))
+    if graph.rows is None:
+        return keys
+    return np.unique(keys) if split == "train" else np.setdiff1d(keys, _keys(graph, "train"))
 
 
 def _training_keys(catalog: Catalog) -> np.ndarray:
     if (examples := catalog.examples("train")) is not None:
-        return keys_of(examples)
+        return keys_of(examples) if catalog.row_feature_width is None else np.unique(keys_of(examples))
     folder = graph_folder(catalog.graph_key)  # the first release kept a classifier's splits only there
     return _keys(Graph(folder), "train") if (folder / "graph.json").exists() else _NONE
 
@@ -129,6 +133,8 @@ def _has_same_target(catalog: Catalog, graph: Graph, same_task: bool) -> bool:
         return False
     if catalog.target_relation is None or graph.target_relation is None:
         return same_task and catalog.target_type == graph.target_type
+    if (catalog.row_feature_width is None) != (graph.rows is None):  # that an edge exists says nothing of its label
+        return False
     old, new = catalog.schema.relations[catalog.target_relation], graph.schema.relations[graph.target_relation]
     others = {relation.name for relation in graph.schema.relations} - {new.name}
     return (old.src, old.dst) == (new.src, new.dst) and old.name not in others

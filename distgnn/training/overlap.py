@@ -78,7 +78,7 @@ def overlap_of(trained: Trained, graph: Graph) -> Overlap:
     """`graph` holds nothing out."""
     kinds = [kind for kind in graph.schema.node_types if kind.name in trained.checkpoint.first_rows]
     rows = {kind.name: (int((trained_rows(trained, graph, kind) >= 0).sum()), kind.size) for kind in kinds}
-    if graph.target_relation is None:
+    if graph.target_relation is None or graph.rows is not None:  # nothing is recommended
         return Overlap(rows, None)
     known = trained.catalog.pairs[0]
     sample = keys_of(known[:: -(-len(known) // _SAMPLE)])

@@ -134,6 +134,18 @@ def test_a_warm_start_warns_of_labels_that_it_has_seen_but_not_of_an_encoder_tha
     assert "test examples" in caplog.text
 
 
+def test_labelled_rows_that_repeat_a_pair_are_no_leak_but_another_split_of_them_is(tmp_path, caplog):
+    random = np.random.default_rng(0)
+    rows = pd.DataFrame(random.integers([25, 25, 2], size=(600, 3)), columns=["src", "dst", "fraud"])
+    options = QUICK | STILL | {"data": "tables", "data.edges": rows, "data.edge_label": "fraud", "model.hidden": 4}
+    options |= {"data.multigraph": True}
+    first = distgnn.train(options | {"train.refit": True, "run.dir": tmp_path / "a"})
+    second = distgnn.train(options | {"train.init_from": first.dir, "run.dir": tmp_path / "b"})
+    assert "has trained on" not in caplog.text
+    distgnn.train(options | {"train.init_from": second.dir, "data.seed": 1, "run.dir": tmp_path / "c"})
+    assert "will be too high" in caplog.text
+
+
 def test_runs_with_one_checkpoint_and_other_keys_do_not_share_their_answers_for_newer_data(tmp_path, caplog):
     log, lengths = arrivals(), []
     for power in (0, 0.5):
