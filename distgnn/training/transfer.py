@@ -36,7 +36,10 @@ def inherit_weights(network: Network, trained: Trained, graph: Graph, layout: In
     for name in sorted(wanted):
         there, here = (tuple(state[name].shape) if name in state else "absent" for state in (stored, own))
         if there != here:
-            raise UserError(f"{where}: {name} is {there} there and {here} here. Use its model keys and its features.")
+            advice = "Use its model keys, its features and, if it had sampler=ego, that too."
+            if layout.structure and layout.featured:
+                advice += " If it has seen no features, set inputs.use=structure."
+            raise UserError(f"{where}: {name} is {there} there and {here} here. {advice}")
     if checkpoint.first_rows and layout.embedded and checkpoint.table_width != layout.width:
         raise UserError(f"{where}: its embeddings are {checkpoint.table_width} wide, and these {layout.width}.")
     if wanted and len(graph.schema.relations) > 1 and catalog.schema.relations != graph.schema.relations:

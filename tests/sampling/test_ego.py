@@ -32,6 +32,7 @@ def subgraph(block, seed):
 GRAPHS = {
     "weighted": lambda: setup_of(random_tables(weighted=True) | {"data.directed": True, "data.self_loops": True}).graph,
     "typed": lambda: setup_of(typed_tables()).graph,
+    "multigraph": lambda: setup_of(random_tables() | {"data.multigraph": True}).graph,
     "hub": lambda: graph_of(nx.wheel_graph(150)),  # whose edges are searched, not scanned
     "isolated": lambda: setup_of(random_tables()).graph,
 }
@@ -50,7 +51,8 @@ def test_a_subgraph_has_all_edges_among_its_nodes_and_its_own_degrees(case):
         torch.testing.assert_close(matrix, full[nodes][:, nodes])
         torch.testing.assert_close((block.dst_degree[own], block.src_degree[own]), (matrix.sum(1), matrix.sum(0)))
         assert structure[:, 0].tolist() == [1] + [0] * (len(nodes) - 1)
-        degrees = (matrix > 0).sum(1), (full[nodes] > 0).sum(1)
+        counts = full if graph.weight is None else full > 0
+        degrees = counts[nodes][:, nodes].sum(1), counts[nodes].sum(1)
         for columns, degree in zip((structure[:, 1:9], structure[:, 9:24]), degrees, strict=True):
             torch.testing.assert_close(columns.sum(1), (1 + degree).log2())
     if case == "typed":

@@ -67,6 +67,11 @@ def test_an_encoder_from_bare_edges_serves_and_classifies_another_graph(tmp_path
     ids, rows = exported(run.dir / "embeddings", "node")
     assert len(ids) == 400 and np.linalg.norm(rows, axis=1) == pytest.approx(1, abs=1e-5)
 
+    featured = SMALL | NODES | {"sampler": "ego", "train.init_from": run.dir, "train.max_steps": 1}
+    with pytest.raises(UserError, match=r"set inputs\.use=structure"):
+        distgnn.train(featured | {"run.dir": tmp_path / "refused"})
+    distgnn.train(featured | {"inputs.use": "structure", "run.dir": tmp_path / "structure"})
+
     # Every node has two edges, so only its subgraph tells a ring of three from a ring of six.
     rings = nx.disjoint_union_all([nx.cycle_graph(size) for size in [3, 3, 6] * 10])
     nodes = pd.DataFrame([(f"n{node}", f"in {3 if count else 6}") for node, count in nx.triangles(rings).items()])
