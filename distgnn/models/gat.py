@@ -13,6 +13,7 @@ from distgnn.graph.schema import Schema
 from distgnn.models.ages import edge_width_of, with_ages
 from distgnn.models.layer import Dropout
 from distgnn.ops import Gathered, dropout, edge_softmax, sddmm, spmm
+from distgnn.ops.aggregate import aggregate_heads
 from distgnn.ops.dense import linear
 from distgnn.ops.gathered import dense
 from distgnn.ops.keyed import key_of
@@ -41,17 +42,16 @@ class GATLayer(nn.Module):
     ) -> tuple[Block, Tensor, Tensor]:
         """The block with loops, its α [E + D, heads], and the sums [D, heads, F]. `of_edges` joins the scores."""
         block = block.memo("looped", lambda: _with_loops(block)).keyed(block.key)
-        x = dense(self.dropout(block, h))
+        x, weight = dense(self.dropout(block, h)), self.weight.unflatten(0, (self.heads, -1))
         # a·z is (aᵀW) h, which spares four passes over z, and more over its gradient.
-        attend = torch.stack([self.attend_src, self.attend_dst])[..., None] * self.weight.unflatten(0, (self.heads, -1))
+        attend = torch.stack([self.attend_src, self.attend_dst])[..., None] * weight
         src, dst = linear(x, attend.sum(2).flatten(0, 1)).split(self.heads, 1)
         scores = sddmm(block, "add", src, dst[: block.num_dst])
         scores = leaky_relu(scores if of_edges is None else scores + of_edges, 0.2)
         attention = edge_softmax(block, scores + block.correction.log()[:, None])
         if self.training and self.attention_p:
             attention = dropout(attention, self.attention_p, key_of(block.key, "attention"), block.edges)
-        z = linear(x, self.weight).unflatten(1, (self.heads, -1))
-        return block, attention, spmm(block, "mul", "sum", z, attention[:, :, None])
+        return block, attention, aggregate_heads(block, x, attention, weight)
 
     def _activated(self, sums: Tensor) -> Tensor:
         h = sums.flatten(1) + self.bias

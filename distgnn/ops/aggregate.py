@@ -75,6 +75,19 @@ def aggregate_linear(
     return linear(own_and_sum(block, x, w).flatten(1).to(x.dtype), weight, bias)
 
 
+def aggregate_heads(block: Block, x: Tensor, w: Tensor, weight: Tensor) -> Tensor:
+    """[D, H, F]: Σ_e w[e, h] · weight[h] @ x_src(e), for x [S, in], w [E, H] and weight [H, F, in].
+
+    Where x needs no gradient and it is less work, each head's sum is taken first, so that only D rows are projected.
+    """
+    (heads, _, width), out = weight.shape, weight.shape[:2].numel()
+    spared = (block.num_src - block.num_dst) * width * out
+    if x.requires_grad or spared <= _GATHER_COST * block.num_edges * (heads * width - out):
+        return spmm(block, "mul", "sum", linear(x, weight.flatten(0, 1)).unflatten(1, weight.shape[:2]), w[:, :, None])
+    sums = (spmm(block, "mul", "sum", x, of_head) for of_head in w.unbind(1))
+    return torch.stack([linear(summed, matrix) for summed, matrix in zip(sums, weight, strict=True)], 1)
+
+
 def own_and_sum(block: Block, x: Tensor | Gathered, w: Tensor) -> Tensor:
     """[D, 2, in] in at least float32: x_v and Σ_e w_e · x_src(e). As one sum, its gradient is one pass too."""
     check_rows("x", x, block.num_src, "source node")

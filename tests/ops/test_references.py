@@ -10,6 +10,7 @@ from torch.nn.functional import leaky_relu, linear
 
 from distgnn import ops
 from distgnn.ops import dense
+from distgnn.ops.aggregate import aggregate_heads
 from distgnn.ops.log_sum_exp import log_sum_exp
 from distgnn.ops.rowwise import sum_rows, take
 from tests.ops.cases import BINARY, DTYPES, aligned, assert_same, blocks, reduce_runs, values
@@ -99,6 +100,21 @@ def test_aggregate_linear_is_a_linear_layer_on_own_and_summed_rows(width, out):
         inputs = [values(*shape, dtype=dtype) for shape in [(block.num_src, width), (out, 2 * width), (out,)]]
         for count in (2, 3):
             assert_same(lambda x, *rest: ops.aggregate_linear(block, x, w, *rest), reference, *inputs[:count])
+
+
+@pytest.mark.parametrize(("width", "out"), [(3, 18), (50, 2)], ids=["sum first", "product first"])
+def test_aggregate_heads_sums_each_heads_projections(width, out):
+    for block, dtype in product(blocks(), DTYPES):
+
+        def reference(x, w, weight):
+            messages = torch.einsum("ei,eh,hfi->ehf", x[block.indices], w, weight)
+            return reduce_runs(messages, block.indptr.diff(), "sum")
+
+        x, *rest = (
+            values(*shape, dtype=dtype) for shape in [(block.num_src, width), (block.num_edges, 2), (2, out, width)]
+        )
+        assert_same(lambda *given: aggregate_heads(block, *given), reference, x, *rest)
+        assert_same(lambda *given: aggregate_heads(block, x, *given), lambda *given: reference(x, *given), *rest)
 
 
 @pytest.mark.parametrize("slope", [0, 0.2, 1])

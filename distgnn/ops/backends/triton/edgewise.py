@@ -36,6 +36,9 @@ def pairwise(
     chunk_row, chunk_start, chunk_count = chunk_job(indptr, num_rows, job - num_rows, is_chunk)
     start, count = tl.where(is_row, start, chunk_start), tl.where(is_row, count, chunk_count)
     of_row = (tl.where(is_row, job, chunk_row) * HEADS + head) * WIDTH
+    across = tl.arange(0, COLUMNS)[None, None, :]
+    if COLUMNS >= WIDTH:  # the row's values stay in registers for all its entries
+        held = tl.load(b + of_row + across, (count > 0) & (across < WIDTH), 0)
     done, most = 0, tl.max(count)
     while done < most:
         turn = done + tl.arange(0, DEPTH)[None, :, None]
@@ -43,11 +46,12 @@ def pairwise(
         of_column = (tl.load(columns + entry, live, 0).to(tl.int64) * HEADS + head) * WIDTH
         total = tl.zeros([ROWS, DEPTH, COLUMNS], tl.float32)
         for left in range(0, WIDTH, COLUMNS):
-            column = left + tl.arange(0, COLUMNS)[None, None, :]
+            column = left + across
             needed, inside = (done < count) & (column < WIDTH), live & (column < WIDTH)
             if winners is not None:
                 inside &= tl.load(winners + of_row + column, needed, -1) == entry
-            values = tl.where(inside, tl.load(b + of_row + column, needed, 0).to(tl.float32), 0)
+            own = held if COLUMNS >= WIDTH else tl.load(b + of_row + column, needed, 0)
+            values = tl.where(inside, own.to(tl.float32), 0)
             if a is not None:
                 other = tl.load(a + of_column + column, inside, 0).to(tl.float32)
                 values = values + other if ADD else values * other
