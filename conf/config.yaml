@@ -54,3 +54,4 @@ loader:
   prefetch: 2  # batches that each worker keeps ready
   features: auto  # device, sharded (by row over the ranks) or host (mapped, with a cache on the GPU)
   graph: auto  # auto samples neighbors on the GPU if the graph fits there; host never does
+  table: auto  # where embedding tables are kept: device or host; auto takes the host above 70% of the GPU's free memory

@@ -16,6 +16,7 @@ Row = tuple[str, str, Any]
 ADDED: list[Row] = [
     # Every run
     ("config", "defaults_version", 1),
+    ("config", "loader.table", "device"),
     ("config", "train.optimizer", "adam"),
     ("config", "train.optimizer_args", None),
     # Reading files

@@ -31,7 +31,7 @@ def meet(shared: dist.Store, rank: int, size: int, limit: timedelta) -> dist.Sto
     store = dist.PrefixStore(f"distgnn/{name}", shared)
     store.set(f"arrived/{rank}", "")
     deadline, absent = time.monotonic() + limit.total_seconds(), list(range(size))
-    while absent := _absent(store, "arrived", absent):
+    while absent := absent_ranks(store, "arrived", absent):
         if time.monotonic() > deadline:
             raise _late(absent)
         for other in _present(shared, "distgnn/asks", absent) if rank == 0 else ():
@@ -44,7 +44,7 @@ def _present(store: dist.Store, key: str, ranks: list[int]) -> list[int]:
     return [rank for rank in ranks if store.check([f"{key}/{rank}"])]
 
 
-def _absent(store: dist.Store, key: str, ranks: list[int]) -> list[int]:
+def absent_ranks(store: dist.Store, key: str, ranks: list[int]) -> list[int]:
     return sorted(set(ranks) - set(_present(store, key, ranks)))
 
 
@@ -63,7 +63,7 @@ def await_outcome(store: dist.Store) -> None:
     try:
         store.wait(["outcome"], FOREVER)
     except RuntimeError:
-        raise _store_lost() from None
+        raise store_lost() from None
     try:
         outcome = store.get("outcome")
     except RuntimeError:
@@ -75,18 +75,27 @@ def await_outcome(store: dist.Store) -> None:
 def roll_call(store: dist.Store, rank: int, size: int, error: Exception) -> Failure:
     """Why a collective failed with `error`: what a rank has announced, or else who does not report here."""
     try:
-        store.set(f"present/{rank}", "")
+        store.set("roll call", "")
+        answer_roll_call(store, rank)
         deadline = time.monotonic() + _ROLL_CALL_SECONDS
         while not store.check(["outcome"]):
             if time.monotonic() > deadline:
-                absent = ", ".join(map(str, _absent(store, "present", list(range(size)))))
-                cause = f"Rank {absent} died, or hung for longer than launch.timeout."
-                return Lost(f"{cause if absent else f'The ranks lost contact: {error}.'} {CONTINUES}")
+                absent = absent_ranks(store, "present", list(range(size)))
+                return lost_ranks(absent) if absent else Lost(f"The ranks lost contact: {error}. {CONTINUES}")
             time.sleep(_POLL_SECONDS)
         return decode(store.get("outcome"))
     except RuntimeError:
-        return _store_lost()
+        return store_lost()
 
 
-def _store_lost() -> Lost:
+def answer_roll_call(store: dist.Store, rank: int) -> None:
+    if store.check(["roll call"]):
+        store.set(f"present/{rank}", "")
+
+
+def lost_ranks(ranks: list[int]) -> Lost:
+    return Lost(f"Rank {', '.join(map(str, ranks))} died, or hung for longer than launch.timeout. {CONTINUES}")
+
+
+def store_lost() -> Lost:
     return Lost(f"Rank 0 or its launcher has ended, or its host cannot be reached. {CONTINUES}")

@@ -1,43 +1,59 @@
 """The process group, behind the few collectives that we use. A world of one rank needs no group."""
 
 import os
-import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from functools import cache
 from importlib import import_module
 from itertools import count
-from typing import TypeVar, cast
+from typing import Literal, TypeVar, cast
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
 from distgnn.distributed.rendezvous import FOREVER, announce, await_outcome, meet, roll_call
+from distgnn.distributed.watch import WATCHDOG_DELAY, Watch
 from distgnn.errors import RunError, UserError
-from distgnn.launchers.failures import failure_of
+from distgnn.launchers.failures import CONTINUES, Lost, failure_of, report_and_exit
 from distgnn.launchers.signals import handled
 
 T = TypeVar("T")
+CUDA_BACKEND = "cpu:gloo,cuda:nccl"  # sizes and flags are on the host, and travel by gloo
 _groups = count()  # a sweep makes one after another
 
 
 @dataclass
 class Traffic:
-    seconds: float = 0.0  # inside collectives, which includes waiting for the slowest rank
+    """What a rank's collectives have amounted to so far."""
+
+    issued: int = 0
     bytes: int = 0  # sent to other ranks
+    timer: Callable[[], AbstractContextManager[None]] = nullcontext  # around each one that is waited for
 
 
 @dataclass(frozen=True)
 class World:
+    """The ranks of a job, as one of them sees them. All must issue the same collectives in the same order.
+
+    That holds across groups too: NCCL can deadlock otherwise. So no thread of ours issues any.
+    """
+
     device: torch.device
     rank: int = 0
     size: int = 1
     store: dist.Store | None = None  # of a group that we have made ourselves
     traffic: Traffic = field(default_factory=Traffic)
     group: dist.ProcessGroup | None = None  # None is the default group
+    staging_group: dist.ProcessGroup | None = None  # beside a GPU
+
+    @property
+    def staging(self) -> "World":
+        """The same ranks, for preparing the next batch. A communicator runs its collectives one after another, so on
+        the step's own they would wait for the step."""
+        return self if self.staging_group is None else replace(self, group=self.staging_group)
 
     @property
     def has_group(self) -> bool:
@@ -45,22 +61,43 @@ class World:
 
     @property
     def backend(self) -> str:
-        return "no process group" if not self.has_group else "nccl" if self.device.type == "cuda" else "gloo"
+        if not self.has_group:
+            return "no process group"
+        return "nccl" if self.device.type == "cuda" and "nccl" in CUDA_BACKEND else "gloo"
 
     def all_reduce(self, tensor: Tensor) -> Tensor:
         """The sum over all ranks, in place."""
         if self.has_group:
-            with self._collective(2 * tensor.nbytes * (self.size - 1) // self.size):
+            with self._collective(self._ring_bytes(tensor)):
                 dist.all_reduce(tensor, group=self.group)
         return tensor
 
+    def start_all_reduce(self, tensor: Tensor) -> dist.Work:
+        """`all_reduce` in the background. It needs a group."""
+        self.traffic.issued += 1
+        self.traffic.bytes += self._ring_bytes(tensor)
+        with _as_dist_error():
+            return dist.all_reduce(tensor, group=self.group, async_op=True)
+
+    def _ring_bytes(self, tensor: Tensor) -> int:
+        return 2 * tensor.nbytes * (self.size - 1) // self.size
+
+    def start_any_rank(self, *flags: bool) -> Callable[[], list[bool]]:
+        """`any_rank` in the background. The function that is returned waits for the answer."""
+        if self.size == 1:
+            return lambda: list(flags)
+        work = self.start_all_reduce(counts := torch.tensor(flags, dtype=torch.int32))
+
+        def answer() -> list[bool]:
+            with _as_dist_error():
+                work.wait()
+            return counts.bool().tolist()
+
+        return answer
+
     def any_rank(self, *flags: bool) -> list[bool]:
         """Whether each flag is set on some rank. Flags travel by gloo, so that no GPU is waited for."""
-        return (
-            list(flags)
-            if not self.has_group
-            else self.all_reduce(torch.tensor(flags, dtype=torch.int32)).bool().tolist()
-        )
+        return self.start_any_rank(*flags)()
 
     def gather(self, value: T) -> list[T]:
         """Every rank's value, on every rank."""
@@ -92,7 +129,9 @@ class World:
 
     def patient(self) -> "World":
         """Collective. The same ranks with no timeout, for work of any length. A rank's death is still seen at once."""
-        return self if self.store is None else replace(self, group=dist.new_group(timeout=FOREVER, backend="gloo"))
+        if self.store is None:
+            return self
+        return replace(self, group=dist.new_group(timeout=FOREVER, backend="gloo"), traffic=Traffic())
 
     def share(self, count: int) -> slice:
         """This rank's part of `count` things. Lower ranks get the odd ones."""
@@ -106,13 +145,21 @@ class World:
 
     @contextmanager
     def _collective(self, sent: int) -> Iterator[None]:
-        start = time.perf_counter()
-        try:
-            yield
-        except RuntimeError as error:
-            raise dist.DistError(str(error)) from error
-        self.traffic.seconds += time.perf_counter() - start
+        self.traffic.issued += 1
         self.traffic.bytes += sent
+        with _as_dist_error(), self.traffic.timer():
+            yield
+
+
+@contextmanager
+def _as_dist_error() -> Iterator[None]:
+    """gloo's errors have no class of their own."""
+    try:
+        yield
+    except (torch.OutOfMemoryError, torch.AcceleratorError):  # this rank's own, and no fault of the group
+        raise
+    except RuntimeError as error:
+        raise dist.DistError(str(error)) from error
 
 
 def current_world(device: torch.device | str, distributed: bool | World) -> World:
@@ -124,14 +171,16 @@ def current_world(device: torch.device | str, distributed: bool | World) -> Worl
         device = torch.device("cuda", torch.cuda.current_device())
     if not (distributed and dist.is_initialized()):
         return World(device)
-    # Sizes and flags travel between hosts' memories, which a group of NCCL alone cannot do.
-    group = _with_gloo(dist.group.WORLD) if dist.get_backend() == "nccl" else None
-    return World(device, dist.get_rank(), dist.get_world_size(), group=group)
+    world = World(device, dist.get_rank(), dist.get_world_size())
+    if dist.get_backend() != "nccl":
+        return world
+    return replace(world, group=_group(dist.group.WORLD, "steps"), staging_group=_group(dist.group.WORLD, "staging"))
 
 
 @cache
-def _with_gloo(default: dist.ProcessGroup) -> dist.ProcessGroup:
-    return dist.new_group(backend="cpu:gloo,cuda:nccl")
+def _group(default: dist.ProcessGroup, purpose: Literal["steps", "staging"]) -> dist.ProcessGroup:
+    """One per default group and purpose. A group of NCCL alone cannot carry the host's tensors."""
+    return dist.new_group(backend=CUDA_BACKEND)
 
 
 def launched() -> bool:
@@ -147,7 +196,10 @@ def _rendezvous(limit: timedelta) -> tuple[dist.Store, int, int]:
 
 @contextmanager
 def joined(device: torch.device, timeout: float) -> Iterator[World]:
-    """Join the job's process group, if there is one, and close it afterwards. One rank's error is raised on all."""
+    """Join the job's process group, if there is one, and close it afterwards. One rank's error is raised on all.
+
+    On GPUs that holds for an error that all ranks meet. After any other, each rank reports it and ends its process.
+    """
     if not launched():
         yield World(device)
         return
@@ -157,20 +209,40 @@ def joined(device: torch.device, timeout: float) -> Iterator[World]:
     limit = timedelta(seconds=timeout)
     shared, rank, size = _rendezvous(limit)
     store = meet(shared, rank, size, FOREVER if next(_groups) else limit)  # in a sweep rank 0 may still be exporting
+    world, watch = World(device, rank, size, store), None
+    if device.type != "cpu" and size > 1:
+        watch = Watch(store, rank, size, timeout, lambda: world.traffic.issued)
+        limit += timedelta(seconds=WATCHDOG_DELAY)
     try:
-        backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
+        backend = CUDA_BACKEND if device.type == "cuda" else "gloo"
         dist.init_process_group(backend, store=store, rank=rank, world_size=size, timeout=limit)
-        yield World(device, rank, size, store)
+        yield replace(world, staging_group=dist.new_group(timeout=limit)) if watch else world
     except Exception as error:
         # DDP has collectives of its own, and gloo's errors have no class.
-        if isinstance(error, dist.DistError) or (type(error) is RuntimeError and "/gloo/" in str(error)):
+        broken = isinstance(error, dist.DistError) or (type(error) is RuntimeError and "/gloo/" in str(error))
+        if broken:
             with handled(lambda number: None):  # the agent is ending its ranks just now
-                raise roll_call(store, rank, size, error) from error
-        announce(store, failure := failure_of(error))
+                failure = roll_call(store, rank, size, error)
+        else:
+            failure = failure_of(error)
+        if watch or not broken:
+            announce(store, failure)
+        if watch:
+            watch.stop()
+            with handled(lambda number: None):
+                if not watch.all_stop_here() or broken or isinstance(error, torch.AcceleratorError):
+                    report_and_exit(failure)
         if failure is error:
             raise
         raise failure from error
+    except (KeyboardInterrupt, SystemExit):
+        if watch:
+            announce(store, failure := Lost(f"Rank {rank} was interrupted. {CONTINUES}"))
+            report_and_exit(failure)
+        raise
     finally:
+        if watch:
+            watch.stop()
         if dist.is_initialized():
             dist.destroy_process_group()
 

@@ -15,29 +15,43 @@ _FILL_VALUES = 2**21  # at a time
 class Route:
     """The all-to-all between a rank that wants some rows and their owners. Making and using one is collective."""
 
-    def __init__(self, rows: Tensor, world: World) -> None:
-        self._world = world
+    def __init__(self, rows: Tensor, world: World, ahead: bool = False) -> None:
+        """`ahead` of its step, a route is made on the staging communicator. It is used on the world's own."""
+        self._world, maker = world, world.staging if ahead else world
         self.requested = rows  # of this rank, by all ranks, as rows of its shard
         if world.size > 1:
             owners, self._order = (rows % world.size).short().sort(stable=True)
+            self._places = torch.empty_like(self._order)
+            self._places[self._order] = torch.arange(len(rows), device=rows.device)
             counts = torch.searchsorted(owners, torch.arange(world.size + 1, device=rows.device).short()).diff().cpu()
             ones = [1] * world.size
-            self._send, self._receive = counts.tolist(), world.all_to_all(counts, ones, ones).tolist()
-            self.requested = self.to_owners((rows // world.size).int()).long()
+            self._send, self._receive = counts.tolist(), maker.all_to_all(counts, ones, ones).tolist()
+            self.requested = self._to_owners((rows // world.size).int(), maker).long()
+
+    def tensors(self) -> list[Tensor]:
+        return [self.requested] if self._world.size == 1 else [self.requested, self._order, self._places]
 
     def to_owners(self, values: Tensor) -> Tensor:
         """A value per wanted row → a value per requested row."""
-        if self._world.size == 1:
-            return values
-        return self._world.all_to_all(values.index_select(0, self._order), self._send, self._receive)
+        return values if self._world.size == 1 else self._to_owners(values, self._world)
+
+    def _to_owners(self, values: Tensor, world: World) -> Tensor:
+        return world.all_to_all(values.index_select(0, self._order), self._send, self._receive)
 
     def from_owners(self, values: Tensor) -> Tensor:
         """A value per requested row → a value per wanted row."""
         if self._world.size == 1:
             return values
-        places = torch.empty_like(self._order)
-        places[self._order] = torch.arange(len(places), device=places.device)
-        return self._world.all_to_all(values, self._receive, self._send).index_select(0, places)
+        return self._world.all_to_all(values, self._receive, self._send).index_select(0, self._places)
+
+
+def rows_on(device: torch.device, matrix: Tensor, rows: Tensor) -> Tensor:
+    """`matrix[rows]` on the device. From the host they go through pinned memory, so that the copy does not wait."""
+    rows = rows.to(matrix.device)
+    if not (matrix.is_cpu and device.type == "cuda") or matrix.requires_grad:
+        return matrix.index_select(0, rows).to(device)
+    pinned = torch.empty(len(rows), *matrix.shape[1:], dtype=matrix.dtype, pin_memory=True)
+    return torch.index_select(matrix, 0, rows, out=pinned).to(device, non_blocking=True)
 
 
 def own_rows(count: int, world: World) -> range:
@@ -68,7 +82,7 @@ class ShardedRows:
         """Any rows, on this rank's device. Every rank must call this, if only with no rows."""
         device = self.world.device
         route = Route(rows.to(device, torch.int64), self.world)
-        return route.from_owners(self.shard.index_select(0, route.requested.to(self.shard.device)).to(device))
+        return route.from_owners(rows_on(device, self.shard, route.requested))
 
     def whole(self, count: int) -> Tensor:
         """Collective: all `count` rows, on the host."""

@@ -1,5 +1,6 @@
 """ShardedEmbedding: learned embeddings, sharded by row and updated outside DDP. A step costs O(rows looked up)."""
 
+import logging
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,19 +11,36 @@ from torch import Tensor, nn
 
 from distgnn.bounds import NonNegative, Whole, converted
 from distgnn.distributed.world import World, current_world
-from distgnn.embedding.rows import Route, ShardedRows, fill, own_rows
+from distgnn.embedding.rows import Route, ShardedRows, fill, own_rows, rows_on
 from distgnn.errors import UserError
+from distgnn.launchers.machine import free_memory
 from distgnn.ops.keyed import key_of, uniform_rows
 from distgnn.ops.rowwise import Numbering, adagrad_rows, adam_rows, sum_rows
 
+log = logging.getLogger(__name__)
 RowOptimizer = Literal["adam", "adagrad"]
+TablePlacement = Literal["auto", "device", "host"]
+_SHARE_OF_DEVICE = 0.7  # of a GPU's free memory; the steps need the rest
+Numbered = tuple[Tensor, Tensor | None]  # the distinct rows; and each lookup's place among them, if any row repeats
 _FORGOTTEN = 100  # lookups without a step
 
 
 @dataclass(frozen=True)
 class RowGradient:
     rows: Tensor  # distinct rows of this rank's shard
-    values: Tensor  # summed over all lookups on all ranks
+    values: Tensor  # summed over all lookups on all ranks; on the rank's device
+
+
+@dataclass(frozen=True)
+class Lookup:
+    """All that a lookup needs but the table's values. Those change with every step, and this can be made earlier."""
+
+    route: Route
+    requested: Tensor  # the route's, where the shard is
+    numbered: Numbered | None = None
+
+    def tensors(self) -> list[Tensor]:
+        return [*self.route.tensors(), *(x for x in self.numbered or () if x is not None)]
 
 
 class ShardedEmbedding(nn.Module):
@@ -31,6 +49,9 @@ class ShardedEmbedding(nn.Module):
     Call it on node indices, and call `step()` after the backward pass. Both are collective. It has no parameters, so it
     may sit inside a model that DDP wraps and a torch optimiser trains. Rows start as a function of `seed` and their
     index, with mean 0 and deviation `std`, whatever the number of ranks.
+
+    Lookups come out on `device`. With `placement="host"` the rows and moments stay in the host's memory and are updated
+    there; "auto" does that where this rank's would take over 70% of the GPU's free memory.
 
     `state` has this rank's rows of "weight" and of the optimiser's moments, and `state_dict()` has the same. So each
     rank saves its own, or one saves the result of `whole_state_dict()`, which loads on any number of ranks.
@@ -46,6 +67,7 @@ class ShardedEmbedding(nn.Module):
         std: float = 0.05,
         seed: int = 0,
         device: torch.device | str = "cpu",
+        placement: TablePlacement = "auto",
         distributed: bool | World = True,
     ) -> None:
         super().__init__()
@@ -54,9 +76,11 @@ class ShardedEmbedding(nn.Module):
         self.lr, self.optimizer = converted("lr", lr, NonNegative), converted("optimizer", optimizer, RowOptimizer)
         self.world, self.steps = current_world(device, distributed), 0
         self._key, self._std, self._learns = key_of(seed, "table"), std, True
-        self._lookups: list[tuple[Tensor, Route]] = []
-        own, device = len(own_rows(self.num_embeddings, self.world)), self.world.device
+        self._lookups: list[tuple[Tensor, Lookup]] = []
+        own = len(own_rows(self.num_embeddings, self.world))
         parts = ("weight", "mean", "square") if optimizer == "adam" else ("weight", "square")
+        size = 4 * own * (len(parts) * self.embedding_dim + 1)
+        device = _home(converted("placement", placement, TablePlacement), size, self.world)
         self.state = {part: torch.zeros(own, self.embedding_dim, device=device) for part in parts}
         self._numbering = Numbering(own, device)
         fill(self.state["weight"], self.world, self.initial_rows)
@@ -75,13 +99,29 @@ class ShardedEmbedding(nn.Module):
         """[…] → […, embedding_dim]."""
         if indices.is_cpu and indices.numel() and not 0 <= indices.min() <= indices.max() < self.num_embeddings:
             raise UserError(f"This table has rows 0 to {self.num_embeddings - 1}, and was asked for others.")
-        route = Route(indices.flatten().to(self.world.device, torch.int64), self.world)
-        values = route.from_owners(self.state["weight"].index_select(0, route.requested))
-        if self._learns and torch.is_grad_enabled():
-            self._lookups.append((values.requires_grad_(), route))
-            if len(self._lookups) == _FORGOTTEN:
-                warnings.warn("ShardedEmbedding learns only in step(). Call it, or use no_grad().", stacklevel=4)
+        values = self.read(self.lookup(indices.flatten()))
         return values if indices.dim() == 1 else values.view(*indices.shape, self.embedding_dim)
+
+    def lookup(self, indices: Tensor, ahead: bool = False, distinct: bool = False) -> Lookup:
+        """Collective. `ahead` of its step, it also numbers the rows for their gradient, which waits for the device."""
+        route = Route(indices.to(self.world.device, torch.int64), self.world, ahead)
+        requested = route.requested.to(self.state["weight"].device)
+        if distinct and self.world.size == 1:
+            return Lookup(route, requested, (requested, None))
+        return Lookup(route, requested, self._number(requested) if ahead and self._learns else None)
+
+    def _number(self, requested: Tensor) -> Numbered:
+        rows, numbers = self._numbering(requested)
+        return rows, None if len(rows) == len(numbers) else numbers.to(self.world.device, non_blocking=True)
+
+    def read(self, lookup: Lookup) -> Tensor:
+        """Collective: the rows as they are now."""
+        values = lookup.route.from_owners(rows_on(self.world.device, self.state["weight"], lookup.requested))
+        if self._learns and torch.is_grad_enabled():
+            self._lookups.append((values.requires_grad_(), lookup))
+            if len(self._lookups) == _FORGOTTEN:
+                warnings.warn("ShardedEmbedding learns only in step(). Call it, or use no_grad().", stacklevel=5)
+        return values
 
     def step(self) -> None:
         """Update the rows that were looked up since the last step, by the ranks' average gradient, as DDP's is."""
@@ -94,18 +134,21 @@ class ShardedEmbedding(nn.Module):
         lookups, self._lookups = self._lookups, []
         if not lookups:
             return None
-        received = [route.to_owners(torch.zeros_like(x) if x.grad is None else x.grad) for x, route in lookups]
-        values = received[0] if len(lookups) == 1 else torch.cat(received)
-        requested = lookups[0][1].requested if len(lookups) == 1 else torch.cat([r.requested for _, r in lookups])
-        rows, numbers = self._numbering(requested)
-        return RowGradient(rows, values if len(rows) == len(numbers) else sum_rows(values, numbers, len(rows)))
+        received = [one.route.to_owners(torch.zeros_like(x) if x.grad is None else x.grad) for x, one in lookups]
+        if len(lookups) == 1:
+            values, (_, lookup) = received[0], lookups[0]
+            rows, numbers = lookup.numbered or self._number(lookup.requested)
+        else:
+            values, (rows, numbers) = torch.cat(received), self._number(torch.cat([x.requested for _, x in lookups]))
+        return RowGradient(rows, values if numbers is None else sum_rows(values, numbers, len(rows)))
 
     def update(self, gradient: RowGradient, lr: float) -> None:
         state, self.steps = self.state, self.steps + 1
+        rows, values = gradient.rows, gradient.values.to(state["weight"].device)
         if self.optimizer == "adam":
-            adam_rows(state["weight"], state["mean"], state["square"], gradient.rows, gradient.values, lr, self.steps)
+            adam_rows(state["weight"], state["mean"], state["square"], rows, values, lr, self.steps)
         else:
-            adagrad_rows(state["weight"], state["square"], gradient.rows, gradient.values, lr)
+            adagrad_rows(state["weight"], state["square"], rows, values, lr)
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         self._lookups.clear()
@@ -146,6 +189,15 @@ class ShardedEmbedding(nn.Module):
 
     def _apply(self, function: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         """`model.to(device)` would otherwise leave the table behind in silence."""
-        if (device := function(self.state["weight"][:0]).device) != self.state["weight"].device:
+        probe = torch.empty(0, device=self.world.device)
+        if (device := function(probe).device) != probe.device:
             raise UserError(f"A ShardedEmbedding stays where it was made. Make it with device={str(device)!r}.")
         return self
+
+
+def _home(placement: TablePlacement, size: int, world: World) -> torch.device:
+    """Where a shard of `size` bytes is kept. No collective depends on it, so each rank chooses for itself."""
+    if placement == "auto" and size > _SHARE_OF_DEVICE * free_memory(world.device):
+        log.info("rank %s: its %.1f GB of embeddings and moments stay on the host", world.rank, size / 2**30)
+        placement = "host"
+    return torch.device("cpu") if placement == "host" and size else world.device

@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from distgnn.distributed.world import World
-from distgnn.embedding.rows import ShardedRows, own_rows
+from distgnn.embedding.rows import ShardedRows, own_rows, rows_on
 from distgnn.graph.block import Block
 from distgnn.graph.graph import Graph
 from distgnn.inference.scratch import Scratch
-from distgnn.loader.features import Features
+from distgnn.loader.features import Features, SampleOn, graph_device
 from distgnn.ops.gathered import Gathered, dense
 from distgnn.sampling.neighbor import Neighborhoods
 
@@ -25,8 +25,9 @@ _LARGEST_CHUNK = 2**20  # edges
 class LayerwisePass:
     """Every method is collective. `widest` is the most values per node that a layer reads or writes."""
 
-    def __init__(self, graph: Graph, world: World, scratch: Scratch, widest: int) -> None:
-        self._world, self._scratch, self._neighborhoods = world, scratch, Neighborhoods(graph)
+    def __init__(self, graph: Graph, world: World, scratch: Scratch, widest: int, sample_on: SampleOn = "auto") -> None:
+        self._world, self._scratch, self._graph_device = world, scratch, graph_device(graph, world.device, sample_on)
+        self._neighborhoods = Neighborhoods(graph, self._graph_device)
         self._count = len(own_rows(graph.num_nodes, world))
         self.chunks = _chunks(graph, world, min(scratch.budget // (32 * widest), _LARGEST_CHUNK))
 
@@ -48,15 +49,15 @@ class LayerwisePass:
         return self.each_node(compute)
 
     def _own(self, layer: Features, nodes: Tensor) -> Tensor:
-        if isinstance(layer, ShardedRows) and layer.world is self._world:
-            return layer.shard[nodes // self._world.size].to(self._world.device)
+        if isinstance(layer, ShardedRows) and layer.world.size == self._world.size:
+            return rows_on(self._world.device, layer.shard, nodes // self._world.size)
         return dense(layer.view(nodes))
 
     def each_node(self, compute: Callable[[Tensor], Tensor]) -> ShardedRows:
-        """The matrix whose rows are `compute(nodes)`."""
+        """The matrix whose rows are `compute(nodes)`. The nodes are where the graph is."""
         shard = None
         for start, stop in self.chunks:
-            rows = compute(torch.arange(start, stop) * self._world.size + self._world.rank)
+            rows = compute(torch.arange(start, stop, device=self._graph_device) * self._world.size + self._world.rank)
             shard = self._scratch.matrix(self._count, rows.shape[1]) if shard is None else shard
             shard[start:stop] = rows
         assert shard is not None

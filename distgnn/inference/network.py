@@ -14,7 +14,7 @@ from distgnn.graph.graph import Graph
 from distgnn.inference.infer import evaluating
 from distgnn.inference.layerwise import LayerwisePass
 from distgnn.inference.scratch import Scratch
-from distgnn.loader.features import Features
+from distgnn.loader.features import Features, SampleOn
 from distgnn.loader.inputs import InputStore
 from distgnn.models.network import Network
 from distgnn.ops.gathered import Gathered, dense
@@ -22,12 +22,19 @@ from distgnn.ops.gathered import Gathered, dense
 
 class NetworkPass:
     def __init__(
-        self, network: Network, graph: Graph, store: InputStore, world: World, scratch: Scratch, lengths: Tensor | None
+        self,
+        network: Network,
+        graph: Graph,
+        store: InputStore,
+        world: World,
+        scratch: Scratch,
+        lengths: Tensor | None,
+        sample_on: SampleOn,
     ) -> None:
         """With `lengths`, one per node, the network gives an embedding only its direction."""
         self._network, self._store, self._world = network, store, world
         self._lengths = None if lengths is None else lengths[world.rank :: world.size, None].clone()
-        self._pass = LayerwisePass(graph, world, scratch, max(network.width, network.inputs.layout.width))
+        self._pass = LayerwisePass(graph, world, scratch, max(network.width, network.inputs.layout.width), sample_on)
 
     @torch.no_grad()
     def embeddings(self, table: ShardedRows, change: Callable[[Block], Block] = lambda block: block) -> ShardedRows:

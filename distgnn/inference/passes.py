@@ -8,6 +8,7 @@ from distgnn.graph.graph import Graph
 from distgnn.inference.network import NetworkPass
 from distgnn.inference.sampled import SampledEmbeddings, SampledPass
 from distgnn.inference.scratch import Scratch
+from distgnn.loader.features import SampleOn
 from distgnn.loader.inputs import InputStore
 from distgnn.models.network import Network
 from distgnn.sampling.batch import Sampler
@@ -26,10 +27,11 @@ def pass_for(
     world: World,
     scratch: Scratch,
     lengths: Tensor | None,
+    sample_on: SampleOn = "auto",
 ) -> Pass:
     if subgraphs := seed_subgraphs(sampler, graph, network.depth):
         return SampledPass(network, subgraphs, store, world, scratch, lengths)
-    return NetworkPass(network, graph, store, world, scratch, lengths)
+    return NetworkPass(network, graph, store, world, scratch, lengths, sample_on)
 
 
 def outputs_of(embeddings: Embeddings, head: nn.Module) -> Outputs:

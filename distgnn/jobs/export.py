@@ -20,11 +20,16 @@ from distgnn.inference.network import NetworkPass
 from distgnn.inference.passes import Embeddings, outputs_of, pass_for
 from distgnn.inference.scratch import Scratch
 from distgnn.jobs.folder import FORMAT, RunFolder
+from distgnn.launchers.machine import explaining_memory
 from distgnn.loader.features import Placement
 from distgnn.tasks.task import Outputs, load_head
 from distgnn.training.checkpoint import Progress
 from distgnn.training.setup import TrainingSetup
 from distgnn.training.transfer import InheritedRows, Trained, changed_features, inherit_weights
+
+_LESS_MEMORY = (
+    "The model is saved. Lower eval.memory_gb, or set loader.features=host, loader.graph=host or launch.device=cpu."
+)
 
 
 @dataclass(frozen=True)
@@ -34,6 +39,7 @@ class Inferred:
     outputs_with: Callable[[Callable[[Block], Block]], Outputs]  # from a layer-wise pass whose blocks are changed
 
 
+@explaining_memory(_LESS_MEMORY)
 def infer(setup: TrainingSetup, trained: Trained, device: torch.device) -> Inferred:
     """The problem's graph may be newer than the model. An unseen node with no trained neighbor starts from zeros."""
     world, graph, layout, checkpoint = World(device), setup.graph, setup.layout, trained.checkpoint
@@ -49,7 +55,8 @@ def infer(setup: TrainingSetup, trained: Trained, device: torch.device) -> Infer
     table = ShardedRows(fill(scratch.matrix(layout.table_rows, layout.width), world, read), world)
     placement: Placement = "host" if setup.recipe.loader.features == "host" else "auto"
     store, lengths = setup.input_store(world, placement), setup.recipe.task.lengths(graph)
-    inference = pass_for(setup.recipe.sampler, network.to(device), graph, store, world, scratch, lengths)
+    sampler, sample_on = setup.recipe.sampler, setup.recipe.loader.graph
+    inference = pass_for(sampler, network.to(device), graph, store, world, scratch, lengths, sample_on)
     embeddings = inference.embeddings(table)
 
     def outputs_with(change: Callable[[Block], Block]) -> Outputs:
@@ -87,6 +94,7 @@ def _verdict(setup: TrainingSetup, report: dict[str, Any], split: Split) -> dict
     return {"split": split, "metric": metric, "beats_baseline": bool(beats), "beyond_chance": bool(clearly)}
 
 
+@explaining_memory(_LESS_MEMORY)
 def export(folder: RunFolder, setup: TrainingSetup, phases: list[Progress], device: torch.device) -> None:
     """Export the shipped model and measure it, unless that has been done. metrics.json is written last."""
     from distgnn.inference.export import model_id_of, write_embeddings, write_projector

@@ -16,7 +16,14 @@ from distgnn.jobs.export import export
 from distgnn.jobs.folder import RunFolder, common_keys, default_folder
 from distgnn.jobs.warm_start import begin_phase
 from distgnn.launchers.local import spawn
-from distgnn.launchers.machine import choose_device, configure_process, cores, local_size, use_threads
+from distgnn.launchers.machine import (
+    choose_device,
+    configure_process,
+    cores,
+    explaining_memory,
+    local_size,
+    use_threads,
+)
 from distgnn.sampling.adjacency import CPU
 from distgnn.training.checkpoint import Checkpoints, Progress
 from distgnn.training.loop import Trainer
@@ -26,6 +33,11 @@ from distgnn.training.step import optimizer_of
 from distgnn.training.transfer import inherit_calibration, inherit_weights
 
 log = logging.getLogger(__name__)
+_LESS_MEMORY = (
+    "The run continues with loader.features=host, loader.graph=host, loader.table=host, a lower eval.memory_gb or more "
+    "GPUs. For a new run, lower train.batch_size, sampler.fanouts (or a subgraph's size) or model.hidden, or set "
+    "train.precision=bfloat16."
+)
 
 
 def build_setup(source: Source, recipe: Recipe, refit: bool) -> TrainingSetup:
@@ -90,7 +102,7 @@ def _require_rendezvous() -> None:
 def _run_rank(config: Config, device: torch.device) -> RunFolder | None:
     gpus = [device] if device.type == "cuda" else []
     with ExitStack() as lock, torch.random.fork_rng(gpus):  # each step seeds torch's generator, which is the caller's
-        with joined(device, config.launch.timeout) as world:
+        with joined(device, config.launch.timeout) as world, explaining_memory(_LESS_MEMORY):
             setups, folder = _assemble(config, world.patient(), lock)
             configure_process(device, config.launch.threads)
             threads = torch.get_num_threads()

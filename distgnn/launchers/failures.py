@@ -3,10 +3,12 @@
 import json
 import logging
 import os
+import sys
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import NoReturn
 
 from distgnn.errors import Interrupted, RunError, UserError
 
@@ -14,6 +16,7 @@ log = logging.getLogger(__name__)
 REPORTS = "DISTGNN_REPORTS"  # names the launcher's folder in a rank's environment
 CONTINUES = "The same command continues from the last checkpoint."
 Failure = UserError | RunError
+_folder: Path | None = None  # the launcher's, in a process that it has started
 
 
 class Crashed(RunError):
@@ -61,7 +64,8 @@ def _awaits_hosts() -> bool:
 
 def serve(run: Callable[[], object], folder: Path) -> int:
     """Run as a rank of our launcher, which reads `folder`. Returns the exit status."""
-    earlier = reported(folder)
+    global _folder
+    _folder, earlier = folder, reported(folder)
     if earlier and type(earlier) in _FINAL:
         return earlier.status
     # An agent does not count the restarts that it makes because a host has joined.
@@ -73,12 +77,27 @@ def serve(run: Callable[[], object], folder: Path) -> int:
     try:
         run()
     except Exception as error:
-        failure = failure_of(error)
-        if isinstance(failure, Lost) and _awaits_hosts():
-            log.warning("%s Waiting for all hosts to be there.", str(failure).removesuffix(f" {CONTINUES}"))
-        try:
-            (folder / f"rank-{os.environ['RANK']}.json").write_text(encode(failure), encoding="utf-8")
-        except OSError:  # the full disk may be this one
-            log.error("%s", failure)
+        _report(failure := failure_of(error), folder)
         return failure.status
     return 0
+
+
+def _report(failure: Failure, folder: Path) -> None:
+    if isinstance(failure, Lost) and _awaits_hosts():
+        log.warning("%s Waiting for all hosts to be there.", str(failure).removesuffix(f" {CONTINUES}"))
+    try:
+        (folder / f"rank-{os.environ['RANK']}.json").write_text(encode(failure), encoding="utf-8")
+    except OSError:  # the full disk may be this one
+        log.error("%s", failure)
+
+
+def report_and_exit(failure: Failure) -> NoReturn:
+    """End the process from any thread, without the clean-up in which NCCL would wait for the other ranks."""
+    try:
+        if _folder:
+            _report(failure, _folder)
+        else:
+            print(failure, file=sys.stderr, flush=True)
+        sys.stdout.flush()
+    finally:
+        os._exit(failure.status)

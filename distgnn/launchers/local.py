@@ -12,12 +12,10 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext, supp
 from dataclasses import dataclass
 from pathlib import Path
 
-import torch
-
 from distgnn.bounds import Count, Positive, Whole
 from distgnn.errors import Interrupted, RunError
 from distgnn.launchers.failures import CONTINUES, Failure, Lost, reported
-from distgnn.launchers.machine import Device
+from distgnn.launchers.machine import Device, usable_gpus
 from distgnn.launchers.signals import handled
 from distgnn.ops.backends.choice import BackendName, use_backend
 
@@ -37,7 +35,7 @@ class Local:
 
     @property
     def ranks(self) -> int:
-        return self.nproc or (1 if self.device == "cpu" else max(torch.cuda.device_count(), 1))
+        return self.nproc or (1 if self.device == "cpu" else max(usable_gpus(), 1))
 
     def using_backend(self) -> AbstractContextManager[None]:
         """With "auto", a caller's own `use_backend` stands."""

@@ -3,6 +3,7 @@
 import ctypes
 import logging
 import os
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,11 +14,12 @@ import numba
 import torch
 
 from distgnn.environment import path_kept, playing, role
-from distgnn.errors import UserError
+from distgnn.errors import RunError, UserError
 
 log = logging.getLogger(__name__)
 Device = Literal["auto", "cpu", "cuda"]
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_OUT_OF_MEMORY = re.compile(r"cuda.*out of memory|CUBLAS_STATUS_ALLOC_FAILED", re.IGNORECASE)
 
 
 def local_rank() -> int:
@@ -32,11 +34,13 @@ def choose_device(wanted: Device, ranks: int) -> torch.device:
     """This rank's device, on a host with `ranks` ranks: a GPU each where there are GPUs."""
     if wanted == "cpu":
         return torch.device("cpu")
-    gpus = torch.cuda.device_count()
+    gpus = usable_gpus()
     if wanted == "auto" and gpus == 0:
-        if torch.version.cuda is None and local_rank() == 0 and _host_has_gpus():
-            log.warning("This host has GPUs, but torch %s is built for the CPU alone.", torch.__version__)
+        if local_rank() == 0 and (reason := _why_gpus_idle()):
+            log.warning("This host has GPUs, but %s.", reason)
         return torch.device("cpu")
+    if gpus == 0 and (reason := _why_gpus_idle()):
+        raise UserError(f"This host has GPUs, but {reason}. Install a torch that suits them, or set launch.device=cpu.")
     if gpus < ranks:
         raise UserError(
             f"{ranks} rank(s) on this host need a GPU each, and torch {torch.__version__} sees {gpus}. "
@@ -45,8 +49,41 @@ def choose_device(wanted: Device, ranks: int) -> torch.device:
     return torch.device("cuda", local_rank())
 
 
+def usable_gpus() -> int:
+    """`device_count` alone also counts GPUs whose driver is too old for this torch."""
+    return torch.cuda.device_count() if torch.cuda.is_available() else 0
+
+
+def _why_gpus_idle() -> str | None:
+    if torch.version.cuda is None:
+        return f"torch {torch.__version__} is built for the CPU alone" if _host_has_gpus() else None
+    if torch.cuda.device_count():
+        return f"torch {torch.__version__} cannot use them: their driver may be too old for CUDA {torch.version.cuda}"
+    return None
+
+
 def _host_has_gpus() -> bool:
     return any(Path("/dev").glob("nvidia[0-9]*"))
+
+
+def free_memory(device: torch.device) -> float:
+    """Bytes that tensors can still take on a GPU, torch's cache of freed blocks included. The host has no limit."""
+    if device.type != "cuda":
+        return float("inf")
+    return torch.cuda.mem_get_info(device)[0] + torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+
+
+@contextmanager
+def explaining_memory(advice: str) -> Iterator[None]:
+    """Running out of GPU memory becomes a RunError with torch's figures and the advice."""
+    try:
+        yield
+    except RuntimeError as error:
+        # Allocations by the driver, cuBLAS and Triton do not raise torch's class.
+        if not isinstance(error, torch.OutOfMemoryError) and not _OUT_OF_MEMORY.search(str(error)):
+            raise
+        figures = ". ".join(str(error).partition("\n")[0].split(". ")[:3]).rstrip(". ")
+        raise RunError(f"{figures}.\n{advice}") from error
 
 
 def cores() -> int:

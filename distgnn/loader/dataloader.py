@@ -2,23 +2,25 @@
 
 from collections.abc import Callable, Generator, Iterator
 from contextlib import AbstractContextManager, closing, nullcontext
+from dataclasses import replace
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any
 
 import torch
 
 from distgnn.bounds import Count, Whole, converted
 from distgnn.distributed.world import World, current_world
+from distgnn.embedding.table import ShardedEmbedding
 from distgnn.errors import UserError
 from distgnn.graph.graph import Graph
 from distgnn.loader.batch import Batch, NodeBatch, PairBatch
-from distgnn.loader.features import Placement, room_on
+from distgnn.loader.features import Placement, SampleOn, graph_device
 from distgnn.loader.inputs import InputStore
 from distgnn.loader.prefetch import on_side_stream
 from distgnn.loader.seeds import example_sampler_of
 from distgnn.loader.workers import Steps, load
-from distgnn.sampling.adjacency import CPU, adjacency_bytes
 from distgnn.sampling.batch import SampledBatch, Sampler, Setting
+from distgnn.sampling.neighbor import NeighborBatches
 from distgnn.sampling.pairs import PairSampler
 
 Timer = Callable[[str], AbstractContextManager[None]]
@@ -53,7 +55,7 @@ class DataLoader:
         num_workers: int = 0,
         prefetch_factor: int = 2,
         features: Placement | InputStore = "auto",
-        sample_on: Literal["auto", "host"] = "auto",
+        sample_on: SampleOn = "auto",
         distributed: bool | World = True,
     ) -> None:
         require_graph(graph)
@@ -68,9 +70,8 @@ class DataLoader:
             raise UserError("There are no seeds, so there is nothing to load.")
         size, seed = converted("batch_size", batch_size, Count), converted("seed", seed, Whole)
         setting = Setting(graph, self._examples, _layers(sampler, layers), size, seed, shuffle)
-        on_device = converted("sample_on", sample_on, Literal["auto", "host"]) == "auto"
-        on_device &= adjacency_bytes(graph) < room_on(self._world.device)
-        self.dataset = Steps(sampler, setting, self._world.device if on_device else CPU)
+        sample_on = converted("sample_on", sample_on, SampleOn)
+        self.dataset = Steps(sampler, setting, graph_device(graph, self._world.device, sample_on))
         self._length = self.dataset.batches.steps_per_epoch
 
     def set_epoch(self, epoch: int) -> None:
@@ -85,8 +86,13 @@ class DataLoader:
         self._epoch += 1
         return self.steps(range(first, first + len(self)))
 
-    def steps(self, steps: range, timer: Timer = lambda part: nullcontext()) -> Generator[Batch, None, None]:
-        """The batches of any steps, counted over all epochs: a loop can resume in the middle of one."""
+    def steps(
+        self, steps: range, timer: Timer = lambda part: nullcontext(), table: ShardedEmbedding | None = None
+    ) -> Generator[Batch, None, None]:
+        """The batches of any steps, counted over all epochs: a loop can resume in the middle of one.
+
+        The trainer passes its `timer`, and its `table` to have each lookup routed while the last step still runs.
+        """
         device, store = self._world.device, self._store
         with closing(load(self.dataset, steps, self._world, self._workers, self._prefetch)) as loaded:
 
@@ -94,7 +100,7 @@ class DataLoader:
                 with timer("sampling"):
                     sampled = next(loaded, None)
                 with timer("fetching"):
-                    return None if sampled is None else self._with_inputs(sampled, store)
+                    return None if sampled is None else self._with_inputs(sampled, store, table)
 
             staged = iter(stage, None)
             yield from on_side_stream(staged, device) if device.type == "cuda" else staged
@@ -106,10 +112,14 @@ class DataLoader:
         featured = [kind for kind in self._graph.schema.node_types if kind.feature_width]
         return InputStore(self._graph, featured, (), self._features, self._world)
 
-    def _with_inputs(self, sampled: SampledBatch, store: InputStore) -> Batch:
+    def _with_inputs(self, sampled: SampledBatch, store: InputStore, table: ShardedEmbedding | None) -> Batch:
         if (device := self._world.device).type != "cpu":
             sampled = sampled.apply(lambda x: x.to(device, non_blocking=True))
-        fields = sampled.blocks, sampled.examples, store.gather(sampled.blocks[0].nodes), self._world.size
+        inputs = store.gather(sampled.blocks[0].nodes)
+        if table is not None:
+            distinct = isinstance(self.dataset.batches, NeighborBatches)  # subgraphs may share nodes
+            inputs = replace(inputs, lookup=table.lookup(inputs.rows, ahead=True, distinct=distinct))
+        fields = sampled.blocks, sampled.examples, inputs, self._world.size
         return PairBatch(*fields, self._examples) if isinstance(self._examples, PairSampler) else NodeBatch(*fields)
 
 

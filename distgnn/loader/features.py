@@ -1,4 +1,4 @@
-"""Where a node type's features are kept during a run."""
+"""Where the features and the graph are kept during a run: on the device, sharded over the ranks, or on the host."""
 
 from typing import Literal, Protocol
 
@@ -7,11 +7,15 @@ import torch
 from torch import Tensor
 
 from distgnn.distributed.world import World
-from distgnn.embedding.rows import ShardedRows
+from distgnn.embedding.rows import ShardedRows, rows_on
+from distgnn.graph.graph import Graph
+from distgnn.launchers.machine import free_memory
 from distgnn.ops import Gathered
 from distgnn.ops.rowwise import shared_tensor
+from distgnn.sampling.adjacency import CPU, Adjacency, adjacency_bytes
 
 Placement = Literal["auto", "device", "sharded", "host"]
+SampleOn = Literal["auto", "host"]
 _SHARE_OF_DEVICE = 0.4  # of a GPU's free memory, for one thing that is optional there
 
 
@@ -22,7 +26,13 @@ class Features(Protocol):
 
 def room_on(device: torch.device) -> float:
     """Bytes for a graph or for features. The host maps either, so it has no limit."""
-    return _SHARE_OF_DEVICE * torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else float("inf")
+    return _SHARE_OF_DEVICE * free_memory(device)
+
+
+def graph_device(graph: Graph, device: torch.device, sample_on: SampleOn) -> torch.device:
+    """Where neighbors are drawn: on the device if it has a copy of the graph, or room for one."""
+    fits = Adjacency.is_on(graph, device) or adjacency_bytes(graph) < room_on(device)
+    return device if sample_on == "auto" and fits else CPU
 
 
 class HostFeatures:
@@ -39,10 +49,9 @@ class HostFeatures:
         rows, device = rows.cpu(), self._device
         slots = self._slots[rows]
         missed = (slots < 0).nonzero().squeeze(1)
-        staged = torch.empty(len(missed), self._features.shape[1], pin_memory=device.type == "cuda")
-        torch.index_select(self._features, 0, rows[missed], out=staged)
+        staged = rows_on(device, self._features, rows[missed])
         result = self._cache.index_select(0, slots.clamp(min=0).to(device, non_blocking=True))
-        return result.index_copy_(0, missed.to(device, non_blocking=True), staged.to(device, non_blocking=True))
+        return result.index_copy_(0, missed.to(device, non_blocking=True), staged)
 
 
 def place(features: np.ndarray, out_degree: np.ndarray, placement: Placement, world: World) -> Features:
@@ -52,7 +61,7 @@ def place(features: np.ndarray, out_degree: np.ndarray, placement: Placement, wo
     if placement == "auto":
         placement = "device" if features.nbytes < room else "sharded" if features.nbytes < room * world.size else "host"
     if placement == "sharded":
-        return ShardedRows(shared_tensor(features)[world.rank :: world.size].to(device).contiguous(), world)
+        return ShardedRows(shared_tensor(features)[world.rank :: world.size].to(device).contiguous(), world.staging)
     if placement == "host" and device.type != "cpu":
         return HostFeatures(features, out_degree, int(np.clip(room // features[0].nbytes, 1, len(features))), device)
     return ShardedRows(shared_tensor(features).to(device), World(device))

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from distgnn.distributed.world import World
+from distgnn.embedding.table import Lookup
 from distgnn.graph.graph import Graph
 from distgnn.graph.schema import NodeType
 from distgnn.loader.features import Placement, place
@@ -23,12 +24,14 @@ class InputBatch:
     feature_positions: list[Tensor | None]
     rows: Tensor  # of the embedding table
     row_positions: Tensor | None
+    lookup: Lookup | None = None  # of `rows`, where the loader was given the table
 
     def tensors(self) -> Iterator[Tensor]:
         """Those that were made for this batch."""
         for part in (*self.features, *self.feature_positions, self.rows, self.row_positions):
             if part is not None:
                 yield part.index if isinstance(part, Gathered) else part
+        yield from self.lookup.tensors() if self.lookup else ()
 
     def squared_lengths(self, embeddings: Tensor, positions: Tensor) -> Tensor:
         """Of the learned embeddings of the nodes at `positions`; zero for a node without one."""

@@ -1,4 +1,4 @@
-"""On a GPU, the next batch and its features are staged on a side stream while this step computes."""
+"""On a GPU, the next batch is staged on a side stream while this step computes."""
 
 from collections.abc import Iterator
 

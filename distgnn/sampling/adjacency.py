@@ -1,6 +1,7 @@
 """The graph's arrays as tensors on a device, and the Blocks that are cut from them."""
 
 from dataclasses import replace
+from weakref import WeakValueDictionary
 
 import numpy as np
 import torch
@@ -11,6 +12,7 @@ from distgnn.graph.graph import Graph
 from distgnn.ops.rowwise import shared_tensor, sum_rows, take
 
 CPU = torch.device("cpu")
+_copies: WeakValueDictionary[tuple[str, torch.device], "Adjacency"] = WeakValueDictionary()  # by the graph's key
 
 
 class Adjacency:
@@ -29,6 +31,17 @@ class Adjacency:
         self.relation = optional(graph.relation)
         self.relation_degree = optional(graph.relation_degree)
         self.edge_features = optional(graph.edge_features)
+
+    @staticmethod
+    def shared(graph: Graph, device: torch.device) -> "Adjacency":
+        """A device holds one copy of a graph, for as long as a loader or an inference pass uses it."""
+        if device.type == "cpu":
+            return Adjacency(graph)
+        return _copies.get((graph.key, device)) or _copies.setdefault((graph.key, device), Adjacency(graph, device))
+
+    @staticmethod
+    def is_on(graph: Graph, device: torch.device) -> bool:
+        return (graph.key, device) in _copies
 
     def block(self, indptr: Tensor, indices: Tensor, nodes: Tensor, edges: Tensor, correction: Tensor) -> Block:
         def of(values: Tensor | None, index: Tensor) -> Tensor | None:

@@ -110,7 +110,7 @@ class Neighborhoods:
     def __init__(
         self, graph: Graph, device: torch.device = CPU, by_relation: bool = False, weighted: bool = False
     ) -> None:
-        self.adjacency = Adjacency(graph, device)
+        self.adjacency = Adjacency.shared(graph, device)
         self.numbering = Numbering(graph.num_nodes, device)
         self._offsets = shared_tensor(_relation_offsets(graph)).to(device) if by_relation else self.adjacency.indptr
         self._cumulative = shared_tensor(_cumulative_weight(graph) if weighted else np.empty(0)).to(device)

@@ -1,25 +1,90 @@
-"""Where a rank's time goes."""
+"""The time report: how many seconds a rank spends in each part of training."""
 
 import time
+from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import torch
 
 from distgnn.distributed.world import Traffic
+from distgnn.sampling.adjacency import CPU
 
 PARTS = ("sampling", "fetching", "compute", "communication", "validation", "checkpoints")
+_SYNCHRONOUS = ("validation", "checkpoints")  # they end by reading from the device, so the host's time is right
+
+
+class _HostEvent:
+    """The present moment, with the interface of a CUDA event."""
+
+    def __init__(self) -> None:
+        self._time = time.perf_counter()
+
+    def query(self) -> bool:
+        return True
+
+    def elapsed_time(self, end: "_HostEvent") -> float:
+        return 1000 * (end._time - self._time)
+
+
+@dataclass
+class _Span:
+    part: str
+    start: Any
+    end: Any = None
+    collectives: list["_Span"] = field(default_factory=list)  # within it, on the same stream
+
+    @property
+    def seconds(self) -> float:
+        return self.start.elapsed_time(self.end) / 1000
 
 
 class Clock:
-    """Seconds as the host sees them. Collectives count as communication, except within validation and checkpoints."""
+    """`with clock(part)` times a part. Collectives count as communication, except within validation and checkpoints.
 
-    def __init__(self, traffic: Traffic) -> None:
+    On a GPU a part lies between two events on the current stream, and enters `seconds` once the device has passed
+    both. So the clock never waits, and `seconds` may be a step behind.
+    """
+
+    def __init__(self, traffic: Traffic, device: torch.device = CPU) -> None:
         self.seconds = dict.fromkeys(PARTS, 0.0)
-        self._traffic = traffic
+        self._traffic, self._device = traffic, device
+        self._pending: deque[_Span] = deque()
 
     @contextmanager
     def __call__(self, part: str) -> Iterator[None]:
-        start, talked = time.perf_counter(), self._traffic.seconds
+        self._collect()
+        synchronous, outer = part in _SYNCHRONOUS, self._traffic.timer
+        now = _HostEvent if synchronous else self._event
+        span = _Span(part, now())
+        self._traffic.timer = nullcontext if synchronous else partial(self._collective, span)
+        try:
+            yield
+        finally:
+            self._traffic.timer = outer
+        span.end = now()
+        self._pending.append(span)
+        self._collect()
+
+    @contextmanager
+    def _collective(self, within: _Span) -> Iterator[None]:
+        start = self._event()
         yield
-        talking = 0 if part in ("validation", "checkpoints") else self._traffic.seconds - talked
-        self.seconds[part] += time.perf_counter() - start - talking
-        self.seconds["communication"] += talking
+        within.collectives.append(_Span("communication", start, self._event()))
+
+    def _event(self) -> Any:
+        if self._device.type != "cuda":
+            return _HostEvent()
+        event = torch.cuda.Event(enable_timing=True)
+        event.record(torch.cuda.current_stream(self._device))
+        return event
+
+    def _collect(self) -> None:
+        while self._pending and self._pending[0].end.query():
+            span = self._pending.popleft()
+            communication = sum(collective.seconds for collective in span.collectives)
+            self.seconds[span.part] += span.seconds - communication
+            self.seconds["communication"] += communication

@@ -33,7 +33,7 @@ class Trainer:
     def __init__(self, setup: TrainingSetup, world: World, folder: Path) -> None:
         recipe = setup.recipe
         self.setup, self.options, self.world, self.folder = setup, recipe.train, world, folder
-        self.clock = Clock(world.traffic)
+        self.clock = Clock(world.traffic, world.device)
         self.train_step = TrainStep(setup, world, self.clock)
         self.store = setup.input_store(world)
         self.loader = setup.loader(self.train_step.network.depth, world, self.store)
@@ -51,7 +51,8 @@ class Trainer:
         monitor = Monitor(self.folder / "tensorboard", steps, progress.steps_per_epoch, self.world, clock)
 
         with stop_requests() as signals, monitor, closing(self.batches(steps)) as batches:
-            for batch in batches:
+            batch = next(batches, None)
+            while batch is not None:
                 factor = rate_factor(options, progress.step, progress.horizon)
                 loss_and_norm = self.train_step.step(batch, progress.step, factor)
                 progress.step += 1
@@ -60,8 +61,11 @@ class Trainer:
                 if self.setup.monitor and (progress.step % interval == 0 or progress.step == self.last_step):
                     with clock("validation"):
                         self._validate(self.setup.monitor, monitor)
+                # The flags travel while the next batch is staged, which changes nothing that is saved.
+                flags = self.world.start_any_rank(bool(signals), time.monotonic() - saved_at > 60 * minutes)
+                batch = None if self.finished else next(batches, None)
                 with clock("communication"):
-                    stop, overdue = self.world.any_rank(bool(signals), time.monotonic() - saved_at > 60 * minutes)
+                    stop, overdue = flags()
                 periodic = options.checkpoint_every and progress.step % options.checkpoint_every == 0
                 if stop or overdue or periodic or self.finished or progress.best_step == progress.step:
                     with clock("checkpoints"):
@@ -72,15 +76,14 @@ class Trainer:
                     raise Interrupted(
                         f"Stopped by a signal, and saved at step {progress.step}. The same command continues."
                     )
-                if self.finished:
-                    return
 
     @property
     def finished(self) -> bool:
         return self.progress.step >= self.last_step or self.progress.stale >= (self.options.patience or float("inf"))
 
     def batches(self, steps: range) -> Generator[Batch, None, None]:
-        with closing(self.loader.steps(steps, self.clock)) as batches:
+        table = self.train_step.table if self.setup.layout.embedded else None
+        with closing(self.loader.steps(steps, self.clock, table)) as batches:
             trace = self.folder / "profile" / f"rank-{self.world.rank}.json"
             yield from traced(batches, trace) if self.options.profile else batches
 
@@ -89,7 +92,7 @@ class Trainer:
         recipe, graph = self.setup.recipe, self.setup.graph
         scratch = Scratch(recipe.eval.memory_gb, self.world.device)
         network, lengths = self.train_step.network, recipe.task.lengths(graph)
-        return pass_for(recipe.sampler, network, graph, self.store, self.world, scratch, lengths)
+        return pass_for(recipe.sampler, network, graph, self.store, self.world, scratch, lengths, recipe.loader.graph)
 
     def _validate(self, monitored: str, monitor: Monitor) -> None:
         monitor.flush()

@@ -6,8 +6,8 @@ from typing import Any, Literal
 
 from distgnn.bounds import Count, Fraction, NonNegative, Positive, Whole
 from distgnn.data import TargetSpec
-from distgnn.embedding.table import RowOptimizer
-from distgnn.loader.features import Placement
+from distgnn.embedding.table import RowOptimizer, TablePlacement
+from distgnn.loader.features import Placement, SampleOn
 from distgnn.models.inputs import InputOptions
 from distgnn.models.network import ModelSpec
 from distgnn.sampling.batch import Sampler
@@ -58,7 +58,8 @@ class LoaderOptions:
     workers: Whole | None
     prefetch: Count
     features: Placement
-    graph: Literal["auto", "host"]
+    graph: SampleOn
+    table: TablePlacement
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,6 +11,7 @@ from distgnn.distributed.world import World
 from distgnn.embedding.rows import fill
 from distgnn.embedding.table import ShardedEmbedding
 from distgnn.loader.batch import Batch
+from distgnn.loader.inputs import InputBatch
 from distgnn.models.network import Network
 from distgnn.ops import select_rows
 from distgnn.ops.keyed import key_of
@@ -36,6 +37,7 @@ class TrainStep:
             optimizer=options.table_optimizer,
             std=layout.deviation,
             seed=setup.recipe.seed,
+            placement=setup.recipe.loader.table,
             distributed=world,
         )
         self.table.requires_grad_(self.table.lr > 0)
@@ -49,7 +51,7 @@ class TrainStep:
         """Collective. Returns the global batch's loss and gradient norm, on the device."""
         world = self._world
         with self._clock("fetching"):
-            embeddings = self.table(batch.inputs.rows) if self._setup.layout.embedded else self.table.state["weight"]
+            embeddings = self._table_rows(batch.inputs)
         with self._clock("compute"):
             _seed_torch(key_of(self._setup.recipe.seed, number, world.rank), world.device)
             loss = self.loss(batch, embeddings)
@@ -70,6 +72,11 @@ class TrainStep:
             if rows:
                 self.table.update(rows, self.table.lr * rate_factor)
         return torch.stack([loss, norm])
+
+    def _table_rows(self, inputs: InputBatch) -> Tensor:
+        if not self._setup.layout.embedded:
+            return self.table.state["weight"]
+        return self.table.read(inputs.lookup or self.table.lookup(inputs.rows))
 
     def dense_state_dict(self) -> dict[str, Tensor]:
         """What all ranks have in common. Copies, since tied weights share memory, which the file format refuses."""
@@ -131,16 +138,22 @@ def _seed_torch(key: int, device: torch.device) -> None:
 
 
 def _replicated(module: nn.Module, world: World, broadcast_buffers: bool) -> nn.Module:
-    """DDP that sums gradients, as the table does, where it would average them."""
+    """DDP that sums gradients, as the table does, where it would average them.
+
+    A bucket travels while the backward pass goes on, and DDP waits for all of them at its end.
+    """
 
     def add_up(_: None, bucket: dist.GradBucket) -> torch.futures.Future[Tensor]:
-        future: torch.futures.Future[Tensor] = torch.futures.Future()
-        future.set_result(world.all_reduce(bucket.buffer()))
-        return future
+        gradients = bucket.buffer()
+
+        def summed(done: torch.futures.Future[list[Tensor]]) -> Tensor:
+            done.value()  # raises if the all-reduce has failed
+            return gradients
+
+        return world.start_all_reduce(gradients).get_future().then(summed)
 
     # Looking for unused parameters also keeps the buckets fixed, and with them the order of sums after a resume.
-    parallel = nn.parallel.DistributedDataParallel(
-        module, find_unused_parameters=True, broadcast_buffers=broadcast_buffers
-    )
+    parallel = nn.parallel.DistributedDataParallel(module, find_unused_parameters=True)
+    parallel.broadcast_buffers = broadcast_buffers  # torch 2.13 renames the argument, and keeps the attribute
     parallel.register_comm_hook(None, add_up)
     return parallel

@@ -41,6 +41,7 @@ def test_ranks_take_equally_many_turns_and_cover_everything_once(count, ranks, s
 
 def test_each_rank_gets_its_own_gpu_and_too_few_are_an_error(monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setenv("LOCAL_RANK", "1")
     assert machine.choose_device("auto", 2) == torch.device("cuda", 1)
     with pytest.raises(UserError, match=r"3 rank.*sees 2"):

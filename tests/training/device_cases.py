@@ -25,6 +25,7 @@ CASES = {
     "ngcf": _LOG | _BPR | {"model": "ngcf", "model.node_dropout": 0.1, "sampler.fanouts": 3},
     "ngcf-host": _LOG | _BPR | _HOST | {"model": "ngcf", "data.features": 8, "train.table_optimizer": "adagrad"},
     "lightgcn": _LOG | {"model": "lightgcn", "task.loss": "softmax", "sampler.fanouts": 3},
+    "table-on-host": _LOG | _BPR | {"model": "ngcf", "sampler": "saint", "loader.table": "host"},
     "regress": lambda: skewed_tables("value") | {"task": "regress", "sampler.fanouts": 2},
     "rare-class": lambda: skewed_tables("rare") | {"task.class_weight": "balanced", "sampler.fanouts": 2},
     "sage-edges": lambda: with_edge_features() | {"model": "sage", "sampler.fanouts": 3},

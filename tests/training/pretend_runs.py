@@ -14,12 +14,11 @@ from safetensors.torch import save_file
 
 import distgnn
 from distgnn.launchers import machine
-from distgnn.loader import features
 from distgnn.training import step
 from tests import pretend
 from tests.training.device_cases import CASES, options_of
 
-SMALL_ROOM = 2000.0  # bytes: part of the features fit the cache, and layer outputs spill
+SMALL_ROOM = 5000.0  # bytes: part of the features fit the cache, and the table and layer outputs spill
 
 
 class AllParametersUsed(torch.nn.parallel.DistributedDataParallel):
@@ -40,7 +39,7 @@ def use_pretend_device():
     """Stand in for the calls that only CUDA can answer. Returns a setting whose "room" is the free memory."""
     setting = {"room": 1e12}
     replace_everywhere(machine.choose_device, lambda *_, **__: pretend.DEVICE)
-    replace_everywhere(features.room_on, lambda device: setting["room"] if device == pretend.DEVICE else float("inf"))
+    replace_everywhere(machine.free_memory, lambda on: setting["room"] if on == pretend.DEVICE else float("inf"))
     replace_everywhere(step._seed_torch, lambda *_: None)
     replace_everywhere(save_file, lambda tensors, *rest: save_file({k: x.cpu() for k, x in tensors.items()}, *rest))
     torch.nn.parallel.DistributedDataParallel = AllParametersUsed

@@ -1,0 +1,141 @@
+"""What is done ahead of a step or beside it changes no result, and waits for nothing."""
+
+import gc
+from types import SimpleNamespace
+
+import pytest
+import torch
+import torch.distributed as dist
+
+from distgnn import DataLoader, NeighborSampler, ShardedEmbedding
+from distgnn.distributed.world import Traffic, World
+from distgnn.embedding import table as table_module
+from distgnn.inference.layerwise import LayerwisePass
+from distgnn.inference.scratch import Scratch
+from distgnn.loader import features
+from distgnn.sampling.adjacency import Adjacency
+from distgnn.training.clock import Clock
+from distgnn.training.step import _replicated
+from tests.cases import CPU, LOG, NODES, setup_of, trainer_of
+
+META = torch.device("meta")
+
+
+@pytest.mark.parametrize("sampler", [{"sampler.fanouts": 3}, {"sampler": "saint"}], ids=["distinct", "repeated"])
+def test_lookups_routed_ahead_read_the_rows_of_their_own_step(sampler, tmp_path):
+    ahead, late = (trainer_of(LOG | sampler, tmp_path) for _ in range(2))
+    staged, start = list(ahead.batches(range(3))), late.train_step.table.state["weight"].clone()
+    assert all(batch.inputs.lookup.numbered for batch in staged)
+    for trainer, batches in ((ahead, staged), (late, late.loader.steps(range(3)))):
+        for number, batch in enumerate(batches):
+            trainer.train_step.step(batch, number, 1.0)
+    torch.testing.assert_close(ahead.train_step.table.state, late.train_step.table.state, rtol=0, atol=0)
+    assert not torch.equal(ahead.train_step.table.state["weight"], start)
+
+
+def test_routes_and_features_use_the_staging_communicator_and_rows_the_steps(monkeypatch):
+    def exchange(result, tensor, receive, send, group):
+        groups.append(group)
+        result.copy_(tensor)
+
+    monkeypatch.setattr(dist, "all_to_all_single", exchange)
+    groups, world, rows = [], World(CPU, 0, 2, group="steps", staging_group="staging"), torch.tensor([4, 0, 4])
+    table = ShardedEmbedding(6, 2, distributed=world)
+    lookup = table.lookup(rows, ahead=True)
+    features.place(torch.ones(6, 2).numpy(), None, "sharded", world).view(rows)
+    assert groups == ["staging"] * 5
+    groups.clear()
+    table.read(lookup).sum().backward()
+    table.step()
+    assert groups == ["steps"] * 2
+
+
+def test_gradients_travel_while_the_backward_pass_goes_on(monkeypatch):
+    def all_reduce(tensor, group, async_op=False):
+        events.append("started" if async_op else "waited")
+        return real(tensor, group=group, async_op=async_op)
+
+    events, real = [], dist.all_reduce
+    monkeypatch.setattr(dist, "all_reduce", all_reduce)
+    layers = torch.nn.Sequential(torch.nn.Linear(512, 512), torch.nn.Linear(512, 8))
+    layers[0].weight.register_hook(lambda grad: events.append("first layer"))
+    dist.init_process_group("gloo", store=(store := dist.HashStore()), rank=0, world_size=1)
+    try:
+        replicated = _replicated(layers, World(CPU, store=store), False)
+        replicated(torch.ones(3, 512)).sum().backward()
+    finally:
+        dist.destroy_process_group()
+    assert events == ["started", "first layer", "started"] and layers[1].bias.grad.tolist() == [3] * 8
+
+
+def test_the_stop_flags_travel_while_the_next_batch_is_staged(monkeypatch, tmp_path):
+    def start(world, *flags):
+        events.append("sent")
+        return lambda: events.append("read") or flags
+
+    def batches(steps):
+        for batch in staged:
+            events.append("staged")
+            yield batch
+
+    events, trainer = [], trainer_of(NODES | {"train.max_steps": 2}, tmp_path)
+    staged = list(trainer.batches(range(2)))
+    monkeypatch.setattr(World, "start_any_rank", start)
+    monkeypatch.setattr(trainer, "batches", batches)
+    trainer.train()
+    assert events == ["staged", "sent", "staged", "read", "sent", "read"]
+
+
+def test_the_loader_and_inference_share_one_copy_of_the_graph_until_both_are_gone(monkeypatch):
+    def inference(sample_on="auto"):
+        return LayerwisePass(graph, World(META), Scratch(1, META), 8, sample_on)
+
+    graph = setup_of(NODES).graph
+    loader = DataLoader(graph, graph.nodes("train"), NeighborSampler([2]), device=META)
+    copy = Adjacency.shared(graph, META).indices
+    monkeypatch.setattr(features, "free_memory", lambda device: 0)
+    assert copy.is_meta and inference()._neighborhoods.adjacency.indices is copy
+    assert inference("host")._neighborhoods.adjacency.indices.is_cpu
+    del loader
+    gc.collect()
+    assert inference()._neighborhoods.adjacency.indices.is_cpu  # no copy is left, and there is no room for one
+
+
+@pytest.mark.parametrize(
+    ("placement", "free", "home"),
+    [("auto", 10**6, META), ("auto", 10**4, CPU), ("device", 0, META), ("host", 10**6, CPU)],
+)
+def test_a_table_too_large_for_its_device_stays_on_the_host(placement, free, home, monkeypatch):
+    monkeypatch.setattr(table_module, "free_memory", lambda device: free)
+    table = ShardedEmbedding(100, 8, device=META, placement=placement).to(META)
+    assert {part.device for part in table.state.values()} == {home}
+
+
+def test_the_clock_reads_cuda_events_only_once_the_device_has_passed_them(monkeypatch):
+    class Event:
+        def __init__(self, enable_timing):
+            assert enable_timing
+
+        def record(self, stream):
+            self.time = gpu.queued
+
+        def query(self):
+            return self.time <= gpu.done
+
+        def elapsed_time(self, end):
+            assert self.query() and end.query()
+            return 1000 * (end.time - self.time)
+
+    monkeypatch.setattr(torch.cuda, "Event", Event)
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda device: None)
+    gpu, traffic = SimpleNamespace(queued=0, done=0), Traffic()
+    clock = Clock(traffic, torch.device("cuda", 0))
+    with clock("compute"):
+        gpu.queued += 5
+        with traffic.timer():
+            gpu.queued += 2
+    assert not any(clock.seconds.values())
+    gpu.done = 7
+    with clock("sampling"):
+        gpu.queued += 1
+    assert {part: seconds for part, seconds in clock.seconds.items() if seconds} == {"compute": 5, "communication": 2}
