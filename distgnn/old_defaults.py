@@ -43,6 +43,7 @@ ADDED: list[Row] = [
     # Tasks
     ("task/recommend", "task.measure_fallback", False),
     ("task/recommend", "task.new_item_prior", 0),
+    ("task/link", "task.decoder", "dot"),
     ("task/classify", "task.calibrate", False),
     ("task/classify", "task.class_weight", None),
     ("task/classify", "task.positive", None),

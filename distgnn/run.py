@@ -90,7 +90,7 @@ class Run:
 
     @_as_guest
     def evaluate(self) -> dict[str, Any]:
-        """The metrics of each split and of the trivial baseline, measured anew from the checkpoint."""
+        """The metrics of each split and of the trivial baseline, measured anew; with newer labelled data, on that."""
         warn_unless_ahead(metrics := self._serving.evaluate())
         return metrics
 

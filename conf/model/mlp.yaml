@@ -1,8 +1,4 @@
-# @package _global_
-model:
-  _target_: distgnn.models.MLP
-  hidden: 64  # width of each layer
-  layers: 2  # linear maps
-  dropout: 0.5  # between layers
-sampler:
-  fanouts: 0
+_target_: distgnn.models.MLP
+hidden: 64  # width of each layer
+layers: 2  # linear maps
+dropout: 0.5  # between layers

@@ -3,6 +3,7 @@
 task:
   _target_: distgnn.tasks.Link
   target: null  # the relation to predict, where there are several
+  decoder: dot  # or directed, which scores u→v and v→u differently
   negatives: 1  # per example
   negative_sampling: uniform  # or popularity
   walk_length: 1  # positives are the ends of walks of up to this many edges

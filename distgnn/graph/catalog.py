@@ -34,6 +34,8 @@ def write_catalog(folder: Path, graph: Graph) -> None:
         "encodings": graph.report.get("encodings", {}),
     }
     manifest |= {} if graph.rows is None else {"row_feature_width": graph.row_feature_width}
+    if graph.rows is not None and graph.rows.time is not None:
+        manifest["last_time"] = float(max(graph.rows.time[graph.rows_of(split)].max(initial=0) for split in SPLITS[:2]))
     with atomically(folder) as draft:
         draft.mkdir()
         (draft / "catalog.json").write_text(json.dumps(manifest, indent=1), encoding="utf-8")
@@ -60,6 +62,7 @@ class Catalog:
         self.target_relation: int | None = manifest["target_relation"]
         self.classes: list[str] = manifest["classes"]
         self.row_feature_width: int | None = manifest.get("row_feature_width")  # None unless edges have labels
+        self.last_time: float | None = manifest.get("last_time")  # of the rows that trained or validated
         self.multilabel: bool = manifest["multilabel"]
         self.encodings: dict[str, str] = manifest["encodings"]  # per node type, a digest of what its features mean
         for name in (self.graph_key, *(kind.name for kind in self.schema.node_types)):

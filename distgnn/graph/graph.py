@@ -91,6 +91,13 @@ class Graph:
     def multilabel(self) -> bool:
         return self.labels is not None and self.labels.ndim == 2
 
+    def relabelled(self, labels: np.ndarray, classes: list[str], splits: dict[Split, np.ndarray]) -> "Graph":
+        """The same graph, for this process alone, with other labels and splits of its labelled nodes or rows."""
+        graph, kind = Graph(self.path), "nodes" if self.rows is None else "rows"
+        graph.labels, graph.classes = labels, classes
+        graph._arrays |= {f"{split}_{kind}": members for split, members in splits.items()}
+        return graph
+
     def _position(self, node_type: str) -> int:
         return self.schema.node_types.index(self.schema.node_type(node_type))
 

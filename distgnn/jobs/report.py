@@ -46,7 +46,8 @@ def metrics_text(metrics: dict[str, Any]) -> str:
         columns[f"{baseline['name']} ({last})"] = baseline[last]
     lines = [table(["", *columns], ([name, *(column.get(name) for column in columns.values())] for name in names))]
     for split, counts in metrics["counts"].items():
-        if counts.get("ranked", 0) < (total := counts.get("users", counts.get("edges", 0))):
+        total = next((counts[noun] for noun in ("users", "edges", "nodes") if noun in counts), 0)
+        if counts.get("ranked", total) < total:
             lines.append(f"{split}: measured on a fixed sample of {counts['ranked']:,} of {total:,}; see eval.sample.")
         if cold := [
             f"{n:,} {name.removeprefix('cold_')}" for name, n in counts.items() if name.startswith("cold_") and n

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import chdir, nullcontext
 from copy import deepcopy
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +24,7 @@ from distgnn.config.continuing import fixed_keys
 from distgnn.config.importing import extend_path
 from distgnn.config.schema import Config, check
 from distgnn.data import prepare
+from distgnn.data.io.paths import sha256
 from distgnn.data.sources.asked_pairs import AskedPairs, read_asked_pairs
 from distgnn.distributed import Local
 from distgnn.errors import UserError
@@ -35,12 +36,14 @@ from distgnn.inference.scratch import Scratch
 from distgnn.jobs.export import infer, measure
 from distgnn.jobs.folder import RunFolder
 from distgnn.launchers.machine import choose_device, configure_process
-from distgnn.sampling.adjacency import CPU
+from distgnn.sampling.adjacency import CPU, exclude_edges
+from distgnn.sampling.edges import EdgeSampler
 from distgnn.serving.edges import Predictor
 from distgnn.serving.export import OpenExport, kernel_guard
 from distgnn.serving.output import refuse_to_overwrite
 from distgnn.tasks.edges import edge_inputs
 from distgnn.tasks.task import Task, load_head
+from distgnn.training.newer_labels import as_test_data
 from distgnn.training.options import EvalOptions
 from distgnn.training.overlap import Overlap, overlap_of
 from distgnn.training.setup import TrainingSetup
@@ -109,16 +112,37 @@ class Serving:
 
     def evaluate(self) -> dict[str, Any]:
         with self._lock, kernel_guard(), self._using_backend():
-            setup = self._setup(self._own_graph())
+            trained, newer = self._folder.trained(), self._has_newer_labels()
+            setup = self._setup(as_test_data(self._newer_graph(), trained.catalog) if newer else self._own_graph())
             setup = replace(setup, recipe=replace(setup.recipe, eval=replace(setup.recipe.eval, test=True)))
-            return measure(setup, infer(setup, self._folder.trained(), self._device).outputs)
+            inferred, graph = infer(setup, trained, self._device), setup.graph
+            if not newer:
+                return measure(setup, inferred.outputs)
+            setup.objective.splits, outputs = ("test",), inferred.outputs
+            if graph.rows is not None and graph.history is None:  # as held-out rows do, they carry no message
+                excluded, relation = EdgeSampler(graph).own_edges(graph.rows_of("test"))
+                outputs = inferred.outputs_with(partial(exclude_edges, excluded=excluded, relation=relation))
+            return measure(setup, outputs)
+
+    def _has_newer_labels(self) -> bool:
+        """Whether the run predicts labels, and the data keys name other files than its own, moved or not."""
+        catalog = self._folder.catalog
+        if not (self._newer and catalog.classes):
+            return False
+        return {sha256(file) for file in self._config.source.files()} != set(catalog.inputs.values())
+
+    @cached_property
+    def _task(self) -> Task:
+        return instantiate("task", self._plain["task"], Task, self._origin)
+
+    def _queries(self, embeddings: Tensor) -> Tensor:
+        return self._task.queries(embeddings)
 
     @cached_property
     def head(self) -> tuple[Task, nn.Module, Catalog]:
         """The task, its trained head, and what that was trained on. Neither the graph nor the model is needed."""
         with self._lock:
-            task = instantiate("task", self._plain["task"], Task, self._origin)
-            trained, export = self._folder.trained(), self.export()
+            task, trained, export = self._task, self._folder.trained(), self.export()
             with torch.random.fork_rng(devices=[]):
                 head = task.build_head(export.width(export.node_type(None)), trained.catalog)
             return task, load_head(head, trained.checkpoint.dense("network")), trained.catalog
@@ -151,11 +175,11 @@ class Serving:
 
     def pair_columns(self, src: Tensor, dst: Tensor, own: Tensor) -> dict[str, Any]:
         """From the ends' exported embeddings and, for labelled edges, the pairs' own features."""
-        task, head, trained_on = self.head
+        task, _, trained_on = self.head
         if trained_on.row_feature_width is not None:
             return self.predictions(edge_inputs(torch.stack([src, dst], 1).flatten(0, 1), own, own[:, :0]))
         with torch.no_grad():
-            return {"score": task.scores(head, src, dst).numpy()}
+            return {"score": (task.queries(src) * dst).sum(1).numpy()}
 
     def examples(self, split: Split) -> np.ndarray:
         """A split of the run's own data."""
@@ -182,12 +206,13 @@ class Serving:
         if self._newer:
             inputs, root = self._input_stamps(), self._for_newer_data()
             self._export_stamp = _stamp(root / "embeddings"), inputs
-            return OpenExport(Catalog(root / "catalog"), root / "embeddings", scratch, self._device)
+            return OpenExport(Catalog(root / "catalog"), root / "embeddings", scratch, self._device, self._queries)
         catalog, files = self._folder.catalog, self._folder.embeddings
         if not self._is_exported(catalog):
             self._write_export(catalog)
         while True:  # until no new export has come between the opening of one file and the next
-            self._export_stamp, export = self._stamp_of(files), OpenExport(catalog, files, scratch, self._device)
+            self._export_stamp = self._stamp_of(files)
+            export = OpenExport(catalog, files, scratch, self._device, self._queries)
             if self._stamp_of(files) == self._export_stamp:
                 return export
 

@@ -5,6 +5,7 @@ from torch import Tensor, nn
 from distgnn.bounds import Count, DropRate
 from distgnn.graph.block import Block
 from distgnn.models.layer import Dropout
+from distgnn.ops.gathered import Gathered, dense
 
 
 class MLPLayer(nn.Module):
@@ -17,14 +18,16 @@ class MLPLayer(nn.Module):
             Dropout(p, negative_slope=0, name=f"dropout {index}") for index in range(depth - 1)
         )
 
-    def forward(self, block: Block, h: Tensor) -> Tensor:
-        h = self.linears[0](h[: block.num_dst])
+    def forward(self, block: Block, inputs: Tensor | Gathered) -> Tensor:
+        h = self.linears[0](dense(inputs[: block.num_dst]))
         for between, linear in zip(self.between, self.linears[1:], strict=True):
             h = linear(between(block, h))
         return h
 
 
 class MLP(nn.Module):
+    takes_gathered = True  # so that the neighbors' features are never read
+
     def __init__(self, in_width: int, hidden: Count, layers: Count, dropout: DropRate) -> None:
         super().__init__()
         self.layers = nn.ModuleList([MLPLayer(in_width, hidden, layers, dropout)])

@@ -38,10 +38,17 @@ class OpenExport:
     The files are opened at once, so all parts are of one model even if a newer export replaces them meanwhile.
     """
 
-    def __init__(self, catalog: Catalog, folder: Path, scratch: Scratch, device: torch.device) -> None:
-        """`scratch` is on the CPU; products are computed on `device`."""
+    def __init__(
+        self,
+        catalog: Catalog,
+        folder: Path,
+        scratch: Scratch,
+        device: torch.device,
+        queries: Callable[[Tensor], Tensor],
+    ) -> None:
+        """`scratch` is on the CPU; products are computed on `device`. `queries` is the task's."""
         self.catalog, self.folder, self.device, self._scratch = catalog, folder, device, scratch
-        kinds = catalog.schema.node_types
+        self.queries, kinds = queries, catalog.schema.node_types
         self._files = {kind: pq.ParquetFile(folder / f"{kind.name}.parquet") for kind in kinds}
         self._kept: dict[Hashable, Any] = {}
         self._lock = threading.RLock()

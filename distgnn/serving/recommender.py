@@ -82,7 +82,7 @@ class Recommender:
             hidden, first = self._seen(nodes, rules.exclude_seen), part.start << 31
             if len(barred):
                 hidden = np.union1d(hidden, barred[slice(*barred.searchsorted([first, part.stop << 31]))] - first)
-            queries = torch.from_numpy(self._export.matrix(src).numpy()[positions[part]])
+            queries = self._export.queries(torch.from_numpy(self._export.matrix(src).numpy()[positions[part]]))
             scores, best = rank(queries, cold[part], hidden)
             if users is None and dst.feature_width:
                 slots, new = slots + (best >= 0).sum(), new + (self._counts[best[best >= 0]] == 0).sum()
@@ -103,7 +103,8 @@ class Recommender:
         src, dst = self._src, self._dst
         users = fixed_sample(np.flatnonzero(self._connected[src.start : src.stop]), _FITTED_USERS)
         histories = partners(users + src.start, self._pairs[:1], self._undirected) - dst.start
-        return FoldIn(self._export.matrix(dst), self._counts, self._export.matrix(src)[users], histories)
+        queries = self._export.queries(self._export.matrix(src)[users])
+        return FoldIn(self._export.matrix(dst), self._counts, queries, histories)
 
     def _known(self, items: Sequence[str], rules: Rules) -> np.ndarray:
         """The ascending positions of the listed items."""

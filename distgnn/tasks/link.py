@@ -1,11 +1,12 @@
 """Link prediction, which is also how GraphSAGE learns embeddings without labels."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import softplus
+from torch.nn.functional import pad, softplus
 
 from distgnn.bounds import Count, Fraction, NonNegative
 from distgnn.data import TargetSpec
@@ -25,6 +26,7 @@ _CHUNK = 512
 @dataclass(frozen=True, kw_only=True)
 class Link(Task):
     target: str | None = None
+    decoder: Literal["dot", "directed"] = "dot"
     negatives: Count = 1
     negative_sampling: NegativeSampling = "uniform"
     walk_length: Count = 1
@@ -36,6 +38,13 @@ class Link(Task):
 
     def bind(self, graph: Graph) -> "LinkPrediction":
         return LinkPrediction(self, graph)
+
+    def queries(self, sources: Tensor) -> Tensor:
+        """Directed, an embedding's first half is the node as a source, and its last half the node as a destination."""
+        width = sources.shape[-1]
+        if self.decoder == "dot" or width == 1:  # the baseline has one value per node
+            return sources
+        return pad(sources[..., : width // 2], (width - width // 2, 0))
 
 
 class LinkPrediction(PairObjective):
@@ -49,11 +58,14 @@ class LinkPrediction(PairObjective):
         )
         super().__init__(graph, sampling)
         self.options = options
+        if options.decoder == "directed" and self.undirected:
+            raise UserError("task.decoder=directed needs edges that have a direction. Set data.directed=true.")
         if options.walk_length > 1 and not self.undirected:
             raise UserError("task.walk_length above 1 needs undirected edges within one node type. Set it to 1.")
 
     def loss(self, examples: Examples, embeddings: Tensor, head: nn.Module, penalty: Penalty) -> Tensor:
         anchors, positives, negatives = self.example_sampler.parts(examples, embeddings)
+        anchors = self.options.queries(anchors)
         losses = softplus(-(anchors * positives).sum(1)) + softplus((negatives * anchors[:, None]).sum(2)).mean(1)
         return ((losses + self.l2(examples, self.options.l2, penalty)) * examples.weight).sum()
 
@@ -77,7 +89,7 @@ class LinkPrediction(PairObjective):
             void = (others < 0) | (edges[np.searchsorted(edges, keys).clip(max=len(edges) - 1)] == keys)
             nodes = torch.from_numpy(np.column_stack([anchors, positives, others.clip(min=0)]))
             rows = outputs.fetch(nodes.flatten()).unflatten(0, nodes.shape)
-            scores[part] = (rows[:, 1:] * rows[:, :1]).sum(2).cpu()
+            scores[part] = (rows[:, 1:] * self.options.queries(rows[:, :1])).sum(2).cpu()
             scores[part, 1:] = scores[part, 1:].masked_fill(torch.from_numpy(void), torch.nan)
         true, false = world.all_reduce(scores)[:, :1].numpy(), scores[:, 1:].numpy()
         pooled = np.sort(false[~np.isnan(false)])

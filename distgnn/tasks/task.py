@@ -99,9 +99,9 @@ class Task(ABC):
             "This run's task predicts nothing about single nodes. For that, train with task=classify or regress."
         )
 
-    def scores(self, head: nn.Module, src: Tensor, dst: Tensor) -> Tensor:
-        """[n]: for a task on pairs, the score of each from its ends' embeddings."""
-        return (src * dst).sum(1)
+    def queries(self, sources: Tensor) -> Tensor:
+        """For a task on pairs: the vectors whose dot product with a destination's embedding is the pair's score."""
+        return sources
 
     def lengths(self, graph: Graph) -> Tensor | None:
         """float32 [N]: the length of each node's embedding, where the loss has settled only its direction."""

@@ -229,7 +229,9 @@ def test_texts_that_share_words_have_similar_features(source):
 
 def test_a_text_model_without_its_package_names_the_extra(source, monkeypatch):
     monkeypatch.setitem(sys.modules, "sentence_transformers", None)
-    assert "distgnn[text]" in refusal(source({"about": ["a", "b", "c"]}, text="about", text_model="absent"), PAIRS)
+    assert "pip install sentence-transformers" in refusal(
+        source({"about": ["a", "b", "c"]}, text="about", text_model="absent"), PAIRS
+    )
 
 
 @pytest.mark.slow

@@ -3,10 +3,11 @@ import pandas as pd
 import pytest
 import torch
 
+import distgnn
 from distgnn import UserError
 from distgnn.data import stage
 from distgnn.sampling.batch import Examples
-from tests.cases import LOG, NO_HOLDOUT, NODES, batches_of, dense_adjacency, edges_of, setup_of, typed_tables
+from tests.cases import LOG, NO_HOLDOUT, NODES, QUICK, batches_of, dense_adjacency, edges_of, setup_of, typed_tables
 
 SAMPLERS = [{"sampler": "neighbor"}, {"sampler": "cluster", "sampler.parts": 16}, {"sampler": "saint"}]
 BPR = {"task.loss": "bpr", "task.negatives": 3}
@@ -135,3 +136,20 @@ def test_hiding_keeps_each_nodes_total_weight_and_spares_other_relations():
         totals = torch.zeros(part.num_dst).index_add_(0, part.destinations, part.scale)
         assert totals[totals > 0] == pytest.approx(part.dst_degree[totals > 0])
         assert part.dst_degree.sum() - part.num_edges == (20 if "buys" in relation.name else 0)
+
+
+def test_the_directed_decoder_tells_an_edge_from_its_reverse_in_scores_and_lists(tmp_path):
+    """Five groups stand in a ring, and each points at the next."""
+    random = np.random.default_rng(0)
+    src = random.integers(200, size=3000)
+    edges = pd.DataFrame({"src": src, "dst": (src + 1 + 5 * random.integers(40, size=3000)) % 200})
+    options = QUICK | {"data": "tables", "data.edges": edges, "task": "link", "task.decoder": "directed"}
+    with pytest.raises(UserError, match=r"data\.directed=true"):
+        distgnn.train(options | {"run.dir": tmp_path})
+    run = distgnn.train(options | {"data.directed": True, "train.epochs": 6, "train.lr": 0.01, "run.dir": tmp_path})
+    test = run.split("test").to_pandas().set_axis(["src", "dst"], axis=1)
+    there, back = (run.score(pairs)["score"].to_numpy() for pairs in (test, test.set_axis(["dst", "src"], axis=1)))
+    assert (there > back).mean() > 0.95
+    lists = run.recommend(k=3).to_pandas()
+    assert ((lists["item"].astype(int) - lists["user"].astype(int)) % 5 == 1).mean() > 0.95
+    assert run.score(lists[["user", "item"]])["score"].to_numpy() == pytest.approx(lists["score"].to_numpy(), abs=1e-4)

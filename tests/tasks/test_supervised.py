@@ -122,3 +122,35 @@ def test_a_column_that_gives_the_target_away_gets_a_warning(nodes):
 def test_a_label_that_does_not_suit_the_task_is_refused(nodes, label, keys, message, tmp_path):
     with pytest.raises(UserError, match=message):
         distgnn.train(options(nodes, label) | keys | {"run.dir": tmp_path})
+
+
+def test_evaluate_measures_newer_labels_that_the_run_has_not_used(nodes, tmp_path, caplog):
+    old = nodes[:1000].assign(kind=np.where(nodes["a"][:1000] > 0, "up", "down"))
+    run = distgnn.train(options(old, "kind") | {"run.dir": tmp_path})
+    # A new class sorts first, so the newer data numbers its classes otherwise.
+    newer = nodes.assign(kind=np.where(nodes["b"] > 2, "across", np.where(nodes["a"] > 0, "up", "down")))
+    opened = distgnn.load(tmp_path, {"data.nodes": newer})
+    metrics, fresh = opened.evaluate(), newer[(newer.index >= 1000) | (newer["split"] == "test")].query("b <= 2")
+    assert metrics["counts"]["test"]["nodes"] == len(fresh) and "val" not in metrics
+    assert metrics["test"]["accuracy"] == pytest.approx(
+        sk.accuracy_score(fresh["kind"], opened.predict(fresh["id"])["label"].to_pylist())
+    )
+    assert metrics["test"]["accuracy"] > 0.9 and "such as 'across'" in caplog.text
+    with pytest.raises(UserError, match="no labelled example that the run did not"):
+        distgnn.load(run.dir, {"data.nodes": old.assign(kind=old["kind"].where(old["split"] != "test"))}).evaluate()
+
+
+@pytest.mark.parametrize("temporal", [False, True])
+def test_evaluate_measures_later_rows_of_labelled_edges_without_their_own_messages(temporal, tmp_path):
+    """The labels are coin flips, and the edges carry them. A row that saw its own edge would be right."""
+    random = np.random.default_rng(0)
+    rows = pd.DataFrame(random.integers(1500, size=(3000, 2)), columns=["src", "dst"]).query("src != dst")
+    rows = rows.assign(time=np.arange(len(rows)) + 1.0, coin=(coin := random.integers(2, size=len(rows))), amount=coin)
+    keys = SHORT | {"data.edge_label": "coin", "data.edge_features": "amount", "data.split": "time", "train.epochs": 2}
+    keys |= {"data.multigraph": True, "sampler.temporal": temporal, "data.edges": rows[:2000], "run.dir": tmp_path}
+    run = distgnn.train(keys)
+    metrics = distgnn.load(tmp_path, {"data.edges": rows}).evaluate()
+    assert metrics["counts"]["test"]["edges"] == pytest.approx(
+        len(rows) - 2000 + run.metrics["counts"]["test"]["edges"], abs=5
+    )
+    assert metrics["test"]["roc_auc"] == pytest.approx(0.5, abs=0.06)

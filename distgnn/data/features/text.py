@@ -67,7 +67,7 @@ def _model(name: str) -> Any:
         from sentence_transformers import SentenceTransformer
     except ImportError as error:
         raise UserError(
-            f'The text model "{name}" needs sentence-transformers: pip install "distgnn[text]". '
+            f'The text model "{name}" needs sentence-transformers: pip install sentence-transformers. '
             "With data.text_model=null a new run hashes the words instead."
         ) from error
     try:
