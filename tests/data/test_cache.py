@@ -60,7 +60,7 @@ def test_a_cached_graph_is_opened_without_heavy_imports(write):
 
 
 def test_two_processes_prepare_one_graph():
-    script = "from distgnn.data import *; print(prepare(Demo(), Purpose('pairs')).path.stat().st_ino)"
+    script = "from distgnn.data import *; print(prepare(Demo(), TargetSpec('pairs')).path.stat().st_ino)"
     both = [subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) for _ in range(2)]
     assert {int(process.communicate()[0]) for process in both} == {
         entry.path.stat().st_ino for entry in cache.entries()
