@@ -25,8 +25,8 @@ FROM range({rows})) TO '{path}' (FORMAT csv)''')
 """
 PREPARE = """
 import json, sys
-from distgnn.data import Interactions, Purpose, prepare
-prepare(Interactions(path=sys.argv[1], **json.loads(sys.argv[2])), Purpose("pairs"))
+from distgnn.data import Interactions, TargetSpec, prepare
+prepare(Interactions(path=sys.argv[1], **json.loads(sys.argv[2])), TargetSpec("pairs"))
 """
 
 

@@ -18,7 +18,7 @@ def graph_key(source: Source, target_spec: TargetSpec) -> str:
 
 
 def prepare(source: Source, target_spec: TargetSpec) -> Graph:
-    """The graph of `source` for `purpose`, built unless the cache holds it. The key has no path or host in it."""
+    """The graph of `source` for `target_spec`, built unless the cache holds it. The key has no path or host in it."""
     require(
         target_spec.kind != "pairs" or not target_spec.inductive, "Only tasks on labelled nodes have an inductive mode."
     )

@@ -151,7 +151,8 @@ class ShardedEmbedding(nn.Module):
             adagrad_rows(state["weight"], state["square"], rows, values, lr)
 
     def zero_grad(self, set_to_none: bool = True) -> None:
-        self._lookups.clear()
+        for values, _ in self._lookups:  # they stay, since this may come between the forward and the backward pass
+            values.grad = None
 
     def requires_grad_(self, requires_grad: bool = True) -> Self:
         self._learns = requires_grad

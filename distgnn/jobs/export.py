@@ -41,7 +41,7 @@ class Inferred:
 
 @explaining_memory(_LESS_MEMORY)
 def infer(setup: TrainingSetup, trained: Trained, device: torch.device) -> Inferred:
-    """The problem's graph may be newer than the model. An unseen node with no trained neighbor starts from zeros."""
+    """The setup's graph may be newer than the model. An unseen node with no trained neighbor starts from zeros."""
     world, graph, layout, checkpoint = World(device), setup.graph, setup.layout, trained.checkpoint
     scratch = Scratch(setup.recipe.eval.memory_gb, device)
     network = setup.network(trained.catalog)

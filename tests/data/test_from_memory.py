@@ -146,7 +146,7 @@ def test_frames_stand_for_paths():
         (lambda: Graph.from_edges(sparse.eye(3)), "scipy.* cannot stand for edge_index.*from_scipy"),
         (lambda: Graph.from_edges(pd.DataFrame({"a": [1]})), "pandas.DataFrame.*data.edges"),
         (lambda: Graph.from_pyg(EDGES), "torch.Tensor.*from_edges"),
-        (lambda: distgnn.prepare({"data": {"edges": EDGES}}), "no array called edges"),
+        (lambda: distgnn.prepare({"data": {"edge_index": EDGES, "edges": EDGES}}), "no array called edges"),
         (lambda: distgnn.prepare({"data": "tables", "data.edges": {1, 2}}), "A set cannot"),
         (lambda: distgnn.prepare(EDGES), "not a Tensor"),
     ],

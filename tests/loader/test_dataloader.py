@@ -131,8 +131,11 @@ def test_infer_equals_pygs_full_graph_forward_and_leaves_the_mode_alone(graph, m
 
 def test_a_table_inside_a_model_is_saved_with_it_and_refuses_another_ranks_shard():
     model, other = (nn.ModuleDict({"table": ShardedEmbedding(9, 2, seed=seed)}) for seed in (0, 1))
-    model["table"](torch.tensor([[1, 2], [2, 5]])).sum().backward()
+    loss = model["table"](torch.tensor([[1, 2], [2, 5]])).sum()
+    model["table"].zero_grad()
+    loss.backward()
     model["table"].step()
+    assert model["table"].state["mean"][:, 0].nonzero().flatten().tolist() == [1, 2, 5]
     other.load_state_dict(model.state_dict())
     assert not list(model.parameters()) and other["table"].steps == 1
     torch.testing.assert_close(other["table"].state, model["table"].state, rtol=0, atol=0)
