@@ -181,6 +181,7 @@ class Report:
     dropped: dict[str, int] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    graded: list[str] = field(default_factory=list)  # the relations whose weights come from events or age
 
     def warn(self, message: str) -> None:
         """Say that the data may have been misread, and what to set if it was. Shown whenever the graph is used."""

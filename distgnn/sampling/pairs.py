@@ -19,6 +19,7 @@ from distgnn.ops.keyed import below_tensor, key_of, unit_tensor
 from distgnn.sampling.adjacency import pair_keys
 from distgnn.sampling.batch import Examples, SampledExamples, Subgraph
 from distgnn.sampling.negatives import TargetEdges, draw_negatives, known_among, target_edges, walk_on
+from distgnn.sampling.pair_weights import PairWeights
 
 NegativeSampling = Literal["uniform", "popularity"]
 
@@ -77,12 +78,24 @@ class PairSampler:
         else:
             pool = pairs.reshape(-1) if self._undirected else pairs[:, 1]
         weight = np.full(len(anchors[share]), 1 / len(indices), np.float32)
+        weight = self._weighted(weight, anchors[share], positives[share])
         examples = self._with_negatives(key, anchors[share], positives[share], weight, share.start, pool)
         if self._times is not None:
             examples = replace(
                 examples, times=torch.from_numpy(self._entry_times(self._times[indices], share, examples))
             )
         return SampledExamples(examples, self._excluded(anchors, positives), self._relation)
+
+    @cached_property
+    def _pair_weights(self) -> PairWeights | None:
+        graph = self._graph
+        graded = graph.schema.relations[self._relation].name in graph.report.get("graded", ())
+        own = self._given is None and self._relation == graph.target_relation and self._options.walk_length == 1
+        return PairWeights(graph) if graded and own and graph.weight is not None else None
+
+    def _weighted(self, weight: np.ndarray, anchors: np.ndarray, positives: np.ndarray) -> np.ndarray:
+        """Weights by event or age say how much a pair matters, so they count in the loss as in the messages."""
+        return weight if self._pair_weights is None else weight * self._pair_weights(anchors, positives)
 
     @cached_property
     def _times(self) -> np.ndarray | None:
@@ -117,6 +130,7 @@ class PairSampler:
         else:
             pool = nodes[np.concatenate([src[edges], dst[edges]]) if self._undirected else dst[edges]]
         weight = subgraph.edge_weight[kept] / np.float32(fraction * self.num_examples)
+        weight = self._weighted(weight, anchors, positives)
         examples = self._with_negatives(key, anchors, positives, weight, 0, pool.astype(np.int32))
         examples = Examples(torch.searchsorted(block.nodes, examples.nodes), examples.weight, examples.targets)
         return SampledExamples(examples, self._excluded(anchors, positives), self._relation)

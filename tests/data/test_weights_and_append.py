@@ -7,7 +7,8 @@ import pytest
 import distgnn
 from distgnn import UserError
 from distgnn.cli import main
-from tests.cases import NO_HOLDOUT, QUICK, dense_adjacency
+from distgnn.data import stage
+from tests.cases import NO_HOLDOUT, QUICK, batches_of, dense_adjacency
 
 DAY = 86_400
 LOG = pd.DataFrame(
@@ -50,6 +51,25 @@ def test_age_counts_from_the_end_of_training_and_moves_no_pair_to_another_split(
     found = weights(log, half_life=2, split="time", test_fraction=0.5)
     assert len(found) == 100 and found["1", "99"] == 1 and found["4", "95"] == 1 / 4
     assert weights(log, half_life=50, test_fraction=0.3).keys() == weights(log, test_fraction=0.3).keys()
+
+
+WHOLE = {"sampler": "cluster", "sampler.parts": 1, "sampler.subgraphs_per_step": 1, "task.positive_fraction": 1}
+
+
+@pytest.mark.parametrize("sampler", [{}, WHOLE], ids=["neighbor", "cluster"])
+def test_a_pairs_loss_counts_by_its_event_but_not_by_a_plain_weight(sampler):
+    def losses(keys):
+        log = stage(LOG.assign(weight=[1, 2, 3, 4, 5]))
+        setup, batches = batches_of({"data": "interactions", "data.path": log} | NO_HOLDOUT | sampler | keys)
+        ids = setup.graph.ids("user").to_pylist() + setup.graph.ids("item").to_pylist()
+        batch = batches.sample(0, slice(0, batches.global_size(0)))
+        [examples] = batch.examples
+        names = [ids[node] for node in batch.blocks[-1].nodes[examples.nodes]]
+        return {(names[n], names[len(examples.weight) + n]): float(x) for n, x in enumerate(examples.weight)}
+
+    expected = {("ann", "tea"): 7 / 4.5 / 3, ("ann", "jam"): 2 / 4.5 / 3, ("bob", "tea"): 1 / 3}
+    assert losses({"data.event_weights": EVENTS}) == pytest.approx(expected)
+    assert list(losses({}).values()) == pytest.approx([1 / 4] * 4)
 
 
 def test_a_half_life_in_the_wrong_unit_gets_a_message():

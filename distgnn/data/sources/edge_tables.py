@@ -279,6 +279,7 @@ class EdgeReader:
         report.drop(f"{self.name}: rows that name a node which the node table lacks", total - filled)
         for name, array in edges.arrays().items():
             setattr(edges, name, array[:filled])
+        report.graded += [self.name] if spec.event_weights or spec.half_life is not None else []
         if spec.half_life is not None and dated:
             is_cut = self.source.split == "time" and not self.serving
             held_out = self.source.val_fraction + self.source.test_fraction if is_cut else 0

@@ -1,0 +1,38 @@
+"""How much each training pair counts in the loss, from the weights of its edges."""
+
+import numpy as np
+
+from distgnn.graph.graph import Graph
+from distgnn.graph.store import derived
+
+_CHUNK = 2**22
+
+
+def _keys(src: np.ndarray, dst: np.ndarray) -> np.ndarray:
+    return src.astype(np.int64) << 32 | dst
+
+
+class PairWeights:
+    """A pair's weight over the mean of its source's pairs. So each user counts as much as without weights."""
+
+    def __init__(self, graph: Graph) -> None:
+        arrays = derived(graph, "pair-weights", {"format": 1}, lambda: _compute(graph))
+        self._keys, self._weights = arrays["keys"], arrays["weights"]
+
+    def __call__(self, src: np.ndarray, dst: np.ndarray) -> np.ndarray:
+        """float32, for edges of the target relation."""
+        return self._weights[np.searchsorted(self._keys, _keys(src, dst))]
+
+
+def _compute(graph: Graph) -> dict[str, np.ndarray]:
+    assert graph.weight is not None
+    parts, weights = [], []
+    for start in range(0, graph.num_edges, _CHUNK):
+        edges = np.arange(start, min(start + _CHUNK, graph.num_edges))
+        edges = edges if graph.relation is None else edges[graph.relation[edges] == graph.target_relation]
+        parts.append(_keys(graph.indices[edges], np.searchsorted(graph.indptr, edges, "right") - 1))
+        weights.append(graph.weight[edges])
+    keys, pair_of_edge = np.unique(np.concatenate(parts), return_inverse=True)
+    sums, sources = np.bincount(pair_of_edge, np.concatenate(weights)), keys >> 32
+    means = np.bincount(sources, sums)[sources] / np.bincount(sources)[sources]
+    return {"keys": keys, "weights": (sums / means).astype(np.float32)}
