@@ -42,7 +42,10 @@ def _overrides(graph: str, quick: bool) -> list[str]:
     if graph == "facebook":
         files = [f"data.nodes='{_facebook()}/nodes.parquet'", f"data.edges='{_facebook()}/edges.csv'"]
         return ["data=tables", *files, "task=classify", "model=sage"]
-    nodes = 100_000 if quick else 1_000_000
+    return synthetic(100_000 if quick else 1_000_000)
+
+
+def synthetic(nodes: int) -> list[str]:
     sizes = {"nodes": nodes, "edges": 25 * nodes, "features": FEATURES, "classes": CLASSES}
     return ["data=synthetic", *(f"data.{key}={size}" for key, size in sizes.items()), "task=classify", "model=sage"]
 

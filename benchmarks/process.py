@@ -51,7 +51,7 @@ class Running:
             options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": errors, "text": True}
             self._processes = [
                 subprocess.Popen(command, cwd=ROOT, env=environment | own, process_group=0, **options)
-                for own in _rendezvous(side.ranks)
+                for own in rendezvous(side.ranks)
             ]
 
     def answer(self) -> dict[str, Any]:
@@ -82,7 +82,7 @@ class Running:
                 os.killpg(process.pid, number)
 
 
-def _rendezvous(ranks: int) -> list[dict[str, str]]:
+def rendezvous(ranks: int) -> list[dict[str, str]]:
     """What torchrun would tell each rank."""
     if ranks == 1:
         return [{}]

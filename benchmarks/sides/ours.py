@@ -1,9 +1,9 @@
 """distgnn: the Trainer that `distgnn train` builds from the same overrides."""
 
 from collections.abc import Iterator
+from configparser import ConfigParser
 from contextlib import ExitStack
 from functools import partial
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +25,8 @@ from distgnn.sampling.adjacency import Adjacency
 from distgnn.training.loop import Trainer
 from distgnn.training.setup import TrainingSetup
 
-VERSION = f"distgnn {version('distgnn')}"
+(_setup := ConfigParser()).read(Path(__file__).parents[2] / "setup.cfg")  # the checkout need not be installed
+VERSION = f"distgnn {_setup['metadata']['version']}"
 _STEPS = range(10**6)
 _PLAIN_ADAM = {
     "lr": s.LR,

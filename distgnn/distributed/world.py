@@ -213,6 +213,8 @@ def joined(device: torch.device, timeout: float) -> Iterator[World]:
     if device.type != "cpu" and size > 1:
         watch = Watch(store, rank, size, timeout, lambda: world.traffic.issued)
         limit += timedelta(seconds=WATCHDOG_DELAY)
+        # CUDA may otherwise start two communicators' kernels in different orders on two GPUs, and so deadlock.
+        os.environ.setdefault("NCCL_LAUNCH_ORDER_IMPLICIT", "1")
     try:
         backend = CUDA_BACKEND if device.type == "cuda" else "gloo"
         dist.init_process_group(backend, store=store, rank=rank, world_size=size, timeout=limit)
