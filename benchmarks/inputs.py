@@ -4,12 +4,14 @@ import os
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import torch
 
 from benchmarks.limits import has_bfloat16
 from benchmarks.rows import Row
 from benchmarks.sides.ours import setup_of
 from benchmarks.spec import CLASSES, FANOUTS, FEATURES, NODES_PER_PART, Spec
+from distgnn.data import stage
 from distgnn.sampling.cluster import partition
 from distgnn.sampling.neighbor import Neighborhoods
 
@@ -34,9 +36,23 @@ def _facebook() -> Path:
     return Path(os.environ.get("DISTGNN_DATA", ""), "facebook").absolute()
 
 
+def _timed_tables(nodes: int) -> list[str]:
+    """Ten undirected edges a node, with skewed degrees, at random times. Labelled nodes are of the later half."""
+    random, span = np.random.default_rng(0), 10**9
+    ends = random.permutation(nodes)[(nodes * random.random((2, 10 * nodes)) ** 2).astype(int)]
+    edges = pa.table({"src": ends[0], "dst": ends[1], "time": random.integers(span, size=10 * nodes)})
+    labelled = random.random(nodes) < 0.2
+    times = np.where(labelled, random.integers(span // 2, span, size=nodes), -1)
+    labels = pa.array(random.integers(2, size=nodes), mask=~labelled)
+    table = pa.table({"id": np.arange(nodes), "time": times, "label": labels})
+    return [f"data.edges='{stage(edges)}'", f"data.nodes='{stage(table)}'"]
+
+
 def _overrides(graph: str, quick: bool) -> list[str]:
     if graph == "demo":
         return ["data=demo"]
+    if graph == "timed":
+        return ["data=tables", *_timed_tables(50_000 if quick else 500_000), "task=classify", "sampler.temporal=true"]
     if graph == "gowalla":
         return ["data=lastfm" if quick else "data=gowalla", "task=recommend"]
     if graph == "facebook":

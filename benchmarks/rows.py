@@ -29,7 +29,7 @@ class Row:
     steps: int  # in a turn
     rounds: int = 5
     warm_up: int = 2  # steps
-    graph: Literal["synthetic", "gowalla", "facebook", "demo"] = "synthetic"
+    graph: Literal["synthetic", "timed", "gowalla", "facebook", "demo"] = "synthetic"
     needs: tuple[Need, ...] = ()
     memory: float | None = None  # the most that the first side may take, as a share of the other's
     geometric_mean: float | None = None  # a target over all cases
@@ -60,6 +60,9 @@ ROWS = (
     Row(
         "loader", "The public loader, with features and labels", "loader", 3, (OURS, DGL, GRAPHBOLT, PYG),
         Check("edges", 0.03), 15,
+    ),
+    Row(
+        "temporal", "Temporal neighbor sampling", "temporal", 3, (OURS, PYG), Check("edges", 0.03), 3, graph="timed",
     ),
     Row("sage", "GraphSAGE step", "sage", 3, (OURS, DGL, GRAPHBOLT, PYG), SAME_LOSS, 3, warm_up=4),
     Row(

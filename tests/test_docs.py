@@ -29,6 +29,18 @@ def test_the_tutorial_goes_from_a_csv_file_to_an_index_that_agrees_with_recommen
     assert len(re.findall(r"newcomer +\d +folk-", capsys.readouterr().out)) == 3
 
 
+def test_the_payments_page_finds_the_fraud_and_scores_todays_payments():
+    follow("docs/payments.md")
+    test = (
+        pd.read_csv("past.csv")
+        .query("split == 'test'")
+        .merge(pd.read_csv("payments.csv"), left_on="id", right_on="payment")
+    )
+    assert len(test) == 300 and (test["label"] == test["fraud"]).mean() > 0.95 > 1 - test["fraud"].mean()
+    today = pd.read_csv("scored.csv", index_col="id")
+    assert today.index.tolist() == pd.read_csv("today.csv")["payment"].tolist() and today["p_1"].between(0, 1).all()
+
+
 @pytest.mark.parametrize(
     ("page", "result"),
     [

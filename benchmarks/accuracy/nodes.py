@@ -95,4 +95,21 @@ def chameleon():
     return over_seeds("chameleon", {"experiment": "visits_chameleon"} | files, 5, "r2")
 
 
-ROWS = (chameleon, cora, cora_on_two_ranks, gat_cora, facebook, blogcatalog, unsupervised_cora, fine_tuning, dgl_layers)
+def bitcoin():
+    """Each rating's sign, from the ratings before it. The metrics are those of `distrust`."""
+    options = {"experiment": "trust_bitcoin", "data.edges": public("bitcoin-otc/ratings.csv")}
+    return {metric: over_seeds("bitcoin", options, 5, metric) for metric in ("roc_auc", "pr_auc")}
+
+
+ROWS = (
+    bitcoin,
+    chameleon,
+    cora,
+    cora_on_two_ranks,
+    gat_cora,
+    facebook,
+    blogcatalog,
+    unsupervised_cora,
+    fine_tuning,
+    dgl_layers,
+)

@@ -124,6 +124,19 @@ def sampling(spec: Spec) -> Cases:
     return {"": _sampling(_sage_trainer(spec, _neighbor(spec, s.FANOUTS)), len(s.FANOUTS))}
 
 
+def temporal(spec: Spec) -> Cases:
+    """Beside the edges, each batch has their ages and every node's degrees as of its seed's time."""
+    graph = Graph(Path(spec.graph))
+    configure_process(torch.device("cpu"), spec.threads)
+
+    def case(latest: bool) -> Step:
+        sampler = NeighborSampler(list(s.FANOUTS), temporal=True, latest=latest)
+        batches = DataLoader(graph, graph.nodes("train"), sampler, spec.batch).steps(_STEPS)
+        return lambda: {"edges": next(batches).blocks[-1].num_edges}
+
+    return {"uniform": case(False), "latest": case(True)}
+
+
 def loader(spec: Spec) -> Cases:
     """As a user's loop has it: the library calls alone, and a dense matrix of features."""
     graph, sampler = Graph(Path(spec.graph)), NeighborSampler(list(s.FANOUTS))

@@ -88,6 +88,21 @@ def loader(spec: Spec) -> Cases:
     return {"": peer.counting(_neighbors(spec), fetch)}
 
 
+def temporal(spec: Spec) -> Cases:
+    """On the same edges in the same order. Its bound includes the seed's time, so that is given as one less."""
+    offsets, seeds = peer.tensor(spec, "history_offsets"), peer.tensor(spec, "train_nodes").long()
+    edges = torch.stack([peer.tensor(spec, "history_indices").long(), torch.repeat_interleave(offsets.diff())])
+    data = Data(edge_index=edges, edge_time=peer.tensor(spec, "history_time").long(), num_nodes=len(offsets) - 1)
+    options = {"input_nodes": seeds, "input_time": peer.tensor(spec, "node_time")[seeds].long() - 1}
+    options |= {"time_attr": "edge_time", "batch_size": spec.batch, "shuffle": True, "is_sorted": True}
+
+    def case(strategy: str) -> Step:
+        loader = loaders.NeighborLoader(data, list(reversed(FANOUTS)), temporal_strategy=strategy, **options)
+        return peer.counting(loader, lambda batch: batch.num_sampled_edges[0])
+
+    return {"uniform": case("uniform"), "latest": case("last")}
+
+
 def sage(spec: Spec) -> Cases:
     model, (x, labels, _) = SAGE(spec), (x.to(spec.device) for x in peer.node_data(spec))
 

@@ -9,6 +9,7 @@ import math
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import threshold
 
 from distgnn.errors import UserError
 from distgnn.graph.block import Block
@@ -20,7 +21,7 @@ from distgnn.ops.rowwise import shared_tensor, take
 from distgnn.sampling.adjacency import renormalised
 from distgnn.sampling.batch import Setting, no_examples
 from distgnn.sampling.per_example import PerExampleBatches, Seeds
-from distgnn.sampling.temporal_kernels import count_earlier, draw_earlier, number_copies, running_sums
+from distgnn.sampling.temporal_kernels import count_earlier, draw_earlier, number_copies, periods_of, running_sums
 
 
 def history_of(graph: Graph) -> History:
@@ -37,6 +38,11 @@ def degree_feature_width(graph: Graph) -> int:
     return 0 if graph.labels is None else len(graph.schema.relations) + 1
 
 
+def _degree_features(by_relation: Tensor, out_degree: Tensor) -> Tensor:
+    """½ log(1 + degree), computed a column at a time, since rows this short would not vectorise."""
+    return torch.cat([by_relation.T, out_degree[None]]).add_(1).log_().mul_(0.5).T
+
+
 class _Degrees:
     """The weighted sizes of a timeline's segments, as of any time."""
 
@@ -44,13 +50,17 @@ class _Degrees:
         self._timeline, self._segments = timeline, (len(timeline.offsets) - 1) // graph.num_nodes
 
         def compute() -> dict[str, np.ndarray]:
-            return {"sums": running_sums(timeline.offsets, timeline.weight)}
+            sums = {} if timeline.weight is None else {"sums": running_sums(timeline.offsets, timeline.weight)}
+            return periods_of(timeline.time) | sums
 
-        weighted = timeline.weight is not None and len(timeline.weight)
-        self._sums = derived(graph, name, {"format": 1}, compute)["sums"] if weighted else None
+        index = derived(graph, name, {"format": 2}, compute)
+        self._sums, self._index = (
+            index.get("sums"),
+            (timeline.offsets, timeline.time, index["starts"], index["periods"]),
+        )
 
-    def counts(self, nodes: np.ndarray, times: np.ndarray) -> np.ndarray:
-        return count_earlier(nodes, times, self._segments, self._timeline.offsets, self._timeline.time)
+    def counts(self, nodes: np.ndarray, owner: np.ndarray, moments: np.ndarray) -> np.ndarray:
+        return count_earlier(nodes, owner, moments, self._segments, *self._index)
 
     def weights(self, nodes: np.ndarray, counts: np.ndarray) -> Tensor:
         """float32 [nodes, segments of a node]: of the first `counts` edges."""
@@ -80,27 +90,27 @@ class TemporalSubgraphs:
         moments, owner = np.unique(given + 0.0, return_inverse=True)  # -0.0 becomes 0.0, whose bits key the draws
         copies, positions = np.unique(owner << 31 | asked, return_inverse=True)
         nodes, owner = copies & 2**31 - 1, copies >> 31
-        times = moments[owner]
-        counts, blocks = self._in.counts(nodes, times), []
+        counts, blocks = self._in.counts(nodes, owner, moments), []
         timeline = history.incoming.offsets, history.incoming.time, history.indices
         for layer in reversed(range(len(self._fanouts))):
             keys = fold_tensor(key_of(key, layer), torch.from_numpy(moments.view(np.int64))).numpy()[owner]
             indptr, edges, sources, *per_edge = draw_earlier(
-                keys, nodes, times, counts, self._fanouts[layer], self._latest, *timeline
+                keys, nodes, moments[owner], counts, self._fanouts[layer], self._latest, *timeline
             )
             nodes, owner, indices = number_copies(nodes, owner, len(moments), indptr, sources)
-            times = moments[owner]
-            counts = np.concatenate([counts, self._in.counts(nodes[len(counts) :], times[len(counts) :])])
+            counts = np.concatenate([counts, self._in.counts(nodes[len(counts) :], owner[len(counts) :], moments)])
             arrays = map(torch.from_numpy, (indptr, indices, nodes, edges, *per_edge))
-            blocks.append(self._block(self._degrees(nodes, times, counts), not layer, *arrays))
+            blocks.append(self._block(self._degrees(nodes, owner, moments, counts), not layer, *arrays))
         return blocks[::-1], torch.from_numpy(positions)
 
-    def _degrees(self, nodes: np.ndarray, times: np.ndarray, counts: np.ndarray) -> tuple[Tensor, Tensor]:
+    def _degrees(
+        self, nodes: np.ndarray, owner: np.ndarray, moments: np.ndarray, counts: np.ndarray
+    ) -> tuple[Tensor, Tensor]:
         """In-degrees by relation, and out-degrees. A relation's out-edges are its reverse's in-edges, if it has one."""
         by_relation = self._in.weights(nodes, counts)
         if self._out is None:
             return by_relation, by_relation[:, 0] if by_relation.shape[1] == 1 else by_relation @ self._reversed
-        one_way = self._out.weights(nodes, self._out.counts(nodes, times))
+        one_way = self._out.weights(nodes, self._out.counts(nodes, owner, moments))
         return by_relation, by_relation @ self._reversed + one_way[:, 0]
 
     def _block(self, degrees: tuple[Tensor, Tensor], is_input: bool, *arrays: Tensor) -> Block:
@@ -112,21 +122,21 @@ class TemporalSubgraphs:
             for values in (history.incoming.weight, history.edge_features)
         )
         described = is_input and degree_feature_width(graph)
+        # An edge to a seed that begins at this very time is not yet in its source's out-degree, so 0 becomes 1.
         block = Block(
             indptr,
             indices,
             nodes,
             edges,
             correction,
-            # An edge to a seed that begins at this very time is seen, but is not yet in its source's out-degree.
-            src_degree=out_degree if graph.node_time is None else out_degree.where(out_degree > 0, 1),
+            src_degree=out_degree if graph.node_time is None else threshold(out_degree, 0, 1),
             dst_degree=in_degree.sum(1),
             schema=graph.schema,
             weight=weight,
             relation=relation if typed else None,
             relation_degree=in_degree if typed else None,
             edge_features=features,
-            structure=torch.column_stack([by_relation, out_degree]).add_(1).log_().mul_(0.5) if described else None,
+            structure=_degree_features(by_relation, out_degree) if described else None,
             age=age,
         )
         return renormalised(block) if self._latest and weight is not None else block

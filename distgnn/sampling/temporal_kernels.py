@@ -3,50 +3,108 @@
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
+from numba import types
 
-from distgnn.ops.kernel import inner, prange, serial, threaded
+from distgnn.ops.kernel import inner, intrinsic, prange, serial, threaded
 from distgnn.ops.keyed import below, fold
 from distgnn.ops.simd import pointer, prefetch
 
-_TASK = 512  # copies that a thread takes at a time
-_LOCKSTEP = 32  # searches that advance together, so that their cache misses overlap
+_TASK = 256  # copies that a thread takes at a time
+_SHORT = 32  # periods, which is a cache line
+
+
+def periods_of(time: np.ndarray) -> dict[str, np.ndarray]:
+    """A coarse copy of the times, a quarter of their size, in which nearly every search can end.
+
+    `starts` are quantiles, and an edge's entry in `periods` is how many of them its time has reached.
+    """
+    starts = np.unique(np.sort(time[:: len(time) // 2**20 + 1])[:: min(len(time), 2**20) // (2**15 - 2) + 1])
+    periods = np.zeros(len(time) + _SHORT, np.int16)
+    for first in range(0, len(time), 2**20):
+        part = time[first : first + 2**20]
+        periods[first : first + len(part)] = np.searchsorted(starts, part, "right")
+    return {"starts": starts, "periods": periods}
 
 
 @threaded
-def count_earlier(nodes: np.ndarray, times: np.ndarray, relations: int, offsets: np.ndarray, time: np.ndarray) -> Any:
-    """int64 [copies, relations]: the edges of each segment that are strictly earlier than the copy's time."""
-    counts = np.zeros((len(nodes), relations), np.int64)
-    for task in prange(-(-len(nodes) // _TASK) if len(time) else 0):
-        part = slice(np.int64(task) * _TASK, (np.int64(task) + 1) * _TASK)
+def count_earlier(
+    nodes: np.ndarray, owner: np.ndarray, moments: np.ndarray, relations: int, offsets: np.ndarray, time: np.ndarray,
+    starts: np.ndarray, periods: np.ndarray,
+) -> Any:  # fmt: skip
+    """int64 [copies, relations]: the edges of each segment that are strictly earlier than the owner's moment."""
+    counts, now = np.empty((len(nodes), relations), np.int64), _periods_at(starts, moments)
+    for task in prange(-(-len(nodes) // _TASK)):
+        part, scratch = slice(np.int64(task) * _TASK, (np.int64(task) + 1) * _TASK), np.empty((5, _TASK), np.int64)
         for r in range(relations):
-            _search(nodes[part], times[part], r, offsets, time, counts[part], np.empty((2, _LOCKSTEP), np.int64))
+            _search(nodes[part], owner[part], moments, now, r, offsets, time, periods, counts[part], scratch)
     return counts
 
 
+@intrinsic
+def _count_below(typing_context: Any, data: Any, start: Any, size: Any, bound: Any) -> Any:
+    """How many of `size` ≤ _SHORT int16 from `start` on are below the bound, by one comparison of _SHORT of them."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        data, start, size, bound = arguments
+        vector, int32, int64 = ir.VectorType(ir.IntType(16), _SHORT), ir.IntType(32), ir.IntType(64)
+        values = builder.load(builder.bitcast(builder.gep(data, [start]), vector.as_pointer()), align=2)
+        first = builder.insert_element(vector(None), bound, int32(0))
+        bounds = builder.shuffle_vector(first, first, ir.VectorType(int32, _SHORT)(None))
+        flags = builder.zext(builder.bitcast(builder.icmp_signed("<", values, bounds), ir.IntType(_SHORT)), int64)
+        return builder.ctpop(builder.and_(flags, builder.sub(builder.shl(int64(1), size), int64(1))))
+
+    return types.int64(data, types.int64, types.int64, types.int16), generate
+
+
 @inner
-def _search(nodes: Any, times: Any, r: int, offsets: Any, time: Any, counts: Any, scratch: Any) -> None:
-    """Binary searches without branches. The answer of each stays within low … low + left."""
-    low, left, bounds, stamps = pointer(scratch[0]), pointer(scratch[1]), pointer(offsets), pointer(time)
-    relations = counts.shape[1]
-    for first in range(0, len(nodes), _LOCKSTEP):
-        size, longest, own = min(_LOCKSTEP, len(nodes) - first), 0, pointer(times[first:])
-        for j in range(size):
-            prefetch(offsets, nodes[min(first + j + _LOCKSTEP, len(nodes) - 1)] * relations + r)
-            segment = nodes[first + j] * relations + r
-            start = bounds[segment]
-            low[j], left[j] = min(start, len(time) - 1), bounds[segment + 1] - start
-            prefetch(time, start + (left[j] >> 1))
-            longest = max(longest, left[j])
-        while longest > 1:
-            for j in range(size):
-                half = left[j] >> 1
-                low[j] += half * (stamps[low[j] + half] < own[j])
-                left[j] -= half
-                prefetch(time, low[j] + (left[j] >> 1))
-            longest -= longest >> 1
-        for j in range(size):
-            last = stamps[low[j]] < own[j]
-            counts[first + j, r] = left[j] * (low[j] + last - bounds[nodes[first + j] * relations + r])
+def _periods_at(starts: Any, moments: Any) -> Any:
+    return np.searchsorted(starts, moments, "right")
+
+
+@inner
+def _search(
+    nodes: Any, owner: Any, moments: Any, now: Any, r: int, offsets: Any, time: Any, periods: Any, counts: Any,
+    scratch: Any,
+) -> None:  # fmt: skip
+    """Binary searches that advance together, without branches, so that their cache misses overlap.
+
+    Each one's first edge that is not of an earlier period stays within low … low + left. Once that is short, its edges
+    are counted. Only edges of the moment's own period need their times read.
+    """
+    low, left, stop, own = pointer(scratch[0]), pointer(scratch[1]), pointer(scratch[2]), pointer(scratch[3])
+    active, bounds, coarse, relations = pointer(scratch[4]), pointer(offsets), pointer(periods), counts.shape[1]
+    unfinished = 0
+    for j in range(len(nodes)):
+        prefetch(offsets, pointer(nodes)[min(j + 32, len(nodes) - 1)] * relations + r)
+        segment = pointer(nodes)[j] * relations + r
+        start, end = bounds[segment], bounds[segment + 1]
+        low[j], left[j], stop[j], own[j], active[unfinished] = (
+            start,
+            end - start,
+            end,
+            pointer(now)[pointer(owner)[j]],
+            j,
+        )
+        pointer(counts)[j * relations + r] = -start
+        unfinished += end - start > _SHORT
+        prefetch(periods, start + ((end - start) >> 1) * (end - start > _SHORT))
+    while unfinished:
+        searches, unfinished = unfinished, 0
+        for k in range(searches):
+            j = active[k]
+            half = left[j] >> 1
+            start, size = low[j] + half * (coarse[low[j] + half] < own[j]), left[j] - half
+            low[j], left[j], active[unfinished] = start, size, j
+            unfinished += size > _SHORT
+            prefetch(periods, start + (size >> 1) * (size > _SHORT))
+    for j in range(len(nodes)):
+        prefetch(periods, low[min(j + 24, len(nodes) - 1)] + _SHORT - 1)
+        period = np.int16(own[j])
+        place = low[j] + _count_below(coarse, low[j], left[j], period)
+        if (coarse[place] == period) & (place < stop[j]):
+            place += np.searchsorted(time[place : stop[j]], moments[owner[j]])
+        pointer(counts)[j * relations + r] += place
 
 
 @threaded

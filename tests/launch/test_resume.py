@@ -9,10 +9,12 @@ import signal
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+import distgnn
 from distgnn.errors import Interrupted, RunError, UserError
 from distgnn.jobs import folder as folders
 from distgnn.training.checkpoint import Checkpoints
 from distgnn.training.step import TrainStep
+from tests.cases import QUICK, labelled_edges
 from tests.launch.runs import STEPS, TINY, cosine, same_bits, saved_steps, train
 
 OFTEN = {"train.checkpoint_every": 4}
@@ -114,6 +116,16 @@ def test_all_state_survives_a_stop(tmp_path, signal_at, monkeypatch, options, st
     resumed = train(tmp_path / "run", options)
     assert same_bits(resumed.dir, whole.dir)
     assert [resumed.metrics[key] for key in ("steps", "val")] == [whole.metrics[key] for key in ("steps", "val")]
+
+
+@pytest.mark.parametrize("options", [{"sampler.temporal": True}, {"data.multigraph": True}], ids=["temporal", "edges"])
+def test_a_stopped_run_on_labelled_edges_ends_with_the_same_predictions(tmp_path, signal_at, options):
+    options = QUICK | labelled_edges() | options | {"sampler.fanouts": 2, "model.hidden": 8, "train.max_steps": 10}
+    whole = distgnn.train(options | {"run.dir": tmp_path / "whole"})
+    signal_at(5, signal.SIGTERM)
+    with pytest.raises(Interrupted):
+        distgnn.train(options | {"run.dir": tmp_path / "run"})
+    assert distgnn.train(options | {"run.dir": tmp_path / "run"}).predict() == whole.predict()
 
 
 def test_a_finished_run_says_so_and_changes_nothing(run, caplog):

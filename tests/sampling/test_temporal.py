@@ -16,6 +16,7 @@ FRAME = payments(300, 12).assign(weight=lambda frame: frame["amount"] / 50)
 BORN = pd.DataFrame({"id": range(12), "joined": [0, 0, 0, 0, 0, 0, 20, 20, 60, 90, 90, 200]})
 TIMED = {"data": "tables", "data.edges": FRAME, "task": "link", "sampler.temporal": True, "data.scale": "none"}
 TIMED |= {"data.edge_features": ["amount"]}
+IN_TIME = {"task": "link", "sampler.temporal": True}
 SHAPES = {
     "undirected": {},
     "directed": {"data.directed": True, "data.weight": "none"},
@@ -101,6 +102,16 @@ def test_a_seeds_draw_does_not_depend_on_its_company():
     for seed in range(0, 1500, 100):
         (alone,), _ = sampled(graph, sampler, [seed % 12], [times[seed]])
         assert in_edges(alone, 0) == in_edges(together, places[seed])
+
+
+def test_degrees_are_exact_at_a_hub_with_more_times_than_the_coarse_index_tells_apart():
+    random = np.random.default_rng(0)
+    times, nodes = np.sort(random.integers(90_000, size=100_000)), np.arange(100_000)
+    frame = pd.DataFrame({"src": nodes % 1000 + 1, "dst": 0, "time": times})
+    graph = distgnn.prepare({"data": "tables", "data.edges": frame.assign(dst=nodes // 99_000 * 2000)} | IN_TIME)
+    asked = [-5, 10**6, *random.integers(90_000, size=3000).tolist()]
+    (block,), places = sampled(graph, distgnn.NeighborSampler([1], temporal=True), [0] * len(asked), asked)
+    assert block.dst_degree[places].tolist() == np.searchsorted(times[:99_000], asked).tolist()
 
 
 def test_microseconds_apart_are_told_apart():

@@ -5,13 +5,14 @@ import json
 import numpy as np
 import pytest
 
-from tests.cases import LOG, NODES, QUICK, exported, random_tables, scalars, skewed_tables, typed_tables
+from tests.cases import LOG, NODES, QUICK, exported, labelled_edges, random_tables, scalars, skewed_tables, typed_tables
 from tests.models.test_edge_features import with_edge_features
 
 _SHORT = {"train.max_steps": 2, "train.batch_size": 32, "train.clip": 0.5, "loader.workers": 0}
 _SMALL = {"model.hidden": 8, "model.layers": 2, "model.dropout": 0.2}
 _NODES, _LOG = NODES | {"data.nodes": 100, "data.edges": 500}, LOG | {"data.nodes": 120, "data.edges": 900}
 _HOST = {"loader.graph": "host", "loader.features": "host"}
+_TEMPORAL = {"sampler.temporal": True, "sampler.fanouts": 2}
 _BPR = {"task": "recommend", "task.loss": "bpr", "task.l2": 0.01}
 
 # Options, or a function that makes them where they need files. The default sampler is `neighbor`.
@@ -32,6 +33,9 @@ CASES = {
     "gat-edges": lambda: with_edge_features() | {"model": "gat", "model.heads": 2, "sampler.fanouts": 3},
     "gin-contrast": _NODES | {"task": "contrast", "sampler.nodes": 4, "sampler.eval_draws": 1},
     "gin-ego-typed": lambda: typed_tables() | {"sampler": "ego", "sampler.nodes": 4, "sampler.eval_draws": 2},
+    "edges": lambda: labelled_edges() | {"data.multigraph": True, "sampler.fanouts": 2},
+    "temporal": lambda: labelled_edges() | {"data.edge_label": "amount", "data.head_features": None} | _TEMPORAL,
+    "temporal-link": lambda: labelled_edges() | {"task": "link", "model": "gat", "model.heads": 2} | _TEMPORAL,
     "typed": lambda: typed_tables() | {"task": "classify", "sampler.fanouts": 2},
     "weighted": lambda: random_tables(weighted=True) | {"sampler.weighted": True, "sampler.fanouts": 2},
 }

@@ -7,13 +7,25 @@ import numpy as np
 import pytest
 
 import distgnn
-from tests.cases import LOG, NODES, QUICK, exported, scalars, setup_of, skewed_tables, torchrun, typed_tables
+from tests.cases import (
+    LOG,
+    NODES,
+    QUICK,
+    exported,
+    labelled_edges,
+    scalars,
+    setup_of,
+    skewed_tables,
+    torchrun,
+    typed_tables,
+)
 
 COMMON = QUICK | {"train.max_steps": 50, "train.clip": 0.05, "train.patience": None, "eval.every": 4, "model.hidden": 8}
 COMMON |= {"model.dropout": 0.3, "model.layers": 2, "train.lr": 0.003}
 CLUSTER = {"sampler": "cluster", "sampler.parts": 12, "sampler.parts_per_subgraph": 3}
 SAINT = {"sampler": "saint", "sampler.subgraphs_per_step": 2}  # so that a third rank idles
 EGO = {"sampler": "ego", "sampler.nodes": 5, "sampler.eval_draws": 2}
+TEMPORAL = {"sampler.temporal": True, "sampler.fanouts": 2}
 CASES = {
     "sage-classify": lambda: NODES | {"sampler.fanouts": 3, "model.input_dropout": 0.1, "loader.features": "sharded"},
     "ngcf-bpr": lambda: LOG | {"model": "ngcf", "task.loss": "bpr", "task.l2": 0.01, "model.node_dropout": 0.1},
@@ -24,6 +36,9 @@ CASES = {
     "regress": lambda: skewed_tables("value") | {"task": "regress", "sampler.fanouts": 3},
     "rare-class": lambda: skewed_tables("rare") | SAINT | {"task.class_weight": "balanced"},
     "ego-contrast": lambda: NODES | EGO | {"task": "contrast", "data.nodes": 100, "loader.features": "sharded"},
+    "edges": lambda: labelled_edges() | {"data.multigraph": True, "sampler.fanouts": 3},
+    "temporal-edges": lambda: labelled_edges() | TEMPORAL | {"model": "gat", "model.attention_dropout": 0.2},
+    "temporal-recommend": lambda: labelled_edges() | TEMPORAL | {"task": "recommend", "task.negatives": 20},
     "ego-typed-classify": lambda: typed_tables() | EGO | {"inputs.use": {"item": "embedding"}},
 }
 
