@@ -78,7 +78,7 @@ class TemporalSubgraphs:
         self._graph, self._fanouts, self._latest, self.summary = graph, fanouts, latest, summary
         self._history = history = history_of(graph)
         self._in = _Degrees(graph, "history", history.incoming)
-        self._out = history.outgoing and _Degrees(graph, "history-out", history.outgoing)
+        self._out = None if history.outgoing is None else _Degrees(graph, "history-out", history.outgoing)
         self._reversed = torch.tensor([each.reverse is not None for each in graph.schema.relations]).float()
         busy = 4 * len(history.indices) // graph.num_nodes + 1
         self.size = math.prod(1 + min(sum(layer), busy) for layer in fanouts.tolist())

@@ -124,8 +124,8 @@ class Predictor:
         """The graph's own rows, each without its own edge: in order of time or, with no time, a fold after another."""
         labelled, own_ids = LabelledEdges(self.graph), self.graph.row_ids()
         rows, splits = labelled.example_sampler.rows, np.full(len(labelled.example_sampler.rows.pairs), -1, np.int8)
-        for code, name in enumerate(SPLITS):
-            splits[self.graph.rows_of(name)] = code
+        for code, split in enumerate(SPLITS):
+            splits[self.graph.rows_of(split)] = code
         chosen = np.arange(len(splits)) if ids is None else _rows_named(own_ids, ids)
         if rows.time is not None:
             chosen = chosen[np.argsort(rows.time[chosen], kind="stable")]

@@ -131,7 +131,8 @@ def _split_by_time(raw: RawGraph, target: RawNodes | RawEdges, source: Source, t
     if target_spec.everything:
         for edges in raw.edges.values():
             edges.split = None
-    timed = [each for each in (*raw.nodes.values(), *raw.edges.values()) if each.time is not None]
+    tables: list[RawNodes | RawEdges] = [*raw.nodes.values(), *raw.edges.values()]
+    timed = any(each.time is not None for each in tables)
     require(
         not target_spec.temporal or target.time is not None or (timed and target_spec.everything),
         f'sampler.temporal=true needs a time for each example, and "{target.name}" has none. Use data=tables or '
@@ -142,7 +143,8 @@ def _split_by_time(raw: RawGraph, target: RawNodes | RawEdges, source: Source, t
     require(target.time is not None, f'"{target.name}" has no times. Set data.node_time, or another data.split.')
     assert target.time is not None
     labelled = target if isinstance(target, RawNodes) else target.examples
-    target.split = split_in_time(target.time, target.split, labelled and labelled.labelled, source, raw.report)
+    counted = None if labelled is None else labelled.labelled
+    target.split = split_in_time(target.time, target.split, counted, source, raw.report)
     if isinstance(target, RawNodes):
         return set()
     cut_other_relations(raw, target, target_spec.temporal)

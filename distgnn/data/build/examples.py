@@ -11,7 +11,7 @@ from distgnn.data.build.files import save_arrays, save_rows
 from distgnn.data.build.time_splits import require_order_in_time
 from distgnn.data.raw_graph import TRAIN, VAL, RawEdges, RawGraph, RawNodes, chunks, ends
 from distgnn.data.source import Source, TargetSpec, require
-from distgnn.graph.graph import SPLITS
+from distgnn.graph.graph import SPLITS, Split
 
 
 def target_of(raw: RawGraph, target_spec: TargetSpec) -> str:
@@ -109,7 +109,7 @@ def write_labels(
     return label_facts(nodes, members)
 
 
-def label_facts(examples: RawNodes, members: dict[str, np.ndarray]) -> dict[str, Any]:
+def label_facts(examples: RawNodes, members: dict[Split, np.ndarray]) -> dict[str, Any]:
     """For the report: the sizes of the splits and of the classes."""
     labels = examples.labels
     assert labels is not None

@@ -31,7 +31,8 @@ def node_times(schema: Schema, nodes: dict[str, RawNodes]) -> np.ndarray | None:
 def history(schema: Schema, tables: list[RawEdges], loops: set[str], born: np.ndarray | None) -> dict[str, np.ndarray]:
     """`born` is `node_times`. The relations named in `loops` get a loop at every node, which has always been there."""
     number = {relation.name: index for index, relation in enumerate(schema.relations)}
-    parts, one_way = [], []
+    parts: list[_Messages] = []
+    one_way: list[_Messages] = []  # turned round, for the out-degrees of relations without a reverse
     for rows in tables:
         if rows.src == rows.dst:
             rows.keep(np.not_equal(*ends(rows.pairs)))

@@ -102,9 +102,9 @@ def load(source: FileSource, plan: Plan, target_spec: TargetSpec) -> RawGraph:
         not target_spec.temporal or target_spec.kind != "pairs" or order == "time" or target_spec.everything,
         f"With sampler.temporal=true, pairs must be split by time, and data.split is {order}. Set data.split=time.",
     )
-    for spec, keys in plan.edges.values() if target_spec.temporal else ():
+    for table, keys in plan.edges.values() if target_spec.temporal else ():
         require(
-            spec.half_life is None,
+            table.half_life is None,
             f"{keys('half_life')} weighs each row by the newest, which an example must not know of. Drop it: with "
             "sampler.temporal=true, sage and gat learn from each edge's age.",
         )
