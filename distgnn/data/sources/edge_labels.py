@@ -52,7 +52,7 @@ class ExampleReader:
         self.cells: dict[Table, CellReader] = {}
         self.parts: dict[str, list[Any]] = {"label": [], "edge_id": []}
 
-    def _label_columns(self, table: Table) -> list[Column]:
+    def label_columns(self, table: Table) -> list[Column]:
         """Newer data may have none."""
         names, present = listed(self.spec.edge_label), {plain(column.name) for column in table.columns}
         if self.target_spec.everything and not all(isinstance(each, int) or plain(each) in present for each in names):
@@ -71,7 +71,7 @@ class ExampleReader:
 
     def select(self, table: Table, selection: Selection) -> list[str]:
         """Returns the names of the values that `add` needs."""
-        names, self.labels[table] = [], self._label_columns(table)
+        names, self.labels[table] = [], self.label_columns(table)
         if self.labels[table]:
             as_values = self.target_spec.kind == "values"
             take_labels(selection, table, self.labels[table], as_values, self.separator, self.source)

@@ -174,7 +174,10 @@ class EdgeReader:
     def _feature_cells(self, table: Table, selection: Selection) -> None:
         spec, source = self.spec, self.source
         if self.cells:
-            chosen = same_columns(table, next(iter(self.cells.values()))[0].chosen, self.keys("edge_features"), source)
+            first = next(iter(self.cells.values()))[0].chosen
+            # Rows that are yet to be scored have no label, nor any other column that tells of their outcome.
+            unscored = self.examples is not None and self.serving and not self.examples.label_columns(table)
+            chosen = same_columns(table, first, self.keys("edge_features"), source, gaps=unscored)
         else:
             named = edge_columns(table, spec, self.keys, "edge_features")
             stored = source.stored_encoder("edges", self.name)

@@ -83,10 +83,13 @@ def choose_columns(
     return chosen
 
 
-def same_columns(table: Table, chosen: Chosen, key: str, source: FileSource) -> Chosen:
-    """The columns of a held-out file that have the names of those chosen from the training file."""
+def same_columns(table: Table, chosen: Chosen, key: str, source: FileSource, gaps: bool = False) -> Chosen:
+    """The columns of a further file with the names of those chosen from the first. With `gaps` it may lack some."""
     names = [column.name if table.has_header else int(column.sql[1:]) for column, _, _ in chosen.columns]
-    found = _sampled(table, [table.named(key, name) for name in names], source)
+    present = {plain(column.name) for column in table.columns}
+    kept = [name for name in names if not gaps or isinstance(name, int) or plain(name) in present]
+    read = dict(zip(kept, _sampled(table, [table.named(key, name) for name in kept], source), strict=True))
+    found = [read.get(name) or Column(str(name), "NULL::VARCHAR", "VARCHAR", []) for name in names]
     columns = [(column, feature, entry) for column, (_, feature, entry) in zip(found, chosen.columns, strict=True)]
     return replace(chosen, columns=columns)
 
