@@ -17,9 +17,10 @@ inputs:
   use: auto  # features, embedding, both or structure (only what the sampler says of a node); or a mapping from node type to one of these
   width: null  # of embeddings and projected features; null is model.hidden, or 64
   init: 0.05  # standard deviation of new embeddings
+  start: random  # or spectral: embeddings start near the graph's leading eigenvectors, if all node types have them
 
 train:
-  epochs: 200  # at most; also the length of the schedule
+  epochs: 200  # at most; also the length of the schedule; auto suits the task and the data's size
   max_steps: null  # stop after this many steps, without changing the schedule
   batch_size: null  # examples per step on all ranks together, under sampler=neighbor; null suits the data's size
   lr: 0.01  # learning rate of the embeddings and, unless dense_lr is set, of all else
@@ -46,6 +47,7 @@ train:
 eval:
   every: null  # epochs between validations; null is 1, or as many as make 8 steps
   sample: 50000  # the most users or edges that a split is ranked for
+  monitor_sample: null  # fewer of them for the validations during training; null is eval.sample
   test: true  # false leaves the test split unmeasured, while you tune
   memory_gb: 2  # per rank, for inference; layer outputs beyond half of it go to disk
 

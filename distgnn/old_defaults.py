@@ -19,6 +19,8 @@ ADDED: list[Row] = [
     ("config", "loader.table", "device"),
     ("config", "train.optimizer", "adam"),
     ("config", "train.optimizer_args", None),
+    ("config", "inputs.start", "random"),
+    ("config", "eval.monitor_sample", None),
     # Reading files
     ("data/tables data/interactions", "data.encoding", "utf-8"),
     *(("data/tables data/interactions", f"data.{key}", None) for key in ("quotes", "decimal")),
@@ -49,7 +51,9 @@ ADDED: list[Row] = [
     ("task/classify", "task.positive", None),
     ("task/classify", "task.rare_below", 0.0),
     ("task/classify", "task.threshold", None),
+    ("task/recommend", "task.negative_power", 1),
     # Models
+    ("model/lightgcn", "model.input_weight", 1),
     ("model/sage model/gat", "model.edge_features", False),
     # Launchers
     ("launch/*", "launch.backend", "auto"),
@@ -61,7 +65,11 @@ CHANGED: list[Row] = [
     # Data
     # Samplers
     # Tasks
+    ("task/recommend", "task.popularity_power", "auto"),
+    *(("task/recommend", key, UNSET) for key in ("inputs.start", "eval.monitor_sample", "train.epochs", "train.schedule")),
     # Models
+    ("model/lightgcn", "model.hidden", 64),
+    ("model/lightgcn", "model.layers", 3),
     # Experiments
 ]
 

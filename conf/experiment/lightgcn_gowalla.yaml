@@ -3,11 +3,15 @@
 defaults:
   - override /data: gowalla
   - override /task: recommend
-  - override /model: lightgcn
+  - override /model: lightgcn_paper
 model:
   hidden: 128
 task:
   temperature: 0.1
+  negative_power: 1
+  popularity_power: auto
+inputs:
+  start: random
 train:
   epochs: 12
   batch_size: 8192

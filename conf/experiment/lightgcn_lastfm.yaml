@@ -2,9 +2,14 @@
 defaults:
   - override /data: lastfm
   - override /task: recommend
-  - override /model: lightgcn
+  - override /model: lightgcn_paper
 model:
   hidden: 128
+inputs:
+  start: random
+task:
+  negative_power: 1
+  popularity_power: auto
 train:
   epochs: 20
   batch_size: 4096
@@ -12,3 +17,5 @@ train:
   schedule: linear
   patience: null
   refit: true
+eval:
+  monitor_sample: null

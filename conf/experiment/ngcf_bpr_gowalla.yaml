@@ -12,6 +12,9 @@ task:
   negatives: 16
   hardest: true
   temperature: 0.2
+  popularity_power: auto
+inputs:
+  start: random
 train:
   epochs: 3
   batch_size: 4096

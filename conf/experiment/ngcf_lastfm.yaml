@@ -3,6 +3,11 @@ defaults:
   - override /data: lastfm
   - override /task: recommend
   - override /model: ngcf
+inputs:
+  start: random
+task:
+  negative_power: 1
+  popularity_power: auto
 train:
   epochs: 20
   batch_size: 4096
@@ -11,3 +16,4 @@ train:
   patience: null
 eval:
   every: 2
+  monitor_sample: null

@@ -5,6 +5,11 @@ defaults:
   - override /model: sage
 model:
   layers: 1
+inputs:
+  start: random
+task:
+  negative_power: 1
+  popularity_power: auto
 train:
   epochs: 12
   batch_size: 4096
@@ -14,3 +19,4 @@ train:
   patience: null
 eval:
   every: 2
+  monitor_sample: null

@@ -54,7 +54,7 @@ def infer(setup: TrainingSetup, trained: Trained, device: torch.device) -> Infer
         read = InheritedRows(trained, graph, layout, lambda rows: torch.zeros(len(rows), layout.width))
     table = ShardedRows(fill(scratch.matrix(layout.table_rows, layout.width), world, read), world)
     placement: Placement = "host" if setup.recipe.loader.features == "host" else "auto"
-    store, lengths = setup.input_store(world, placement), setup.recipe.task.lengths(graph)
+    store, lengths = setup.input_store(world, placement), setup.recipe.task.lengths(graph, network.head)
     sampler, sample_on = setup.recipe.sampler, setup.recipe.loader.graph
     inference = pass_for(sampler, network.to(device), graph, store, world, scratch, lengths, sample_on)
     embeddings = inference.embeddings(table)

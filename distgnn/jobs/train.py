@@ -160,6 +160,8 @@ def _fit(trainer: Trainer, folder: RunFolder, world: World) -> Progress:
         trainer.resume(found[0])
     elif inherited := begin_phase(folder, trainer.folder, trainer.setup, world):
         trainer.start_from(inherited)
+    else:
+        trainer.start_anew()
     if trainer.finished:
         say("%s has finished training, at step %s.", trainer.folder, trainer.progress.step)
         return trainer.progress

@@ -21,6 +21,7 @@ class InputOptions:
     use: Use | dict[str, Use] = "auto"
     width: Count | None = None
     init: Positive = 0.05
+    start: Literal["random", "spectral"] = "random"
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from torch import Tensor, nn
 
-from distgnn.bounds import Count, DropRate
+from distgnn.bounds import Count, DropRate, NonNegative
 from distgnn.graph.block import Block
 from distgnn.models.layer import Dropout, symmetric_weights
 from distgnn.ops import spmm
@@ -20,11 +20,20 @@ class LightGCNLayer(nn.Module):
 
 
 class LightGCN(nn.Module):
-    """No weights of its own: all that it learns is in its inputs, which are `hidden` wide."""
+    """No weights of its own: all that it learns is in its inputs, which are `hidden` wide.
 
-    readout = "mean"
+    The readout is the mean of the inputs and the layers' outputs, in which the inputs count `input_weight` times. The
+    paper's is 1. A small one leaves a node little of its own to overfit with, and still places one that has no edges.
+    """
+
     wants_embeddings = True
 
-    def __init__(self, hidden: Count, layers: Count, dropout: DropRate) -> None:
+    def __init__(self, hidden: Count, layers: Count, dropout: DropRate, input_weight: NonNegative = 1.0) -> None:
         super().__init__()
+        self.input_weight = input_weight
+        self.readout = "mean" if input_weight == 1 else self._weighted_mean
         self.layers = nn.ModuleList(LightGCNLayer(dropout) for _ in range(layers))
+
+    def _weighted_mean(self, outputs: list[Tensor]) -> Tensor:
+        total = sum(outputs[2:], outputs[1].add(outputs[0], alpha=self.input_weight))
+        return total.div_(len(self.layers) + self.input_weight)

@@ -32,6 +32,7 @@ class PairSampling:
     positive_fraction: float  # the share of a subgraph's edges that are examples
     walk_length: int = 1  # positives are the ends of walks of up to so many edges
     exclude: bool = False  # whether the examples' own edges are kept from carrying messages
+    negative_power: float = 1.0  # negatives by popularity are drawn in proportion to their pairs to this power
 
 
 class PairSampler:
@@ -70,13 +71,24 @@ class PairSampler:
     def all_destinations(self) -> np.ndarray:
         return np.arange(self._dst.start, self._dst.stop, dtype=np.int32)
 
+    @cached_property
+    def _popular_destinations(self) -> np.ndarray:
+        return self._flattened(self._pairs.reshape(-1) if self._undirected else self._pairs[:, 1])
+
+    def _flattened(self, pool: np.ndarray) -> np.ndarray:
+        """A node that is in the pool n times is then in it n^negative_power times, rounded."""
+        if self._options.negative_power == 1:
+            return pool
+        nodes, counts = np.unique(pool, return_counts=True)
+        return nodes.repeat(np.rint(counts**self._options.negative_power).astype(np.int64))
+
     def sample(self, key: int, indices: np.ndarray, share: slice) -> SampledExamples:
         pairs = self._pairs
         anchors, positives = self._positives(key, pairs[indices].astype(np.int64), self.edges)
         if self._options.negative_sampling == "uniform":
             pool = self.all_destinations
         else:
-            pool = pairs.reshape(-1) if self._undirected else pairs[:, 1]
+            pool = self._popular_destinations
         weight = np.full(len(anchors[share]), 1 / len(indices), np.float32)
         weight = self._weighted(weight, anchors[share], positives[share])
         examples = self._with_negatives(key, anchors[share], positives[share], weight, share.start, pool)
@@ -128,7 +140,7 @@ class PairSampler:
         if self._options.negative_sampling == "uniform":
             pool = nodes[(nodes >= self._dst.start) & (nodes < self._dst.stop)]
         else:
-            pool = nodes[np.concatenate([src[edges], dst[edges]]) if self._undirected else dst[edges]]
+            pool = self._flattened(nodes[np.concatenate([src[edges], dst[edges]]) if self._undirected else dst[edges]])
         weight = subgraph.edge_weight[kept] / np.float32(fraction * self.num_examples)
         weight = self._weighted(weight, anchors, positives)
         examples = self._with_negatives(key, anchors, positives, weight, 0, pool.astype(np.int32))

@@ -41,7 +41,7 @@ class Contrast(Task):
     def bind(self, graph: Graph) -> "InfoNCE":
         return InfoNCE(self.temperature, graph)
 
-    def lengths(self, graph: Graph) -> Tensor:
+    def lengths(self, graph: Graph, head: nn.Module | None = None) -> Tensor:
         return torch.ones(graph.num_nodes)
 
 

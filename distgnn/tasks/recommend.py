@@ -1,6 +1,7 @@
 """Recommendation: rank all items for each user by the dot product."""
 
 from dataclasses import dataclass, field
+from functools import cached_property, partial
 from itertools import product
 from typing import Annotated, Literal
 
@@ -13,16 +14,20 @@ from torch.nn.functional import normalize, softplus
 from distgnn.bounds import Count, Fraction, NonNegative, Positive
 from distgnn.data import TargetSpec
 from distgnn.errors import UserError
+from distgnn.graph.catalog import Catalog
 from distgnn.graph.graph import SPLITS, Graph, Split
 from distgnn.ops.log_sum_exp import log_sum_exp
 from distgnn.sampling.batch import Examples
 from distgnn.sampling.pairs import NegativeSampling, PairSampling
 from distgnn.tasks.pairs import PairObjective, pair_counts, partners
+from distgnn.tasks.popularity import POWERS, FittedPower, best_power, smooth_recalls
 from distgnn.tasks.ranking import best_or_popular, gets_popular, in_chunks, keys_of_rows, ranking_sums
 from distgnn.tasks.task import Metrics, Outputs, Penalty, Task, fixed_sample
 
 _NAMES = ("recall", "ndcg", "precision", "hit_rate")
 _USER_CHUNK = 2**15
+_CANDIDATES = 8  # times k: the items of a user that the fit of the popularity power orders anew
+_EPOCHS, _STEPS = 6, 400  # the least of each under train.epochs=auto
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,9 +36,10 @@ class Recommend(Task):
     loss: Literal["softmax", "bpr"] = "softmax"
     negatives: Count | None = None
     negative_sampling: NegativeSampling | None = None
+    negative_power: Fraction = 1.0
     hardest: bool = False
     temperature: Positive | None = None
-    popularity_power: NonNegative | Literal["auto"] | None = "auto"
+    popularity_power: NonNegative | Literal["auto", "fit"] | None = "auto"
     new_item_prior: NonNegative | Literal["auto"] = "auto"
     l2: NonNegative = 0.0
     positive_fraction: Fraction = 0.5
@@ -59,23 +65,35 @@ class Recommend(Task):
     def bind(self, graph: Graph) -> "Recommendation":
         return Recommendation(self, graph)
 
-    def lengths(self, graph: Graph) -> Tensor | None:
-        """(1 + training pairs)^popularity_power.
+    def build_head(self, width: int, trained_on: Graph | Catalog) -> nn.Module:
+        return FittedPower() if self.popularity_power == "fit" and self._power_factor else nn.Identity()
+
+    def lengths(self, graph: Graph, head: nn.Module | None = None) -> Tensor | None:
+        """(1 + training pairs)^popularity_power."""
+        power = float(head.power) if isinstance(head, FittedPower) else self.unfitted_power(graph)
+        return None if power is None else (self.popularity(graph) + 1).pow_(power)
+
+    def unfitted_power(self, graph: Graph) -> float | None:
+        """The given popularity power, or else that of a formula.
 
         Against negatives drawn by popularity, cos / τ learns log p(i | u) - log popularity(i). Ranking needs the second
         term back: cos + τ log popularity, which orders the best items as cos · popularity^(τ / their cosine) does.
         That cosine grows with τ, and the automatic power is a fit to the best ones on validation data.
         Under BPR with uniform negatives a direction already holds much of the popularity, so the power is lower.
         """
-        power = self.popularity_power
-        if power == "auto":
-            factor = 0.6 if self.sampling == "popularity" else 0.25 if self.loss == "bpr" else None
-            power = factor * self.bind(graph).temperature ** 0.5 if factor and self.cosines else None
-        if power is None:
-            return None
-        return (self._popularity(graph) + 1).pow_(power)
+        if not isinstance(self.popularity_power, str):
+            return self.popularity_power
+        return self._power_factor * self.bind(graph).temperature ** 0.5 if self._power_factor else None
 
-    def _popularity(self, graph: Graph) -> Tensor:
+    @property
+    def _power_factor(self) -> float | None:
+        if not self.cosines:
+            return None
+        if self.sampling == "popularity":
+            return 0.6 - 0.2 * (1 - self.negative_power)
+        return 0.25 if self.loss == "bpr" else None
+
+    def popularity(self, graph: Graph) -> Tensor:
         """Each node's training pairs. An item with features and no pair is new, not unpopular, and gets the prior."""
         counts = torch.from_numpy(pair_counts(graph.pairs("train"), graph.num_nodes)).float()
         assert graph.target_relation is not None
@@ -99,10 +117,23 @@ class Recommendation(PairObjective):
     def __init__(self, options: Recommend, graph: Graph) -> None:
         shared = options.loss == "softmax"
         negatives = options.negatives or (1024 if shared else 1)
-        super().__init__(graph, PairSampling(negatives, shared, options.sampling, options.positive_fraction))
+        sampling = PairSampling(
+            negatives, shared, options.sampling, options.positive_fraction, negative_power=options.negative_power
+        )
+        super().__init__(graph, sampling)
         self.options = options
         self.temperature = options.temperature or min(max(3.5 / self.dst.size ** (1 / 3), 0.07), 0.25)
         self.metrics = tuple(f"{name}@{k}" for k in options.k for name in (*_NAMES, "coverage"))
+
+    def automatic_epochs(self, steps_per_epoch: int) -> int:
+        """A short schedule, since the softmax overfits a long one. BPR learns from fewer negatives, and needs long."""
+        if self.options.loss == "bpr":
+            return super().automatic_epochs(steps_per_epoch)
+        return max(_EPOCHS, -(-_STEPS // steps_per_epoch))
+
+    def initialize(self, head: nn.Module) -> None:
+        if isinstance(head, FittedPower):
+            head.power.fill_(self.options.unfitted_power(self.graph) or 0)
 
     def loss(self, examples: Examples, embeddings: Tensor, head: nn.Module, penalty: Penalty) -> Tensor:
         cosines = self.options.cosines
@@ -120,6 +151,28 @@ class Recommendation(PairObjective):
         pairs = self.graph.pairs(split)
         return np.unique(pairs if self.undirected else pairs[:, 0])
 
+    @cached_property
+    def _popularity(self) -> Tensor:
+        return self.options.popularity(self.graph) + 1
+
+    def calibrate(self, outputs: Outputs, limit: int) -> None:
+        """Fit the popularity power: the one under which each user's best items so far are in the best order."""
+        if not isinstance(head := outputs.head, FittedPower):
+            return
+        k, recalls, first = self.options.k[0], np.zeros(len(POWERS)), self.dst.start
+        ranked = fixed_sample(self._users("val"), limit)
+        ranked = ranked[self.degrees[ranked] > 0]
+        for part in outputs.world.chunks(len(ranked), _USER_CHUNK):
+            users = ranked[part]
+            scores, best = self._lists(users, "val", outputs, _CANDIDATES * k)
+            wanted = partners(users, [self.graph.pairs("val")], self.undirected) - first
+            hits = np.isin(np.arange(len(users))[:, None] << 31 | best, wanted)
+            popularity = self._popularity.numpy()[best + first]
+            cosines = np.where(best < 0, -np.inf, scores / popularity ** float(head.power))
+            recalls += smooth_recalls(cosines, popularity, hits / np.bincount(wanted >> 31)[:, None], k)
+        recalls = outputs.world.all_reduce(torch.from_numpy(recalls)).numpy()
+        head.power.fill_(best_power(recalls, self.options.unfitted_power(self.graph) or 0))
+
     def evaluate(self, split: Split, outputs: Outputs, limit: int) -> Metrics:
         """The lists that `recommend` would serve if it knew only the earlier splits.
 
@@ -132,7 +185,7 @@ class Recommendation(PairObjective):
         shown = np.zeros((len(ks), self.dst.size + 1), np.int64)  # the end of a short list, -1, lands in the last
         for part in outputs.world.chunks(len(ranked), _USER_CHUNK):
             users = ranked[part]
-            best, is_cold = self._lists(users, split, outputs), self.degrees[users] == 0
+            best, is_cold = self._lists(users, split, outputs, max(ks))[1], self.degrees[users] == 0
             wanted = partners(users, [self.graph.pairs(split)], self.undirected) - self.dst.start
             for row, k in enumerate(ks):
                 for group, members in enumerate(map(np.flatnonzero, (~is_cold, is_cold))):
@@ -154,17 +207,24 @@ class Recommendation(PairObjective):
                 metrics[f"new_items@{k}"] = float(shown[row, new].sum() / max(shown[row].sum(), 1))
         return metrics
 
-    def _lists(self, users: np.ndarray, split: Split, outputs: Outputs) -> np.ndarray:
-        """Collective: the users' best items, without those of earlier splits."""
+    def _lists(self, users: np.ndarray, split: Split, outputs: Outputs, k: int) -> tuple[np.ndarray, np.ndarray]:
+        """Collective: the scores and positions of the users' best items, without those of earlier splits."""
         graph, first, stop = self.graph, self.dst.start, self.dst.stop
         earlier = [graph.pairs(name) for name in SPLITS[: SPLITS.index(split)]]
         own = [np.stack([users, users], 1)] if self.src == self.dst else []
         seen = partners(users, earlier + own, self.undirected) - first
         connected = (graph.in_degree[users] > 0) | (graph.out_degree[users] > 0)
         cold = gets_popular(self.src, connected) & self.options.measure_fallback
-        queries, items = outputs.fetch(torch.from_numpy(users)), in_chunks(outputs.fetch, first, stop)
+        queries, items = outputs.fetch(torch.from_numpy(users)), in_chunks(partial(self._items, outputs), first, stop)
         popularity = [torch.from_numpy(self.degrees[first:stop, None]).to(queries)]
-        return best_or_popular(queries, items, cold, popularity, min(max(self.options.k), self.dst.size), seen)[1]
+        return best_or_popular(queries, items, cold, popularity, min(k, self.dst.size), seen)
+
+    def _items(self, outputs: Outputs, nodes: Tensor) -> Tensor:
+        """A fitted power may be newer than the embeddings' lengths."""
+        rows = outputs.fetch(nodes)
+        if not isinstance(outputs.head, FittedPower):
+            return rows
+        return normalize(rows) * self._popularity[nodes, None].pow(float(outputs.head.power)).to(rows.device)
 
     def counts(self, split: Split, limit: int) -> dict[str, int]:
         users, (cold_users, cold_items) = len(self._users(split)), self.cold(split)

@@ -47,6 +47,10 @@ class Objective(ABC):
     lower_is_better: tuple[str, ...] = ("loss",)
     world: World  # set before training, for a loss that compares a rank's examples with the other ranks'
 
+    def automatic_epochs(self, steps_per_epoch: int) -> int:
+        """What train.epochs=auto stands for. By default so many that train.patience ends the run."""
+        return 200
+
     def initialize(self, head: nn.Module) -> None:  # noqa: B027
         """Before training: set what the head takes from the training data, such as the scale of the targets."""
 
@@ -103,7 +107,7 @@ class Task(ABC):
         """For a task on pairs: the vectors whose dot product with a destination's embedding is the pair's score."""
         return sources
 
-    def lengths(self, graph: Graph) -> Tensor | None:
+    def lengths(self, graph: Graph, head: nn.Module | None = None) -> Tensor | None:
         """float32 [N]: the length of each node's embedding, where the loss has settled only its direction."""
         return None
 

@@ -21,6 +21,7 @@ from distgnn.training.monitor import Monitor
 from distgnn.training.optimizer import rate_factor
 from distgnn.training.profiling import traced
 from distgnn.training.setup import TrainingSetup
+from distgnn.training.spectral import start_spectrally
 from distgnn.training.step import TrainStep
 from distgnn.training.transfer import InheritedRows, Trained, changed_features, inherit_head, inherit_weights
 
@@ -39,7 +40,8 @@ class Trainer:
         self.loader = setup.loader(self.train_step.network.depth, world, self.store)
         self.checkpoints = Checkpoints(folder / "checkpoints", world)
         per_epoch = len(self.loader)
-        self.progress = Progress(self.options.epochs * per_epoch, per_epoch, seconds=self.clock.seconds)
+        epochs = setup.objective.automatic_epochs(per_epoch) if recipe.train.epochs == "auto" else recipe.train.epochs
+        self.progress = Progress(epochs * per_epoch, per_epoch, seconds=self.clock.seconds)
         self.last_step = min(self.progress.horizon, self.options.max_steps or self.progress.horizon)
 
     def train(self) -> None:
@@ -96,7 +98,8 @@ class Trainer:
 
     def _validate(self, monitored: str, monitor: Monitor) -> None:
         monitor.flush()
-        objective, limit, head = self.setup.objective, self.setup.recipe.eval.sample, self.train_step.network.head
+        objective, options, head = self.setup.objective, self.setup.recipe.eval, self.train_step.network.head
+        limit = min(options.sample, options.monitor_sample or options.sample)
         outputs = outputs_of(self.inference.embeddings(self.train_step.table.rows), head)
         with evaluating(head):
             objective.calibrate(outputs, limit)
@@ -116,6 +119,13 @@ class Trainer:
         self.clock.seconds |= self.progress.seconds
         self.progress.seconds = self.clock.seconds
         self.train_step.load(checkpoint)
+
+    def start_anew(self) -> None:
+        """The weights are random already. A spectral start needs an embedding for every node."""
+        recipe, graph = self.setup.recipe, self.setup.training_graph
+        if recipe.inputs.start == "spectral" and self.setup.layout.table_rows == graph.num_nodes:
+            with self.clock("compute"):
+                start_spectrally(self.train_step.table.rows, graph, Scratch(recipe.eval.memory_gb, self.world.device))
 
     def start_from(self, trained: Trained) -> None:
         """Take another run's encoder, and its head if the classes are the same."""

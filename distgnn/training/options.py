@@ -16,7 +16,7 @@ from distgnn.tasks.task import Task
 
 @dataclass(frozen=True, kw_only=True)
 class TrainOptions:
-    epochs: Count
+    epochs: Count | Literal["auto"]
     max_steps: Count | None
     batch_size: Count | None
     lr: Positive
@@ -45,6 +45,7 @@ class TrainOptions:
 class EvalOptions:
     every: Positive | None
     sample: Count
+    monitor_sample: Count | None
     test: bool
     memory_gb: Positive
 

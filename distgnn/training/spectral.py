@@ -1,0 +1,59 @@
+"""The spectral start: embeddings that begin near the graph's leading eigenvectors, by subspace iteration.
+
+With Â the adjacency as LightGCN normalises it, each round is X ← whiten((Â + Â²) X). The sum has the eigenvalues
+λ + λ², which favour the smooth vectors over their mirror images on a bipartite graph. Whitening keeps the columns from
+all turning into the first eigenvector. It runs as the layer-wise pass does: sharded by row, in chunks, spilling to disk.
+"""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from distgnn.embedding.rows import ShardedRows
+from distgnn.graph.block import Block
+from distgnn.graph.graph import Graph
+from distgnn.inference.layerwise import LayerwisePass
+from distgnn.inference.scratch import Scratch
+from distgnn.models.layer import symmetric_weights
+from distgnn.ops import Gathered, spmm
+from distgnn.ops.dense import linear
+
+ROUNDS = 4
+_RANDOM_SHARE = 0.02  # of a random row that stays, so that a node without edges has a direction too
+_NEGLIGIBLE = 1e-4  # of the largest variance; directions far below it are rounding, and are dropped
+_CHUNK = 2**14  # rows
+
+
+@torch.no_grad()
+def start_spectrally(table: ShardedRows, graph: Graph, scratch: Scratch) -> None:
+    """Collective: turn the random rows of `table`, one per node, in place. Each keeps its length."""
+    layerwise, x = LayerwisePass(graph, table.world, scratch, table.width), table
+    for _ in range(ROUNDS):
+        x = layerwise.run(x, [_propagate, _propagate], lambda outputs: outputs[1] + outputs[2])
+        whitening = _whitening(x, graph.num_nodes)
+        for rows in _chunks(x):
+            rows.copy_(linear(rows.to(whitening.device), whitening))
+    for random, smooth in zip(_chunks(table), _chunks(x), strict=True):
+        direction = normalize(smooth.to(random.device) + _RANDOM_SHARE * normalize(random))
+        random.copy_(direction * random.norm(dim=1, keepdim=True))
+
+
+def _propagate(block: Block, h: Tensor | Gathered) -> Tensor:
+    return spmm(block, "mul", "sum", h, symmetric_weights(block))
+
+
+def _chunks(x: ShardedRows) -> Iterator[Tensor]:
+    return (x.shard[start : start + _CHUNK] for start in range(0, len(x.shard), _CHUNK))
+
+
+def _whitening(x: ShardedRows, count: int) -> Tensor:
+    """(XᵀX)^-½, scaled so that rows get a length of about 1. Being symmetric, it does not depend on a choice of basis."""
+    gram = torch.zeros(x.width, x.width, dtype=torch.float64, device=x.world.device)
+    for rows in _chunks(x):
+        columns = rows.to(gram).T.contiguous()
+        gram += linear(columns, columns)
+    variances, axes = torch.linalg.eigh(x.world.all_reduce(gram).cpu() * (x.width / count))
+    gains = variances.clamp(min=0).sqrt() / (variances + _NEGLIGIBLE * variances[-1]).clamp(min=1e-30)
+    return linear(axes * gains, axes.contiguous()).float().to(gram.device)
