@@ -22,7 +22,7 @@ inputs:
 train:
   epochs: 200  # at most; also the length of the schedule; auto suits the task and the data's size
   max_steps: null  # stop after this many steps, without changing the schedule
-  batch_size: null  # examples per step on all ranks together, under sampler=neighbor; null suits the data's size
+  batch_size: null  # examples per step on all ranks together, under sampler=neighbor; null suits the data's size, and auto the task too
   lr: 0.01  # learning rate of the embeddings and, unless dense_lr is set, of all else
   dense_lr: null  # learning rate of the layers
   encoder_lr: null  # for fine-tuning: the rate of all but the task's head; 0 freezes it

@@ -52,6 +52,7 @@ ADDED: list[Row] = [
     ("task/classify", "task.rare_below", 0.0),
     ("task/classify", "task.threshold", None),
     ("task/recommend", "task.negative_power", 1),
+    ("task/recommend", "task.whole_below", 0),
     # Models
     ("model/lightgcn", "model.input_weight", 1),
     ("model/sage model/gat", "model.edge_features", False),
@@ -66,11 +67,25 @@ CHANGED: list[Row] = [
     # Samplers
     # Tasks
     ("task/recommend", "task.popularity_power", "auto"),
-    *(("task/recommend", key, UNSET) for key in ("inputs.start", "eval.monitor_sample", "train.epochs", "train.schedule")),
+    ("task/recommend", "eval.monitor_sample", UNSET),
     # Models
     ("model/lightgcn", "model.hidden", 64),
     ("model/lightgcn", "model.layers", 3),
+    ("model/lightgcn", "inputs.start", UNSET),
+    *(("model/lightgcn", f"train.{key}", UNSET) for key in ("epochs", "batch_size", "lr", "schedule", "patience")),
     # Experiments
+    *(
+        (
+            f"experiment/lightgcn_{data}",
+            "defaults",
+            [{"override /data": data}, {"override /task": "recommend"}, {"override /model": "lightgcn"}],
+        )
+        for data in ("gowalla", "interactions", "lastfm")
+    ),
+    ("experiment/*_lastfm experiment/*_interactions", "eval.monitor_sample", UNSET),
+    ("experiment/*_lastfm experiment/*_interactions", "task.whole_below", UNSET),
+    ("experiment/*_lastfm experiment/lightgcn_* experiment/ngcf_gowalla", "task.negative_power", UNSET),
+    ("experiment/*_lastfm experiment/lightgcn_* experiment/ngcf_bpr_gowalla", "task.popularity_power", UNSET),
 ]
 
 

@@ -7,11 +7,10 @@ from distgnn.environment import set_env_defaults
 
 if __name__ == "__main__":
     set_env_defaults()
-    from benchmarks.accuracy import curve, nodes, recommendation, runs, serving, structure
+    from benchmarks.accuracy import curve, defaults, nodes, recommendation, runs, serving, structure
 
     rows = {
-        row.__name__: row
-        for row in (*nodes.ROWS, *structure.ROWS, *recommendation.ROWS, *serving.ROWS, curve.recall_against_time)
+        row.__name__: row for part in (nodes, structure, recommendation, defaults, serving, curve) for row in part.ROWS
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rows", nargs="*", metavar="row", help=", ".join(rows))

@@ -21,7 +21,7 @@ from distgnn.ops.keyed import permuted
 from distgnn.tasks.task import Outputs
 from distgnn.training.loop import Trainer
 
-PLOT = Path(__file__).parents[2] / "docs" / "recall-against-time.png"
+PLOT = Path(__file__).parents[2] / "docs" / "ngcf-against-time.png"
 TURNS, SECONDS, USERS = 6, 25, 3000
 
 
@@ -73,7 +73,7 @@ def _full_graph(trainer):
     return steps(), torch.no_grad()(lambda: normalize(torch.cat(forward(False), 1)) * lengths)
 
 
-def recall_against_time():
+def ngcf_against_time():
     import matplotlib.pyplot as plt
 
     world = World(torch.device("cpu"))
@@ -102,3 +102,6 @@ def recall_against_time():
     axes.legend()
     figure.savefig(PLOT, dpi=110)
     return curves
+
+
+ROWS = (ngcf_against_time,)

@@ -2,18 +2,13 @@
 
 import numpy as np
 import pandas as pd
-import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from benchmarks.accuracy.nodes import SAMPLERS
 from benchmarks.accuracy.runs import command, public, summary, train
-from distgnn.config.compose import compose
-from distgnn.config.schema import check
-from distgnn.distributed.world import World
-from distgnn.jobs.train import phases
-from distgnn.tasks.task import Outputs
 
 RANKING = ("recall@20", "ndcg@20")
+PLAIN = {"task.negative_power": 1, "task.popularity_power": "auto"}
 STEP = ("sampling", "fetching", "compute")
 
 
@@ -37,7 +32,7 @@ def friendships():
 
 
 def amazon_music():
-    options = {"experiment": "lightgcn_interactions"} | _logs()["amazon-music"]
+    options = {"experiment": "lightgcn_interactions"} | logs()["amazon-music"]
     return command("lightgcn_amazon", options, *RANKING)
 
 
@@ -53,7 +48,7 @@ def ngcf_bpr_gowalla():
     return command("ngcf_bpr_gowalla", {"experiment": "ngcf_bpr_gowalla"}, *RANKING)
 
 
-def _logs():
+def logs():
     """Only the files are named. Where a data set has its own test file, so is that."""
     paths = {
         "lastfm": {"path": "lastfm/data1.txt", "test_path": "lastfm/test1.txt"},
@@ -64,38 +59,6 @@ def _logs():
         name: {"data": "interactions"} | {f"data.{key}": public(path) for key, path in keys.items()}
         for name, keys in paths.items()
     }
-
-
-def _truncated_svd(options):
-    """Of the training matrix, at the rank that validates best."""
-    from scipy.sparse import csr_array
-    from sklearn.utils.extmath import randomized_svd
-
-    setup = phases(check(compose([], options)))[0]
-    objective, (users, items) = setup.objective, setup.graph.pairs("train").T
-    shape = (objective.src.size, objective.dst.size)
-    matrix = csr_array((np.ones(len(users), np.float32), (users, items - objective.dst.start)), shape)
-    u, s, v = randomized_svd(matrix, 256, random_state=0)
-    rows = torch.from_numpy(np.concatenate([u * s, v.T]))
-
-    def recall(split, rank, limit):
-        outputs = Outputs(lambda nodes: rows[nodes, :rank], World(torch.device("cpu")))
-        return objective.evaluate(split, outputs, limit)["recall@20"]
-
-    rank = max((16, 32, 64, 128, 256), key=lambda rank: recall("val", rank, 5000))
-    return {"svd": round(recall("test", rank, 10**9), 4), "svd_rank": rank}
-
-
-def _defaults(name):
-    return command(f"defaults-{name}", _logs()[name], *RANKING) | _truncated_svd(_logs()[name])
-
-
-def defaults():
-    return {name: _defaults(name) for name in ("lastfm", "amazon-music")}
-
-
-def defaults_gowalla():
-    return _defaults("gowalla")
 
 
 def lastfm_pairs(name):
@@ -128,7 +91,8 @@ def warm_start():
 
 def fanouts():
     """LightGCN on Gowalla for a short schedule, on validation data."""
-    options = {"data": "gowalla", "train.epochs": 2, "train.schedule": "linear", "eval.every": 2}
+    options = {"data": "gowalla", "model": "lightgcn_paper", "train.epochs": 2, "train.schedule": "linear"}
+    options |= {"eval.every": 2} | PLAIN
     figures = {}
     for fanout in (3, 10, 30, -1):
         run = train(f"fanout-{fanout}", options | {"sampler.fanouts": fanout, "eval.test": False})
@@ -142,6 +106,6 @@ def fanouts():
 
 
 ROWS = (
-    lastfm, lastfm_samplers, friendships, amazon_music, defaults, warm_start, fanouts, defaults_gowalla,
+    lastfm, lastfm_samplers, friendships, amazon_music, warm_start, fanouts,
     lightgcn_gowalla, ngcf_gowalla, ngcf_bpr_gowalla,
 )  # fmt: skip

@@ -64,7 +64,10 @@ def accuracy(spec: Spec) -> Cases:
 
 def recommend(spec: Spec) -> Cases:
     """From a run's folder to a table of ids, with seen items left out. The run is LightGCN after one step."""
-    folder, options = mkdtemp(dir=spec.shared), ["model=lightgcn", f"model.hidden={NGCF_WIDTH}", "train.max_steps=1"]
+    folder, options = (
+        mkdtemp(dir=spec.shared),
+        ["model=lightgcn_paper", f"model.hidden={NGCF_WIDTH}", "train.max_steps=1"],
+    )
     _python("-m", "distgnn", "train", *spec.overrides, *options, "eval.sample=100", f"run.dir='{folder}'")
     return {"": lambda: {"entries": len(distgnn.load(folder).recommend(k=TOP_K))}}
 

@@ -10,8 +10,6 @@ task:
   temperature: 0.1
   negative_power: 1
   popularity_power: auto
-inputs:
-  start: random
 train:
   epochs: 12
   batch_size: 8192

@@ -5,11 +5,10 @@ defaults:
   - override /model: lightgcn_paper
 model:
   hidden: 128
-inputs:
-  start: random
 task:
   negative_power: 1
   popularity_power: auto
+  whole_below: 0
 train:
   epochs: 20
   batch_size: 4096

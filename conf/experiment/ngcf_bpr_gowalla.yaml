@@ -13,8 +13,6 @@ task:
   hardest: true
   temperature: 0.2
   popularity_power: auto
-inputs:
-  start: random
 train:
   epochs: 3
   batch_size: 4096

@@ -10,8 +10,6 @@ task:
   temperature: 0.1
   popularity_power: 0.23  # 0.14 to 0.24 validate alike; the model's own lengths grow with this power
   negative_power: 1
-inputs:
-  start: random
 train:
   epochs: 8
   batch_size: 8192

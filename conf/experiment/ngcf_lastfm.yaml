@@ -3,11 +3,10 @@ defaults:
   - override /data: lastfm
   - override /task: recommend
   - override /model: ngcf
-inputs:
-  start: random
 task:
   negative_power: 1
   popularity_power: auto
+  whole_below: 0
 train:
   epochs: 20
   batch_size: 4096

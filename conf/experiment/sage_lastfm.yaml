@@ -5,11 +5,10 @@ defaults:
   - override /model: sage
 model:
   layers: 1
-inputs:
-  start: random
 task:
   negative_power: 1
   popularity_power: auto
+  whole_below: 0
 train:
   epochs: 12
   batch_size: 4096

@@ -1,5 +1,15 @@
-_target_: distgnn.models.LightGCN
-hidden: 128  # width of the embeddings
-layers: 2  # hops
-input_weight: 0.1  # of a node's own input in the mean over the layers; the paper's is 1
-dropout: 0.0  # on each layer's output
+# @package _global_
+model:
+  _target_: distgnn.models.LightGCN
+  hidden: 128  # width of the embeddings
+  layers: 2  # hops
+  input_weight: 0.4  # of a node's own input in the mean over the layers
+  dropout: 0.0  # on each layer's output
+inputs:
+  start: spectral
+train:
+  epochs: auto
+  batch_size: auto
+  lr: 0.015
+  schedule: linear
+  patience: 10

@@ -14,14 +14,11 @@ task:
   new_item_prior: auto  # the training pairs that an item with features and none is taken to have; auto is the mean
   l2: 0.0  # on the embeddings of each example's nodes
   positive_fraction: 0.5  # the share of a subgraph's edges that are examples
+  whole_below: 1000000  # in a graph with fewer edges, sampler.fanouts=null takes all neighbors
   k: [20]  # list lengths to measure
   measure_fallback: true  # measure users with neither edge nor features on the popular items, which they are served
-inputs:
-  start: spectral
 eval:
   monitor_sample: 5000
 train:
-  epochs: auto
-  schedule: linear
   lr: 0.02
   patience: 4

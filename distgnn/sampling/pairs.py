@@ -85,10 +85,7 @@ class PairSampler:
     def sample(self, key: int, indices: np.ndarray, share: slice) -> SampledExamples:
         pairs = self._pairs
         anchors, positives = self._positives(key, pairs[indices].astype(np.int64), self.edges)
-        if self._options.negative_sampling == "uniform":
-            pool = self.all_destinations
-        else:
-            pool = self._popular_destinations
+        pool = self.all_destinations if self._options.negative_sampling == "uniform" else self._popular_destinations
         weight = np.full(len(anchors[share]), 1 / len(indices), np.float32)
         weight = self._weighted(weight, anchors[share], positives[share])
         examples = self._with_negatives(key, anchors[share], positives[share], weight, share.start, pool)

@@ -11,7 +11,7 @@ from annotated_types import MinLen
 from torch import Tensor, nn
 from torch.nn.functional import normalize, softplus
 
-from distgnn.bounds import Count, Fraction, NonNegative, Positive
+from distgnn.bounds import Count, Fraction, NonNegative, Positive, Whole
 from distgnn.data import TargetSpec
 from distgnn.errors import UserError
 from distgnn.graph.catalog import Catalog
@@ -27,7 +27,7 @@ from distgnn.tasks.task import Metrics, Outputs, Penalty, Task, fixed_sample
 _NAMES = ("recall", "ndcg", "precision", "hit_rate")
 _USER_CHUNK = 2**15
 _CANDIDATES = 8  # times k: the items of a user that the fit of the popularity power orders anew
-_EPOCHS, _STEPS = 6, 400  # the least of each under train.epochs=auto
+_EPOCHS, _STEPS = 5, 120  # the least of each under train.epochs=auto
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,6 +43,7 @@ class Recommend(Task):
     new_item_prior: NonNegative | Literal["auto"] = "auto"
     l2: NonNegative = 0.0
     positive_fraction: Fraction = 0.5
+    whole_below: Whole = 0
     k: Annotated[list[Count], MinLen(1)] = field(default_factory=lambda: [20])
     measure_fallback: bool = True
 
@@ -125,6 +126,15 @@ class Recommendation(PairObjective):
         self.temperature = options.temperature or min(max(3.5 / self.dst.size ** (1 / 3), 0.07), 0.25)
         self.metrics = tuple(f"{name}@{k}" for k in options.k for name in (*_NAMES, "coverage"))
 
+    def automatic_batch_size(self) -> int | None:
+        """On a small graph a step reaches all nodes anyway, so few large ones are both cheaper and less noisy."""
+        if self.options.loss == "bpr":
+            return None
+        return min(max(1 << (self.example_sampler.num_examples // 16).bit_length(), 256), 8192)
+
+    def automatic_fanout(self) -> int | None:
+        return -1 if self.graph.num_edges < self.options.whole_below else None
+
     def automatic_epochs(self, steps_per_epoch: int) -> int:
         """A short schedule, since the softmax overfits a long one. BPR learns from fewer negatives, and needs long."""
         if self.options.loss == "bpr":
@@ -140,12 +150,12 @@ class Recommendation(PairObjective):
         users, items, negatives = self.example_sampler.parts(examples, normalize(embeddings) if cosines else embeddings)
         users = users / self.temperature if cosines else users
         if self.options.loss == "bpr":
-            margins = (negatives * users[:, None]).sum(2) - (items * users).sum(1, keepdim=True)
+            margins = ((negatives - items[:, None]) * users[:, None]).sum(2)
             losses = softplus(margins.amax(1)) if self.options.hardest else softplus(margins).mean(1)
         else:
             log_repeats, known = examples.targets
             losses = softplus(log_sum_exp(users, negatives, log_repeats, known) - (users * items).sum(1))
-        return ((losses + self.l2(examples, self.options.l2, penalty)) * examples.weight).sum()
+        return torch.dot(losses + self.l2(examples, self.options.l2, penalty), examples.weight)
 
     def _users(self, split: Split) -> np.ndarray:
         pairs = self.graph.pairs(split)
@@ -160,7 +170,7 @@ class Recommendation(PairObjective):
         if not isinstance(head := outputs.head, FittedPower):
             return
         k, recalls, first = self.options.k[0], np.zeros(len(POWERS)), self.dst.start
-        ranked = fixed_sample(self._users("val"), limit)
+        outputs, ranked = self.as_of("val", outputs), fixed_sample(self._users("val"), limit)
         ranked = ranked[self.degrees[ranked] > 0]
         for part in outputs.world.chunks(len(ranked), _USER_CHUNK):
             users = ranked[part]

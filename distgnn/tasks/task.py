@@ -47,6 +47,14 @@ class Objective(ABC):
     lower_is_better: tuple[str, ...] = ("loss",)
     world: World  # set before training, for a loss that compares a rank's examples with the other ranks'
 
+    def automatic_batch_size(self) -> int | None:
+        """What train.batch_size=auto stands for, if the task knows better than the usual rule."""
+        return None
+
+    def automatic_fanout(self) -> int | None:
+        """The same for the neighbor sampler's fanouts=null."""
+        return None
+
     def automatic_epochs(self, steps_per_epoch: int) -> int:
         """What train.epochs=auto stands for. By default so many that train.patience ends the run."""
         return 200

@@ -18,7 +18,7 @@ from distgnn.tasks.task import Task
 class TrainOptions:
     epochs: Count | Literal["auto"]
     max_steps: Count | None
-    batch_size: Count | None
+    batch_size: Count | Literal["auto"] | None
     lr: Positive
     dense_lr: Positive | None
     encoder_lr: NonNegative | None

@@ -1,6 +1,6 @@
 """A recipe applied to a graph: all that can be built and checked before any rank starts."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import torch
@@ -17,7 +17,7 @@ from distgnn.loader.inputs import InputStore
 from distgnn.models.inputs import InputLayout
 from distgnn.models.network import Network
 from distgnn.ops.keyed import key_of
-from distgnn.sampling.neighbor import Neighborhoods
+from distgnn.sampling.neighbor import Neighbor, Neighborhoods
 from distgnn.sampling.per_example import Seeds, seed_subgraphs, structure_width
 from distgnn.tasks.task import Objective
 from distgnn.training.options import Recipe
@@ -57,7 +57,8 @@ class TrainingSetup:
     def batch_size(self) -> int:
         """By default an epoch has 32 to 64 steps, within 256 to 8,192 examples a step."""
         automatic = 1 << max(self.objective.example_sampler.num_examples // 64, 1).bit_length()
-        return self.recipe.train.batch_size or min(max(automatic, 256), 8192)
+        given = self.recipe.train.batch_size
+        return (self.objective.automatic_batch_size() if given == "auto" else given) or min(max(automatic, 256), 8192)
 
     def network(self, trained_on: Catalog | None = None) -> Network:
         """With the same initial weights on every rank. The head is for this graph, or for that of a trained run."""
@@ -88,10 +89,13 @@ class TrainingSetup:
             raise UserError("The training split is empty, so there is nothing to learn from.")
         # On the CPU a worker would only take a core from the step.
         automatic = 0 if world.device.type == "cpu" else min(share_of_cores() - 1, 4)
+        sampler = recipe.sampler
+        if isinstance(sampler, Neighbor) and sampler.fanouts is None and not sampler.temporal:
+            sampler = replace(sampler, fanouts=self.objective.automatic_fanout())
         return DataLoader(
             graph,
             examples,
-            recipe.sampler,
+            sampler,
             self.batch_size,
             layers=layers,
             seed=recipe.seed,

@@ -1,8 +1,8 @@
 """The spectral start: embeddings that begin near the graph's leading eigenvectors, by subspace iteration.
 
 With Â the adjacency as LightGCN normalises it, each round is X ← whiten((Â + Â²) X). The sum has the eigenvalues
-λ + λ², which favour the smooth vectors over their mirror images on a bipartite graph. Whitening keeps the columns from
-all turning into the first eigenvector. It runs as the layer-wise pass does: sharded by row, in chunks, spilling to disk.
+λ + λ², which favour the smooth vectors over their mirror images on a bipartite graph. Whitening keeps the columns
+apart. It runs as the layer-wise pass does: sharded by row, in chunks, spilling to disk.
 """
 
 from collections.abc import Iterator
@@ -49,7 +49,7 @@ def _chunks(x: ShardedRows) -> Iterator[Tensor]:
 
 
 def _whitening(x: ShardedRows, count: int) -> Tensor:
-    """(XᵀX)^-½, scaled so that rows get a length of about 1. Being symmetric, it does not depend on a choice of basis."""
+    """(XᵀX)^-½, scaled so that rows get a length of about 1. Being symmetric, it depends on no choice of basis."""
     gram = torch.zeros(x.width, x.width, dtype=torch.float64, device=x.world.device)
     for rows in _chunks(x):
         columns = rows.to(gram).T.contiguous()

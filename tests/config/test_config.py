@@ -77,7 +77,10 @@ def test_the_task_follows_the_data_and_the_model_the_task(overrides, task, model
         ("train task.k=[]", "task.k cannot be []"),
         ("train train=3", "train"),
         ("train ~train.lr", "train.lr is missing"),
-        ("train model=gcn", "There is no model=gcn. The choices are custom, gat, gin, lightgcn, mlp, ngcf, sage."),
+        (
+            "train model=gcn",
+            "no model=gcn. The choices are custom, gat, gin, lightgcn, lightgcn_paper, mlp, ngcf, sage.",
+        ),
         ("train model=gat model.heads=7", "multiple of model.heads"),
         ("train model=custom", "model._target_ is missing"),
         ("train model._target_=nowhere.Net", "does not import"),

@@ -27,7 +27,8 @@ def ngcf(model, graph, h):
 
 def lightgcn(model, graph, h):
     weights = symmetric(dense_adjacency(graph))
-    return sum(weights.matrix_power(power) @ h for power in range(len(model.layers) + 1)) / (len(model.layers) + 1)
+    layers = sum(weights.matrix_power(power + 1) @ h for power in range(len(model.layers)))
+    return (model.input_weight * h + layers) / (len(model.layers) + model.input_weight)
 
 
 def sage_conv(conv, adjacency, h):
@@ -88,6 +89,7 @@ CASES = {
     "ngcf": (ngcf, lambda: SMALL_LOG | {"model": "ngcf"}),
     "ngcf-normalized": (ngcf, lambda: random_tables(weighted=True) | {"model": "ngcf", "model.normalize": True}),
     "lightgcn": (lightgcn, lambda: SMALL_LOG | {"model": "lightgcn"}),
+    "lightgcn-paper": (lightgcn, lambda: SMALL_LOG | {"model": "lightgcn_paper"}),
     "lightgcn-directed": (lightgcn, lambda: random_tables() | {"model": "lightgcn", "data.directed": True}),
     **{
         f"sage-{name}{'-weighted' * weighted}": (
