@@ -17,7 +17,7 @@ from distgnn.loader.inputs import InputStore
 from distgnn.models.inputs import InputLayout
 from distgnn.models.network import Network
 from distgnn.ops.keyed import key_of
-from distgnn.sampling.neighbor import Neighbor, Neighborhoods
+from distgnn.sampling.neighbor import Neighborhoods, NeighborSampler
 from distgnn.sampling.per_example import Seeds, seed_subgraphs, structure_width
 from distgnn.tasks.task import Objective
 from distgnn.training.options import Recipe
@@ -90,7 +90,7 @@ class TrainingSetup:
         # On the CPU a worker would only take a core from the step.
         automatic = 0 if world.device.type == "cpu" else min(share_of_cores() - 1, 4)
         sampler = recipe.sampler
-        if isinstance(sampler, Neighbor) and sampler.fanouts is None and not sampler.temporal:
+        if isinstance(sampler, NeighborSampler) and sampler.fanouts is None and not sampler.temporal:
             sampler = replace(sampler, fanouts=self.objective.automatic_fanout())
         return DataLoader(
             graph,

@@ -43,7 +43,9 @@ def test_positives_are_training_pairs_and_negatives_are_other_items(sampler, how
 def test_popular_items_are_drawn_more_often_only_when_asked():
     means = {}
     for how in ("uniform", "popularity"):
-        setup, batches = batches_of(LOG | BPR | {"task.negative_sampling": how, "train.batch_size": 2000})
+        setup, batches = batches_of(
+            LOG | BPR | {"task.negative_sampling": how, "task.negative_power": 1, "train.batch_size": 2000}
+        )
         [(_, _, negatives)] = drawn(setup, batches.sample(0, slice(0, 2000)))
         means[how] = setup.graph.in_degree[negatives.flatten()].mean()
     degrees = setup.graph.in_degree[setup.graph.schema.node_type("item").start :]

@@ -122,7 +122,8 @@ def test_the_export_has_the_lengths_that_validated_best_and_a_resumed_run_is_the
 def test_automatic_epochs_are_few_on_large_data_more_on_small_and_many_under_bpr(tmp_path):
     objective = setup_of(LOG).objective
     assert objective.automatic_epochs(10_000) < objective.automatic_epochs(5) < 200
-    assert setup_of(LOG).batch_size > setup_of(LOG | {"task.loss": "bpr"}).batch_size
+    larger = LOG | {"data.nodes": 1000, "data.edges": 20000}
+    assert setup_of(larger).batch_size > setup_of(larger | {"task.loss": "bpr"}).batch_size
     progress = trainer_of(LOG | {"task.loss": "bpr"}, tmp_path).progress
     assert progress.horizon == 200 * progress.steps_per_epoch
 
