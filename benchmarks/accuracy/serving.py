@@ -69,7 +69,7 @@ def new_items():
 def nightly():
     """launch/nightly.sh on amazon-music as it stood on five days, each with 2.5% more rows, beside runs from scratch.
 
-    The random split is a function of the ids, so a pair that is tested on one day is tested on all.
+    The random split is a function of the ids, so nearly every pair is in the same split on all days.
     """
     log = pd.read_csv(public("amazon-music/ratings.csv"), names=["user", "item", "stars", "time"], dtype={"item": str})
     log, root, figures = log.sort_values("time", kind="stable"), OUT / "nightly", {}
