@@ -54,6 +54,15 @@ def random_tables(nodes=30, edges=120, weighted=False, seed=0):
     return tables(pairs, nodes, random.uniform(0.2, 3, edges) if weighted else None, seed)
 
 
+def with_edge_features(typed=False, edges=150):
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame(random.integers(27, size=(edges, 2)), columns=["src", "dst"])
+    frame[["weight", "a", "b"]] = random.uniform(0.2, 3, (edges, 3))
+    if typed:
+        return {"data": "interactions", "data.path": stage(frame), "data.edge_features": ["a", "b"], "model": "sage"}
+    return random_tables() | {"data.edges": stage(frame), "data.edge_features": ["a", "b"], "data.directed": True}
+
+
 def skewed_tables(label):
     """The label is "value", a number to regress, or "rare", a class that a tenth of the nodes have."""
     random = np.random.default_rng(0)

@@ -43,3 +43,9 @@ def test_a_stage_that_hangs_or_breaks_is_recorded_and_spares_the_next(tmp_path):
     runner.run(Stage("peer", "absent", 60, Side("peer", "pyg")))
     assert [record["outcome"] for record in runner.records()] == ["failed", "failed", "skipped"]
     assert "No module named 'benchmarks.gpu.absent'" in (tmp_path / "stages.log").read_text()
+
+
+def test_the_stages_need_neither_pytest_nor_dgl():
+    absent = "import sys; sys.modules.update(pytest=None, hypothesis=None, dgl=None)"
+    stages = "import benchmarks.gpu.graph, benchmarks.gpu.ranks, benchmarks.gpu.speed"
+    subprocess.run([sys.executable, "-c", f"{absent}; {stages}"], cwd=ROOT, check=True)

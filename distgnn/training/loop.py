@@ -125,7 +125,8 @@ class Trainer:
         recipe, graph = self.setup.recipe, self.setup.training_graph
         if recipe.inputs.start == "spectral" and self.setup.layout.table_rows == graph.num_nodes:
             with self.clock("compute"):
-                start_spectrally(self.train_step.table.rows, graph, Scratch(recipe.eval.memory_gb, self.world.device))
+                scratch = Scratch(recipe.eval.memory_gb, self.world.device)
+                start_spectrally(self.train_step.table.rows, graph, scratch, recipe.loader.graph)
 
     def start_from(self, trained: Trained) -> None:
         """Take another run's encoder, and its head if the classes are the same."""

@@ -16,6 +16,7 @@ from distgnn.graph.block import Block
 from distgnn.graph.graph import Graph
 from distgnn.inference.layerwise import LayerwisePass
 from distgnn.inference.scratch import Scratch
+from distgnn.loader.features import SampleOn
 from distgnn.models.layer import symmetric_weights
 from distgnn.ops import Gathered, spmm
 from distgnn.ops.dense import linear
@@ -27,9 +28,9 @@ _CHUNK = 2**14  # rows
 
 
 @torch.no_grad()
-def start_spectrally(table: ShardedRows, graph: Graph, scratch: Scratch) -> None:
+def start_spectrally(table: ShardedRows, graph: Graph, scratch: Scratch, sample_on: SampleOn = "auto") -> None:
     """Collective: turn the random rows of `table`, one per node, in place. Each keeps its length."""
-    layerwise, x = LayerwisePass(graph, table.world, scratch, table.width), table
+    layerwise, x = LayerwisePass(graph, table.world, scratch, table.width, sample_on), table
     for _ in range(ROUNDS):
         x = layerwise.run(x, [_propagate, _propagate], lambda outputs: outputs[1] + outputs[2])
         whitening = _whitening(x, graph.num_nodes)

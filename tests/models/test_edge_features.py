@@ -1,25 +1,14 @@
 """Edge features in `sage` and `gat`, and `mlp`, which reads no edge."""
 
 import numpy as np
-import pandas as pd
 import pytest
 import torch
 from torch.nn.functional import elu, leaky_relu
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from distgnn.data import stage
 from distgnn.sampling.neighbor import Neighborhoods
-from tests.cases import dense_adjacency, random_tables, trainer_of
+from tests.cases import dense_adjacency, random_tables, trainer_of, with_edge_features
 from tests.models.test_formulas import dense_inputs, sage_conv, shaken
-
-
-def with_edge_features(typed=False, edges=150):
-    random = np.random.default_rng(0)
-    frame = pd.DataFrame(random.integers(27, size=(edges, 2)), columns=["src", "dst"])
-    frame[["weight", "a", "b"]] = random.uniform(0.2, 3, (edges, 3))
-    if typed:
-        return {"data": "interactions", "data.path": stage(frame), "data.edge_features": ["a", "b"], "model": "sage"}
-    return random_tables() | {"data.edges": stage(frame), "data.edge_features": ["a", "b"], "data.directed": True}
 
 
 def dense_edge_features(graph):

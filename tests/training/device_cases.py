@@ -1,12 +1,24 @@
-"""The runs that must work on an accelerator. A new model, sampler or task needs a line in `CASES`."""
+"""The runs that must work on an accelerator. A new model, sampler or task needs a line in `CASES`.
+
+`python -m benchmarks.gpu` runs them too, on machines without pytest, so this imports no test module.
+"""
 
 import json
 
 import numpy as np
-import pytest
 
-from tests.cases import LOG, NODES, QUICK, exported, labelled_edges, random_tables, scalars, skewed_tables, typed_tables
-from tests.models.test_edge_features import with_edge_features
+from tests.cases import (
+    LOG,
+    NODES,
+    QUICK,
+    exported,
+    labelled_edges,
+    random_tables,
+    scalars,
+    skewed_tables,
+    typed_tables,
+    with_edge_features,
+)
 
 _SHORT = {"train.max_steps": 2, "train.batch_size": 32, "train.clip": 0.5, "loader.workers": 0}
 _SMALL = {"model.hidden": 8, "model.layers": 2, "model.dropout": 0.2}
@@ -47,9 +59,14 @@ def options_of(name):
 
 def assert_same_run(run, reference):
     """Two runs' folders hold the same losses, test metrics and embeddings, up to rounding."""
-    assert scalars(run) == pytest.approx(scalars(reference), abs=2e-4), run.name
+    np.testing.assert_allclose(scalars(run), scalars(reference), rtol=0, atol=2e-4, equal_nan=False, err_msg=run.name)
+    assert len(scalars(run)) == len(scalars(reference)), run.name
     found, expected = (json.loads((one / "metrics.json").read_text()).get("test", {}) for one in (run, reference))
-    assert found == pytest.approx(expected, abs=0.01), run.name
+    assert found.keys() == expected.keys(), run.name
+    for name, value in expected.items():
+        assert found[name] == value or abs(found[name] - value) <= 0.01, (
+            f"{run.name}: {name} is {found[name]}, not {value}"
+        )
     for file in (reference / "embeddings").glob("*.parquet"):
         found, expected = (exported(one / "embeddings", file.stem)[1] for one in (run, reference))
         np.testing.assert_allclose(found, expected, atol=2e-3, err_msg=run.name)
