@@ -118,7 +118,7 @@ OTHER_SHAPES = [(1, 1), (4, 1), (1, 100), (3, 7), (1, 1433)]
 
 @pytest.mark.parametrize("shape", [(4, 64), *(pytest.param(shape, marks=pytest.mark.slow) for shape in OTHER_SHAPES)])
 def test_every_kernel_compiles_once_for_sm_80_and_sm_90_with_no_spills_and_no_float_atomics(shape):
-    kernels = compiled(*shape, 80, 90)
+    kernels = compiled("check", *shape, 80, 90)
     assert [kernel["name"] for kernel in kernels if kernel["recompiled"]] == []
     for capability in (80, 90):
         assert {kernel["name"] for kernel in kernels if kernel["capability"] == capability} == KERNELS
@@ -126,6 +126,12 @@ def test_every_kernel_compiles_once_for_sm_80_and_sm_90_with_no_spills_and_no_fl
         assert kernel["stack"] == kernel["local"] == 0, kernel
         assert all(atomic.endswith("max.s32") for atomic in kernel["atomics"]), kernel
         assert kernel["wide_loads"] or kernel["name"] != "sum_rows" or shape[1] % 8, kernel
+
+
+@pytest.mark.slow
+def test_the_variants_for_every_operator_gradient_and_type_compile_with_no_spills():
+    kernels = compiled("operators", 2, 64, 80, 90)
+    assert len(kernels) > 40 and [kernel for kernel in kernels if kernel["stack"] or kernel["local"]] == []
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """Whole runs on the pretend device of tests/pretend.py, with Triton's kernels and with torch's."""
 
 import json
+import re
 import subprocess
 import sys
 from functools import cache
@@ -9,15 +10,16 @@ from pathlib import Path
 import pytest
 
 import distgnn
+from distgnn.config.compose import compose
 from tests.cases import torchrun
 from tests.training.device_cases import CASES, assert_same_run, options_of
 
 ROOT = Path(__file__).parents[2]
 
 
-def run_cases(folder, backend, ranks):
+def run_cases(folder, backend, ranks, cases):
     """All cases in one job, since starting one takes longer than a case."""
-    arguments = "-m", "tests.training.pretend_runs", folder, backend
+    arguments = "-m", "tests.training.pretend_runs", folder, backend, *cases
     if ranks > 1:
         torchrun(ranks, *arguments, cwd=ROOT)
     else:
@@ -30,23 +32,47 @@ def on_cpu(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    ("backend", "ranks"),
+    ("backend", "ranks", "cases"),
     [
-        ("triton", 1),
-        ("torch", 2),
-        pytest.param("triton", 2, marks=pytest.mark.slow),
-        pytest.param("torch", 1, marks=pytest.mark.slow),
+        pytest.param("torch", 2, ["pool-link", "gat", "ngcf", "lightgcn"], id="torch-2-some"),
+        pytest.param("triton", 1, ["gat", "ngcf"], id="triton-1-some"),
+        *(
+            pytest.param(backend, ranks, CASES, id=f"{backend}-{ranks}", marks=pytest.mark.slow)
+            for backend, ranks in [("triton", 1), ("triton", 2), ("torch", 1), ("torch", 2)]
+        ),
     ],
 )
-def test_runs_equal_the_cpus_with_no_mixed_devices_and_no_colliding_atomics(backend, ranks, on_cpu, tmp_path):
-    run_cases(tmp_path, backend, ranks)
-    for case in CASES:
+def test_runs_equal_the_cpus_with_no_mixed_devices_or_colliding_atomics(backend, ranks, cases, on_cpu, tmp_path):
+    run_cases(tmp_path, backend, ranks, cases)
+    for case in cases:
         for rank in range(ranks):
             result = json.loads((tmp_path / f"{case}-{rank}.json").read_text())
             assert "error" not in result, f"{case}: {result['error']}"
             assert result["unordered"] == {}, case
             assert any(name.startswith("triton ") for name in result["launches"]) == (backend == "triton"), case
         assert_same_run(tmp_path / case, on_cpu(case))
+
+
+def test_the_cases_cover_every_model_sampler_and_task():
+    composed = [compose([], options_of(case)) for case in CASES]
+    for group in ("model", "sampler", "task"):
+        files = (ROOT / "conf" / group).glob("*.yaml")
+        built_in = {name for file in files for name in re.findall(r"_target_: (distgnn\S+)", file.read_text())}
+        assert built_in - {plain[group]["_target_"] for plain in composed} == set()
+
+
+def test_the_benchmarks_steps_keep_to_their_launches_waits_and_bytes():
+    command = [sys.executable, "-m", "tests.training.pretend_steps", "16"]
+    counts = json.loads(subprocess.check_output(command, cwd=ROOT).splitlines()[-1])
+    limits = {
+        "sage": {"launches": 120, "waits": 4, "bytes": 2.5e9},
+        "ngcf": {"launches": 150, "waits": 5},
+        "gat": {"waits": 4, "bytes": 8e9},
+    }
+    for model, own in limits.items():
+        assert counts[model]["unordered"] == {}
+        for kind, limit in own.items():
+            assert 0 < sum(counts[model][kind].values()) <= limit, (model, counts[model][kind])
 
 
 FAULTS = """
