@@ -40,6 +40,10 @@ def lightgcn_gowalla():
     return command("lightgcn_gowalla", {"experiment": "lightgcn_gowalla"}, *RANKING)
 
 
+def lightgcn_gowalla_best():
+    return command("lightgcn_gowalla_best", {"experiment": "lightgcn_gowalla_best"}, *RANKING)
+
+
 def ngcf_gowalla():
     return command("ngcf_gowalla", {"experiment": "ngcf_gowalla"}, *RANKING)
 
@@ -107,5 +111,5 @@ def fanouts():
 
 ROWS = (
     lastfm, lastfm_samplers, friendships, amazon_music, warm_start, fanouts,
-    lightgcn_gowalla, ngcf_gowalla, ngcf_bpr_gowalla,
+    lightgcn_gowalla, lightgcn_gowalla_best, ngcf_gowalla, ngcf_bpr_gowalla,
 )  # fmt: skip

@@ -1,0 +1,16 @@
+# @package _global_
+# The defaults, made wider and longer, on the training and validation files together.
+defaults:
+  - override /data: gowalla
+  - override /task: recommend
+  - override /model: lightgcn
+model:
+  hidden: 256
+  input_weight: 0.3
+task:
+  temperature: 0.1
+train:
+  epochs: 6
+  batch_size: 8192
+  lr: 0.02
+  refit: only
