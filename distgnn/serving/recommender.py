@@ -49,6 +49,8 @@ class Recommender:
         catalog = export.catalog
         if catalog.target_relation is None:
             raise UserError("This run's task is about nodes, so it has no items to recommend. Ask for similar=<ids>.")
+        if catalog.row_feature_width is not None:
+            raise UserError("This run predicts labels of edges, so it has no lists. Give score the pairs to rank.")
         relation = catalog.schema.relations[catalog.target_relation]
         self._export, self._undirected = export, relation.reverse == catalog.target_relation
         self._src, self._dst = catalog.schema.node_type(relation.src), catalog.schema.node_type(relation.dst)

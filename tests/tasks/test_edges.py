@@ -63,6 +63,18 @@ def test_changing_or_removing_what_is_later_leaves_an_examples_score_unchanged(r
     np.testing.assert_allclose(after, before, atol=1e-5)
 
 
+def test_newer_nodes_without_labels_are_still_seen_as_of_their_own_times(runs):
+    unlabelled = predicted(runs["nodes"], {"data.nodes": ACCOUNTS.drop(columns="label")})
+    np.testing.assert_allclose(unlabelled["p_1"], predicted(runs["nodes"])["p_1"], atol=1e-5)
+
+
+def test_a_run_on_labelled_edges_has_no_lists_and_one_on_nodes_no_scores(runs):
+    with pytest.raises(UserError, match="Give score the pairs"):
+        runs["merged"].recommend(["1"])
+    with pytest.raises(UserError, match="scores no pairs"):
+        runs["nodes"].score([(1, 2)])
+
+
 def test_an_example_sees_earlier_rows_and_its_own_named_columns_but_nothing_else_of_its_time(runs):
     run, row = runs["uniform"], FRAME.iloc[-40]
     score = predicted(run)["p_yes"][row["tx"]]

@@ -143,7 +143,9 @@ class NodeReader:
 
     def _time_column(self, target_spec: TargetSpec, needs_time: bool) -> Column | None:
         """Labelled nodes need theirs. Those of other tables count under temporal sampling, if the user names them."""
-        key, is_target = self.keys("node_time"), self.labels and target_spec.target in (None, self.name)
+        unlabelled_newer = target_spec.everything and (target_spec.target or len(self.source.plan().nodes) == 1)
+        is_target = (self.labels or unlabelled_newer) and target_spec.target in (None, self.name)
+        key = self.keys("node_time")
         column = self.table.find(key, self.spec.node_time, EVIDENT["time"] if needs_time and is_target else ())
         if column is None and needs_time and is_target:
             raise self.table.lacks("evident time column, which a split or a sampler in time needs", key)
