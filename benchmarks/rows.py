@@ -62,7 +62,8 @@ ROWS = (
         Check("edges", 0.03), 15,
     ),
     Row(
-        "temporal", "Temporal neighbor sampling", "temporal", 3, (OURS, PYG), Check("edges", 0.03), 3, graph="timed",
+        "temporal", "Temporal neighbor sampling", "temporal", 3, (OURS, PYG), Check("edges", 0.03), 5, warm_up=4,
+        graph="timed",
     ),
     Row("sage", "GraphSAGE step", "sage", 3, (OURS, DGL, GRAPHBOLT, PYG), SAME_LOSS, 3, warm_up=4),
     Row(
