@@ -63,7 +63,8 @@ def test_a_pages_commands_run(page, result):
 
 @pytest.mark.parametrize("page", PAGES)
 def test_links_lead_somewhere_and_shown_commands_have_real_keys(page):
-    for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", (ROOT / page).read_text(encoding="utf-8")):
+    prose = re.sub(r"^```.*?^```", "", (ROOT / page).read_text(encoding="utf-8"), flags=re.M | re.S)
+    for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", prose):
         assert (ROOT / page).parent.joinpath(target).exists(), target
     for _, _, text in blocks(page):
         for command in re.findall(r"^(?:\$ )?distgnn (?:train|prepare) (.*)", text.replace("\\\n", " "), re.M):
