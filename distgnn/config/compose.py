@@ -92,8 +92,18 @@ def compose(overrides: Sequence[str], values: Mapping[str, Any] = {}, config_dir
             raise UserError(f"{name} is a section with keys of its own, and cannot be {plain.get(name)!r}.")
     plain["defaults_version"] = converted("defaults_version", plain.get("defaults_version"), Literal[1, 2] | None)
     if plain["defaults_version"] != 1:
-        return plain
+        return _with_layers(plain)
     return with_added_keys(plain if version == 1 else _compose(overrides, values, config_dir, 1))
+
+
+def _with_layers(plain: Plain) -> Plain:
+    """A built-in model whose `layers` is null gets one for each listed fanout, or two."""
+    model, sampler = plain["model"], plain["sampler"]
+    if model.get("layers", 0) is None and str(model.get("_target_")).startswith("distgnn."):
+        by_relation = sampler.get("relation_fanouts")
+        fanouts = [sampler.get("fanouts"), *(by_relation.values() if isinstance(by_relation, dict) else ())]
+        model["layers"] = next((len(each) for each in fanouts if isinstance(each, list) and each), 2)
+    return plain
 
 
 def _instead_of(key: str) -> str:

@@ -26,7 +26,8 @@ class MLPLayer(nn.Module):
 
 
 class MLP(nn.Module):
-    takes_gathered = True  # so that the neighbors' features are never read
+    takes_gathered = True  # so that inference never reads the neighbors' features
+    reads_edges = False
 
     def __init__(self, in_width: int, hidden: Count, layers: Count, dropout: DropRate) -> None:
         super().__init__()

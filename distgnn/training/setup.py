@@ -91,7 +91,8 @@ class TrainingSetup:
         automatic = 0 if world.device.type == "cpu" else min(share_of_cores() - 1, 4)
         sampler = recipe.sampler
         if isinstance(sampler, NeighborSampler) and sampler.fanouts is None and not sampler.temporal:
-            sampler = replace(sampler, fanouts=self.objective.automatic_fanout())
+            reads_edges = getattr(recipe.model.cls, "reads_edges", True)
+            sampler = replace(sampler, fanouts=self.objective.automatic_fanout() if reads_edges else 0)
         return DataLoader(
             graph,
             examples,

@@ -130,3 +130,9 @@ def test_old_defaults_yield_to_the_command_and_to_an_experiment(monkeypatch, tmp
     mine = compose(["experiment=mine"], {}, tmp_path)
     assert (mine["train"]["lr"], mine["data"]["seed"]) == (0.3, 5)
     assert compose([])["data"]["seed"] == 0
+
+
+def test_three_fanouts_still_suit_the_default_recommender():
+    three = ["sampler.fanouts=[5,5,5]"], ["sampler.relation_fanouts={interacts:[5,5,5]}"]
+    assert [compose(overrides)["model"]["layers"] for overrides in ([], *three)] == [2, 3, 3]
+    assert compose([*three[0], "model.layers=2"])["model"]["layers"] == 2

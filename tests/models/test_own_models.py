@@ -93,6 +93,7 @@ def test_a_dgl_block_has_the_same_edges_and_their_features():
             "data": "tables",
             "data.edges": stage(edges),
             "data.edge_features": ["x"],
+            "data.scale": "none",
             "data.val_fraction": 0,
             "data.test_fraction": 0,
             "task": "recommend",
