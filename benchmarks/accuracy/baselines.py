@@ -73,9 +73,19 @@ class Baselines:
         score = cache(lambda point: self._recall(*self._fit_als(settings(point))))
         start = (-1, 2, 1) if self._matrix.nnz > 500_000 else (0, 0, 0)
         best = settings(_climb(score, start, lambda point: 16 <= settings(point)["factors"] <= MOST_FACTORS))
-        curve = []
-        rows = self._fit_als(best, lambda seconds, *rows: curve.append((round(seconds, 2), self._recall(*rows))))
-        return {"test": self._recall(*rows, "test", 10**9), "tried": score.cache_info().currsize, "curve": curve} | best
+        return self.als_at(best) | {"tried": score.cache_info().currsize}
+
+    def als_at(self, settings):
+        """The iteration that validates best is tested, and `seconds` is the time up to it."""
+        curve, kept = [], {"val": -1}
+
+        def each(seconds, users, items):
+            curve.append((round(seconds, 2), recall := self._recall(users, items)))
+            if recall > kept["val"]:
+                kept.update(val=recall, seconds=round(seconds, 2), rows=(users.copy(), items.copy()))
+
+        self._fit_als(settings, each)
+        return {"test": self._recall(*kept.pop("rows"), "test", 10**9), "curve": curve} | kept | settings
 
     def ease(self):
         """B = I - P / diag(P), with P = (XᵀX + λI)⁻¹. A user's row of X and an item's column of B are their vectors."""

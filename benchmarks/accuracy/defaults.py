@@ -71,11 +71,13 @@ def defaults():
 
 def defaults_gowalla():
     figures = _compare("gowalla", logs()["gowalla"])
-    ours, als = figures["ours"], figures["als"]["curve"]
-    passed = next((seconds for seconds, recall in ours["curve"] if recall > max(point[1] for point in als)), None)
-    _plot({"distgnn's defaults": ours["curve"], "tuned ALS (implicit)": als})
+    ours, als = figures["ours"], figures["als"]
+    passed = next((seconds for seconds, recall in ours["curve"] if recall > als["val"]), None)
+    _plot({"distgnn's defaults": ours["curve"], "tuned ALS (implicit)": als["curve"]})
     times = {"passes ALS": passed, "ends": ours["seconds"]}
-    return figures | {f"{key}, in ALS's times": value and round(value / als[-1][0], 1) for key, value in times.items()}
+    return figures | {
+        f"{key}, in ALS's times": value and round(value / als["seconds"], 1) for key, value in times.items()
+    }
 
 
 def _plot(curves):

@@ -8,7 +8,7 @@ from benchmarks.accuracy.nodes import SAMPLERS
 from benchmarks.accuracy.runs import command, public, summary, train
 
 RANKING = ("recall@20", "ndcg@20")
-PLAIN = {"task.negative_power": 1, "task.popularity_power": "auto"}
+PLAIN = {"model": "lightgcn_paper", "task.whole_below": 0, "task.negative_power": 1, "task.popularity_power": "auto"}
 STEP = ("sampling", "fetching", "compute")
 
 
@@ -73,7 +73,7 @@ def warm_start():
     """Yesterday had 10 of today's 11 rows. Both days validate on the same pairs, which neither trains on."""
     log = lastfm_pairs("data1").sample(frac=1, random_state=0)
     held_out, today = log[: len(log) // 10], log[len(log) // 10 :]
-    options = {"data": "interactions", "data.val_path": held_out, "data.test_fraction": 0}
+    options = {"data": "interactions", "data.val_path": held_out, "data.test_fraction": 0} | PLAIN
     yesterday = train("warm-yesterday", options | {"data.path": today[: len(today) * 10 // 11]})
 
     def curve(name, more):
@@ -95,7 +95,7 @@ def warm_start():
 
 def fanouts():
     """LightGCN on Gowalla for a short schedule, on validation data."""
-    options = {"data": "gowalla", "model": "lightgcn_paper", "train.epochs": 2, "train.schedule": "linear"}
+    options = {"data": "gowalla", "train.epochs": 2, "train.schedule": "linear"}
     options |= {"eval.every": 2} | PLAIN
     figures = {}
     for fanout in (3, 10, 30, -1):

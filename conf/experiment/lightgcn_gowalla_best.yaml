@@ -1,5 +1,5 @@
 # @package _global_
-# The defaults, made wider and longer, on the training and validation files together.
+# The defaults, made wider, on the training and validation files together.
 defaults:
   - override /data: gowalla
   - override /task: recommend
@@ -10,7 +10,7 @@ model:
 task:
   temperature: 0.1
 train:
-  epochs: 6
+  epochs: 5
   batch_size: 8192
   lr: 0.02
   refit: only
