@@ -140,7 +140,13 @@ def _compose(overrides: Sequence[str], values: Mapping[str, Any], config_dir: Pa
             suited = next((choice.facts["model"] for choice in chosen if "model" in choice.facts), "sage")
             groups.append(f"model={'custom' if 'model' in own else suited}")
         given = [text for text in overrides if text not in ("task=auto", "model=auto")]
-        return assigned(_composed([*search, *groups, *given]), values)
+        plain = assigned(_composed([*search, *groups, *given]), values)
+    if task and {"task", "experiment"} <= {text.partition("=")[0] for text in (*groups, *early)}:
+        # The experiment may have been written for another task, whose keys this one lacks.
+        others = {key for choice in choices("task") for key in choice.keys} - task.keys.keys()
+        stray = {key for key in others if f"task.{key}" not in given_values and "task" not in own}
+        plain["task"] = {key: value for key, value in plain["task"].items() if key not in stray}
+    return plain
 
 
 def _file_for(group: str, target: object) -> str:

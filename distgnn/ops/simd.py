@@ -93,6 +93,25 @@ def store(typing_context: Any, value: Any, data: Any, offset: Any) -> Any:
 
 
 @intrinsic
+def stream(typing_context: Any, value: Any, data: Any, offset: Any) -> Any:
+    """A store that bypasses the cache, to a multiple of 16 bytes. Other threads are sure to see it after `fence`."""
+
+    def emit(builder: Any, value: Any, data: Any, offset: Any) -> None:
+        stored = builder.store(value, _at(builder, data, offset, value.type), align=16)
+        stored.set_metadata("nontemporal", builder.module.add_metadata([cgutils.int32_t(1)]))
+
+    return types.void(value, data, types.int64), _emits(emit)
+
+
+@intrinsic
+def fence(typing_context: Any) -> Any:
+    def emit(builder: Any) -> None:
+        builder.fence("seq_cst")
+
+    return types.void(), _emits(emit)
+
+
+@intrinsic
 def spread(typing_context: Any, like: Any, scalar: Any) -> Any:
     """The scalar in every lane."""
 

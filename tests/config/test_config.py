@@ -41,7 +41,7 @@ def test_the_reference_has_every_key():
 
 @pytest.mark.parametrize("path", [path for path in CHOICES if path.parent.name == "experiment"], ids=name_of)
 def test_each_experiment_fits_the_schema(path):
-    data = "tables" if "/data: tables" in path.read_text() else path.stem.rpartition("_")[2]
+    data = "tables" if "/data: tables" in path.read_text() else path.stem.removesuffix("_best").rpartition("_")[2]
     files = {"interactions": ["data.path=log.csv"], "tables": ["data.edges=e.csv"]}.get(data, [])
     files += ["data.nodes=n.csv"] * ("data.nodes" in path.read_text())
     assert check(compose([name_of(path), *files])).plain["data"]["_target_"].lower().endswith(data)

@@ -136,3 +136,8 @@ def test_three_fanouts_still_suit_the_default_recommender():
     three = ["sampler.fanouts=[5,5,5]"], ["sampler.relation_fanouts={interacts:[5,5,5]}"]
     assert [compose(overrides)["model"]["layers"] for overrides in ([], *three)] == [2, 3, 3]
     assert compose([*three[0], "model.layers=2"])["model"]["layers"] == 2
+
+
+def test_a_recommenders_experiment_still_takes_another_task():
+    assert compose(["experiment=sage_lastfm", "task=link"])["task"] == compose(["task=link"])["task"]
+    assert compose(["experiment=sage_lastfm", "task=recommend"])["task"]["negative_power"] == 1

@@ -10,6 +10,7 @@ import torch
 from distgnn import ops
 from distgnn.ops import use_backend
 from distgnn.ops.backends.cpu import products
+from distgnn.ops.backends.cpu.rowwise import STREAMED_BYTES
 from distgnn.ops.backends.torch import backend as reference
 from tests.ops.cases import Largest, block_of, calls, random_block, values, with_gradients
 
@@ -157,3 +158,11 @@ def test_skipping_zeros_changes_no_bit_of_a_product(monkeypatch, shape, transpos
         )
     assert torch.equal(*results)
     torch.testing.assert_close(results[0], torch.stack([a @ b + bias, a @ b]), rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("width", [100, 102])
+def test_a_gather_that_is_larger_than_the_cache_has_the_same_rows(width):
+    generator = torch.Generator().manual_seed(0)
+    table = torch.randn(1000, width, generator=generator)
+    index = torch.randint(1000, (STREAMED_BYTES // (4 * width) + 1,), generator=generator)
+    assert torch.equal(ops.Gathered(table, index).dense(), table[index])

@@ -4,9 +4,10 @@ import numpy as np
 
 from distgnn.ops.backends.constants import ADAGRAD_EPSILON, ADAM_EPSILON, BETAS
 from distgnn.ops.kernel import inner, prange, serial, threaded
-from distgnn.ops.simd import count, exactly, load, pointer, prefetch, store
+from distgnn.ops.simd import count, exactly, fence, load, pointer, prefetch, store, stream
 
 _AHEAD = 12  # rows between a row's prefetch and its copy
+STREAMED_BYTES = 2**26  # a result this large leaves the cache anyway, so it is written past the cache
 
 
 @threaded
@@ -25,14 +26,20 @@ def take_rows(table: np.ndarray, index: np.ndarray, out: np.ndarray, parts: int)
 @inner
 def _copy_rows(table: np.ndarray, index: np.ndarray, out: np.ndarray, start: int, stop: int) -> None:
     source, result, rows, width = pointer(table), pointer(out), pointer(index), table.shape[1]
-    vector = exactly(source, 8)
+    vector, short = exactly(source, 8), exactly(source, 4)
+    streamed = out.nbytes >= STREAMED_BYTES and width % 4 == 0 and out.ctypes.data % 16 == 0
     for i in range(start, stop):
         ahead = rows[min(i + _AHEAD, stop - 1)] * width
         for line in range(0, min(width + 15, 256), 16):
             prefetch(table, ahead + line)
+        if streamed:
+            for column in range(0, width, count(short)):
+                stream(load(short, source, rows[i] * width + column), result, i * width + column)
+            continue
         for column in range(0, width, count(vector)):
             at = min(column, width - count(vector))  # the last vector may overlap the one before it
             store(load(vector, source, rows[i] * width + at), result, i * width + at)
+    fence()
 
 
 @serial
