@@ -15,6 +15,7 @@ import torch
 
 from distgnn.environment import path_kept, playing, role
 from distgnn.errors import RunError, UserError
+from distgnn.resources import cores
 
 log = logging.getLogger(__name__)
 Device = Literal["auto", "cpu", "cuda"]
@@ -84,11 +85,6 @@ def explaining_memory(advice: str) -> Iterator[None]:
             raise
         figures = ". ".join(str(error).partition("\n")[0].split(". ")[:3]).rstrip(". ")
         raise RunError(f"{figures}.\n{advice}") from error
-
-
-def cores() -> int:
-    """Those that this process may use."""
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
 def share_of_cores() -> int:
