@@ -2,7 +2,11 @@
 
 import hashlib
 import inspect
+import logging
+import pickle
+import threading
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext, suppress
 from functools import cache, wraps
 from pathlib import Path
 from types import CodeType, ModuleType
@@ -12,13 +16,17 @@ import numba
 import numba.extending
 import numpy as np
 import torch
-from numba.core.caching import FunctionCache
+from numba.core.caching import FunctionCache, NullCache
 
+log = logging.getLogger(__name__)
 # Reassociation lets sums vectorise. It is fixed at compile time, so a result repeats bit for bit.
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz"}}
 _numba: Any = numba
 prange: Any = numba.prange
 intrinsic: Callable[..., Callable[..., Any]] = numba.extending.intrinsic  # its stubs count the typing context
+# Without libgomp or TBB numba uses its `workqueue` threading layer, which aborts the process if two threads enter it.
+_ONE_AT_A_TIME = threading.Lock()
+_UNREADABLE = (OSError, EOFError, pickle.UnpicklingError)
 
 
 def serial(function: Callable[..., Any]) -> Any:
@@ -32,7 +40,10 @@ def inner(function: Callable[..., Any]) -> Any:
 
 
 def threaded(function: Callable[..., Any]) -> Any:
-    """A kernel whose `prange` loops are spread over as many threads as torch uses. Only Python may call it."""
+    """A kernel whose `prange` loops are spread over as many threads as torch uses.
+
+    Only Python may call it, from any number of threads.
+    """
     kernel = _cached(function, parallel=True)
 
     @wraps(function)
@@ -42,7 +53,8 @@ def threaded(function: Callable[..., Any]) -> Any:
             torch.set_num_threads(wanted)
         _numba.set_num_threads(min(wanted, _numba.config.NUMBA_NUM_THREADS))
         try:
-            return kernel(*arguments)
+            with _ONE_AT_A_TIME if _numba.threading_layer() == "workqueue" else nullcontext():
+                return kernel(*arguments)
         finally:
             _numba.set_num_threads(before)
 
@@ -51,12 +63,46 @@ def threaded(function: Callable[..., Any]) -> Any:
 
 def _cached(function: Callable[..., Any], **options: bool) -> Any:
     kernel = _numba.njit(**_OPTIONS, **options)(function)
-    kernel._cache = _DependencyCache(function)
+    try:
+        kernel._cache = _DependencyCache(function)
+    except RuntimeError:
+        kernel._cache = _NoCache()
     return kernel
 
 
+@cache
+def _warn_unsaved(reason: str) -> None:
+    log.warning(
+        "Compiled kernels cannot be saved (%s), so each process compiles them again. "
+        "Set NUMBA_CACHE_DIR to a folder that you can write.",
+        reason,
+    )
+
+
+class _NoCache(NullCache):
+    def save_overload(self, sig: Any, cres: Any) -> None:
+        _warn_unsaved("the package's folder and the home folder are both read-only")
+
+
 class _DependencyCache(FunctionCache):
-    """numba's own cache watches a kernel's file alone. This one also watches what the kernel uses from other files."""
+    """numba's own cache watches a kernel's file alone. This one also watches what the kernel uses from other files.
+
+    A damaged entry or a full disk costs a compilation, and no more.
+    """
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        try:
+            return super().load_overload(sig, target_context)
+        except _UNREADABLE:
+            with suppress(OSError):
+                self.flush()
+            return None
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        try:
+            super().save_overload(sig, data)
+        except _UNREADABLE as error:
+            _warn_unsaved(getattr(error, "strerror", None) or "their cache is damaged")
 
     def _index_key(self, signature: Any, codegen: Any) -> tuple[object, ...]:
         used = sorted({*_dependencies(self._py_func, set()), *_OPTIONS["fastmath"], _OPTIONS["error_model"]})

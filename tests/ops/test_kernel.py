@@ -1,9 +1,14 @@
 """How numba's kernels are cached and given threads."""
 
+import errno
 import importlib
+import os
 import subprocess
 import sys
 from pathlib import Path
+
+import numba
+import pytest
 
 from distgnn.ops import kernel
 
@@ -18,9 +23,12 @@ FILES = {
 }
 
 
-def test_a_cached_kernel_is_compiled_again_when_a_helper_or_constant_in_another_file_changes(tmp_path, monkeypatch):
+@pytest.fixture
+def after_writing(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    monkeypatch.setattr(numba.config, "CACHE_DIR", "")
+    kernel._warn_unsaved.cache_clear()
     (tmp_path / "stale").mkdir()
 
     def after_writing(**files):
@@ -35,10 +43,41 @@ def test_a_cached_kernel_is_compiled_again_when_a_helper_or_constant_in_another_
             del sys.modules[name]
         return found
 
+    return after_writing
+
+
+def test_a_cached_kernel_is_compiled_again_when_a_helper_or_constant_in_another_file_changes(after_writing):
     assert after_writing(**FILES) == (202, False)
     assert after_writing() == (202, True)
     assert after_writing(deep=FILES["deep"].replace("100", "200")) == (402, False)
     assert after_writing(sizes="FACTOR = 3\n") == (603, False)
+
+
+def test_kernels_run_where_neither_the_package_nor_the_home_can_be_written(
+    after_writing, tmp_path, monkeypatch, caplog
+):
+    (blocked := tmp_path / "stale/__pycache__").touch()  # not even root can write under a file
+    for name in ("HOME", "XDG_CACHE_HOME"):
+        monkeypatch.setenv(name, str(blocked))
+    assert after_writing(**FILES) == (202, False)
+    assert caplog.text.count("Set NUMBA_CACHE_DIR") == 1
+
+
+def test_kernels_run_where_their_cache_is_over_its_quota(after_writing, monkeypatch, caplog):
+    def refuse(*_):
+        raise OSError(errno.EDQUOT, os.strerror(errno.EDQUOT))
+
+    monkeypatch.setattr(os, "replace", refuse)
+    assert after_writing(**FILES) == (202, False)
+    assert caplog.text.count("quota exceeded") == 1
+
+
+def test_a_truncated_kernel_is_compiled_and_saved_again(after_writing, tmp_path):
+    after_writing(**FILES)
+    for pattern, share in (("top*.nbi", 0), ("top*.nbc", 0.5)):
+        (file,) = tmp_path.rglob(pattern)
+        os.truncate(file, int(share * file.stat().st_size))
+        assert [after_writing(), after_writing()] == [(202, False), (202, True)]
 
 
 def test_no_kernel_of_the_package_uses_numbas_own_cache():
@@ -47,6 +86,7 @@ def test_no_kernel_of_the_package_uses_numbas_own_cache():
 
 
 PROGRAM = """
+from concurrent.futures import ThreadPoolExecutor
 import numba, numpy as np, torch
 from distgnn.ops.kernel import prange, threaded
 
@@ -60,10 +100,15 @@ if __name__ == "__main__":
         torch.set_num_threads(count)
         threads(out := np.zeros(12, np.int64))
         assert (len(set(out)), torch.get_num_threads(), numba.get_num_threads()) == (count, count, 3)
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda _: threads(np.zeros(500_000, np.int64)), range(100)))
+    print(numba.threading_layer())
 """
 
 
-def test_kernels_use_as_many_threads_as_torch_and_change_neither_count(tmp_path, monkeypatch):
-    monkeypatch.setenv("NUMBA_NUM_THREADS", "3")
+@pytest.mark.parametrize("layer", ["omp", "workqueue"])
+def test_kernels_use_as_many_threads_as_torch_and_any_threads_may_call_them(tmp_path, layer):
+    environment = os.environ | {"NUMBA_NUM_THREADS": "3", "NUMBA_THREADING_LAYER": layer}
     (tmp_path / "program.py").write_text(PROGRAM)
-    subprocess.run([sys.executable, tmp_path / "program.py"], check=True)
+    done = subprocess.run([sys.executable, tmp_path / "program.py"], env=environment, capture_output=True, text=True)
+    assert done.stdout == f"{layer}\n", done.stderr
