@@ -11,13 +11,13 @@ import torch
 from torch import Tensor
 
 from distgnn.errors import RunError
-from distgnn.files import atomically, check_format, remove_atomically
+from distgnn.files import atomically, remove_atomically
 from distgnn.graph.graph import Graph
-from distgnn.graph.schema import NodeType
+from distgnn.inference.embedding_files import FORMAT
+from distgnn.inference.embedding_files import model_id_of as model_id_of
 from distgnn.inference.passes import Embeddings
 from distgnn.tasks.task import fixed_sample
 
-FORMAT = 1
 _GROUP_VALUES = 2**22  # per row group
 _PROJECTED = 2000  # nodes per type
 
@@ -43,19 +43,6 @@ def write_embeddings(folder: Path, graph: Graph, embeddings: Embeddings, origin:
 
 def _rows(width: int) -> int:
     return max(1, _GROUP_VALUES // width)
-
-
-def model_id_of(folder: Path, kinds: tuple[NodeType, ...]) -> str | None:
-    """The origin that all files of the folder were written with, if all are there."""
-    origins = set()
-    for kind in kinds:
-        path = folder / f"{kind.name}.parquet"
-        if not path.exists():
-            return None
-        stored = json.loads((pq.read_schema(path).metadata or {}).get(b"distgnn", b'{"format": 1, "origin": null}'))
-        check_format(stored.get("format"), FORMAT, path)
-        origins.add(stored["origin"])
-    return origins.pop() if len(origins) == 1 else None
 
 
 def read_embeddings(file: pq.ParquetFile) -> Iterator[tuple[pa.Array, Tensor]]:

@@ -1,0 +1,84 @@
+"""Reading an export: embeddings/<node type>.parquet is one Parquet file, or a folder of parts in node order."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import torch
+from torch import Tensor
+
+from distgnn.files import check_format
+from distgnn.graph.schema import NodeType
+
+FORMAT = 1
+_BATCH_VALUES = 2**22
+_BATCH_BYTES = 2**26  # on average, which leaves long ids far below the 2 GiB that an array of strings holds
+
+
+def part_name(number: int) -> str:
+    return f"part-{number:05d}.parquet"
+
+
+def paths_of(folder: Path, name: str) -> list[Path]:
+    """The files that hold a node type's embeddings, in node order. There are none if it has not been exported."""
+    path = folder / f"{name}.parquet"
+    return sorted(path.glob("part-*.parquet")) if path.is_dir() else [path] if path.exists() else []
+
+
+def batch_rows(file: pq.ParquetFile, width: int) -> int:
+    """How many of a file's rows to handle at a time, if each has or gets an embedding of this width."""
+    groups = map(file.metadata.row_group, range(file.num_row_groups))
+    longest = max((group.column(0).total_uncompressed_size // max(group.num_rows, 1) for group in groups), default=0)
+    return max(1, min(_BATCH_VALUES // width, _BATCH_BYTES // max(longest, 1)))
+
+
+class EmbeddingFiles:
+    """A node type's exported ids and embeddings, in either form.
+
+    The files are opened at once, so all that is read is of one model even if a newer export replaces them.
+    """
+
+    def __init__(self, folder: Path, name: str) -> None:
+        self.paths = paths_of(folder, name) or [folder / f"{name}.parquet"]
+        self._files = [pq.ParquetFile(path, pre_buffer=False) for path in self.paths]
+
+    @property
+    def origin(self) -> str | None:
+        """The model that wrote the files, unless they are from several or a part is missing."""
+        notes = [self._note(file, path) for file, path in zip(self._files, self.paths, strict=True)]
+        same = all(note["origin"] == notes[0]["origin"] and note.get("parts", 1) == len(notes) for note in notes)
+        return notes[0]["origin"] if same else None
+
+    @staticmethod
+    def _note(file: pq.ParquetFile, path: Path) -> dict[str, Any]:
+        note = json.loads((file.schema_arrow.metadata or {}).get(b"distgnn", b'{"format": 1, "origin": null}'))
+        check_format(note.get("format"), FORMAT, path)
+        return note
+
+    @property
+    def width(self) -> int:
+        return self._files[0].schema_arrow.field("embedding").type.list_size
+
+    @property
+    def num_rows(self) -> int:
+        return sum(file.metadata.num_rows for file in self._files)
+
+    def table(self, columns: list[str] | None = None) -> pa.Table:
+        """`id` and `embedding`, or one of them, as stored."""
+        return pa.concat_tables(file.read(columns) for file in self._files)
+
+    def pieces(self) -> Iterator[tuple[pa.Array, Tensor]]:
+        """Ids and embeddings in node order, a piece at a time."""
+        width = self.width
+        for file in self._files:
+            for batch in file.iter_batches(batch_rows(file, width)):
+                yield batch["id"], torch.tensor(batch["embedding"].flatten().to_numpy()).view(-1, width)
+
+
+def model_id_of(folder: Path, kinds: tuple[NodeType, ...]) -> str | None:
+    """The origin that all files of the folder were written with, if all are there."""
+    origins = {EmbeddingFiles(folder, kind.name).origin if paths_of(folder, kind.name) else None for kind in kinds}
+    return origins.pop() if len(origins) == 1 else None
