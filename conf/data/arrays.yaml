@@ -9,3 +9,5 @@ normalize_features: false  # divide each node's features by the sum of their abs
 labels_per_class: null  # train on only this many labelled nodes a class
 degree_encoding: 0  # width of added features that encode the degree
 laplacian_positions: 0  # number of Laplacian eigenvectors added as features
+feature_dtype: float32  # or float16, which stores the nodes' features in half the space
+memory_gb: 4  # for preparing the graph; what does not fit is worked on in files under the cache

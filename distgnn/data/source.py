@@ -45,11 +45,15 @@ def added_key(default: object, *, released: object) -> Any:
 
 
 def identifying_keys(keys: Any) -> dict[str, Any]:
-    """A dataclass's fields, less each `added_key` at its released value, so that older graphs keep their cache keys."""
+    """The fields of a dataclass that a graph depends on.
+
+    An `added_key` at its released value is left out, so that older graphs keep their cache keys.
+    """
     return {
         each.name: getattr(keys, each.name)
         for each in fields(keys)
-        if "released" not in each.metadata or getattr(keys, each.name) != each.metadata["released"]
+        if each.metadata.get("shapes_graph", True)
+        and ("released" not in each.metadata or getattr(keys, each.name) != each.metadata["released"])
     }
 
 
@@ -66,8 +70,11 @@ class Source(ABC):
     labels_per_class: int | None = None
     degree_encoding: int = 0
     laplacian_positions: int = 0
+    feature_dtype: Literal["float32", "float16"] = added_key("float32", released="float32")
+    memory_gb: float = field(default=4, metadata={"shapes_graph": False})
 
     def __post_init__(self) -> None:
+        require(0 < self.memory_gb < 2**20, f"data.memory_gb is {self.memory_gb}. Give a positive number of gigabytes.")
         require(self.seed >= 0, f"data.seed is {self.seed}. It must be 0 or more.")
         require(
             self.val_fraction >= 0 and self.test_fraction >= 0 and self.val_fraction + self.test_fraction < 1,

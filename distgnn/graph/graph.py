@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 FORMAT = 1
+FLOAT16_FORMAT = 2  # of a graph whose features have 16 bits, which a reader of format 1 would not expect
 Split = Literal["train", "val", "test"]
 SPLITS: tuple[Split, ...] = ("train", "val", "test")
 
@@ -53,7 +54,7 @@ class Graph:
         weakref.finalize(self, os.close, descriptor)
         fcntl.flock(descriptor, fcntl.LOCK_SH)
         manifest = json.loads((path / "graph.json").read_text(encoding="utf-8"))
-        check_format(manifest.get("format"), FORMAT, path)
+        check_format(manifest.get("format"), FLOAT16_FORMAT, path)
         self.key: str = manifest["key"]
         self.schema = Schema.from_json(manifest["schema"])
         self.target_type: str | None = manifest["target_type"]
@@ -102,7 +103,7 @@ class Graph:
         return self.schema.node_types.index(self.schema.node_type(node_type))
 
     def features(self, node_type: str) -> np.ndarray | None:
-        """float32 [nodes of the type, feature width]."""
+        """[nodes of the type, feature width], in float32 or, under data.feature_dtype=float16, in that."""
         return self._arrays.get(f"features-{self._position(node_type)}")
 
     def ids_path(self, node_type: str) -> Path:

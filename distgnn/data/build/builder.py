@@ -23,11 +23,12 @@ from distgnn.data.features.structure import degree_encoding, laplacian_positions
 from distgnn.data.raw_graph import CHUNK, TRAIN, VAL, RawEdges, RawGraph, RawNodes, Report, check_size, chunks
 from distgnn.data.source import Source, TargetSpec, require
 from distgnn.errors import UserError
-from distgnn.graph.graph import FORMAT, mapped
+from distgnn.graph.graph import FLOAT16_FORMAT, FORMAT, mapped
 from distgnn.graph.schema import NodeType, Schema
 from distgnn.graph.store import digest
 
 QUANTILES = (0, 0.25, 0.5, 0.75, 0.99, 1)
+_FLOAT16_MAX = 65_504
 
 
 def build(source: Source, target_spec: TargetSpec, folder: Path, origin: dict[str, Any]) -> None:
@@ -93,9 +94,8 @@ def build(source: Source, target_spec: TargetSpec, folder: Path, origin: dict[st
         if node_type.feature_width:
             extra = np.hstack([columns[own] for columns in structural])
             blocks = _feature_blocks(nodes[node_type.name], encoders.get(node_type.name), extra, source, report)
-            save_rows(
-                folder / f"features-{position}.npy", (node_type.size, node_type.feature_width), np.float32, blocks
-            )
+            shape = (node_type.size, node_type.feature_width)
+            save_rows(folder / f"features-{position}.npy", shape, source.feature_dtype, blocks)
         degrees[node_type.name] = np.quantile(counts[own], QUANTILES, method="nearest").tolist()
 
     weak = _weakly_featured(schema, encoders, arrays, source, target_spec, target, folder)
@@ -116,7 +116,7 @@ def build(source: Source, target_spec: TargetSpec, folder: Path, origin: dict[st
     }
     facts = {"source": type(source).__name__, "degrees": degrees, "encodings": encodings, "weak_features": weak}
     manifest = origin | {
-        "format": FORMAT,
+        "format": FLOAT16_FORMAT if source.feature_dtype == "float16" else FORMAT,
         "schema": schema.to_json(),
         "target_type": target if on_nodes else None,
         "target_relation": None if on_nodes else [relation.name for relation in schema.relations].index(target),
@@ -206,9 +206,20 @@ def _feature_blocks(
         with np.errstate(over="ignore"):
             block = block.astype(np.float32, copy=False)
         if not np.isfinite(block).all():
-            node = part.start + int(np.isfinite(block).all(axis=1).argmin())
-            name = node if nodes.ids is None else nodes.ids[node].as_py()
-            raise UserError(f'A feature of {nodes.name} "{name}" is not a finite number. Fill it in.')
+            node = _first_node(nodes, part, ~np.isfinite(block))
+            raise UserError(f"A feature of {node} is not a finite number. Fill it in.")
         if source.normalize_features:
             block = block / np.maximum(np.abs(block).sum(axis=1, keepdims=True, dtype=np.float64), 1e-38)
-        yield np.hstack([block, structural[part]]) if structural.shape[1] else block
+        block = np.hstack([block, structural[part]]) if structural.shape[1] else block
+        if source.feature_dtype == "float16" and (beyond := np.abs(block) > _FLOAT16_MAX).any():
+            raise UserError(
+                f"A feature of {_first_node(nodes, part, beyond)} is {block[beyond][0]:.6g}, and float16 ends at "
+                f"±{_FLOAT16_MAX:,}. Scale it down, or set data.feature_dtype=float32."
+            )
+        yield block
+
+
+def _first_node(nodes: RawNodes, part: slice, flagged: np.ndarray) -> str:
+    """For a message: the first node of `part` that has a flag in its row."""
+    node = part.start + int(flagged.any(axis=1).argmax())
+    return f'{nodes.name} "{node if nodes.ids is None else nodes.ids[node].as_py()}"'

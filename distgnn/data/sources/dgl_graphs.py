@@ -181,7 +181,7 @@ def to_dgl(graph: Graph) -> Any:
     for node_type in schema.node_types:
         data = result.nodes[node_type.name].data
         if (features := graph.features(node_type.name)) is not None:
-            data["feat"] = torch.tensor(features)
+            data["feat"] = torch.tensor(features).float()
         if node_type.name == graph.target_type:
             data["label"] = torch.tensor(graph.labels).long()
             for split in SPLITS:
