@@ -35,6 +35,7 @@ train:
   decay_to: 0.05  # the share of the rate that a decay ends at
   clip: null  # largest norm of the gradient, embeddings included
   precision: float32  # or bfloat16, for the layers
+  transfer: float32  # or bfloat16, for the embedding rows and gradients that ranks exchange
   monitor: null  # the validation metric that picks the best model; null is the task's first
   patience: 10  # stop after this many validations without a better one; null never stops
   checkpoint_every: null  # steps
@@ -50,6 +51,9 @@ eval:
   monitor_sample: null  # fewer of them for the validations during training; null is eval.sample
   test: true  # false leaves the test split unmeasured, while you tune
   memory_gb: 2  # per rank, for inference; layer outputs beyond half of it go to disk
+
+export:
+  ranks: 1  # 1: rank 0 computes the export on all of its host's cores; all: the ranks share it, and each writes a part
 
 loader:
   workers: null  # sampling processes per rank; null is none on a CPU and up to 4 beside a GPU

@@ -21,6 +21,8 @@ ADDED: list[Row] = [
     ("config", "train.optimizer_args", None),
     ("config", "inputs.start", "random"),
     ("config", "eval.monitor_sample", None),
+    ("config", "export.ranks", 1),
+    ("config", "train.transfer", "float32"),
     # Reading files
     ("data/tables data/interactions", "data.encoding", "utf-8"),
     *(("data/tables data/interactions", f"data.{key}", None) for key in ("quotes", "decimal")),

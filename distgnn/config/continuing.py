@@ -20,7 +20,7 @@ RUNS = Path("runs")
 # What may change when a run continues: where and how long it runs, and what it reports.
 FREE_KEYS = (
     "launch.", "loader.", "run.", "eval.test", "eval.memory_gb", "train.epochs", "train.max_steps", "train.patience",
-    "train.checkpoint_", "train.keep_checkpoints", "train.profile", "defaults_version",
+    "train.checkpoint_", "train.keep_checkpoints", "train.profile", "export.", "data.memory_gb", "defaults_version",
 )  # fmt: skip
 
 

@@ -19,9 +19,9 @@ from distgnn.models.inputs import InputOptions
 from distgnn.models.network import CONTEXT, ModelSpec
 from distgnn.sampling.batch import Sampler
 from distgnn.tasks.task import Task
-from distgnn.training.options import EvalOptions, LoaderOptions, Recipe, TrainOptions
+from distgnn.training.options import EvalOptions, ExportOptions, LoaderOptions, Recipe, TrainOptions
 
-_SECTIONS = ("data", "model", "inputs", "sampler", "task", "train", "eval", "loader", "launch", "run", "seed")
+_SECTIONS = ("data", "model", "inputs", "sampler", "task", "train", "eval", "export", "loader", "launch", "run", "seed")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,6 +65,7 @@ def check(plain: dict[str, Any], origin: RunOrigin | None = None) -> Config:
         task=instantiate("task", plain["task"], Task, origin),
         train=instantiate("train", plain["train"], TrainOptions),
         eval=instantiate("eval", plain["eval"], EvalOptions),
+        export=instantiate("export", plain["export"], ExportOptions),
         loader=instantiate("loader", plain["loader"], LoaderOptions),
         seed=converted("seed", plain["seed"], Whole),
     )

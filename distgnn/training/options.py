@@ -31,6 +31,7 @@ class TrainOptions:
     decay_to: Fraction
     clip: Positive | None
     precision: Literal["float32", "bfloat16"]
+    transfer: Literal["float32", "bfloat16"]
     monitor: str | None
     patience: Count | None
     checkpoint_every: Count | None
@@ -55,6 +56,11 @@ class EvalOptions:
 
 
 @dataclass(frozen=True, kw_only=True)
+class ExportOptions:
+    ranks: Literal[1, "all"]
+
+
+@dataclass(frozen=True, kw_only=True)
 class LoaderOptions:
     workers: Whole | None
     prefetch: Count
@@ -71,6 +77,7 @@ class Recipe:
     task: Task
     train: TrainOptions
     eval: EvalOptions
+    export: ExportOptions
     loader: LoaderOptions
     seed: int
 
