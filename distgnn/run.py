@@ -13,7 +13,7 @@ from distgnn import data
 from distgnn.bounds import Count
 from distgnn.config.checking import converted
 from distgnn.errors import UserError
-from distgnn.files import atomically
+from distgnn.files import atomically, remove_atomically
 from distgnn.graph.graph import Split
 from distgnn.jobs.folder import RunFolder
 from distgnn.jobs.report import warn_unless_ahead
@@ -96,7 +96,7 @@ class Run:
 
     @_as_guest
     def embed(self, out: PathLike | None = None) -> Path:
-        """The folder with a Parquet file of embeddings per node type, which is exported if need be."""
+        """The folder with a Parquet file, or a folder of parts, per node type. It is exported if need be."""
         serving = self._serving
         folder = serving.export().folder
         folder = self._folder.embeddings if folder == self._folder.embeddings.resolve() else folder
@@ -109,7 +109,9 @@ class Run:
             serving.check_out(copy)
         for file, copy in copies.items():
             with atomically(copy) as draft:
-                shutil.copyfile(file, draft)
+                (shutil.copytree if file.is_dir() else shutil.copyfile)(file, draft)
+                if file.is_dir() or copy.is_dir():  # a rename replaces only a file with a file
+                    remove_atomically(copy)
         return Path(out)
 
     @_as_guest

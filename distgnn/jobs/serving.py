@@ -31,7 +31,8 @@ from distgnn.errors import UserError
 from distgnn.graph.catalog import Catalog, write_catalog
 from distgnn.graph.graph import Graph, Split
 from distgnn.graph.store import derived_folder, digest, graph_folder, publish
-from distgnn.inference.export import model_id_of, write_embeddings
+from distgnn.inference.embedding_files import model_id_of
+from distgnn.inference.export import write_embeddings
 from distgnn.inference.scratch import Scratch
 from distgnn.jobs.export import infer, measure
 from distgnn.jobs.folder import RunFolder
@@ -39,7 +40,7 @@ from distgnn.launchers.machine import choose_device, configure_process
 from distgnn.sampling.adjacency import CPU, exclude_edges
 from distgnn.sampling.edges import EdgeSampler
 from distgnn.serving.edges import Predictor
-from distgnn.serving.export import OpenExport, kernel_guard
+from distgnn.serving.export import OpenExport
 from distgnn.serving.output import refuse_to_overwrite
 from distgnn.tasks.edges import edge_inputs
 from distgnn.tasks.task import Task, load_head
@@ -111,7 +112,7 @@ class Serving:
         return _stamp(embeddings), self._input_stamps()
 
     def evaluate(self) -> dict[str, Any]:
-        with self._lock, kernel_guard(), self._using_backend():
+        with self._lock, self._using_backend():
             trained, newer = self._folder.trained(), self._has_newer_labels()
             setup = self._setup(as_test_data(self._newer_graph(), trained.catalog) if newer else self._own_graph())
             setup = replace(setup, recipe=replace(setup.recipe, eval=replace(setup.recipe.eval, test=True)))
@@ -158,8 +159,7 @@ class Serving:
             if self._predictor is None or self._predictor[0] != self._input_stamps():
                 stamps, trained, task = self._input_stamps(), self._folder.trained(), self._config.recipe.task
                 setup = self._setup(self._newer_graph() if self._newer else self._own_graph())
-                with kernel_guard():
-                    inferred = infer(setup, trained, self._device)
+                inferred = infer(setup, trained, self._device)
                 head = deepcopy(inferred.outputs.head).cpu()
                 columns = torch.no_grad()(lambda rows: task.predictions(head, rows, trained.catalog))
                 predictor = Predictor(setup.graph, setup.layout, columns, inferred.outputs, inferred.outputs_with)
@@ -226,7 +226,7 @@ class Serving:
 
     def _write_export(self, catalog: Catalog) -> None:
         graph = self._own_graph()
-        with self._folder.claimed(), kernel_guard(), self._using_backend():
+        with self._folder.claimed(), self._using_backend():
             if not self._is_exported(catalog):  # by whoever held the folder
                 trained = self._folder.trained()
                 embeddings = infer(self._setup(graph), trained, self._device).embeddings
@@ -245,7 +245,7 @@ class Serving:
         config, trained, graph = self._config, self._folder.trained(), self._newer_graph()
 
         def write(folder: Path) -> None:
-            with kernel_guard(), self._using_backend():
+            with self._using_backend():
                 embeddings = infer(self._setup(graph), trained, self._device).embeddings
             write_embeddings(folder / "embeddings", graph, embeddings, trained.checkpoint.identity)
             write_catalog(folder / "catalog", graph)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from distgnn.graph.catalog import Catalog
 from distgnn.graph.schema import NodeType
-from distgnn.serving.export import OpenExport, kernel_guard
+from distgnn.serving.export import OpenExport
 from distgnn.serving.ids import IdIndex
 from distgnn.serving.lists import Candidates, as_batch, parts
 from distgnn.tasks.ranking import best_unseen
@@ -26,8 +26,7 @@ def similar(
     for part in parts(len(positions), k):
         queries = rows[positions[part]].to(export.device)
         own = candidates.renumbered(np.arange(len(queries)) << 31 | positions[part])
-        with kernel_guard():
-            scores, best = best_unseen(queries, candidates.chunks(rows, len(queries), export.device), k, own)
+        scores, best = best_unseen(queries, candidates.chunks(rows, len(queries), export.device), k, own)
         best = candidates.positions(best)
         yield as_batch(("id", "similar"), names[part], index.ids, best, scores, np.zeros(len(best), bool))
 

@@ -21,7 +21,7 @@ from distgnn.ops.keyed import below_tensor, key_of
 from distgnn.sampling.adjacency import exclude_edges, pair_keys
 from distgnn.sampling.edges import EdgeSampler
 from distgnn.sampling.nodes import NodeSampler
-from distgnn.serving.export import OpenExport, kernel_guard
+from distgnn.serving.export import OpenExport
 from distgnn.serving.ids import IdIndex
 from distgnn.tasks.edges import LabelledEdges, edge_inputs
 from distgnn.tasks.task import Outputs
@@ -99,8 +99,7 @@ class Predictor:
         names, positions = self.indices[kind].asked(ids, _NEW_NODES)
         for part in _parts(len(positions)):
             nodes = positions[part] + kind.start
-            with kernel_guard():
-                rows = self.outputs.fetch(torch.from_numpy(nodes), NodeSampler(self.graph).times(nodes))
+            rows = self.outputs.fetch(torch.from_numpy(nodes), NodeSampler(self.graph).times(nodes))
             yield _joined({"id": names[part].cast(pa.string())}, self.columns(rows.cpu()))
 
     def pairs(self, asked: AskedPairs) -> Iterator[pa.RecordBatch]:
@@ -115,8 +114,7 @@ class Predictor:
             own_times[positions < 0, end] = -np.inf  # before its first edge, any node stands for a new one
         sampler = EdgeSampler(self.graph)
         for part in _parts(len(times)):
-            with kernel_guard():
-                ends = self.outputs.fetch(*(torch.from_numpy(x[part].ravel()) for x in (pairs, own_times))).cpu()
+            ends = self.outputs.fetch(*(torch.from_numpy(x[part].ravel()) for x in (pairs, own_times))).cpu()
             described = sampler.described(pairs[part], own_times[part].min(1), asked.features[part])
             yield _batch(asked, part, self.columns(edge_inputs(ends, *described)))
 
@@ -138,8 +136,7 @@ class Predictor:
                     named["time"] = _times(rows.time[own], self.graph.report["dated"])
                 if len(self.graph.rows_of("val")) + len(self.graph.rows_of("test")):
                     named["split"] = pa.array(SPLITS).take(pa.array(splits[own], mask=splits[own] < 0))
-                with kernel_guard():
-                    inputs = labelled.rows(own, outputs).cpu()
+                inputs = labelled.rows(own, outputs).cpu()
                 yield _joined(named, self.columns(inputs))
 
     def _without_own_edges(self, sampler: EdgeSampler, chosen: np.ndarray) -> Iterator[tuple[np.ndarray, Outputs]]:
@@ -153,8 +150,7 @@ class Predictor:
         yield chosen[folds[chosen] < 0], self.outputs
         for fold in np.unique(folds[chosen][folds[chosen] >= 0]):
             excluded, relation = sampler.own_edges(np.flatnonzero(folds == fold))
-            with kernel_guard():
-                outputs = self.outputs_with(partial(exclude_edges, excluded=excluded, relation=relation))
+            outputs = self.outputs_with(partial(exclude_edges, excluded=excluded, relation=relation))
             yield chosen[folds[chosen] == fold], outputs
 
 

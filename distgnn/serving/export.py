@@ -2,13 +2,10 @@
 
 import threading
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
-import numba
 import pyarrow as pa
-import pyarrow.parquet as pq
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
@@ -16,20 +13,11 @@ from torch.nn.functional import normalize
 from distgnn.errors import UserError
 from distgnn.graph.catalog import Catalog
 from distgnn.graph.schema import NodeType
-from distgnn.inference.export import read_embeddings
+from distgnn.inference.embedding_files import EmbeddingFiles
 from distgnn.inference.scratch import Scratch
 from distgnn.serving.ids import IdIndex
 
 T = TypeVar("T")
-_KERNELS = threading.RLock()
-
-
-def kernel_guard() -> AbstractContextManager[object]:
-    """Hold this around threaded kernels: numba's `workqueue` layer ends the process if two threads launch one."""
-    with suppress(ValueError):  # numba has not chosen its layer yet
-        if numba.threading_layer() in ("omp", "tbb"):
-            return nullcontext()
-    return _KERNELS
 
 
 class OpenExport:
@@ -49,7 +37,7 @@ class OpenExport:
         """`scratch` is on the CPU; products are computed on `device`. `queries` is the task's."""
         self.catalog, self.folder, self.device, self._scratch = catalog, folder, device, scratch
         self.queries, kinds = queries, catalog.schema.node_types
-        self._files = {kind: pq.ParquetFile(folder / f"{kind.name}.parquet") for kind in kinds}
+        self._files = {kind: EmbeddingFiles(folder, kind.name) for kind in kinds}
         self._kept: dict[Hashable, Any] = {}
         self._lock = threading.RLock()
 
@@ -73,7 +61,7 @@ class OpenExport:
 
     def index(self, kind: NodeType) -> IdIndex:
         def read() -> IdIndex:
-            ids = self._files[kind].read(["id"])["id"]
+            ids = self._files[kind].table(["id"])["id"]
             return IdIndex(kind.name, (ids if ids.nbytes < 2**31 - 1 else ids.cast(pa.large_string())).combine_chunks())
 
         return self.kept(("ids", kind), read)
@@ -81,22 +69,21 @@ class OpenExport:
     def table(self, kind: NodeType) -> pa.Table:
         """`id` and `embedding`, as stored."""
         with self._lock:
-            return self._files[kind].read()
+            return self._files[kind].table()
 
     def width(self, kind: NodeType) -> int:
-        return self._files[kind].schema_arrow.field("embedding").type.list_size
+        return self._files[kind].width
 
     def pieces(self, kind: NodeType) -> Iterator[tuple[pa.Array, Tensor]]:
         """Ids and embeddings in node order, a piece at a time, for one pass that keeps nothing."""
-        return read_embeddings(pq.ParquetFile(self.folder / f"{kind.name}.parquet"))
+        return EmbeddingFiles(self.folder, kind.name).pieces()
 
     def matrix(self, kind: NodeType, unit: bool = False) -> Tensor:
         """float32 [nodes, width]; with `unit`, each row has length 1."""
 
         def read() -> Tensor:
-            file, start = self._files[kind], 0
-            matrix = self._scratch.matrix(kind.size, self.width(kind))
-            for _, rows in read_embeddings(file):
+            matrix, start = self._scratch.matrix(kind.size, self.width(kind)), 0
+            for _, rows in self._files[kind].pieces():
                 matrix[start : start + len(rows)] = normalize(rows) if unit else rows
                 start += len(rows)
             return matrix

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from distgnn.errors import UserError
 from distgnn.serving.categories import CategoryCap
-from distgnn.serving.export import OpenExport, kernel_guard
+from distgnn.serving.export import OpenExport
 from distgnn.serving.fold_in import FoldIn
 from distgnn.serving.lists import Candidates, as_batch, parts
 from distgnn.tasks.pairs import pair_counts, partners
@@ -168,8 +168,7 @@ class Recommender:
         device, count = self._export.device, len(queries)
         items = () if cold.all() else candidates.chunks(self._export.matrix(self._dst), count, device)
         popularity = candidates.chunks(self._popularity(), count, device) if cold.any() else ()
-        with kernel_guard():
-            scores, best = best_or_popular(queries.to(device), items, cold, popularity, k, hidden)
+        scores, best = best_or_popular(queries.to(device), items, cold, popularity, k, hidden)
         return scores, candidates.positions(best)
 
     def _capped(
