@@ -1,6 +1,7 @@
 """A page's examples as a script: a `python title="…"` block is saved under that name, and a `bash` block is run."""
 
 import re
+import runpy
 import shlex
 import subprocess
 import sys
@@ -23,13 +24,20 @@ def save_files(page, folder):
             (folder / title).write_text(text, encoding="utf-8")
 
 
+def commands(text):
+    return [line for line in text.replace("\\\n", " ").splitlines() if line]
+
+
 def follow(page):
-    """In the current folder. distgnn's commands run in this process, which spares importing torch for each."""
+    """In the current folder. distgnn's commands and plain scripts run in this process, which has imported torch."""
     save_files(page, Path.cwd())
-    lines = [line for language, _, text in blocks(page) if language == "bash" for line in text.splitlines()]
+    lines = [line for language, _, text in blocks(page) if language == "bash" for line in commands(text)]
     for line in lines:
-        if line.startswith("distgnn "):
-            assert main(shlex.split(line, comments=True)[1:]) == 0, line
-        else:
-            subprocess.run(re.sub("^python", shlex.quote(sys.executable), line), shell=True, check=True)
+        match shlex.split(line, comments=True):
+            case ["distgnn", *arguments]:
+                assert main(arguments) == 0, line
+            case ["python", script]:
+                runpy.run_path(script, run_name="__main__")
+            case _:
+                subprocess.run(re.sub("^python", shlex.quote(sys.executable), line), shell=True, check=True)
     return lines

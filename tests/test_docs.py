@@ -1,4 +1,6 @@
+import math
 import re
+import runpy
 import shlex
 import sys
 from pathlib import Path
@@ -7,8 +9,9 @@ import pandas as pd
 import pytest
 
 import distgnn
+from distgnn.cli import main
 from distgnn.config.compose import compose, sweep
-from tests.docs import ROOT, blocks, follow
+from tests.docs import ROOT, blocks, commands, follow, save_files
 
 PAGES = ["README.md", *sorted(f"docs/{page.name}" for page in (ROOT / "docs").glob("*.md"))]
 
@@ -17,6 +20,16 @@ PAGES = ["README.md", *sorted(f"docs/{page.name}" for page in (ROOT / "docs").gl
 def empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
+
+
+def test_the_readmes_command_and_call_give_the_same_run_and_its_loop_learns():
+    pytest.importorskip("torch_geometric")
+    save_files("docs/tutorial.md", Path.cwd())
+    runpy.run_path("make_log.py")
+    follow("README.md")
+    lists = runpy.run_path("train.py")["run"].recommend(k=10)
+    assert lists["item"].to_pylist() == pd.read_csv("top.csv")["item"].tolist() and len(lists) == 3000
+    assert runpy.run_path("loop.py")["loss"] < 1 < math.log(8)  # the loss of guessing
 
 
 def test_the_tutorial_goes_from_a_csv_file_to_an_index_that_agrees_with_recommend(capsys):
@@ -46,7 +59,9 @@ def test_the_payments_page_finds_the_fraud_and_scores_todays_payments():
     [
         ("configuration", "runs/rates/summary.txt"),
         ("recommending", "top.parquet"),
-        ("results", "runs/b/metrics.json"),
+        ("results", "test.csv"),
+        ("updating", "classes.parquet"),
+        ("python", "runs/b/metrics.json"),
         ("writing-a-model", "runs/gin/embeddings/node.parquet"),
         ("writing-a-task", "labels.csv"),
         ("predicting", "spend.csv"),
@@ -61,25 +76,46 @@ def test_a_pages_commands_run(page, result):
     assert Path(result).exists()
 
 
+def test_the_heterogeneous_recipe_builds_its_graph(capsys):
+    Path("recipes/experiment").mkdir(parents=True)
+    Path("recipes/experiment/shop.yaml").write_text(next(x for kind, _, x in blocks("docs/data.md") if kind == "yaml"))
+    pd.DataFrame({"id": range(20), "age": [20, 30] * 10}).to_csv("users.csv", index=False)
+    pd.DataFrame({"id": range(20), "price": [1.5, 4] * 10}).to_parquet("items.parquet")
+    for name in ("orders", "follows", "shelves"):
+        Path(f"{name}.csv").write_text("src,dst\n" + "".join(f"{i % 20},{i % 7}\n" for i in range(100)))
+    assert main(["prepare", "--config-dir", "recipes", "experiment=shop"]) == 0
+    assert {"buys", "follows", "category"} <= set(re.findall(r"\w+", capsys.readouterr().out))
+
+
+def prose_of(page):
+    return re.sub(r"^```.*?^```", "", page.read_text(encoding="utf-8"), flags=re.M | re.S)
+
+
+def anchors_of(page):
+    """As GitHub makes them from the headings."""
+    headings = re.findall(r"^#+ (.*)", prose_of(page), re.M)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
 @pytest.mark.parametrize("page", PAGES)
-def test_links_lead_somewhere_and_shown_commands_have_real_keys(page):
-    prose = re.sub(r"^```.*?^```", "", (ROOT / page).read_text(encoding="utf-8"), flags=re.M | re.S)
-    for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", prose):
-        assert (ROOT / page).parent.joinpath(target).exists(), target
-    for _, _, text in blocks(page):
-        for command in re.findall(r"^(?:\$ )?distgnn (?:train|prepare) (.*)", text.replace("\\\n", " "), re.M):
-            overrides = [word for word in shlex.split(command, comments=True) if "=" in word and word[0] != "-"]
+def test_links_lead_to_a_file_and_a_heading(page):
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose_of(ROOT / page)):
+        target = (ROOT / page).parent / file if file else ROOT / page
+        assert target.exists() and (not anchor or anchor in anchors_of(target)), f"{file}#{anchor}"
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_commands_that_are_only_shown_have_real_keys(page):
+    for line in (line for language, _, text in blocks(page) if language != "bash" for line in commands(text)):
+        if command := re.match(r"(?:\$ )?distgnn (?:train|prepare) (.*)", line):
+            overrides = [word for word in shlex.split(command[1], comments=True) if "=" in word and word[0] != "-"]
             # The files that the command names are not here, so the task cannot follow from them.
-            task = (
-                []
-                if "task=" in command or ("data=tables" not in command and "data=dgl" not in command)
-                else ["task=classify"]
-            )
-            assert compose(task + next(sweep(overrides))[0])["data"]
+            needs_task = "task=" not in line and re.search("data=(tables|dgl)", line)
+            assert compose(["task=classify"] * bool(needs_task) + next(sweep(overrides))[0])["data"]
 
 
-def test_the_readme_lists_every_page_and_results_every_public_name():
-    readme, results = ((ROOT / page).read_text(encoding="utf-8") for page in ("README.md", "docs/results.md"))
+def test_the_readme_lists_every_page_and_the_python_page_every_public_name():
+    readme, python = ((ROOT / page).read_text(encoding="utf-8") for page in ("README.md", "docs/python.md"))
     assert [page for page in PAGES[1:] if f"({page})" not in readme] == []
     names = [*distgnn.__all__, *(f"Run.{name}" for name in vars(distgnn.Run) if not name.startswith("_"))]
-    assert [name for name in names if f"`{name}" not in results] == []
+    assert [name for name in names if f"`{name}" not in python] == []
