@@ -1,7 +1,7 @@
 _target_: distgnn.models.GAT
-hidden: 64  # width of each layer, over all heads
-layers: 2  # hops
-heads: 8  # per layer
-dropout: 0.3  # before each layer
-attention_dropout: 0.0  # on the attention weights
-edge_features: true  # use the edge features, where the data has them
+hidden: 64  # width of each layer, summed over the heads
+layers: 2  # number of layers, which is the number of hops
+heads: 8  # attention heads per layer
+dropout: 0.3  # dropout probability before each layer
+attention_dropout: 0.0  # dropout probability on the attention weights
+edge_features: true  # use the edge features, if the data has any

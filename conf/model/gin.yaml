@@ -2,8 +2,8 @@
 model:
   _target_: distgnn.models.GIN
   hidden: 64  # width of each layer, and of the embedding
-  layers: 2  # hops
-  dropout: 0.1  # after each layer
-  input_dropout: 0.0  # before the first layer
+  layers: 2  # number of layers, which is the number of hops
+  dropout: 0.1  # dropout probability after each layer
+  input_dropout: 0.0  # dropout probability before the first layer
 train:
   lr: 0.003

@@ -1,4 +1,4 @@
 _target_: distgnn.models.MLP
 hidden: 64  # width of each layer
-layers: 2  # linear maps
-dropout: 0.5  # between layers
+layers: 2  # number of linear layers
+dropout: 0.5  # dropout probability between layers

@@ -2,9 +2,9 @@
 model:
   _target_: distgnn.models.NGCF
   hidden: 64  # width of the embeddings and of each layer
-  layers: 3  # hops
-  dropout: 0.0  # on each layer's output
-  node_dropout: 0.0  # the share of nodes whose messages a layer drops
-  normalize: false  # scale each layer's output to length one in the readout
+  layers: 3  # number of layers, which is the number of hops
+  dropout: 0.0  # dropout probability on each layer's output
+  node_dropout: 0.0  # the probability that a layer drops all messages of a node
+  normalize: false  # scale each layer's output to unit length before concatenating them
 train:
   dense_lr: 0.001

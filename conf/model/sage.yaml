@@ -1,10 +1,10 @@
 _target_: distgnn.models.SAGE
 hidden: 64  # width of each layer
-layers: 2  # hops
-dropout: 0.5  # between layers
-input_dropout: 0.0  # before the first layer
-aggregator: mean  # mean, gcn, sum or pool
-combine: sum  # sum, mean or max, over the relations that reach a node
-layer_norm: false  # between layers
-normalize: false  # scale the output to length one
-edge_features: true  # use the edge features, where the data has them
+layers: 2  # number of layers, which is the number of hops
+dropout: 0.5  # dropout probability between layers
+input_dropout: 0.0  # dropout probability before the first layer
+aggregator: mean  # how neighbors are aggregated: mean, gcn, sum or pool
+combine: sum  # how the relations that reach a node are combined: sum, mean or max
+layer_norm: false  # apply LayerNorm between layers
+normalize: false  # scale the output to unit length
+edge_features: true  # use the edge features, if the data has any

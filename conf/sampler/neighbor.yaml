@@ -1,6 +1,6 @@
 _target_: distgnn.sampling.Neighbor
-fanouts: null  # neighbors per node: a number, or one per layer with the input layer's first; -1 is all; null suits the graph
-relation_fanouts: null  # other fanouts for some relations, such as {follows:[5,5]}
+fanouts: null  # neighbors per node: one number, or a list with the input layer first; -1 takes all; null: chosen from the size of the graph
+relation_fanouts: null  # different fanouts for some relations, such as {follows:[5,5]}
 weighted: false  # draw in proportion to the edge weights, with replacement
-temporal: false  # each example sees only what is strictly earlier than itself
-latest: false  # with temporal: take the latest earlier edges, where the default draws uniformly
+temporal: false  # let each example see only edges that are strictly earlier than itself
+latest: false  # with temporal=true: take the latest edges instead of a uniform sample

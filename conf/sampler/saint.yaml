@@ -1,7 +1,7 @@
 _target_: distgnn.sampling.Saint
-kind: walk  # node, edge or walk
-budget: null  # nodes drawn per subgraph; null is half of the graph, and at most 20,000
+kind: walk  # what is drawn to make a subgraph: node, edge or walk
+budget: null  # nodes drawn per subgraph; null: half of the graph, and at most 20,000
 walk_length: 2  # edges per walk
-subgraphs_per_step: 2  # on all ranks together; make it a multiple of their number
-coverage: 50  # presample until the subgraphs hold this many times the graph's nodes
-clip: 2  # the largest factor on a message, which trades noise for bias; null is no limit
+subgraphs_per_step: 2  # subgraphs per step, summed over all ranks; make it a multiple of their number
+coverage: 50  # estimate the normalisation from subgraphs that together hold this many times the graph's nodes
+clip: 2  # cap on a message's normalisation factor, which trades variance for bias; null: no cap

@@ -5,8 +5,8 @@ defaults:
 
 task:
   _target_: distgnn.tasks.Contrast
-  temperature: 0.1  # over the cosines
-  feature_dropout: 0.5  # the share of node features that each subgraph hides, so that they do not give its seed away
+  temperature: 0.1  # cosines are divided by this
+  feature_dropout: 0.5  # the share of node features that each subgraph drops, so that they do not give its seed away
 train:
   epochs: 20
   batch_size: 256
