@@ -14,6 +14,12 @@ Positive = Annotated[float, Gt(0), Lt(float("inf"))]
 NonNegative = Annotated[float, Ge(0), Lt(float("inf"))]
 Fraction = Annotated[float, Gt(0), Le(1)]
 DropRate = Annotated[float, Ge(0), Lt(1)]
+# Beyond these limits a mere check of the configuration, or a single step, would take hours.
+Width = Annotated[int, Ge(1), Le(2**24)]
+Depth = Annotated[int, Ge(1), Le(10_000)]
+WalkLength = Annotated[int, Ge(1), Le(1_000_000)]
+Multiple = Annotated[int, Ge(1), Le(2**16)]  # of what is made one by one: subgraphs, batches, processes or threads
+Int64 = Annotated[int, Ge(1), Le(2**63 - 1)]
 
 
 def converted(key: str, value: Any, hint: Any) -> Any:
