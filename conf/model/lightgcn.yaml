@@ -2,9 +2,9 @@
 model:
   _target_: distgnn.models.LightGCN
   hidden: 128  # width of the embeddings
-  layers: null  # hops; null is as many as the sampler has fanouts for, or 2
-  input_weight: 0.4  # of a node's own input in the mean over the layers
-  dropout: 0.0  # on each layer's output
+  layers: null  # number of layers; null: as many as sampler.fanouts lists, or else 2
+  input_weight: 0.4  # weight of a node's own input in the mean over the layers
+  dropout: 0.0  # dropout probability on each layer's output
 inputs:
   start: spectral
 train:
