@@ -1,16 +1,18 @@
-"""Exact outputs for all nodes: one layer at a time, over whole neighborhoods. Each rank computes the rows it owns."""
+"""The layer-wise pass: exact outputs, one layer at a time, over whole neighborhoods."""
 
 from collections.abc import Callable, Sequence
-from itertools import pairwise
+from functools import cached_property, partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from distgnn.distributed.world import World
-from distgnn.embedding.rows import ShardedRows, own_rows, rows_on
+from distgnn.embedding.rows import ShardedRows, rows_on
 from distgnn.graph.block import Block
 from distgnn.graph.graph import Graph
+from distgnn.inference.coverage import EDGES_PER_NODE, Coverage, SomeRows, share_of_work
+from distgnn.inference.layer_files import LayerFiles
 from distgnn.inference.scratch import Scratch
 from distgnn.loader.features import Features, SampleOn, graph_device
 from distgnn.ops.gathered import Gathered, dense
@@ -18,58 +20,108 @@ from distgnn.sampling.neighbor import Neighborhoods
 
 Layer = Callable[[Block, Tensor | Gathered], Tensor]
 Readout = Callable[[list[Tensor]], Tensor]
-_EDGES_PER_NODE = 8  # what a node counts as in a chunk, for the rows that a layer makes of it
+Finish = Callable[[Tensor, Tensor], Tensor]  # of nodes and their rows
 _LARGEST_CHUNK = 2**20  # edges
+_WORTH_SPARING = 0.75  # above this share of a layer's work, looking rows up costs about what leaving nodes out saves
 
 
 class LayerwisePass:
-    """Every method is collective. `widest` is the most values per node that a layer reads or writes."""
+    """Each rank computes the rows that it owns, and every method is collective.
 
-    def __init__(self, graph: Graph, world: World, scratch: Scratch, widest: int, sample_on: SampleOn = "auto") -> None:
-        self._world, self._scratch, self._graph_device = world, scratch, graph_device(graph, world.device, sample_on)
-        self._neighborhoods = Neighborhoods(graph, self._graph_device)
-        self._count = len(own_rows(graph.num_nodes, world))
-        self.chunks = _chunks(graph, world, min(scratch.budget // (32 * widest), _LARGEST_CHUNK))
+    `widest` is the most values per node that a layer reads or writes, and `feature_width` the most that a node's own
+    inputs are made from. With `files`, `world` is this rank alone: their ranks share the work, and each sees all rows.
+    """
+
+    def __init__(
+        self,
+        graph: Graph,
+        world: World,
+        scratch: Scratch,
+        widest: int,
+        sample_on: SampleOn = "auto",
+        feature_width: int = 0,
+        files: LayerFiles | None = None,
+    ) -> None:
+        self._graph, self._world, self._scratch, self._files = graph, world, scratch, files
+        device = graph_device(graph, world.device, sample_on)
+        self._neighborhoods = Neighborhoods(graph, device)
+        edges = max(1, min(scratch.budget // (32 * widest), _LARGEST_CHUNK))
+        self._coverage = partial(Coverage, graph, world, device, edges, max(EDGES_PER_NODE, feature_width // widest))
+
+    @cached_property
+    def whole(self) -> Coverage:
+        return self._coverage(None)
+
+    def coverages(self, wanted: np.ndarray | None, count: int) -> list[Coverage]:
+        """What the last `count` layers must compute, the first one's first, for the outputs of the ascending `wanted`.
+
+        Where that is most of a layer's work, it and the layers before it compute all nodes.
+        """
+        found: list[Coverage] = []
+        while wanted is not None and share_of_work(self._graph, wanted) <= _WORTH_SPARING:
+            found.insert(0, self._coverage(wanted))
+            wanted = self._sources(found[0]) if len(found) < count else None
+        return [*(self.whole for _ in range(count - len(found))), *found]
+
+    def _sources(self, coverage: Coverage) -> np.ndarray:
+        """The covered nodes and their in-neighbors."""
+        reached = torch.zeros(self._graph.num_nodes, dtype=torch.int32)
+        for chunk in coverage.chunks:
+            reached[self._neighborhoods.whole(coverage.nodes(*chunk)).nodes.cpu()] = 1
+        return np.flatnonzero(self._world.all_reduce(reached).numpy()).astype(np.int32)
+
+    def run(self, inputs: Features, layers: Sequence[Layer], readout: Readout | None) -> ShardedRows:
+        """For all nodes, the last layer's output or, given one, the readout of the inputs and every layer's output."""
+        h = self.run_on([self.whole] * len(layers), lambda: inputs, layers, readout)
+        assert isinstance(h, ShardedRows)
+        return h
 
     @torch.no_grad()
-    def run(self, inputs: Features, layers: Sequence[Layer], readout: Readout | None) -> ShardedRows:
-        """The last layer's output or, given one, the readout of the inputs and every layer's output."""
-        kept = [inputs]
-        del inputs  # so that its memory is free after the first layer
-        for layer in layers:
-            h = self._layer(layer, kept[-1])
-            kept = [*kept, h] if readout else [h]
-        return self.each_node(lambda nodes: readout([self._own(x, nodes) for x in kept])) if readout else h
+    def run_on(
+        self,
+        coverages: Sequence[Coverage],
+        inputs: Callable[[], Features],
+        layers: Sequence[Layer],
+        readout: Readout | None,
+        finish: Finish = lambda nodes, rows: rows,
+    ) -> ShardedRows | SomeRows:
+        """`run` with a coverage per layer. The last layer's chunks go straight on through the readout and `finish`."""
 
-    def _layer(self, layer: Layer, h: Features) -> ShardedRows:
-        def compute(nodes: Tensor) -> Tensor:
+        def compute(number: int, nodes: Tensor) -> Tensor:
             block = self._neighborhoods.whole(nodes)
-            return layer(block.apply(lambda x: x.to(self._world.device)), h.view(block.nodes))
+            h = layers[number - 1](block.apply(lambda x: x.to(self._world.device)), kept[-1].view(block.nodes))
+            if number < len(layers):
+                return h
+            if readout:
+                h = readout([x.float() for x in (*(self._rows(one, nodes, coverages[-1]) for one in kept), h)])
+            return finish(nodes, h.float())
 
-        return self.each_node(compute)
+        names, last = [f"layer-{number}" for number in range(1, len(layers) + 1)], len(layers) - 1
+        # Where no later step reads the layers before it, a finished one is all that is needed, and all that is kept.
+        enough = [last] if readout else range(len(layers))
+        first = next((i for i in reversed(enough) if self._files and self._files.is_finished(names[i])), 0)
+        kept = [] if first else [inputs()]
+        for index in range(first, len(layers)):
+            h = self.each_node(names[index], partial(compute, index + 1), coverages[index])
+            kept = [h] if index in enough else [*kept, h]
+            if self._files and index in enough:
+                self._files.discard(*names[:index])
+        return h
 
-    def _own(self, layer: Features, nodes: Tensor) -> Tensor:
-        if isinstance(layer, ShardedRows) and layer.world.size == self._world.size:
-            return rows_on(self._world.device, layer.shard, nodes // self._world.size)
+    def _rows(self, layer: Features, nodes: Tensor, coverage: Coverage) -> Tensor:
+        if coverage.is_whole and isinstance(layer, ShardedRows) and layer.world.size == self._world.size:
+            return rows_on(self._world.device, layer.shard, nodes // self._world.size)  # they are this rank's own
         return dense(layer.view(nodes))
 
-    def each_node(self, compute: Callable[[Tensor], Tensor]) -> ShardedRows:
+    def each_node(self, name: str, compute: Callable[[Tensor], Tensor], coverage: Coverage) -> ShardedRows | SomeRows:
         """The matrix whose rows are `compute(nodes)`. The nodes are where the graph is."""
+        if self._files:
+            stored = self._files.matrix(name, coverage.chunks, lambda *chunk: compute(coverage.nodes(*chunk)))
+            return coverage.matrix(self._scratch.near(stored))
         shard = None
-        for start, stop in self.chunks:
-            rows = compute(torch.arange(start, stop, device=self._graph_device) * self._world.size + self._world.rank)
-            shard = self._scratch.matrix(self._count, rows.shape[1]) if shard is None else shard
+        for start, stop in coverage.chunks:
+            rows = compute(coverage.nodes(start, stop))
+            shard = self._scratch.matrix(coverage.num_own, rows.shape[1]) if shard is None else shard
             shard[start:stop] = rows
         assert shard is not None
-        return ShardedRows(shard, self._world)
-
-
-def _chunks(graph: Graph, world: World, edges: int) -> list[tuple[int, int]]:
-    """Ranges of this rank's rows with about so many edges each, and as many ranges as the other ranks have."""
-    starts, stops = graph.indptr[:-1][world.rank :: world.size], graph.indptr[1:][world.rank :: world.size]
-    cost = stops - starts
-    cost += _EDGES_PER_NODE
-    cost = np.cumsum(cost, out=cost)
-    cuts = np.searchsorted(cost, np.arange(0, cost[-1] if len(cost) else 0, max(edges, 1)), "right")
-    chunks = list(pairwise(np.unique([0, *cuts, len(cost)]).tolist()))
-    return chunks + [(0, 0)] * (max(world.gather(len(chunks))) - len(chunks))
+        return coverage.matrix(shard)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
@@ -11,7 +12,9 @@ from distgnn.distributed.world import World
 from distgnn.embedding.rows import ShardedRows
 from distgnn.graph.block import Block
 from distgnn.graph.graph import Graph
+from distgnn.inference.coverage import SomeRows
 from distgnn.inference.infer import evaluating
+from distgnn.inference.layer_files import LayerFiles
 from distgnn.inference.layerwise import LayerwisePass
 from distgnn.inference.scratch import Scratch
 from distgnn.loader.features import Features, SampleOn
@@ -30,14 +33,24 @@ class NetworkPass:
         scratch: Scratch,
         lengths: Tensor | None,
         sample_on: SampleOn,
+        wanted: np.ndarray | None = None,
+        files: LayerFiles | None = None,
     ) -> None:
-        """With `lengths`, one per node, the network gives an embedding only its direction."""
-        self._network, self._store, self._world = network, store, world
-        self._lengths = None if lengths is None else lengths[world.rank :: world.size, None].clone()
-        self._pass = LayerwisePass(graph, world, scratch, max(network.width, network.inputs.layout.width), sample_on)
+        """Collective. With `lengths`, one per node, the network gives an embedding only its direction.
+
+        With the ascending `wanted`, only those nodes' embeddings may be fetched.
+        """
+        self._network, self._store, self._world, self._lengths = network, store, world, lengths
+        layout = network.inputs.layout
+        self._projects = bool(layout.featured) and not layout.raw
+        features = max((kind.feature_width for kind in layout.featured), default=0)
+        self._pass = LayerwisePass(graph, world, scratch, max(network.width, layout.width), sample_on, features, files)
+        self._coverages = self._pass.coverages(wanted, network.depth + self._projects)
 
     @torch.no_grad()
-    def embeddings(self, table: ShardedRows, change: Callable[[Block], Block] = lambda block: block) -> ShardedRows:
+    def embeddings(
+        self, table: ShardedRows, change: Callable[[Block], Block] = lambda block: block
+    ) -> ShardedRows | SomeRows:
         """Collective. `table` holds the learned input embeddings. Each block goes through `change` first."""
         network = self._network
 
@@ -45,23 +58,21 @@ class NetworkPass:
             return network.layer(index, change(block), h)
 
         layers = [partial(layer, index) for index in range(network.depth)]
+        coverages, readout = self._coverages[-network.depth :], network.readout if network.reads_all else None
         with evaluating(network):
-            h = self._pass.run(self._inputs(table), layers, network.readout if network.reads_all else None)
-        if self._lengths is not None:
-            for start, stop in self._pass.chunks:
-                rows = h.shard[start:stop]
-                normalize(rows, out=rows).mul_(self._lengths[start:stop].to(rows.device))
-        return h
+            return self._pass.run_on(coverages, partial(self._inputs, table), layers, readout, self._scaled)
+
+    def _scaled(self, nodes: Tensor, rows: Tensor) -> Tensor:
+        if self._lengths is None:
+            return rows
+        return normalize(rows).mul_(self._lengths[nodes.cpu(), None].to(rows.device))
 
     def _inputs(self, table: ShardedRows) -> Features:
-        layout = self._network.inputs.layout
-        if layout.raw:
-            return self._store.features[0]
-        if not layout.featured:
-            return table
+        if not self._projects:
+            return self._store.features[0] if self._network.inputs.layout.raw else table
 
         def compute(nodes: Tensor) -> Tensor:
             input_batch = self._store.gather(nodes.to(self._world.device))
             return dense(self._network.inputs(input_batch, table.fetch(input_batch.rows)))
 
-        return self._pass.each_node(compute)
+        return self._pass.each_node("inputs", compute, self._coverages[0])

@@ -1,10 +1,15 @@
 """The choice between the layer-wise and the sampled pass, which is the sampler's."""
 
+from collections.abc import Callable
+
+import numpy as np
 from torch import Tensor, nn
 
 from distgnn.distributed.world import World
 from distgnn.embedding.rows import ShardedRows
 from distgnn.graph.graph import Graph
+from distgnn.inference.coverage import SomeRows
+from distgnn.inference.layer_files import LayerFiles
 from distgnn.inference.network import NetworkPass
 from distgnn.inference.sampled import SampledEmbeddings, SampledPass
 from distgnn.inference.scratch import Scratch
@@ -16,7 +21,7 @@ from distgnn.sampling.per_example import seed_subgraphs
 from distgnn.tasks.task import Outputs
 
 Pass = NetworkPass | SampledPass
-Embeddings = ShardedRows | SampledEmbeddings  # both have `width`, `world` and `fetch(nodes)`
+Embeddings = ShardedRows | SomeRows | SampledEmbeddings  # all have `width`, `world` and `fetch(nodes)`
 
 
 def pass_for(
@@ -28,10 +33,13 @@ def pass_for(
     scratch: Scratch,
     lengths: Tensor | None,
     sample_on: SampleOn = "auto",
+    wanted: Callable[[], np.ndarray | None] = lambda: None,
+    files: LayerFiles | None = None,
 ) -> Pass:
+    """`wanted` gives the only nodes that will be fetched. The sampled pass computes on demand, and has no layers."""
     if subgraphs := seed_subgraphs(sampler, graph, network.depth):
         return SampledPass(network, subgraphs, store, world, scratch, lengths)
-    return NetworkPass(network, graph, store, world, scratch, lengths, sample_on)
+    return NetworkPass(network, graph, store, world, scratch, lengths, sample_on, wanted(), files)
 
 
 def outputs_of(embeddings: Embeddings, head: nn.Module) -> Outputs:

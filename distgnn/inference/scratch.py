@@ -37,6 +37,10 @@ class Scratch:
         weakref.finalize(array, self._release, memory)
         return torch.from_numpy(array)
 
+    def near(self, mapped: Tensor) -> Tensor:
+        """A matrix that is in a file, copied to the accelerator if there is one with room for it."""
+        return mapped.to(self._device) if mapped.nbytes < room_on(self._device) else mapped
+
     def _release(self, memory: mmap.mmap) -> None:
         self._used -= len(memory)
         self._idle.append(memory)

@@ -1,32 +1,41 @@
-"""From a checkpoint and a graph to embeddings and metrics, on one rank with no process group."""
+"""From a checkpoint and a graph to embeddings and metrics, on one rank or shared by all."""
 
 import json
 import resource
 import sys
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import torch
+from torch import Tensor
 
+from distgnn.config.continuing import fixed_keys
 from distgnn.distributed.world import World
 from distgnn.embedding.rows import ShardedRows, fill
 from distgnn.errors import UserError
-from distgnn.files import atomically
+from distgnn.files import atomically, remove
 from distgnn.graph.block import Block
 from distgnn.graph.graph import Split
+from distgnn.graph.store import digest
+from distgnn.inference.layer_files import LayerFiles
 from distgnn.inference.network import NetworkPass
 from distgnn.inference.passes import Embeddings, outputs_of, pass_for
 from distgnn.inference.scratch import Scratch
 from distgnn.jobs.folder import FORMAT, RunFolder
 from distgnn.launchers.machine import explaining_memory
 from distgnn.loader.features import Placement
+from distgnn.models.inputs import InputLayout
+from distgnn.sampling.adjacency import CPU
 from distgnn.tasks.task import Outputs, load_head
 from distgnn.training.checkpoint import Progress
 from distgnn.training.setup import TrainingSetup
 from distgnn.training.transfer import InheritedRows, Trained, changed_features, inherit_weights
 
+LAYERS = ".layers"  # in the run folder, while an export is unfinished
+_TABLE_VALUES = 2**21  # at a time
 _LESS_MEMORY = (
     "The model is saved. Lower eval.memory_gb, or set loader.features=host, loader.graph=host or launch.device=cpu."
 )
@@ -40,8 +49,11 @@ class Inferred:
 
 
 @explaining_memory(_LESS_MEMORY)
-def infer(setup: TrainingSetup, trained: Trained, device: torch.device) -> Inferred:
-    """The setup's graph may be newer than the model. An unseen node with no trained neighbor starts from zeros."""
+def infer(setup: TrainingSetup, trained: Trained, device: torch.device, files: LayerFiles | None = None) -> Inferred:
+    """The setup's graph may be newer than the model. An unseen node with no trained neighbor starts from zeros.
+
+    With `files` this is collective among their ranks, each of which can then fetch any embeddings on its own.
+    """
     world, graph, layout, checkpoint = World(device), setup.graph, setup.layout, trained.checkpoint
     scratch = Scratch(setup.recipe.eval.memory_gb, device)
     network = setup.network(trained.catalog)
@@ -52,11 +64,11 @@ def infer(setup: TrainingSetup, trained: Trained, device: torch.device) -> Infer
     read: Any = checkpoint.rows
     if graph.key != trained.catalog.graph_key:
         read = InheritedRows(trained, graph, layout, lambda rows: torch.zeros(len(rows), layout.width))
-    table = ShardedRows(fill(scratch.matrix(layout.table_rows, layout.width), world, read), world)
+    table = ShardedRows(_table(read, layout, scratch, files), world)
     placement: Placement = "host" if setup.recipe.loader.features == "host" else "auto"
     store, lengths = setup.input_store(world, placement), setup.recipe.task.lengths(graph, network.head)
     sampler, sample_on = setup.recipe.sampler, setup.recipe.loader.graph
-    inference = pass_for(sampler, network.to(device), graph, store, world, scratch, lengths, sample_on)
+    inference = pass_for(sampler, network.to(device), graph, store, world, scratch, lengths, sample_on, files=files)
     embeddings = inference.embeddings(table)
 
     def outputs_with(change: Callable[[Block], Block]) -> Outputs:
@@ -64,6 +76,15 @@ def infer(setup: TrainingSetup, trained: Trained, device: torch.device) -> Infer
         return outputs_of(inference.embeddings(table, change), network.head)
 
     return Inferred(embeddings, outputs_of(embeddings, network.head), outputs_with)
+
+
+def _table(read: Callable[[Tensor], Tensor], layout: InputLayout, scratch: Scratch, files: LayerFiles | None) -> Tensor:
+    """The learned embeddings as one matrix, whatever the number of ranks that trained them."""
+    count, step = layout.table_rows, max(1, _TABLE_VALUES // layout.width)
+    if files is None or not count:
+        return fill(scratch.matrix(count, layout.width), World(CPU), read)
+    chunks = [(start, min(start + step, count)) for start in range(0, count, step)]
+    return scratch.near(files.matrix("table", chunks, lambda start, stop: read(torch.arange(start, stop))))
 
 
 @torch.no_grad()
@@ -95,20 +116,47 @@ def _verdict(setup: TrainingSetup, report: dict[str, Any], split: Split) -> dict
 
 
 @explaining_memory(_LESS_MEMORY)
-def export(folder: RunFolder, setup: TrainingSetup, phases: list[Progress], device: torch.device) -> None:
-    """Export the shipped model and measure it, unless that has been done. metrics.json is written last."""
-    from distgnn.inference.export import model_id_of, write_embeddings, write_projector
+def export(
+    folder: RunFolder,
+    setup: TrainingSetup,
+    phases: list[Progress],
+    device: torch.device,
+    world: World | None = None,
+    sources: Mapping[str, str] = {},
+) -> None:
+    """Export the shipped model and measure it, unless that has been done. metrics.json is written last.
 
-    trained, first, last = folder.trained(), phases[0], phases[-1]
-    state = {"model": trained.checkpoint.identity, "steps": last.step, "tested": setup.recipe.eval.test}
-    exported = model_id_of(folder.embeddings, setup.graph.schema.node_types) == state["model"]
-    if exported and state.items() <= (folder.metrics() or {}).items():
-        return
-    started = time.perf_counter()
-    inferred = infer(setup, trained, device)
-    write_embeddings(folder.embeddings, setup.graph, inferred.embeddings, trained.checkpoint.identity)
-    write_projector(folder.path / "tensorboard", setup.graph, inferred.embeddings)
-    measured = measure(setup, inferred.outputs)
+    The ranks of `world` share the work; it must have no timeout. `sources` are the digests of the user's own classes.
+    """
+    from distgnn.inference.embedding_files import model_id_of
+    from distgnn.inference.export import write_embeddings, write_projector
+
+    world = world or World(device)
+    trained, graph, leader = folder.trained(world), setup.graph, world.rank == 0
+    state = {"model": trained.checkpoint.identity, "steps": phases[-1].step, "tested": setup.recipe.eval.test}
+
+    def remaining() -> str | None:
+        """The key of the layers, unless there is nothing left to do."""
+        exported = model_id_of(folder.embeddings, graph.schema.node_types) == state["model"]
+        if exported and state.items() <= (folder.metrics() or {}).items():
+            return None
+        return digest([state["model"], graph.key, fixed_keys(folder.stored()[0], data=False), dict(sources)])
+
+    if key := world.together(remaining if leader else lambda: None)[0]:
+        started = time.perf_counter()
+        inferred = infer(setup, trained, device, LayerFiles(folder.path / LAYERS, key, world))
+        write_embeddings(folder.embeddings, graph, inferred.embeddings, trained.checkpoint.identity, world)
+        project = partial(write_projector, folder.path / "tensorboard", graph, inferred.embeddings)
+        world.together(project if leader else lambda: None)
+        measured = measure(setup, replace(inferred.outputs, world=world)) | state
+        del inferred, project  # NFS keeps a file, and so its folder, for as long as it is mapped
+        world.together(lambda: _write_metrics(folder, measured, phases, started) if leader else None)
+    if leader:
+        remove(folder.path / LAYERS)
+
+
+def _write_metrics(folder: RunFolder, measured: dict[str, Any], phases: list[Progress], started: float) -> None:
+    first, last = phases[0], phases[-1]
     seconds = {part: sum(phase.seconds[part] for phase in phases) for part in last.seconds}
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     metrics = {
@@ -116,7 +164,6 @@ def export(folder: RunFolder, setup: TrainingSetup, phases: list[Progress], devi
         "val": first.best,  # after a refit, that of the model before it
         "test": {},
         **measured,
-        **state,
         "epochs": last.step / last.steps_per_epoch,
         "best_epoch": (first.best_step or first.step) / first.steps_per_epoch,
         "seconds": seconds | {"export": time.perf_counter() - started},

@@ -102,21 +102,23 @@ def _require_rendezvous() -> None:
 def _run_rank(config: Config, device: torch.device) -> RunFolder | None:
     gpus = [device] if device.type == "cuda" else []
     with ExitStack() as lock, torch.random.fork_rng(gpus):  # each step seeds torch's generator, which is the caller's
-        with joined(device, config.launch.timeout) as world, explaining_memory(_LESS_MEMORY):
-            setups, folder = _assemble(config, world.patient(), lock)
-            configure_process(device, config.launch.threads)
-            threads = torch.get_num_threads()
-            log.info("rank %s of %s: %s, %s, %s thread(s)", world.rank, world.size, device, world.backend, threads)
-            progress = [_fit(Trainer(setups[0], world, folder.path), folder, world)]
-            if len(setups) > 1:
-                progress.append(_fit(_refitting(setups[1], progress[0], world, folder), folder, world))
+        with joined(device, config.launch.timeout) as world:
+            with explaining_memory(_LESS_MEMORY):
+                setups, folder = _assemble(config, world.patient(), lock)
+                configure_process(device, config.launch.threads)
+                threads = torch.get_num_threads()
+                log.info("rank %s of %s: %s, %s, %s thread(s)", world.rank, world.size, device, world.backend, threads)
+                progress = [_fit(Trainer(setups[0], world, folder.path), folder, world)]
+                if len(setups) > 1:
+                    progress.append(_fit(_refitting(setups[1], progress[0], world, folder), folder, world))
+            if shared := config.recipe.export.ranks == "all" and world.size > 1:
+                export(folder, setups[-1], progress, device, world.patient(), config.sources)
         with alone(world):
-            if world.rank > 0:
-                return None
-            # The group is closed and this host's other ranks are gone, so the export has all cores and no time limit.
-            use_threads(config.launch.threads or cores())
-            export(folder, setups[-1], progress, device)
-    return folder
+            if world.rank == 0 and not shared:
+                # The group is closed and this host's other ranks are gone: the export has all cores and no time limit.
+                use_threads(config.launch.threads or cores())
+                export(folder, setups[-1], progress, device, sources=config.sources)
+    return folder if world.rank == 0 else None
 
 
 def _assemble(config: Config, world: World, lock: ExitStack) -> tuple[list[TrainingSetup], RunFolder]:

@@ -144,7 +144,7 @@ class Classification(SupervisedObjective):
         return (self._losses(logits, examples.targets[0], self._weights_on(logits.device)) * examples.weight).sum()
 
     def calibrate(self, outputs: Outputs, limit: int) -> None:
-        classifier, members = classifier_in(outputs.head), self.labelled.members("val")
+        classifier, members = classifier_in(outputs.head), self.members("val")
         if classifier.temperature is not None:
             sample = fixed_sample(members, min(limit, _CALIBRATED_LOGITS // len(self._classes)))
             classifier.temperature.fill_(1)
@@ -156,7 +156,7 @@ class Classification(SupervisedObjective):
                 classifier.threshold.fill_(best_threshold(scores, positive))
 
     def evaluate(self, split: Split, outputs: Outputs, limit: int) -> Metrics:
-        chunks = self.scored(self.labelled.members(split), outputs)
+        chunks = self.scored(self.members(split), outputs)
         return self._measure(chunks, classifier_in(outputs.head), outputs.world)
 
     def _measure(self, chunks: Iterable[tuple[Tensor, Tensor]], classifier: Classifier, world: World) -> Metrics:
@@ -192,7 +192,7 @@ class Classification(SupervisedObjective):
         logits[self._shares.topk(max(1, round(float(self._shares.sum())))).indices] = 1
         with torch.device("meta"):  # only its rule for decisions is used
             plain = Classifier(1, len(logits), self._multilabel, False, False, False)
-        members = self.labelled.members(split)
+        members = self.members(split)
         labels = (self.labelled.targets(members[part]) for part in world.chunks(len(members), 2**14))
         metrics = self._measure(((logits.expand(len(each), -1), each) for each in labels), plain, world)
         del metrics["loss"]

@@ -83,8 +83,11 @@ class _OwnObjective(SupervisedObjective):
     def loss(self, examples: Examples, embeddings: Tensor, head: nn.Module, penalty: Penalty) -> Tensor:
         return (self._losses(head(embeddings), _widened(examples.targets[0])) * examples.weight).sum()
 
+    def validation_nodes(self, limit: int) -> np.ndarray:
+        return fixed_sample(self.members("val"), limit)
+
     def evaluate(self, split: Split, outputs: Outputs, limit: int) -> Metrics:
-        values, targets = self.gathered(fixed_sample(self.labelled.members(split), limit), outputs)
+        values, targets = self.gathered(fixed_sample(self.members(split), limit), outputs)
         targets = _widened(targets)
         found = {"loss": self._losses(values, targets).mean()} | self._task.evaluate(values, targets)
         if absent := [name for name in self.metrics if name not in found]:

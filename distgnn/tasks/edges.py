@@ -12,7 +12,7 @@ from distgnn.models.ages import AGE_WIDTH, age_features
 from distgnn.sampling.batch import Examples
 from distgnn.sampling.edges import EdgeSampler, directions
 from distgnn.tasks.labelled import Labelled, LabelledNodes
-from distgnn.tasks.task import Outputs
+from distgnn.tasks.task import Outputs, distinct
 
 _LEAST_HIDDEN = 64
 
@@ -61,6 +61,9 @@ class LabelledEdges(Labelled):
 
     def members(self, split: Split) -> np.ndarray:
         return self._graph.rows_of(split)
+
+    def nodes(self, members: np.ndarray) -> np.ndarray:
+        return distinct(self.example_sampler.rows.pairs[members], self._graph.num_nodes)
 
     def targets(self, members: np.ndarray) -> Tensor:
         return self.example_sampler.labels(members)

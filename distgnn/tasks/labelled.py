@@ -2,6 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
+from copy import copy
+from typing import Self
 
 import numpy as np
 import torch
@@ -10,7 +12,7 @@ from torch import Tensor, nn
 from distgnn.graph.graph import SPLITS, Graph, Split
 from distgnn.sampling.batch import Examples, ExampleSampler
 from distgnn.sampling.nodes import NodeSampler
-from distgnn.tasks.task import Objective, Outputs
+from distgnn.tasks.task import Objective, Outputs, fixed_sample
 
 _CHUNK = 2**14
 
@@ -24,6 +26,10 @@ class Labelled(ABC):
 
     @abstractmethod
     def members(self, split: Split) -> np.ndarray: ...
+
+    @abstractmethod
+    def nodes(self, members: np.ndarray) -> np.ndarray:
+        """The ascending nodes whose embeddings make the members' rows."""
 
     @abstractmethod
     def targets(self, members: np.ndarray) -> Tensor: ...
@@ -48,6 +54,9 @@ class LabelledNodes(Labelled):
     def members(self, split: Split) -> np.ndarray:
         return self._graph.nodes(split)
 
+    def nodes(self, members: np.ndarray) -> np.ndarray:
+        return members
+
     def targets(self, members: np.ndarray) -> Tensor:
         return self.example_sampler.targets(members)[0]
 
@@ -62,9 +71,21 @@ class SupervisedObjective(Objective):
     def __init__(self, labelled: Labelled) -> None:
         self.labelled, self.example_sampler = labelled, labelled.example_sampler
         self.splits = labelled.splits
+        self._samples: dict[Split, np.ndarray] = {}
+
+    def members(self, split: Split) -> np.ndarray:
+        return self._samples[split] if split in self._samples else self.labelled.members(split)
+
+    def on_sample(self, limit: int) -> Self:
+        sampled = copy(self)
+        sampled._samples = {"val": fixed_sample(self.members("val"), limit)}
+        return sampled
+
+    def validation_nodes(self, limit: int) -> np.ndarray:
+        return self.labelled.nodes(self.members("val"))
 
     def targets(self, split: Split) -> Tensor:
-        return self.labelled.targets(self.labelled.members(split))
+        return self.labelled.targets(self.members(split))
 
     def training_outputs(self, examples: Examples, embeddings: Tensor, head: nn.Module) -> Tensor:
         return head(self.labelled.training_rows(examples, embeddings))
@@ -83,7 +104,7 @@ class SupervisedObjective(Objective):
         return torch.cat(in_order), self.labelled.targets(members)
 
     def size(self, split: Split) -> int:
-        return len(self.labelled.members(split))
+        return len(self.members(split))
 
     def counts(self, split: Split, limit: int) -> dict[str, int]:
         return {self.labelled.noun: self.size(split)}

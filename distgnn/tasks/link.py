@@ -17,7 +17,7 @@ from distgnn.sampling.batch import Examples
 from distgnn.sampling.negatives import draw_negatives
 from distgnn.sampling.pairs import NegativeSampling, PairSampling
 from distgnn.tasks.pairs import PairObjective, partners
-from distgnn.tasks.task import Metrics, Outputs, Penalty, Task, fixed_sample
+from distgnn.tasks.task import Metrics, Outputs, Penalty, Task, distinct, fixed_sample
 
 RANKED_AGAINST = 100  # negatives per held-out edge
 _CHUNK = 512
@@ -69,6 +69,16 @@ class LinkPrediction(PairObjective):
         losses = softplus(-(anchors * positives).sum(1)) + softplus((negatives * anchors[:, None]).sum(2)).mean(1)
         return ((losses + self.l2(examples, self.options.l2, penalty)) * examples.weight).sum()
 
+    def _negatives(self, split: Split, anchors: np.ndarray, first: int) -> np.ndarray:
+        """[anchors, RANKED_AGAINST], for the sample's edges from the `first` on. -1 where none is left."""
+        sampler = self.example_sampler
+        return draw_negatives(key_of(split), sampler.edges, anchors, first, RANKED_AGAINST, sampler.all_destinations)
+
+    def validation_nodes(self, limit: int) -> np.ndarray:
+        pairs = fixed_sample(self.graph.pairs("val"), limit).astype(np.int64)
+        others = self._negatives("val", pairs[:, 0].copy(), 0).clip(min=0)
+        return distinct(np.column_stack([pairs, others]), self.graph.num_nodes)
+
     def evaluate(self, split: Split, outputs: Outputs, limit: int) -> Metrics:
         """Each held-out edge stands against fixed, uniform other destinations that are no edge of this split or before.
 
@@ -77,14 +87,12 @@ class LinkPrediction(PairObjective):
         outputs = self.as_of(split, outputs)
         world, pairs = outputs.world, fixed_sample(self.graph.pairs(split), limit).astype(np.int64)
         held_out = [self.graph.pairs("val"), self.graph.pairs("test")][: 1 if split == "val" else 2]
-        sources, sampler = np.unique(pairs[:, 0]), self.example_sampler
+        sources = np.unique(pairs[:, 0])
         edges = partners(sources, held_out, self.undirected)
         scores = torch.zeros(len(pairs), 1 + RANKED_AGAINST)
         for part in world.chunks(len(pairs), _CHUNK):
             anchors, positives = pairs[part].T.copy()
-            others = draw_negatives(
-                key_of(split), sampler.edges, anchors, part.start, RANKED_AGAINST, sampler.all_destinations
-            )
+            others = self._negatives(split, anchors, part.start)
             keys = np.searchsorted(sources, anchors)[:, None] << 31 | others
             void = (others < 0) | (edges[np.searchsorted(edges, keys).clip(max=len(edges) - 1)] == keys)
             nodes = torch.from_numpy(np.column_stack([anchors, positives, others.clip(min=0)]))

@@ -1,6 +1,6 @@
 """What the tasks on pairs of nodes share: the embeddings' penalty, the popularity baseline, and lookups of pairs."""
 
-from bisect import bisect_left, bisect_right
+from bisect import bisect_left
 from functools import cached_property
 
 import numpy as np
@@ -12,9 +12,10 @@ from distgnn.embedding.rows import ShardedRows, own_rows
 from distgnn.graph.graph import Graph, Split
 from distgnn.sampling.batch import Examples
 from distgnn.sampling.pairs import PairSampler, PairSampling
-from distgnn.tasks.task import Metrics, Objective, Outputs, Penalty
+from distgnn.tasks.task import Metrics, Objective, Outputs, Penalty, distinct
 
 _CHUNK = 2**22
+_FEW = 16  # values, that are quicker to look for one by one
 
 
 class PairObjective(Objective):
@@ -55,32 +56,49 @@ class PairObjective(Objective):
 
     def baseline(self, split: Split, world: World, limit: int) -> tuple[str, Metrics]:
         """A pair's score is the product of its nodes' degrees plus one."""
-        degrees = torch.from_numpy(self.degrees + 1).float()[:, None]
-        return "popularity", self.evaluate(split, Outputs(lambda nodes: degrees[nodes.cpu()], world), limit)
+        degrees = torch.from_numpy(self.degrees)
+        return "popularity", self.evaluate(split, Outputs(lambda nodes: degrees[nodes.cpu(), None] + 1.0, world), limit)
 
     def cold(self, split: Split) -> tuple[int, int]:
         """How many of the split's sources and destinations are in no training pair."""
-        sources, destinations = (np.unique(column) for column in self.graph.pairs(split).T)
+        sources, destinations = (distinct(column, self.graph.num_nodes) for column in self.graph.pairs(split).T)
         return int((self.degrees[sources] == 0).sum()), int((self.degrees[destinations] == 0).sum())
 
 
 def pair_counts(pairs: np.ndarray, num_nodes: int) -> np.ndarray:
-    counts = np.zeros(num_nodes, np.int64)
+    """int32 [N]: how many of the pairs each node is in."""
+    counts = np.zeros(num_nodes, np.int32)
     for start in range(0, len(pairs), _CHUNK):
-        counts += np.bincount(pairs[start : start + _CHUNK].ravel(), minlength=num_nodes)
+        np.add.at(counts, pairs[start : start + _CHUNK].ravel(), np.int32(1))
     return counts
 
 
 def partners(sources: np.ndarray, splits: list[np.ndarray], undirected: bool) -> np.ndarray:
-    """The pairs that start at the ascending `sources`, as ascending keys: position there << 31 | destination."""
+    """The pairs that start at the ascending `sources`, as ascending keys: position there << 31 | destination.
+
+    Each split's pairs ascend, so only the sources' own are read, unless pairs count in both directions.
+    """
     keys = [np.empty(0, np.int64)]
-    for pairs in splits if len(sources) else ():
-        if not undirected:  # the pairs ascend, so all but a range of them can be left unread
-            pairs = pairs[bisect_left(pairs[:, 0], sources[0]) : bisect_right(pairs[:, 0], sources[-1])]
-        for start in range(0, len(pairs), _CHUNK):
-            src, dst = pairs[start : start + _CHUNK].T
-            for first, second in [(src, dst), (dst, src)] if undirected else [(src, dst)]:
-                places = np.searchsorted(sources, first).clip(max=len(sources) - 1)
-                found = sources[places] == first
-                keys.append(places[found] << 31 | second[found])
+    for pairs in (pairs for pairs in splits if len(sources) and len(pairs)):
+        starts, stops = _first_from(pairs[:, 0], sources), _first_from(pairs[:, 0], sources + 1)
+        places = np.repeat(np.arange(len(sources)), counts := stops - starts)
+        keys.append(places << 31 | pairs[np.arange(len(places)) + (stops - counts.cumsum())[places], 1])
+        if undirected:
+            is_source = np.zeros(int(sources[-1]) + 2, bool)
+            is_source[sources] = True
+            for start in range(0, len(pairs), _CHUNK):
+                part = pairs[start : start + _CHUNK]
+                src, dst = part[is_source.take(part[:, 1], mode="clip")].T
+                keys.append(np.searchsorted(sources, dst) << 31 | src)
     return np.sort(np.concatenate(keys), kind="stable")
+
+
+def _first_from(ascending: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """`np.searchsorted` without the copy that it makes of a column."""
+    if len(values) <= _FEW:
+        return np.array([bisect_left(ascending, value) for value in values])
+    below = np.zeros(len(values), np.int64)  # so many entries are known to be smaller
+    for bit in reversed(range(len(ascending).bit_length())):
+        more = np.minimum(below + (1 << bit), len(ascending))
+        below = np.where(ascending[more - 1] < values, more, below)
+    return below

@@ -88,7 +88,7 @@ class Regression(SupervisedObjective):
         return (losses.mean(1) * examples.weight).sum()
 
     def evaluate(self, split: Split, outputs: Outputs, limit: int) -> Metrics:
-        return self._measure(self.scored(self.labelled.members(split), outputs), outputs.world)
+        return self._measure(self.scored(self.members(split), outputs), outputs.world)
 
     def _measure(self, chunks: Iterable[tuple[Tensor, Tensor]], world: World) -> Metrics:
         """Collective, from this rank's (predictions, targets)."""

@@ -19,6 +19,7 @@ from distgnn.sampling.batch import Examples, ExampleSampler, Sampler
 Metrics = dict[str, float]
 Penalty = Callable[[], Tensor]  # per entry of examples.nodes, the ‖·‖² of its learned input embedding
 _HEAD = "head."  # of the head's names in a checkpoint
+_CHUNK = 2**22
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,14 @@ class Objective(ABC):
 
     def calibrate(self, outputs: Outputs, limit: int) -> None:  # noqa: B027
         """Before each validation: fit the head's buffers, which training ignores, to the validation data."""
+
+    def on_sample(self, limit: int) -> "Objective":
+        """For eval.monitor_sample: an objective that validates on at most `limit` examples, whatever it is asked."""
+        return self
+
+    def validation_nodes(self, limit: int) -> np.ndarray | None:
+        """The ascending nodes that `calibrate` and `evaluate("val")` may fetch. None has all nodes computed."""
+        return None
 
     @abstractmethod
     def size(self, split: Split) -> int: ...
@@ -135,6 +144,19 @@ def load_head(head: nn.Module, state: dict[str, Tensor]) -> nn.Module:
     return head.eval()
 
 
+def distinct(nodes: np.ndarray, num_nodes: int) -> np.ndarray:
+    """int32: `np.unique` of nodes, in a byte per node of the graph however many are given."""
+    found = np.zeros(num_nodes, bool)
+    for start in range(0, len(nodes), _CHUNK):
+        found[nodes[start : start + _CHUNK]] = True
+    return np.flatnonzero(found).astype(np.int32)
+
+
 def fixed_sample(values: np.ndarray, limit: int) -> np.ndarray:
     """At most `limit` of the values, in their order. The choice is the same in every run."""
-    return values if len(values) <= limit else values[np.sort(permuted(key_of("sample"), 0, limit, len(values)))]
+    return values if len(values) <= limit else values[fixed_positions(len(values), limit)]
+
+
+def fixed_positions(count: int, limit: int) -> np.ndarray:
+    """Where `fixed_sample` takes its values from, among `count` of them."""
+    return np.arange(count) if count <= limit else np.sort(permuted(key_of("sample"), 0, limit, count))

@@ -2,10 +2,12 @@
 
 import logging
 import time
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from contextlib import closing
 from functools import cached_property
 from pathlib import Path
+
+import numpy as np
 
 from distgnn.distributed.world import World
 from distgnn.embedding.rows import fill
@@ -15,6 +17,7 @@ from distgnn.inference.passes import Pass, outputs_of, pass_for
 from distgnn.inference.scratch import Scratch
 from distgnn.launchers.signals import stop_requests
 from distgnn.loader.batch import Batch
+from distgnn.tasks.task import Objective
 from distgnn.training.checkpoint import Checkpoint, Checkpoints, Progress
 from distgnn.training.clock import Clock
 from distgnn.training.monitor import Monitor
@@ -91,16 +94,28 @@ class Trainer:
 
     @cached_property
     def inference(self) -> Pass:
+        """For the embeddings of any nodes."""
+        return self._pass(lambda: None)
+
+    def _pass(self, wanted: Callable[[], np.ndarray | None]) -> Pass:
         recipe, graph = self.setup.recipe, self.setup.graph
         scratch = Scratch(recipe.eval.memory_gb, self.world.device)
         network, lengths = self.train_step.network, recipe.task.lengths(graph)
-        return pass_for(recipe.sampler, network, graph, self.store, self.world, scratch, lengths, recipe.loader.graph)
+        inputs = recipe.sampler, network, graph, self.store, self.world, scratch, lengths
+        return pass_for(*inputs, recipe.loader.graph, wanted)
+
+    @cached_property
+    def _validation(self) -> tuple[Objective, int, Pass]:
+        """The objective, the size of its sample, and a pass that computes what that sample needs."""
+        objective, options = self.setup.objective, self.setup.recipe.eval
+        objective = objective.on_sample(options.monitor_sample) if options.monitor_sample else objective
+        limit = min(options.sample, options.monitor_sample or options.sample)
+        return objective, limit, self._pass(lambda: objective.validation_nodes(limit))
 
     def _validate(self, monitored: str, monitor: Monitor) -> None:
         monitor.flush()
-        objective, options, head = self.setup.objective, self.setup.recipe.eval, self.train_step.network.head
-        limit = min(options.sample, options.monitor_sample or options.sample)
-        outputs = outputs_of(self.inference.embeddings(self.train_step.table.rows), head)
+        (objective, limit, inference), head = self._validation, self.train_step.network.head
+        outputs = outputs_of(inference.embeddings(self.train_step.table.rows), head)
         with evaluating(head):
             objective.calibrate(outputs, limit)
             metrics = objective.evaluate("val", outputs, limit)

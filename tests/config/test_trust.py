@@ -43,7 +43,9 @@ def write(path, text):
     path.write_text(text)
 
 
-@pytest.mark.parametrize("section", ["data", "model", "inputs", "sampler", "task", "train", "eval", "export", "loader", "run"])
+@pytest.mark.parametrize(
+    "section", ["data", "model", "inputs", "sampler", "task", "train", "eval", "export", "loader", "run"]
+)
 def test_no_section_can_call_a_class_of_another_kind(run, marker, section, capsys):
     write(Path("stored_model.py"), MODEL)
     edit(run / "config.yaml", **{section: {"_target_": "logging.FileHandler", "filename": str(marker)}})

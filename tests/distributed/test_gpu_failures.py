@@ -59,7 +59,7 @@ def test_gpus_whose_driver_is_too_old_are_not_chosen_and_the_reason_is_given(mon
     [
         ((TrainStep, "step"), torch.OutOfMemoryError("CUDA out of memory. Tried 2.00 GiB."), "train.batch_size"),
         ((TrainStep, "step"), RuntimeError("CUDA error: out of memory\nCompile with…"), "loader.table=host"),
-        ((LayerwisePass, "run"), torch.OutOfMemoryError("CUDA out of memory."), "saved. Lower eval.memory_gb"),
+        ((LayerwisePass, "run_on"), torch.OutOfMemoryError("CUDA out of memory."), "saved. Lower eval.memory_gb"),
     ],
 )
 def test_running_out_of_gpu_memory_names_the_keys_to_lower(place, error, advice, monkeypatch, tmp_path):

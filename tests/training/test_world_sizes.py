@@ -66,6 +66,23 @@ def assert_same_run(folder, reference):
         )
 
 
+def assert_parts_equal_the_export_of_one_rank(options, ranks):
+    folder = Path(options["run.dir"])
+    parts, shared = (folder / "embeddings").rename(folder / "parts"), distgnn.load(folder).metrics
+    alone = distgnn.train(options).metrics
+    for split in ("val", "test"):
+        assert shared[split] == pytest.approx(alone[split], abs=1e-6)
+        assert shared["baseline"].get(split) == pytest.approx(alone["baseline"].get(split), abs=1e-6)
+    for file in (folder / "embeddings").iterdir():
+        assert file.is_file() and len(list((parts / file.name).iterdir())) == ranks
+        (ids, values), (own_ids, own_values) = (exported(place, file.stem) for place in (parts, file.parent))
+        assert ids == own_ids
+        if options.get("sampler") == "ego" or "sampler.temporal" in options:  # other seeds share a matrix product
+            np.testing.assert_allclose(values, own_values, atol=1e-5)
+        else:
+            assert np.array_equal(values, own_values)
+
+
 @pytest.fixture(scope="module")
 def one_rank(tmp_path_factory):
     root = tmp_path_factory.mktemp("one")
@@ -74,12 +91,15 @@ def one_rank(tmp_path_factory):
 
 @pytest.mark.parametrize("ranks", [2, 3])
 def test_several_ranks_under_torchrun_train_the_same_model_as_one(ranks, one_rank, tmp_path):
-    runs = [options_of(case) | {"run.dir": str(tmp_path / case)} for case in CASES]
+    export = {"export.ranks": "all", "eval.memory_gb": 2e-4} if ranks == 3 else {}  # in several chunks a rank
+    runs = [options_of(case) | export | {"run.dir": str(tmp_path / case)} for case in CASES]
     careless = {"model._target_": "own_models.Careless", "train.max_steps": 30, "run.dir": str(tmp_path / "careless")}
     (tmp_path / "runs.json").write_text(json.dumps([*runs, QUICK | NODES | careless]))
     log = torchrun(ranks, Path(__file__).with_name("train_ranks.py"), tmp_path / "runs.json").stderr
     for case in CASES:
         assert_same_run(tmp_path / case, one_rank[case])
+    for options in runs if export else ():
+        assert_parts_equal_the_export_of_one_rank(options, ranks)
     assert ("the rest will idle" in log) == (ranks == 3)
     assert log.count("With BatchNorm1d and Dropout in the model, the result depends on the number of ranks") == 1
     assert distgnn.load(tmp_path / "careless").metrics["test"]["accuracy"] > 0.6

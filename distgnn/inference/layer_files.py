@@ -1,0 +1,141 @@
+"""An export's layer outputs as files, by which ranks share the pass and an interrupted one continues.
+
+A layer is `<name>.float32`, its rows in node order. `<name>.json` is written after it, with its shape, a checksum and
+the key of the model and graph. Nothing is forced to the disk: a layer that a crash has spoiled fails its checksum.
+"""
+
+import json
+import logging
+import mmap
+import os
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from itertools import product
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+from torch import Tensor
+
+from distgnn.distributed.world import World
+from distgnn.errors import RunError
+from distgnn.files import remove
+from distgnn.ops.rowwise import shared_tensor
+
+log = logging.getLogger(__name__)
+FORMAT = 1
+T = TypeVar("T")
+_LINE_SECONDS = 30
+
+
+class LayerFiles:
+    """A folder that the ranks of `world` share. Making this and every method are collective.
+
+    `key` stands for all that the layers depend on. Those of another key are deleted.
+    """
+
+    def __init__(self, folder: Path, key: str, world: World) -> None:
+        self._folder, self._stamp, self._world = folder, {"format": FORMAT, "key": key}, world
+        self._notes: dict[str, dict[str, Any]] = self._as_leader(self._open)
+        self._checked: set[str] = set()
+
+    def _open(self) -> dict[str, dict[str, Any]]:
+        self._folder.mkdir(parents=True, exist_ok=True)
+        notes = {}
+        for path in self._folder.glob("*.json"):
+            with suppress(ValueError, KeyError, TypeError, AttributeError, OSError):
+                note = json.loads(path.read_bytes())
+                size = self._path(path.stem).stat().st_size
+                if self._stamp.items() <= note.items() and size == 4 * note["rows"] * note["width"] and "sum" in note:
+                    notes[path.stem] = note
+        for path in self._folder.iterdir():
+            if path.stem not in notes:
+                remove(path)
+        return notes
+
+    def _path(self, name: str, suffix: str = "float32") -> Path:
+        return self._folder / f"{name}.{suffix}"
+
+    def is_finished(self, name: str) -> bool:
+        """Whether the matrix is here, as it was written."""
+        if name in self._notes and name not in self._checked:
+            share = self._world.share(self._notes[name]["rows"])
+            if sum(self._together(lambda: _checksum(self._mapped(name)[share]))) % 2**64 == self._notes[name]["sum"]:
+                self._checked.add(name)
+                self._say("The export continues with %s, which an earlier attempt finished.", name)
+            else:
+                self._say("%s is damaged, and is computed again.", self._path(name))
+                self.discard(name)
+        return name in self._notes
+
+    def matrix(self, name: str, chunks: Sequence[tuple[int, int]], compute: Callable[[int, int], Tensor]) -> Tensor:
+        """The whole matrix, mapped read-only. Unless it is finished, the ranks take turns at computing its chunks."""
+        if not self.is_finished(name):
+            self._as_leader(self._path(name).touch)
+            widths, sums = zip(*self._together(lambda: self._write(name, chunks, compute)), strict=True)
+            note = self._stamp | {"rows": chunks[-1][1], "width": max(widths), "sum": sum(sums) % 2**64}
+            self._as_leader(lambda: self._path(name, "json").write_text(json.dumps(note), encoding="utf-8"))
+            self._notes[name] = note
+            self._checked.add(name)
+        return shared_tensor(self._mapped(name))
+
+    def _write(
+        self, name: str, chunks: Sequence[tuple[int, int]], compute: Callable[[int, int], Tensor]
+    ) -> tuple[int, int]:
+        """The width and the checksum of this rank's rows."""
+        width, total, shown = 0, 0, time.monotonic()
+        # Opened for writing alone, so that an NFS client sends just these bytes and no stale rest of their pages.
+        with open(os.open(self._path(name), os.O_WRONLY), "wb") as file:
+            for start, stop in chunks[self._world.rank :: self._world.size]:
+                rows = compute(start, stop).float().cpu().contiguous().numpy()
+                width, total = rows.shape[1], total + _checksum(rows)
+                file.seek(4 * width * start)
+                file.write(rows.reshape(-1).data)
+                if time.monotonic() - shown > _LINE_SECONDS:
+                    shown = time.monotonic()
+                    self._say("Exporting: %s, %s of the nodes", name, f"{stop / chunks[-1][1]:.0%}")
+        return width, total
+
+    def _mapped(self, name: str) -> np.ndarray:
+        note = self._notes[name]
+        with self._path(name).open("rb") as file:
+            memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        return np.ndarray((note["rows"], note["width"]), np.float32, memory)
+
+    def discard(self, *names: str) -> None:
+        def delete() -> None:
+            for name, suffix in product(names, ("json", "float32")):
+                remove(self._path(name, suffix))
+
+        self._notes = {name: note for name, note in self._notes.items() if name not in names}
+        self._as_leader(delete)
+
+    def _say(self, message: str, *values: object) -> None:
+        if self._world.rank == 0:
+            log.info(message, *values)
+
+    def _as_leader(self, action: Callable[[], Any]) -> Any:
+        return self._together(action if self._world.rank == 0 else lambda: None)[0]
+
+    def _together(self, action: Callable[[], T]) -> list[T]:
+        advice = "The model is saved; make room, and the same command continues at the export's last finished layer."
+        return writing_together(self._world, action, self._folder, advice)
+
+
+def writing_together(world: World, action: Callable[[], T], path: Path, advice: str) -> list[T]:
+    """`World.together`, where a rank that cannot write stops all of them with one message."""
+
+    def attempt() -> T:
+        try:
+            return action()
+        except OSError as error:
+            reason = os.strerror(error.errno) if error.errno else error
+            raise RunError(f"Could not write {path}: {reason}. {advice}") from error
+
+    return world.together(attempt)
+
+
+def _checksum(rows: np.ndarray) -> int:
+    """A sum of the values' bits, which is the same however the rows are divided among the ranks."""
+    return int(rows.view(np.uint32).sum(dtype=np.uint64))
