@@ -9,7 +9,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import torch
-from torch import Tensor
 
 from distgnn.distributed.world import World
 from distgnn.errors import RunError
@@ -17,7 +16,6 @@ from distgnn.files import atomically, draft_of, flush, remove_atomically
 from distgnn.graph.graph import Graph
 from distgnn.graph.schema import NodeType
 from distgnn.inference.embedding_files import FORMAT, batch_rows, part_name
-from distgnn.inference.embedding_files import model_id_of as model_id_of
 from distgnn.inference.layer_files import writing_together
 from distgnn.inference.passes import Embeddings
 from distgnn.tasks.task import fixed_positions
@@ -85,13 +83,6 @@ def _ids(graph: Graph, kind: NodeType, part: slice, width: int) -> Iterator[tupl
                 yield first, batch["id"][first - start : last - start]
             start += len(batch)
         start = stop
-
-
-def read_embeddings(file: pq.ParquetFile) -> Iterator[tuple[pa.Array, Tensor]]:
-    """A type's ids and embeddings in node order, a piece at a time."""
-    width = file.schema_arrow.field("embedding").type.list_size
-    for batch in file.iter_batches(batch_rows(file, width)):
-        yield batch["id"], torch.tensor(batch["embedding"].flatten().to_numpy()).view(-1, width)
 
 
 def write_projector(folder: Path, graph: Graph, embeddings: Embeddings) -> None:
