@@ -18,7 +18,10 @@ DropRate = Annotated[float, Ge(0), Lt(1)]
 Width = Annotated[int, Ge(1), Le(2**24)]
 Depth = Annotated[int, Ge(1), Le(10_000)]
 WalkLength = Annotated[int, Ge(1), Le(1_000_000)]
-Multiple = Annotated[int, Ge(1), Le(2**16)]  # of what is made one by one: subgraphs, batches, processes or threads
+Draws = Annotated[int, Ge(1), Le(100_000_000)]
+Multiple = Annotated[int, Ge(1), Le(2**16)]  # of subgraphs or batches, which are made one by one
+Threads = Annotated[int, Ge(1), Le(4096)]
+Factor = Annotated[float, Ge(0), Le(2**64)]  # on float32 values
 Int64 = Annotated[int, Ge(1), Le(2**63 - 1)]
 
 

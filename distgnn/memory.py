@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from distgnn import resources
 from distgnn.errors import RunError, UserError
 
+PROCESS_BYTES = 10**8  # at least, that a process which has imported torch shares with no other
 _ALWAYS_FITS = 2**28  # bytes, less than importing torch takes
 _TORCH_FAILURE = re.compile(r"DefaultCPUAllocator.*allocate (\d+) bytes")
 

@@ -19,8 +19,10 @@ from distgnn.config.targets import target_spec_of
 from distgnn.environment import gc_paused
 from distgnn.errors import UserError
 from distgnn.jobs.report import metrics_text, table, time_text, warn_unless_ahead
+from distgnn.memory import explaining_host_memory
 
 
+@explaining_host_memory()
 def run(options: Namespace) -> None:
     command, overrides = options.command, options.overrides
     if (options.multirun and command != "train") or (options.cfg and command not in ("train", "prepare")):

@@ -4,7 +4,6 @@ import logging
 import math
 import sys
 import time
-from datetime import timedelta
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
@@ -27,6 +26,7 @@ log = logging.getLogger(__name__)
 _FLUSH_STEPS = 10  # losses stay on the device this long, since reading one waits for it
 _LINE_SECONDS = 30
 _VALIDATION_LINE_SECONDS = 2
+_TIMED_STEPS, _TIMED_SECONDS = 5, 1  # the least of each that the rate is taken from
 
 
 class Monitor:
@@ -37,8 +37,10 @@ class Monitor:
         self._world, self._clock = world, clock
         self._pending: list[tuple[int, Tensor, dict[str, float]]] = []
         self._before = dict(clock.seconds)
-        self._started = self._last_line = time.monotonic()
+        self._last_line = time.monotonic()
         self._step, self._loss, self._metric = steps.start, math.nan, ""
+        self._since, self._rate = (self._last_line, steps.start), 0.0  # steps a second, from that time and step
+        self._soonest_end = steps.stop
         self._bar = _progress_bar(steps) if world.rank == 0 and sys.stderr.isatty() else None
 
     def __enter__(self) -> Self:
@@ -68,8 +70,11 @@ class Monitor:
             "time/step": spent["sampling"] + spent["fetching"] + spent["compute"] + spent["communication"],
         }
         self._pending.append((number, loss_and_norm, scalars))
-        if number % _FLUSH_STEPS == 0:
+        is_first = number == self._steps.start + 1
+        if is_first or number % _FLUSH_STEPS == 0:
             self.flush()
+        if is_first:
+            self._forget_start_up()
         self._show(_LINE_SECONDS)
 
     def flush(self) -> None:
@@ -88,7 +93,11 @@ class Monitor:
             self._write(self._step, _memory(self._world.device))
             self._curves.flush()
 
-    def validated(self, metrics: Metrics, monitored: str, best: Metrics) -> None:
+    def validated(self, metrics: Metrics, monitored: str, best: Metrics, soonest_end: int = sys.maxsize) -> None:
+        """`soonest_end` is the step at which patience runs out, unless a validation until then is better."""
+        if not self._metric:
+            self._forget_start_up()
+        self._soonest_end = min(soonest_end, self._steps.stop)
         self._write(self._step, {f"val/{name}": value for name, value in metrics.items()})
         self._metric = f", val {monitored} {metrics[monitored]:.4f} (best {best[monitored]:.4f})"
         self._show(_VALIDATION_LINE_SECONDS)
@@ -97,17 +106,33 @@ class Monitor:
         if self._world.rank == 0:
             self._curves.add(step, scalars)
 
+    def _forget_start_up(self) -> None:
+        """The first step and the first validation load or compile kernels, so their time says nothing of the rest."""
+        self._since = time.monotonic(), self._step
+
+    def _pace(self, now: float) -> str:
+        """The rate and the time left. It is empty until enough steps have been timed."""
+        seconds, steps = now - self._since[0], self._step - self._since[1]
+        if seconds >= _TIMED_SECONDS and steps >= _TIMED_STEPS:
+            self._rate = steps / seconds
+        if not self._rate:
+            return ""
+        least, most = (_duration((end - self._step) / self._rate) for end in (self._soonest_end, self._steps.stop))
+        return f", {self._rate:.3g} steps/s, {'about' if least == most else f'{least} to'} {most} left"
+
     def _show(self, interval: float) -> None:
         now, step = time.monotonic(), self._step
-        rate = (step - self._steps.start) / (now - self._started)
-        left = timedelta(seconds=round((self._steps.stop - step) / rate))
-        text = f"epoch {step / self._per_epoch:.1f}, loss {self._loss:.4f}{self._metric}"
-        text += f", {rate:.3g} steps/s, at most {left} left"
+        text = f"epoch {step / self._per_epoch:.1f}, loss {self._loss:.4f}{self._metric}{self._pace(now)}"
         if self._bar:
             self._bar.update(self._bar.task_ids[0], completed=step, description=text)
         elif self._world.rank == 0 and now - self._last_line >= interval:
             self._last_line = now
             log.info("step %s/%s, %s", step, self._steps.stop, text)
+
+
+def _duration(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes // 60}:{minutes % 60:02}:{rest:02}"
 
 
 def _progress_bar(steps: range) -> "Progress":
