@@ -41,9 +41,10 @@ def draft_of(path: Path) -> Path:
 def atomically(path: Path) -> Iterator[Path]:
     """Yield a path to write a file or folder at; it becomes `path` when the block ends without an error.
 
-    The caller makes sure that there is one writer at a time.
+    The caller makes sure that there is one writer at a time. The path is absolute, since Arrow takes a relative one
+    with a colon in it for a URI.
     """
-    draft = draft_of(path)
+    draft = draft_of(path).absolute()
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         remove(draft)

@@ -5,6 +5,7 @@ import os
 import shutil
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast
@@ -18,6 +19,7 @@ from distgnn.graph.graph import Split
 from distgnn.jobs.folder import RunFolder
 from distgnn.jobs.report import warn_unless_ahead
 from distgnn.launchers.machine import guest
+from distgnn.ops.backends.choice import BackendName, use_backend
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -34,11 +36,11 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 
 
 def _as_guest(method: Method) -> Method:
-    """The call has `launch.threads` threads, if that was given, and leaves the process as it found it."""
+    """The call has `launch.threads` and `launch.backend`, if they were given, and leaves the process as it found it."""
 
     @wraps(method)
     def call(run: "Run", *arguments: Any, **keywords: Any) -> Any:
-        with guest(run._threads):
+        with guest(run._threads), run._using_backend():
             return method(run, *arguments, **keywords)
 
     return cast(Method, call)
@@ -57,6 +59,7 @@ class Run:
         self.dir = path.absolute()
         self._folder, self._values, self._integer_ids = RunFolder(self.dir), values or {}, integer_ids
         self._threads = converted("launch.threads", self._values.get("launch.threads"), Count | None)
+        self._backend = converted("launch.backend", self._values.get("launch.backend", "auto"), BackendName)
         self._opened: Serving | None = None
         self._lock = threading.Lock()
 
@@ -65,6 +68,10 @@ class Run:
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         return Run, (self.dir, self._values, self._integer_ids)
+
+    def _using_backend(self) -> AbstractContextManager[None]:
+        """With "auto", a caller's own `use_backend` stands."""
+        return nullcontext() if self._backend == "auto" else use_backend(self._backend)
 
     @property
     def _serving(self) -> "Serving":
@@ -79,14 +86,13 @@ class Run:
     def _export(self) -> "OpenExport":
         """While a newer export is being moved into place, the open one still serves."""
         opened = self._opened
-        return (opened if opened and opened.is_only_in_memory() else self._serving).export()
+        with self._using_backend():
+            return (opened if opened and opened.is_only_in_memory() else self._serving).export()
 
     @property
     def metrics(self) -> dict[str, Any]:
         """metrics.json."""
-        if (metrics := self._folder.metrics()) is None:
-            raise UserError(f"{self.dir} has not finished. Train it again to continue it.")
-        return metrics
+        return self._folder.require_metrics()
 
     @_as_guest
     def evaluate(self) -> dict[str, Any]:
@@ -206,7 +212,7 @@ class Run:
         """
         from distgnn.serving.answers import predict
 
-        serving, catalog = self._serving, self._folder.catalog
+        catalog = (serving := self._serving).catalog
         if catalog.row_feature_width is not None:
             predictor = serving.predictor()
             return self._deliver(predictor.rows(_ids(ids)), predictor.id_columns, out, escape)
@@ -227,7 +233,7 @@ class Run:
         """
         from distgnn.serving.edges import end_types, scores_from_export
 
-        serving, catalog = self._serving, self._folder.catalog
+        catalog = (serving := self._serving).catalog
         if catalog.target_relation is None:
             raise UserError(f"{self.dir} learned about single nodes, so it scores no pairs. Use predict or similar.")
         is_file = isinstance(pairs, str | os.PathLike)
@@ -250,7 +256,8 @@ class Run:
         from distgnn.serving.answers import example_columns, named_examples
         from distgnn.serving.ids import IdIndex
 
-        examples, catalog = self._serving.examples(converted("name", name, Split)), self._folder.catalog
+        serving = self._serving
+        examples, catalog = serving.examples(converted("name", name, Split)), serving.catalog
         kinds = example_columns(catalog)
         indices = {column: IdIndex(kind.name, catalog.ids(kind)) for column, kind in kinds.items()}
         return self._deliver(named_examples(examples, kinds, indices), indices, out, escape)

@@ -13,7 +13,8 @@ from distgnn.config.targets import target_spec_of
 from distgnn.data import Source
 from distgnn.data.preparing import graph_key
 from distgnn.errors import UserError
-from distgnn.graph.encoders import read_encoders
+from distgnn.graph.catalog import way_out_for
+from distgnn.graph.encoders import StoredEncoders, read_encoders
 from distgnn.old_defaults import DEFAULTS_VERSION
 
 RUNS = Path("runs")
@@ -69,8 +70,12 @@ def source_of(plain: Plain, origin: RunOrigin | None = None) -> Source:
     if not earlier:
         return source
     if own and version_in(folder := Path(str(own)).expanduser()):
-        return source.inheriting(read_encoders(folder / "catalog").inherited)
-    return source.inheriting(read_encoders(Path(str(earlier)).expanduser() / "catalog").fitted)
+        return source.inheriting(_encoders_of(folder).inherited)
+    return source.inheriting(_encoders_of(Path(str(earlier)).expanduser()).fitted)
+
+
+def _encoders_of(run: Path) -> StoredEncoders:
+    return read_encoders(run / "catalog", way_out_for(run / "catalog"))
 
 
 def _version_of_runs(plain: Plain) -> int | None:

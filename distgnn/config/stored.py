@@ -2,11 +2,13 @@
 
 from copy import deepcopy
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 import yaml
 
+from distgnn.damage import Damaged, fact_about
 from distgnn.errors import UserError
 from distgnn.files import atomically, check_format, shipped
 from distgnn.old_defaults import ADDED, DEFAULTS_VERSION, values_in
@@ -24,33 +26,48 @@ class RunOrigin:
     imports: list[str] = field(default_factory=list)  # the folders that its own classes were imported from
     sources: dict[str, str] = field(default_factory=dict)  # for each such `_target_`, a digest of its source
     untrusted: str | None = None  # the run folder that the configuration was read from, if it was; never stored
+    graph: str | None = None  # the key of its graph, by which a lost catalog is rebuilt
 
     def is_inside(self, path: str | Path) -> bool:
         return self.untrusted is not None and Path(path).resolve().is_relative_to(self.untrusted)
+
+
+@lru_cache(maxsize=8)
+def _parsed(text: str) -> Any:
+    """A command asks for the configuration several times, and PyYAML takes longer than most answers."""
+    return yaml.safe_load(text)
 
 
 def read_config(folder: Path) -> tuple[dict[str, Any], RunOrigin]:
     """The configuration, with every key that came later at the value that keeps the run's behaviour."""
     path = folder / "config.yaml"
     try:
-        plain = yaml.safe_load(path.read_text(encoding="utf-8"))
+        plain = deepcopy(_parsed(path.read_text(encoding="utf-8")))
         version, origin = plain.pop("format"), plain.pop("origin")
     except (OSError, ValueError, yaml.YAMLError, KeyError, AttributeError, TypeError):
         problem = "its config.yaml is not a run's" if path.exists() else "it has no config.yaml"
-        raise UserError(f"{folder} is no run folder: {problem}. Check run.dir.") from None
+        raise _no_config(folder, problem) from None
     check_format(version, FORMAT, path)
     origin = _origin_of(origin, folder)
-    for name in ("data", "model", "sampler", "task"):
+    for name in ("data", "model", "sampler", "task", "launch"):  # the last shows that the others are whole
         if not isinstance(plain.get(name), dict):
-            raise UserError(f"{folder} is no run folder: its config.yaml has no section {name}. Check run.dir.")
+            raise _no_config(folder, f"its config.yaml has no section {name}")
     for name, keys in plain.items():
         if name not in GROUPS and isinstance(keys, dict) and "_target_" in keys:
             raise UserError(f"{path} has {name}._target_, which no run has. Nothing of it was run.")
     if plain.get("defaults_version", 1) == 1:
         plain = with_added_keys(plain)
-    defaults = yaml.safe_load((shipped("conf") / "config.yaml").read_text(encoding="utf-8"))
+    defaults = deepcopy(_parsed((shipped("conf") / "config.yaml").read_text(encoding="utf-8")))
     sections = {name: keys | plain.get(name, {}) for name, keys in defaults.items() if isinstance(keys, dict)}
     return plain | sections, origin
+
+
+def _no_config(folder: Path, problem: str) -> UserError:
+    """A folder with a catalog or checkpoints of ours was a run's."""
+    if (folder / "catalog/catalog.json").exists() or any(folder.glob("checkpoints/step-*/dense.safetensors")):
+        way_out = "Restore it, or train into a new run.dir. Any Parquet reader still opens the files in embeddings/."
+        return Damaged(fact_about(folder / "config.yaml"), way_out)
+    return UserError(f"{folder} is no run folder: {problem}. Check run.dir.")
 
 
 def _origin_of(stored: Any, folder: Path) -> RunOrigin:
@@ -58,15 +75,18 @@ def _origin_of(stored: Any, folder: Path) -> RunOrigin:
     try:
         imports = stored.get("imports") or []
         imports = [path for path in ([imports] if isinstance(imports, str) else imports) if Path(path).is_absolute()]
-        return RunOrigin(str(stored["folder"]), imports, dict(stored.get("sources", {})), str(folder.resolve()))
+        sources, graph = dict(stored.get("sources", {})), stored.get("graph")
+        graph = graph if isinstance(graph, str) and graph.isalnum() else None  # it becomes the name of a folder
+        return RunOrigin(str(stored["folder"]), imports, sources, str(folder.resolve()), graph)
     except (AttributeError, KeyError, TypeError, ValueError):
-        raise UserError(f"{folder} is no run folder: its config.yaml is not a run's. Check run.dir.") from None
+        raise _no_config(folder, "its config.yaml is not a run's") from None
 
 
 def write_config(folder: Path, plain: dict[str, Any], origin: RunOrigin) -> None:
-    where = {"folder": origin.folder, "imports": origin.imports, "sources": origin.sources}
+    where = {"folder": origin.folder, "imports": origin.imports, "sources": origin.sources, "graph": origin.graph}
     stored = {"format": FORMAT, "origin": where, **plain, "run": plain["run"] | {"dir": str(folder)}}
     stored["defaults_version"] = plain["defaults_version"] or DEFAULTS_VERSION
+    stored["launch"] = stored.pop("launch")
     with atomically(folder / "config.yaml") as draft:
         draft.write_text(yaml.safe_dump(stored, sort_keys=False, allow_unicode=True), encoding="utf-8")
 

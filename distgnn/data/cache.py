@@ -1,17 +1,21 @@
 """What the cache holds, and its pruning."""
 
-import fcntl
 import json
+import logging
 import time
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from distgnn.damage import Damaged, check_sizes, reading
 from distgnn.data.source import require
+from distgnn.errors import RunError, UserError
 from distgnn.files import remove
-from distgnn.graph.store import cache_root, derived_folder
+from distgnn.graph.store import cache_root, derived_folder, writing
+from distgnn.locks import Busy, unshared
 
+log = logging.getLogger(__name__)
 _DAY = 86_400
 
 
@@ -32,29 +36,23 @@ def _size(path: Path) -> int:
     return sum(file.stat().st_size for file in [path, *path.rglob("*")] if file.is_file())
 
 
-def _claim(path: Path, stack: ExitStack) -> bool:
-    """Lock a file until `stack` closes. False if another holds it, as each open Graph holds its manifest."""
+def _description(folder: Path) -> str:
     try:
-        fcntl.flock(stack.enter_context(path.open("rb")), fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    except FileNotFoundError:
-        pass
-    return True
+        with reading(folder / "graph.json"):
+            manifest = json.loads((folder / "graph.json").read_text(encoding="utf-8"))
+            nodes = manifest["schema"]["node_types"][-1]["stop"]
+            files = "".join(f" {Path(path).name}" for path in list(manifest["inputs"])[:3])
+            check_sizes(folder)
+            return f"{manifest['report']['source'].lower()}{files}, {nodes:,} nodes"
+    except UserError as error:
+        return "damaged" if isinstance(error, Damaged) else "unreadable"
 
 
 def _graph(folder: Path) -> Entry:
-    try:
-        manifest = json.loads((folder / "graph.json").read_text(encoding="utf-8"))
-        nodes = manifest["schema"]["node_types"][-1]["stop"]
-        files = "".join(f" {Path(path).name}" for path in list(manifest["inputs"])[:3])
-        description = f"{manifest['report']['source'].lower()}{files}, {nodes:,} nodes"
-    except (FileNotFoundError, ValueError, KeyError):
-        description = "unreadable"
-    with ExitStack() as stack:
-        in_use = not _claim(folder / "graph.json", stack)
+    with unshared(folder / "graph.json") as free:  # each open Graph marks its manifest
+        in_use = free is False
     size = _size(folder) + _size(derived_folder(folder.name))
-    return Entry("graph", folder.name, folder, size, folder.stat().st_mtime, in_use, description)
+    return Entry("graph", folder.name, folder, size, folder.stat().st_mtime, in_use, _description(folder))
 
 
 def entries() -> list[Entry]:
@@ -75,13 +73,19 @@ def _delete(entry: Entry) -> bool:
     if entry.kind != "graph":
         remove(entry.path)
         return True
-    with ExitStack() as stack:
-        if not _claim(entry.path / "graph.json", stack):
+    with unshared(entry.path / "graph.json") as free:
+        if free is False:
             return False
         hidden = entry.path.with_name(f".{entry.key}.pruned")  # so that nobody finds half a graph
         remove(hidden)
-        with suppress(FileNotFoundError):
+        try:
             entry.path.rename(hidden)
+        except OSError as error:
+            if entry.path.exists():
+                log.warning("Could not remove %s: %s.", entry.path, error.strerror)
+            return False
+        if free is None:
+            log.warning("Without file locks, nothing shows whether a job has %s open. It is removed.", entry.path)
         remove(derived_folder(entry.key))
         remove(hidden)
     return True
@@ -91,9 +95,8 @@ def _sweep() -> None:
     """What killed processes left, and what was derived from graphs that are gone."""
     root = cache_root()
     for draft in [*root.glob("graphs/.*.partial"), *root.glob("graphs/.*.pruned")]:
-        with ExitStack() as stack:
-            if _claim(draft.with_suffix(".lock"), stack):
-                remove(draft)
+        with suppress(Busy, RunError), writing(draft.with_name(draft.stem[1:]), wait=0):
+            remove(draft)
     for folder in root.glob("derived/*"):
         if not (root / "graphs" / folder.name).exists():
             remove(folder)
@@ -107,7 +110,7 @@ def _sweep() -> None:
 def prune(older_than_days: float | None = None, max_gb: float | None = None) -> list[Entry]:
     """Remove what was last used longer ago, and then the least recently used until the rest fits. Returns those.
 
-    A graph that any process has open is spared.
+    A graph that any process has open is spared, where the file system has locks.
     """
     require((older_than_days or 0) >= 0 and (max_gb or 0) >= 0, "The age and size to prune to must be 0 or more.")
     _sweep()

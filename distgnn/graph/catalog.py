@@ -2,17 +2,21 @@
 
 import filecmp
 import json
+import shlex
 import shutil
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from distgnn.damage import Damaged, check_ends, check_sizes, reading
 from distgnn.errors import UserError
-from distgnn.files import atomically, check_format
+from distgnn.files import check_format
 from distgnn.graph.encoders import FILE as ENCODERS
 from distgnn.graph.encoders import StoredEncoders, read_encoders
-from distgnn.graph.graph import SPLITS, Graph, Split, mapped
+from distgnn.graph.graph import SPLITS, Graph, Split, ids_in, mapped
 from distgnn.graph.schema import NodeType, Schema
 
 if TYPE_CHECKING:
@@ -21,7 +25,13 @@ if TYPE_CHECKING:
 FORMAT = 1
 
 
+def way_out_for(folder: Path) -> str:
+    """Of a damaged file in a run's catalog."""
+    return f"Restore it, or have it rebuilt by `distgnn embed {shlex.quote(f'run.dir={folder.parent}')}`."
+
+
 def write_catalog(folder: Path, graph: Graph) -> None:
+    """Into a draft, which the caller publishes."""
     manifest = {
         "format": FORMAT,
         "graph": graph.key,
@@ -36,68 +46,89 @@ def write_catalog(folder: Path, graph: Graph) -> None:
     manifest |= {} if graph.rows is None else {"row_feature_width": graph.row_feature_width}
     if graph.rows is not None and graph.rows.time is not None:
         manifest["last_time"] = float(max(graph.rows.time[graph.rows_of(split)].max(initial=0) for split in SPLITS[:2]))
-    with atomically(folder) as draft:
-        draft.mkdir()
-        (draft / "catalog.json").write_text(json.dumps(manifest, indent=1), encoding="utf-8")
-        for position, kind in enumerate(graph.schema.node_types):
-            shutil.copyfile(graph.ids_path(kind.name), draft / f"ids-{position}.parquet")
-        if (graph.path / ENCODERS).exists():
-            shutil.copyfile(graph.path / ENCODERS, draft / ENCODERS)
-        np.save(draft / "connected.npy", (graph.in_degree > 0) | (graph.out_degree > 0))
-        for split in SPLITS if graph.target_relation is not None else ():
-            np.save(draft / f"{split}_pairs.npy", graph.pairs(split))
-        for split in SPLITS if graph.target_type is not None else ():
-            np.save(draft / f"{split}_nodes.npy", graph.nodes(split))
+    folder.mkdir(exist_ok=True)
+    (folder / "catalog.json").write_text(json.dumps(manifest, indent=1), encoding="utf-8")
+    for position, kind in enumerate(graph.schema.node_types):
+        shutil.copyfile(graph.ids_path(kind.name), folder / f"ids-{position}.parquet")
+    if (graph.path / ENCODERS).exists():
+        shutil.copyfile(graph.path / ENCODERS, folder / ENCODERS)
+    np.save(folder / "connected.npy", _connected(graph))
+    for split in SPLITS if graph.target_relation is not None else ():
+        np.save(folder / f"{split}_pairs.npy", graph.pairs(split))
+    for split in SPLITS if graph.target_type is not None else ():
+        np.save(folder / f"{split}_nodes.npy", graph.nodes(split))
+
+
+def _connected(graph: Graph) -> np.ndarray:
+    return (graph.in_degree > 0) | (graph.out_degree > 0)
 
 
 class Catalog:
     def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        manifest = json.loads((folder / "catalog.json").read_text(encoding="utf-8"))
-        check_format(manifest.get("format"), FORMAT, folder)
-        self.graph_key: str = manifest["graph"]
-        self.inputs: dict[str, str] = manifest["inputs"]  # path → SHA-256
-        self.schema = Schema.from_json(manifest["schema"])
-        self.target_type: str | None = manifest["target_type"]
-        self.target_relation: int | None = manifest["target_relation"]
-        self.classes: list[str] = manifest["classes"]
-        self.row_feature_width: int | None = manifest.get("row_feature_width")  # None unless edges have labels
-        self.last_time: float | None = manifest.get("last_time")  # of the rows that trained or validated
-        self.multilabel: bool = manifest["multilabel"]
-        self.encodings: dict[str, str] = manifest["encodings"]  # per node type, a digest of what its features mean
+        self._folder, self._way_out = folder, way_out_for(folder)
+        with reading(folder / "catalog.json", self._way_out):
+            manifest = json.loads((folder / "catalog.json").read_text(encoding="utf-8"))
+            check_format(manifest.get("format"), FORMAT, folder)
+            self.graph_key: str = manifest["graph"]
+            self.inputs: dict[str, str] = manifest["inputs"]  # path → SHA-256
+            self.schema = Schema.from_json(manifest["schema"])
+            self.target_type: str | None = manifest["target_type"]
+            self.target_relation: int | None = manifest["target_relation"]
+            self.classes: list[str] = manifest["classes"]
+            self.row_feature_width: int | None = manifest.get("row_feature_width")  # None unless edges have labels
+            self.last_time: float | None = manifest.get("last_time")  # of the rows that trained or validated
+            self.multilabel: bool = manifest["multilabel"]
+            self.encodings: dict[str, str] = manifest["encodings"]  # per node type, a digest of what its features mean
         for name in (self.graph_key, *(kind.name for kind in self.schema.node_types)):
             if not isinstance(name, str) or name in ("", ".", "..") or "/" in name:  # these become names of files
                 raise UserError(f"{folder / 'catalog.json'} is not as distgnn wrote it: {name!r} is no name.")
 
+    def whole(self) -> "Catalog":
+        """Itself, unless one of its files is damaged."""
+        if not check_sizes(self._folder, self._way_out):
+            names = ["connected.npy", *(self._ids_path(kind).name for kind in self.schema.node_types)]
+            names += [f"{split}_pairs.npy" for split in SPLITS if self.target_relation is not None]
+            check_ends(self._folder, names, self._way_out)
+        return self
+
     def differences(self, graph: Graph) -> list[str]:
-        """The parts in which a graph is not the one that is described here."""
+        """The parts in which a graph is not the one that is described here, as far as their files can be read."""
         if self.schema != graph.schema:
             return ["numbers of nodes, features or relations"]
-        same = {
-            "ids": all(self._has_ids_of(graph, kind) for kind in self.schema.node_types),
-            "classes": self.classes == graph.classes,
-            "nodes with edges": np.array_equal(self.connected, (graph.in_degree > 0) | (graph.out_degree > 0)),
-            "features": self.encodings == graph.report.get("encodings", {}),
-            "splits": self.target_relation is None or all(map(np.array_equal, self.pairs, map(graph.pairs, SPLITS))),
+        splits = SPLITS if self.target_relation is not None else ()
+        same: dict[str, Callable[[], bool]] = {
+            "ids": lambda: all(self._has_ids_of(graph, kind) for kind in self.schema.node_types),
+            "classes": lambda: self.classes == graph.classes,
+            "nodes with edges": lambda: np.array_equal(self.connected, _connected(graph)),
+            "features": lambda: self.encodings == graph.report.get("encodings", {}),
+            "splits": lambda: all(np.array_equal(self._array(f"{name}_pairs"), graph.pairs(name)) for name in splits),
         }
-        return [part for part, is_same in same.items() if not is_same]
+        found = []
+        for part, is_same in same.items():
+            with suppress(Damaged):
+                found += [] if is_same() else [part]
+        return found
+
+    def _ids_path(self, kind: NodeType) -> Path:
+        return self._folder / f"ids-{self.schema.node_types.index(kind)}.parquet"
+
+    def _array(self, name: str) -> np.ndarray:
+        return mapped(self._folder / f"{name}.npy", self._way_out)
 
     def _has_ids_of(self, graph: Graph, kind: NodeType) -> bool:
-        path = self._folder / f"ids-{self.schema.node_types.index(kind)}.parquet"
-        if filecmp.cmp(path, graph.ids_path(kind.name), shallow=False):
+        path = self._ids_path(kind)
+        if path.exists() and filecmp.cmp(path, graph.ids_path(kind.name), shallow=False):
             return True
         return np.array_equal(self.positions(kind, graph.ids(kind.name)), np.arange(kind.size))
 
     @property
     def encoders(self) -> StoredEncoders:
-        return read_encoders(self._folder)
+        return read_encoders(self._folder, self._way_out)
 
     def ids(self, kind: NodeType) -> "pa.Array":
         import pyarrow as pa
-        import pyarrow.parquet as pq
 
-        path = self._folder / f"ids-{self.schema.node_types.index(kind)}.parquet"
-        return pq.ParquetFile(path).read()["id"].cast(pa.large_string()).combine_chunks()
+        return ids_in(self._ids_path(kind), self._way_out).cast(pa.large_string()).combine_chunks()
 
     def positions(self, kind: NodeType, ids: "pa.Array | pa.ChunkedArray") -> np.ndarray:
         """Where each id is among its type's nodes, or -1."""
@@ -109,14 +140,14 @@ class Catalog:
     @property
     def connected(self) -> np.ndarray:
         """bool [N]: the nodes that have an edge in the training graph."""
-        return mapped(self._folder / "connected.npy")
+        return self._array("connected")
 
     @property
     def pairs(self) -> list[np.ndarray]:
         """The training, validation and test pairs."""
-        return [mapped(self._folder / f"{split}_pairs.npy") for split in SPLITS]
+        return [self._array(f"{split}_pairs") for split in SPLITS]
 
     def examples(self, split: Split) -> np.ndarray | None:
         """A split's pairs, [n, 2], or its nodes, [n]. None for the nodes of a catalog of the first release."""
         path = self._folder / f"{split}_{'nodes' if self.target_relation is None else 'pairs'}.npy"
-        return mapped(path) if path.exists() else None
+        return self._array(path.stem) if path.exists() else None

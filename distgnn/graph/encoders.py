@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from distgnn.damage import RUN_AGAIN, check_sizes, reading
 from distgnn.files import check_format
 
 FORMAT = 1
@@ -29,9 +30,11 @@ def write_encoders(folder: Path, fitted: dict[str, Any], inherited: dict[str, An
     (folder / FILE).write_text(json.dumps(stored), encoding="utf-8")
 
 
-def read_encoders(folder: Path) -> StoredEncoders:
+def read_encoders(folder: Path, way_out: str = RUN_AGAIN) -> StoredEncoders:
+    check_sizes(folder, way_out, only=[FILE])
     if not (folder / FILE).exists():
         return StoredEncoders()
-    stored = json.loads((folder / FILE).read_text(encoding="utf-8"))
-    check_format(stored.get("format"), FORMAT, folder / FILE)
-    return StoredEncoders(stored["fitted"] or None, stored["inherited"])
+    with reading(folder / FILE, way_out):
+        stored = json.loads((folder / FILE).read_text(encoding="utf-8"))
+        check_format(stored.get("format"), FORMAT, folder / FILE)
+        return StoredEncoders(stored["fitted"] or None, stored["inherited"])

@@ -1,31 +1,52 @@
 """A prepared graph: a folder of arrays that every process of a host maps read-only."""
 
-import fcntl
 import json
+import mmap
 import os
 import weakref
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
+from distgnn.damage import RUN_AGAIN, Damaged, check_ends, check_sizes, fact_about, reading
 from distgnn.files import check_format
 from distgnn.graph.edge_rows import edge_rows_in
 from distgnn.graph.history import history_in
 from distgnn.graph.schema import Schema
+from distgnn.locks import share
+from distgnn.resources import total_memory
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
 FORMAT = 1
 FLOAT16_FORMAT = 2  # of a graph whose features have 16 bits, which a reader of format 1 would not expect
+HUGE_PAGE = 2**21  # bytes
 Split = Literal["train", "val", "test"]
 SPLITS: tuple[Split, ...] = ("train", "val", "test")
 
 
-def mapped(path: Path) -> np.ndarray:
-    """An .npy file as a plain read-only array: `np.memmap` makes every slice slow."""
-    return np.asarray(np.load(path, mmap_mode="r"))
+def mapped(path: Path, way_out: str = RUN_AGAIN) -> np.ndarray:
+    """An .npy file as a plain read-only array: `np.memmap` makes every slice slow.
+
+    Scattered reads are a third quicker through huge pages. Those are read from disk whole, so a file that cannot stay
+    in memory does not ask for them.
+    """
+    with reading(path, way_out):
+        array = np.load(path, mmap_mode="r")
+    if HUGE_PAGE < array.nbytes < total_memory() // 4:
+        with suppress(AttributeError, OSError):
+            array.base.madvise(mmap.MADV_HUGEPAGE)
+    return np.asarray(array)
+
+
+def ids_in(path: Path, way_out: str = RUN_AGAIN) -> "pa.ChunkedArray":
+    import pyarrow.parquet as pq
+
+    with reading(path, way_out):
+        return pq.ParquetFile(path.absolute()).read()["id"]
 
 
 class Graph:
@@ -50,18 +71,21 @@ class Graph:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        descriptor = os.open(path / "graph.json", os.O_RDONLY)
-        weakref.finalize(self, os.close, descriptor)
-        fcntl.flock(descriptor, fcntl.LOCK_SH)
-        manifest = json.loads((path / "graph.json").read_text(encoding="utf-8"))
-        check_format(manifest.get("format"), FLOAT16_FORMAT, path)
-        self.key: str = manifest["key"]
-        self.schema = Schema.from_json(manifest["schema"])
-        self.target_type: str | None = manifest["target_type"]
-        self.target_relation: int | None = manifest["target_relation"]
-        self.classes: list[str] = manifest["classes"]
-        self.inputs: dict[str, str] = manifest["inputs"]  # path → SHA-256
-        self.report: dict[str, Any] = manifest["report"]  # what `prepare` read, dropped and split
+        with reading(path / "graph.json"):
+            descriptor = os.open(path / "graph.json", os.O_RDONLY)
+            weakref.finalize(self, os.close, descriptor)
+            share(descriptor)
+            manifest = json.loads((path / "graph.json").read_text(encoding="utf-8"))
+            check_format(manifest.get("format"), FLOAT16_FORMAT, path)
+            self.key: str = manifest["key"]
+            self.schema = Schema.from_json(manifest["schema"])
+            self.target_type: str | None = manifest["target_type"]
+            self.target_relation: int | None = manifest["target_relation"]
+            self.classes: list[str] = manifest["classes"]
+            self.inputs: dict[str, str] = manifest["inputs"]  # path → SHA-256
+            self.report: dict[str, Any] = manifest["report"]  # what `prepare` read, dropped and split
+        if not check_sizes(path):
+            self._check_unlisted()
 
         self._arrays = {file.stem: mapped(file) for file in path.glob("*.npy")}
         self.indptr = self._arrays["indptr"]
@@ -76,6 +100,21 @@ class Graph:
         self.node_time = self._arrays.get("node_time")
         self.history, self.rows = history_in(self._arrays), edge_rows_in(self._arrays)
         self.row_feature_width = None if self.rows is None else self.rows.features.shape[1]
+
+    def _check_unlisted(self) -> None:
+        """An older release kept no list of the files, so the manifest and the degrees must tell which there were."""
+        schema, kinds = self.schema, list(enumerate(self.schema.node_types))
+        arrays = ["indptr", "indices", "in_degree", "out_degree"]
+        arrays += [f"features-{position}" for position, kind in kinds if kind.feature_width]
+        arrays += ["relation", "relation_degree"] if len(schema.relations) > 1 else []
+        arrays += ["edge_features"] if schema.edge_feature_width else []
+        arrays += ["labels"] if self.classes else []
+        arrays += [f"{split}_{'nodes' if self.target_relation is None else 'pairs'}" for split in SPLITS]
+        check_ends(self.path, [*(f"{name}.npy" for name in arrays), *(f"ids-{place}.parquet" for place, _ in kinds)])
+        if not (self.path / "weight.npy").exists():
+            some, indptr = slice(None, None, self.num_nodes // 4096 + 1), mapped(self.path / "indptr.npy")
+            if not np.allclose(mapped(self.path / "in_degree.npy")[some], indptr[1:][some] - indptr[:-1][some]):
+                raise Damaged(fact_about(self.path / "weight.npy"), RUN_AGAIN)
 
     def __reduce__(self) -> tuple[type, tuple[Path]]:
         return Graph, (self.path,)
@@ -111,9 +150,7 @@ class Graph:
         return self.path / f"ids-{self._position(node_type)}.parquet"
 
     def ids(self, node_type: str) -> "pa.ChunkedArray":
-        import pyarrow.parquet as pq
-
-        return pq.ParquetFile(self.ids_path(node_type)).read()["id"]
+        return ids_in(self.ids_path(node_type))
 
     def nodes(self, split: Split) -> np.ndarray:
         """int32 [n], ascending: the split's labelled nodes, as global indices."""
@@ -137,7 +174,5 @@ class Graph:
 
     def row_ids(self) -> "pa.ChunkedArray | None":
         """The user's ids of `rows`, if a column was named."""
-        import pyarrow.parquet as pq
-
         path = self.path / "ids-rows.parquet"
-        return pq.ParquetFile(path).read()["id"] if path.exists() else None
+        return ids_in(path) if path.exists() else None

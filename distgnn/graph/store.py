@@ -2,14 +2,24 @@
 
 import hashlib
 import json
+import logging
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
-from distgnn.files import atomically
+from distgnn.damage import SIZES, Damaged, check_sizes, fact_about, write_sizes
+from distgnn.errors import RunError
+from distgnn.files import atomically, remove_atomically
 from distgnn.graph.graph import Graph, mapped
+from distgnn.locks import locked
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+_LEASE_SECONDS = 600  # long, since a library that holds the GIL, such as METIS, keeps a lease from being renewed
 
 
 def cache_root() -> Path:
@@ -31,17 +41,48 @@ def digest(description: object) -> str:
     return hashlib.sha256(json.dumps(description, sort_keys=True).encode()).hexdigest()[:24]
 
 
-def publish(folder: Path, write: Callable[[Path], None]) -> Path:
-    """Have one process `write` into an empty folder that then becomes `folder`. The others wait on a file lock."""
-    if not folder.exists():
-        from filelock import FileLock
+@contextmanager
+def writing(folder: Path, wait: float | None = None) -> Iterator[None]:
+    """Be the one process that writes an entry."""
+    with ExitStack() as stack:
+        try:
+            folder.parent.mkdir(parents=True, exist_ok=True)
+            stack.enter_context(locked(folder.with_name(f".{folder.name}.lock"), wait, _LEASE_SECONDS))
+        except OSError as error:
+            advice = " Set DISTGNN_CACHE to another folder." if folder.is_relative_to(cache_root()) else ""
+            raise RunError(f"Could not write {folder}: {error.strerror}.{advice}") from error
+        yield
 
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(folder.with_name(f".{folder.name}.lock")):
-            if not folder.exists():
-                with atomically(folder) as draft:
-                    draft.mkdir()
-                    write(draft)
+
+def _graph_path(folder: Path) -> Path:
+    return Graph(folder).path
+
+
+def publish(folder: Path, write: Callable[[Path], None], read: Callable[[Path], T] = _graph_path) -> T:  # type: ignore[assignment]
+    """`read(folder)`. If that finds it missing or Damaged, one process has it written first, and the others wait.
+
+    `write` gets an empty folder, which then becomes `folder`.
+    """
+    with suppress(Damaged):
+        return read(folder)
+    with writing(folder):
+        try:
+            return read(folder)
+        except Damaged as damage:
+            if folder.exists():
+                log.warning("%s Rebuilding %s.", damage.fact, folder.name)
+        with atomically(folder) as draft:
+            draft.mkdir()
+            write(draft)
+            write_sizes(draft)
+            remove_atomically(folder)
+        return read(folder)
+
+
+def whole(folder: Path) -> Path:
+    """The folder, for an entry that only its list of sizes can vouch for."""
+    if not check_sizes(folder):
+        raise Damaged(fact_about(folder / SIZES))
     return folder
 
 
@@ -57,5 +98,7 @@ def derived(
         for part, array in compute().items():
             np.save(folder / f"{part}.npy", array)
 
-    folder = publish(derived_folder(graph.key) / f"{name}-{digest(options)}", write)
-    return {file.stem: mapped(file) for file in folder.glob("*.npy")}
+    def read(folder: Path) -> dict[str, np.ndarray]:
+        return {file.stem: mapped(file) for file in whole(folder).glob("*.npy")}
+
+    return publish(derived_folder(graph.key) / f"{name}-{digest(options)}", write, read)

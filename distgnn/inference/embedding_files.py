@@ -10,12 +10,14 @@ import pyarrow.parquet as pq
 import torch
 from torch import Tensor
 
+from distgnn.damage import Damaged, fact_about, reading
 from distgnn.files import check_format
 from distgnn.graph.schema import NodeType
 
 FORMAT = 1
 _BATCH_VALUES = 2**22
 _BATCH_BYTES = 2**26  # on average, which leaves long ids far below the 2 GiB that an array of strings holds
+_WAY_OUT = "Restore it, or have it exported again by `distgnn embed`."
 
 
 def part_name(number: int) -> str:
@@ -43,12 +45,21 @@ class EmbeddingFiles:
 
     def __init__(self, folder: Path, name: str) -> None:
         self.paths = paths_of(folder, name) or [folder / f"{name}.parquet"]
-        self._files = [pq.ParquetFile(path, pre_buffer=False) for path in self.paths]
+        self._files: list[pq.ParquetFile] = []
+        self._notes: list[dict[str, Any]] = []
+        for path in self.paths:
+            with reading(path, _WAY_OUT):
+                self._files.append(pq.ParquetFile(path.absolute(), pre_buffer=False))
+                self._notes.append(self._note(self._files[-1], path))
+        if self.paths[0].parent != folder:
+            for number in range(self._notes[0].get("parts", 1)):
+                if not (path := self.paths[0].with_name(part_name(number))).exists():
+                    raise Damaged(fact_about(path), _WAY_OUT)
 
     @property
     def origin(self) -> str | None:
-        """The model that wrote the files, unless they are from several or a part is missing."""
-        notes = [self._note(file, path) for file, path in zip(self._files, self.paths, strict=True)]
+        """The model that wrote the files, unless they are from several."""
+        notes = self._notes
         same = all(note["origin"] == notes[0]["origin"] and note.get("parts", 1) == len(notes) for note in notes)
         return notes[0]["origin"] if same else None
 
@@ -68,17 +79,25 @@ class EmbeddingFiles:
 
     def table(self, columns: list[str] | None = None) -> pa.Table:
         """`id` and `embedding`, or one of them, as stored."""
-        return pa.concat_tables(file.read(columns) for file in self._files)
+        tables = []
+        for file, path in zip(self._files, self.paths, strict=True):
+            with reading(path, _WAY_OUT):
+                tables.append(file.read(columns))
+        return pa.concat_tables(tables)
 
     def pieces(self) -> Iterator[tuple[pa.Array, Tensor]]:
         """Ids and embeddings in node order, a piece at a time."""
         width = self.width
-        for file in self._files:
-            for batch in file.iter_batches(batch_rows(file, width)):
-                yield batch["id"], torch.tensor(batch["embedding"].flatten().to_numpy()).view(-1, width)
+        for file, path in zip(self._files, self.paths, strict=True):
+            with reading(path, _WAY_OUT):
+                for batch in file.iter_batches(batch_rows(file, width)):
+                    yield batch["id"], torch.tensor(batch["embedding"].flatten().to_numpy()).view(-1, width)
 
 
 def model_id_of(folder: Path, kinds: tuple[NodeType, ...]) -> str | None:
-    """The origin that all files of the folder were written with, if all are there."""
-    origins = {EmbeddingFiles(folder, kind.name).origin if paths_of(folder, kind.name) else None for kind in kinds}
+    """The origin that all files of the folder were written with, if all are there and whole."""
+    try:
+        origins = {EmbeddingFiles(folder, kind.name).origin for kind in kinds}
+    except Damaged:
+        return None
     return origins.pop() if len(origins) == 1 else None

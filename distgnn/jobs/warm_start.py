@@ -5,10 +5,12 @@ The record is the difference from the catalog's training examples, which is smal
 """
 
 import logging
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
+from distgnn.damage import Damaged, fact_about, reading
 from distgnn.distributed.world import World
 from distgnn.errors import UserError
 from distgnn.files import atomically, check_format
@@ -24,6 +26,7 @@ from distgnn.training.transfer import Trained
 log = logging.getLogger(__name__)
 FORMAT = 1
 _RECORD = "trained_on.npz"
+_ANOTHER_START = "Restore it, or name another run as train.init_from."
 _NOTABLE = 0.01  # of a split; a smaller leak is mentioned, but is no warning
 _NONE = np.empty(0, np.int64)
 
@@ -35,8 +38,11 @@ def begin_phase(run: RunFolder, phase: Path, setup: TrainingSetup, world: World)
     if not init_from:
         return None
     parent = RunFolder(init_from)
-    found = None if refitted else Checkpoints(parent.path / "checkpoints", world).newest()
-    return Trained(found[1], parent.catalog) if found else parent.trained(world)
+    if refitted or _shipped(parent) == parent.path:
+        return parent.trained(world)
+    if best := Checkpoints(parent.path / "checkpoints", world).best():
+        return Trained(best, parent.catalog)
+    raise Damaged(fact_about(parent.path / "checkpoints"), _ANOTHER_START)
 
 
 def _plan(run: RunFolder, phase: Path, setup: TrainingSetup) -> bool:
@@ -90,8 +96,9 @@ def _keys(graph: Graph, split: Split) -> np.ndarray:
 def _training_keys(catalog: Catalog) -> np.ndarray:
     if (examples := catalog.examples("train")) is not None:
         return keys_of(examples) if catalog.row_feature_width is None else np.unique(keys_of(examples))
-    folder = graph_folder(catalog.graph_key)  # the first release kept a classifier's splits only there
-    return _keys(Graph(folder), "train") if (folder / "graph.json").exists() else _NONE
+    with suppress(Damaged):  # the first release kept a classifier's splits only in the cache
+        return _keys(Graph(graph_folder(catalog.graph_key)), "train")
+    return _NONE
 
 
 def _shipped(run: RunFolder) -> Path:
@@ -112,19 +119,32 @@ def _trained_on(run: RunFolder, phase: Path, graph: Graph, task: str) -> np.ndar
         except (UserError, OSError):  # an ancestor that has been deleted
             break
         if _has_same_target(catalog, graph, plain["task"]["_target_"] == task):
-            keys, recorded = _training_keys(catalog), (phase / _RECORD).exists()
-            if recorded:
-                with np.load(phase / _RECORD) as record:
-                    check_format(int(record["format"]), FORMAT, phase / _RECORD)
-                    keys = np.setxor1d(keys, record["difference"], True)
+            is_due = origin.graph is not None and bool(plain["train"]["init_from"] or phase != _shipped(run))
+            keys, difference = _training_keys(catalog), _recorded(phase, is_due, phase == _shipped(run))
+            keys = keys if difference is None else np.setxor1d(keys, difference, True)
             found = np.union1d(found, Renumbering(catalog, graph)(keys))
-            if recorded:
+            if difference is not None:
                 break
         if not plain["train"]["init_from"]:
             break
         run = RunFolder(origin.folder / Path(plain["train"]["init_from"]).expanduser())
         phase = _shipped(run)
     return found
+
+
+def _recorded(phase: Path, is_due: bool, is_last: bool) -> np.ndarray | None:
+    """A phase's record. For a last phase, the catalog and the earlier runs can stand in for a lost one."""
+    path = phase / _RECORD
+    try:
+        with reading(path, _ANOTHER_START), path.open("rb") as file, np.load(file) as record:
+            check_format(int(record["format"]), FORMAT, path)
+            return record["difference"]
+    except Damaged as damage:
+        if is_due or path.exists():
+            if not is_last:
+                raise
+            log.warning("%s Leaks of held-out examples are looked for in the earlier runs that remain.", damage.fact)
+    return None
 
 
 def _has_same_target(catalog: Catalog, graph: Graph, same_task: bool) -> bool:

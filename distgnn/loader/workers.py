@@ -1,5 +1,7 @@
 """torch's DataLoader over our DistributedSampler: each rank samples its share of a step, in workers if asked."""
 
+import os
+import signal
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,13 +9,20 @@ from multiprocessing import resource_tracker
 from typing import Any
 
 import torch
-from torch.utils.data import DataLoader, Dataset, DistributedSampler
+from torch.utils.data import DataLoader, Dataset, DistributedSampler, _utils
 
 from distgnn.distributed.world import World
+from distgnn.environment import role
 from distgnn.errors import UserError
+from distgnn.launchers.failures import CONTINUES, REPORTS, Failure, Lost
 from distgnn.launchers.machine import use_threads
 from distgnn.launchers.signals import shielded
 from distgnn.sampling.batch import Batches, SampledBatch, Sampler, Setting
+
+_NO_SHARED_MEMORY = (
+    "The loader's workers ran out of shared memory in /dev/shm. Give the container more (docker run --shm-size=8g), or "
+    "set loader.workers=0."
+)
 
 
 @dataclass(frozen=True)
@@ -71,18 +80,36 @@ def load(
     # A signal goes to the rank's whole process group, and the rank needs its workers until it has saved.
     with shielded():
         batches: Any = iter(loader)
+    if options:  # torch would raise a worker's death from a signal handler, in the middle of any step or collective
+        _utils.signal_handling._remove_worker_pids(id(batches))
+        batches._worker_pids_set = False
     try:
         yield from batches
-    except RuntimeError as error:
-        if "shared memory" not in str(error):
-            raise
-        raise UserError(
-            "The loader's workers ran out of shared memory in /dev/shm. Give the container more (docker run "
-            "--shm-size=8g), or set loader.workers=0."
-        ) from error
+    except (RuntimeError, OSError, EOFError) as error:
+        if "shared memory" in str(error):
+            raise UserError(_NO_SHARED_MEMORY) from error
+        if options and (death := _death_among(batches._workers, world)):
+            raise death from error
+        raise
     finally:
         if options:  # at exit they would get SIGTERM, and be waited for in vain
             batches._shutdown_workers()
+
+
+def _death_among(workers: list[Any], world: World) -> Failure | None:
+    """A worker's connection may break just before it can be seen to have ended."""
+    for number, worker in enumerate(workers):
+        worker.join(1 / len(workers))
+        if not (status := worker.exitcode):
+            continue
+        if status == -signal.SIGBUS:
+            return UserError(_NO_SHARED_MEMORY)
+        end = f"ended with status {status}" if status > 0 else f"was ended by signal {-status}"
+        end += f" ({signal.strsignal(-status)})" if status < 0 else ""
+        end += ", as happens when the host runs out of memory" if status == -signal.SIGKILL else ""
+        is_ours = role.get() is not None or REPORTS in os.environ  # and not a user's own loop
+        return Lost(f"Loader worker {number} of rank {world.rank} {end}." + f" {CONTINUES}" * is_ours)
+    return None
 
 
 def _start_worker(worker: int) -> None:

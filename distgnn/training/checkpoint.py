@@ -15,6 +15,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
+from distgnn.damage import Damaged, fact_about
 from distgnn.distributed.world import World
 from distgnn.errors import RunError
 from distgnn.files import check_format, draft_of, flush, remove, remove_atomically
@@ -24,6 +25,10 @@ log = logging.getLogger(__name__)
 FORMAT = 1
 T = TypeVar("T")
 _UNREADABLE = (OSError, ValueError, KeyError, TypeError)
+_WAY_OUT = (
+    "Restore it, or run the training command again, which goes on from what is whole. If no step is left to train, "
+    "raise train.epochs and train.patience."
+)
 
 
 @dataclass
@@ -55,13 +60,14 @@ class Checkpoint:
     def identity(self) -> str:
         return _checksum_of(self._checksums)
 
-    def is_complete(self, world: World) -> bool:
+    def damaged_file(self, world: World) -> Path | None:
         """Collective: the ranks share the reading."""
         mine = list(self._checksums.items())[world.rank :: world.size]
-        damaged = True
-        with suppress(OSError):
-            damaged = any(_checksum(self.path / name) != value for name, value in mine)
-        return not world.any_rank(damaged)[0]
+        damaged = next((name for name, value in mine if not _has_checksum(self.path / name, value)), None)
+        return next((self.path / name for name in world.gather(damaged) if name), None)
+
+    def is_complete(self, world: World) -> bool:
+        return self.damaged_file(world) is None
 
     def dense(self, group: str) -> dict[str, Tensor]:
         """The state of "network" or of "optimizer"."""
@@ -90,6 +96,12 @@ def _checksum(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+def _has_checksum(path: Path, value: str) -> bool:
+    with suppress(OSError):
+        return _checksum(path) == value
+    return False
+
+
 def _checksum_of(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
@@ -107,29 +119,77 @@ class Checkpoints:
     def _steps(self) -> list[int]:
         return sorted(int(path.name.removeprefix("step-")) for path in self.folder.glob("step-" + "[0-9]" * 9))
 
-    def _open(self, step: int) -> Checkpoint | None:
+    def _manifest(self, step: int) -> Checkpoint:
         try:
             checkpoint = Checkpoint(self._path(step))
         except _UNREADABLE:
             checkpoint = None
-        unreadable = self.world.any_rank(checkpoint is None)[0]
-        return checkpoint if checkpoint and not unreadable and checkpoint.is_complete(self.world) else None
+        if self.world.any_rank(checkpoint is None)[0] or checkpoint is None:
+            raise self._damaged(self._path(step) / "manifest.json")
+        return checkpoint
 
-    def newest(self) -> tuple[Checkpoint, Checkpoint] | None:
-        """The newest whole checkpoint whose best model is whole too, and that best one. None in an empty folder."""
-        steps = self.world.gather(self._steps())[0]
-        for step in reversed(steps):
-            last = self._open(step)
-            best_step = (last.progress.best_step or step) if last else step
-            best = last if best_step == step else self._open(best_step)
-            if last and best:
-                return last, best
-            if self.world.rank == 0:
-                log.warning(
-                    "%s is damaged. Falling back to the checkpoint before step %s.", self._path(best_step), step
-                )
-        if steps:
-            raise RunError(f"No checkpoint in {self.folder} is whole. Restore them, or train into another run.dir.")
+    def _open(self, step: int) -> Checkpoint:
+        checkpoint = self._manifest(step)
+        if path := checkpoint.damaged_file(self.world):
+            raise self._damaged(path)
+        return checkpoint
+
+    @staticmethod
+    def _damaged(path: Path) -> Damaged:
+        return Damaged(fact_about(path if path.parent.exists() else path.parent), _WAY_OUT)
+
+    def newest(self) -> tuple[Checkpoint, Checkpoint | None] | None:
+        """The checkpoint to go on from, and its best model. None in an empty folder.
+
+        It is the newest that is whole and has a whole best model, so that training repeats what was lost. If all best
+        models are lost, it is the newest whole one.
+        """
+        facts: list[str] = []
+        found: tuple[Checkpoint, Checkpoint | None] | None = None
+        for step in reversed(self.world.gather(self._steps())[0]):
+            try:
+                last = self._open(step)
+                found, best_step = found or (last, None), last.progress.best_step or step
+                found = last, last if best_step == step else self._open(best_step)
+                break
+            except Damaged as damage:
+                facts += [damage.fact] if damage.fact not in facts else []
+        if facts and not found:
+            way_out = "Restore them, or train into another run.dir."
+            raise RunError(f"No checkpoint in {self.folder} is whole. {' '.join(facts)} {way_out}")
+        if facts and found and self.world.rank == 0:
+            log.warning("%s Going on from step %s.", " ".join(facts), found[0].progress.step)
+        return found
+
+    def best(self, finished: tuple[int, str] | None = None) -> Checkpoint | None:
+        """The best model so far, and never another in its place. None in an empty folder.
+
+        `finished` is the last step and the model's identity of a run that has ended, which tell the best model where
+        the newest checkpoint no longer can.
+        """
+        while True:
+            steps = self.world.gather(self._steps())[0]
+            try:
+                return self._best_among(steps, finished)
+            except Damaged:
+                if self.world.gather(self._steps())[0] == steps:  # or else a running job has just pruned it
+                    raise
+
+    def _best_among(self, steps: list[int], finished: tuple[int, str] | None) -> Checkpoint | None:
+        last = max([*steps, finished[0] if finished else 0])
+        try:
+            best_step = (self._manifest(last).progress.best_step or last) if last else None
+        except Damaged:
+            best_step = self._step_of(finished[1], steps) if finished and finished[0] == last else None
+            if best_step is None:
+                raise
+        return self._open(best_step) if best_step else None
+
+    def _step_of(self, identity: str, steps: list[int]) -> int | None:
+        for step in steps:
+            with suppress(Damaged):
+                if self._manifest(step).identity == identity:
+                    return step
         return None
 
     def save(

@@ -194,7 +194,7 @@ def test_a_damaged_checkpoint_falls_back_to_the_one_before(stopped, one_rank, ca
     path.write_bytes(damage(path.read_bytes())) if damage else path.unlink()
     with caplog.at_level(logging.INFO, "distgnn"):
         train(stopped)
-    assert "step-000000017 is damaged" in caplog.text
+    assert f"{path} is {'damaged' if damage else 'missing'}. Going on from step 16." in caplog.text
     assert "Resuming at step 16" in caplog.text
     assert same_bits(stopped, one_rank)
     assert curve(stopped, "train/loss") == curve(one_rank, "train/loss")

@@ -3,6 +3,7 @@
 import os
 import tempfile
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -66,10 +67,12 @@ def _save(suffix: str, write: Callable[[Path], object]) -> str:
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=folder, prefix=".") as scratch:
             write(draft := Path(scratch) / f"draft{suffix}")
-            path = folder / f"{sha256(draft)[:24]}{suffix}"
-            try:
-                os.utime(path)  # another rank may be reading it, so it is not replaced; pruning goes by this time
-            except OSError:
+            content = sha256(draft)
+            path = folder / f"{content[:24]}{suffix}"
+            if path.exists() and sha256(path) == content:  # another rank may be reading it, so it is not replaced
+                with suppress(OSError):
+                    os.utime(path)  # pruning goes by this time
+            else:
                 flush(draft)
                 draft.replace(path)
     except OSError as error:

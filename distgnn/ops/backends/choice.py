@@ -22,6 +22,8 @@ TRITON_DEVICES = {"cuda"}
 _REFERENCE: Backend = Backend()
 _CPU: Backend = CpuBackend()
 _chosen: BackendName = "auto"
+_asked: dict[object, BackendName] = {}  # by the open `use_backend` blocks, which threads may leave in any order
+_asking = threading.Lock()
 _checked: dict[torch.device, Backend | str] = {}  # Triton's backend, or why it cannot be used
 _checking = threading.RLock()
 
@@ -51,11 +53,15 @@ def use_backend(name: BackendName) -> Iterator[None]:
     """
     global _chosen
     check_choice("The backend", name, get_args(BackendName))
-    before, _chosen = _chosen, name
+    block = object()
+    with _asking:
+        _chosen = _asked[block] = name
     try:
         yield
     finally:
-        _chosen = before
+        with _asking:
+            del _asked[block]
+            _chosen = next(reversed(_asked.values()), "auto")
 
 
 def _check_triton(device: torch.device) -> None:
