@@ -4,14 +4,14 @@ import math
 import os
 import shutil
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from contextlib import AbstractContextManager, nullcontext
 from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast
 
 from distgnn import data
-from distgnn.bounds import Count
+from distgnn.bounds import Count, Threads
 from distgnn.config.checking import converted
 from distgnn.errors import UserError
 from distgnn.files import atomically, remove_atomically
@@ -19,6 +19,7 @@ from distgnn.graph.graph import Split
 from distgnn.jobs.folder import RunFolder
 from distgnn.jobs.report import warn_unless_ahead
 from distgnn.launchers.machine import guest
+from distgnn.memory import require_memory
 from distgnn.ops.backends.choice import BackendName, use_backend
 
 if TYPE_CHECKING:
@@ -58,8 +59,8 @@ class Run:
     def __init__(self, path: Path, values: Mapping[str, Any] | None = None, integer_ids: bool = False) -> None:
         self.dir = path.absolute()
         self._folder, self._values, self._integer_ids = RunFolder(self.dir), values or {}, integer_ids
-        self._threads = converted("launch.threads", self._values.get("launch.threads"), Count | None)
         self._backend = converted("launch.backend", self._values.get("launch.backend", "auto"), BackendName)
+        self._threads = converted("launch.threads", self._values.get("launch.threads"), Threads | None)
         self._opened: Serving | None = None
         self._lock = threading.Lock()
 
@@ -177,7 +178,10 @@ class Run:
         )
         recommender, stranger = Recommender(self._export), _ids(history)
         if stranger is None:
-            batches = recommender.for_users(_ids(users), rules)
+            asked = _ids(users)
+            if out is None and rules.per_category is None:
+                _require_room(asked, recommender.users, rules.items, recommender.items, rules.k)
+            batches = recommender.for_users(asked, rules)
         else:
             batches = recommender.for_history(stranger, rules)
         columns = {"user": recommender.users, "item": recommender.items}
@@ -200,7 +204,10 @@ class Run:
 
         export = self._export
         kind = export.node_type(node_type)
-        batches = similar(export, kind, _ids(ids), _ids(items), _count("k", k))
+        asked, among, k = _ids(ids), _ids(items), _count("k", k)
+        if out is None:
+            _require_room(asked, export.index(kind), among, export.index(kind), k)
+        batches = similar(export, kind, asked, among, k)
         return self._deliver(batches, dict.fromkeys(("id", "similar"), export.index(kind)), out, escape)
 
     @_as_guest
@@ -285,7 +292,13 @@ class Run:
 
 
 def _count(key: str, value: object) -> int:
-    return value if type(value) is int and 0 < value < 2**31 else converted(key, value, Count)
+    return value if type(value) is int and 0 < value < 2**31 else min(converted(key, value, Count), 2**31 - 1)
+
+
+def _require_room(asked: Sized | None, queries: "IdIndex", among: Sized | None, items: "IdIndex", k: int) -> None:
+    """For lists that are returned as one table. A row has a rank, a score, and two ids with their offsets."""
+    rows = len(queries.ids if asked is None else asked) * min(k, len(items.ids if among is None else among))
+    require_memory(18 * rows, f"A table of {rows:,} rows", "Lower k, or name a file with out, which takes little.")
 
 
 def _is_chosen(key: str, value: object, choice: str) -> bool:
