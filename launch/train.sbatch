@@ -12,6 +12,7 @@
 # Set-up lines, such as `module load cuda`, go here.
 
 python=${DISTGNN_PYTHON:-python3}
+export SLURM_EXPORT_ENV=ALL  # srun would else inherit sbatch's --export=NONE, and lose the PATH and the set-up
 export TORCH_CPP_LOG_LEVEL=${TORCH_CPP_LOG_LEVEL:-ERROR}
 for argument; do
   case $argument in
@@ -21,7 +22,8 @@ for argument; do
 done
 
 # The warning reaches this shell alone, and srun passes it on. SIGTERM (scancel, pre-emption, the limit itself) reaches
-# the ranks by itself, and Slurm then decides what becomes of the job.
+# the ranks by itself, and Slurm then decides what becomes of the job. A pre-emption with a grace time spares this
+# shell, which learns of it from the job's record.
 step='' warned='' ended=''
 trap 'warned=1; [ -z "$step" ] || kill -USR1 "$step"' USR1
 trap 'ended=1' TERM
@@ -30,6 +32,11 @@ trap 'ended=1' TERM
 first=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | head -n 1)
 address=$(scontrol show node "$first" | sed -n 's/^ *NodeAddr=\([^ ]*\).*/\1/p')
 port=$("$python" -c 'import socket; print(socket.create_server(("", 0)).getsockname()[1])') || exit
+
+ranks=${DISTGNN_NPROC:-${SLURM_GPUS_ON_NODE:-1}}
+if [ "$ranks" -gt "${SLURM_CPUS_ON_NODE:-$ranks}" ]; then
+  echo "$ranks ranks share $SLURM_CPUS_ON_NODE CPU(s) of a node. Raise launch.cpus, or sbatch's --cpus-per-task."
+fi
 
 # shellcheck disable=SC2016  # each node fills in its own number and GPUs
 agent='exec "$1" -m distgnn.launchers.torchrun --node-rank="$SLURM_NODEID" \
@@ -46,6 +53,13 @@ while kill -0 "$step" 2>/dev/null; do
 done
 wait "$step"
 status=$?
+step=''
+
+# Slurm applies its PreemptMode, from the partition or the QOS, only to a job that outlasts its grace time.
+if [ $status -ne 0 ] && scontrol show job "$SLURM_JOB_ID" | grep -q ' PreemptTime=[^N]'; then  # else it is "None"
+  echo "Job $SLURM_JOB_ID was pre-empted. Slurm cancels or requeues it at the end of its grace time."
+  until [ -n "$ended" ]; do sleep 1; done
+fi
 
 # 75 means saved and stopped. Above 128 the warning found processes that were still starting.
 if [ -z "$ended" ] && { [ $status -eq 75 ] || { [ -n "$warned" ] && [ $status -gt 128 ]; }; }; then

@@ -1,7 +1,7 @@
 _target_: distgnn.distributed.Local
-nproc: null  # ranks on this host; null is one per GPU, or one; torchrun's own count overrides it
+nproc: null  # ranks on this host; null: one per GPU, or else one; under torchrun, its own count applies
 device: auto  # auto, cpu or cuda
-backend: auto  # of the operators: auto, torch, or triton, which makes it an error if a GPU cannot use Triton
-threads: null  # per rank; null divides the cores among the ranks
-timeout: 600  # seconds that a rank may keep the others waiting
-max_restarts: 0  # how often to start the ranks again after one fails
+backend: auto  # operator backend: auto, torch, or triton, which fails if Triton does not work on a GPU
+threads: null  # threads per rank; null divides the cores among the ranks
+timeout: 600  # seconds that one rank may keep the others waiting
+max_restarts: 0  # how often to restart the ranks after a failure

@@ -25,7 +25,7 @@ from hydra.version import VersionBase
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from distgnn.config.checking import converted, instantiate, unknown_key
+from distgnn.config.checking import converted, flattened, instantiate, unknown_key
 from distgnn.config.choices import choice_for, choices
 from distgnn.config.importing import is_built_in
 from distgnn.config.stored import GROUPS, OWN_GROUPS, with_added_keys
@@ -81,10 +81,6 @@ def compose(overrides: Sequence[str], values: Mapping[str, Any] = {}, config_dir
             )
         if re.match(r"hydra([./]|$)", one.key_or_group) and not _HARMLESS.match(text):
             raise UserError(f"distgnn does not take {one.key_or_group}. {_instead_of(one.key_or_group)}")
-        if "${now:" in text and "RANK" in os.environ:
-            raise UserError(
-                f"{text} would differ between ranks and restarts. Let the shell fill in the date: $(date +%F)."
-            )
     version = values.get("defaults_version")
     plain = _compose(overrides, values, config_dir, version)
     for name in ("run", "train", *GROUPS[:-1]):
@@ -125,7 +121,7 @@ def _compose(overrides: Sequence[str], values: Mapping[str, Any], config_dir: Pa
     own = {group: given_values[key] for group in OWN_GROUPS if (key := f"{group}._target_") in given_values}
     with _hydra(version):
         early = [text for text, key in zip(overrides, keys, strict=True) if key in GROUPS or key.startswith("data.")]
-        plain = _composed([*search, *groups, *early])
+        plain, _ = _composed([*search, *groups, *early])
         if "sampler" in own and not any(text.startswith("sampler=") for text in (*groups, *early)):
             groups.append(f"sampler={_file_for('sampler', own['sampler'])}")
         if "_target_" in plain["task"]:
@@ -140,13 +136,31 @@ def _compose(overrides: Sequence[str], values: Mapping[str, Any], config_dir: Pa
             suited = next((choice.facts["model"] for choice in chosen if "model" in choice.facts), "sage")
             groups.append(f"model={'custom' if 'model' in own else suited}")
         given = [text for text in overrides if text not in ("task=auto", "model=auto")]
-        plain = assigned(_composed([*search, *groups, *given]), values)
+        plain, written = _composed([*search, *groups, *given])
+        plain = assigned(plain, values)
+    _require_undated(plain, {key: text for key, text in flattened(written) if key not in values})
     if task and {"task", "experiment"} <= {text.partition("=")[0] for text in (*groups, *early)}:
         # The experiment may have been written for another task, whose keys this one lacks.
         others = {key for choice in choices("task") for key in choice.keys} - task.keys.keys()
         stray = {key for key in others if f"task.{key}" not in given_values and "task" not in own}
         plain["task"] = {key: value for key, value in plain["task"].items() if key not in stray}
     return plain
+
+
+def _require_undated(plain: Plain, written: Mapping[str, Any]) -> None:
+    """A job that composes its command more than once must get the same values each time."""
+    if "RANK" in os.environ:
+        harm = "differ between ranks and restarts"
+    elif isinstance(launch := plain.get("launch"), dict) and str(launch.get("_target_")).endswith(".Slurm"):
+        harm = "change at each requeue"
+    else:
+        return
+    for key, text in written.items():
+        if "${now:" in str(text):
+            raise UserError(
+                f"{key}={text} would {harm}. Give {key} on the command line, and let the shell fill in the date: "
+                "$(date +%F)."
+            )
 
 
 def _file_for(group: str, target: object) -> str:
@@ -192,8 +206,11 @@ def _quoted(text: str) -> str:
     return "'" + text.replace("'", "\\'") + "'"
 
 
-def _composed(overrides: list[str]) -> Plain:
-    """Hydra chooses the groups. We then set the values, so that a wrong key gets our message."""
+def _composed(overrides: list[str]) -> tuple[Plain, Plain]:
+    """The values, with and without their interpolations resolved.
+
+    Hydra chooses the groups. We then set the values, so that a wrong key gets our message.
+    """
     parsed = parse(overrides)
     plain_keys = [
         one.key_or_group not in GROUPS
@@ -209,13 +226,14 @@ def _composed(overrides: list[str]) -> Plain:
         for key, value in values.items():
             OmegaConf.update(config, key, deepcopy(value), merge=False, force_add=True)
         plain: Any = OmegaConf.to_container(config, resolve=True)
+        written: Any = OmegaConf.to_container(config)
     except MissingConfigException as error:
         group, _, name = str(error.missing_cfg_file).rpartition("/")
         offered = ", ".join(choice for choice in error.options or () if choice != "auto")
         raise UserError(f"There is no {group}={name}. The choices are {offered}.") from None
     except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
         raise UserError(str(error).split("\n    full_key")[0]) from None
-    return plain
+    return plain, written
 
 
 def _holder(plain: Plain, key: str) -> Plain:
@@ -237,7 +255,7 @@ def assigned(plain: Plain, values: Mapping[str, Any]) -> Plain:
     plain = deepcopy(plain)
     if "data" in values:
         with _hydra(plain.get("defaults_version")):
-            plain["data"] = _composed([f"data={values['data']}"])["data"]
+            plain["data"] = _composed([f"data={values['data']}"])[0]["data"]
     _assign(plain, {key: value for key, value in values.items() if key != "data"})
     return plain
 

@@ -22,8 +22,6 @@ def submit(jobs: Sequence[tuple[Config, Sequence[str]]], config_dir: Path | None
     """Each job is a configuration and its overrides. The graph is left for the nodes to prepare."""
     queued = []
     for config, overrides in jobs:
-        if dated := [text for text in overrides if "${now:" in text]:
-            raise UserError(f"{dated[0]} would change at each requeue. Let the shell fill in the date: $(date +%F).")
         config.require_importable("A job")
         config.source.files()  # raises for one that is missing
         assert isinstance(config.launch, Slurm)

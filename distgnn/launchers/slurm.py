@@ -6,7 +6,10 @@ import shlex
 import shutil
 import subprocess
 import sys
+import threading
+import time
 from collections.abc import Sequence
+from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -48,12 +51,16 @@ class Slurm(Local):
         for directive in self._directives():
             if not directive.startswith("-") or not directive.isprintable():
                 raise UserError(f"{directive!r} is no option of sbatch. Give each on one line, as in --qos=long.")
+        self.flags()
 
     def _directives(self) -> list[str]:
+        gpus = str(self.gpus).rpartition(":")[2]
+        needed = (self.nproc or max(int(gpus) if gpus.isdecimal() else 1, 1)) * (self.threads or 1)
         options = {
             "nodes": self.nodes,
             "gres": f"gpu:{self.gpus}" if self.gpus not in (0, "0") else None,
             "cpus-per-task": self.cpus,
+            "mincpus": needed if self.cpus is None and needed > 1 else None,  # a cluster's larger default stands
             "mem": self.memory,
             "partition": self.partition,
             "account": self.account,
@@ -62,6 +69,16 @@ class Slurm(Local):
         }
         own = [f"--{name}={shlex.quote(str(value))}" for name, value in options.items() if value is not None]
         return own + _lines(self.directives)
+
+    def flags(self) -> list[str]:
+        """The directives as sbatch's own arguments: there, unlike in a script, they beat the SBATCH_* variables."""
+        flags = []
+        for directive in self._directives():
+            try:
+                flags += shlex.split(directive, comments=True)
+            except ValueError:
+                raise UserError(f"{directive!r} in launch.directives has a quote that is not closed.") from None
+        return flags
 
     def script(self, arguments: Sequence[str]) -> str:
         """The batch script for `distgnn train` with these arguments. Later directives override earlier ones."""
@@ -77,45 +94,67 @@ class Slurm(Local):
         return before + "\n".join(lines) + "\n" + after
 
 
+@dataclass(frozen=True)
+class _Job:
+    number: str
+    cluster: str  # empty for the one that Slurm's commands ask by default
+
+    def field(self, name: str, pattern: str = r"\S+") -> str | None:
+        """From Slurm's record of the job, which it drops some minutes after the job has ended."""
+        command = ["scontrol", *([f"--clusters={self.cluster}"] if self.cluster else []), "show", "job", self.number]
+        shown = subprocess.run(command, capture_output=True, text=True, errors="replace").stdout
+        found = re.search(rf"^ *{name}=({pattern})", shown, re.MULTILINE)
+        return found[1] if found else None
+
+
 def submit(jobs: Sequence[tuple[Slurm, Sequence[str]]]) -> None:
     """Each job is its options and its arguments. All are queued before any is waited for."""
-    waiting = []
+    endings = []
     for options, arguments in jobs:
         if options.dry_run:
             print(options.script(arguments), end="")
         else:
-            waiting.append(_sbatch(options.script(arguments), options.wait))
-    failed = [(job, path, status) for job, path, process in waiting if (status := process.wait())]
-    if failed:
-        statuses = {status for *_, status in failed}
+            endings.append(_sbatch(options, arguments))
+    if failed := [failure for ending in endings if (failure := ending.result())]:
+        statuses = {status for status, _ in failed}
         kind = next((kind for kind in (UserError, Interrupted) if statuses == {kind.status}), RunError)
-        raise kind("\n".join(f"Job {job} ended with status {status}. See {path}" for job, path, status in failed))
+        raise kind("\n".join(message for _, message in failed))
 
 
-def _sbatch(script: str, wait: bool) -> tuple[str, str, subprocess.Popen[str]]:
-    """The job's id, its log, and sbatch, which with `wait` ends as the job does."""
+def _sbatch(options: Slurm, arguments: Sequence[str]) -> Future[tuple[int, str] | None]:
+    """Queue a job. The result is its status and a message, if it was waited for and did not finish."""
     if not shutil.which("sbatch"):
         raise UserError("launch=slurm needs sbatch, which is not on the PATH. launch.dry_run=true prints the script.")
-    command = ["sbatch", "--parsable", *(["--wait"] if wait else [])]
+    command = ["sbatch", *options.flags(), "--parsable", *(["--wait"] if options.wait else [])]
     process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
     assert process.stdin and process.stdout
     with suppress(BrokenPipeError), process.stdin:
-        process.stdin.write(script)
+        process.stdin.write(options.script(arguments))
     with process.stdout:
-        job = process.stdout.readline().strip().partition(";")[0]
-    if not job:
+        number, _, cluster = process.stdout.readline().strip().partition(";")
+    if not number.isdigit():
         process.wait()
         raise UserError("Slurm refused the job, for the reason above. launch.dry_run=true prints its script.")
-    path = _log_of(job)
-    print(f"Submitted job {job}. Log: {path}", flush=True)
-    return job, path, process
+    job = _Job(number, cluster)
+    log = Path(job.field("StdOut", ".*") or _LOG.format(number)).absolute()  # a directive may have moved it
+    print(f"Submitted job {number}. Log: {log}", flush=True)
+
+    # Each job has a thread, so that Slurm is asked for its state while it still remembers.
+    ending: Future[tuple[int, str] | None] = Future()
+    threading.Thread(target=lambda: ending.set_result(_failure(job, process, log, options.wait)), daemon=True).start()
+    return ending
 
 
-def _log_of(job: str) -> str:
-    """Slurm is asked, since a directive may have moved it."""
-    shown = subprocess.run(["scontrol", "show", "job", job], capture_output=True, text=True).stdout
-    found = re.search(r"^ *StdOut=(.*)$", shown, re.MULTILINE)
-    return found[1] if found else str(Path(_LOG.format(job)).absolute())
+def _failure(job: _Job, sbatch: subprocess.Popen[str], log: Path, waited: bool) -> tuple[int, str] | None:
+    """sbatch returns the script's status, which is 0 if the script never ran. So the job's state counts too."""
+    status, state = sbatch.wait(), None
+    with suppress(OSError):
+        while waited and (state := job.field("JobState")) == "COMPLETING" and not status:
+            time.sleep(1)  # Slurm hides the state while it cleans up
+    if state not in (None, "COMPLETED", "COMPLETING") and not (status and state == "FAILED"):
+        see = f" See {log}" if os.path.exists(log) else ""
+        return status or RunError.status, f"Job {job.number} did not finish: Slurm reports it as {state}.{see}"
+    return (status, f"Job {job.number} ended with status {status}. See {log}") if status else None
 
 
 def _lines(value: list[str] | str) -> list[str]:

@@ -1,4 +1,7 @@
-"""A private Slurm on loopback: munged, slurmctld and two nodes, each with two make-believe GPUs."""
+"""A private Slurm on loopback: munged, slurmctld and two nodes, each with two make-believe GPUs.
+
+A job in the partition `main` pre-empts those in `cancel` and `requeue`, which are named for what then happens to them.
+"""
 
 import getpass
 import os
@@ -37,9 +40,13 @@ SchedulerParameters=batch_sched_delay=0,sched_interval=2
 MessageTimeout=60
 ReturnToService=2
 GresTypes=gpu
-NodeName=n1 NodeHostname={host} NodeAddr=127.0.0.1 Port={first} CPUs=2 RealMemory=4000 Gres=gpu:2
-NodeName=n2 NodeHostname={host} NodeAddr=127.0.0.1 Port={second} CPUs=2 RealMemory=4000 Gres=gpu:2
-PartitionName=main Nodes=n1,n2 Default=YES State=UP
+NodeName=n1 NodeHostname={host} NodeAddr=127.0.0.1 Port={first} CPUs=4 RealMemory=4000 Gres=gpu:2
+NodeName=n2 NodeHostname={host} NodeAddr=127.0.0.1 Port={second} CPUs=4 RealMemory=4000 Gres=gpu:2
+PreemptType=preempt/partition_prio
+PreemptMode=CANCEL
+PartitionName=main Nodes=n1,n2 Default=YES State=UP PriorityTier=2 PreemptMode=OFF
+PartitionName=cancel Nodes=n1,n2 State=UP PriorityTier=1 PreemptMode=CANCEL GraceTime=5
+PartitionName=requeue Nodes=n1,n2 State=UP PriorityTier=1 PreemptMode=REQUEUE GraceTime=5
 """
 
 
@@ -85,7 +92,7 @@ def cluster():
 
         def ready():
             assert all(job.process.poll() is None for job in daemons), logs()
-            return slurm("sinfo", "-h", "-N", "-o", "%t").split() == ["idle", "idle"]
+            return slurm("sinfo", "-h", "-N", "-p", "main", "-o", "%t").split() == ["idle", "idle"]
 
         until(ready, logs)
         try:
