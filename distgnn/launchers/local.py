@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from distgnn.bounds import Count, Positive, Whole
 from distgnn.errors import Interrupted, RunError
@@ -21,7 +22,11 @@ from distgnn.ops.backends.choice import BackendName, use_backend
 
 TORCH_HANDLES = "SIGQUIT"  # it wants at least one signal, and `supervised` takes the others
 _AGENT_LOGGERS = ("torch.distributed.elastic", "torch.distributed.launcher", "torch.distributed.run")
-_SAVE_SECONDS = "600"  # from a signal until the ranks are killed, where torchrun allows 30
+
+
+def save_seconds() -> int:
+    """How long ranks that were asked to stop have before they are killed. torchrun allows 30."""
+    return int(os.environ.get("TORCH_ELASTIC_SHUTDOWN_TIMEOUT", 600))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,9 +84,10 @@ def supervised() -> Iterator[Path]:
         if len(received) == 1:  # a terminal or Slurm may send more while the agent waits for the ranks to save
             raise SignalException("stop", signal.SIGTERM)
         if received[-2:] == [signal.SIGINT] * 2:
+            _kill_ranks()  # here, since the agent waits for them once more on its way out
             raise KeyboardInterrupt
 
-    with tempfile.TemporaryDirectory(prefix="distgnn-") as name, _agent_settings(), handled(stop):
+    with tempfile.TemporaryDirectory(prefix="distgnn-") as name, _agent_settings(), _patient_agents(), handled(stop):
         folder = Path(name)
         try:
             yield folder
@@ -93,9 +99,6 @@ def supervised() -> Iterator[Path]:
         except ChildFailedError as error:
             rank, first = next(iter(error.failures.items()))
             raise _cause(reported(folder), rank, first.exitcode) from None
-        except KeyboardInterrupt:
-            _kill_ranks()
-            raise
 
 
 def _cause(failure: Failure | None, rank: int, status: int) -> Failure:
@@ -118,12 +121,33 @@ def _kill_ranks() -> None:
 
 
 @contextmanager
+def _patient_agents() -> Iterator[None]:
+    """Agents made here give their ranks `save_seconds`, whatever stops them.
+
+    torch's own setting does not cover the restart when a host joins, and older versions lack it.
+    """
+    from torch.distributed.elastic.agent.server.local_elastic_agent import LocalElasticAgent
+    from torch.distributed.launcher import api
+
+    class PatientAgent(LocalElasticAgent):
+        def _shutdown(self, death_sig: signal.Signals = signal.SIGTERM, *args: Any, **kwargs: Any) -> None:
+            if self._pcontext:
+                self._pcontext.close(death_sig, save_seconds())
+            super()._shutdown(death_sig, *args, **kwargs)
+
+    api.LocalElasticAgent = PatientAgent  # type: ignore[misc]
+    try:
+        yield
+    finally:
+        api.LocalElasticAgent = LocalElasticAgent  # type: ignore[misc]
+
+
+@contextmanager
 def _agent_settings() -> Iterator[None]:
     """The agent is silent, and leaves the caller's process as it found it."""
     names = [name for name in logging.root.manager.loggerDict if name.startswith(_AGENT_LOGGERS)]
     levels = {logger: logger.level for logger in map(logging.getLogger, names) if "TORCH_LOGS" not in os.environ}
     environment, on_quit = dict(os.environ), signal.getsignal(signal.SIGQUIT)
-    os.environ.setdefault("TORCH_ELASTIC_SHUTDOWN_TIMEOUT", _SAVE_SECONDS)
     for logger in levels:
         logger.setLevel(logging.CRITICAL)
     try:

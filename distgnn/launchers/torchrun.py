@@ -12,12 +12,15 @@ from torch.distributed.elastic.rendezvous import RendezvousError
 
 from distgnn.errors import RunError, UserError
 from distgnn.launchers.failures import REPORTS
-from distgnn.launchers.local import TORCH_HANDLES, supervised
+from distgnn.launchers.local import TORCH_HANDLES, save_seconds, supervised
 
 
 def main() -> int:
     options = run.parse_args(None)
     options.signals_to_handle = TORCH_HANDLES
+    # A host that joins must outwait the others' saving. A value of the user's comes later, and so stands.
+    waiting = f"join_timeout={max(save_seconds() + 120, 600)}"
+    options.rdzv_conf = ",".join(filter(None, [waiting, options.rdzv_conf]))
     try:
         with supervised() as folder:
             os.environ[REPORTS] = str(folder)

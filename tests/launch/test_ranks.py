@@ -3,6 +3,7 @@
 import os
 import signal
 import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
@@ -13,7 +14,7 @@ import torch.distributed as dist
 from distgnn.cli import main
 from distgnn.distributed.rendezvous import meet
 from distgnn.launchers.failures import Lost
-from tests.launch.runs import DISTGNN, SCRIPT, TORCHRUN, same_bits, saved_steps, tiny, train, until
+from tests.launch.runs import DISTGNN, SCRIPT, TORCHRUN, free_port, same_bits, saved_steps, tiny, train, until
 
 TWO = "launch.nproc=2"
 PLAIN = [*TORCHRUN, "--standalone", "--local-addr=localhost", "--nproc-per-node=2", "-m", "distgnn", "train"]
@@ -64,7 +65,11 @@ def test_a_signal_to_the_whole_group_spares_loader_workers_that_are_still_starti
 def test_a_second_ctrl_c_ends_a_job_that_hangs(start, run):
     job = start([*DISTGNN, *tiny(run, TWO)], fault={"action": "hang", "step": 3})
     job.struck()
-    until(lambda: job.process.send_signal(signal.SIGINT) or job.process.poll() is not None)
+    job.process.send_signal(signal.SIGINT)
+    with pytest.raises(subprocess.TimeoutExpired):
+        job.process.wait(2)
+    job.process.send_signal(signal.SIGINT)
+    job.process.wait(25)
     assert job.process.returncode in (130, -signal.SIGINT)
     job.ends(job.process.returncode)
 
@@ -112,6 +117,26 @@ def test_with_restarts_a_job_heals_in_its_one_folder(start, tmp_path, two_ranks,
     assert f"Rank {rank} died" in output and "Resuming at step 10" in output
     (folder,) = tmp_path.glob("runs/*")
     assert same_bits(folder, two_ranks)
+
+
+# In place of a rank: the first takes longer to save than torch's own agent would allow.
+SLOW_TO_SAVE = """
+[ "$WORLD_SIZE" = 1 ] || exit 0
+trap 'sleep 33; echo saved; exit 75' TERM
+echo training
+while true; do sleep 0.2; done
+"""
+
+
+@slow
+def test_ranks_have_time_to_save_when_a_host_joins(start):
+    options = f"--nnodes=1:2 --max-restarts=1 --rdzv-backend=c10d --rdzv-endpoint=localhost:{free_port()}"
+    options += " --local-addr=localhost --rdzv-conf=last_call_timeout=1 --no-python"
+    agent = [sys.executable, "-m", "distgnn.launchers.torchrun", *options.split(), "bash", "-c", SLOW_TO_SAVE]
+    first = start(agent, TORCH_DISABLE_SHARE_RDZV_TCP_STORE=1)
+    until(lambda: "training" in first.output, lambda: first.output)
+    start(agent, TORCH_DISABLE_SHARE_RDZV_TCP_STORE=1).ends(0)
+    assert "saved" in first.ends(0)
 
 
 @slow
