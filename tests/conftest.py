@@ -1,11 +1,15 @@
 import os
 import signal
+from copy import deepcopy
 from pathlib import Path
 
+import hydra
 import pytest
+from hydra.core.global_hydra import GlobalHydra
 from hypothesis import settings
 
 from distgnn.environment import set_env_defaults
+from distgnn.files import shipped
 
 set_env_defaults()
 if not any(Path("/dev").glob("nvidia[0-9]*")):
@@ -20,6 +24,25 @@ def private_cache(tmp_path_factory):
     """No test reads or writes the user's graph cache."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("DISTGNN_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def shipped_groups_are_composed_once():
+    """Hydra takes two thirds of a tiny run's time to read conf/, which no test changes. Other folders are read anew."""
+    compose, known = hydra.compose, {}
+
+    def remembering(config_name=None, overrides=None, **options):
+        path = GlobalHydra.instance().config_loader().get_search_path().get_path()
+        own = [entry.path for entry in path if entry.provider == "main"] == [str(shipped("conf"))]
+        if not own or options or any("searchpath" in text for text in overrides or ()):
+            return compose(config_name, overrides, **options)
+        if (key := (config_name, *(overrides or ()))) not in known:
+            known[key] = compose(config_name, overrides)
+        return deepcopy(known[key])
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(hydra, "compose", remembering)
         yield
 
 
