@@ -11,6 +11,8 @@ from typing import Literal
 
 # Whose process this is. None outside our entry points, as in a benchmark.
 role: ContextVar[Literal["owner", "guest"] | None] = ContextVar("role", default=None)
+# Unless it is told, DGL saves its choice in the home folder, and fails to import where that is read-only.
+_DGL_BACKEND = "DGLBACKEND", "pytorch"
 
 
 @contextmanager
@@ -51,12 +53,26 @@ path_kept = _PathKeeper()
 
 
 def set_env_defaults() -> None:
-    """What torch reads when it is imported. A user's own values stand."""
+    """What torch and DGL read when they are imported. A user's own values stand."""
     # OpenMP threads otherwise spin for milliseconds between kernels. If anything else wants a core, steps then take
     # ten times as long.
     os.environ.setdefault("GOMP_SPINCOUNT", "2000")
     # DDP advises every rank against looking for unused parameters, which we do on purpose.
     os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")
+    os.environ.setdefault(*_DGL_BACKEND)
+
+
+@contextmanager
+def dgl_on_torch() -> Iterator[None]:
+    """Around DGL's import in a library call, which leaves the caller's environment as it was."""
+    name, value = _DGL_BACKEND
+    was_set = name in os.environ
+    os.environ.setdefault(name, value)
+    try:
+        yield
+    finally:
+        if not was_set:
+            os.environ.pop(name, None)
 
 
 @contextmanager

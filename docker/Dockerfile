@@ -14,15 +14,23 @@ RUN pip wheel --no-cache-dir --no-deps --wheel-dir /wheels .
 FROM python:3.11-slim-bookworm
 # One of the folders of PyTorch's own index: cpu, cu126, cu130 and so on.
 ARG TORCH=cpu
+# numba's OpenMP threads need libgomp. Triton, which comes with torch's CUDA builds, compiles C when it starts.
+# hadolint ignore=DL3008
+RUN apt-get update \
+    && apt-get install --yes --no-install-recommends libgomp1 \
+    && if [ "$TORCH" != cpu ]; then apt-get install --yes --no-install-recommends gcc libc6-dev; fi \
+    && rm -rf /var/lib/apt/lists/*
 COPY constraints.txt /tmp/constraints.txt
 RUN grep "^torch==" /tmp/constraints.txt > /tmp/torch.txt \
     && pip install --no-cache-dir --index-url "https://download.pytorch.org/whl/${TORCH}" --requirement /tmp/torch.txt
 RUN --mount=from=wheel,source=/wheels,target=/wheels \
     pip install --no-cache-dir --constraint /tmp/constraints.txt /wheels/*.whl
 
-RUN useradd --create-home --uid 1000 distgnn && install -d -m 1777 /runs /cache
+RUN useradd --no-create-home --uid 1000 distgnn && install -d -m 1777 /runs /cache
 COPY launch/torchrun.sh /usr/local/bin/
-ENV DISTGNN_CACHE=/cache NUMBA_CACHE_DIR=/cache/numba
+# For any --user: one that the image does not know has no name, which torch asks for, and no home, where Triton and
+# DGL write.
+ENV DISTGNN_CACHE=/cache NUMBA_CACHE_DIR=/cache/numba HOME=/tmp USER=distgnn DGLBACKEND=pytorch
 USER 1000
 WORKDIR /runs
 ENTRYPOINT ["distgnn"]

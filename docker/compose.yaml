@@ -1,5 +1,6 @@
 # Two nodes train one model: docker compose -f docker/compose.yaml up --build
 # They share the run folder, and each prepares the graph in a cache of its own.
+# One host, with a rank on each of its GPUs: docker compose -f docker/compose.yaml up --build gpu
 x-node: &node
   build:
     context: ..
@@ -24,6 +25,25 @@ services:
   node1:
     <<: *node
     hostname: node1
+  gpu:
+    <<: *node
+    profiles: [gpu]
+    build:
+      context: ..
+      dockerfile: docker/Dockerfile
+      args:
+        TORCH: ${TORCH:-cu130}
+    command: [run.dir=/runs/demo-gpu, launch.device=cuda]
+    environment:
+      NPROC: gpu
+      MAX_RESTARTS: 3
+    deploy:
+      resources:
+        reservations:
+          devices:
+            - driver: nvidia
+              count: all
+              capabilities: [gpu]
 
 volumes:
   runs:

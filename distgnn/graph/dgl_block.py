@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import torch
 
+from distgnn.environment import dgl_on_torch
 from distgnn.errors import UserError
 
 if TYPE_CHECKING:
@@ -15,7 +16,8 @@ if TYPE_CHECKING:
 
 def import_dgl() -> ModuleType:
     try:
-        import dgl
+        with dgl_on_torch():
+            import dgl
     except (ImportError, OSError) as error:
         raise UserError(
             f"This needs DGL, which did not import ({error}). On Python 3.11: pip install dgl==1.1.3. "
