@@ -1,17 +1,29 @@
 PYTHON ?= python3
+# The oldest Python that the package allows, and the newest for which every dependency has a wheel.
+OLDEST_PYTHON ?= python3.11
+NEWEST_PYTHON ?= python3.14
+# More arguments for pytest, such as a file or a -k expression.
+TESTS ?=
+PYTEST := pytest -q -n 2 --dist worksteal $(TESTS)
 BIN := .venv/bin
+RUNNABLE := .venv/.runnable
 INSTALLED := .venv/.installed
 # The tests start hundreds of processes, and without bytecode each would compile the package anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint test-slow test-gpu test-slurm peers results bench
+.PHONY: demo test lint test-slow test-gpu test-slurm test-versions test-oldest test-newest peers results bench
+
+$(RUNNABLE): setup.cfg constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable .
+	touch $@
 
 $(INSTALLED): setup.cfg constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	touch $@
 
-demo: $(INSTALLED)
+demo: $(RUNNABLE)
 	$(BIN)/distgnn train
 
 lint: $(INSTALLED)
@@ -21,16 +33,30 @@ lint: $(INSTALLED)
 	$(BIN)/lint-imports
 
 test: lint
-	$(BIN)/pytest -q -n 2
+	$(BIN)/$(PYTEST)
 
 test-slow: $(INSTALLED)
-	$(BIN)/pytest -q -m slow
+	$(BIN)/$(PYTEST) -m slow
 
 test-gpu: $(INSTALLED)
-	$(BIN)/pytest -q -rs -m gpu
+	$(BIN)/pytest -q -rs -m gpu $(TESTS)
 
 test-slurm: $(INSTALLED)
-	$(BIN)/pytest -q -rs -m slurm
+	$(BIN)/pytest -q -rs -m slurm $(TESTS)
+
+test-versions: test-oldest test-newest
+
+# Each lower bound in setup.cfg becomes an exact version.
+test-oldest:
+	$(OLDEST_PYTHON) -m venv .venv-oldest
+	sed -n '/^install_requires/,/^$$/s/^ *\([A-Za-z-]*\)>=\([0-9.]*\).*/\1==\2/p' setup.cfg >.venv-oldest/floors.txt
+	.venv-oldest/bin/pip install --quiet --constraint .venv-oldest/floors.txt --editable '.[dev]'
+	.venv-oldest/bin/$(PYTEST)
+
+test-newest:
+	$(NEWEST_PYTHON) -m venv .venv-newest
+	.venv-newest/bin/pip install --quiet --upgrade --upgrade-strategy eager --editable '.[dev]'
+	.venv-newest/bin/$(PYTEST)
 
 peers:
 	benchmarks/peers.sh
