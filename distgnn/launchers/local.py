@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from distgnn.bounds import Count, Positive, Whole
+from distgnn.bounds import Count, Positive, Threads, Whole
 from distgnn.errors import Interrupted, RunError
 from distgnn.launchers.failures import CONTINUES, Failure, Lost, reported
 from distgnn.launchers.machine import Device, usable_gpus
@@ -34,7 +34,7 @@ class Local:
     nproc: Count | None = None
     device: Device = "auto"
     backend: BackendName = "auto"
-    threads: Count | None = None
+    threads: Threads | None = None
     timeout: Positive = 600
     max_restarts: Whole = 0
 

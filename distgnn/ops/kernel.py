@@ -3,6 +3,7 @@
 import hashlib
 import inspect
 import logging
+import os
 import pickle
 import threading
 from collections.abc import Callable, Iterator
@@ -79,7 +80,16 @@ def _warn_unsaved(reason: str) -> None:
     )
 
 
+@cache
+def _announce_compiling() -> None:
+    if os.environ.get("LOCAL_RANK", "0") == "0":
+        log.info("Compiling kernels for this machine. This can take a minute.")
+
+
 class _NoCache(NullCache):
+    def load_overload(self, sig: Any, target_context: Any) -> None:
+        _announce_compiling()
+
     def save_overload(self, sig: Any, cres: Any) -> None:
         _warn_unsaved("the package's folder and the home folder are both read-only")
 
@@ -92,11 +102,13 @@ class _DependencyCache(FunctionCache):
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         try:
-            return super().load_overload(sig, target_context)
+            if (compiled := super().load_overload(sig, target_context)) is not None:
+                return compiled
         except _UNREADABLE:
             with suppress(OSError):
                 self.flush()
-            return None
+        _announce_compiling()
+        return None
 
     def save_overload(self, sig: Any, data: Any) -> None:
         try:
