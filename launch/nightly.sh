@@ -26,7 +26,12 @@ previous=$root/.$night.previous
 start=()
 [ -s "$previous" ] && start=("train.init_from=$(text "$root/$(cat "$previous")")")
 
-distgnn train "$@" "run.dir=$(text "$root/$night")" "${start[@]}"
+distgnn train "$@" "run.dir=$(text "$root/$night")" ${start[@]+"${start[@]}"}
+# A job that was only queued may have left checkpoints in an earlier attempt, and `recommend` would answer from those.
+if [ ! -s "$root/$night/metrics.json" ]; then
+  echo "$root/$night has not finished, so $root/latest is unchanged. With launch=slurm, add launch.wait=true." >&2
+  exit 1
+fi
 distgnn recommend "run.dir=$root/$night" "k=${K:-10}" "out=$root/$night/recommendations.parquet"
 
 ln -sfn "$night" "$root/.latest.new"

@@ -29,6 +29,10 @@ def run(options: Namespace) -> None:
         raise UserError(f"`distgnn {command}` does not take {'--multirun' if options.multirun else '--cfg'}.")
     if command == "cache":
         _cache(overrides)
+    elif command == "compare":
+        from distgnn.cli.compare import comparison
+
+        print("\n\n".join(comparison(overrides)))
     elif command in questions.OWN_KEYS:
         questions.ask(command, overrides)
     elif options.cfg:

@@ -20,6 +20,7 @@ COMMANDS = {
     "embed": "export the embeddings of a run, for its own data or for newer",
     "evaluate": "measure a run beside the trivial baseline",
     "split": "the training, validation or test examples by id",
+    "compare": "two runs' differing keys, their metrics, and the overlap of their lists",
     "cache": "list or prune the prepared graphs",
 }
 _KEYS = {
@@ -46,6 +47,9 @@ An id is taken as typed. Put one that has a comma in double quotes.""",
     "embed": f"  out=FOLDER          where to put a copy; needed for newer data\n{_NEWER}",
     "evaluate": "  task.k=, eval.sample=, eval.memory_gb=, launch.device=, launch.threads=   as in `distgnn train`",
     "split": f"  name=test           train, val or test\n{_OUT}",
+    "compare": """\
+The lists are the top 10 recommendations where both runs have such, and otherwise each node's 10 most similar nodes.
+They are compared for up to 1,000 of the ids that both runs have. The change is the second run's less the first's.""",
     "cache": """\
   older_than_days=N   remove what has not been used for so long
   max_gb=N            remove the least recently used until the rest fits
@@ -65,7 +69,7 @@ def help_text(command: str | None) -> str:
             "`distgnn <command> --help` lists a command's keys."
         )
     if command in _KEYS:
-        needed = "" if command == "cache" else " run.dir=FOLDER"
+        needed = {"cache": "", "compare": " FOLDER FOLDER"}.get(command, " run.dir=FOLDER")
         return f"distgnn {command}{needed}: {COMMANDS[command]}\n\n{_KEYS[command]}"
     conf = shipped("conf")
     groups = "\n".join(

@@ -15,7 +15,7 @@ from distgnn.distributed.world import launched
 from distgnn.errors import Interrupted, RunError, UserError
 from distgnn.files import atomically
 from distgnn.graph.store import digest
-from distgnn.jobs.report import table
+from distgnn.jobs.report import table, warn_unless_ahead
 from distgnn.jobs.submit import is_submitted, submit
 from distgnn.jobs.train import train
 from distgnn.launchers.failures import Failure, Lost
@@ -93,6 +93,7 @@ def _results(config: Config | UserError) -> list[object]:
     folder = train(config)
     if not (folder and (metrics := folder.metrics())):
         return []
+    warn_unless_ahead(metrics)
     metric = config.recipe.train.monitor or next(iter(metrics["val"] or metrics["test"]), None)
     return [metric, metrics["val"].get(metric), metrics["test"].get(metric), round(sum(metrics["seconds"].values()))]
 

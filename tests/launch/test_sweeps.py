@@ -3,6 +3,8 @@ import logging
 import pytest
 
 from distgnn.cli import main
+from distgnn.config.compose import overrides_of
+from tests.cases import LOG, QUICK
 from tests.launch.runs import DISTGNN, SCRIPT, same_bits, tiny
 
 
@@ -22,6 +24,12 @@ def test_a_sweep_run_again_skips_its_finished_jobs(tmp_path, monkeypatch, one_ra
         caplog.clear()
         main([*arguments, "launch.timeout=60"])
     assert caplog.text.count("has finished training") == 2 and "Training on" not in caplog.text
+
+
+def test_each_job_warns_if_its_model_is_no_better_than_the_baseline(run, caplog):
+    options = overrides_of(QUICK | LOG | {"inputs.start": "random", "train.max_steps": 1, "run.dir": str(run)})
+    assert main(["train", "--multirun", *options, "model.layers=1", "train.lr=1e-9", "seed=0,1"]) == 0
+    assert caplog.text.count('the "popularity" baseline') == 2
 
 
 def test_a_mistake_in_every_job_is_told_once(run, capsys):

@@ -1,0 +1,125 @@
+"""`distgnn compare`: how two runs differ in their keys, their metrics and their answers."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import yaml
+
+from distgnn.api import Run, load
+from distgnn.config.checking import flattened
+from distgnn.errors import UserError
+from distgnn.graph.catalog import Catalog
+from distgnn.jobs.folder import RunFolder
+from distgnn.jobs.report import table
+from distgnn.tasks.task import fixed_sample
+
+_K, _SAMPLE = 10, 1000  # the length of the lists that are compared, and the most users or nodes
+
+
+def comparison(arguments: Sequence[str]) -> Iterator[str]:
+    """The paragraphs of the report. A sweep's folders have = in their names, so the command takes no keys."""
+    if len(arguments) != 2:
+        raise UserError("Name two run folders: distgnn compare runs/a runs/b")
+    folders = [RunFolder(Path(name).expanduser()) for name in arguments]
+    keys, metrics = [_keys(folder) for folder in folders], [folder.metrics() for folder in folders]
+    differing = _differing(*keys)
+    yield table(["key", *arguments], differing) if differing else "The runs have the same keys."
+    if any(metrics):
+        yield table(["metric", *arguments, "change"], _side_by_side(*(_figures(each) for each in metrics)))
+    if unfinished := [name for name, each in zip(arguments, metrics, strict=True) if each is None]:
+        yield "\n".join(f"{name} has not finished, so it has no metrics or lists to compare." for name in unfinished)
+        return
+    catalogs = [folder.catalog for folder in folders]
+    if catalogs[0].graph_key != catalogs[1].graph_key:
+        yield "The runs have different graphs, so their metrics may be measured on different examples."
+    try:
+        yield _overlap([load(folder.path) for folder in folders], catalogs)
+    except UserError as error:
+        yield f"The lists cannot be compared. {error}"
+
+
+def _keys(folder: RunFolder) -> dict[str, Any]:
+    """A section's class stands under the section's name, as its choice does on the command line."""
+    keys = {}
+    for key, value in flattened(folder.stored()[0]):
+        is_class = key.endswith("._target_")
+        is_ours = is_class and str(value).startswith("distgnn.")
+        keys[key.removesuffix("._target_")] = value.rpartition(".")[2] if is_ours else value
+    keys.setdefault("defaults_version", 1)
+    del keys["run.dir"]
+    return keys
+
+
+def _differing(first: dict[str, Any], second: dict[str, Any]) -> list[list[str]]:
+    """A key that a run lacks has an empty cell. Where the other run has it at null, it is left out."""
+
+    def written(keys: dict[str, Any], key: str) -> str:
+        if key not in keys or isinstance(keys[key], str):
+            return keys.get(key, "")
+        return yaml.safe_dump([keys[key]], default_flow_style=True, width=2**31, allow_unicode=True).strip()[1:-1]
+
+    differing = sorted(key for key in first | second if first.get(key) != second.get(key))
+    return [[key, written(first, key), written(second, key)] for key in differing]
+
+
+def _figures(metrics: dict[str, Any] | None) -> dict[str, float]:
+    if metrics is None:
+        return {}
+    figures = {f"{split} {name}": value for split in ("val", "test") for name, value in metrics[split].items()}
+    return figures | {"steps": metrics["steps"], "seconds": round(sum(metrics["seconds"].values()))}
+
+
+def _side_by_side(first: dict[str, float], second: dict[str, float]) -> Iterator[list[object]]:
+    for name in sorted(first | second, key=lambda name: (not name.startswith("val "), not name.startswith("test "))):
+        change = second[name] - first[name] if name in first and name in second else None
+        shown = None if change is None else f"{change:+.4f}" if isinstance(change, float) else f"{change:+}"
+        yield [name, first.get(name), second.get(name), shown]
+
+
+def _overlap(runs: list[Run], catalogs: list[Catalog]) -> str:
+    """Of recommendations where both runs have them, and otherwise of each node's most similar nodes."""
+    users = {_user_type(catalog) for catalog in catalogs}
+    recommends = len(users) == 1 and None not in users
+    shared = set.intersection(*({kind.name for kind in catalog.schema.node_types} for catalog in catalogs))
+    wanted = users if recommends else (run._export.node_type(None).name for run in runs)
+    if (name := next((name for name in wanted if name in shared), None)) is None:
+        raise UserError("The runs are about different node types.")
+    first, second = (catalog.ids(catalog.schema.node_type(name)) for catalog in catalogs)
+    common = first.filter(pc.is_in(first, value_set=second)).sort()
+    if not len(common):
+        raise UserError(f'The runs have no id of the type "{name}" in common.')
+    ids = common.take(fixed_sample(np.arange(len(common)), _SAMPLE)).to_pylist()
+    if recommends:
+        ours, theirs = (_lists(run.recommend(ids, k=_K), "user", "item") for run in runs)
+    else:
+        ours, theirs = (_lists(run.similar(ids, k=_K, node_type=name), "id", "similar") for run in runs)
+    if not (listed := ours.keys() | theirs.keys()):
+        raise UserError("They are empty.")
+    overlap = np.mean([len({*ours[i]} & {*theirs[i]}) / max(len(ours[i]), len(theirs[i])) for i in listed])
+    same_first = np.mean([ours[i][:1] == theirs[i][:1] for i in listed])
+    some = "the" if len(ids) == len(common) else f"{len(ids):,} of the"
+    what = "recommendations" if recommends else "most similar nodes"
+    return (
+        f'For {some} {len(common):,} "{name}" ids that both runs have, the top {_K} {what} overlap by {overlap:.1%}.\n'
+        f"{same_first:.1%} of the lists have the same first entry."
+    )
+
+
+def _user_type(catalog: Catalog) -> str | None:
+    """The node type that the run has recommendations for."""
+    if catalog.target_relation is None or catalog.row_feature_width is not None:
+        return None
+    return catalog.schema.relations[catalog.target_relation].src
+
+
+def _lists(answer: pa.Table | None, query: str, entry: str) -> dict[str, list[str]]:
+    assert answer is not None
+    lists = defaultdict(list)
+    for one, other in zip(answer[query].to_pylist(), answer[entry].to_pylist(), strict=True):
+        lists[one].append(other)
+    return lists
