@@ -2,7 +2,7 @@
 
 from torch import Tensor, nn
 
-from distgnn.bounds import Count, DropRate, NonNegative
+from distgnn.bounds import Depth, DropRate, Factor, Width
 from distgnn.graph.block import Block
 from distgnn.models.layer import Dropout, symmetric_weights
 from distgnn.ops import spmm
@@ -28,7 +28,7 @@ class LightGCN(nn.Module):
 
     wants_embeddings = True
 
-    def __init__(self, hidden: Count, layers: Count, dropout: DropRate, input_weight: NonNegative = 1.0) -> None:
+    def __init__(self, hidden: Width, layers: Depth, dropout: DropRate, input_weight: Factor = 1.0) -> None:
         super().__init__()
         self.input_weight = input_weight
         self.readout = "mean" if input_weight == 1 else self._weighted_mean

@@ -11,7 +11,7 @@ from annotated_types import MinLen
 from torch import Tensor, nn
 from torch.nn.functional import normalize, softplus
 
-from distgnn.bounds import Count, Fraction, NonNegative, Positive, Whole
+from distgnn.bounds import Draws, Fraction, Int64, NonNegative, Positive, Whole
 from distgnn.data import TargetSpec
 from distgnn.errors import UserError
 from distgnn.graph.catalog import Catalog
@@ -25,7 +25,7 @@ from distgnn.tasks.ranking import best_or_popular, gets_popular, in_chunks, keys
 from distgnn.tasks.task import Metrics, Outputs, Penalty, Task, fixed_sample
 
 _NAMES = ("recall", "ndcg", "precision", "hit_rate")
-_USER_CHUNK = 2**15
+_USER_CHUNK, _LISTED_CHUNK = 2**15, 2**23  # the most users, and entries of their lists, at a time
 _CANDIDATES = 8  # times k: the items of a user that the fit of the popularity power orders anew
 _EPOCHS, _STEPS = 5, 120  # the least of each under train.epochs=auto
 
@@ -34,7 +34,7 @@ _EPOCHS, _STEPS = 5, 120  # the least of each under train.epochs=auto
 class Recommend(Task):
     target: str | None = None
     loss: Literal["softmax", "bpr"] = "softmax"
-    negatives: Count | None = None
+    negatives: Draws | None = None
     negative_sampling: NegativeSampling | None = None
     negative_power: Fraction = 1.0
     hardest: bool = False
@@ -44,7 +44,7 @@ class Recommend(Task):
     l2: NonNegative = 0.0
     positive_fraction: Fraction = 0.5
     whole_below: Whole = 0
-    k: Annotated[list[Count], MinLen(1)] = field(default_factory=lambda: [20])
+    k: Annotated[list[Int64], MinLen(1)] = field(default_factory=lambda: [20])
     measure_fallback: bool = True
 
     def __post_init__(self) -> None:
@@ -172,7 +172,7 @@ class Recommendation(PairObjective):
         k, recalls, first = self.options.k[0], np.zeros(len(POWERS)), self.dst.start
         outputs, ranked = self.as_of("val", outputs), fixed_sample(self._users("val"), limit)
         ranked = ranked[self.degrees[ranked] > 0]
-        for part in outputs.world.chunks(len(ranked), _USER_CHUNK):
+        for part in outputs.world.chunks(len(ranked), self._users_at_a_time(_CANDIDATES * k)):
             users = ranked[part]
             scores, best = self._lists(users, "val", outputs, _CANDIDATES * k)
             wanted = partners(users, [self.graph.pairs("val")], self.undirected) - first
@@ -193,7 +193,7 @@ class Recommendation(PairObjective):
         ks, ranked = self.options.k, fixed_sample(self._users(split), limit)
         sums = np.zeros((2, len(ks), len(_NAMES)))  # of warm users, and of cold ones
         shown = np.zeros((len(ks), self.dst.size + 1), np.int64)  # the end of a short list, -1, lands in the last
-        for part in outputs.world.chunks(len(ranked), _USER_CHUNK):
+        for part in outputs.world.chunks(len(ranked), self._users_at_a_time(max(ks))):
             users = ranked[part]
             best, is_cold = self._lists(users, split, outputs, max(ks))[1], self.degrees[users] == 0
             wanted = partners(users, [self.graph.pairs(split)], self.undirected) - self.dst.start
@@ -216,6 +216,9 @@ class Recommendation(PairObjective):
             if self.dst.feature_width and new.any():
                 metrics[f"new_items@{k}"] = float(shown[row, new].sum() / max(shown[row].sum(), 1))
         return metrics
+
+    def _users_at_a_time(self, k: int) -> int:
+        return max(1, min(_USER_CHUNK, _LISTED_CHUNK // min(k, self.dst.size)))
 
     def _lists(self, users: np.ndarray, split: Split, outputs: Outputs, k: int) -> tuple[np.ndarray, np.ndarray]:
         """Collective: the scores and positions of the users' best items, without those of earlier splits."""

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from distgnn.bounds import Count, Fraction, NonNegative, Positive, Whole
+from distgnn.bounds import Count, Fraction, Multiple, NonNegative, Positive, Whole
 from distgnn.data import TargetSpec
 from distgnn.embedding.table import RowOptimizer, TablePlacement
 from distgnn.loader.features import Placement, SampleOn
@@ -52,7 +52,7 @@ class EvalOptions:
 
     def interval(self, steps_per_epoch: int) -> int:
         """Steps between validations. Where an epoch is a step or two, patience would otherwise run out on noise."""
-        return max(1, round((self.every or -(-8 // steps_per_epoch)) * steps_per_epoch))
+        return max(1, round(min((self.every or -(-8 // steps_per_epoch)) * steps_per_epoch, 2**62)))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,7 +63,7 @@ class ExportOptions:
 @dataclass(frozen=True, kw_only=True)
 class LoaderOptions:
     workers: Whole | None
-    prefetch: Count
+    prefetch: Multiple
     features: Placement
     graph: SampleOn
     table: TablePlacement
