@@ -1,56 +1,56 @@
 _target_: distgnn.data.Interactions
-path: null  # a file, folder, glob or list: CSV and its kin, Parquet or JSON Lines
+path: null  # the log: a file, folder, glob or list of CSV, Parquet or JSON Lines files
 user: null  # column of users, by name or position from 0
 item: null  # column of items
 rating: null  # column of ratings, for min_rating
 min_rating: null  # keep rows rated at least this
-k_core: 0  # keep users and items with at least this many partners each
+k_core: 0  # keep only users and items with at least this many neighbors each
 user_features: null  # a table of users and their features, or an .npy file
 item_features: null  # the same for items
-id: null  # the columns of ids in those tables
-features: null  # their feature columns; by default `features`, else all that hold numbers, dates or categories
-label_separator: null  # splits a category such as a;b into several; by default |
+id: null  # the id columns of those tables
+features: null  # their feature columns; null: `features`, or else all numbers, dates and categories
+label_separator: null  # separator of several categories in one cell, such as ; in a;b; null: |
 edge_features: null  # columns of the log that are edge features
-append: null  # more rows, such as today's, in a table of their own
-edge_label: null  # column of the edges' classes or numbers, which makes each row an example
-head_features: null  # columns of a labelled row that may be used to predict its own label
-edge_id: null  # column that names each labelled row in predictions
-multigraph: false  # keep the repeats of a pair as edges of their own, where the default merges them
-reverse_edges: null  # each direction carries messages, as a relation of its own; null is true for labelled edges
-val_path: null  # your own validation pairs
-test_path: null  # your own test pairs
-split: auto  # auto (a column `split` if there is one, else random), random, last, time, or a column
+append: null  # a table of more rows, such as today's
+edge_label: null  # column of classes or numbers to predict for each edge
+head_features: null  # columns of a labelled edge that may be used to predict its own label
+edge_id: null  # column that identifies labelled edges in predictions
+multigraph: false  # keep repeated pairs as parallel edges instead of merging them
+reverse_edges: null  # pass messages both ways, with a separate relation for each direction; null: true for labelled edges
+val_path: null  # a file of your own validation pairs
+test_path: null  # a file of your own test pairs
+split: auto  # random, last, time, or the name of a column; auto: the column `split` if there is one, else random
 time: null  # column of times, for split=last, split=time and sampler.temporal=true
-val_start: null  # split by time: the date or number at which validation begins
+val_start: null  # for a split by time: the date or number at which validation begins
 test_start: null  # the same for the test
-time_format: null  # a strptime format, where the dates are not evident
-weight: auto  # auto (a column `weight` if there is one), none, count (of repeats), or a column
-event_weights: null  # such as {view: 1, buy: 5}, for the column `event` or the one that weight names; 0 drops a row
-half_life: null  # such as 30d: a row's weight halves with each that it is older than the newest
+time_format: null  # a strptime format, if the dates are ambiguous
+weight: auto  # edge weights: none, count (the number of rows), or a column; auto: the column `weight` if there is one
+event_weights: null  # a weight per value of the column `event`, or of the one that data.weight names, such as {view: 1, buy: 5}; 0 drops the row
+half_life: null  # halve a row's weight for each such period of its age, such as 30d
 filter: null  # keep rows that meet a condition or all of a list: "event = buy", "price >= 10", "country in DE, FR"
-categorical: null  # feature columns that hold categories; by default those of text whose values repeat
-category_width: 64  # features for each column named there, set by hashing; 0 is one for each value
+categorical: null  # feature columns that hold categories; null: the text columns whose values repeat
+category_width: 64  # width of a hashed category column; 0: one-hot
 text: null  # feature columns of free text
-text_model: null  # a sentence-transformers model that embeds them; by default their words are hashed
-ignore: null  # columns of the node tables that are no features
-scale: auto  # of numeric columns: auto (by their distribution), none, standard or quantile
-missing: null  # cell values that mean "none" in labels and features, such as [unknown,-1]
-version: 2  # of the rules for reading tables; runs of the first release have 1, with unscaled features
-encoding: utf-8  # of text files: any codec that Python knows, such as cp1252 or utf-16
-separator: null  # such as ';', '::', tab or space, where it is not evident
-quotes: null  # false: quotation marks are plain text, as in 12" vinyl
-decimal: null  # point or comma, where it is not evident; the other mark then stands between thousands
-header: null  # whether the files have a header, where it is not evident
-lists: null  # whether lines are `user item item ...`, where it is not evident
-skip_bad_rows: false  # drop and count malformed rows, where the default is to stop
-seed: 0  # of the random split
-val_fraction: 0.1  # share held out for validation, where the data has no such split
-test_fraction: 0.1  # share held out for the test, where the data has no split
+text_model: null  # a sentence-transformers model to embed that text; null: a hashed bag of words
+ignore: null  # columns of the node tables not to use as features
+scale: auto  # scaling of numeric columns: auto (by their distribution), none, standard or quantile
+missing: null  # cell values that count as missing in labels and features, such as [unknown,-1]
+version: 2  # version of the rules for reading tables; runs of the first release have 1, which leaves features unscaled
+encoding: utf-8  # encoding of text files: any codec that Python knows, such as cp1252 or utf-16
+separator: null  # field separator, such as ';', '::', tab or space; null: detected
+quotes: null  # false reads quotation marks as plain text, as in 12" vinyl
+decimal: null  # the decimal mark, point or comma; the other mark then separates thousands; null: detected
+header: null  # whether the files have a header; null: detected
+lists: null  # whether lines are `user item item ...`; null: detected
+skip_bad_rows: false  # drop and count malformed rows instead of stopping
+seed: 0  # random seed of the split
+val_fraction: 0.1  # share held out for validation, unless the data has its own validation split
+test_fraction: 0.1  # share held out for the test, unless the data has its own split
 directed: false  # true: messages go from source to destination only
 self_loops: false  # add a loop at every node; loops in the input are always dropped
-normalize_features: false  # divide each node's features by the sum of their absolute values
-labels_per_class: null  # train on only this many labelled nodes a class
-degree_encoding: 0  # width of added features that encode the degree
-laplacian_positions: 0  # number of Laplacian eigenvectors added as features
+normalize_features: false  # divide each node's features by their L1 norm
+labels_per_class: null  # train on only this many labelled nodes per class
+degree_encoding: 0  # add this many features that encode a node's degree
+laplacian_positions: 0  # add this many Laplacian eigenvectors as features
 feature_dtype: float32  # or float16, which stores the nodes' features in half the space
 memory_gb: 4  # for preparing the graph; what does not fit is worked on in files under the cache
