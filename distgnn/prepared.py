@@ -42,10 +42,10 @@ def prepare(options: Options | None = None) -> "Graph":
                 key: 0.0 for key in ("val_fraction", "test_fraction") if f"data.{key}" not in values
             }
             source = replace(source, **unasked)
+    show_logs()
     built = data.prepare(source, target_spec)
     graph = Graph(built.path, values)
     graph.inputs = built.inputs
-    show_logs()
     for warning in graph.report.get("warnings", []):
         log.warning("%s", warning)
     return graph

@@ -6,9 +6,11 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
+from distgnn.data import chunked
+
 Kind = Literal["number", "date", "category", "text", "vector"]
 Scale = Literal["auto", "none", "standard", "quantile"]
-_BATCH_VALUES = 2**23
+_BATCH_CHUNKS = 8
 
 
 @dataclass(frozen=True)
@@ -63,12 +65,12 @@ class Cells:
     inherited: list[dict[str, Any] | None]
     lines: list[list[str]] = field(default_factory=list)
 
-    def __getitem__(self, index: Any) -> Self:
-        return replace(self, rows=self.rows[index])
+    def __getitem__(self, index: np.ndarray | slice) -> Self:
+        return replace(self, rows=self.rows[index] if isinstance(index, slice) else chunked.take(self.rows, index))
 
     def batches(self, width: int) -> Iterator[tuple[slice, list[Any]]]:
         """Each column's values for one range of the n after another, in ranges that suit `width` values a row."""
-        step = min(_BATCH_VALUES // max(width, 1) + 1, 2**18)
-        for start in range(0, len(self.rows), step):
-            part = slice(start, min(start + step, len(self.rows)))
+        texts = [values for values in self.values if not isinstance(values, np.ndarray)]
+        width += sum(values.nbytes // max(len(values), 1) for values in texts) // 4
+        for part in chunked.chunks(len(self.rows), -(-width // _BATCH_CHUNKS)):
             yield part, [take(values, self.rows[part]) for values in self.values]

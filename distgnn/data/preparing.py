@@ -4,8 +4,10 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
+from distgnn.data import progress
 from distgnn.data.io.paths import sha256
 from distgnn.data.source import Source, TargetSpec, identifying_keys, require
+from distgnn.data.spill import limited_to
 from distgnn.graph.graph import FORMAT, Graph
 from distgnn.graph.store import digest, graph_folder, publish
 
@@ -43,7 +45,8 @@ def prepare(source: Source, target_spec: TargetSpec) -> Graph:
     def write(folder: Path) -> None:
         from distgnn.data.build.builder import build
 
-        build(source, target_spec, folder, {"key": key, "inputs": inputs})
+        with limited_to(source.memory_gb), progress.reported():
+            build(source, target_spec, folder, {"key": key, "inputs": inputs})
         require(source.identity() == identity, "An input file changed while it was read. Try again when it is whole.")
 
     try:

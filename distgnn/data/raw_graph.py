@@ -1,11 +1,11 @@
 """What every source is read into: nodes and edges by index, before they are merged, split and stored."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
+from distgnn.data import chunked
 from distgnn.data.cells import Cells
 from distgnn.errors import UserError
 from distgnn.graph.schema import MAX_NODES
@@ -16,12 +16,6 @@ if TYPE_CHECKING:
 TRAIN, VAL, TEST, UNUSED = 0, 1, 2, 3
 MAX_ROWS = 2**32
 MAX_CLASSES = 2**16
-CHUNK = 2**18
-
-
-def chunks(length: int, step: int = CHUNK) -> Iterator[slice]:
-    """Slices whose temporaries stay in the processor's cache, and are small beside an array of `length`."""
-    return (slice(start, min(start + step, length)) for start in range(0, length, step))
 
 
 def pack(src: np.ndarray, dst: np.ndarray) -> np.ndarray:
@@ -33,6 +27,14 @@ def ends(pairs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The sources and destinations of packed pairs, as int32 views."""
     halves = pairs.view("<i4")
     return halves[1::2], halves[::2]
+
+
+def _taken(values: Cells | np.ndarray, rows: np.ndarray) -> Cells | np.ndarray:
+    return values[rows] if isinstance(values, Cells) else chunked.take(values, rows)
+
+
+def _new(new_of_old: np.ndarray | None, indices: np.ndarray) -> np.ndarray:
+    return indices if new_of_old is None else new_of_old.take(indices)
 
 
 def counted(count: int, noun: str) -> str:
@@ -50,7 +52,7 @@ def check_size(nodes: int, rows: int) -> None:
 class RawNodes:
     """The n nodes of one type.
 
-    ids       strings, or None for "0", "1", …
+    ids       strings or whole numbers, or None for "0", "1", …
     hashes    uint64 [n], each a function of the id alone; None with `ids`
     features  float32 [n, F], which are stored as they are; or else
     cells     the columns that an encoder makes features of
@@ -62,7 +64,7 @@ class RawNodes:
 
     name: str
     size: int
-    ids: "pa.Array | pa.ChunkedArray | None" = None
+    ids: "pa.Array | None" = None
     hashes: np.ndarray | None = None
     features: np.ndarray | None = None
     labels: np.ndarray | None = None
@@ -78,11 +80,17 @@ class RawNodes:
         import pyarrow as pa
 
         if self.ids is None and numbered:
-            self.ids, self.hashes = pa.array(np.arange(self.size)), np.arange(self.size, dtype=np.uint64)
-        self.size, self.ids = int(kept.sum()), None if self.ids is None else self.ids.filter(kept)
+            self.ids, self.hashes = pa.array(chunked.arange(self.size)), chunked.arange(self.size, np.uint64)
+        self.take(chunked.flatnonzero(kept))
+
+    def take(self, rows: np.ndarray) -> None:
+        """Narrow or reorder the nodes."""
+        from distgnn.data import strings
+
+        self.size, self.ids = len(rows), None if self.ids is None else strings.take(self.ids, rows)
         for name in ("hashes", "features", "cells", "labels", "labelled", "split", "time"):
             if getattr(self, name) is not None:
-                setattr(self, name, getattr(self, name)[kept])
+                setattr(self, name, _taken(getattr(self, name), rows))
 
     def set_labels(self, array: np.ndarray, as_values: bool, place: str) -> None:
         return self.set_values(array) if as_values else self.set_numeric_labels(array, place)
@@ -90,20 +98,21 @@ class RawNodes:
     def set_values(self, values: np.ndarray, names: list[str] | None = None) -> None:
         """Take targets to regress, [n] or [n, targets], with NaN where one is unknown."""
         with np.errstate(over="ignore"):
-            rows = values.reshape(self.size, -1).astype(np.float32)
-        if np.isinf(rows).any():
+            rows = chunked.computed(lambda some: some.astype(np.float32), values.reshape(self.size, -1))
+        if chunked.count(np.isinf, rows):
             raise UserError(f'A target of the nodes "{self.name}" is infinite, or beyond float32. Mend or rescale it.')
-        self.labels, self.labelled = rows[:, 0] if rows.shape[1] == 1 else rows, np.asarray(~np.isnan(rows).all(axis=1))
+        self.labels = rows[:, 0] if rows.shape[1] == 1 else rows
+        self.labelled = chunked.computed(lambda some: ~np.isnan(some).all(axis=1), rows)
         self.classes = names or (["y"] if rows.shape[1] == 1 else [f"y{place}" for place in range(rows.shape[1])])
 
     def set_numeric_labels(self, values: np.ndarray, place: str) -> None:
         """Take class numbers [n], negative or NaN where there is none, or flags [n, classes]."""
         values = values.reshape(self.size, -1)
-        known = values.min(axis=1) >= 0
+        known = chunked.computed(lambda some: some.min(axis=1) >= 0, values)
         if values.shape[1] > 1:
-            if not np.isin(values[known], (0, 1)).all():
+            if chunked.count(lambda some, own: ~np.isin(some[own], (0, 1)), values, known):
                 raise UserError(f"{place} has several labels a node, so each must be 0 or 1. Or set task=regress.")
-            self.labels, self.labelled = (values == 1).astype(np.uint8), known
+            self.labels, self.labelled = chunked.computed(lambda some: (some == 1).astype(np.uint8), values), known
             self.classes = [str(column) for column in range(values.shape[1])]
             return
         names, numbers = np.unique(values[known, 0], return_inverse=True)
@@ -119,7 +128,7 @@ class RawNodes:
 
 @dataclass
 class RawEdges:
-    """The m rows of one relation.
+    """The m rows of one relation. The arrays are its own: they are sorted and merged in place.
 
     pairs     int64 [m], packed indices within the types `src` and `dst`
     weight    float32 [m]
@@ -155,18 +164,36 @@ class RawEdges:
     def symmetric(self) -> bool:
         return self.reverse == self.name
 
+    @property
+    def is_weighted(self) -> bool:
+        return self.weight is not None and chunked.count(lambda weight: weight != 1, self.weight) > 0
+
     def arrays(self) -> dict[str, Any]:
         names = ("pairs", "weight", "features", "cells", "time", "split", "row")
         return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
 
     def copy(self) -> "RawEdges":
         """With arrays of its own, since merging changes them in place."""
-        return replace(self, **{name: array.copy() for name, array in self.arrays().items()})
+        copies: dict[str, Any] = {name: chunked.copy(array) for name, array in self.arrays().items()}
+        return replace(self, **copies)
 
     def keep(self, rows: np.ndarray) -> None:
         """Narrow or reorder the rows, one array at a time, so that only one is ever held twice."""
-        for name in list(self.arrays()):
-            setattr(self, name, getattr(self, name)[rows])
+        for name in () if rows.dtype == bool and rows.all() else list(self.arrays()):
+            in_place = name == "pairs" and rows.dtype == bool
+            setattr(self, name, (chunked.compact if in_place else _taken)(getattr(self, name), rows))
+
+    def drop_loops(self) -> int:
+        """Returns how many there were."""
+        rows = len(self.pairs)
+        if self.src == self.dst:
+            self.keep(chunked.computed(lambda pairs: np.not_equal(*ends(pairs)), self.pairs))
+        return rows - len(self.pairs)
+
+    def renumber(self, sources: np.ndarray | None, destinations: np.ndarray | None) -> None:
+        """The arguments have the new index of each old one, or are None where the indices stay."""
+        if sources is not None or destinations is not None:
+            chunked.update(lambda pairs: pack(*map(_new, (sources, destinations), ends(pairs))), self.pairs)
 
 
 def reverse_name(name: str, src: str, dst: str, directed: bool, both_ways: bool = False) -> str | None:

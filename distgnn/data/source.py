@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 from distgnn.data.raw_graph import RawGraph
+from distgnn.data.spill import DEFAULT_GB
 from distgnn.errors import UserError
 
 TaskName = Literal["recommend", "classify", "regress", "link"]
@@ -71,7 +72,7 @@ class Source(ABC):
     degree_encoding: int = 0
     laplacian_positions: int = 0
     feature_dtype: Literal["float32", "float16"] = added_key("float32", released="float32")
-    memory_gb: float = field(default=4, metadata={"shapes_graph": False})
+    memory_gb: float = field(default=DEFAULT_GB, metadata={"shapes_graph": False})
 
     def __post_init__(self) -> None:
         require(0 < self.memory_gb < 2**20, f"data.memory_gb is {self.memory_gb}. Give a positive number of gigabytes.")

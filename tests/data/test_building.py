@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from distgnn.data import Demo, Source, Synthetic, TargetSpec, prepare, raw_graph
+from distgnn.data import Demo, Source, Synthetic, TargetSpec, chunked, prepare, raw_graph
 from distgnn.data.build import merging
 from distgnn.data.features.structure import laplacian_positions
 from distgnn.data.raw_graph import RawEdges, RawGraph, RawNodes, pack, reverse_name
@@ -65,7 +65,7 @@ def test_the_store_holds_exactly_the_merged_training_edges(within, across, direc
     relations = relations[::-1] if swap else relations
     source = Listed(relations=relations, directed=directed, self_loops=loops, weighted=weighted, val_fraction=0)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(raw_graph.chunks, "__defaults__", (3,))  # so that every loop meets the borders of chunks
+        patch.setattr(chunked, "CHUNK", 3)  # so that every loop meets the borders of chunks
         graph = prepare(source, PAIRS)
 
     wanted = {(str(node), name, str(node)): 1 for name in ("in", "b_loop") for node in range(6) if loops}
@@ -122,7 +122,7 @@ def test_the_k_core_is_that_of_networkx(rows, k):
             keep_core(found, k)
         return
     keep_core(found, k)
-    users, items = (found.nodes[name].ids.to_pylist() for name in ("user", "item"))
+    users, items = (found.nodes[name].ids.cast("int64").to_pylist() for name in ("user", "item"))
     assert {(users[user], items[item]) for user, item in zip(*raw_graph.ends(edges.pairs), strict=True)} == wanted
     assert len(users) + len(items) == len(core)
 

@@ -7,14 +7,13 @@ import sys
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 import pytest
 from scipy import stats
 from sklearn.preprocessing import StandardScaler
 
 from distgnn.config.compose import values_of
-from distgnn.data import Interactions, Tables, TargetSpec, describe, prepare, stage
-from distgnn.data.features.encoder import sample
+from distgnn.data import Interactions, Tables, TargetSpec, chunked, describe, prepare, stage
+from distgnn.data.features.encoder import smallest
 from distgnn.data.features.numbers import Number, looks_like_id
 from distgnn.errors import UserError
 from distgnn.graph.encoders import read_encoders
@@ -345,12 +344,11 @@ def test_encoders_of_a_later_release_are_refused(tmp_path):
         read_encoders(tmp_path)
 
 
-def test_the_sample_is_bounded_and_does_not_depend_on_the_batches():
-    keys, values = random().integers(2**63, size=1000).astype(np.uint64), np.arange(1000.0)
-    for order, count in ((np.arange(1000), 1), (random().permutation(1000), 17)):
-        batches = ((keys[rows], [values[rows], pa.array(values[rows])]) for rows in np.array_split(order, count))
-        numbers, cells = sample(batches, 50)[1]
-        assert numbers.tolist() == cells.to_pylist() == np.argsort(keys)[:50].tolist()
+def test_the_sample_is_bounded_and_does_not_depend_on_the_batches(monkeypatch):
+    keys = random().integers(2**63, size=1000).astype(np.uint64)
+    for order, chunk in ((np.arange(1000), 1000), (random().permutation(1000), 59)):
+        monkeypatch.setattr(chunked, "CHUNK", chunk)
+        assert order[smallest(keys[order], 50)].tolist() == np.argsort(keys)[:50].tolist()
 
 
 def test_under_a_split_by_time_nothing_later_shapes_the_encoder(write):

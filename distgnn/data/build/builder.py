@@ -3,12 +3,14 @@
 import json
 from collections.abc import Iterator
 from dataclasses import asdict, replace
+from functools import partial
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from distgnn.data import chunked, progress, spill
 from distgnn.data.build.csr import adjacency, homes_for_loops, stored_relations
 from distgnn.data.build.edge_examples import edges_of_rows, write_rows
 from distgnn.data.build.encoding import encode_edges, encode_examples, fit_nodes, store_encoders
@@ -20,7 +22,7 @@ from distgnn.data.build.time_splits import cut_other_relations, split_in_time
 from distgnn.data.build.weak_features import neighbors_say_more
 from distgnn.data.features.encoder import Encoder, warn_of_scale
 from distgnn.data.features.structure import degree_encoding, laplacian_positions
-from distgnn.data.raw_graph import CHUNK, TRAIN, VAL, RawEdges, RawGraph, RawNodes, Report, check_size, chunks
+from distgnn.data.raw_graph import TRAIN, VAL, RawEdges, RawGraph, RawNodes, Report, check_size
 from distgnn.data.source import Source, TargetSpec, require
 from distgnn.errors import UserError
 from distgnn.graph.graph import FLOAT16_FORMAT, FORMAT, mapped
@@ -63,7 +65,8 @@ def build(source: Source, target_spec: TargetSpec, folder: Path, origin: dict[st
         given, edges.split, edges.time = edges.split, None, None
         if given is not None:
             refits = target_spec.refit and (edges.name in cut or (edges.name == target and not on_nodes))
-            edges.keep(given <= VAL if refits else given == TRAIN)
+            edges.keep(chunked.computed(partial(np.greater_equal, np.int8(VAL if refits else TRAIN)), given))
+        del given
 
     loops = homes_for_loops(relations, nodes) if source.self_loops else set()
     added = source.degree_encoding + source.laplacian_positions
@@ -77,26 +80,18 @@ def build(source: Source, target_spec: TargetSpec, folder: Path, origin: dict[st
         max((edges.features.shape[1] for edges in relations if edges.features is not None), default=0),
         target_spec.temporal,
     )
-    arrays = adjacency(schema, relations, loops)
+    feature_bytes = np.dtype(source.feature_dtype).itemsize * sum(
+        each.size * each.feature_width for each in schema.node_types
+    )
+    spill.require_disk(feature_bytes + 4 * sum(len(edges.pairs) for edges in relations), "its features and edges")
+    arrays = adjacency(schema, relations, loops, folder)
     labelled = raw.edges[target].examples if on_rows else nodes[target] if on_nodes else None
     if labelled is not None and "row" in arrays:
         arrays["row_edges"] = edges_of_rows(arrays.pop("row"), labelled.size)
     save_arrays(folder, arrays)
     if timed:
         save_arrays(folder, history(schema, timed, loops, node_times(schema, nodes)))
-    structural = [degree_encoding(arrays["indptr"], source.degree_encoding)]
-    if source.laplacian_positions:
-        structural.append(laplacian_positions(arrays["indptr"], arrays["indices"], source.laplacian_positions))
-    degrees, counts = {}, np.diff(arrays["indptr"])
-    for position, node_type in enumerate(schema.node_types):
-        own = slice(node_type.start, node_type.stop)
-        write_ids(nodes[node_type.name], folder / f"ids-{position}.parquet")
-        if node_type.feature_width:
-            extra = np.hstack([columns[own] for columns in structural])
-            blocks = _feature_blocks(nodes[node_type.name], encoders.get(node_type.name), extra, source, report)
-            shape = (node_type.size, node_type.feature_width)
-            save_rows(folder / f"features-{position}.npy", shape, source.feature_dtype, blocks)
-        degrees[node_type.name] = np.quantile(counts[own], QUANTILES, method="nearest").tolist()
+    degrees = _write_nodes(schema, nodes, encoders, arrays, source, report, folder)
 
     weak = _weakly_featured(schema, encoders, arrays, source, target_spec, target, folder)
     report.notes += [
@@ -124,6 +119,32 @@ def build(source: Source, target_spec: TargetSpec, folder: Path, origin: dict[st
         "report": asdict(report) | examples | facts,
     }
     (folder / "graph.json").write_text(json.dumps(manifest, indent=1), encoding="utf-8")
+
+
+def _write_nodes(
+    schema: Schema,
+    nodes: dict[str, RawNodes],
+    encoders: dict[str, Encoder],
+    arrays: dict[str, np.ndarray],
+    source: Source,
+    report: Report,
+    folder: Path,
+) -> dict[str, list[int]]:
+    """Each type's ids and features. Returns the quantiles of its degrees."""
+    indptr, quantiles, positions = arrays["indptr"], {}, np.empty((schema.num_nodes, 0), np.float32)
+    if source.laplacian_positions:
+        progress.begin("computing the Laplacian positions")
+        positions = laplacian_positions(indptr, arrays["indices"], source.laplacian_positions)
+    for place, kind in enumerate(schema.node_types):
+        progress.begin(f"writing the {kind.name} nodes", kind.size * bool(kind.feature_width))
+        own, shape = slice(kind.start, kind.stop), (kind.size, kind.feature_width)
+        degrees = chunked.computed(np.subtract, indptr[1:][own], indptr[own])
+        write_ids(nodes[kind.name], folder / f"ids-{place}.parquet")
+        if kind.feature_width:
+            blocks = _feature_blocks(nodes[kind.name], encoders.get(kind.name), degrees, positions[own], source, report)
+            save_rows(folder / f"features-{place}.npy", shape, source.feature_dtype, blocks)
+        quantiles[kind.name] = np.quantile(degrees, QUANTILES, method="nearest", overwrite_input=True).tolist()
+    return quantiles
 
 
 def _split_by_time(raw: RawGraph, target: RawNodes | RawEdges, source: Source, target_spec: TargetSpec) -> set[str]:
@@ -186,20 +207,25 @@ def _weakly_featured(
         return []
     kind = schema.node_type(target)
     features = mapped(folder / f"features-{schema.node_types.index(kind)}.npy")
-    labels, train = mapped(folder / "labels.npy"), mapped(folder / "train_nodes.npy") - kind.start
+    labels, train = (
+        mapped(folder / "labels.npy"),
+        chunked.computed(lambda node: node - kind.start, mapped(folder / "train_nodes.npy")),
+    )
     indptr = arrays["indptr"][kind.start : kind.stop + 1]
     return [target] if neighbors_say_more(features, labels, train, indptr, arrays["indices"], kind.start) else []
 
 
 def _feature_blocks(
-    nodes: RawNodes, encoder: Encoder | None, structural: np.ndarray, source: Source, report: Report
+    nodes: RawNodes, encoder: Encoder | None, degrees: np.ndarray, positions: np.ndarray, source: Source, report: Report
 ) -> Iterator[np.ndarray]:
     """The rows of a type's feature matrix, a batch at a time."""
     if encoder is not None and nodes.cells is not None and encoder.width:
         blocks = encoder.encode(nodes.cells)
     else:
         given = np.empty((nodes.size, 0)) if nodes.features is None else nodes.features
-        blocks = ((part, given[part]) for part in chunks(nodes.size, CHUNK // (given.shape[1] + 1) + 1))
+        blocks = (
+            (part, given[part]) for part in chunked.chunks(nodes.size, given.shape[1] + source.degree_encoding + 1)
+        )
         if not source.normalize_features:
             warn_of_scale(given, f"The feature matrix of {nodes.name}", report)
     for part, block in blocks:
@@ -210,7 +236,9 @@ def _feature_blocks(
             raise UserError(f"A feature of {node} is not a finite number. Fill it in.")
         if source.normalize_features:
             block = block / np.maximum(np.abs(block).sum(axis=1, keepdims=True, dtype=np.float64), 1e-38)
-        block = np.hstack([block, structural[part]]) if structural.shape[1] else block
+        if source.degree_encoding or source.laplacian_positions:
+            block = np.hstack([block, degree_encoding(degrees[part], source.degree_encoding), positions[part]])
+        progress.advance(len(block))
         if source.feature_dtype == "float16" and (beyond := np.abs(block) > _FLOAT16_MAX).any():
             raise UserError(
                 f"A feature of {_first_node(nodes, part, beyond)} is {block[beyond][0]:.6g}, and float16 ends at "

@@ -1,11 +1,15 @@
 """Merged edges → the in-edge CSR arrays that `Graph` describes."""
 
 from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from distgnn.data.build.merging import firsts, sort, turn
-from distgnn.data.raw_graph import RawEdges, RawNodes, chunks, ends, pack
+from distgnn.data import chunked, progress, spill
+from distgnn.data.build.merging import sort, turn
+from distgnn.data.chunked import chunks, firsts
+from distgnn.data.raw_graph import RawEdges, RawNodes, ends, pack
 from distgnn.errors import UserError
 from distgnn.graph.schema import MAX_RELATIONS, Relation, Schema
 
@@ -43,18 +47,20 @@ def stored_relations(relations: list[RawEdges]) -> tuple[Relation, ...]:
 
 def _widen(edges: RawEdges, loops: int) -> None:
     """Append the other direction of an undirected relation, its own loops, and loops at the first `loops` nodes."""
-    count, nodes = len(edges.pairs), np.arange(loops)
-    if edges.loops is not None:
-        nodes = np.setdiff1d(nodes, ends(edges.loops.pairs)[0])
+    count, lacking = len(edges.pairs), spill.full(loops, True, bool)
+    if edges.loops is not None and loops:
+        lacking[ends(edges.loops.pairs)[0]] = False
+    nodes = chunked.flatnonzero(lacking)
     for name in list(edges.arrays()):
         array = getattr(edges, name)
-        shape = (len(nodes), *array.shape[1:])
-        extra = pack(nodes, nodes) if name == "pairs" else np.full(shape, name == "weight", "f4")
-        if name == "row":
-            extra = np.full(shape, -1)
-        if edges.loops is not None:
-            extra = np.concatenate([extra, getattr(edges.loops, name)])
-        setattr(edges, name, np.concatenate([array, array, extra] if edges.symmetric else [array, extra]))
+        value = np.array({"weight": 1, "row": -1}.get(name, 0), array.dtype)
+        added = (
+            chunked.computed(pack, nodes, nodes)
+            if name == "pairs"
+            else np.broadcast_to(value, (len(nodes), *array.shape[1:]))
+        )
+        own = [] if edges.loops is None else [getattr(edges.loops, name)]
+        setattr(edges, name, chunked.concatenate([array] * (1 + edges.symmetric) + [added, *own]))
     if edges.symmetric:
         turn(edges.pairs[:count])
 
@@ -65,79 +71,138 @@ def _by_destination(edges: RawEdges) -> Iterator[str]:
         if edges.src == edges.dst:
             sort(edges)
         yield edges.reverse
+    progress.begin(f"sorting the edges of {edges.name} by destination")
     turn(edges.pairs)
     sort(edges)
     yield edges.name
 
 
-def _count(values: np.ndarray, counts: np.ndarray) -> None:
-    for part in chunks(len(values)):
-        np.add.at(counts, values[part], 1)
+def _counts(schema: Schema, relations: list[RawEdges]) -> dict[str, np.ndarray]:
+    """Per stored relation, the number of in-edges of each node of its destination type."""
+    counts = {}
+    for edges in relations:
+        counts[edges.name] = chunked.bincount(ends(edges.pairs)[1], schema.node_type(edges.dst).size)
+        if edges.reverse is not None and not edges.symmetric:
+            counts[edges.reverse] = chunked.bincount(ends(edges.pairs)[0], schema.node_type(edges.src).size)
+    return counts
 
 
-def adjacency(schema: Schema, relations: list[RawEdges], loops: set[str]) -> dict[str, np.ndarray]:
-    """Consumes `relations`. Those named in `loops` get a loop at every node.
+class _Degrees:
+    """Sums of weights in float64. Where no relation has weights they are counts, and need no look at the edges."""
+
+    def __init__(self, schema: Schema, relations: list[RawEdges], counts: dict[str, np.ndarray], folder: Path) -> None:
+        self._schema, self._counted = schema, all(edges.weight is None for edges in relations)
+        shape = schema.num_nodes, len(schema.relations)
+        self._into = spill.zeros(shape, np.float32, folder / "relation_degree.npy" if shape[1] > 1 else None)
+        self._out = spill.zeros(schema.num_nodes, np.float64)
+        for number, relation in enumerate(schema.relations) if self._counted else ():
+            self._into[_span(schema, relation.dst), number] = counts[relation.name]
+            if relation.reverse is not None:
+                self._out[_span(schema, relation.src)] += counts[schema.relations[relation.reverse].name]
+
+    def add(self, number: int, edges: RawEdges) -> None:
+        """The stored relation `number`, as ascending (destination, source) pairs."""
+        relation = self._schema.relations[number]
+        if self._counted and relation.reverse is not None:
+            return
+        span, out = _span(self._schema, relation.dst), self._out[_span(self._schema, relation.src)]
+        into = spill.zeros(span.stop - span.start, np.float64)
+        for part in chunks(len(edges.pairs)):
+            dst, src = ends(edges.pairs[part])
+            weight = np.ones(len(src)) if edges.weight is None else edges.weight[part].astype(np.float64)
+            starts = np.flatnonzero(firsts(dst))
+            into[dst[starts]] += np.add.reduceat(weight, starts)
+            np.add.at(out, src, weight)
+        self._into[span, number] = into
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        into = chunked.computed(lambda own: own.sum(axis=1), self._into)
+        out = chunked.computed(lambda own: own.astype(np.float32), self._out)
+        if chunked.count(lambda one, other: ~np.isfinite(one + other), into, out):
+            raise UserError("The weights at a node add up to more than float32 holds. Scale them down.")
+        return {"in_degree": into, "out_degree": out} | (
+            {"relation_degree": self._into} if self._into.shape[1] > 1 else {}
+        )
+
+
+def _layout(schema: Schema, counts: dict[str, np.ndarray]) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """`indptr`, and in place of each relation's counts a shift: its i-th edge goes to i + shift[destination]."""
+    indptr = spill.zeros(schema.num_nodes + 1, np.int64)
+    for relation in schema.relations:
+        indptr[1:][_span(schema, relation.dst)] += counts[relation.name]
+    np.cumsum(indptr, out=indptr)
+    cursor = chunked.copy(indptr[:-1])
+    for relation in schema.relations:
+        earlier = 0
+        for count, free in chunked.pieces(counts[relation.name], cursor[_span(schema, relation.dst)]):
+            stops = earlier + np.cumsum(count)
+            free += count
+            count[:], earlier = free - stops, stops[-1]
+    return indptr, counts
+
+
+def _span(schema: Schema, node_type: str) -> slice:
+    return slice(schema.node_type(node_type).start, schema.node_type(node_type).stop)
+
+
+def _edge_arrays(schema: Schema, relations: list[RawEdges], total: int, folder: Path) -> dict[str, np.ndarray]:
+    """Those that the graph needs, yet to be filled. One that memory has no room for is made in its own file."""
+    columns: dict[str, tuple[Any, tuple[int, ...]]] = {"indices": (np.int32, ())}
+    if len(schema.relations) > 1:
+        columns["relation"] = np.uint8, ()
+    if any(edges.is_weighted for edges in relations):
+        columns["weight"] = np.float32, ()
+    if schema.edge_feature_width:
+        columns["edge_features"] = np.float32, (schema.edge_feature_width,)
+    spill.require_disk(total * sum(np.dtype(column).itemsize for column in columns.values()), "its edges")
+    arrays = {name: spill.zeros((total, *row), dtype, folder / f"{name}.npy") for name, (dtype, row) in columns.items()}
+    if any(edges.row is not None for edges in relations):
+        arrays["row"] = spill.full(total, -1, np.int64)
+    return arrays
+
+
+def adjacency(schema: Schema, relations: list[RawEdges], loops: set[str], folder: Path) -> dict[str, np.ndarray]:
+    """Consumes `relations`. Those named in `loops` get a loop at every node. The arrays are to be saved in `folder`.
 
     Where rows are examples, the array "row" has each edge's example, or -1.
     """
+    progress.begin("counting the edges of each node")
     number = {relation.name: index for index, relation in enumerate(schema.relations)}
-    spans = {node_type.name: slice(node_type.start, node_type.stop) for node_type in schema.node_types}
-    counts = {relation.name: np.zeros(schema.node_type(relation.dst).size, np.int64) for relation in schema.relations}
     for edges in relations:
         if edges.symmetric or edges.name in loops or edges.loops is not None:
-            _widen(edges, len(counts[edges.name]) if edges.name in loops else 0)
-        _count(ends(edges.pairs)[1], counts[edges.name])
-        if edges.reverse is not None and not edges.symmetric:
-            _count(ends(edges.pairs)[0], counts[edges.reverse])
-
-    indptr = np.zeros(schema.num_nodes + 1, np.int64)
-    for relation in schema.relations:
-        indptr[1:][spans[relation.dst]] += counts[relation.name]
-    np.cumsum(indptr, out=indptr)
-    # The i-th edge of a relation, in its own order, goes to place i + shift[its destination].
-    cursor, shifts = indptr[:-1].copy(), {}
-    for relation in schema.relations:
-        count = counts.pop(relation.name)
-        shifts[relation.name] = cursor[spans[relation.dst]] - (np.cumsum(count) - count)
-        cursor[spans[relation.dst]] += count
-
-    total = int(indptr[-1])
-    arrays: dict[str, np.ndarray] = {"indptr": indptr, "indices": np.empty(total, np.int32)}
-    if len(number) > 1:
-        arrays["relation"] = np.empty(total, np.uint8)
-    if any(edges.weight is not None and (edges.weight != 1).any() for edges in relations):
-        arrays["weight"] = np.ones(total, np.float32)
-    if schema.edge_feature_width:
-        arrays["edge_features"] = np.zeros((total, schema.edge_feature_width), np.float32)
-    if any(edges.row is not None for edges in relations):
-        arrays["row"] = np.full(total, -1)
-    by_relation = np.zeros((schema.num_nodes, len(number)), np.float32)
-    out_degree = np.zeros(schema.num_nodes)
+            _widen(edges, schema.node_type(edges.dst).size if edges.name in loops else 0)
+    counts = _counts(schema, relations)
+    degrees = _Degrees(schema, relations, counts, folder)
+    indptr, shifts = _layout(schema, counts)
+    arrays = {"indptr": indptr} | _edge_arrays(schema, relations, int(indptr[-1]), folder)
     for edges in relations:
         for name in _by_destination(edges):
-            relation = schema.relations[number[name]]
-            in_degree = np.zeros(len(shifts[name]))
-            for part in chunks(len(edges.pairs)):
-                dst, src = ends(edges.pairs[part])
-                src = src + spans[relation.src].start
-                places = np.arange(part.start, part.stop) + shifts[name][dst]
-                weight = np.ones(len(src)) if edges.weight is None else edges.weight[part].astype(np.float64)
-                arrays["indices"][places] = src
-                if "relation" in arrays:
-                    arrays["relation"][places] = number[name]
-                if "weight" in arrays:
-                    arrays["weight"][places] = weight
-                if edges.features is not None:
-                    arrays["edge_features"][places, : edges.features.shape[1]] = edges.features[part]
-                if edges.row is not None:
-                    arrays["row"][places] = edges.row[part]
-                starts = np.flatnonzero(firsts(dst))
-                in_degree[dst[starts]] += np.add.reduceat(weight, starts)
-                np.add.at(out_degree, src, weight)
-            by_relation[spans[relation.dst], number[name]] = in_degree
-    if len(number) > 1:
-        arrays["relation_degree"] = by_relation
-    arrays |= {"in_degree": by_relation.sum(axis=1), "out_degree": out_degree.astype(np.float32)}
-    if not np.isfinite(arrays["in_degree"] + arrays["out_degree"]).all():
-        raise UserError("The weights at a node add up to more than float32 holds. Scale them down.")
-    return arrays
+            progress.begin(f"writing the edges of {name}", len(edges.pairs))
+            first = schema.node_type(schema.relations[number[name]].src).start
+            _fill(arrays, edges, number[name], first, shifts.pop(name))
+            degrees.add(number[name], edges)
+        edges.pairs = np.empty(0, np.int64)
+    return arrays | degrees.arrays()
+
+
+def _fill(arrays: dict[str, np.ndarray], edges: RawEdges, number: int, first: int, shift: np.ndarray) -> None:
+    """Put the stored relation `number` in its places. Its source type begins at node `first`."""
+
+    def fill(part: slice) -> int:
+        dst, src = ends(edges.pairs[part])
+        places: slice | np.ndarray = slice(part.start + shift[dst[0]], part.stop + shift[dst[0]])
+        if shift[dst[0]] != shift[dst[-1]]:  # other relations' edges lie between
+            places = np.arange(part.start, part.stop) + shift.take(dst)
+        arrays["indices"][places] = src + first
+        if "relation" in arrays:
+            arrays["relation"][places] = number
+        if "weight" in arrays:
+            arrays["weight"][places] = 1 if edges.weight is None else edges.weight[part]
+        if edges.features is not None:
+            arrays["edge_features"][places, : edges.features.shape[1]] = edges.features[part]
+        if edges.row is not None:
+            arrays["row"][places] = edges.row[part]
+        return len(src)
+
+    for done in chunked.in_threads(fill, chunks(len(edges.pairs))):
+        progress.advance(done)

@@ -5,29 +5,47 @@ from typing import Any
 
 import numpy as np
 
+from distgnn.data import chunked, spill
 from distgnn.data.build.examples import label_facts
 from distgnn.data.build.files import save_arrays, write_ids
-from distgnn.data.build.merging import firsts, row_digests
-from distgnn.data.build.splits import split_rows
+from distgnn.data.build.merging import row_digests
+from distgnn.data.build.splits import members_of, split_rows
+from distgnn.data.chunked import firsts
 from distgnn.data.raw_graph import TRAIN, UNUSED, VAL, RawEdges, RawGraph, ends
+from distgnn.data.sorting import lexsort
 from distgnn.data.source import Source, TargetSpec, require
 from distgnn.graph.graph import SPLITS
 
 
 def _put_in_order(edges: RawEdges) -> None:
     """By pair, time and content, so that no order in the files shows. `row` then numbers the rows."""
-    import pyarrow.compute as pc
-
     rows = edges.examples
     assert rows is not None
-    keys = [] if rows.ids is None else [pc.rank(rows.ids, tiebreaker="min").to_numpy()]
+    keys = [] if rows.ids is None else [_ranks(rows.ids)]
     keys.append(row_digests(len(edges.pairs), edges.weight, edges.features, rows.features, rows.labels, edges.split))
-    order = np.lexsort([*keys, *([] if edges.time is None else [edges.time]), edges.pairs])
+    order = lexsort([*keys, *([] if edges.time is None else [edges.time]), edges.pairs])
     edges.keep(order)
-    edges.row = np.arange(len(order))
-    for name in ("ids", "features", "labels", "labelled"):
-        if (values := getattr(rows, name)) is not None:
-            setattr(rows, name, values.take(order) if name == "ids" else values[order])
+    rows.take(order)
+    edges.row = chunked.arange(len(order))
+
+
+def _ranks(ids: Any) -> np.ndarray:
+    """Each id's place in their bytewise order, where equal ones keep theirs and gaps come last."""
+    from distgnn.data.io.database import connect
+
+    order = spill.GrowingArray(np.int64, len(ids))
+    with connect() as database:
+        table = database.register({"id": ids, "place": chunked.arange(len(ids))})
+        for batch in database.batches(f"SELECT place FROM {table} ORDER BY id NULLS LAST, place"):
+            order.append(batch["place"].to_numpy())
+    return chunked.inverse(order.array)
+
+
+def _repeats(pairs: np.ndarray) -> np.ndarray:
+    """How many rows before each of the sorted ones have its pair."""
+    rows = chunked.arange(len(pairs))
+    first = chunked.computed(np.multiply, rows, firsts(pairs))
+    return np.subtract(rows, np.maximum.accumulate(first, out=first), out=rows)
 
 
 def write_rows(
@@ -42,31 +60,33 @@ def write_rows(
     rows, count = edges.examples, len(edges.pairs)
     assert rows is not None and rows.labels is not None and rows.labelled is not None
     if target_spec.everything:
-        edges.split = np.zeros(count, np.int8)
+        edges.split = spill.zeros(count, np.int8)
     elif raw.order != "time":
-        first = np.flatnonzero(firsts(edges.pairs))
-        repeat = np.arange(count) - first.repeat(np.diff(first, append=count))
         apart = source.keeps_repeats or target_spec.temporal
-        drawn = split_rows(edges, raw.nodes[edges.src], raw.nodes[edges.dst], repeat * apart, source)
-        edges.split = np.where(rows.labelled, drawn, TRAIN if edges.split is None else edges.split).astype(np.int8)
+        repeat = _repeats(edges.pairs) if apart else np.broadcast_to(0, count)
+        drawn = split_rows(edges, raw.nodes[edges.src], raw.nodes[edges.dst], repeat, source)
+        given = np.broadcast_to(np.int8(TRAIN), count) if edges.split is None else edges.split
+        edges.split = chunked.computed(np.where, rows.labelled, drawn, given)
     split = edges.split
     assert split is not None
-    split[(split == UNUSED) & ~rows.labelled] = TRAIN
+    for own, labelled in chunked.pieces(split, rows.labelled):
+        own[(own == UNUSED) & ~labelled] = TRAIN
     if target_spec.refit:
-        split[split == VAL] = TRAIN
-    members = {name: np.flatnonzero((split == code) & rows.labelled) for code, name in enumerate(SPLITS)}
+        chunked.replace_value(split, VAL, TRAIN)
+    of_examples = chunked.computed(lambda own, labelled: np.where(labelled, own, UNUSED), split, rows.labelled)
+    members = {name: members_of(of_examples, code) for code, name in enumerate(SPLITS)}
     require(
         target_spec.everything or len(members["train"]),
         f'No row of "{edges.name}" has a label and is in the training split.',
     )
-    pairs = np.stack(
-        [end + starts[name] for end, name in zip(ends(edges.pairs), (edges.src, edges.dst), strict=True)], 1
+    pairs = chunked.computed(
+        lambda src, dst: np.stack([src + starts[edges.src], dst + starts[edges.dst]], 1), *ends(edges.pairs)
     )
     arrays = {"row_pairs": pairs, "row_split": split, "labels": rows.labels}
     arrays["row_features"] = np.empty((count, 0), np.float32) if rows.features is None else rows.features
     arrays |= {} if edges.time is None else {"row_time": edges.time}
     for name, own in members.items():
-        arrays |= {f"{name}_rows": own, f"{name}_pairs": pairs[own]}
+        arrays |= {f"{name}_rows": own, f"{name}_pairs": chunked.take(pairs, own)}
     save_arrays(folder, arrays)
     if rows.ids is not None:
         write_ids(rows, folder / "ids-rows.parquet")
@@ -77,7 +97,10 @@ def write_rows(
 
 def edges_of_rows(row_of_edge: np.ndarray, count: int) -> np.ndarray:
     """int64 [rows, 2], from each message edge's row or -1: a row's edge in each direction, or -1."""
-    edges, own = np.full((count, 2), -1), np.flatnonzero(row_of_edge >= 0)
-    own = own[np.argsort(row_of_edge[own], kind="stable")]
-    edges[row_of_edge[own], (~firsts(row_of_edge[own])).astype(int)] = own
+    edges = spill.full((count, 2), -1, np.int64)
+    for part in chunked.chunks(len(row_of_edge)):
+        own = part.start + np.flatnonzero(row_of_edge[part] >= 0)
+        own = own[np.argsort(row_of_edge[own], kind="stable")]
+        rows = row_of_edge[own]
+        edges[rows, (~firsts(rows) | (edges[rows, 0] >= 0)).astype(int)] = own
     return edges

@@ -1,43 +1,64 @@
 """Fitting each table's encoder on the rows that training may see."""
 
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from distgnn.data import chunked, progress, spill
 from distgnn.data.build.merging import mix
 from distgnn.data.build.splits import node_keys
 from distgnn.data.cells import Cells, take
-from distgnn.data.features.encoder import Encoder, sample, sample_size
+from distgnn.data.features.encoder import Encoder, sample_size, smallest
 from distgnn.data.features.labels import gives_away
 from distgnn.data.io.names import override
 from distgnn.data.raw_graph import TRAIN, RawEdges, RawGraph, RawNodes, Report, ends
 from distgnn.graph.encoders import write_encoders
 
+_LEAK_SAMPLE = 20_000
+
 
 def _fitted(cells: Cells, keys: np.ndarray, allowed: np.ndarray | None, report: Report) -> Encoder:
     """`keys` is a hash of each node or pair, so that the sample does not depend on the order of the rows."""
-    rows, keys = (cells, keys) if allowed is None or not allowed.any() else (cells[allowed], keys[allowed])
+    progress.begin(f"fitting the features of {cells.table}")
     sampled = [None] * len(cells.columns)
     if not all(cells.inherited):
-        batches = ((keys[part], batch) for part, batch in rows.batches(sum(each.width for each in cells.columns)))
-        sampled = sample(batches, sample_size(cells.columns))[1]
+        rows = cells.rows[
+            smallest(keys, sample_size(cells.columns), allowed if allowed is not None and allowed.any() else None)
+        ]
+        sampled = [take(values, rows) for values in cells.values]
     encoder = Encoder.fit(cells, sampled, report)
     encoder.describe(cells, report)
     return encoder
+
+
+def _trains(split: np.ndarray) -> np.ndarray:
+    return chunked.computed(lambda own: own == TRAIN, split)
+
+
+def _pair_keys(edges: RawEdges) -> np.ndarray:
+    return chunked.computed(mix, edges.pairs.view(np.uint64))
+
+
+def _encoded(encoder: Encoder, cells: Cells) -> np.ndarray:
+    matrix = spill.zeros((len(cells.rows), encoder.width), np.float32)
+    for part, features in encoder.encode(cells):
+        matrix[part] = features
+    return matrix
 
 
 def encode_edges(edges: RawEdges, report: Report) -> Encoder:
     """Replace the rows' cells by their features, before repeats are merged. The fit omits rows known as held out."""
     cells, edges.cells = edges.cells, None
     assert cells is not None
-    trains = cells.rows >= 0 if edges.split is None else (cells.rows >= 0) & (edges.split == TRAIN)
-    encoder = _fitted(cells, mix(edges.pairs.view(np.uint64)), trains, report)
+    trains = chunked.computed(lambda rows: rows >= 0, cells.rows)
+    if edges.split is not None:
+        trains &= _trains(edges.split)
+    encoder = _fitted(cells, _pair_keys(edges), trains, report)
     if encoder.width:
-        edges.features = np.empty((len(edges.pairs), encoder.width), np.float32)
-        for part, features in encoder.encode(cells):
-            edges.features[part] = features
+        edges.features = _encoded(encoder, cells)
     return encoder
 
 
@@ -47,19 +68,19 @@ def encode_examples(edges: RawEdges, report: Report) -> Encoder | None:
     assert rows is not None
     if (cells := rows.cells) is None:
         return None
-    keys, rows.cells = mix(edges.pairs.view(np.uint64)), None
-    encoder = _fitted(cells, keys, None if edges.split is None else edges.split == TRAIN, report)
+    keys, rows.cells = _pair_keys(edges), None
+    encoder = _fitted(cells, keys, None if edges.split is None else _trains(edges.split), report)
     if encoder.width:
-        rows.features = np.concatenate([features for _, features in encoder.encode(cells)])
+        rows.features = _encoded(encoder, cells)
+    keys = chunked.computed(lambda key, row: mix(key + row), keys, chunked.arange(len(keys), np.uint64))
     for labels in _as_classes(rows.labels):
-        chosen = _labelled_sample(labels, mix(keys + np.arange(len(keys), dtype=np.uint64)))
+        chosen = _labelled_sample(labels, keys)
         _warn_of_leaks(cells[chosen], labels[chosen], encoder, report, "take it out of data.head_features")
     return encoder
 
 
 def _labelled_sample(labels: np.ndarray, keys: np.ndarray) -> np.ndarray:
-    labelled = np.flatnonzero(labels >= 0)
-    return labelled[np.argsort(keys[labelled])[:20_000]]
+    return smallest(keys, _LEAK_SAMPLE, chunked.computed(lambda own: own >= 0, labels))[:_LEAK_SAMPLE]
 
 
 def fit_nodes(nodes: RawNodes, raw: RawGraph) -> Encoder:
@@ -67,13 +88,13 @@ def fit_nodes(nodes: RawNodes, raw: RawGraph) -> Encoder:
     assert nodes.cells is not None
     active = None
     if raw.order == "time" and nodes.time is not None and nodes.split is not None:
-        active = nodes.split == TRAIN
+        active = _trains(nodes.split)
     elif raw.order == "time":
-        active = np.zeros(nodes.size, bool)
+        active = spill.zeros(nodes.size, bool)
         for edges in raw.edges.values():
             for end, node_type in zip(ends(edges.pairs), (edges.src, edges.dst), strict=True):
-                if node_type == nodes.name:
-                    active[end if edges.split is None else end[edges.split == TRAIN]] = True
+                for part in chunked.chunks(len(end)) if node_type == nodes.name else ():
+                    active[end[part] if edges.split is None else end[part][edges.split[part] == TRAIN]] = True
     keys = node_keys(nodes, 0)
     encoder = _fitted(nodes.cells, keys, active, raw.report)
     for labels in _as_classes(nodes.labels):
@@ -86,10 +107,15 @@ def _as_classes(labels: np.ndarray | None) -> Iterator[np.ndarray]:
     """The classes, or each numeric target's deciles; -1 where there is none."""
     if labels is not None and labels.dtype.kind == "f":
         for values in labels.reshape(len(labels), -1).T:
-            if (known := ~np.isnan(values)).any():
-                yield np.where(known, np.searchsorted(np.quantile(values[known], np.arange(1, 10) / 10), values), -1)
+            if len(known := chunked.take(values, chunked.computed(lambda own: ~np.isnan(own), values))):
+                deciles = np.quantile(known, np.arange(1, 10) / 10, overwrite_input=True)
+                yield chunked.computed(partial(_class_among, deciles), values)
     elif labels is not None and labels.ndim == 1:
         yield labels
+
+
+def _class_among(bounds: np.ndarray, values: np.ndarray) -> np.ndarray:
+    return np.where(np.isnan(values), -1, np.searchsorted(bounds, values))
 
 
 def store_encoders(

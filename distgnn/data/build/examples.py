@@ -1,15 +1,16 @@
 """What a graph is prepared for: choosing the target, and splitting and writing its pairs or labelled nodes."""
 
-from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from distgnn.data import chunked, progress, spill
 from distgnn.data.build import splits
 from distgnn.data.build.files import save_arrays, save_rows
 from distgnn.data.build.time_splits import require_order_in_time
-from distgnn.data.raw_graph import TRAIN, VAL, RawEdges, RawGraph, RawNodes, chunks, ends
+from distgnn.data.raw_graph import TRAIN, VAL, RawEdges, RawGraph, RawNodes, ends
 from distgnn.data.source import Source, TargetSpec, require
 from distgnn.graph.graph import SPLITS, Split
 
@@ -46,7 +47,7 @@ def write_pairs(
 ) -> dict[str, Any]:
     src, dst = raw.nodes[edges.src], raw.nodes[edges.dst]
     if target_spec.everything:
-        edges.split = np.zeros(len(edges.pairs), np.int8)
+        edges.split = spill.zeros(len(edges.pairs), np.int8)
     elif raw.order != "time":
         splits.split_pairs(edges, src, dst, source)
     if src is dst and not edges.symmetric:
@@ -54,23 +55,27 @@ def write_pairs(
     pairs, split = edges.pairs, edges.split
     assert split is not None
     if target_spec.refit:
-        split[split == VAL] = TRAIN
+        chunked.replace_value(split, VAL, TRAIN)
+    sizes = {name: chunked.count(partial(np.equal, np.int8(code)), split) for code, name in enumerate(SPLITS)}
     if target_spec.temporal and edges.time is not None:
         require_order_in_time(edges)
-        save_arrays(folder, {f"{name}_times": edges.time[split == code] for code, name in enumerate(SPLITS)})
-    sizes = {name: int(np.count_nonzero(split == code)) for code, name in enumerate(SPLITS)}
+        for code, name in enumerate(SPLITS):
+            times = (time[own == code] for time, own in chunked.pieces(edges.time, split))
+            save_rows(folder / f"{name}_times.npy", (sizes[name],), edges.time.dtype, times)
     require(sizes["train"], f'The graph is empty: the relation "{edges.name}" has no pair to train on.')
-    seen = {each.name: np.zeros((len(SPLITS), each.size), bool) for each in (src, dst)}
+    seen = {each.name: spill.zeros((len(SPLITS), each.size), bool) for each in (src, dst)}
+    spill.require_disk(8 * len(pairs), "the pairs of its splits")
+    progress.begin(f"writing the pairs of {edges.name}", sum(sizes.values()))
 
-    def rows(code: int) -> Iterable[np.ndarray]:
-        for part in chunks(len(pairs)):
-            left, right = ends(pairs[part][split[part] == code])
-            seen[src.name][code][left] = seen[dst.name][code][right] = True
-            yield np.stack([left + starts[src.name], right + starts[dst.name]], axis=1)
+    def rows(code: int, part: slice) -> np.ndarray:
+        left, right = ends(pairs[part][split[part] == code])
+        seen[src.name][code][left] = seen[dst.name][code][right] = True
+        return np.stack([left + starts[src.name], right + starts[dst.name]], axis=1)
 
     for code, name in enumerate(SPLITS):
-        save_rows(folder / f"{name}_pairs.npy", (sizes[name], 2), np.int32, rows(code))
-    unseen = {name: int((mask.any(axis=0) & ~mask[TRAIN]).sum()) for name, mask in seen.items()}
+        parts = chunked.in_threads(partial(rows, code), chunked.chunks(len(pairs)))
+        save_rows(folder / f"{name}_pairs.npy", (sizes[name], 2), np.int32, progress.counting(parts))
+    unseen = {name: chunked.count(lambda train, val, test: (val | test) & ~train, *mask) for name, mask in seen.items()}
     return {"splits": sizes, "only_held_out": unseen}
 
 
@@ -79,7 +84,7 @@ def write_labels(
 ) -> dict[str, Any]:
     unlabelled = nodes.labels is None and target_spec.kind in ("given", "unlabelled")
     if nodes.labels is None:
-        nodes.labels, nodes.labelled = np.full(nodes.size, -1, np.int32), np.full(nodes.size, unlabelled)
+        nodes.labels, nodes.labelled = spill.full(nodes.size, -1, np.int32), spill.full(nodes.size, unlabelled, bool)
     require(
         source.labels_per_class is None or nodes.labels.dtype.kind != "f",
         "data.labels_per_class needs classes, and these labels are numbers. Set it to null.",
@@ -90,22 +95,23 @@ def write_labels(
     )
     split = splits.split_nodes(nodes, source, raw.report)
     if target_spec.refit:
-        split[split == VAL] = TRAIN
-    members = {name: np.flatnonzero(split == code) + start for code, name in enumerate(SPLITS)}
+        chunked.replace_value(split, VAL, TRAIN)
+    members = {name: splits.members_of(split, code) for code, name in enumerate(SPLITS)}
     require(
         target_spec.everything or target_spec.kind == "given" or len(members["train"]),
         f'No node of the type "{nodes.name}" has a label and is in the training split.',
     )
     for name, indices in members.items():
-        save_rows(folder / f"{name}_nodes.npy", indices.shape, np.int32, [indices])
+        save_rows(
+            folder / f"{name}_nodes.npy", indices.shape, np.int32, (own + start for (own,) in chunked.pieces(indices))
+        )
     if not unlabelled:
-        save_rows(folder / "labels.npy", nodes.labels.shape, nodes.labels.dtype, [nodes.labels])
+        save_arrays(folder, {"labels": nodes.labels})
     if target_spec.inductive:
-        trains = split == TRAIN
         for edges in raw.edges.values():
             for side, node_type in enumerate((edges.src, edges.dst)):
                 if node_type == nodes.name:
-                    edges.keep(trains[ends(edges.pairs)[side]])
+                    edges.keep(chunked.computed(lambda end: split[end] == TRAIN, ends(edges.pairs)[side]))
     return label_facts(nodes, members)
 
 
@@ -116,5 +122,7 @@ def label_facts(examples: RawNodes, members: dict[Split, np.ndarray]) -> dict[st
     facts = {"splits": {name: len(indices) for name, indices in members.items()}, "only_held_out": {}}
     if labels.dtype.kind == "f":
         return facts
-    sizes = labels.sum(0) if labels.ndim == 2 else np.bincount(labels[labels >= 0], minlength=len(examples.classes))
+    sizes = np.zeros(len(examples.classes), np.int64)
+    for (own,) in chunked.pieces(labels):
+        sizes += own.sum(0, dtype=np.int64) if own.ndim == 2 else np.bincount(own[own >= 0], minlength=len(sizes))
     return facts | {"class_sizes": sizes.tolist()}

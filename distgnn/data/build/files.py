@@ -6,28 +6,41 @@ from typing import Any
 
 import numpy as np
 
-from distgnn.data.raw_graph import RawNodes, chunks
+from distgnn.data import chunked, spill
+from distgnn.data.raw_graph import RawNodes
+
+_GROUP_ROWS = 2**20
+_HUGE_PAGE = 2**21  # a file that is written in whole ones is cached in them, and training then reads it faster
 
 
 def save_arrays(folder: Path, arrays: dict[str, np.ndarray]) -> None:
+    """An array that `spill` has put in its file already is left there."""
     for name, array in arrays.items():
-        save_rows(folder / f"{name}.npy", array.shape, array.dtype, [array])
+        if not (path := folder / f"{name}.npy").exists():
+            save_rows(path, array.shape, array.dtype, (rows for (rows,) in chunked.pieces(array)))
 
 
 def save_rows(path: Path, shape: tuple[int, ...], dtype: Any, parts: Iterable[np.ndarray]) -> None:
     """An .npy file from its rows, a part at a time. A full disk is an OSError, which under a memory map it is not."""
-    with path.open("wb") as file:
-        header = {"descr": np.dtype(dtype).str, "fortran_order": False, "shape": shape}
-        np.lib.format.write_array_header_1_0(file, header)
+    with path.open("wb", buffering=_HUGE_PAGE) as file:
+        spill.write_header(file, shape, dtype)
         for part in parts:
-            file.write(np.ascontiguousarray(part, dtype).reshape(-1).data)
+            data = np.ascontiguousarray(part, dtype).reshape(-1).view(np.uint8)
+            for piece in np.split(data, range(-file.tell() % _HUGE_PAGE, len(data), _HUGE_PAGE)):
+                file.write(piece.data)
 
 
 def write_ids(nodes: RawNodes, path: Path) -> None:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    ids = pa.chunked_array([np.arange(part.start, part.stop) for part in chunks(nodes.size)])
-    table = pa.table({"id": (ids if nodes.ids is None else nodes.ids).cast(pa.string())})
-    with path.open("wb") as file:
-        pq.write_table(table, file, use_dictionary=False)
+    from distgnn.data import strings
+
+    ids, columns = (
+        pa.array(chunked.arange(nodes.size)) if nodes.ids is None else nodes.ids,
+        pa.schema({"id": pa.string()}),
+    )
+    with path.open("wb") as file, pq.ParquetWriter(file, columns, use_dictionary=False) as writer:
+        for piece in strings.pieces(ids, _GROUP_ROWS):
+            # A slice keeps its offsets, which may be beyond 32 bits; the concatenation's start from 0.
+            writer.write_table(pa.table({"id": pa.concat_arrays([piece]).cast(pa.string())}))

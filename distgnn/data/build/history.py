@@ -1,11 +1,14 @@
 """Rows with times → the arrays that `History` describes, and the nodes' times."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
+from distgnn.data import chunked, progress, spill
 from distgnn.data.build.merging import row_digests
 from distgnn.data.raw_graph import RawEdges, RawNodes, ends, pack
+from distgnn.data.sorting import lexsort, sort_values
 from distgnn.data.source import require
 from distgnn.graph.schema import Schema
 
@@ -20,26 +23,36 @@ class _Messages(NamedTuple):
     time: np.ndarray
 
 
+def _always(count: int) -> np.ndarray:
+    return np.broadcast_to(-np.inf, count)
+
+
+def _not_before(born: np.ndarray, time: np.ndarray, nodes: np.ndarray) -> np.ndarray:
+    return np.maximum(time, born[nodes])
+
+
 def node_times(schema: Schema, nodes: dict[str, RawNodes]) -> np.ndarray | None:
     """float64 [N], with -inf for a node without a time. None where none has one."""
     if all(each.time is None for each in nodes.values()):
         return None
     listed = [nodes[kind.name] for kind in schema.node_types]
-    return np.concatenate([np.full(each.size, -np.inf) if each.time is None else each.time for each in listed])
+    return chunked.concatenate([_always(each.size) if each.time is None else each.time for each in listed])
 
 
 def history(schema: Schema, tables: list[RawEdges], loops: set[str], born: np.ndarray | None) -> dict[str, np.ndarray]:
     """`born` is `node_times`. The relations named in `loops` get a loop at every node, which has always been there."""
+    progress.begin("ordering the edges in time")
     number = {relation.name: index for index, relation in enumerate(schema.relations)}
     parts: list[_Messages] = []
     one_way: list[_Messages] = []  # turned round, for the out-degrees of relations without a reverse
     for rows in tables:
-        if rows.src == rows.dst:
-            rows.keep(np.not_equal(*ends(rows.pairs)))
+        rows.drop_loops()
         ends_of = zip(ends(rows.pairs), (rows.src, rows.dst), strict=True)
-        src, dst = (end + schema.node_type(name).start for end, name in ends_of)
-        own = np.full(len(src), -np.inf) if rows.time is None else rows.time
-        forward, backward = (own if born is None else np.maximum(own, born[end]) for end in (src, dst))
+        src, dst = (chunked.computed(partial(np.add, schema.node_type(name).start), end) for end, name in ends_of)
+        own = _always(len(src)) if rows.time is None else rows.time
+        forward, backward = (
+            own if born is None else chunked.computed(partial(_not_before, born), own, end) for end in (src, dst)
+        )
         parts.append(_Messages(rows, number[rows.name], src, dst, forward))
         (one_way if rows.reverse is None else parts).append(
             _Messages(rows, number.get(rows.reverse or "", 0), dst, src, backward)
@@ -47,40 +60,45 @@ def history(schema: Schema, tables: list[RawEdges], loops: set[str], born: np.nd
     for name in sorted(loops):
         relation = schema.relations[number[name]]
         kind = schema.node_type(relation.dst)
-        every = np.arange(kind.start, kind.stop, dtype=np.int32)
-        rows, always = RawEdges(name, kind.name, kind.name, pack(every, every), name), np.full(kind.size, -np.inf)
+        every, always = chunked.arange(kind.stop, np.int32)[kind.start :], _always(kind.size)
+        rows = RawEdges(name, kind.name, kind.name, chunked.computed(pack, every, every), name)
         parts.append(_Messages(rows, number[name], every, every, always))
         one_way += [] if relation.reverse is not None else [_Messages(rows, 0, every, every, always)]
 
     arrays, order = _timeline("history", parts, schema.num_nodes, len(number))
-    arrays["history_indices"] = np.concatenate([part.src for part in parts])[order]
+    arrays["history_indices"] = chunked.take(chunked.concatenate([part.src for part in parts]), order)
     if schema.edge_feature_width:
         arrays["history_edge_features"] = _features(parts, order, schema.edge_feature_width)
     if one_way:
         arrays |= _timeline("history_out", one_way, schema.num_nodes, 1)[0]
     times = [part.time for part in parts] + ([] if born is None else [born])
     arrays |= {} if born is None else {"node_time": born}
-    return arrays | {"history_end": np.array([_end(np.unique(np.concatenate(times)))])}
+    return arrays | {"history_end": np.array([_end(sort_values(chunked.concatenate(times)))])}
 
 
 def _timeline(name: str, parts: list[_Messages], nodes: int, relations: int) -> tuple[dict, np.ndarray]:
     """The arrays, and which of all parts' edges stands at each place."""
-    segments = np.concatenate([part.dst.astype(np.int64) * relations + part.relation for part in parts])
-    time, src = np.concatenate([part.time for part in parts]), np.concatenate([part.src for part in parts])
-    digests = [row_digests(len(part.src), part.rows.weight, part.rows.features) for part in parts]
-    order = np.lexsort((np.concatenate(digests), src, time, segments))
-    offsets = np.zeros(nodes * relations + 1, np.int64)
-    np.cumsum(np.bincount(segments, minlength=nodes * relations), out=offsets[1:])
-    arrays = {f"{name}_offsets": offsets, f"{name}_time": time[order]}
-    if any(part.rows.weight is not None and (part.rows.weight != 1).any() for part in parts):
-        weights = [np.ones(len(part.src), "f4") if part.rows.weight is None else part.rows.weight for part in parts]
-        arrays[f"{name}_weight"] = np.concatenate(weights)[order]
+    segments, start = spill.zeros(sum(len(part.dst) for part in parts), np.int64), 0
+    for part in parts:
+        for own, dst in chunked.pieces(segments[start : (start := start + len(part.dst))], part.dst):
+            own[:] = dst.astype(np.int64) * relations + part.relation
+    time, src = chunked.concatenate([part.time for part in parts]), chunked.concatenate([part.src for part in parts])
+    digests = chunked.concatenate([row_digests(len(part.src), part.rows.weight, part.rows.features) for part in parts])
+    order = lexsort((digests, src, time, segments))
+    offsets = spill.zeros(nodes * relations + 1, np.int64)
+    np.cumsum(chunked.bincount(segments, nodes * relations), out=offsets[1:])
+    arrays = {f"{name}_offsets": offsets, f"{name}_time": chunked.take(time, order)}
+    if any(part.rows.is_weighted for part in parts):
+        one = np.float32(1)
+        weights = [
+            np.broadcast_to(one, len(part.src)) if part.rows.weight is None else part.rows.weight for part in parts
+        ]
+        arrays[f"{name}_weight"] = chunked.take(chunked.concatenate(weights), order)
     return arrays, order
 
 
 def _features(parts: list[_Messages], order: np.ndarray, width: int) -> np.ndarray:
-    features, places, start = np.zeros((len(order), width), np.float32), np.empty_like(order), 0
-    places[order] = np.arange(len(order))
+    features, places, start = spill.zeros((len(order), width), np.float32), chunked.inverse(order), 0
     for part in parts:
         if part.rows.features is not None:
             features[places[start : start + len(part.src)], : part.rows.features.shape[1]] = part.rows.features
@@ -88,12 +106,14 @@ def _features(parts: list[_Messages], order: np.ndarray, width: int) -> np.ndarr
     return features
 
 
-def _end(distinct: np.ndarray) -> float:
-    """Not the last time itself: at the end the latest edges are then as old as training saw such edges."""
-    distinct = distinct[np.isfinite(distinct)]
+def _end(times: np.ndarray) -> float:
+    """A typical gap after the last of the ascending `times`, so that the latest edges have an age, as in training."""
+    times = times[times.searchsorted(-np.inf, "right") : times.searchsorted(np.inf)]
+    distinct = chunked.take(times, chunked.firsts(times))
     require(
         len(distinct) > 1,
         "sampler.temporal=true needs edges or nodes of different times, and all that were read have the same or none. "
         "Name the column with data.time or data.node_time.",
     )
-    return float(max(distinct[-1] + np.median(np.diff(distinct)), np.nextafter(distinct[-1], np.inf)))
+    step = np.median(chunked.computed(np.subtract, distinct[1:], distinct[:-1]), overwrite_input=True)
+    return float(max(distinct[-1] + step, np.nextafter(distinct[-1], np.inf)))

@@ -4,7 +4,10 @@ from bisect import bisect_right
 
 import numpy as np
 
-from distgnn.data.raw_graph import RawEdges, RawGraph, Report, chunks, ends, pack
+from distgnn.data import chunked, progress, spill
+from distgnn.data.chunked import chunks, firsts
+from distgnn.data.raw_graph import RawEdges, RawGraph, Report, ends, pack
+from distgnn.data.sorting import lexsort, sort_rows, sort_values
 
 
 def mix(values: np.ndarray) -> np.ndarray:
@@ -17,9 +20,9 @@ def mix(values: np.ndarray) -> np.ndarray:
 
 def row_digests(count: int, *arrays: np.ndarray | None) -> np.ndarray:
     """uint64 [count]: a hash of each row's values in the arrays, to order rows that nothing else tells apart."""
-    digests = np.zeros(count, np.uint64)
+    digests = spill.zeros(count, np.uint64)
     for array in arrays:
-        for part in chunks(count, 2**14) if array is not None else ():
+        for part in chunks(count, max(array[:1].size, 16)) if array is not None else ():
             assert array is not None
             for column in array[part].reshape(part.stop - part.start, -1).astype(np.float64).view(np.uint64).T:
                 digests[part] = mix(digests[part] ^ column)
@@ -27,21 +30,11 @@ def row_digests(count: int, *arrays: np.ndarray | None) -> np.ndarray:
 
 
 def turn(pairs: np.ndarray) -> None:
-    for part in chunks(len(pairs)):
-        pairs[part] = pack(*ends(pairs[part])[::-1])
+    chunked.update(lambda some: pack(*ends(some)[::-1]), pairs)
 
 
 def put_smaller_first(pairs: np.ndarray) -> None:
-    for part in chunks(len(pairs)):
-        src, dst = ends(pairs[part])
-        pairs[part] = pack(np.minimum(src, dst), np.maximum(src, dst))
-
-
-def firsts(values: np.ndarray) -> np.ndarray:
-    """Which places of a sorted array begin a run of equal values."""
-    first = np.ones(len(values), bool)
-    np.not_equal(values[1:], values[:-1], out=first[1:])
-    return first
+    chunked.update(lambda some: pack(np.minimum(*ends(some)), np.maximum(*ends(some))), pairs)
 
 
 def runs(values: np.ndarray) -> list[slice]:
@@ -54,22 +47,17 @@ def runs(values: np.ndarray) -> list[slice]:
 def sort(edges: RawEdges) -> None:
     """By pair. Sorting numbers is several times as fast as finding their order, so a split rides in the spare bits."""
     if edges.arrays().keys() - {"pairs", "split"}:
-        order = np.argsort(edges.pairs, kind="stable" if edges.parallel else None)
-        order = order.astype(np.uint32 if len(edges.pairs) < 2**32 else np.int64)
-        for name in list(edges.arrays()):
-            array = getattr(edges, name)
-            ordered = np.empty_like(array)
-            for part in chunks(len(order)):
-                ordered[part] = array[order[part]]
-            setattr(edges, name, ordered)
+        for name, array in zip(edges.arrays(), sort_rows(list(edges.arrays().values()), edges.parallel), strict=True):
+            setattr(edges, name, array)
     elif edges.split is None:
-        edges.pairs.sort()
+        edges.pairs = sort_values(edges.pairs)
     else:
         keys = edges.pairs.view(np.uint64)
         for part in chunks(len(keys)):
             src, dst = (end.astype(np.uint64) for end in ends(edges.pairs[part]))
             keys[part] = src << 33 | dst << 2 | edges.split[part].astype(np.uint64)
-        keys.sort()
+        keys = sort_values(keys)
+        edges.pairs = keys.view(np.int64)
         for part in chunks(len(keys)):
             edges.split[part] = keys[part] & 3
             keys[part] = keys[part] >> 33 << 32 | keys[part] >> 2 & 2**31 - 1
@@ -80,9 +68,12 @@ def _merge(edges: RawEdges, add_weights: bool) -> tuple[int, int]:
 
     Returns how many rows were repeats within a split, and how many were in a later split than their pair.
     """
+    progress.begin(f"sorting the rows of {edges.name}")
     sort(edges)
+    progress.begin(f"merging the rows of {edges.name}", len(edges.pairs))
     kept = late = 0
     for part in runs(edges.pairs):
+        progress.advance(part.stop - part.start)
         rows = {name: array[part] for name, array in edges.arrays().items()}
         starts = np.flatnonzero(firsts(rows["pairs"]))
         if "split" in rows:
@@ -114,12 +105,7 @@ def merge(edges: RawEdges, report: Report, repeats_return: bool = False) -> None
     With `repeats_return`, the caller has kept the rows, so the repeats are not reported as dropped.
     """
     edges.row = None
-    if edges.src == edges.dst:
-        src, dst = ends(edges.pairs)
-        if loops := np.count_nonzero(src == dst):
-            report.drop(f"{edges.name}: loops{', as messages' * (edges.examples is not None)}", loops)
-            edges.keep(src != dst)
-        del src, dst
+    report.drop(f"{edges.name}: loops{', as messages' * (edges.examples is not None)}", edges.drop_loops())
     twice = edges.symmetric and edges.weight is not None
     counts = [_merge(edges, add_weights=True)] if twice else []
     if edges.symmetric:
@@ -134,15 +120,23 @@ def merge(edges: RawEdges, report: Report, repeats_return: bool = False) -> None
         report.drop(f"{edges.name}: held-out rows whose pair is in an earlier split", sum(late for _, late in counts))
 
 
+def places_in(ascending: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Where each value stands, or -1."""
+    if not len(ascending):
+        return np.full(len(values), -1)
+    places = np.minimum(ascending.searchsorted(values), len(ascending) - 1)
+    return np.where(ascending[places] == values, places, -1)
+
+
 def unmerged(rows: RawEdges, merged: RawEdges) -> RawEdges:
     """For a multigraph: those of the `rows` whose pair is in `merged`, none in an earlier split than that pair."""
     if rows.symmetric:
         put_smaller_first(rows.pairs)
-    rows.keep(np.lexsort((row_digests(len(rows.pairs), rows.weight, rows.features, rows.row), rows.pairs)))
-    rows.keep(np.isin(rows.pairs, merged.pairs))
-    if merged.split is not None:
-        of_pair = merged.split[np.searchsorted(merged.pairs, rows.pairs)]
-        rows.split = of_pair if rows.split is None else np.maximum(rows.split, of_pair)
+    rows.keep(lexsort((row_digests(len(rows.pairs), rows.weight, rows.features, rows.row), rows.pairs)))
+    rows.keep(chunked.computed(lambda pairs: places_in(merged.pairs, pairs) >= 0, rows.pairs))
+    if (splits := merged.split) is not None:
+        of_pair = chunked.computed(lambda pairs: splits[merged.pairs.searchsorted(pairs)], rows.pairs)
+        rows.split = of_pair if rows.split is None else np.maximum(rows.split, of_pair, out=of_pair)
     rows.reverse, rows.parallel = merged.reverse, True
     return rows
 
@@ -159,8 +153,11 @@ def fold_reverses(raw: RawGraph, target: str | None) -> None:
             alike = (other.dst, other.src, other.symmetric) == (edges.src, edges.dst, edges.symmetric)
             if not alike or folded & {edges.name, other.name} or not 0 < len(other.pairs) == len(edges.pairs):
                 continue
-            transposed = other.pairs if other.symmetric else np.sort(pack(*ends(other.pairs)[::-1]))
-            if np.array_equal(transposed, edges.pairs):
+            transposed = other.pairs
+            if not other.symmetric:
+                turn(transposed := chunked.copy(transposed))
+                transposed = sort_values(transposed)
+            if not chunked.count(np.not_equal, transposed, edges.pairs):
                 folded |= {edges.name, other.name}
                 edges.reverse = edges.name if edges.symmetric else other.name
                 del raw.edges[other.name]

@@ -6,14 +6,23 @@ the old ones stay where they were: a model that starts from yesterday's has not 
 
 import numpy as np
 
-from distgnn.data.build.merging import firsts, mix, runs
+from distgnn.data import chunked, progress, spill
+from distgnn.data.build.merging import mix, places_in, runs
+from distgnn.data.chunked import firsts
 from distgnn.data.raw_graph import TEST, TRAIN, UNUSED, VAL, RawEdges, RawNodes, Report, ends, pack
+from distgnn.data.sorting import sort_rows
 from distgnn.data.source import Source
 
 
 def node_keys(nodes: RawNodes, seed: int) -> np.ndarray:
-    hashes = np.arange(nodes.size, dtype=np.uint64) if nodes.hashes is None else nodes.hashes
-    return mix(hashes ^ mix(np.array([seed % 2**64], np.uint64)))
+    hashes = chunked.arange(nodes.size, np.uint64) if nodes.hashes is None else nodes.hashes
+    salt = mix(np.array([seed % 2**64], np.uint64))
+    return chunked.computed(lambda own: mix(own ^ salt), hashes)
+
+
+def _end_keys(src: RawNodes, dst: RawNodes, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    keys = node_keys(src, seed)
+    return keys, keys if src is dst else chunked.computed(mix, node_keys(dst, seed))
 
 
 def _unit(keys: np.ndarray) -> np.ndarray:
@@ -28,7 +37,7 @@ def to_hold_out(given: np.ndarray | None, source: Source) -> tuple[float, float]
     """The fractions for validation and test. A user's own split is only completed, where it has no validation part."""
     if given is None:
         return source.val_fraction, source.test_fraction
-    return 0.0 if (given == VAL).any() else source.val_fraction, 0.0
+    return 0.0 if chunked.count(lambda own: own == VAL, given) else source.val_fraction, 0.0
 
 
 def split_pairs(edges: RawEdges, src: RawNodes, dst: RawNodes, source: Source) -> None:
@@ -38,17 +47,18 @@ def split_pairs(edges: RawEdges, src: RawNodes, dst: RawNodes, source: Source) -
     """
     val, test = to_hold_out(edges.split, source)
     if edges.split is None:
-        edges.split = np.zeros(len(edges.pairs), np.int8)
+        edges.split = spill.zeros(len(edges.pairs), np.int8)
     if not val + test:
         return
-    src_keys = node_keys(src, source.seed)
-    dst_keys = src_keys if src is dst else mix(node_keys(dst, source.seed))
-    for part in runs(ends(edges.pairs)[0]):
-        rows = part.start + np.flatnonzero(edges.split[part] == TRAIN)
+    splits, (src_keys, dst_keys) = edges.split, _end_keys(src, dst, source.seed)
+    progress.begin(f"splitting the pairs of {edges.name}", len(edges.pairs))
+
+    def draw(part: slice) -> int:
+        rows = part.start + np.flatnonzero(splits[part] == TRAIN)
         if not len(rows):
-            continue
-        users, items = ends(edges.pairs[rows])
-        draws = _unit(src_keys[users] + dst_keys[items])
+            return part.stop - part.start
+        users, items = ends(edges.pairs.take(rows))
+        draws = _unit(src_keys.take(users) + dst_keys.take(items))
         starts = np.flatnonzero(firsts(users))
         sizes = np.diff(starts, append=len(rows))
         if edges.time is None:
@@ -60,48 +70,78 @@ def split_pairs(edges: RawEdges, src: RawNodes, dst: RawNodes, source: Source) -
             split = np.zeros(len(rows), np.int8)
             for back, code in enumerate([code for code, share in ((TEST, test), (VAL, val)) if share], start=1):
                 split[(starts + sizes - back)[sizes > back]] = code
-        edges.split[rows] = split
+        splits[rows] = split
+        return part.stop - part.start
+
+    for done in chunked.in_threads(draw, runs(ends(edges.pairs)[0])):
+        progress.advance(done)
     edges.time = None
 
 
 def split_rows(edges: RawEdges, src: RawNodes, dst: RawNodes, repeat: np.ndarray, source: Source) -> np.ndarray:
     """int8 [m], at random. A pair's rows, in either direction, get the same draw unless `repeat` tells them apart."""
-    src_keys = node_keys(src, source.seed)
-    dst_keys = src_keys if src is dst else mix(node_keys(dst, source.seed))
-    left, right = ends(edges.pairs)
-    draws = _unit(src_keys[left] + dst_keys[right] + mix(repeat.astype(np.uint64)))
-    split = _by_draw(draws, *to_hold_out(edges.split, source))
-    return split if edges.split is None else np.where(edges.split == TRAIN, split, edges.split)
+    (src_keys, dst_keys), shares = _end_keys(src, dst, source.seed), to_hold_out(edges.split, source)
+
+    def drawn(left: np.ndarray, right: np.ndarray, number: np.ndarray) -> np.ndarray:
+        return _by_draw(_unit(src_keys[left] + dst_keys[right] + mix(number.astype(np.uint64))), *shares)
+
+    return _completed(edges.split, chunked.computed(drawn, *ends(edges.pairs), repeat))
+
+
+def _completed(given: np.ndarray | None, drawn: np.ndarray) -> np.ndarray:
+    """What the user has held out stays so."""
+    if given is not None:
+        for own, new in chunked.pieces(given, drawn):
+            np.copyto(new, own, where=own != TRAIN)
+    return drawn
 
 
 def drop_known_reverses(edges: RawEdges, report: Report) -> None:
     """In a directed relation within one type, a held-out pair whose reverse is in an earlier split is no secret."""
     assert edges.split is not None
-    held = np.flatnonzero(edges.split != TRAIN)
-    transposed = pack(*ends(edges.pairs[held])[::-1])
-    places = np.minimum(np.searchsorted(edges.pairs, transposed), len(edges.pairs) - 1)
-    known = held[(edges.pairs[places] == transposed) & (edges.split[places] < edges.split[held])]
-    edges.split[known] = UNUSED
-    report.drop(f"{edges.name}: held-out pairs whose reverse is in an earlier split", len(known))
+    splits = edges.split
+
+    def is_known(pairs: np.ndarray, split: np.ndarray) -> np.ndarray:
+        known = split != TRAIN
+        places = places_in(edges.pairs, pack(*ends(pairs[known])[::-1]))
+        known[known] = (places >= 0) & (splits[places] < split[known])
+        return known
+
+    known = chunked.computed(is_known, edges.pairs, splits)
+    np.copyto(splits, UNUSED, where=known)
+    report.drop(f"{edges.name}: held-out pairs whose reverse is in an earlier split", np.count_nonzero(known))
 
 
 def split_nodes(nodes: RawNodes, source: Source, report: Report) -> np.ndarray:
     """int8 [n]. A node without a label is in no split."""
     assert nodes.labels is not None
-    keys = node_keys(nodes, source.seed)
-    split = _by_draw(_unit(keys), *to_hold_out(nodes.split, source))
-    labelled = nodes.labels >= 0 if nodes.labelled is None else nodes.labelled
+    keys, shares = node_keys(nodes, source.seed), to_hold_out(nodes.split, source)
+    split = _completed(nodes.split, chunked.computed(lambda own: _by_draw(_unit(own), *shares), keys))
+    labelled = chunked.computed(lambda own: own >= 0, nodes.labels) if nodes.labelled is None else nodes.labelled
     if nodes.split is not None:
-        split = np.where(nodes.split == TRAIN, split, nodes.split)
-        report.drop(f"{nodes.name}: members of a split that have no label", (~labelled & (split != UNUSED)).sum())
-    split[~labelled] = UNUSED
+        unlabelled = chunked.count(lambda has, own: ~has & (own != UNUSED), labelled, split)
+        report.drop(f"{nodes.name}: members of a split that have no label", unlabelled)
+    for has, own in chunked.pieces(labelled, split):
+        own[~has] = UNUSED
     if source.labels_per_class is not None:
-        train = np.flatnonzero(split == TRAIN)
-        train = train[np.argsort(mix(~keys[train]), kind="stable")]
-        labels = nodes.labels[train]
-        split[train] = UNUSED
-        for label in range(len(nodes.classes)):
-            members = labels == label if labels.ndim == 1 else labels[:, label] > 0
-            split[train[members][: source.labels_per_class]] = TRAIN
-        report.drop(f"{nodes.name}: training labels beyond data.labels_per_class", (split[train] != TRAIN).sum())
+        beyond = _limit_classes(nodes, keys, split, source.labels_per_class)
+        report.drop(f"{nodes.name}: training labels beyond data.labels_per_class", beyond)
     return split
+
+
+def members_of(split: np.ndarray, code: int) -> np.ndarray:
+    return chunked.flatnonzero(chunked.computed(lambda own: own == code, split))
+
+
+def _limit_classes(nodes: RawNodes, keys: np.ndarray, split: np.ndarray, limit: int) -> int:
+    """Leave each class its first training nodes in a random order. Returns how many are left out."""
+    assert nodes.labels is not None
+    train = members_of(split, TRAIN)
+    train = sort_rows([chunked.computed(lambda own: mix(~keys[own]), train), train], stable=True)[1]
+    wanted = np.full(len(nodes.classes), min(limit, len(train)))
+    for part in chunked.chunks(len(train), nodes.labels[:1].size):
+        labels, split[train[part]] = nodes.labels[train[part]], UNUSED
+        for label in np.flatnonzero(wanted):
+            chosen = train[part][labels == label if labels.ndim == 1 else labels[:, label] > 0][: wanted[label]]
+            split[chosen], wanted[label] = TRAIN, wanted[label] - len(chosen)
+    return len(train) - chunked.count(lambda own: own == TRAIN, split)

@@ -6,7 +6,9 @@ replace them, and leave the model far worse off than no column.
 
 import numpy as np
 
-from distgnn.data.build.splits import mix
+from distgnn.data import chunked, spill
+from distgnn.data.build.merging import mix
+from distgnn.data.features.encoder import smallest
 
 _NODES, _NEIGHBORS, _CLASSES = 4096, 32, 32  # at most, that the comparison looks at
 # Embeddings say nothing about a node that training never saw, so features that do fairly well are left alone.
@@ -21,13 +23,14 @@ def neighbors_say_more(
     Both are ridge regressions on a node's features and their mean over its neighbors, scored out of sample on training
     nodes. `train` counts within the type, which begins at node `start`, and `indptr` is the type's part.
     """
-    nodes = train[np.argsort(mix(train.astype(np.uint64)))[:_NODES]]
+    nodes = train[smallest(chunked.computed(lambda own: mix(own.astype(np.uint64)), train), _NODES)]
     if len(nodes) < 50:
         return False
     sizes = np.bincount(labels[nodes]) if labels.ndim == 1 else labels[nodes].sum(0, dtype=np.int64)
     classes = np.argsort(-sizes, kind="stable")[:_CLASSES]
-    trains = np.zeros(len(labels), bool)
-    trains[train] = True
+    trains = spill.zeros(len(labels), bool)
+    for (own,) in chunked.pieces(train):
+        trains[own] = True
 
     def flags(rows: np.ndarray) -> np.ndarray:
         return labels[rows, None] == classes if labels.ndim == 1 else labels[rows][:, classes] > 0

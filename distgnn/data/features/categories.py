@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from distgnn.data import chunked, spill
 from distgnn.data.raw_graph import MAX_CLASSES, Report
 from distgnn.errors import UserError
 
@@ -102,7 +103,7 @@ class Categories:
         self.refuse_over(MAX_CLASSES, "Name the column of classes with data.label.")
         if several:
             return self._flags(np.arange(len(self.names))[:, None], len(self.names))
-        labels = np.full(self.size, -1, np.int32)
+        labels = spill.full(self.size, -1, np.int32)
         labels[self.rows] = self.codes
         return labels
 
@@ -114,22 +115,35 @@ class Categories:
         return self._flags(_hashed_places(self.names, width), width)
 
     def _flags(self, places: np.ndarray, width: int) -> np.ndarray:
-        flags = np.zeros((self.size, width), np.uint8)
-        flags[self.rows[:, None], places[self.codes]] = 1
+        flags = spill.zeros((self.size, width), np.uint8)
+        for rows, codes in chunked.pieces(self.rows, self.codes):
+            flags[rows[:, None], places[codes]] = 1
         return flags
 
 
-def categories(cells: pa.ChunkedArray, place: str, report: Report) -> Categories:
-    """From strings or lists of strings. Of several spellings of a value, the commonest stands for all."""
-    is_list = pa.types.is_list(cells.type)
-    flat = pc.list_flatten(cells) if is_list else cells.drop_null()
-    rows = pc.list_parent_indices(cells).to_numpy() if is_list else np.flatnonzero(cells.is_valid().to_numpy())
-    counts = pc.value_counts(flat).to_pylist()
-    names = [each["values"] for each in sorted(counts, key=lambda each: (-each["counts"], each["values"]))]
-    commonest = {_spelling(name): name for name in reversed(names)}
-    number = {name: code for code, name in enumerate(sorted(commonest.values(), key=natural))}
-    if others := [f'"{name}" as "{commonest[_spelling(name)]}"' for name in names if name not in number]:
-        report.notes.append(f"{place} has several spellings of a value. Read {', '.join(others[:5])}.")
-    numbers = np.array([number[commonest[_spelling(name)]] for name in names], np.int32)
-    codes = numbers[pc.index_in(flat, pa.array(names, flat.type)).to_numpy()]
-    return Categories(list(number), rows, codes, len(cells), place)
+class CategoryReader:
+    """`add` takes strings or lists of strings, a batch at a time. Only the distinct values stay in memory."""
+
+    def __init__(self) -> None:
+        self._size, self._values = 0, dict[str, int]()
+        self._rows, self._codes = spill.GrowingArray(np.int64), spill.GrowingArray(np.int32)
+
+    def add(self, cells: pa.Array) -> None:
+        is_list = pa.types.is_list(cells.type)
+        rows = pc.list_parent_indices(cells) if is_list else pc.indices_nonzero(cells.is_valid())
+        coded = (pc.list_flatten(cells) if is_list else cells.drop_null()).dictionary_encode()
+        codes = [self._values.setdefault(name, len(self._values)) for name in coded.dictionary.to_pylist()]
+        self._rows.append(rows.to_numpy().astype(np.int64) + self._size)
+        self._codes.append(np.array(codes, np.int32)[coded.indices.to_numpy()])
+        self._size += len(cells)
+
+    def categories(self, place: str, report: Report) -> Categories:
+        """Of several spellings of a value, the commonest stands for all."""
+        counts = dict(zip(self._values, chunked.bincount(self._codes.array, len(self._values)).tolist(), strict=True))
+        names = sorted(counts, key=lambda name: (-counts[name], name))
+        commonest = {_spelling(name): name for name in reversed(names)}
+        number = {name: code for code, name in enumerate(sorted(commonest.values(), key=natural))}
+        if others := [f'"{name}" as "{commonest[_spelling(name)]}"' for name in names if name not in number]:
+            report.notes.append(f"{place} has several spellings of a value. Read {', '.join(others[:5])}.")
+        numbers = np.array([number[commonest[_spelling(name)]] for name in self._values], np.int32)
+        return Categories(list(number), self._rows.array, chunked.take(numbers, self._codes.array), self._size, place)

@@ -1,14 +1,15 @@
 """The feature encoder of one table: fitted once on a bounded sample of its rows, stored as JSON, applied in batches."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 
-from distgnn.data.cells import Cells, EncoderOptions, FeatureColumn, take
-from distgnn.data.features.categories import MAX_ONE_HOT, Hashed, OneHot, categories, split_values
+from distgnn.data import chunked
+from distgnn.data.cells import Cells, EncoderOptions, FeatureColumn
+from distgnn.data.features.categories import MAX_ONE_HOT, CategoryReader, Hashed, OneHot, split_values
 from distgnn.data.features.numbers import Date, Number, Vector, looks_like_id, wild_scale
 from distgnn.data.features.text import Sentences, Words
 from distgnn.data.io.names import plain
@@ -23,28 +24,18 @@ _NARROW = 512
 _SAMPLE_ROWS, _SAMPLE_VALUES = 2**18, 2**24
 
 
-def sample(batches: Iterable[tuple[np.ndarray, list[Any]]], size: int) -> tuple[np.ndarray, list[Any]]:
-    """The `size` rows with the smallest keys, and those that tie with the last, whatever order they come in.
-
-    A batch is a uint64 key for each of its rows, and the values of each column.
-    """
-    kept: list[Any] = []
-    keys, bound = np.empty(0, np.uint64), np.uint64(2**64 - 1)
-    for new_keys, columns in batches:
-        rows = np.flatnonzero(new_keys <= bound)
-        new = [take(values, rows) for values in columns]
-        keys = np.concatenate([keys, new_keys[rows]])
-        kept = [_concatenated([old, values]) for old, values in zip(kept, new, strict=True)] if kept else new
-        if len(keys) > size:
-            bound = np.partition(keys, size - 1)[size - 1]
-            rows = np.flatnonzero(keys <= bound)
-            keys, kept = keys[rows], [take(values, rows) for values in kept]
-    order = np.argsort(keys, kind="stable")
-    return keys[order], [take(values, order) for values in kept]
-
-
-def _concatenated(parts: list[Any]) -> Any:
-    return np.concatenate(parts) if isinstance(parts[0], np.ndarray) else pa.concat_arrays(parts)
+def smallest(keys: np.ndarray, size: int, allowed: np.ndarray | None = None) -> np.ndarray:
+    """The places of the `size` smallest uint64 keys and of those that tie with the last, in the order of the keys."""
+    places, bound = np.empty(0, np.int64), np.uint64(2**64 - 1)
+    for part in chunked.chunks(len(keys)):
+        below = keys[part] <= bound
+        places = np.concatenate(
+            [places, part.start + np.flatnonzero(below if allowed is None else below & allowed[part])]
+        )
+        if len(places) > size:
+            bound = np.partition(kept := keys[places], size - 1)[size - 1]
+            places = places[kept <= bound]
+    return places[np.argsort(keys[places], kind="stable")]
 
 
 def sample_size(columns: list[FeatureColumn]) -> int:
@@ -170,7 +161,8 @@ def _fit_category(
     if column.named == "categorical" and width:
         return Hashed(width, separator)
     rows, values = split_values(cells, separator)
-    found = categories(pa.chunked_array([values]), place, report if column.named else Report())
+    (reader := CategoryReader()).add(values)
+    found = reader.categories(place, report if column.named else Report())
     distinct, filled = len(found.names), len(np.unique(rows))
     few = distinct <= (width or MAX_ONE_HOT)
     if not column.named:

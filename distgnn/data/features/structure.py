@@ -7,9 +7,9 @@ from distgnn.errors import UserError
 _DENSE_NODES = 600
 
 
-def degree_encoding(indptr: np.ndarray, width: int) -> np.ndarray:
-    """float32 [N, width]: column j is how far log₂(1 + degree) has got from j to j + 1."""
-    level = np.log2(1 + np.diff(indptr)).astype(np.float32)
+def degree_encoding(degrees: np.ndarray, width: int) -> np.ndarray:
+    """float32 [n, width]: column j is how far log₂(1 + degree) has got from j to j + 1."""
+    level = np.log2(1 + degrees).astype(np.float32)
     return np.clip(level[:, None] - np.arange(width, dtype=np.float32), 0, 1)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from distgnn.data import strings
 from distgnn.data.features.categories import split_values
 from distgnn.errors import UserError
 
@@ -41,7 +42,9 @@ class Words:
 
     @classmethod
     def fit(cls, cells: pa.Array, separator: str | None = None) -> Self:
-        documents = np.bincount(_presence(cells, separator)[1], minlength=BUCKETS)
+        documents = np.zeros(BUCKETS, np.int64)
+        for piece in strings.pieces(cells, 2**12):
+            documents += np.bincount(_presence(piece, separator)[1], minlength=BUCKETS)
         weights = np.log((len(cells) + 1) / (documents + 1)) + 1
         return cls(np.where(documents > 0, weights, 0).round(4).tolist(), separator)
 

@@ -1,20 +1,21 @@
 """The DuckDB connection that reads users' files, and how their text enters a query."""
 
-import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import count
 from pathlib import Path
+from typing import Any
 
 import duckdb
 import pyarrow as pa
 
-from distgnn.data.raw_graph import CHUNK
+from distgnn.data import chunked, spill
 from distgnn.errors import RunError
 from distgnn.graph.store import cache_root
 
-MEMORY_LIMIT = "2GB"  # beyond it DuckDB spills to the cache's disk
+_LEAST_MEMORY = 2**28  # the buffers of two threads, which count against the limit
 
 
 def literal(text: object) -> str:
@@ -25,6 +26,7 @@ def literal(text: object) -> str:
 class Database:
     connection: duckdb.DuckDBPyConnection
     scratch: Path  # a folder that is removed with the connection
+    _numbers: Iterator[int] = field(default_factory=count)
 
     def rows(self, query: str) -> list[tuple]:
         return self.connection.execute(query).fetchall()
@@ -32,8 +34,16 @@ class Database:
     def arrow(self, query: str) -> pa.Table:
         return self.connection.sql(query).to_arrow_table()
 
-    def batches(self, query: str, rows: int = CHUNK) -> pa.RecordBatchReader:
-        return self.connection.sql(query).to_arrow_reader(rows)
+    def batches(self, query: str, row_bytes: int = 0) -> pa.RecordBatchReader:
+        """Of a few megabytes each, if `row_bytes` is about right."""
+        return self.connection.sql(query).to_arrow_reader(chunked.CHUNK // max(row_bytes // 32, 2) + 1)
+
+    def register(self, columns: dict[str, Any]) -> str:
+        """The name of a table that reads the arrays where they lie."""
+        name = f"registered{next(self._numbers)}"
+        table = pa.table(columns)
+        self.connection.register(name, pa.Table.from_batches(table.to_batches(chunked.CHUNK), table.schema))
+        return name
 
     def keep_order(self, keep: bool) -> None:
         """Rows in the files' order cost memory and threads."""
@@ -47,18 +57,25 @@ def connect() -> Iterator[Database]:
     except OSError as error:
         raise RunError(f"Could not write {cache_root()}: {error.strerror}. Set DISTGNN_CACHE.") from error
     with tempfile.TemporaryDirectory(dir=cache_root() / "scratch") as scratch:
+        memory = max(spill.budget().for_work, _LEAST_MEMORY)  # beyond it DuckDB spills to the cache's disk
         settings: dict[str, str | bool | int | float | list[str]] = {
-            "memory_limit": MEMORY_LIMIT,
+            "memory_limit": f"{memory}B",
             "temp_directory": scratch,
-            "threads": min(os.cpu_count() or 1, 8),  # each thread's buffers count against the limit
+            "threads": spill.budget().threads,
             "autoinstall_known_extensions": False,
         }
         with duckdb.connect(config=settings) as connection:
             connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
             connection.execute("SET streaming_buffer_size = '32MB'; SET max_expression_depth = 100000")
-            # The files, whose sizes DuckDB only guesses, must stream past the ids, and never become the hash table.
-            connection.execute("SET disabled_optimizers = 'join_order, build_side_probe_side, join_filter_pushdown'")
             try:
                 yield Database(connection, Path(scratch))
-            except duckdb.OutOfMemoryException as error:
-                raise RunError(f"Reading ran out of memory, or of disk under {cache_root()}.") from error
+            except (duckdb.OutOfMemoryException, OSError) as error:  # a stream of batches raises Arrow's errors
+                if isinstance(error, OSError) and not is_out_of_memory(error):
+                    raise
+                raise RunError(
+                    f"Reading ran out of memory, or of disk under {cache_root()}. Raise data.memory_gb, or make room."
+                ) from error
+
+
+def is_out_of_memory(error: OSError) -> bool:
+    return "Out of Memory Error" in str(error)

@@ -6,12 +6,13 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from distgnn.data import spill
 from distgnn.data.io.database import connect
 from distgnn.data.io.dialect import WHOLE_LINE, Reading
 from distgnn.data.io.names import EVIDENT, is_index, plain
 from distgnn.data.io.table import Check, Selection, Table
 from distgnn.data.io.values import take_id
-from distgnn.data.raw_graph import CHUNK, Report
+from distgnn.data.raw_graph import Report
 from distgnn.data.source import require
 
 
@@ -64,8 +65,8 @@ def read_matrix(path: Path, kind: str, report: Report) -> np.ndarray:
         keep = "fate <= 1" if kind == "LABEL" else "fate = 0"  # pandas writes a missing label as ""
         count = table.run(selection, lambda query: database.rows(f"SELECT count(*) FROM ({query}) WHERE {keep}"))[0][0]
         require(count, f"{path} has no rows.")
-        matrix, done = np.empty((count, width), np.int64 if kind == "BIGINT" else np.float32), 0
-        for batch in database.batches(f"SELECT cells FROM ({table.query(selection)}) WHERE {keep}", CHUNK):
+        matrix, done = spill.zeros((count, width), np.int64 if kind == "BIGINT" else np.float32), 0
+        for batch in database.batches(f"SELECT cells FROM ({table.query(selection)}) WHERE {keep}", 8 * width):
             matrix[done : done + len(batch)] = batch.column(0).flatten().to_numpy(False).reshape(-1, width)
             done += len(batch)
         table.taken["columns"] = [column.name for column in table.columns]

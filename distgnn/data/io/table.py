@@ -10,9 +10,11 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import duckdb
+import pyarrow as pa
 
+from distgnn.data import progress
 from distgnn.data.io.copies import scannable
-from distgnn.data.io.database import Database, literal
+from distgnn.data.io.database import Database, is_out_of_memory, literal
 from distgnn.data.io.dialect import (
     MAX_LINE,
     WHOLE_LINE,
@@ -53,6 +55,11 @@ class Column:
     @property
     def is_text(self) -> bool:
         return self.type == "VARCHAR"
+
+    @property
+    def is_integer(self) -> bool:
+        """Whether the type's values are all whole numbers that int64 holds."""
+        return re.fullmatch(r"U?(TINYINT|SMALLINT|INTEGER)|BIGINT", self.type) is not None
 
     @property
     def is_list(self) -> bool:
@@ -120,7 +127,7 @@ class Table:
             return result.to_arrow_table(), result.types
 
         sample, types = self._attempt(look, None)
-        self.is_empty = not len(sample)
+        self.is_empty, self._row_bytes = not len(sample), sample.nbytes // max(len(sample), 1)
         self.columns = [
             Column(name, f"c{place}", str(types[place]), _filled(sample.column(place)))
             for place, name in enumerate(self._names)
@@ -236,6 +243,36 @@ class Table:
     def run(self, selection: Selection, use: Callable[[str], Result]) -> Result:
         """`use(query)`, with whatever is wrong in the files as a UserError."""
         return self._attempt(lambda: use(self.query(selection)), selection)
+
+    def check(self, selection: Selection, report: Report) -> int:
+        """A first pass, which names or counts the bad rows. Returns how many are kept."""
+        progress.begin(f"checking the rows of {self.name}")
+        fates = self.run(
+            selection, lambda query: self.database.rows(f"SELECT fate, count(*) FROM ({query}) GROUP BY 1")
+        )
+        self.account(selection, dict(fates), report)
+        return dict(fates).get(0, 0)
+
+    def range_of(self, column: Column) -> tuple[Any, Any]:
+        """The least and the greatest value, over all rows."""
+        query = f"SELECT min({column.sql}), max({column.sql}) FROM ({self._scan(list(self._forms))})"
+        return self._attempt(lambda: self.database.rows(query)[0], None)
+
+    def batches(self, selection: Selection, values: Sequence[str], kept: int) -> Iterator[pa.RecordBatch]:
+        """The second pass: the SQL `values` of the rows that `check` kept."""
+        progress.begin(f"reading {self.name}", kept)
+        query = f"SELECT {', '.join(values)} FROM ({self.query(selection)}) WHERE fate = 0"
+        with self._translating(None):
+            try:
+                for batch in self.database.batches(query, self._row_bytes):
+                    if (kept := kept - len(batch)) < 0:
+                        break
+                    progress.advance(len(batch))
+                    yield batch
+            except OSError as error:  # which is how Arrow hands on DuckDB's errors
+                raise error if is_out_of_memory(error) else duckdb.Error(str(error)) from None
+        if kept:
+            raise UserError(f"{self.name} changed while it was read. Try again when it is whole.")
 
     def account(self, selection: Selection, fates: dict[int, int], report: Report) -> None:
         """Put into the report how the table was read and what became of its rows."""

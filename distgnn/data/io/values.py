@@ -35,7 +35,7 @@ def text(column: Column) -> str:
 
 def take_id(selection: Selection, column: Column, name: str, role: str) -> None:
     selection.values[name] = text(column)
-    selection.checks.append(Check(f"{name} IS NULL", f"have no {role}"))
+    selection.checks.append(Check(f"{column.sql if column.is_integer else name} IS NULL", f"have no {role}"))
     if column.type in ("FLOAT", "DOUBLE"):
         exact = 2**24 if column.type == "FLOAT" else 2**53
         hint = "Such numbers have lost digits. Store ids as integers or text."

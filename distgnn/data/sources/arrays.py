@@ -11,6 +11,7 @@ from zipfile import BadZipFile
 
 import numpy as np
 
+from distgnn.data import chunked
 from distgnn.data.io.paths import content, expand
 from distgnn.data.raw_graph import (
     MAX_CLASSES,
@@ -151,7 +152,8 @@ class Arrays(Source):
         if sum(other[1] == name for other in relations) > 1:
             name = "_".join(triple)
         edges = RawEdges(name, src, dst, pairs, reverse_name(name, src, dst, self.directed is not False))
-        edges.features = as_matrix(store.get("edge_attr", len(pairs), "edge"))
+        if (features := as_matrix(store.get("edge_attr", len(pairs), "edge"))) is not None:
+            edges.features = chunked.copy(features)
         require(
             edges.features is None or np.isfinite(edges.features).all(),
             f"{store.prefix}edge_attr holds a value that is no finite number. Fill it in.",
@@ -161,7 +163,7 @@ class Arrays(Source):
                 weight.shape[1] == 1 and (np.isfinite(weight) & (weight > 0)).all(),
                 f"{store.prefix}edge_weight must be one positive number an edge. Give other values as edge_attr.",
             )
-            edges.weight = weight[:, 0]
+            edges.weight = chunked.copy(weight[:, 0])
         if masked and (split := store.split(len(pairs), of_edges=True)) is not None:
             edges.split = np.where(split == UNUSED, np.int8(TRAIN), split)
         if src == dst:

@@ -7,6 +7,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from distgnn.data import chunked
 from distgnn.data.io.paths import content, expand, remembered
 from distgnn.data.raw_graph import TRAIN, UNUSED, RawEdges, RawGraph, RawNodes, pack, reverse_name
 from distgnn.data.source import Source, TargetSpec, TaskName, require
@@ -139,7 +140,8 @@ class DGL(Source):
             graph.edges[triple].data,
             RawEdges(name, src, dst, pairs, reverse_name(name, src, dst, self.directed)),
         )
-        edges.features = as_matrix(self._field(data, "edge_features"))
+        if (features := as_matrix(self._field(data, "edge_features"))) is not None:
+            edges.features = chunked.copy(features)
         require(
             edges.features is None or np.isfinite(edges.features).all(), f'An edge feature of "{name}" is not finite.'
         )
@@ -148,7 +150,7 @@ class DGL(Source):
                 weight.shape[1] == 1 and (np.isfinite(weight) & (weight > 0)).all(),
                 f'The weights of "{name}" must be one positive number an edge. Mend them, or set data.weight=none.',
             )
-            edges.weight = weight[:, 0]
+            edges.weight = chunked.copy(weight[:, 0])
         edges.split = self._split(data, len(pairs))
         if edges.split is not None:
             edges.split[edges.split == UNUSED] = TRAIN

@@ -6,13 +6,17 @@ Each looks at the distinct ids or at the first rows, so none reads a file again.
 import re
 from collections.abc import Sequence
 
+import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
-from distgnn.data.io.database import literal
+from distgnn.data import chunked, strings
+from distgnn.data.io.database import Database, literal
 from distgnn.data.io.dialect import is_time
 from distgnn.data.io.names import override
 from distgnn.data.io.table import Column, Table
 from distgnn.data.raw_graph import RawNodes, Report, counted
+from distgnn.data.sources.id_index import IdIndex
 from distgnn.data.sources.specs import EdgeTable, Keys, listed
 
 _GAPS = ("null", "(null)", "na", "n/a", "#n/a", "<na>", "nan", "none", "nil", "undefined", "\\n", "-", "?", "#ref!")
@@ -20,15 +24,20 @@ _ROUNDED = r"\d([.,]\d+)?[eE]\+\d\d"
 _REMARK = r"(?i)(grand |sub-?)?totals?:?|sum|summe|gesamt|average|(#+|%+|--|//) .*"
 
 
-def warn_of_ends(table: Table, ends: tuple[Column, Column], spec: EdgeTable, keys: Keys, report: Report) -> None:
-    """Needs the DuckDB table `ends(fate, src, dst, side, n)`, which counts the rows of each id on each side."""
+def warn_of_ends(
+    table: Table, ends: tuple[Column, Column], named: dict[int, str], spec: EdgeTable, keys: Keys, report: Report
+) -> None:
+    """`named` has SQL for the ends 0 and 1, or those that may be text: the distinct ids, with the rows `n` of each."""
+    if all(column.is_integer for column in ends):
+        return
+    sides = " UNION ALL ".join(f"SELECT {side} AS side, id, n FROM {ids}" for side, ids in named.items())
     firsts = [column.sample[0] if column.is_text and column.sample else "" for column in ends]
     found = table.database.rows(
         f"SELECT side, id, n, CASE WHEN lower(id) IN ({', '.join(map(literal, _GAPS))}) THEN 'gap' "
         f"WHEN regexp_full_match(id, {literal(_ROUNDED)}) THEN 'rounded' "
         f"WHEN side = 0 AND n = 1 AND regexp_full_match(id, {literal(_REMARK)}) THEN 'remark' "
         f"WHEN id IN ({', '.join(map(literal, firsts))}) THEN 'first' END AS kind "
-        "FROM (SELECT side, coalesce(src, dst) AS id, n FROM ends WHERE fate = 0) WHERE kind IS NOT NULL "
+        f"FROM ({sides}) WHERE kind IS NOT NULL "
         "QUALIFY row_number() OVER (PARTITION BY side, kind ORDER BY n DESC, id) <= 50 ORDER BY side, n DESC, id"
     )
 
@@ -106,33 +115,42 @@ def warn_of_triples(table: Table, ends: tuple[Column, Column], spec: EdgeTable, 
         )
 
 
-def warn_of_idle_rows(table: Table, column: Column, ids: str, name: str, report: Report) -> None:
-    """Rows of a node table, whose ids are in the DuckDB table `ids`, that no edge names and that look like no node."""
-    header = f"place = 0 AND {_may_be_header(table, [column])}"
+def warn_of_idle_rows(table: Table, column: Column, index: IdIndex, report: Report) -> None:
+    """Rows of a node table that no edge names and that look like no node."""
+    if column.is_integer:
+        return
+    header = f"code = 0 AND {_may_be_header(table, [column])}"
+    odd = f"FROM {index.table(index.listed)} WHERE {header} OR regexp_full_match(id, {literal(_REMARK)})"
     for found, is_header in table.database.rows(
-        f"SELECT id, {header} FROM (FROM {ids} WHERE {header} OR regexp_full_match(id, {literal(_REMARK)})) "
-        f"ANTI JOIN (FROM named WHERE type = {literal(name)}) USING (id) ORDER BY place LIMIT 2"
+        f"SELECT id, {header} FROM ({odd}) ANTI JOIN {index.named} USING (code) ORDER BY code LIMIT 2"
     ):
         report.warn(_header(table, found, 'call its column of ids "id"') if is_header else _remark(table, found))
 
 
-def warn_of_twins(nodes: RawNodes, report: Report) -> None:
+def _simplified(ids: pa.Array) -> pa.Array:
+    if not pc.all(pc.string_is_ascii(ids)).as_py():
+        ids = pc.replace_substring_regex(pc.utf8_normalize(ids, "NFKD"), r"\p{Cf}", "")
+    return pc.replace_substring_regex(pc.utf8_lower(ids), r"\.0*$|(\s)\s+", r"\1")
+
+
+def warn_of_twins(database: Database, nodes: RawNodes, report: Report) -> None:
     """Ids that differ only in case, Unicode form, spaces, a final full stop or the `.0` of a float."""
-    if nodes.ids is None:
+    assert nodes.ids is not None
+    if all(_simplified(ids).equals(ids) for ids in strings.pieces(nodes.ids, chunked.CHUNK)):
         return
-    keys = nodes.ids
-    if not pc.all(pc.string_is_ascii(keys)).as_py():
-        keys = pc.replace_substring_regex(pc.utf8_normalize(keys, "NFKD"), r"\p{Cf}", "")
-    keys = pc.replace_substring_regex(pc.utf8_lower(keys), r"\.0*$|(\s)\s+", r"\1")
-    if keys.equals(nodes.ids):
-        return
-    counts = pc.value_counts(keys)
-    if len(shared := counts.field("values").filter(pc.greater(counts.field("counts"), 1))):
-        one, other = (ascii(name)[1:-1] for name in nodes.ids.filter(pc.equal(keys, shared[0]))[:2].to_pylist())
+    keys = strings.GrowingStrings(nodes.size)
+    for ids in strings.pieces(nodes.ids, chunked.CHUNK):
+        keys.append(_simplified(ids))
+    table = database.register({"key": keys.array, "node": chunked.arange(nodes.size, np.int32)})
+    shared = f"SELECT min(node) AS node FROM {table} GROUP BY key HAVING count(*) > 1"
+    cases, first = database.rows(f"SELECT count(*), min(node) FROM ({shared})")[0]
+    if cases:
+        second = pc.index(keys.array, keys.array[first], start=first + 1).as_py()
+        one, other = (ascii(nodes.ids[node].as_py())[1:-1] for node in (first, second))
         floats = " A column of floats writes 2 as 2.0, so store ids as integers or text." * bool(
             re.search(r"\.0+$", one) or re.search(r"\.0+$", other)
         )
         report.warn(
-            f'The {nodes.name} ids "{one}" and "{other}" are two nodes, as in {counted(len(shared), "case")} of ids '
+            f'The {nodes.name} ids "{one}" and "{other}" are two nodes, as in {counted(cases, "case")} of ids '
             f"that look alike. If they mean the same, write them alike.{floats}"
         )

@@ -1,11 +1,10 @@
 """What makes the rows of an edge table examples: their labels, their ids, and the columns that the head sees."""
 
 from dataclasses import replace
-from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
+from distgnn.data import chunked
 from distgnn.data.io import values
 from distgnn.data.io.names import EVIDENT, override, plain
 from distgnn.data.io.table import Column, Selection, Table
@@ -14,7 +13,8 @@ from distgnn.data.source import TargetSpec
 from distgnn.data.sources.feature_cells import CellReader
 from distgnn.data.sources.feature_columns import Chosen, choose_columns, named_columns, same_columns
 from distgnn.data.sources.specs import EdgeTable, FileSource, Keys, listed
-from distgnn.data.sources.targets import set_labels, take_labels
+from distgnn.data.sources.targets import LabelReader, take_labels
+from distgnn.data.strings import GrowingStrings
 from distgnn.errors import UserError
 
 
@@ -50,7 +50,7 @@ class ExampleReader:
         self.separator = getattr(source, "label_separator", None)
         self.labels: dict[Table, list[Column]] = {}
         self.cells: dict[Table, CellReader] = {}
-        self.parts: dict[str, list[Any]] = {"label": [], "edge_id": []}
+        self._labels, self._ids = LabelReader(), GrowingStrings()
 
     def label_columns(self, table: Table) -> list[Column]:
         """Newer data may have none."""
@@ -87,24 +87,21 @@ class ExampleReader:
         return names
 
     def add(self, table: Table, batch: pa.RecordBatch) -> None:
-        for name, parts in self.parts.items():
-            parts.append(batch[name] if name in batch.column_names else pa.nulls(len(batch)))
+        self._labels.add(batch["label"] if "label" in batch.column_names else pa.nulls(len(batch)))
+        if self.spec.edge_id is not None:
+            self._ids.append(batch["edge_id"])
         if table in self.cells:
             self.cells[table].add(batch)
 
-    def _column(self, name: str) -> pa.ChunkedArray:
-        kind = next((part.type for part in self.parts[name] if part.type != pa.null()), pa.string())
-        return pa.chunked_array([part.cast(kind) for part in self.parts[name]], kind)
-
     def rows(self, count: int, report: Report) -> RawNodes:
         rows, (table, columns) = RawNodes(self.name, count), next(iter(self.labels.items()))
-        rows.ids = None if self.spec.edge_id is None else self._column("edge_id")
+        rows.ids = None if self.spec.edge_id is None else self._ids.array
         checked = self.target_spec.kind == "nodes" and not self.target_spec.everything
         key = self.keys("edge_label") if checked else None
-        set_labels(rows, self._column("label"), table, columns, self.target_spec.kind == "values", key, report, "row")
+        self._labels.set_labels(rows, table, columns, self.target_spec.kind == "values", key, report, "row")
         if self.cells and count:
             lines, (first, *others) = table.taken.pop("described", []), self.cells.values()
-            cells = first.cells(np.arange(count), others)
+            cells = first.cells(chunked.arange(count), others)
             table.taken["described"] = lines  # one list describes the messages' columns and the head's
             rows.cells = cells and replace(cells, lines=lines)
         return rows

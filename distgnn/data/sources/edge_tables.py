@@ -1,22 +1,27 @@
-"""A relation's files → rows of node indices, in two passes: one for the ids, one for the pairs."""
+"""A relation's files → rows of node indices, in two passes: one checks and counts the rows, and one reads them."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
+import pyarrow as pa
 
+from distgnn.data import spill
 from distgnn.data.io import values
 from distgnn.data.io.database import Database, literal
 from distgnn.data.io.dialect import Reading, is_date, is_time
 from distgnn.data.io.names import EVIDENT, for_type, is_index, plain
 from distgnn.data.io.table import Check, Column, Selection, Table
-from distgnn.data.raw_graph import TEST, TRAIN, VAL, RawEdges, Report, check_size, reverse_name
+from distgnn.data.raw_graph import TEST, TRAIN, VAL, RawEdges, Report, check_size, pack, reverse_name
 from distgnn.data.source import TargetSpec, require
+from distgnn.data.sources.dense_ids import DenseIds
 from distgnn.data.sources.doubts import warn_of_ends, warn_of_triples
 from distgnn.data.sources.edge_labels import ExampleReader, edge_columns
 from distgnn.data.sources.feature_cells import CellReader
 from distgnn.data.sources.feature_columns import choose_columns, same_columns
+from distgnn.data.sources.id_index import IdIndex
 from distgnn.data.sources.specs import EdgeTable, FileSource, Keys, Plan, listed
 from distgnn.data.sources.weights import decay, take_event_weight
 from distgnn.errors import UserError
@@ -217,59 +222,73 @@ class EdgeReader:
         selection.values["split"] = f"{split}::TINYINT"
         return selection
 
-    def _count_ends(self, query: str) -> None:
-        kept = f"SELECT fate, if(fate = 0, src, NULL) AS src, if(fate = 0, dst, NULL) AS dst FROM ({query})"
-        self.database.rows(
-            "CREATE TEMP TABLE ends AS SELECT fate, src, dst, grouping(src) AS side, count(*) AS n "
-            f"FROM ({kept}) GROUP BY fate, GROUPING SETS (src, dst)"
-        )
+    def id_columns(self, node_type: str) -> list[Column]:
+        types = (self.spec.src_type, self.spec.dst_type)
+        return [ends[side] for ends in self._columns.values() for side in (0, 1) if types[side] == node_type]
 
-    def collect_ids(self, report: Report) -> None:
-        """Check every row, and add the ids to the table `named(type, id, file)`."""
+    def id_ranges(self, node_type: str) -> Iterator[tuple[int, int, int]]:
+        """For each of those columns, if they hold whole numbers: the least, the greatest and the number of cells."""
+        for scan in filter(lambda each: each.kept, self.scans):
+            for column, own in zip(self._columns[scan.table], (self.spec.src_type, self.spec.dst_type), strict=True):
+                if own == node_type:
+                    yield *scan.table.range_of(column), scan.kept
+
+    def check(self, report: Report) -> int:
+        """The first pass. Returns the bytes that the rows will take at least."""
         for scan in self.scans:
-            scan.table.run(scan.selection, self._count_ends)
-            fates = dict(self.database.rows("SELECT fate, sum(n) FROM ends WHERE side = 0 GROUP BY fate"))
-            scan.table.account(scan.selection, fates, report)
-            scan.kept = fates.get(0, 0)
+            scan.kept = scan.table.check(scan.selection, report)
             if not scan.kept and scan is self.scans[0]:
                 reasons = [reason for reason in report.dropped if reason.startswith(scan.table.name)]
                 why = "; ".join(reason.removeprefix(f"{scan.table.name}: ") for reason in reasons)
                 raise UserError(f"No row of {scan.table.name} is left, without the {why}.")
-            for warn in (warn_of_ends, warn_of_triples):
-                warn(scan.table, self._columns[scan.table], self.spec, self.keys, report)
-            node_type = f"if(side = 0, {literal(self.spec.src_type)}, {literal(self.spec.dst_type)})"
-            self.database.rows(
-                f"INSERT INTO named SELECT {node_type}, coalesce(src, dst), {literal(scan.table.name)} FROM ends "
-                "WHERE fate = 0; DROP TABLE ends"
-            )
-        check_size(0, sum(scan.kept for scan in self.scans))
+        check_size(0, rows := sum(scan.kept for scan in self.scans))
+        given = self.scans[0].selection.values
+        return rows * (8 + 4 * ("weight" in given) + 8 * ("time" in given) + 4 * self.width)
 
-    def read(self, indices: dict[str, str], report: Report) -> RawEdges:
-        """`indices` names each type's table of (id, idx)."""
+    def _coded(
+        self, scan: _Scan, names: list[str], indices: dict[str, IdIndex | DenseIds], report: Report
+    ) -> Iterator[tuple[np.ndarray, pa.RecordBatch]]:
+        """Each batch's pairs of codes, and its values of `names`. A row at a node that is not listed is a bad one."""
+        sides = {"src": indices[self.spec.src_type], "dst": indices[self.spec.dst_type]}
+        columns = self._columns[scan.table]
+        ids = [index.select(column.sql, end, end) for (end, index), column in zip(sides.items(), columns, strict=True)]
+        hashed = {end: index for end, index in sides.items() if isinstance(index, IdIndex)}
+        counts = {end: spill.GrowingArray(np.uint32) for end in hashed}
+        for batch in scan.table.batches(scan.selection, ids + names, scan.kept):
+            codes, known = {end: index.codes(batch, end) for end, index in sides.items()}, np.ones(len(batch), bool)
+            for end, index in hashed.items():
+                counts[end].extend(len(index) - len(counts[end]))
+                np.add.at(counts[end].array, codes[end], np.uint32(1))
+                if self.source.skip_bad_rows and index.listed is not None:
+                    known &= codes[end] < index.listed
+            pairs = pack(*codes.values())
+            yield (pairs, batch) if known.all() else (pairs[known], batch.filter(known))
+        named = {int(end == "dst"): index.named_in(scan.table.name, counts[end]) for end, index in hashed.items()}
+        warn_of_ends(scan.table, columns, named, self.spec, self.keys, report)
+        warn_of_triples(scan.table, columns, self.spec, self.keys, report)
+
+    def read(self, indices: dict[str, IdIndex | DenseIds], report: Report) -> RawEdges:
+        """The second pass. The pairs are of the codes that `indices` gives the ids, and are yet to be renumbered."""
         spec, total = self.spec, sum(scan.kept for scan in self.scans)
         directed = self.source.directed if spec.directed is None else spec.directed
         both_ways = self.examples is not None if self.source.reverse_edges is None else self.source.reverse_edges
         reverse = reverse_name(self.name, spec.src_type, spec.dst_type, directed, both_ways)
-        edges = RawEdges(self.name, spec.src_type, spec.dst_type, np.empty(total, np.int64), reverse)
+        edges = RawEdges(self.name, spec.src_type, spec.dst_type, spill.zeros(total, np.int64), reverse)
         given = {name for scan in self.scans for name in scan.selection.values}
-        edges.weight = np.ones(total, np.float32) if "weight" in given else None
-        edges.features = np.zeros((total, self.width), np.float32) if self.width else None
-        edges.time = np.zeros(total) if "time" in given else None
-        edges.split = np.zeros(total, np.int8) if self.has_split else None
+        edges.weight = spill.full(total, 1, np.float32) if "weight" in given else None
+        edges.features = spill.zeros((total, self.width), np.float32) if self.width else None
+        edges.time = spill.zeros(total, np.float64) if "time" in given else None
+        edges.split = spill.zeros(total, np.int8) if self.has_split else None
         filled, dated, featured = 0, 0, []
         for scan in self.scans:
             names = [name for name in edges.arrays() if name in scan.selection.values]
             cells, cell_names = self.cells.get(scan.table, (None, []))
             cell_names = cell_names + self.example_names.get(scan.table, [])
-            query = (
-                f"SELECT s.idx::BIGINT << 32 | d.idx AS pairs{''.join(f', {name}' for name in names + cell_names)} "
-                f"FROM ({scan.table.query(scan.selection)}) JOIN {indices[spec.src_type]} s ON src = s.id "
-                f"JOIN {indices[spec.dst_type]} d ON dst = d.id WHERE fate = 0"
-            )
-            for batch in self.database.batches(query):
-                if filled + len(batch) > total:
-                    raise UserError(f"{scan.table.name} changed while it was read. Try again when it is whole.")
-                for name in ("pairs", *names):
+            if cells is not None:
+                cells.expect(scan.kept)
+            for pairs, batch in self._coded(scan, names + cell_names, indices, report):
+                edges.pairs[filled : filled + len(batch)] = pairs
+                for name in names:
                     column, rows = batch[name], getattr(edges, name)[filled : filled + len(batch)]
                     rows[:] = (column.flatten() if name == "features" else column).to_numpy().reshape(rows.shape)
                 if cells is not None:
@@ -298,12 +317,14 @@ class EdgeReader:
                 else []
             )
             scan.table.taken |= _unused(scan.table, used)
-        if self.examples is not None:
-            edges.examples, edges.dated = self.examples.rows(filled, report), self.dated
-            self.examples.advise(
-                report, is_drawn=edges.time is None and not self.has_split and self.source.split == "auto"
-            )
         return edges
+
+    def label(self, edges: RawEdges, report: Report) -> None:
+        """Where the rows are examples, add their labels."""
+        if self.examples is not None:
+            edges.examples, edges.dated = self.examples.rows(len(edges.pairs), report), self.dated
+            is_drawn = edges.time is None and not self.has_split and self.source.split == "auto"
+            self.examples.advise(report, is_drawn)
 
 
 def _unused(table: Table, features: list[str]) -> dict[str, list[str]]:
@@ -314,7 +335,7 @@ def _unused(table: Table, features: list[str]) -> dict[str, list[str]]:
 
 def _numbered(ranges: list[slice], length: int) -> np.ndarray:
     """0, 1, … through the ranges, and -1 outside them."""
-    rows, count = np.full(length, -1), 0
+    rows, count = spill.full(length, -1, np.int64), 0
     for part in ranges:
         rows[part] = np.arange(count, count := count + part.stop - part.start)
     return rows

@@ -14,6 +14,8 @@ from distgnn.data.io.database import literal
 from distgnn.data.io.table import Check, Column, Selection, Table
 from distgnn.data.sources.feature_columns import MATRIX, Chosen, missing_marks, seconds
 from distgnn.data.sources.specs import FileSource, listed
+from distgnn.data.spill import GrowingArray
+from distgnn.data.strings import GrowingStrings
 
 _HINT = (
     "Mend it, list the value in data.missing, list the column in data.categorical or data.ignore, "
@@ -27,22 +29,6 @@ def without_missing(cell: str, source: FileSource) -> str:
     return f"if(lower({cell}) IN ({marks}), NULL, {cell})" if marks else cell
 
 
-def joined(parts: list[Any]) -> Any:
-    """Consumes `parts`. Each is freed once it is copied, so that a matrix is held once."""
-    if len(parts) == 1:
-        return parts.pop()
-    if not isinstance(parts[0], np.ndarray):
-        parts[:] = [pa.concat_arrays(parts)]
-        return parts.pop()
-    whole = np.empty((sum(map(len, parts)), *parts[0].shape[1:]), parts[0].dtype)
-    stop = len(whole)
-    while parts:
-        part = parts.pop()
-        whole[stop - len(part) : stop] = part
-        stop -= len(part)
-    return whole
-
-
 class CellReader:
     """`select` adds the columns to a query, `add` takes each batch of its result, and `cells` gives them all."""
 
@@ -52,8 +38,21 @@ class CellReader:
         self._numbers, self._feature = f"{prefix}numbers", f"{prefix}feature"
         self.columns = [feature for _, feature, _ in chosen.columns]
         self.width = sum(feature.width for feature in self.columns)
-        self.parts: list[list[Any]] = [[] for _ in self.columns]
+        self._numeric = [place for place, feature in enumerate(self.columns) if feature.kind == "number"]
+        self.expect(0)
         self._matrix: np.ndarray | None = None
+
+    def expect(self, rows: int) -> None:
+        """Before `add`, make room for so many rows. Numeric columns share a matrix, which keeps a row on one page."""
+        self._parts: dict[str, Any] = {self._numbers: GrowingArray(np.float64, rows, (len(self._numeric),))}
+        for place, feature in enumerate(self.columns):
+            if feature.kind == "vector":
+                self._parts[f"{self._feature}{place}"] = GrowingArray(np.float32, rows, (feature.width,))
+            elif feature.kind != "number":
+                is_date = feature.kind == "date"
+                self._parts[f"{self._feature}{place}"] = (
+                    GrowingArray(np.float64, rows) if is_date else GrowingStrings(rows)
+                )
 
     def select(self, selection: Selection) -> list[str]:
         """Returns the names of the values that `add` needs."""
@@ -135,26 +134,21 @@ class CellReader:
         return marks
 
     def add(self, batch: pa.RecordBatch) -> None:
-        numeric = [place for place, feature in enumerate(self.columns) if feature.kind == "number"]
-        if numeric:
-            numbers = batch[self._numbers].flatten().to_numpy(zero_copy_only=False).reshape(-1, len(numeric))
-            numbers = np.where(np.isin(numbers, self._numeric_marks()), np.nan, numbers)
-            for place, column in zip(numeric, numbers.T, strict=True):
-                self.parts[place].append(column.copy())
+        if self._numeric:
+            numbers = batch[self._numbers].flatten().to_numpy(zero_copy_only=False).reshape(-1, len(self._numeric))
+            self._parts[self._numbers].append(np.where(np.isin(numbers, self._numeric_marks()), np.nan, numbers))
         for place, feature in enumerate(self.columns):
+            if feature.kind == "number":
+                continue
+            cells, part = batch[f"{self._feature}{place}"], self._parts[f"{self._feature}{place}"]
             if feature.kind == "vector":
-                cells, matrix = (
-                    batch[f"{self._feature}{place}"],
-                    np.full((len(batch), feature.width), np.nan, np.float32),
-                )
-                known = cells.is_valid().to_numpy(zero_copy_only=False)
-                matrix[known] = cells.flatten().to_numpy().reshape(-1, feature.width)
-                self.parts[place].append(matrix)
+                matrix, known = part.extend(len(batch)), cells.is_valid().to_numpy(zero_copy_only=False)
+                matrix[known], matrix[~known] = cells.flatten().to_numpy().reshape(-1, feature.width), np.nan
             elif feature.kind == "date":
-                dates = batch[f"{self._feature}{place}"].to_numpy(zero_copy_only=False)
-                self.parts[place].append(np.where(np.isfinite(dates), dates, np.nan))
-            elif feature.kind != "number":
-                self.parts[place].append(batch[f"{self._feature}{place}"].cast(pa.large_string()))
+                dates = cells.to_numpy(zero_copy_only=False)
+                part.append(np.where(np.isfinite(dates), dates, np.nan))
+            else:
+                part.append(cells)
 
     def add_matrix(self, matrix: np.ndarray) -> None:
         """An .npy file's rows, one for each row of the table."""
@@ -167,10 +161,14 @@ class CellReader:
         lines = [["unused", name, why] for name, why in self.chosen.unused.items() if name not in taken]
         self.table.taken["described"] = lines
         for other in others:
-            for own, more in zip(self.parts, other.parts, strict=True):
-                own += more
-                more.clear()
-        columns, found = list(self.columns), [joined(parts) for parts in self.parts]
+            for name, part in self._parts.items():
+                part.append(other._parts.pop(name).array)
+        arrays = {name: self._parts.pop(name).array for name in list(self._parts)}
+        numbers = dict(zip(self._numeric, arrays[self._numbers].T, strict=True))
+        columns = list(self.columns)
+        found = [
+            numbers[place] if place in numbers else arrays[f"{self._feature}{place}"] for place in range(len(columns))
+        ]
         inherited = [entry for _, _, entry in self.chosen.columns]
         if self._matrix is not None:
             place, width = sum(each.kind not in ("category", "text") for each in columns), self._matrix.shape[1]

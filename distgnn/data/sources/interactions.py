@@ -1,13 +1,16 @@
 """A log of who did something with what."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from distgnn.data.build.merging import firsts
+from distgnn.data import chunked, progress, spill
+from distgnn.data.build.merging import turn
 from distgnn.data.io.paths import Paths
-from distgnn.data.raw_graph import RawGraph, chunks, ends, pack
+from distgnn.data.raw_graph import RawGraph, ends
+from distgnn.data.sorting import sort_values
 from distgnn.data.source import TargetSpec, TaskName, added_key, require
 from distgnn.data.sources.specs import ColumnKey, FileSource, Keys, NodeTable, Plan, listed
 
@@ -69,43 +72,50 @@ class Interactions(FileSource):
         return raw
 
 
+def _partners(pairs: np.ndarray, indptr: np.ndarray, nodes: np.ndarray) -> Iterator[np.ndarray]:
+    """The second ends of the sorted `pairs` whose first is one of `nodes`, a chunk at a time."""
+    for (some,) in chunked.pieces(nodes):
+        stops = np.cumsum(indptr[some + 1] - indptr[some])
+        for part in chunked.chunks(int(stops[-1])):
+            places = np.arange(part.start, part.stop)
+            owners = stops.searchsorted(places, "right")
+            yield ends(pairs)[1][places + indptr[some[owners] + 1] - stops[owners]]
+
+
 def _core(pairs: np.ndarray, sizes: tuple[int, int], k: int) -> list[np.ndarray]:
     """Which users and items are in the k-core. A round looks only at the nodes that just left, so all are O(edges)."""
-    from scipy import sparse
-
-    distinct = np.sort(pairs)
-    distinct = distinct[firsts(distinct)]
-    indptr = np.searchsorted(distinct, np.arange(sizes[0] + 1) << 32)
-    indptr = indptr.astype(np.int32 if len(distinct) < 2**31 else np.int64)
-    by_user = sparse.csr_array((np.ones(len(distinct), bool), ends(distinct)[1].copy(), indptr), shape=sizes)
-    del distinct
-    sides = [by_user, by_user.T.tocsr()]
-    degrees = [np.diff(side.indptr) for side in sides]
-    alive = [degree >= k for degree in degrees]
-    gone = [np.flatnonzero(~each) for each in alive]
+    by_user = sort_values(chunked.copy(pairs))
+    by_user = chunked.take(by_user, chunked.firsts(by_user))
+    turn(by_item := chunked.copy(by_user))
+    sides = [by_user, sort_values(by_item)]
+    degrees = [chunked.bincount(ends(side)[0], size) for side, size in zip(sides, sizes, strict=True)]
+    indptrs = [chunked.concatenate([np.zeros(1, np.int64), chunked.cumsum(degree)]) for degree in degrees]
+    alive = [chunked.computed(lambda own: own >= k, degree) for degree in degrees]
+    gone = [chunked.flatnonzero(chunked.computed(np.logical_not, each)) for each in alive]
     while len(gone[0]) or len(gone[1]):
-        touched = [sides[1][gone[1]].indices, sides[0][gone[0]].indices]
-        for side, nodes in enumerate(touched):
-            np.subtract.at(degrees[side], nodes, 1)
-            gone[side] = np.unique(nodes[alive[side][nodes] & (degrees[side][nodes] < k)])
-            alive[side][gone[side]] = False
+        for side, other in ((0, 1), (1, 0)):
+            leaving = spill.GrowingArray(np.int64)
+            leaving.append(gone[other])
+            for nodes in _partners(sides[side], indptrs[side], gone[side]):
+                np.subtract.at(degrees[other], nodes, 1)
+                leaving.append(below := np.unique(nodes[alive[other][nodes] & (degrees[other][nodes] < k)]))
+                alive[other][below] = False
+            gone[side], gone[other] = gone[side][:0], leaving.array
     return alive
 
 
 def keep_core(raw: RawGraph, k: int) -> None:
     """Remove users and items until each that is left has k different partners, counting all splits."""
+    progress.begin(f"finding the {k}-core")
     edges, users, items = raw.edges[RELATION], raw.nodes["user"], raw.nodes["item"]
     alive = _core(edges.pairs, (users.size, items.size), k)
     require(alive[0].any(), f"No user and item has {k} interactions with others that do. Lower data.k_core.")
     rows = len(edges.pairs)
-    edges.keep(kept_rows := alive[0][ends(edges.pairs)[0]] & alive[1][ends(edges.pairs)[1]])
+    edges.keep(kept_rows := chunked.computed(lambda src, dst: alive[0][src] & alive[1][dst], *ends(edges.pairs)))
     if edges.examples is not None:
         edges.examples.keep(kept_rows, numbered=False)
     raw.report.drop(f"{RELATION}: rows outside the {k}-core", rows - len(edges.pairs))
-    new_user, new_item = (np.cumsum(each) - 1 for each in alive)
-    for part in chunks(len(edges.pairs)):
-        user, item = ends(edges.pairs[part])
-        edges.pairs[part] = pack(new_user[user], new_item[item])
+    edges.renumber(*(chunked.computed(lambda count: count - 1, chunked.cumsum(each)) for each in alive))
     for nodes, kept in zip((users, items), alive, strict=True):
-        raw.report.drop(f"{nodes.name}: nodes outside the {k}-core", (~kept).sum())
+        raw.report.drop(f"{nodes.name}: nodes outside the {k}-core", nodes.size - np.count_nonzero(kept))
         nodes.keep(kept)

@@ -5,16 +5,19 @@ from typing import Any
 
 import numpy as np
 
-from distgnn.data.io.database import Database, connect, literal
+from distgnn.data import chunked, progress, spill
+from distgnn.data.io.database import Database, connect
 from distgnn.data.io.dialect import Reading
 from distgnn.data.io.names import plain
 from distgnn.data.io.table import Table
-from distgnn.data.raw_graph import RawGraph, RawNodes, Report, counted
+from distgnn.data.raw_graph import RawEdges, RawGraph, RawNodes, Report, counted
 from distgnn.data.source import TargetSpec, require
+from distgnn.data.sources.dense_ids import DenseIds, dense_ids
 from distgnn.data.sources.doubts import warn_of_twins
 from distgnn.data.sources.edge_labels import holds_amounts
 from distgnn.data.sources.edge_tables import ORDERS, EdgeReader, Timed
-from distgnn.data.sources.node_tables import NodeReader, feature_file, number_ids, unknown_ids
+from distgnn.data.sources.id_index import IdIndex
+from distgnn.data.sources.node_tables import NodeReader, feature_file
 from distgnn.data.sources.specs import FileSource, Plan, listed
 
 
@@ -135,35 +138,77 @@ def load(source: FileSource, plan: Plan, target_spec: TargetSpec) -> RawGraph:
                 f'data.split is "{source.split}", and no table has such a column. '
                 "Set it to auto, random, last, time or a column's name.",
             )
-        indices = {name: f"index{place}" for place, name in enumerate(plan.nodes)}
-        for node_reader in tables.values():
-            node_reader.read(target_spec, needs_time and on_nodes, report)
-        database.keep_order(False)
-        database.rows("CREATE TEMP TABLE named (type VARCHAR, id VARCHAR, file VARCHAR)")
-        for reader in relations:
-            reader.collect_ids(report)
-        nodes = {}
-        for name, (spec, keys) in plan.nodes.items():
-            if name in tables:
-                nodes[name] = tables[name].nodes(indices[name], target_spec, report)
-            elif spec.features_path is not None:
-                nodes[name] = _numbered_rows(database, name, feature_file(spec, keys), indices[name])
-                count, example = unknown_ids(database, name, indices[name])
-                require(
-                    source.skip_bad_rows or not count,
-                    f"The edges name {counted(count, name + ' id')} that {spec.features_path} lacks, {example}. "
-                    "Add the nodes, or set data.skip_bad_rows=true to drop those edges.",
-                )
-            else:
-                ids = f"SELECT DISTINCT id FROM named WHERE type = {literal(name)}"
-                nodes[name] = number_ids(database, name, ids, indices[name])
-            warn_of_twins(nodes[name], report)
-        database.rows("DROP TABLE named")
-        edges = {reader.name: reader.read(indices, report) for reader in relations}
+        nodes, edges = _read(database, source, plan, tables, relations, target_spec, needs_time and on_nodes, report)
     return RawGraph(nodes, edges, report, order, main)
 
 
-def _numbered_rows(database: Database, name: str, features: np.ndarray, index: str) -> RawNodes:
+def _read(
+    database: Database,
+    source: FileSource,
+    plan: Plan,
+    tables: dict[str, NodeReader],
+    relations: list[EdgeReader],
+    target_spec: TargetSpec,
+    timed_nodes: bool,
+    report: Report,
+) -> tuple[dict[str, RawNodes], dict[str, RawEdges]]:
+    """Check all tables, read them with a code for each id, and then put the nodes' indices in place of the codes."""
+    feature_bytes = sum(reader.check(target_spec, timed_nodes, report) for reader in tables.values())
+    row_bytes = sum(reader.check(report) for reader in relations)
+    _require_disk(feature_bytes, row_bytes)
+    indices: dict[str, IdIndex | DenseIds] = {}
+    nodes: dict[str, RawNodes] = {}
+    for name, (spec, keys) in plan.nodes.items():
+        columns = [column for reader in relations for column in reader.id_columns(name)]
+        indices[name] = listing = IdIndex(database, name, columns + ([tables[name].id] if name in tables else []))
+        if name in tables:
+            tables[name].read(listing)
+        elif spec.features_path is not None:
+            nodes[name] = _numbered_rows(listing, feature_file(spec, keys))
+        elif listing.is_integer:
+            indices[name] = (
+                dense_ids(name, [each for reader in relations for each in reader.id_ranges(name)]) or listing
+            )
+    database.keep_order(False)
+    edges = {reader.name: reader.read(indices, report) for reader in relations}
+    index_of_code: dict[str, np.ndarray | None] = {}
+    for name, (spec, _) in plan.nodes.items():
+        index = indices.pop(name)
+        if isinstance(index, DenseIds):
+            nodes[name], index_of_code[name] = index.nodes()
+            continue
+        if name in nodes:
+            count, example = index.unlisted()
+            require(
+                source.skip_bad_rows or not count,
+                f"The edges name {counted(count, name + ' id')} that {spec.features_path} lacks, {example}. "
+                "Add the nodes, or set data.skip_bad_rows=true to drop those edges.",
+            )
+            index_of_code[name] = chunked.arange(nodes[name].size, np.int32)
+            continue
+        nodes[name], codes = tables[name].nodes(index, target_spec, report) if name in tables else index.numbered()
+        index_of_code[name] = chunked.inverse(codes, np.int32)
+        if not index.is_integer:
+            warn_of_twins(database, nodes[name], report)
+    for reader in relations:
+        progress.begin(f"numbering the rows of {reader.name}")
+        edges[reader.name].renumber(index_of_code[reader.spec.src_type], index_of_code[reader.spec.dst_type])
+        reader.label(edges[reader.name], report)
+    return {name: nodes[name] for name in plan.nodes}, edges
+
+
+def _require_disk(feature_bytes: int, row_bytes: int) -> None:
+    """What is certain before the rows are read. What they merge into is not, and the builder checks that later."""
+    budget = spill.budget()
+    spilled = max(feature_bytes + row_bytes - budget.for_arrays, 0)
+    sorted_copy = 0 if budget.holds(row_bytes) else row_bytes
+    spill.require_disk(spilled + max(sorted_copy, feature_bytes // 4), "the rows of its tables")
+
+
+def _numbered_rows(index: IdIndex, features: np.ndarray) -> RawNodes:
     """Without a table, row i of an .npy file is the node with the id i."""
-    database.rows(f"CREATE TEMP TABLE {index} AS SELECT range::VARCHAR AS id, range AS idx FROM range({len(features)})")
-    return RawNodes(name, len(features), features=features)
+    ids = index.select("range", "range::VARCHAR", "id")
+    for batch in index.database.batches(f"SELECT {ids} FROM range({len(features)})"):
+        index.codes(batch, "id")
+    index.listed = len(features)
+    return RawNodes(index.name, len(features), features=features)

@@ -4,38 +4,27 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
+from distgnn.data import chunked, spill
 from distgnn.data.io import values
-from distgnn.data.io.database import Database, literal
+from distgnn.data.io.database import literal
 from distgnn.data.io.names import EVIDENT, for_type, is_index, override
 from distgnn.data.io.paths import expand
 from distgnn.data.io.table import Check, Column, Selection, Table
-from distgnn.data.raw_graph import CHUNK, UNUSED, RawNodes, Report, check_size, counted
+from distgnn.data.raw_graph import UNUSED, RawNodes, Report, counted
 from distgnn.data.source import TargetSpec
 from distgnn.data.sources.doubts import warn_of_idle_rows
 from distgnn.data.sources.edge_tables import split_column
 from distgnn.data.sources.feature_cells import CellReader
 from distgnn.data.sources.feature_columns import choose_columns, named_columns
+from distgnn.data.sources.id_index import IdIndex
 from distgnn.data.sources.specs import FileSource, Keys, NodeTable, listed
-from distgnn.data.sources.targets import set_labels, take_labels
+from distgnn.data.sources.targets import LabelReader, take_labels
 from distgnn.data.sources.unscaled import UnscaledFeatures
 from distgnn.errors import UserError
 
+_DTYPES = {"split": np.int8, "time": np.float64}
 _CANDIDATES = 30  # columns that are tried as the id, where the edges name unknown nodes
-
-
-def number_ids(database: Database, name: str, ids: str, index: str) -> RawNodes:
-    """Make the table `index(id, idx, …)` from the query `ids`: whole numbers ascending, then the rest bytewise."""
-    whole = "if(TRY_CAST(id AS UBIGINT)::VARCHAR = id, TRY_CAST(id AS UBIGINT), NULL)"
-    database.rows(
-        f"CREATE TEMP TABLE {index} AS SELECT *, row_number() OVER (ORDER BY whole NULLS LAST, id) - 1 AS idx "
-        f"FROM (SELECT *, {whole} AS whole FROM ({ids}))"
-    )
-    # MD5, since DuckDB's own hash changes between its releases.
-    found = database.arrow(f"SELECT id, coalesce(whole, ('0x' || md5(id)[:16])::UBIGINT) FROM {index} ORDER BY idx")
-    check_size(len(found), 0)
-    return RawNodes(name, len(found), found.column(0), found.column(1).to_numpy())
 
 
 def feature_file(spec: NodeTable, keys: Keys) -> np.ndarray:
@@ -50,15 +39,8 @@ def feature_file(spec: NodeTable, keys: Keys) -> np.ndarray:
     return np.asarray(array)
 
 
-def unknown_ids(database: Database, name: str, known: str) -> tuple[int, str]:
-    """How many ids of a type the edges name and the table `known` lacks, and a sentence's end with an example."""
-    unknown = f"FROM named ANTI JOIN {known} USING (id) WHERE type = {literal(name)}"
-    count, example, file = database.rows(f"SELECT count(DISTINCT id), min(id), arg_min(file, id) {unknown}")[0]
-    return count, f'such as "{example}" in {file}'
-
-
 class NodeReader:
-    """`read` takes the table's rows. `nodes` numbers them, once the table `named` has the ids that the edges name."""
+    """`check` and `read` are the two passes over the table. `nodes` numbers its rows, once the edges are read too."""
 
     def __init__(self, table: Table, name: str, spec: NodeTable, keys: Keys, source: FileSource) -> None:
         self.table, self.name, self.spec, self.keys, self.source = table, name, spec, keys, source
@@ -87,10 +69,12 @@ class NodeReader:
         chosen = choose_columns(table, named, free, self.source, spec.label_separator, stored, target_spec.everything)
         return CellReader(table, chosen, self.source)
 
-    def read(self, target_spec: TargetSpec, needs_time: bool, report: Report) -> None:
-        """`needs_time` says whether the labelled nodes are split or sampled by their times."""
+    def check(self, target_spec: TargetSpec, needs_time: bool, report: Report) -> int:
+        """Returns the bytes that the features will take at least.
+
+        `needs_time` says whether the labelled nodes are split or sampled by their times.
+        """
         table, selection = self.table, Selection()
-        database = table.database
         if table.has_header and self.id.is_text:
             again = " AND ".join(f"{each.sql}::VARCHAR = {literal(each.name)}" for each in table.columns[:3])
             selection.checks.append(Check(again, "repeat the header", fault=False))
@@ -106,30 +90,44 @@ class NodeReader:
             self.roles.append(time)
             if needs_time or target_spec.temporal:
                 self._take_time(selection, time)
-        roles = ", ".join(name for name in selection.values if name != "given")
+        self._roles = [name for name in ("label", "split", "time") if name in selection.values]
         self.features = self._features(target_spec)
-        names = self.features.select(selection)
-
-        rows = table.run(selection, lambda query: database.arrow(f"SELECT fate, {roles} FROM ({query})"))
-        fates = rows["fate"].to_numpy()
-        table.account(selection, dict(enumerate(np.bincount(fates).tolist())), report)
-        self.rows = rows.filter(fates == 0)
-        if not len(self.rows):
+        self._selection, self._feature_names = selection, self.features.select(selection)
+        self.size = table.check(selection, report)
+        if not self.size:
             raise UserError(f"No row of {table.name} is left. Set data.skip_bad_rows=false to see why.")
-        self.listed = f"listed{len(report.read)}"
-        database.connection.register(self.listed, pa.table({"id": self.rows["id"], "place": np.arange(len(self.rows))}))
-        twice = f"SELECT count(*), min(id) FROM (SELECT id FROM {self.listed} GROUP BY id HAVING count(*) > 1)"
-        repeats, example = database.rows(twice)[0]
-        if repeats:
-            raise UserError(
-                f'{table.name} lists {counted(repeats, "id")} more than once, such as "{example}". Keep one row each.'
-            )
-        if names:
-            query = f"SELECT {', '.join(names)} FROM ({table.query(selection)}) WHERE fate = 0"
-            for batch in database.batches(query, min(16 * CHUNK // self.features.width + 1, CHUNK)):
-                self.features.add(batch)
+        return 4 * self.size * self.features.width
+
+    def read(self, index: IdIndex) -> None:
+        """The ids go into `index`, which is empty."""
+        self._values: dict[str, spill.GrowingArray] = {
+            name: spill.GrowingArray(dtype, self.size) for name, dtype in _DTYPES.items() if name in self._roles
+        }
+        self._labels, codes = LabelReader(), spill.GrowingArray(np.int32, self.size)
+        self.features.expect(self.size)
+        names = [index.select(self.id.sql, "id", "id"), *self._roles, *self._feature_names]
+        for batch in self.table.batches(self._selection, names, self.size):
+            if not len(codes):
+                self._first_id = batch["id_key"][0].as_py()
+            codes.append(index.codes(batch, "id"))
+            self.features.add(batch)
+            for name, column in self._values.items():
+                column.append(batch[name].to_numpy(zero_copy_only=False))
+            if "label" in self._roles:
+                self._labels.add(batch["label"])
+        index.listed = len(index)
+        if index.listed < self.size:
+            raise self._repeats(index, codes.array)
+        self._row_of_code = chunked.inverse(codes.array, np.int32)
         if self.spec.features_path is not None:
-            self.features.add_matrix(self._matrix(fates))
+            self.features.add_matrix(self._matrix())
+
+    def _repeats(self, index: IdIndex, codes: np.ndarray) -> UserError:
+        counts = chunked.bincount(codes, len(index))
+        repeats, example = index.database.rows(f"SELECT count(*), min(id) FROM {index.table(n=counts)} WHERE n > 1")[0]
+        return UserError(
+            f'{self.table.name} lists {counted(repeats, "id")} more than once, such as "{example}". Keep one row each.'
+        )
 
     def _take_time(self, selection: Selection, column: Column) -> None:
         """An empty cell is a node that has always been there, which a node with a label cannot be."""
@@ -151,44 +149,50 @@ class NodeReader:
             raise self.table.lacks("evident time column, which a split or a sampler in time needs", key)
         return column
 
-    def _matrix(self, fates: np.ndarray) -> np.ndarray:
-        array, kept = feature_file(self.spec, self.keys), fates[fates != 1] == 0
+    def _matrix(self) -> np.ndarray:
+        array, rows = feature_file(self.spec, self.keys), spill.GrowingArray(bool, self.size)
+        query = f"SELECT fate = 0 FROM ({self.table.query(self._selection)}) WHERE fate <> 1"  # but for empty lines
+        for batch in self.table.database.batches(query):
+            rows.append(batch.column(0).to_numpy(zero_copy_only=False))
+        kept = rows.array
         if len(array) != len(kept):
             raise UserError(
                 f"{self.spec.features_path} has {counted(len(array), 'row')} and {self.table.name} has "
                 f"{len(kept):,}. The two must list the same nodes in the same order."
             )
-        return array if kept.all() else array[kept]
+        return array if kept.all() else chunked.take(array, kept)
 
-    def nodes(self, index: str, target_spec: TargetSpec, report: Report) -> RawNodes:
-        database, ids = self.table.database, f"FROM {self.listed}"
-        if self._adds_unknown(report):
-            unknown = f"FROM named ANTI JOIN {self.listed} USING (id) WHERE type = {literal(self.name)}"
-            ids = f"SELECT * {ids} UNION ALL SELECT DISTINCT id, -1 {unknown}"
-        warn_of_idle_rows(self.table, self.id, self.listed, self.name, report)
-        nodes = number_ids(database, self.name, ids, index)
-        order = database.arrow(f"SELECT place FROM {index} ORDER BY idx").column(0).to_numpy()
+    def nodes(self, index: IdIndex, target_spec: TargetSpec, report: Report) -> tuple[RawNodes, np.ndarray]:
+        """With each node's code."""
+        count = len(index) if self._adds_unknown(index, report) else self.size
+        warn_of_idle_rows(self.table, self.id, index, report)
+        nodes, codes = index.numbered(count)
+        order = chunked.computed(
+            lambda own: np.where(own < self.size, self._row_of_code.take(own, mode="clip"), -1), codes
+        )
         if isinstance(self.features, UnscaledFeatures):
             nodes.features, nodes.meaning = self.features.matrix(order, report)
         else:
             nodes.cells = self.features.cells(order)
-        if "time" in self.rows.column_names:
-            nodes.time = np.append(self.rows["time"].cast(pa.float64()).to_numpy(), np.nan)[order]
-            nodes.time[~np.isfinite(nodes.time)] = -np.inf
-        if "label" in self.rows.column_names:
-            self._set_labels(nodes, self.rows.take(pa.array(order, mask=order < 0)), target_spec, report)
-        return nodes
+        if "time" in self._roles:
+            time = chunked.take_or(self._values["time"].array, order, np.nan)
+            nodes.time = chunked.computed(lambda own: np.where(np.isfinite(own), own, -np.inf), time)
+        if "split" in self._roles:
+            nodes.split = chunked.take_or(self._values["split"].array, order, UNUSED)
+        if "label" in self._roles:
+            self._set_labels(nodes, order, target_spec, report)
+        return nodes, codes
 
-    def _adds_unknown(self, report: Report) -> bool:
+    def _adds_unknown(self, index: IdIndex, report: Report) -> bool:
         """Whether the edges bring nodes of their own. Refuses where the table's ids seem not to be theirs."""
-        database, table, source = self.table.database, self.table.name, self.source
-        count, example = unknown_ids(database, self.name, self.listed)
+        table, source = self.table.name, self.source
+        count, example = index.unlisted()
         if not count or (source.version == 1 and source.skip_bad_rows):
             return False
-        total = database.rows(f"SELECT count(DISTINCT id) FROM named WHERE type = {literal(self.name)}")[0][0]
+        total = index.database.rows(f"SELECT count(DISTINCT code) FROM {index.named}")[0][0]
         problem = f"The edges name {counted(count, self.name + ' id')} that {table} lacks, {example}."
         matched, most = total - count, 2 * count > total
-        better, found = self._best_id_column() if most or self.spec.id is None else (self.id, 0)
+        better, found = self._best_id_column(index) if most or self.spec.id is None else (self.id, 0)
         if better is not self.id and (10 * (total - found) < count or (most and 2 * found > total)):
             advice = override(
                 self.keys("id"), self.table.columns.index(better) if is_index(better.name) else better.name
@@ -198,24 +202,24 @@ class NodeReader:
             return False
         if not matched:
             raise UserError(
-                f'{problem} It has none of their ids: those under "{self.id.name}" are like "{self.rows["id"][0]}". '
+                f'{problem} It has none of their ids: those under "{self.id.name}" are like "{self._first_id}". '
                 "Write the ids alike in both files, or leave the table out."
             )
-        is_part = matched >= max(0.9 * len(self.rows), 10)  # as when only the labelled nodes are listed
+        is_part = matched >= max(0.9 * self.size, 10)  # as when only the labelled nodes are listed
         if source.version == 1 or (most and not is_part):
             raise UserError(f"{problem} Add the nodes, or set data.skip_bad_rows=true to drop those edges.")
-        idle = len(self.rows) - matched
+        idle = self.size - matched
         report.warn(
             f"{problem} They are nodes with missing features and no label; data.skip_bad_rows=true drops their edges "
             f"instead.{f' The table has {idle:,} that no edge names.' if idle else ''}"
         )
         return True
 
-    def _best_id_column(self) -> tuple[Column, int]:
+    def _best_id_column(self, index: IdIndex) -> tuple[Column, int]:
         """Of the columns without repeats, the one that has most of the edges' ids, and how many."""
         columns = [column for column in self.table.columns[:_CANDIDATES] if not column.is_list]
         cells = f"unnest([{', '.join(map(values.text, columns))}]) AS id, unnest(range({len(columns)})) AS place"
-        ends = f"(SELECT DISTINCT id, true AS hit FROM named WHERE type = {literal(self.name)})"
+        ends = f"(SELECT DISTINCT id, true AS hit FROM {index.named})"
 
         def count(query: str) -> list[Any]:
             return self.table.database.rows(
@@ -226,9 +230,12 @@ class NodeReader:
         place, hits = next(iter(self.table.run(Selection(), count)), (0, 0))
         return columns[place], hits
 
-    def _set_labels(self, nodes: RawNodes, rows: pa.Table, target_spec: TargetSpec, report: Report) -> None:
-        if "split" in rows.column_names:
-            nodes.split = rows["split"].fill_null(UNUSED).to_numpy()
+    def _set_labels(self, nodes: RawNodes, order: np.ndarray, target_spec: TargetSpec, report: Report) -> None:
         is_target = target_spec.kind == "nodes" and target_spec.target in (None, self.name)
         key = self.keys("label") if is_target and self.source.version > 1 and not target_spec.everything else None
-        set_labels(nodes, rows["label"], self.table, self.labels, target_spec.kind == "values", key, report)
+        rows = RawNodes(self.name, self.size)
+        self._labels.set_labels(rows, self.table, self.labels, target_spec.kind == "values", key, report)
+        assert rows.labels is not None
+        gap = np.nan if rows.labels.dtype.kind == "f" else -1 if rows.labels.ndim == 1 else 0
+        nodes.classes, nodes.labels = rows.classes, chunked.take_or(rows.labels, order, gap)
+        nodes.labelled = None if rows.labelled is None else chunked.take_or(rows.labelled, order, False)

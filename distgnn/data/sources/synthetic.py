@@ -5,20 +5,20 @@ from typing import Literal
 
 import numpy as np
 
-from distgnn.data.build.merging import firsts, put_smaller_first
+from distgnn.data.build.merging import put_smaller_first
+from distgnn.data.chunked import chunks, firsts
 from distgnn.data.raw_graph import (
-    CHUNK,
     MAX_CLASSES,
     RawEdges,
     RawGraph,
     RawNodes,
     check_size,
-    chunks,
     pack,
     reverse_name,
 )
 from distgnn.data.source import Source, TargetSpec, TaskName, require
 
+_DRAWS = 2**18  # pairs at a time; another number would give other graphs
 _INSIDE = 0.8  # the share of edges that stay within a community
 _SIGNAL = 1.5  # the length of a community's mean feature vector, under noise of deviation 1 in each column
 
@@ -73,8 +73,9 @@ class Synthetic(Source):
         pairs, surplus = np.empty(0, np.int64), 1.05
         while len(pairs) < wanted:
             parts = [pairs]
-            for part in chunks(int((wanted - len(pairs)) * surplus) + 16):
-                draws = random.random((3, part.stop - part.start))
+            count = int((wanted - len(pairs)) * surplus) + 16
+            for start in range(0, count, _DRAWS):
+                draws = random.random((3, min(_DRAWS, count - start)))
                 src, dst = (draws[0] ** 2 * len(sources)).astype(int), (draws[1] ** 2 * len(targets)).astype(int)
                 near = dst - dst % self.classes + src % self.classes
                 dst = np.where((draws[2] < _INSIDE) & (near < len(targets)), near, dst)
@@ -106,7 +107,7 @@ class Synthetic(Source):
         if width:
             centres = np.random.default_rng([self.seed, 1]).standard_normal((self.classes, width), np.float32)
             centres *= _SIGNAL / width**0.5
-            for part in chunks(nodes.size, CHUNK // width + 1):
+            for part in chunks(nodes.size, width):
                 noise[part] += centres[community[part]]
             nodes.features = noise
         return nodes

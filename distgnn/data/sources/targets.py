@@ -2,9 +2,9 @@
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from distgnn.data.features.categories import categories
+from distgnn.data import chunked, spill
+from distgnn.data.features.categories import CategoryReader
 from distgnn.data.features.labels import NO_VALUE, check_classes, check_unsplit
 from distgnn.data.io import values
 from distgnn.data.io.database import literal
@@ -35,29 +35,52 @@ def take_labels(
     selection.values["label"] = label
 
 
-def set_labels(
-    examples: RawNodes,
-    cells: pa.ChunkedArray,
-    table: Table,
-    columns: list[Column],
-    as_values: bool,
-    key: str | None,
-    report: Report,
-    noun: str = "node",
-) -> None:
-    """From what `take_labels` selected. With the `key` that names the column, it is checked to hold classes."""
-    several = pa.types.is_list(cells.type)
-    if several and pa.types.is_floating(cells.type.value_type):
-        examples.set_labels(_target_matrix(cells, len(columns)), as_values, table.name)
-        examples.classes = [column.name for column in columns]
-        return
-    classes = categories(cells, f"The label column of {table.name}", report)
-    if key and not several:
-        place = f'The label column "{columns[0].name}" of {table.name}'
-        check_unsplit(classes.names, place, f"{key}_separator" if noun == "node" else "data.label_separator", report)
-        check_classes(classes.names, np.bincount(classes.codes), place, key, report, noun)
-    examples.classes, examples.labels = classes.names, classes.labels(several)
-    examples.labelled = cells.is_valid().to_numpy()
+class LabelReader:
+    """`add` takes each batch of what `take_labels` selected: classes, lists of classes, or lists of numbers."""
+
+    def __init__(self) -> None:
+        self._several, self._classes = False, CategoryReader()
+        self._numbers: spill.GrowingArray | None = None
+        self._given = spill.GrowingArray(bool)
+
+    def add(self, cells: pa.Array) -> None:
+        """Cells of Arrow's null type are those of a file without labels."""
+        given = cells.is_valid().to_numpy(zero_copy_only=False)
+        self._given.append(given)
+        self._several |= pa.types.is_list(cells.type)
+        if pa.types.is_list(cells.type) and pa.types.is_floating(cells.type.value_type):
+            if self._numbers is None:
+                self._numbers = spill.GrowingArray(np.float64)
+            self._numbers.append(cells.flatten().to_numpy(zero_copy_only=False))
+        else:
+            self._classes.add(cells.cast(pa.string()) if cells.type == pa.null() else cells)
+
+    def set_labels(
+        self,
+        examples: RawNodes,
+        table: Table,
+        columns: list[Column],
+        as_values: bool,
+        key: str | None,
+        report: Report,
+        noun: str = "node",
+    ) -> None:
+        """With the `key` that names the column, it is checked to hold classes."""
+        given = self._given.array
+        if self._numbers is not None:
+            places = chunked.cumsum(given)
+            rows = chunked.computed(lambda own, place: np.where(own, place - 1, -1), given, places)
+            matrix = chunked.take_or(self._numbers.array.reshape(-1, len(columns)), rows, np.nan)
+            examples.set_labels(matrix, as_values, table.name)
+            examples.classes = [column.name for column in columns]
+            return
+        classes = self._classes.categories(f"The label column of {table.name}", report)
+        if key and not self._several:
+            place = f'The label column "{columns[0].name}" of {table.name}'
+            separator = f"{key}_separator" if noun == "node" else "data.label_separator"
+            check_unsplit(classes.names, place, separator, report)
+            check_classes(classes.names, chunked.bincount(classes.codes, len(classes.names)), place, key, report, noun)
+        examples.classes, examples.labels, examples.labelled = classes.names, classes.labels(self._several), given
 
 
 def _take_targets(selection: Selection, table: Table, columns: list[Column], source: FileSource) -> str:
@@ -71,10 +94,3 @@ def _take_targets(selection: Selection, table: Table, columns: list[Column], sou
         unreadable = f"{given} AND NOT coalesce(isfinite({number}), false)"
         selection.checks.append(Check(unreadable, f'have no number under "{column.name}"', True, column.sql, hint))
     return f"[{', '.join(numbers)}]::DOUBLE[]"
-
-
-def _target_matrix(lists: pa.ChunkedArray, width: int) -> np.ndarray:
-    """float64 [rows, width], with NaN for what is unknown."""
-    matrix = np.full((len(lists), width), np.nan)
-    matrix[lists.is_valid().to_numpy()] = pc.list_flatten(lists).to_numpy().reshape(-1, width)
-    return matrix

@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from distgnn.data.features.categories import categories, natural
+from distgnn.data import chunked, spill
+from distgnn.data.features.categories import CategoryReader, natural
 from distgnn.data.io import values
 from distgnn.data.io.names import EVIDENT, plain
 from distgnn.data.io.table import Column, Selection, Table
 from distgnn.data.raw_graph import Report
-from distgnn.data.sources.feature_cells import joined
 from distgnn.data.sources.specs import Keys, NodeTable, listed
 
 
@@ -31,8 +31,7 @@ class UnscaledFeatures:
         columns = {"features": self.numeric, "categorical": self.categorical, "unused": unused}
         table.taken |= {role: [column.name for column in each] for role, each in columns.items() if each}
         self.width = 1
-        self._numbers: list[np.ndarray] = []
-        self._kinds: list[pa.RecordBatch] = []
+        self._kinds = [CategoryReader() for _ in self.categorical]
         self._file: list[np.ndarray] = []
 
     def select(self, selection: Selection) -> list[str]:
@@ -43,8 +42,12 @@ class UnscaledFeatures:
             self.width = values.take_vector(selection, self.table, self.numeric, "features")
         return self._names + ["features"] * bool(self.numeric)
 
+    def expect(self, rows: int) -> None:
+        self._numbers = spill.GrowingArray(np.float32, rows if self.numeric else 0, (self.width,))
+
     def add(self, batch: pa.RecordBatch) -> None:
-        self._kinds.append(batch.select(self._names))
+        for name, reader in zip(self._names, self._kinds, strict=True):
+            reader.add(batch[name])
         if self.numeric:
             self._numbers.append(batch["features"].flatten().to_numpy().reshape(-1, self.width))
 
@@ -53,11 +56,14 @@ class UnscaledFeatures:
 
     def matrix(self, order: np.ndarray, report: Report) -> tuple[np.ndarray | None, list[Any]]:
         """The features of the rows in `order`, and what they stand for."""
-        blocks = [each[order] for each in ([joined(self._numbers)] if self.numeric else []) + self._file]
+        blocks = [self._numbers.array] * bool(self.numeric) + self._file
         meaning: list[Any] = [plain(column.name) for column in self.numeric]
-        for name, column in zip(self._names, self.categorical, strict=True):
-            cells = pa.chunked_array([batch[name] for batch in self._kinds]).take(order)
-            kinds = categories(cells, f'The column "{column.name}" of {self.table.name}', report)
+        for reader, column in zip(self._kinds, self.categorical, strict=True):
+            kinds = reader.categories(f'The column "{column.name}" of {self.table.name}', report)
             blocks.append(kinds.features(self.category_width))
             meaning.append([plain(column.name), self.category_width or kinds.names])
-        return None if not blocks else blocks[0] if len(blocks) == 1 else np.hstack(blocks, dtype=np.float32), meaning
+        if len(blocks) < 2:
+            return chunked.take(blocks[0], order) if blocks else None, meaning
+        return chunked.computed(
+            lambda rows: np.hstack([each[rows] for each in blocks], dtype=np.float32), order
+        ), meaning

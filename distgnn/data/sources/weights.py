@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from distgnn.data import chunked, spill
 from distgnn.data.io import values
 from distgnn.data.io.database import literal
 from distgnn.data.io.names import EVIDENT
@@ -40,17 +41,17 @@ def decay(edges: RawEdges, dated: int, present: float, spec: EdgeTable, keys: Ke
     """
     assert edges.time is not None and spec.half_life is not None
     (half_life, in_seconds), times = half_life_of(spec.half_life, keys("half_life")), edges.time[:dated]
-    now = np.quantile(times, present, method="lower")
+    now = np.quantile(chunked.copy(times), present, method="lower", overwrite_input=True)
     require(
         not in_seconds or 1e8 < now < 1e11,
         f"{keys('half_life')} is {spec.half_life}, but times such as {now:.15g} are no dates or Unix seconds. "
         "Give it as a bare number in their own unit.",
     )
-    halvings = (now - times) / half_life
-    if (ancient := float((halvings > _MOST_HALVINGS).mean())) > 0.5:
+    if (ancient := chunked.count(lambda time: (now - time) / half_life > _MOST_HALVINGS, times) / dated) > 0.5:
         report.warn(
             f"{ancient:.0%} of the rows of {edges.name} are over {_MOST_HALVINGS} half-lives old, and count next to "
             f"nothing. Raise {keys('half_life')}; with dates or Unix times, give it a unit, as in 30d."
         )
-    edges.weight = np.ones(len(edges.pairs), np.float32) if edges.weight is None else edges.weight
-    edges.weight[:dated] *= np.exp2(-halvings.clip(-_MOST_HALVINGS, _MOST_HALVINGS))
+    edges.weight = spill.full(len(edges.pairs), 1, np.float32) if edges.weight is None else edges.weight
+    for time, weight in chunked.pieces(times, edges.weight[:dated]):
+        weight *= np.exp2(-((now - time) / half_life).clip(-_MOST_HALVINGS, _MOST_HALVINGS))
