@@ -49,10 +49,7 @@ def prepare(source: Source, target_spec: TargetSpec) -> Graph:
             build(source, target_spec, folder, {"key": key, "inputs": inputs})
         require(source.identity() == identity, "An input file changed while it was read. Try again when it is whole.")
 
-    try:
-        graph = Graph(publish(graph_folder(key), write))
-    except FileNotFoundError:  # pruned between the look and the lock
-        graph = Graph(publish(graph_folder(key), write))
+    graph = publish(graph_folder(key), write, Graph)
     graph.inputs = inputs  # the same content may since have moved
     with suppress(OSError):
         os.utime(graph.path)  # pruning goes by the last use
