@@ -9,6 +9,7 @@ from distgnn.data import chunked
 from distgnn.data.cells import Cells
 from distgnn.errors import UserError
 from distgnn.graph.schema import MAX_NODES
+from distgnn.memory import require_memory
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -46,6 +47,12 @@ def check_size(nodes: int, rows: int) -> None:
         raise UserError(f"The graph has {nodes:,} nodes; the limit is {MAX_NODES:,}.")
     if rows > MAX_ROWS:
         raise UserError(f"The graph has {rows:,} rows of edges; the limit is {MAX_ROWS:,}.")
+
+
+def check_flags(rows: int, labelled: int, classes: int, advice: str) -> None:
+    """Several labels a row are stored as a byte for each class, and training counts them in wider copies."""
+    what = f"Training on {classes:,} labels for each of {rows:,} examples"
+    require_memory(classes * (rows + 3 * labelled), what, advice)
 
 
 @dataclass

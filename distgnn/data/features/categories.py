@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from distgnn.data import chunked, spill
-from distgnn.data.raw_graph import MAX_CLASSES, Report
+from distgnn.data.raw_graph import MAX_CLASSES, Report, check_flags
 from distgnn.errors import UserError
 
 MAX_ONE_HOT = 1024
@@ -102,6 +102,8 @@ class Categories:
     def labels(self, several: bool) -> np.ndarray:
         self.refuse_over(MAX_CLASSES, "Name the column of classes with data.label.")
         if several:
+            labelled = int(np.count_nonzero(chunked.firsts(self.rows)))
+            check_flags(self.size, labelled, len(self.names), f"{self.place} has that many: keep the common ones.")
             return self._flags(np.arange(len(self.names))[:, None], len(self.names))
         labels = spill.full(self.size, -1, np.int32)
         labels[self.rows] = self.codes

@@ -107,6 +107,21 @@ def head(path: Path) -> list[str]:
     return lines
 
 
+def refuse_long_lines(path: Path) -> None:
+    """DuckDB reports a line that is too long only if its buffer holds it. It may drop a longer one in silence."""
+    with open_text(path) as file:
+        blocks = iter(lambda: file.buffer.read(MAX_LINE + 1), b"")
+        if all(len(block) <= MAX_LINE or b"\n" in block or b"\r" in block for block in blocks):
+            return
+    with open_text(path, "latin-1") as file:  # so that a character is a byte
+        lines = enumerate(iter(lambda: file.readline(MAX_LINE + 1), ""), start=1)
+        raise _too_long(path, next(number for number, line in lines if len(line) > MAX_LINE))
+
+
+def _too_long(path: Path, line: int) -> UserError:
+    return UserError(f"{path}, line {line}, is longer than the limit of {MAX_LINE:,} bytes.")
+
+
 def _records(lines: Iterable[str], separator: str, quotes: bool) -> Iterator[tuple[int, list[str]]]:
     """Each record's first line and its fields."""
     if separator == SPACES:
@@ -184,7 +199,7 @@ def find_dialect(path: Path, reading: Reading) -> Dialect | None:
     lines = head(path)
     for number, line in enumerate(lines, start=1):
         if len(line) >= MAX_LINE:
-            raise UserError(f"{path}, line {number}, is longer than the limit of {MAX_LINE:,} bytes.")
+            raise _too_long(path, number)
     if not any(line.strip() for line in lines):
         return None
     header, lists, quotes = reading.header, reading.lists, reading.quotes is not False

@@ -18,6 +18,7 @@ from distgnn.data.io.dialect import (
     compression,
     find_dialect,
     head,
+    refuse_long_lines,
 )
 from distgnn.errors import UserError
 
@@ -127,4 +128,6 @@ def find_form(database: Database, path: Path, reading: Reading) -> Form | None:
             raise UserError(f"{path} has no line that is a whole JSON object.")
         return Form("json", tuple(key for (key,) in keys), packing)
     dialect = find_dialect(path, reading)
+    if not reading.skip_bad_rows:
+        refuse_long_lines(path)
     return None if dialect is None else Form("text", dialect.header, packing, dialect)

@@ -39,6 +39,7 @@ SKIP_HINT = "Mend it, or set data.skip_bad_rows=true."
 _CAUSES = {
     "Invalid unicode": f"is not UTF-8. {encoding_hint()}",
     "Maximum line size": f"is longer than the limit of {MAX_LINE:,} bytes, or opens a quote that is not closed.",
+    "maximum_object_size": f"has a JSON object that is longer than the limit of {2**24:,} bytes.",
     "Expected Number of Columns": f"has more fields than the others. {SKIP_HINT}",
     "unterminated quote": "has a quote that is not closed, or the file mixes Windows and Unix line ends. "
     "Mend it, or set data.quotes=false if quotation marks are plain text in this file.",

@@ -31,6 +31,7 @@ from distgnn.data.raw_graph import (
 from distgnn.data.source import Source, TargetSpec, TaskName, require
 from distgnn.data.sources.tables import check_names
 from distgnn.errors import UserError
+from distgnn.memory import require_memory
 
 MASKS = {TRAIN: "train_mask", VAL: "val_mask", TEST: "test_mask"}
 NODE_FIELDS = ("num_nodes", "x", "y", *MASKS.values())
@@ -218,7 +219,7 @@ def _size(name: str, store: _Store, columns: dict[Triple, np.ndarray]) -> int:
     needed = max((int(indices.max(initial=-1)) + 1 for indices in named), default=0)
     field = next((field for field in NODE_FIELDS if store.prefix + field in store.fields), None)
     if field is None or (array := store.get(field)) is None:
-        return needed
+        return _fitting(needed)
     if field == "num_nodes":
         require(array.size == 1 and array.dtype.kind in "iu", f"{store.prefix}num_nodes must be one whole number.")
     size = int(array.item()) if field == "num_nodes" else len(np.atleast_1d(array))
@@ -227,7 +228,13 @@ def _size(name: str, store: _Store, columns: dict[Triple, np.ndarray]) -> int:
         f"edge_index names the {name} {needed - 1:,}, and {store.prefix}{field} is for {counted(size, 'node')}. "
         "Node indices count from 0.",
     )
+    return _fitting(size)
+
+
+def _fitting(size: int) -> int:
     check_size(size, 0)
+    advice = "Number the nodes from 0 without gaps, or read their ids with data=tables."
+    require_memory(24 * size, f"A graph of {size:,} nodes", advice)
     return size
 
 

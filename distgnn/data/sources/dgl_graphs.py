@@ -14,6 +14,7 @@ from distgnn.data.source import Source, TargetSpec, TaskName, require
 from distgnn.data.sources.arrays import MASKS, as_matrix, split_by_masks
 from distgnn.data.sources.tables import check_names
 from distgnn.errors import RunError, UserError
+from distgnn.graph.dgl_block import import_dgl
 from distgnn.graph.graph import SPLITS, Graph
 
 USUAL_FIELDS = {
@@ -25,14 +26,6 @@ USUAL_FIELDS = {
     "val_mask": ("val_mask", "valid_mask"),
     "test_mask": ("test_mask",),
 }
-
-
-def _dgl() -> Any:
-    try:
-        import dgl
-    except (ImportError, OSError) as error:
-        raise UserError("This needs DGL, which cannot be imported. Install it: pip install dgl==1.1.3") from error
-    return dgl
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,7 +66,7 @@ class DGL(Source):
         return cast(TaskName, remembered(["task", self.identity()], look))
 
     def _load(self) -> Any:
-        dgl = _dgl()
+        dgl = import_dgl()
         if self.path is not None:
             require(len(self.files()) == 1, f"data.path names {len(self.files())} files. data=dgl reads one.")
             try:
@@ -162,7 +155,7 @@ def to_dgl(graph: Graph) -> Any:
 
     Node i of a type has the id `graph.ids(type)[i]`. Held-out pairs are not edges; `graph.pairs` has them.
     """
-    dgl = _dgl()
+    dgl = import_dgl()
     import torch
 
     schema = graph.schema

@@ -12,11 +12,13 @@ from distgnn.data.raw_graph import (
     RawEdges,
     RawGraph,
     RawNodes,
+    check_flags,
     check_size,
     pack,
     reverse_name,
 )
 from distgnn.data.source import Source, TargetSpec, TaskName, require
+from distgnn.memory import require_memory
 
 _DRAWS = 2**18  # pairs at a time; another number would give other graphs
 _INSIDE = 0.8  # the share of edges that stay within a community
@@ -57,7 +59,19 @@ class Synthetic(Source):
     def default_task(self) -> TaskName:
         return "classify" if self.kind == "nodes" else "recommend"
 
+    @property
+    def _width(self) -> int:
+        return self.features if self.features is not None else 32 if self.kind == "nodes" else 0
+
     def read(self, target_spec: TargetSpec) -> RawGraph:
+        if self.multilabel:
+            labelled = self.nodes if self.kind == "nodes" else self.nodes // 2
+            check_flags(labelled, labelled, self.classes, "Lower data.classes.")
+        require_memory(
+            4 * self.nodes * (self._width + 2) + 16 * (self.edges if self.directed else self.edges // 2),
+            f"Making up {self.nodes:,} nodes with {self._width:,} features, and {self.edges:,} edges,",
+            "Lower data.nodes, data.features or data.edges.",
+        )
         random = np.random.default_rng(self.seed)
         users = self.nodes // 2
         sizes = {"node": self.nodes} if self.kind == "nodes" else {"user": users, "item": self.nodes - users}
@@ -95,7 +109,7 @@ class Synthetic(Source):
         nodes = RawNodes(name, len(index))
         community = np.empty(nodes.size, np.int32)
         community[index] = np.arange(nodes.size) % self.classes
-        width = self.features if self.features is not None else 32 if self.kind == "nodes" else 0
+        width = self._width
         noise = random.standard_normal((nodes.size, max(width, 1)), np.float32)
         if labelled:
             nodes.labels, nodes.classes = community, [str(label) for label in range(self.classes)]
