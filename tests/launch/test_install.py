@@ -72,7 +72,11 @@ def test_the_dockerfiles_first_stage_builds_the_wheel_from_what_it_copies(tmp_pa
 
 @pytest.mark.parametrize(
     "command",
-    ["hadolint docker/Dockerfile", "docker-compose -f docker/compose.yaml config", "shellcheck launch/*.s*"],
+    [
+        "hadolint docker/Dockerfile",
+        "docker-compose -f docker/compose.yaml --profile gpu config",
+        "shellcheck launch/*.s*",
+    ],
     ids=lambda command: command.split()[0],
 )
 def test_the_scripts_and_container_files_pass_their_checker(command):
