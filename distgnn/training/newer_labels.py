@@ -7,6 +7,7 @@ import numpy as np
 from distgnn.errors import UserError
 from distgnn.graph.catalog import Catalog
 from distgnn.graph.graph import SPLITS, Graph, Split
+from distgnn.training.overlap import Renumbering, among, keys_of
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +25,7 @@ def as_test_data(graph: Graph, trained_on: Catalog) -> Graph:
     first = 0 if on_edges else graph.schema.node_type(str(graph.target_type)).start
     if labels.ndim == 1 and labels.dtype.kind == "i":
         members = members[labels[members - first] >= 0]
-    used = _used_rows(graph, trained_on, members) if on_edges else _used_nodes(graph, trained_on, members)
+    used = _used(graph, trained_on, members)
     if used.all():
         raise UserError(
             "The newer data has no labelled example that the run did not train or validate on, in a class that it "
@@ -62,37 +63,17 @@ def _in_classes(graph: Graph, trained_on: Catalog) -> np.ndarray:
     return flags
 
 
-def _in_run(graph: Graph, trained_on: Catalog) -> np.ndarray:
-    """int64 [N]: each node's index in the run's graph, or -1."""
-    parts = []
-    for kind in graph.schema.node_types:
-        old = trained_on.schema.node_type(kind.name)
-        positions = trained_on.positions(old, graph.ids(kind.name))
-        parts.append(np.where(positions < 0, -1, positions + old.start))
-    return np.concatenate(parts)
-
-
-def _used(trained_on: Catalog) -> np.ndarray:
+def _used(graph: Graph, trained_on: Catalog, members: np.ndarray) -> np.ndarray:
+    """Which members the run trained or validated on. A row counts by its pair, unless it is later than all of those."""
     train, val = trained_on.examples("train"), trained_on.examples("val")
     if train is None or val is None:
         raise UserError(
             "This run does not record which nodes it trained on, as the first release's do not. Start a run from it "
             "with train.init_from, or compare the answers of predict with the labels yourself."
         )
-    return np.concatenate([train, val]).astype(np.int64)
-
-
-def _used_nodes(graph: Graph, trained_on: Catalog, members: np.ndarray) -> np.ndarray:
-    return np.isin(_in_run(graph, trained_on)[members], _used(trained_on))
-
-
-def _used_rows(graph: Graph, trained_on: Catalog, members: np.ndarray) -> np.ndarray:
-    """A row counts as used if the run had its pair, unless it is later than all that the run had."""
-    assert graph.rows is not None
-    pairs, known = _in_run(graph, trained_on)[graph.rows.pairs[members]], _used(trained_on)
-    if graph.schema.relations[int(graph.target_relation or 0)].reverse == graph.target_relation:
-        pairs, known = np.sort(pairs), np.sort(known)
-    used = np.isin(pairs[:, 0] << 31 | pairs[:, 1], known[:, 0] << 31 | known[:, 1])
-    if graph.rows.time is not None and trained_on.last_time is not None:
-        used &= graph.rows.time[members] <= trained_on.last_time
+    renumbering, rows = Renumbering(trained_on, graph), graph.rows
+    known = np.sort(renumbering(keys_of(np.concatenate([train, val]))))
+    used = among(renumbering.keys(members if rows is None else rows.pairs[members]), known)
+    if rows is not None and rows.time is not None and trained_on.last_time is not None:
+        used &= rows.time[members] <= trained_on.last_time
     return used

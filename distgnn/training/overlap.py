@@ -41,13 +41,17 @@ class Renumbering:
         self._pairs = relation is not None
         self._undirected = relation is not None and graph.schema.relations[relation].reverse == relation
 
+    def keys(self, examples: np.ndarray) -> np.ndarray:
+        """Of nodes or pairs of that graph. An undirected pair has one key, whichever way it is written."""
+        return keys_of(np.sort(examples, 1) if self._undirected else examples)
+
     def __call__(self, keys: np.ndarray) -> np.ndarray:
         """The keys there, without the examples that name a node which that graph lacks."""
         found = [keys[:0]]
         for start in range(0, len(keys), _CHUNK):
             part = keys[start : start + _CHUNK]
             nodes = self._nodes[np.stack([part >> 32, part & (2**32 - 1)], 1) if self._pairs else part]
-            moved = keys_of(np.sort(nodes, 1) if self._undirected else nodes)
+            moved = self.keys(nodes)
             found.append(moved[moved >= 0])  # a -1 at either end makes a key negative
         return np.concatenate(found)
 

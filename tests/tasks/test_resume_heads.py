@@ -1,0 +1,35 @@
+"""What a task fits outside the optimiser, such as a target's scale or a threshold, survives a stop."""
+
+import signal
+
+import pytest
+
+import distgnn
+from distgnn.errors import Interrupted
+from distgnn.training.step import TrainStep
+from tests.cases import QUICK, skewed_tables
+
+CASES = {
+    "regression": ("value", {"task": "regress"}),
+    "rare class": ("rare", {"task.class_weight": "balanced"}),
+}
+SHORT = {"model.hidden": 8, "sampler.fanouts": 3, "train.batch_size": 64, "train.max_steps": 12, "eval.every": 1}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_stopped_run_ends_with_the_same_predictions_and_metrics(case, tmp_path, monkeypatch):
+    label, task = CASES[case]
+    options, step = QUICK | skewed_tables(label) | task | SHORT, TrainStep.step
+    whole = distgnn.train(options | {"run.dir": tmp_path / "whole"})
+
+    def stopping(train_step, batch, number, factor):
+        if number == 6:  # between two validations
+            signal.raise_signal(signal.SIGTERM)
+        return step(train_step, batch, number, factor)
+
+    monkeypatch.setattr(TrainStep, "step", stopping)
+    with pytest.raises(Interrupted):
+        distgnn.train(options | {"run.dir": tmp_path / "run"})
+    resumed = distgnn.train(options | {"run.dir": tmp_path / "run"})
+    assert resumed.predict() == whole.predict()
+    assert all(resumed.metrics[key] == whole.metrics[key] for key in ("steps", "best_epoch", "val", "test"))
