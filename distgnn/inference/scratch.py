@@ -20,7 +20,7 @@ class Scratch:
     """Matrices get half of the budget, and the chunk in hand the rest. Files are nameless, so none is left."""
 
     def __init__(self, gigabytes: float, device: torch.device) -> None:
-        self.budget, self._device = int(gigabytes * 2**30), device
+        self.budget, self._device = int(min(gigabytes, 2**30) * 2**30), device
         self._used = 0
         self._idle: list[mmap.mmap] = []  # for the next matrices of their size, since fresh pages are slow to come by
 

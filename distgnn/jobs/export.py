@@ -132,7 +132,9 @@ def export(
     from distgnn.inference.export import write_embeddings, write_projector
 
     world = world or World(device)
-    trained, graph, leader = folder.trained(world), setup.graph, world.rank == 0
+    if (trained := folder.to_export(phases[-1].step, setup.recipe.eval.test, world)) is None:
+        return
+    graph, leader = setup.graph, world.rank == 0
     state = {"model": trained.checkpoint.identity, "steps": phases[-1].step, "tested": setup.recipe.eval.test}
 
     def remaining() -> str | None:

@@ -24,8 +24,10 @@ from distgnn.launchers.machine import (
     local_size,
     use_threads,
 )
+from distgnn.memory import explaining_host_memory
 from distgnn.sampling.adjacency import CPU
 from distgnn.training.checkpoint import Checkpoints, Progress
+from distgnn.training.footprint import Footprint
 from distgnn.training.loop import Trainer
 from distgnn.training.options import Recipe
 from distgnn.training.setup import TrainingSetup
@@ -63,13 +65,16 @@ def validate(config: Config, setups: list[TrainingSetup], folder: RunFolder) -> 
     """Raise what a rank would, and fill the caches, so that no rank waits for that in a collective."""
     folder.check(config, setups[-1].graph)
     for setup in setups:
+        (footprint := Footprint(setup, config.launch)).check_model()
         network = setup.network()
-        _ = setup.monitor, setup.loader(network.depth, World(CPU)), optimizer_of(network, config.recipe.train)
+        _ = setup.monitor, optimizer_of(network, config.recipe.train)
+        footprint.check_batch(network, setup.loader(network.depth, World(CPU)))
     if config.recipe.train.init_from and not folder.started:
         trained = RunFolder(config.recipe.train.init_from).trained()
         inherit_weights(network, trained, setups[0].graph, setups[0].layout)
 
 
+@explaining_host_memory()
 def train(config: Config) -> RunFolder | None:
     """The run's folder; None on the ranks other than 0 of a job that torchrun started."""
     if launched():
@@ -147,7 +152,7 @@ def _refitting(setup: TrainingSetup, tuned: Progress, world: World, folder: RunF
     """The same schedule by epoch, up to the epoch that was best."""
     trainer = Trainer(setup, world, folder.refit)
     if found := Checkpoints(folder.path / "checkpoints", world).newest():
-        inherit_calibration(trainer.train_step.network, found[1])
+        inherit_calibration(trainer.train_step.network, found[1] or found[0])
     stretch = trainer.progress.steps_per_epoch / tuned.steps_per_epoch
     trainer.progress.horizon = round(tuned.horizon * stretch)
     trainer.last_step = max(1, round((tuned.best_step or tuned.step) * stretch))
@@ -168,6 +173,10 @@ def _fit(trainer: Trainer, folder: RunFolder, world: World) -> Progress:
         say("%s has finished training, at step %s.", trainer.folder, trainer.progress.step)
         return trainer.progress
 
+    if found and found[1] is None:
+        trainer.progress.best = {}  # so the next validation finds a new best model
+        if world.rank == 0:
+            log.warning("The best model so far is lost. The run will keep the best of those from here on.")
     if world.rank == 0 and batches.global_size(0) < world.size:
         log.warning(
             "A step has work for %s of the %s ranks, and the rest will idle. Raise sampler.subgraphs_per_step or "

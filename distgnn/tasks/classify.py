@@ -18,6 +18,7 @@ from distgnn.distributed.world import World
 from distgnn.errors import UserError
 from distgnn.graph.catalog import Catalog
 from distgnn.graph.graph import Graph, Split
+from distgnn.memory import require_memory
 from distgnn.sampling.batch import Examples
 from distgnn.tasks.classifier import Classifier, classifier_in
 from distgnn.tasks.edges import head_for, labelled_in
@@ -69,7 +70,7 @@ class Classification(SupervisedObjective):
     """
 
     def __init__(self, options: Classify, labelled: Labelled, classes: list[str], multilabel: bool) -> None:
-        super().__init__(labelled)
+        super().__init__(labelled, max(len(classes), 1))
         self._options, self._classes, self._multilabel = options, classes, multilabel
         labels = self.targets("train")
         self._shares = (labels.sum(0) if multilabel else labels.bincount(minlength=len(classes))) / max(len(labels), 1)
@@ -140,6 +141,9 @@ class Classification(SupervisedObjective):
         return self._weights.log()[None]
 
     def loss(self, examples: Examples, embeddings: Tensor, head: nn.Module, penalty: Penalty) -> Tensor:
+        size, classes = len(examples.weight), len(self._classes)
+        if embeddings.is_cpu:  # the logits, their losses, and the gradient
+            require_memory(12 * size * classes, f"{classes:,} logits for {size:,} examples", "Lower train.batch_size.")
         logits = self.training_outputs(examples, embeddings, head)
         return (self._losses(logits, examples.targets[0], self._weights_on(logits.device)) * examples.weight).sum()
 
@@ -193,7 +197,7 @@ class Classification(SupervisedObjective):
         with torch.device("meta"):  # only its rule for decisions is used
             plain = Classifier(1, len(logits), self._multilabel, False, False, False)
         members = self.members(split)
-        labels = (self.labelled.targets(members[part]) for part in world.chunks(len(members), 2**14))
+        labels = (self.labelled.targets(members[part]) for part in world.chunks(len(members), self.chunk_size))
         metrics = self._measure(((logits.expand(len(each), -1), each) for each in labels), plain, world)
         del metrics["loss"]
         return "commonest", metrics

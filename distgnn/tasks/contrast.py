@@ -15,6 +15,7 @@ from distgnn.data import TargetSpec
 from distgnn.distributed.world import World
 from distgnn.errors import UserError
 from distgnn.graph.graph import Graph, Split
+from distgnn.memory import require_memory
 from distgnn.ops.keyed import key_of, permuted
 from distgnn.sampling.batch import Examples, SampledExamples, Sampler, Subgraph
 from distgnn.sampling.ego import EgoSampler
@@ -90,6 +91,9 @@ class InfoNCE(Objective):
 
     def loss(self, examples: Examples, embeddings: Tensor, head: nn.Module, penalty: Penalty) -> Tensor:
         places, batch = examples.targets
+        if embeddings.is_cpu:  # two matrices of log-probabilities, and the gradient of one
+            what = f"Comparing each of {len(places):,} examples with {len(batch):,}"
+            require_memory(12 * len(places) * len(batch), what, "Lower train.batch_size.")
         own = normalize(embeddings).unflatten(0, (len(places), 2))
         every = _AllReduce.apply(own.new_zeros(len(batch), *own.shape[1:]).index_copy(0, places, own), self.world)
         logits = (own[:, draw] @ every[:, 1 - draw].T / self._temperature for draw in (0, 1))

@@ -14,7 +14,7 @@ from distgnn.sampling.batch import Examples, ExampleSampler
 from distgnn.sampling.nodes import NodeSampler
 from distgnn.tasks.task import Objective, Outputs, fixed_sample
 
-_CHUNK = 2**14
+_CHUNK, _OUTPUTS = 2**14, 2**24  # the most examples, and outputs of the head, at a time
 
 
 class Labelled(ABC):
@@ -68,7 +68,9 @@ class LabelledNodes(Labelled):
 
 
 class SupervisedObjective(Objective):
-    def __init__(self, labelled: Labelled) -> None:
+    def __init__(self, labelled: Labelled, outputs: int = 1) -> None:
+        """`outputs` is the width of the head's."""
+        self.chunk_size = min(_CHUNK, _OUTPUTS // outputs)
         self.labelled, self.example_sampler = labelled, labelled.example_sampler
         self.splits = labelled.splits
         self._samples: dict[Split, np.ndarray] = {}
@@ -92,7 +94,7 @@ class SupervisedObjective(Objective):
 
     def scored(self, members: np.ndarray, outputs: Outputs) -> Iterator[tuple[Tensor, Tensor]]:
         """Collective: the head's outputs and the targets of this rank's share of the members, a chunk at a time."""
-        for part in outputs.world.chunks(len(members), _CHUNK):
+        for part in outputs.world.chunks(len(members), self.chunk_size):
             yield outputs.head(self.labelled.rows(members[part], outputs)).cpu(), self.labelled.targets(members[part])
 
     def gathered(

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad, softplus
 
-from distgnn.bounds import Count, Fraction, NonNegative
+from distgnn.bounds import Draws, Fraction, NonNegative, WalkLength
 from distgnn.data import TargetSpec
 from distgnn.errors import UserError
 from distgnn.graph.graph import Graph, Split
@@ -27,9 +27,9 @@ _CHUNK = 512
 class Link(Task):
     target: str | None = None
     decoder: Literal["dot", "directed"] = "dot"
-    negatives: Count = 1
+    negatives: Draws = 1
     negative_sampling: NegativeSampling = "uniform"
-    walk_length: Count = 1
+    walk_length: WalkLength = 1
     l2: NonNegative = 0.0
     positive_fraction: Fraction = 0.2
 

@@ -1,6 +1,7 @@
 """The training loop, the same for every model, sampler and task, on any number of ranks."""
 
 import logging
+import sys
 import time
 from collections.abc import Callable, Generator
 from contextlib import closing
@@ -45,7 +46,7 @@ class Trainer:
         per_epoch = len(self.loader)
         epochs = setup.objective.automatic_epochs(per_epoch) if recipe.train.epochs == "auto" else recipe.train.epochs
         self.progress = Progress(epochs * per_epoch, per_epoch, seconds=self.clock.seconds)
-        self.last_step = min(self.progress.horizon, self.options.max_steps or self.progress.horizon)
+        self.last_step = min(self.progress.horizon, self.options.max_steps or self.progress.horizon, sys.maxsize)
 
     def train(self) -> None:
         """Go on to the last step, or until validation stops improving or a signal comes."""
@@ -123,7 +124,9 @@ class Trainer:
         progress.stale += 1
         if not progress.best or objective.is_better(monitored, metrics[monitored], progress.best[monitored]):
             progress.best_step, progress.best, progress.stale = progress.step, metrics, 0
-        monitor.validated(metrics, monitored, progress.best)
+        patience = self.options.patience or self.last_step
+        interval = self.setup.recipe.eval.interval(progress.steps_per_epoch)
+        monitor.validated(metrics, monitored, progress.best, progress.step + (patience - progress.stale) * interval)
 
     def _save(self) -> None:
         dense, table = self.train_step.dense_state_dict(), self.train_step.table.state

@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 import distgnn
-from distgnn import RunError, UserError
+from distgnn import UserError
 from distgnn.cli import main
 from distgnn.training import checkpoint
 from tests.launch.release_1 import FIXTURE, MODEL
@@ -149,5 +149,5 @@ def test_a_manifest_cannot_name_a_file_outside_its_checkpoint(run):
     del manifest["checksum"]
     manifest["files"]["../../../stored_model.py"] = checkpoint._checksum(Path("stored_model.py"))
     path.write_text(json.dumps(manifest | {"checksum": checkpoint._checksum_of(manifest)}))
-    with pytest.raises(RunError, match="No checkpoint"):
+    with pytest.raises(UserError, match=r"manifest\.json is damaged"):
         distgnn.load(run).evaluate()
