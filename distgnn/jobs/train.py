@@ -22,6 +22,7 @@ from distgnn.launchers.machine import (
     cores,
     explaining_memory,
     local_size,
+    release_memory,
     use_threads,
 )
 from distgnn.memory import explaining_host_memory
@@ -116,6 +117,7 @@ def _run_rank(config: Config, device: torch.device) -> RunFolder | None:
                 progress = [_fit(Trainer(setups[0], world, folder.path), folder, world)]
                 if len(setups) > 1:
                     progress.append(_fit(_refitting(setups[1], progress[0], world, folder), folder, world))
+            release_memory()
             if shared := config.recipe.export.ranks == "all" and world.size > 1:
                 export(folder, setups[-1], progress, device, world.patient(), config.sources)
         with alone(world):

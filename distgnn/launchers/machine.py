@@ -1,6 +1,7 @@
 """A rank's share of its host: a device, some cores, and an allocator that keeps its pages."""
 
 import ctypes
+import gc
 import logging
 import os
 import re
@@ -105,6 +106,14 @@ def configure_process(device: torch.device, threads: int | None) -> None:
         # glibc otherwise returns each large tensor to the kernel, and every step faults all its pages in again.
         for option in (_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD):
             ctypes.CDLL(None).mallopt(option, 2**30)
+
+
+def release_memory() -> None:
+    """Give the system what the steps have left behind, and `configure_process` had the allocator keep."""
+    if role.get() != "guest":
+        gc.collect()
+        if sys.platform == "linux":
+            ctypes.CDLL(None).malloc_trim(0)
 
 
 @contextmanager
