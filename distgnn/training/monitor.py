@@ -93,7 +93,7 @@ class Monitor:
             self._write(self._step, _memory(self._world.device))
             self._curves.flush()
 
-    def validated(self, metrics: Metrics, monitored: str, best: Metrics, soonest_end: int = sys.maxsize) -> None:
+    def validated(self, metrics: Metrics, monitored: str, best: Metrics, soonest_end: int) -> None:
         """`soonest_end` is the step at which patience runs out, unless a validation until then is better."""
         if not self._metric:
             self._forget_start_up()

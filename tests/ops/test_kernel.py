@@ -53,6 +53,14 @@ def test_a_cached_kernel_is_compiled_again_when_a_helper_or_constant_in_another_
     assert after_writing(sizes="FACTOR = 3\n") == (603, False)
 
 
+def test_compiling_is_announced_once_and_loading_is_not(after_writing, caplog):
+    caplog.set_level("INFO", "distgnn")
+    for files in (FILES, {}):
+        kernel._announce_compiling.cache_clear()
+        after_writing(**files)
+        assert caplog.text.count("Compiling kernels") == 1
+
+
 def test_kernels_run_where_neither_the_package_nor_the_home_can_be_written(
     after_writing, tmp_path, monkeypatch, caplog
 ):

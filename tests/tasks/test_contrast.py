@@ -99,3 +99,8 @@ def test_an_encoder_leaves_features_out_where_it_is_told_to():
     assert [setup_of(options | {"inputs.use": use}).layout.model_width for use in ("auto", "structure")] == [40, 32]
     with pytest.raises(UserError, match="sampler=ego"):
         _ = setup_of(NODES | {"inputs.use": "structure"}).layout
+
+
+def test_only_this_task_hides_features():
+    tasks = [{"task": "contrast", "task.feature_dropout": 0.3}, {"task": "classify", "sampler": "ego"}]
+    assert [setup_of(NODES | task).network().feature_dropout.p for task in tasks] == [0.3, 0]
