@@ -13,6 +13,7 @@ from distgnn.jobs.report import show_logs, warn_unless_ahead
 from distgnn.jobs.submit import is_submitted, submit_values
 from distgnn.launchers.machine import guest
 from distgnn.run import PathLike, Run
+from distgnn.urls import refuse_credentials, require_local
 
 if TYPE_CHECKING:
     import dgl
@@ -43,8 +44,10 @@ def load(run_dir: PathLike, options: Options | None = None, *, integer_ids: bool
     Answers give ids as text. With `integer_ids`, those of a node type that has only integers are int64.
     """
     show_logs()
+    require_local(run_dir, "run.dir")
     RunFolder(Path(run_dir).expanduser()).stored()
-    return Run(Path(run_dir).expanduser(), plain_values(options), integer_ids)
+    refuse_credentials((values := plain_values(options)).values())
+    return Run(Path(run_dir).expanduser(), values, integer_ids)
 
 
 @guest()

@@ -66,7 +66,7 @@ def check_format(found: object, newest: int, path: Path) -> None:
 
 
 def remove_atomically(path: Path) -> None:
-    """Remove a folder so that no reader finds a part of it."""
+    """Remove a file or folder so that no reader finds a part of it."""
     if path.exists():
         hidden = path.with_name(f".{path.name}.retired")
         remove(hidden)

@@ -1,26 +1,24 @@
 """`Run`: a run folder, and the questions that it answers."""
 
-import math
 import os
-import shutil
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from functools import wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast, overload
 
 from distgnn import data
-from distgnn.bounds import Count, Threads
+from distgnn.bounds import Threads
 from distgnn.config.checking import converted
 from distgnn.errors import UserError
-from distgnn.files import atomically, remove_atomically
 from distgnn.graph.graph import Split
 from distgnn.jobs.folder import RunFolder
 from distgnn.jobs.report import warn_unless_ahead
 from distgnn.launchers.machine import guest
-from distgnn.memory import require_memory
 from distgnn.ops.backends.choice import BackendName, use_backend
+from distgnn.serving.arguments import Pairs, count_of, ids_of, is_chosen, pairs_of, require_room
+from distgnn.urls import location
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -31,7 +29,6 @@ if TYPE_CHECKING:
 
 Ids = Iterable[object] | str | None
 PathLike = str | os.PathLike[str]
-Pairs = Any  # a mapping from an id to one value or several, a pandas or Arrow table, or the path of a table
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -52,7 +49,7 @@ class Run:
 
     It keeps what it has loaded until the folder has a newer export, and threads may share it.
 
-    An answer is an Arrow table or, given `out`, a .parquet or .csv file, which takes bounded memory. In a CSV file,
+    An answer is an Arrow table or, given `out`, a .parquet or .csv file or URL, which takes bounded memory. In CSV,
     text that a spreadsheet would run as a formula gets an apostrophe in front unless `escape` is false.
     """
 
@@ -101,25 +98,32 @@ class Run:
         warn_unless_ahead(metrics := self._serving.evaluate())
         return metrics
 
+    @overload
+    def embed(self, out: os.PathLike[str] | None = None) -> Path: ...
+
+    @overload
+    def embed(self, out: str) -> Any: ...
+
     @_as_guest
-    def embed(self, out: PathLike | None = None) -> Path:
-        """The folder with a Parquet file, or a folder of parts, per node type. It is exported if need be."""
-        serving = self._serving
-        folder = serving.export().folder
-        folder = self._folder.embeddings if folder == self._folder.embeddings.resolve() else folder
-        if out is None or Path(out).resolve() == folder.resolve():
+    def embed(self, out: PathLike | None = None) -> Path | str:
+        """The folder with a Parquet file, or a folder of parts, per node type. It is exported if need be.
+
+        If `out` is a URL, that is returned.
+        """
+        from distgnn.serving.output import copy_embeddings
+
+        place, serving = None if out is None else location(out, "out"), self._serving
+        folder, own = serving.export().folder, self._folder.embeddings
+        folder = own if folder == own.resolve() else folder
+        if place is None or (isinstance(place, Path) and place.resolve() == folder.resolve()):
             return folder
-        if Path(out).resolve() == self._folder.embeddings.resolve():
+        if isinstance(place, Path) and place.resolve() == own.resolve():
             raise UserError(f"{out} holds the embeddings of the run's own data. Choose another out.")
-        copies = {file: Path(out) / file.name for file in folder.glob("*.parquet")}
+        copies = {file: place / file.name for file in folder.glob("*.parquet")}
         for copy in copies.values():
             serving.check_out(copy)
-        for file, copy in copies.items():
-            with atomically(copy) as draft:
-                (shutil.copytree if file.is_dir() else shutil.copyfile)(file, draft)
-                if file.is_dir() or copy.is_dir():  # a rename replaces only a file with a file
-                    remove_atomically(copy)
-        return Path(out)
+        copy_embeddings(copies)
+        return place if isinstance(place, Path) else str(place)
 
     @_as_guest
     def embeddings(self, node_type: str | None = None) -> "pa.Table":
@@ -165,27 +169,27 @@ class Run:
         if (categories is None) != (per_category is None):
             raise UserError("A cap needs both categories, which pairs items with categories, and per_category.")
         rules = Rules(
-            k=_count("k", k),
-            items=_ids(items),
-            exclude=_ids(exclude),
-            exclude_pairs=_pairs(exclude_pairs, "exclude_pairs", ("user", "item")),
+            k=count_of("k", k),
+            items=ids_of(items),
+            exclude=ids_of(exclude),
+            exclude_pairs=pairs_of(exclude_pairs, "exclude_pairs", ("user", "item")),
             exclude_seen=converted("exclude_seen", exclude_seen, bool),
-            categories=_pairs(categories, "categories", ("item", "category")),
-            per_category=None if per_category is None else _count("per_category", per_category),
-            unknown_users_get_popular=_is_chosen("unknown", unknown, "popular"),
-            ignore_unknown_items=_is_chosen("unknown_items", unknown_items, "ignore"),
+            categories=pairs_of(categories, "categories", ("item", "category")),
+            per_category=None if per_category is None else count_of("per_category", per_category),
+            unknown_users_get_popular=is_chosen("unknown", unknown, "popular"),
+            ignore_unknown_items=is_chosen("unknown_items", unknown_items, "ignore"),
             mark_popular=converted("mark_popular", mark_popular, bool),
         )
-        recommender, stranger = Recommender(self._export), _ids(history)
+        recommender, stranger = Recommender(self._export), ids_of(history)
         if stranger is None:
-            asked = _ids(users)
+            asked = ids_of(users)
             if out is None and rules.per_category is None:
-                _require_room(asked, recommender.users, rules.items, recommender.items, rules.k)
+                require_room(asked, recommender.users, rules.items, recommender.items, rules.k)
             batches = recommender.for_users(asked, rules)
         else:
             batches = recommender.for_history(stranger, rules)
         columns = {"user": recommender.users, "item": recommender.items}
-        files = [Path(each).expanduser() for each in (exclude_pairs, categories) if isinstance(each, str | os.PathLike)]
+        files = [os.fspath(each) for each in (exclude_pairs, categories) if isinstance(each, str | os.PathLike)]
         return self._deliver(batches, columns, out, escape, files)
 
     @_as_guest
@@ -204,9 +208,9 @@ class Run:
 
         export = self._export
         kind = export.node_type(node_type)
-        asked, among, k = _ids(ids), _ids(items), _count("k", k)
+        asked, among, k = ids_of(ids), ids_of(items), count_of("k", k)
         if out is None:
-            _require_room(asked, export.index(kind), among, export.index(kind), k)
+            require_room(asked, export.index(kind), among, export.index(kind), k)
         batches = similar(export, kind, asked, among, k)
         return self._deliver(batches, dict.fromkeys(("id", "similar"), export.index(kind)), out, escape)
 
@@ -222,14 +226,14 @@ class Run:
         catalog = (serving := self._serving).catalog
         if catalog.row_feature_width is not None:
             predictor = serving.predictor()
-            return self._deliver(predictor.rows(_ids(ids)), predictor.id_columns, out, escape)
+            return self._deliver(predictor.rows(ids_of(ids)), predictor.id_columns, out, escape)
         if catalog.schema.timed and catalog.target_type is not None:
             predictor = serving.predictor()
             kind = predictor.graph.schema.node_type(catalog.target_type)
-            return self._deliver(predictor.nodes(kind, _ids(ids)), {"id": predictor.indices[kind]}, out, escape)
+            return self._deliver(predictor.nodes(kind, ids_of(ids)), {"id": predictor.indices[kind]}, out, escape)
         export = serving.export()
         kind = export.node_type(catalog.target_type)
-        batches = predict(export, serving.predictions, kind, _ids(ids))
+        batches = predict(export, serving.predictions, kind, ids_of(ids))
         return self._deliver(batches, {"id": export.index(kind)}, out, escape)
 
     @_as_guest
@@ -244,11 +248,11 @@ class Run:
         if catalog.target_relation is None:
             raise UserError(f"{self.dir} learned about single nodes, so it scores no pairs. Use predict or similar.")
         is_file = isinstance(pairs, str | os.PathLike)
-        table = pairs if is_file or hasattr(pairs, "columns") else _pairs(pairs, "pairs", ("src", "dst"))
+        table = pairs if is_file or hasattr(pairs, "columns") else pairs_of(pairs, "pairs", ("src", "dst"))
         if not is_file and (table is None or not len(table)):
             raise UserError("There are no pairs to score.")
         asked = serving.asked_pairs(os.fspath(pairs) if is_file else data.stage(table))
-        read_files = [Path(pairs).expanduser()] if is_file else []
+        read_files = [os.fspath(pairs)] if is_file else []
         if catalog.schema.timed and catalog.row_feature_width is not None:
             predictor = serving.predictor()
             return self._deliver(predictor.pairs(asked), predictor.id_columns, out, escape, read_files)
@@ -275,7 +279,7 @@ class Run:
         id_columns: Mapping[str, "IdIndex"],
         out: PathLike | None,
         escape: bool,
-        read_files: Iterable[Path] = (),
+        read_files: Iterable[str] = (),
     ) -> Any:
         """A table, or None after writing `out`, which may be none of the run's inputs or of the `read_files`."""
         import pyarrow as pa
@@ -287,48 +291,5 @@ class Run:
             batches = with_integer_ids(batches, id_columns)
         if out is None:
             return pa.Table.from_batches(batches)
-        self._serving.check_out(path := Path(out).expanduser(), read_files)
+        self._serving.check_out(path := location(out, "out"), read_files)
         return write_answer(batches, path, escape)
-
-
-def _count(key: str, value: object) -> int:
-    return value if type(value) is int and 0 < value < 2**31 else min(converted(key, value, Count), 2**31 - 1)
-
-
-def _require_room(asked: Sized | None, queries: "IdIndex", among: Sized | None, items: "IdIndex", k: int) -> None:
-    """For lists that are returned as one table. A row has a rank, a score, and two ids with their offsets."""
-    rows = len(queries.ids if asked is None else asked) * min(k, len(items.ids if among is None else among))
-    require_memory(18 * rows, f"A table of {rows:,} rows", "Lower k, or name a file with out, which takes little.")
-
-
-def _is_chosen(key: str, value: object, choice: str) -> bool:
-    if value not in ("error", choice):
-        raise UserError(f"{key} cannot be {value!r}: it should be 'error' or '{choice}'.")
-    return value == choice
-
-
-def _ids(ids: Any) -> list[str] | None:
-    if ids is None:
-        return None
-    return [str(one) for one in ids] if isinstance(ids, Iterable) and not isinstance(ids, str) else [str(ids)]
-
-
-def _pairs(pairs: Pairs, key: str, roles: tuple[str, str]) -> "pa.Table | None":
-    """Two columns of text. A table goes through the one reader of files; a mapping is quick enough for a request."""
-    if pairs is None:
-        return None
-    import pyarrow as pa
-
-    from distgnn.data.io.matrices import read_pairs
-
-    if isinstance(pairs, str | os.PathLike):
-        return read_pairs(os.fspath(pairs), key, roles)
-    if hasattr(pairs, "columns") and len(pairs):
-        return read_pairs(data.stage(pairs), key, roles)
-    try:
-        given = [] if hasattr(pairs, "columns") else pairs.items() if hasattr(pairs, "items") else pairs
-        filled = ((one, others) for one, others in given if not (isinstance(others, float) and math.isnan(others)))
-        rows = [(str(one), other) for one, others in filled for other in _ids(others) or ()]
-    except (TypeError, ValueError):
-        raise UserError(f"{key} must be a mapping, a table or a file of ({', '.join(roles)}) pairs.") from None
-    return pa.table({role: pa.array([row[place] for row in rows], pa.string()) for place, role in enumerate(roles)})

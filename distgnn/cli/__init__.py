@@ -13,6 +13,7 @@ from pathlib import Path
 from distgnn.cli.usage import COMMANDS, help_text
 from distgnn.environment import playing, set_env_defaults
 from distgnn.errors import RunError, UserError
+from distgnn.urls import refuse_credentials
 
 _WAIT_FOR_LEADER = 10  # seconds
 _RECIPE = "Put your keys in <folder>/experiment/<name>.yaml, and pass --config-dir <folder> experiment=<name>."
@@ -50,6 +51,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
     set_env_defaults()
     try:
+        refuse_credentials(options.overrides)
         if options.config_dir and not options.config_dir.is_dir():
             raise UserError(f"--config-dir is {options.config_dir}, which is no folder. {_RECIPE}")
         with playing("owner"):

@@ -11,6 +11,7 @@ from distgnn.config.checking import converted
 from distgnn.config.compose import values_of
 from distgnn.errors import UserError
 from distgnn.jobs.report import metrics_text, table
+from distgnn.urls import is_url, location
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -47,7 +48,7 @@ def ask(command: str, overrides: Sequence[str]) -> None:
     run = load(_path(own["run.dir"]), values, integer_ids=integer_ids)
     out = _path(own["out"]) if own.get("out") else None
     if out is not None:
-        refuse_to_overwrite(out, [_path(own[key]) for key in (*_LIST_FILES, "ids_from") if key in own])
+        refuse_to_overwrite(location(out, "out"), [_path(own[key]) for key in (*_LIST_FILES, "ids_from") if key in own])
     delivery: dict[str, Any] = {"out": out, "escape": converted("escape", own.get("escape", True), bool)}
     if command == "evaluate":
         print(metrics_text(run.evaluate()))
@@ -97,19 +98,19 @@ def first_users(run: "Run", count: int) -> list[str]:
     return Recommender(run._export).users.ids[:count].to_pylist()
 
 
-def _path(text: str) -> Path:
+def _path(text: str) -> str:
     """With or without the quotes that `distgnn train` needs around some paths."""
     if text[:1] in "'\"":
         with suppress(UserError):
             text = values_of([f"path={text}"])["path"]
-    return Path(text).expanduser()
+    return text if is_url(text) else str(Path(text).expanduser())
 
 
 def _listed(own: dict[str, str], name: str) -> list[str] | None:
     if name not in own and f"{name}_from" not in own:
         return None
     typed = next(csv.reader([own.get(name, "")], skipinitialspace=True), [])
-    return typed + (data.read_ids(str(_path(own[f"{name}_from"]))) if f"{name}_from" in own else [])
+    return typed + (data.read_ids(_path(own[f"{name}_from"])) if f"{name}_from" in own else [])
 
 
 def rows_text(answer: "pa.Table | None") -> str:

@@ -8,6 +8,7 @@ from distgnn.config.checking import instantiate
 from distgnn.config.compose import Plain
 from distgnn.data import Source
 from distgnn.data.sources.specs import FileSource, listed
+from distgnn.urls import is_url
 
 
 def appending(stored: Plain, origin: str, values: Mapping[str, Any]) -> dict[str, Any]:
@@ -26,7 +27,7 @@ def appending(stored: Plain, origin: str, values: Mapping[str, Any]) -> dict[str
     found: dict[str, Any] = {}
     if any(key.endswith(".append") for key in values):
         for key, paths in plan.paths().items():
-            absolute = [str(origin / Path(path).expanduser()) for path in listed(paths)]
+            absolute = [path if is_url(path) else str(origin / Path(path).expanduser()) for path in listed(paths)]
             found[key] = absolute if isinstance(paths, list) else absolute[0]
     for table, keys in plan.edges.values():
         if table.append is not None and keys("path") in values:

@@ -16,6 +16,7 @@ from distgnn.errors import UserError
 from distgnn.graph.catalog import way_out_for
 from distgnn.graph.encoders import StoredEncoders, read_encoders
 from distgnn.old_defaults import DEFAULTS_VERSION
+from distgnn.urls import refuse_credentials, require_local
 
 RUNS = Path("runs")
 # What may change when a run continues: where and how long it runs, and what it reports.
@@ -33,6 +34,7 @@ def fixed_keys(plain: Plain, data: bool = True) -> dict[str, Any]:
 
 def configure(overrides: Sequence[str], values: Mapping[str, Any] = {}, config_dir: Path | None = None) -> Plain:
     """`compose`, with the defaults that the run in run.dir began with, or else the run in train.init_from."""
+    refuse_credentials([*overrides, *values.values()])
     try:
         plain = compose(overrides, values, config_dir)
     except UserError:
@@ -41,6 +43,9 @@ def configure(overrides: Sequence[str], values: Mapping[str, Any] = {}, config_d
             if _version_of_runs(old) == 1:
                 return old
         raise
+    refuse_credentials(value for _, value in flattened(plain))
+    for section, key in (("run", "dir"), ("train", "init_from")):
+        require_local(plain[section].get(key), f"{section}.{key}")
     version = plain["defaults_version"] or _version_of_runs(plain)
     if not plain["run"].get("dir") and version != DEFAULTS_VERSION and (candidates := _old_unnamed_runs(plain)):
         with suppress(UserError):

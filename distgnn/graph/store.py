@@ -16,6 +16,7 @@ from distgnn.errors import RunError
 from distgnn.files import atomically, remove_atomically
 from distgnn.graph.graph import Graph, mapped
 from distgnn.locks import locked
+from distgnn.urls import require_local
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -25,7 +26,9 @@ _LEASE_SECONDS = 600  # long, since a library that holds the GIL, such as METIS,
 def cache_root() -> Path:
     from platformdirs import user_cache_path
 
-    return Path(os.environ.get("DISTGNN_CACHE") or user_cache_path("distgnn")).absolute()
+    given = os.environ.get("DISTGNN_CACHE") or user_cache_path("distgnn")
+    require_local(given, "DISTGNN_CACHE")
+    return Path(given).absolute()
 
 
 def graph_folder(key: str) -> Path:
@@ -54,11 +57,7 @@ def writing(folder: Path, wait: float | None = None) -> Iterator[None]:
         yield
 
 
-def _graph_path(folder: Path) -> Path:
-    return Graph(folder).path
-
-
-def publish(folder: Path, write: Callable[[Path], None], read: Callable[[Path], T] = _graph_path) -> T:  # type: ignore[assignment]
+def publish(folder: Path, write: Callable[[Path], None], read: Callable[[Path], T]) -> T:
     """`read(folder)`. If that finds it missing or Damaged, one process has it written first, and the others wait.
 
     `write` gets an empty folder, which then becomes `folder`.

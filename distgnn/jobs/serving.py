@@ -29,6 +29,7 @@ from distgnn.serving.output import refuse_to_overwrite
 from distgnn.tasks.edges import edge_inputs
 from distgnn.tasks.task import Task, load_head
 from distgnn.training.options import EvalOptions
+from distgnn.urls import Url
 
 _WATCHED = ("config.yaml", "metrics.json", "catalog", "checkpoints", "refit/checkpoints")
 
@@ -137,7 +138,7 @@ class Serving:
                 self._export = self._export or self._open()
         return self._export
 
-    def check_out(self, out: Path, read_files: Iterable[Path] = ()) -> None:
+    def check_out(self, out: Path | Url, read_files: Iterable[str] = ()) -> None:
         """Refuse to write over the run, its inputs wherever they now are, the newer data, or the `read_files`."""
         inputs = self.catalog.inputs
         newer = self._run.config.source.files() if self._newer else []

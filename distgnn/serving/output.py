@@ -1,7 +1,11 @@
-"""Answers as Parquet or CSV files."""
+"""Answers as Parquet or CSV files, and copies of an export, on a disk or in object storage."""
 
 import logging
-from collections.abc import Collection, Iterable, Iterator
+import re
+import shutil
+import tempfile
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
 
@@ -11,28 +15,73 @@ import pyarrow.csv as csv
 import pyarrow.parquet as pq
 
 from distgnn.data.io.paths import sha256
-from distgnn.errors import UserError
-from distgnn.files import atomically
+from distgnn.data.io.remote import is_copy_from
+from distgnn.errors import RunError, UserError
+from distgnn.files import atomically, remove_atomically
+from distgnn.graph.store import cache_root
+from distgnn.urls import Url, location
 
 log = logging.getLogger(__name__)
 _RUN_PARTS = ("catalog", "checkpoints", "embeddings", "refit", "tensorboard", "config.yaml", "metrics.json")
+_PART = re.compile(r"part-\d{5}\.parquet")
 _FORMULA = r"^[=+\-@\t\r]"
 _NUMBER = r"^-\d+(\.\d+)?$"
 
 
-def refuse_to_overwrite(out: Path, sources: Iterable[Path], digests: Collection[str] = ()) -> None:
+def refuse_to_overwrite(out: Path | Url, sources: Iterable[str | Path | Url], digests: Collection[str] = ()) -> None:
     """`out` may be no part of a run folder, none of the `sources`, and no file with one of the SHA-256 `digests`."""
-    real = out.resolve()
-    for part in (real, *real.parents):
-        if part.name in _RUN_PARTS and all((part.parent / name).exists() for name in ("config.yaml", "catalog")):
-            raise UserError(f"out would write {out}, and {part} belongs to the run. Choose another out.")
-    if not out.is_file():
-        return
-    if any(source.exists() and out.samefile(source) for source in sources) or (digests and sha256(out) in digests):
+    places = [location(source, "An input") for source in sources]
+    if isinstance(out, Url):
+        is_input = any(
+            is_copy_from(each, out) if isinstance(each, Path) else each.address == out.address for each in places
+        )
+    else:
+        real, files = out.resolve(), [place for place in places if isinstance(place, Path) and place.exists()]
+        for part in (real, *real.parents):
+            if part.name in _RUN_PARTS and all((part.parent / name).exists() for name in ("config.yaml", "catalog")):
+                raise UserError(f"out would write {out}, and {part} belongs to the run. Choose another out.")
+        is_input = out.exists() and any(out.samefile(file) or real in file.resolve().parents for file in files)
+        is_input = is_input or (out.is_file() and bool(digests) and sha256(out) in digests)
+    if is_input:
         raise UserError(f"out would overwrite {out}, which is an input. Choose another out.")
 
 
-def write_answer(batches: Iterator[pa.RecordBatch], path: Path, escape: bool) -> None:
+def _names_below(place: Path | Url) -> list[str]:
+    if isinstance(place, Url):
+        return place.names()
+    return [path.name for path in place.iterdir()] if place.is_dir() else []
+
+
+def copy_embeddings(copies: Mapping[Path, Path | Url]) -> None:
+    """Each node type's file or folder of parts to its place, where it may replace an earlier one of either form."""
+    for copy in copies.values():
+        if not all(map(_PART.fullmatch, _names_below(copy))):
+            raise UserError(f"out would replace the folder {copy}, which has files of yours. Choose another out.")
+    for source, copy in copies.items():
+        if isinstance(copy, Url):
+            copy.upload(source)
+            continue
+        with atomically(copy) as draft:
+            (shutil.copytree if source.is_dir() else shutil.copyfile)(source, draft)
+            if source.is_dir() or copy.is_dir():  # a rename replaces only a file with a file
+                remove_atomically(copy)
+
+
+@contextmanager
+def _uploaded(url: Url) -> Iterator[Path]:
+    """By way of the cache's disk, since Arrow would complete an upload that an error has cut short."""
+    if url.names():
+        raise UserError(f"out is {url}, which is a folder. Name a file.")
+    try:
+        (scratch := cache_root() / "scratch").mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=scratch) as folder:
+            yield (draft := Path(folder, "answer"))
+            url.upload(draft)
+    except OSError as error:
+        raise RunError(f"Could not write to {cache_root()}: {error.strerror or error}. Set DISTGNN_CACHE.") from error
+
+
+def write_answer(batches: Iterator[pa.RecordBatch], path: Path | Url, escape: bool) -> None:
     """With `escape`, CSV text that a spreadsheet would run gets an apostrophe in front."""
     suffix = path.suffix.lower()
     if suffix not in (".parquet", ".csv"):
@@ -41,7 +90,8 @@ def write_answer(batches: Iterator[pa.RecordBatch], path: Path, escape: bool) ->
         batches = _for_csv(batches, escape)
     first = next(batches)
     writer = pq.ParquetWriter if suffix == ".parquet" else csv.CSVWriter
-    with atomically(path) as draft, writer(str(draft), first.schema) as file:
+    target = _uploaded(path) if isinstance(path, Url) else atomically(path)
+    with target as draft, writer(str(draft), first.schema) as file:
         for batch in chain([first], batches):
             file.write_batch(batch)
 

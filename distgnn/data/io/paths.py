@@ -9,28 +9,36 @@ from contextlib import suppress
 from pathlib import Path
 from urllib.parse import unquote
 
+from distgnn.data.io.part_folders import LOGS, has_log, is_hidden
+from distgnn.data.io.remote import local_copy
 from distgnn.errors import UserError
 from distgnn.graph.store import cache_root, digest
+from distgnn.urls import Url, location
 
 Paths = str | list[str]
 
 
+def local_path(given: str, key: str) -> Path:
+    """Absolute. For a URL, the copy in the cache."""
+    place = location(given, key)
+    return local_copy(place, key) if isinstance(place, Url) else place.absolute()
+
+
 def expand(paths: Paths, key: str, links: bool = False) -> dict[Path, dict[str, str]]:
-    """The files of a file, folder, glob or list of these, each with the columns that its folders give, Hive's way.
+    """The files of a file, folder, glob, URL or list of these, each with the Hive columns that its folders give.
 
     With `links`, a folder's linked subfolders count too.
     """
     files: dict[Path, dict[str, str]] = {}
     for given in paths if isinstance(paths, list) else [paths]:
-        path = Path(given).expanduser().absolute()
+        path = local_path(given, key)
         root, matches = path, [path]
         if not os.path.exists(path):
             root = next(parent for parent in path.parents if os.path.exists(parent))
             pattern = str(path.relative_to(root))
             matches = [root / match for match in sorted(glob.glob(pattern, root_dir=root, recursive=True))]
         found = [file for match in matches for file in (_below(match, links) if match.is_dir() else [match])]
-        # Spark and Hive leave _SUCCESS, _temporary/ and .crc files beside the parts.
-        found = [file for file in found if file.is_file() and not _hidden(file.relative_to(root))]
+        found = [file for file in found if file.is_file() and not is_hidden(file.relative_to(root))]
         if not given or not found:
             problem = "names no regular file" if os.path.exists(path) else f"does not exist (looked for {path})"
             raise UserError(f'{key} is "{given}", which {problem}. Give a file, a folder or a glob.')
@@ -47,7 +55,7 @@ def _below(folder: Path, links: bool) -> list[Path]:
     found = sorted(folder.rglob("*"))
     entered = [folder.resolve()]
     for path in found if links else ():  # which grows
-        if path.is_symlink() and path.is_dir() and not _hidden(path.relative_to(folder)):
+        if path.is_symlink() and path.is_dir() and not is_hidden(path.relative_to(folder)):
             target = path.resolve()
             if not any(target.is_relative_to(each) for each in entered) and not entered[0].is_relative_to(target):
                 inside = [each for each in entered if each.is_relative_to(target)]
@@ -57,19 +65,12 @@ def _below(folder: Path, links: bool) -> list[Path]:
 
 
 def check_no_log(paths: Paths, files: Iterable[Path], key: str) -> None:
-    """Delta Lake and Hudi keep the files of deleted rows, and only their log says which those are."""
+    """Refuse the files of a Delta Lake or Hudi table, unless each was named."""
     named = {Path(each).expanduser().absolute() for each in (paths if isinstance(paths, list) else [paths])}
     for folder in sorted({folder for file in files if file not in named for folder in file.parents}):
-        for log, kind in (("_delta_log", "Delta Lake"), (".hoodie", "Hudi")):
+        for log in LOGS:
             if (folder / log).is_dir():
-                raise UserError(
-                    f"{folder} has a {log}, so it is a {kind} table, whose files include deleted and replaced rows. "
-                    f"Export its current rows as plain Parquet to another folder, and give that as {key}."
-                )
-
-
-def _hidden(path: Path) -> bool:
-    return any(part.startswith((".", "_")) and "=" not in part for part in path.parts)
+                raise has_log(folder, log, key)
 
 
 def remembered(question: object, answer: Callable[[], str]) -> str:

@@ -1,12 +1,13 @@
 """A node-property data set in the Open Graph Benchmark's raw folder layout, with its official split."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from zipfile import BadZipFile
 
 import numpy as np
 
-from distgnn.data.io.paths import expand, sha256
+from distgnn.data.io.paths import expand, local_path, sha256
 from distgnn.data.raw_graph import (
     TEST,
     TRAIN,
@@ -35,9 +36,9 @@ class OGB(Source):
         super().__post_init__()
         require(self.path is not None, "data=ogb needs the folder that holds raw/ and split/. Set data.path.")
 
-    @property
+    @cached_property
     def _root(self) -> Path:
-        root = Path(str(self.path)).expanduser().absolute()
+        root = local_path(str(self.path), "data.path")
         require((root / "raw").is_dir(), f"{root} has no folder raw/. Set data.path to the folder above it.")
         return root
 
