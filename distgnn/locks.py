@@ -7,8 +7,9 @@ mounted with it, nor has NFS without its lock service.
 import errno
 import fcntl
 import logging
+import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -60,25 +61,24 @@ def share(descriptor: int) -> None:
 @contextmanager
 def unshared(path: Path) -> Iterator[bool | None]:
     """Whether no process has marked the file as in use; if so, none can until the block ends. None if nobody knows."""
-    free: bool | None = True
-    try:
-        file = path.open("r+b")
-    except FileNotFoundError:
-        yield True
+    file = None
+    for mode in ("r+b", "rb"):  # the second for another user's file, or a read-only disk
+        with suppress(OSError):
+            file = file or path.open(mode)
+    if file is None:
+        yield None if os.path.exists(path) else True
         return
-    except OSError:  # another user's file, or a read-only disk
-        try:
-            file = path.open("rb")
-        except OSError:
-            yield None
-            return
     with file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            free = False
-        except OSError as error:
-            if error.errno not in (*_NO_FLOCK, errno.EBADF):
-                raise
-            free = None
-        yield free
+        yield _try_exclusively(file.fileno())
+
+
+def _try_exclusively(descriptor: int) -> bool | None:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    except OSError as error:
+        if error.errno not in (*_NO_FLOCK, errno.EBADF):
+            raise
+        return None
+    return True

@@ -207,6 +207,31 @@ def test_a_run_without_a_whole_checkpoint_is_not_started_over_in_silence(stopped
         train(stopped)
 
 
+def test_a_deleted_best_checkpoint_does_not_block_a_resume(stopped, one_rank, caplog):
+    shutil.rmtree(best := stopped / "checkpoints/step-000000010")
+    with pytest.raises(UserError, match=f"{best} is missing. Restore it, or run the training command again"):
+        distgnn.load(stopped).embed()
+    with caplog.at_level(logging.INFO, "distgnn"):
+        run = train(stopped)
+    assert f"{best} is missing. Going on from step 17." in caplog.text and "best model so far is lost" in caplog.text
+    assert curve(stopped, "train/loss") == curve(one_rank, "train/loss")
+    later = {step: value for step, value in curve(stopped, "val/recall@20") if step > 17}
+    assert run.metrics["best_epoch"] * 10 == max(later, key=later.get)
+
+
+def test_a_finished_run_without_its_best_checkpoint_keeps_its_export_and_can_be_extended(run):
+    patient = OFTEN | {"train.patience": 1, "train.epochs": 20, "train.lr": 1e-9}
+    metrics = train(run, patient).metrics
+    best = round(metrics["best_epoch"] * 10)
+    assert best < metrics["steps"]
+    shutil.rmtree(run / f"checkpoints/step-{best:09d}")
+    assert train(run, patient).metrics == metrics
+    with pytest.raises(UserError, match=r"step-\d+ is missing.*raise train\.epochs and train\.patience"):
+        distgnn.load(run).evaluate()
+    extended = train(run, patient | {"train.patience": 2})
+    assert extended.evaluate()["test"] == extended.metrics["test"] and extended.metrics["steps"] > metrics["steps"]
+
+
 def test_a_later_releases_checkpoint_is_refused_and_kept(stopped):
     path = stopped / "checkpoints/step-000000017/manifest.json"
     path.write_text(path.read_text().replace('"format": 1', '"format": 2'))
