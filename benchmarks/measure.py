@@ -18,14 +18,34 @@ _COMPARED_STEPS = 8
 
 
 def measure(row: Row, spec: Spec, rounds: int, logs: Path) -> dict[str, Any]:
-    """{"cases": {case: {side: record}}, "versions": {side: text}, "failed": {side: reason}}."""
+    """{"cases": {case: {side: record}}, "versions": {side: text}, "failed": {side: reason}}.
+
+    The row runs under each of its spin settings in turn, and a side's record is that of its quicker one.
+    """
+    return _best_of({spin: _measure_with(spin, row, spec, rounds, logs) for spin in row.spins})
+
+
+def _best_of(passes: dict[str, dict[str, Any]]) -> dict[str, Any]:
+    result: dict[str, Any] = {"cases": {}, "versions": {}, "failed": {}}
+    for spin, one in passes.items():
+        result["versions"] |= one["versions"]
+        result["failed"] |= one["failed"]
+        for case, records in one["cases"].items():
+            best = result["cases"].setdefault(case, {})
+            for name, record in records.items():
+                medians = best.get(name, {}).get("medians", {}) | {spin: median(record["seconds"])}
+                best[name] = (record if medians[spin] == min(medians.values()) else best[name]) | {"medians": medians}
+    return result
+
+
+def _measure_with(spin: str, row: Row, spec: Spec, rounds: int, logs: Path) -> dict[str, Any]:
     result: dict[str, Any] = {"cases": {}, "versions": {}, "failed": {}}
     with ExitStack() as stack:
         running, offered = {}, {}
         for number, side in enumerate(row.sides):
             try:
                 running[side.name] = stack.enter_context(
-                    closing(Running(side, row.work, spec, logs / f"{row.name}-{number}.log"))
+                    closing(Running(side, row.work, spec, spin, logs / f"{row.name}-{number}-{spin}.log"))
                 )
             except SideFailed as error:
                 result["failed"][side.name] = str(error)
@@ -36,7 +56,7 @@ def measure(row: Row, spec: Spec, rounds: int, logs: Path) -> dict[str, Any]:
             except SideFailed as error:
                 result["failed"][name] = str(error)
         for case in offered.get(row.sides[0].name, []):
-            print(f"{row.name} {case}", file=sys.stderr)
+            print(f"{row.name} {case}, {spin} spin", file=sys.stderr)
             present = {name: running[name] for name in offered if case in offered[name]}
             result["cases"][case] = _take_turns(row, case, present, rounds, result["failed"])
     return result
@@ -78,13 +98,10 @@ def judge(row: Row, records: dict[str, Any], limits: Limits) -> dict[str, Any] |
         return None
     own, peer = records[ours.name], min(peers, key=lambda name: median(records[name]["seconds"]))
     ratio = median(records[peer]["seconds"]) / median(own["seconds"])
-    memory = own["peak_bytes"] / records[peer]["peak_bytes"]
     disagreements = {name: _disagreement(row.check, own, records[name]) for name in records if row.check}
     return {
         "peer": peer,
         "ratio": ratio,
-        "memory": memory,
-        "met": ratio >= (row.target or 0) and memory <= (row.memory or math.inf),
         "limit": _limit(own["steps"], limits) if ours.ranks == 1 and not ours.changes else None,
         "disagreement": max(disagreements.values(), key=lambda x: math.inf if math.isnan(x) else x, default=None),
     }

@@ -16,6 +16,12 @@ from benchmarks.spec import Spec
 ROOT = Path(__file__).parent.parent
 # What `distgnn train` sets for itself with mallopt, so that the peers do not fault their pages in at every step either.
 ALLOCATOR = {"MALLOC_TRIM_THRESHOLD_": str(2**30), "MALLOC_MMAP_THRESHOLD_": str(2**30)}
+# How long an idle OpenMP thread spins before it sleeps: as `distgnn train` sets it, and by default. The environments
+# from conda-forge have LLVM's OpenMP, which reads the second variable, in milliseconds.
+SPINS = {
+    "short": {"GOMP_SPINCOUNT": "2000", "KMP_BLOCKTIME": "1"},
+    "default": {"GOMP_SPINCOUNT": "300000", "KMP_BLOCKTIME": "200"},
+}
 
 
 class SideFailed(Exception):
@@ -41,11 +47,12 @@ class Side:
 class Running:
     """Between turns the processes are stopped, so no idle thread spins and no loader works ahead on another's time."""
 
-    def __init__(self, side: Side, work: str, spec: Spec, log: Path) -> None:
+    def __init__(self, side: Side, work: str, spec: Spec, spin: str, log: Path) -> None:
         if not side.python.exists():
             raise SideFailed("not installed; run benchmarks/peers.sh")
         spec, self._log = replace(spec, **side.changes), log
-        environment = os.environ | ALLOCATOR | {"OMP_NUM_THREADS": str(spec.threads), "DGLBACKEND": "pytorch"}
+        environment = {name: value for name, value in os.environ.items() if name != "OMP_WAIT_POLICY"}
+        environment |= ALLOCATOR | SPINS[spin] | {"OMP_NUM_THREADS": str(spec.threads), "DGLBACKEND": "pytorch"}
         command = [side.python, "-m", "benchmarks.worker", side.module, side.work or work, json.dumps(asdict(spec))]
         with log.open("w") as errors:
             options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": errors, "text": True}

@@ -2,24 +2,28 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from statistics import geometric_mean, median
+from statistics import geometric_mean, mean, median
 from typing import Any
 
 from benchmarks.measure import agrees
 from benchmarks.rows import ROWS, Row
 
-_BY_NAME = {row.name: row for row in ROWS}
+Judged = tuple[Row, str, dict[str, Any], dict[str, Any]]  # a row, a case, its records by side, and its verdict
 
 
-def _judged(results: dict[str, Any]) -> Iterator[tuple[Row, str, dict[str, Any], dict[str, Any]]]:
-    for name, result in results["rows"].items():
+def _measured(results: dict[str, Any]) -> Iterator[tuple[Row, dict[str, Any]]]:
+    return ((row, results["rows"][row.name]) for row in ROWS if row.name in results["rows"])
+
+
+def _judged(results: dict[str, Any]) -> Iterator[Judged]:
+    for row, result in _measured(results):
         for case, verdict in result.get("verdicts", {}).items():
             if verdict is not None:
-                yield _BY_NAME[name], case, result["cases"][case], verdict
+                yield row, case, result["cases"][case], verdict
 
 
 def _title(row: Row, case: str) -> str:
-    return f"{row.title}: {case}" if case else row.title
+    return ": ".join(filter(None, (row.title, case)))
 
 
 def _time(seconds: float) -> str:
@@ -32,40 +36,50 @@ def _record(record: dict[str, Any]) -> str:
     return _time(median(times)) + spread
 
 
-def _line(row: Row, case: str, records: dict[str, Any], verdict: dict[str, Any]) -> list[str]:
-    own, peer, limit = records[row.sides[0].name], verdict["peer"], verdict["limit"]
-    target = (
-        "" if row.target is None else f"{row.target:.2g}×" + (f", {row.memory:.0%} of its memory" if row.memory else "")
-    )
+def _line(row: Row, case: str, records: dict[str, Any], verdict: dict[str, Any]) -> dict[str, str]:
+    own, peer = records[row.sides[0].name], records[verdict["peer"]]
+    return {
+        "Work": _title(row, case),
+        "distgnn": _record(own),
+        "Fastest other": f"{verdict['peer']} {_record(peer)}",
+        "Speed": f"**{verdict['ratio']:.2f}×**" + ("" if agrees(row, case, verdict) else ", but the results differ"),
+        "Peak GB, distgnn / other": f"{own['peak_bytes'] / 1e9:.2f} / {peer['peak_bytes'] / 1e9:.2f}",
+    }
+
+
+def _details(row: Row, case: str, records: dict[str, Any], verdict: dict[str, Any]) -> dict[str, str]:
+    limit, own = verdict["limit"], median(records[row.sides[0].name]["seconds"])
     agreement = "" if row.check is None else f"{row.check.quantity} {verdict['disagreement']:.1%}"
-    if row.check and case in row.check.exempt:
-        agreement = f"({agreement})"
-    others = (f"{name} {_record(record)}" for name, record in list(records.items())[1:] if name != peer)
-    return [
-        _title(row, case),
-        _record(own),
-        f"{peer} {_record(records[peer])}",
-        f"**{verdict['ratio']:.2f}×**",
-        target + ("" if verdict["met"] else ": **missed**"),
-        f"{own['peak_bytes'] / 1e9:.2f} / {records[peer]['peak_bytes'] / 1e9:.2f}",
-        f"{_time(limit['seconds'])} {limit['kind']}, {limit['seconds'] / median(own['seconds']):.0%}" if limit else "",
-        agreement + ("" if agrees(row, case, verdict) else ": **differs**"),
-        "; ".join(others),
-    ]
+    times = (f"{name} {' / '.join(map(_time, record['medians'].values()))}" for name, record in records.items())
+    return {
+        "Work": _title(row, case),
+        "Each side, with short / default spinning": "; ".join(times),
+        "Sides differ by": f"({agreement})" if row.check and case in row.check.exempt else agreement,
+        "The machine's limit, and the share reached": (
+            f"{_time(limit['seconds'])} {limit['kind']}, {limit['seconds'] / own:.0%}" if limit else ""
+        ),
+    }
 
 
 def _notes(results: dict[str, Any]) -> Iterator[str]:
     if measured := [result["limits"] for result in results["rows"].values() if "limits" in result]:
         yield _machine(measured)
-    for name, result in results["rows"].items():
-        row = _BY_NAME[name]
+    for row, result in _measured(results):
         if "skipped" in result:
             yield f"{row.title}: skipped, since {result['skipped']}."
         for side, reason in result.get("failed", {}).items():
-            yield f"{row.title}: {side} did not run: {reason}."
-        ratios = [verdict["ratio"] for verdict in result.get("verdicts", {}).values() if verdict]
-        if row.geometric_mean and ratios:
-            yield f"Geometric mean over the {name}: **{geometric_mean(ratios):.2f}×** (target {row.geometric_mean}×)."
+            yield f"{row.title or row.name}: {side} did not run: {reason}."
+    for row, case, records, verdict in _judged(results):
+        for name in (side.name for side in row.sides[1:] if not side.counts and side.name in records):
+            ratio = median(records[verdict["peer"]]["seconds"]) / median(records[name]["seconds"])
+            yield f"{_title(row, case)}: {name}, {_record(records[name])}, {ratio:.2f}×."
+        if row.check and row.check.quantity == "accuracy":
+            means = (
+                f"{mean(step['accuracy'] for step in one['steps']):.4f} for {name}" for name, one in records.items()
+            )
+            yield f"{row.title}: the mean test accuracy is {' and '.join(means)}."
+    versions = {version for result in results["rows"].values() for version in result.get("versions", {}).values()}
+    yield f"Versions: {'; '.join(sorted(versions))}."
 
 
 def _machine(measured: list[dict[str, Any]]) -> str:
@@ -79,39 +93,38 @@ def _machine(measured: list[dict[str, Any]]) -> str:
     )
 
 
-def table(results: dict[str, Any]) -> str:
-    header = ["Work", "Ours", "Fastest peer", "Speed", "Target", "Peak GB, ours / peer", "Limit, share reached"]
-    header += ["Sides differ by", "Other sides"]
-    lines = [header, ["---"] * len(header), *(_line(*judged) for judged in _judged(results))]
-    versions = {version for result in results["rows"].values() for version in result.get("versions", {}).values()}
-    return "\n".join(
-        [
-            *(f"| {' | '.join(cells)} |" for cells in lines),
-            "",
-            *(f"- {note}" for note in _notes(results)),
-            f"- Versions: {'; '.join(sorted(versions))}.",
-            "",
-        ]
+def _table(lines: list[dict[str, str]]) -> str:
+    rows = [lines[0].keys(), ["---"] * len(lines[0]), *(line.values() for line in lines)] if lines else []
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in rows)
+
+
+def page(results: dict[str, Any]) -> str:
+    """All but its last section stand in docs/benchmarks.md as they are."""
+    judged = list(_judged(results))
+    whole, operators = (
+        [each for each in judged if (each[0].name == "operators") == wanted] for wanted in (False, True)
     )
+    parts = ["## Results", _table([_line(*each) for each in whole]), "\n".join(f"- {x}" for x in _notes(results))]
+    if operators:
+        speed = geometric_mean(verdict["ratio"] for *_, verdict in operators)
+        parts += ["## Operators", f"Each is timed forward and backward. The geometric mean is **{speed:.2f}×**."]
+        parts.append(_table([_line(*each) for each in operators]))
+    return "\n\n".join([*parts, "## Details", _table([_details(*each) for each in judged])]) + "\n"
 
 
 def plot(results: dict[str, Any], path: Path) -> None:
     from matplotlib.figure import Figure
 
-    judged = [each for each in _judged(results) if each[0].target]
+    judged = list(_judged(results))
     figure = Figure(figsize=(9, 1.2 + 0.24 * len(judged)), layout="constrained")
     axes = figure.subplots()
     for y, (row, _, records, verdict) in enumerate(judged):
         own, peer = records[row.sides[0].name]["seconds"], records[verdict["peer"]]["seconds"]
-        color, widest = "tab:blue" if verdict["met"] else "tab:orange", max(peer) / min(own)
-        axes.plot([min(peer) / max(own), widest], [y, y], color=color)
-        axes.plot(verdict["ratio"], y, "o", color=color)
-        axes.plot(row.target, y, "k|", markersize=11)
-        axes.annotate(
-            f"{verdict['ratio']:.1f}×", (max(widest, row.target), y), (7, -3), textcoords="offset points", size=8
-        )
+        axes.plot([min(peer) / max(own), widest := max(peer) / min(own)], [y, y], color="tab:blue")
+        axes.plot(verdict["ratio"], y, "o", color="tab:blue")
+        axes.annotate(f"{verdict['ratio']:.1f}×", (widest, y), (7, -3), textcoords="offset points", size=8)
     axes.axvline(1, color="grey", linewidth=0.5)
     axes.set_yticks(range(len(judged)), [_title(row, case) for row, case, _, _ in judged], size=8)
     axes.set(xscale="log", xmargin=0.1, ylim=(len(judged), -1))
-    axes.set_xlabel("Speed over the fastest peer's: median and range; | is the target")
+    axes.set_xlabel("Speed over the fastest other side's: median and range")
     figure.savefig(path, dpi=110)

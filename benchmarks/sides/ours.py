@@ -124,6 +124,12 @@ def sampling(spec: Spec) -> Cases:
     return {"": _sampling(_sage_trainer(spec, _neighbor(spec, s.FANOUTS)), len(s.FANOUTS))}
 
 
+def distinct_sampling(spec: Spec) -> Cases:
+    """For a first layer that computes on each input node, as it does under input dropout."""
+    trainer = _trainer(spec, ["model.layers=3", "model.input_dropout=0.1", *_neighbor(spec, s.FANOUTS)])
+    return {"": _sampling(trainer, len(s.FANOUTS))}
+
+
 def temporal(spec: Spec) -> Cases:
     """Beside the edges, each batch has their ages and every node's degrees as of its seed's time."""
     graph = Graph(Path(spec.graph))
@@ -164,8 +170,13 @@ def subgraph_sage(spec: Spec) -> Cases:
     }
 
 
-def ngcf(spec: Spec) -> Cases:
-    return {"": _training(_trainer(spec, [*_NGCF, *_neighbor(spec, s.NGCF_FANOUTS)]), [s.NGCF_WIDTH] * 3, s.NGCF_WIDTH)}
+def ngcf(spec: Spec, *overrides: str) -> Cases:
+    trainer = _trainer(spec, [*_NGCF, *_neighbor(spec, s.NGCF_FANOUTS), *overrides])
+    return {"": _training(trainer, [s.NGCF_WIDTH] * 3, s.NGCF_WIDTH)}
+
+
+def ngcf_in_16_bits(spec: Spec) -> Cases:
+    return ngcf(spec, "train.transfer=bfloat16")
 
 
 def inference(spec: Spec) -> Cases:
