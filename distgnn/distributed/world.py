@@ -122,10 +122,20 @@ class World:
 
     def all_to_all(self, tensor: Tensor, send: list[int], receive: list[int]) -> Tensor:
         """Send the next send[r] rows to rank r, and return the receive[r] rows from each rank r, in order."""
+        return self.start_all_to_all(tensor, send, receive)()
+
+    def start_all_to_all(self, tensor: Tensor, send: list[int], receive: list[int]) -> Callable[[], Tensor]:
+        """`all_to_all` in the background. The function that is returned waits for the rows."""
         result = tensor.new_empty(sum(receive), *tensor.shape[1:])
         with self._collective(tensor.nbytes * (len(tensor) - send[self.rank]) // max(len(tensor), 1)):
-            dist.all_to_all_single(result, tensor.contiguous(), receive, send, self.group)
-        return result
+            work = dist.all_to_all_single(result, tensor.contiguous(), receive, send, self.group, async_op=True)
+
+        def received() -> Tensor:
+            with _as_dist_error(), self.traffic.timer():
+                work.wait()
+            return result
+
+        return received
 
     def patient(self) -> "World":
         """Collective. The same ranks with no timeout, for work of any length. A rank's death is still seen at once."""
@@ -206,7 +216,7 @@ def joined(device: torch.device, timeout: float) -> Iterator[World]:
     # DDP would import this later, and its default arguments would then hold the group open for good. The others would
     # wait for a rank that has failed and gone on to a sweep's next job.
     import_module("torch.distributed.nn")
-    limit = timedelta(seconds=timeout)
+    limit = timedelta(seconds=min(timeout, 10**8))  # the clocks of torch and Python overflow beyond some years
     shared, rank, size = _rendezvous(limit)
     store = meet(shared, rank, size, FOREVER if next(_groups) else limit)  # in a sweep rank 0 may still be exporting
     world, watch = World(device, rank, size, store), None

@@ -8,6 +8,8 @@ from torch import Tensor
 
 from distgnn.distributed.world import World
 from distgnn.ops import Gathered
+from distgnn.ops.backends.choice import backend_for
+from distgnn.ops.rowwise import take
 
 _FILL_VALUES = 2**21  # at a time
 
@@ -20,36 +22,41 @@ class Route:
         self._world, maker = world, world.staging if ahead else world
         self.requested = rows  # of this rank, by all ranks, as rows of its shard
         if world.size > 1:
-            owners, self._order = (rows % world.size).short().sort(stable=True)
+            by_owner = backend_for(rows).group(rows % world.size, world.size)
+            self._order = by_owner.columns.long()
             self._places = torch.empty_like(self._order)
             self._places[self._order] = torch.arange(len(rows), device=rows.device)
-            counts = torch.searchsorted(owners, torch.arange(world.size + 1, device=rows.device).short()).diff().cpu()
-            ones = [1] * world.size
+            counts, ones = by_owner.lengths.cpu(), [1] * world.size
             self._send, self._receive = counts.tolist(), maker.all_to_all(counts, ones, ones).tolist()
-            self.requested = self._to_owners((rows // world.size).int(), maker).long()
+            in_shard = take((rows // world.size).int(), self._order)
+            self.requested = maker.all_to_all(in_shard, self._send, self._receive).long()
 
     def tensors(self) -> list[Tensor]:
         return [self.requested] if self._world.size == 1 else [self.requested, self._order, self._places]
 
-    def to_owners(self, values: Tensor) -> Tensor:
-        """A value per wanted row → a value per requested row."""
-        return values if self._world.size == 1 else self._to_owners(values, self._world)
-
-    def _to_owners(self, values: Tensor, world: World) -> Tensor:
-        return world.all_to_all(values.index_select(0, self._order), self._send, self._receive)
-
-    def from_owners(self, values: Tensor) -> Tensor:
-        """A value per requested row → a value per wanted row."""
+    def start_to_owners(self, values: Tensor, sent_as: torch.dtype) -> Callable[[], Tensor]:
+        """A value per wanted row → a value per requested row. The function that is returned waits for them."""
         if self._world.size == 1:
-            return values
-        return self._world.all_to_all(values, self._receive, self._send).index_select(0, self._places)
+            return lambda: values.to(sent_as).to(values.dtype)
+        arrived = self._world.start_all_to_all(take(values, self._order).to(sent_as), self._send, self._receive)
+        return lambda: arrived().to(values.dtype)
+
+    def start_from_owners(self, values: Tensor, sent_as: torch.dtype) -> Callable[[], Tensor]:
+        """A value per requested row → a value per wanted row. Rows that stay on their rank are rounded like others."""
+        sent, dtype = values.to(sent_as), values.dtype
+        if self._world.size == 1:
+            return lambda: sent.to(dtype)
+        arrived = self._world.start_all_to_all(sent, self._receive, self._send)
+        return lambda: take(arrived(), self._places).to(dtype)
 
 
 def rows_on(device: torch.device, matrix: Tensor, rows: Tensor) -> Tensor:
     """`matrix[rows]` on the device. From the host they go through pinned memory, so that the copy does not wait."""
     rows = rows.to(matrix.device)
-    if not (matrix.is_cpu and device.type == "cuda") or matrix.requires_grad:
+    if matrix.requires_grad:
         return matrix.index_select(0, rows).to(device)
+    if not (matrix.is_cpu and device.type == "cuda"):
+        return Gathered(matrix, rows).dense().to(device)
     pinned = torch.empty(len(rows), *matrix.shape[1:], dtype=matrix.dtype, pin_memory=True)
     return torch.index_select(matrix, 0, rows, out=pinned).to(device, non_blocking=True)
 
@@ -82,7 +89,7 @@ class ShardedRows:
         """Any rows, on this rank's device. Every rank must call this, if only with no rows."""
         device = self.world.device
         route = Route(rows.to(device, torch.int64), self.world)
-        return route.from_owners(rows_on(device, self.shard, route.requested))
+        return route.start_from_owners(rows_on(device, self.shard, route.requested), self.shard.dtype)()
 
     def whole(self, count: int) -> Tensor:
         """Collective: all `count` rows, on the host."""

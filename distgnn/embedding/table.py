@@ -4,9 +4,11 @@ import logging
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal, Self
+from functools import partial
+from typing import Annotated, Any, Literal, Self
 
 import torch
+from annotated_types import Le
 from torch import Tensor, nn
 
 from distgnn.bounds import NonNegative, Whole, converted
@@ -14,12 +16,14 @@ from distgnn.distributed.world import World, current_world
 from distgnn.embedding.rows import Route, ShardedRows, fill, own_rows, rows_on
 from distgnn.errors import UserError
 from distgnn.launchers.machine import free_memory
+from distgnn.memory import require_memory
 from distgnn.ops.keyed import key_of, uniform_rows
-from distgnn.ops.rowwise import Numbering, adagrad_rows, adam_rows, sum_rows
+from distgnn.ops.rowwise import Numbering, adagrad_rows, adam_rows, sum_rows, table_of_zeros
 
 log = logging.getLogger(__name__)
 RowOptimizer = Literal["adam", "adagrad"]
 TablePlacement = Literal["auto", "device", "host"]
+Transfer = Literal["float32", "bfloat16"]
 _SHARE_OF_DEVICE = 0.7  # of a GPU's free memory; the steps need the rest
 Numbered = tuple[Tensor, Tensor | None]  # the distinct rows; and each lookup's place among them, if any row repeats
 _FORGOTTEN = 100  # lookups without a step
@@ -53,6 +57,9 @@ class ShardedEmbedding(nn.Module):
     Lookups come out on `device`. With `placement="host"` the rows and moments stay in the host's memory and are updated
     there; "auto" does that where this rank's would take over 70% of the GPU's free memory.
 
+    With `transfer="bfloat16"` rows and their gradients travel in half the bytes. They are rounded on one rank too, so a
+    lookup gives the same values on any number of ranks. The table and the sums of gradients stay in float32.
+
     `state` has this rank's rows of "weight" and of the optimiser's moments, and `state_dict()` has the same. So each
     rank saves its own, or one saves the result of `whole_state_dict()`, which loads on any number of ranks.
     """
@@ -68,20 +75,25 @@ class ShardedEmbedding(nn.Module):
         seed: int = 0,
         device: torch.device | str = "cpu",
         placement: TablePlacement = "auto",
+        transfer: Transfer = "float32",
         distributed: bool | World = True,
     ) -> None:
         super().__init__()
-        self.num_embeddings = converted("num_embeddings", num_embeddings, Whole)
-        self.embedding_dim = converted("embedding_dim", embedding_dim, Whole)
+        self.num_embeddings = converted("num_embeddings", num_embeddings, Annotated[Whole, Le(2**62)])
+        self.embedding_dim = converted("embedding_dim", embedding_dim, Annotated[Whole, Le(2**62)])
         self.lr, self.optimizer = converted("lr", lr, NonNegative), converted("optimizer", optimizer, RowOptimizer)
         self.world, self.steps = current_world(device, distributed), 0
         self._key, self._std, self._learns = key_of(seed, "table"), std, True
+        self._sent_as: torch.dtype = getattr(torch, converted("transfer", transfer, Transfer))
         self._lookups: list[tuple[Tensor, Lookup]] = []
         own = len(own_rows(self.num_embeddings, self.world))
         parts = ("weight", "mean", "square") if optimizer == "adam" else ("weight", "square")
         size = 4 * own * (len(parts) * self.embedding_dim + 1)
         device = _home(converted("placement", placement, TablePlacement), size, self.world)
-        self.state = {part: torch.zeros(own, self.embedding_dim, device=device) for part in parts}
+        if device.type == "cpu":
+            what = f"{own:,} rows of width {self.embedding_dim:,}, with their optimiser's state,"
+            require_memory(size, what, "Make the table smaller, or shard it over more hosts.")
+        self.state = {part: table_of_zeros(own, self.embedding_dim, device) for part in parts}
         self._numbering = Numbering(own, device)
         fill(self.state["weight"], self.world, self.initial_rows)
 
@@ -99,7 +111,7 @@ class ShardedEmbedding(nn.Module):
         """[…] → […, embedding_dim]."""
         if indices.is_cpu and indices.numel() and not 0 <= indices.min() <= indices.max() < self.num_embeddings:
             raise UserError(f"This table has rows 0 to {self.num_embeddings - 1}, and was asked for others.")
-        values = self.read(self.lookup(indices.flatten()))
+        values = self.start_read(self.lookup(indices.flatten()))()
         return values if indices.dim() == 1 else values.view(*indices.shape, self.embedding_dim)
 
     def lookup(self, indices: Tensor, ahead: bool = False, distinct: bool = False) -> Lookup:
@@ -114,9 +126,13 @@ class ShardedEmbedding(nn.Module):
         rows, numbers = self._numbering(requested)
         return rows, None if len(rows) == len(numbers) else numbers.to(self.world.device, non_blocking=True)
 
-    def read(self, lookup: Lookup) -> Tensor:
-        """Collective: the rows as they are now."""
-        values = lookup.route.from_owners(rows_on(self.world.device, self.state["weight"], lookup.requested))
+    def start_read(self, lookup: Lookup) -> Callable[[], Tensor]:
+        """Collective: send the rows as they are now. The function that is returned waits for them."""
+        rows = rows_on(self.world.device, self.state["weight"], lookup.requested)
+        return partial(self._remembered, lookup, lookup.route.start_from_owners(rows, self._sent_as))
+
+    def _remembered(self, lookup: Lookup, arrived: Callable[[], Tensor]) -> Tensor:
+        values = arrived()
         if self._learns and torch.is_grad_enabled():
             self._lookups.append((values.requires_grad_(), lookup))
             if len(self._lookups) == _FORGOTTEN:
@@ -125,21 +141,27 @@ class ShardedEmbedding(nn.Module):
 
     def step(self) -> None:
         """Update the rows that were looked up since the last step, by the ranks' average gradient, as DDP's is."""
-        if gradient := self.gradient():
+        if gradient := self.start_gradient()():
             gradient.values.div_(self.world.size)
             self.update(gradient, self.lr)
 
-    def gradient(self) -> RowGradient | None:
-        """Collective: each owner gets its rows' gradients, and the lookups are forgotten. None without lookups."""
-        lookups, self._lookups = self._lookups, []
+    def start_gradient(self) -> Callable[[], RowGradient | None]:
+        """Collective: send each owner its rows' gradients, and forget the lookups.
+
+        The function that is returned waits for this rank's, which are None without lookups.
+        """
+        made, self._lookups = self._lookups, []
+        gradients = [(torch.zeros_like(x) if x.grad is None else x.grad, lookup) for x, lookup in made]
+        arriving = [lookup.route.start_to_owners(gradient, self._sent_as) for gradient, lookup in gradients]
+        return lambda: self._summed([arrived() for arrived in arriving], [lookup for _, lookup in made])
+
+    def _summed(self, received: list[Tensor], lookups: list[Lookup]) -> RowGradient | None:
         if not lookups:
             return None
-        received = [one.route.to_owners(torch.zeros_like(x) if x.grad is None else x.grad) for x, one in lookups]
         if len(lookups) == 1:
-            values, (_, lookup) = received[0], lookups[0]
-            rows, numbers = lookup.numbered or self._number(lookup.requested)
+            values, (rows, numbers) = received[0], lookups[0].numbered or self._number(lookups[0].requested)
         else:
-            values, (rows, numbers) = torch.cat(received), self._number(torch.cat([x.requested for _, x in lookups]))
+            values, (rows, numbers) = torch.cat(received), self._number(torch.cat([x.requested for x in lookups]))
         return RowGradient(rows, values if numbers is None else sum_rows(values, numbers, len(rows)))
 
     def update(self, gradient: RowGradient, lr: float) -> None:

@@ -21,6 +21,7 @@ class Block:
 
     Σ_e correction_e · x_e over a destination's edges estimates that sum over its edges in the full graph.
     Under per-example sampling a node stands once for each seed that reaches it, and no edge joins two seeds' copies.
+    In the first block of an `InPlaceSampler` a node stands once for each of its edges, and `src_degree` is empty.
     """
 
     indptr: Tensor  # int64 [D + 1]: destination i has edges indptr[i]:indptr[i + 1]

@@ -1,6 +1,7 @@
 """What a DataLoader yields."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain
 
@@ -22,6 +23,7 @@ class Batch:
     examples: list[Examples]
     inputs: InputBatch
     world_size: int
+    sample_next: Callable[[], None] | None = field(default=None, kw_only=True)  # work for a step that has to wait
 
     @property
     def input_nodes(self) -> Tensor:

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from distgnn.bounds import Count, Whole, converted
+from distgnn.bounds import Count, Depth, Multiple, Whole, converted
 from distgnn.distributed.world import World, current_world
 from distgnn.embedding.table import ShardedEmbedding
 from distgnn.errors import UserError
@@ -19,6 +19,7 @@ from distgnn.loader.inputs import InputStore
 from distgnn.loader.prefetch import on_side_stream
 from distgnn.loader.seeds import example_sampler_of
 from distgnn.loader.workers import Steps, load
+from distgnn.memory import PROCESS_BYTES, require_memory
 from distgnn.sampling.batch import SampledBatch, Sampler, Setting
 from distgnn.sampling.neighbor import NeighborBatches
 from distgnn.sampling.pairs import PairSampler
@@ -63,7 +64,10 @@ class DataLoader:
             raise UserError(f"{sampler!r} is no sampler of distgnn's. Give one like distgnn.NeighborSampler([10, 10]).")
         self._graph, self._world, self._epoch = graph, current_world(device, distributed), 0
         self._workers = converted("num_workers", num_workers, Whole)
-        self._prefetch = converted("prefetch_factor", prefetch_factor, Count)
+        self._prefetch = converted("prefetch_factor", prefetch_factor, Multiple)
+        require_memory(
+            self._workers * PROCESS_BYTES, f"{self._workers:,} workers", "Lower loader.workers, or num_workers."
+        )
         self._features = converted("features", features, Placement | InputStore)
         self._examples = seeds if hasattr(seeds, "sample_within") else example_sampler_of(graph, seeds)
         if not self._examples.num_examples:
@@ -91,16 +95,26 @@ class DataLoader:
     ) -> Generator[Batch, None, None]:
         """The batches of any steps, counted over all epochs: a loop can resume in the middle of one.
 
-        The trainer passes its `timer`, and its `table` to have each lookup routed while the last step still runs.
+        The trainer passes its `timer`, and its `table` to have each lookup routed while the last step still runs. On
+        CPU ranks it then samples the next batch while the table's gradients travel; a GPU's queue does that by itself.
         """
         device, store = self._world.device, self._store
+        waits = table is not None and self._world.size > 1 and device.type == "cpu"
         with closing(load(self.dataset, steps, self._world, self._workers, self._prefetch)) as loaded:
+            upcoming: list[SampledBatch | None] = []
+
+            def sample_next() -> None:
+                if not upcoming:
+                    with timer("sampling"):
+                        upcoming.append(next(loaded, None))
 
             def stage() -> Batch | None:
-                with timer("sampling"):
-                    sampled = next(loaded, None)
+                sample_next()
+                if (sampled := upcoming.pop()) is None:
+                    return None
                 with timer("fetching"):
-                    return None if sampled is None else self._with_inputs(sampled, store, table)
+                    batch = self._with_inputs(sampled, store, table)
+                return replace(batch, sample_next=sample_next) if waits else batch
 
             staged = iter(stage, None)
             yield from on_side_stream(staged, device) if device.type == "cuda" else staged
@@ -133,7 +147,7 @@ def require_graph(graph: object) -> None:
 
 def _layers(sampler: Sampler, layers: int | None) -> int:
     if layers is not None:
-        return converted("layers", layers, Count)
+        return converted("layers", layers, Depth)
     if isinstance(fanouts := getattr(sampler, "fanouts", None), list) and fanouts:
         return len(fanouts)
     raise UserError(

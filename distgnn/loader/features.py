@@ -10,7 +10,7 @@ from distgnn.distributed.world import World
 from distgnn.embedding.rows import ShardedRows, rows_on
 from distgnn.graph.graph import Graph
 from distgnn.launchers.machine import free_memory
-from distgnn.ops import Gathered
+from distgnn.ops.gathered import Gathered, Widened
 from distgnn.ops.rowwise import shared_tensor
 from distgnn.sampling.adjacency import CPU, Adjacency, adjacency_bytes
 
@@ -54,8 +54,24 @@ class HostFeatures:
         return result.index_copy_(0, missed.to(device, non_blocking=True), staged)
 
 
+class Float16Features:
+    """Features that are kept and sent in 16 bits. The model gets a batch's rows in float32."""
+
+    def __init__(self, stored: Features) -> None:
+        self._stored = stored
+
+    def view(self, rows: Tensor) -> Tensor | Gathered:
+        x = self._stored.view(rows)
+        return Widened(x.table, x.index) if isinstance(x, Gathered) else x.float()
+
+
 def place(features: np.ndarray, out_degree: np.ndarray, placement: Placement, world: World) -> Features:
     """Collective on GPUs. `auto` takes the first of device, sharded and host that fits on every rank."""
+    stored = _placed(features, out_degree, placement, world)
+    return Float16Features(stored) if features.dtype == np.float16 else stored
+
+
+def _placed(features: np.ndarray, out_degree: np.ndarray, placement: Placement, world: World) -> Features:
     device = world.device
     room = room_on(device) if device.type == "cpu" else min(world.gather(room_on(device)))
     if placement == "auto":

@@ -1,12 +1,12 @@
 """The nodes or pairs that a user gives a DataLoader, checked against the graph."""
 
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
 
-from distgnn.bounds import Fraction, Whole, check_fields
+from distgnn.bounds import Draws, Fraction, check_fields
 from distgnn.errors import UserError
 from distgnn.graph.graph import Graph
 from distgnn.graph.schema import NodeType
@@ -25,7 +25,7 @@ class Pairs:
 
     pairs: Any = None
     _: KW_ONLY
-    negatives: Whole = 1
+    negatives: Draws | Literal[0] = 1
     negative_sampling: NegativeSampling = "uniform"
     exclude: bool = True
     relation: str | None = None

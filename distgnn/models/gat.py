@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import elu, leaky_relu
 
-from distgnn.bounds import Count, DropRate
+from distgnn.bounds import Count, Depth, DropRate, Width
 from distgnn.errors import UserError
 from distgnn.graph.block import Block
 from distgnn.graph.schema import Schema
@@ -112,8 +112,8 @@ class GAT(nn.Module):
     def __init__(
         self,
         in_width: int,
-        hidden: Count,
-        layers: Count,
+        hidden: Width,
+        layers: Depth,
         heads: Count,
         dropout: DropRate,
         attention_dropout: DropRate,

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from distgnn.bounds import Count, DropRate
+from distgnn.bounds import Depth, DropRate, Width
 from distgnn.graph.block import Block
 from distgnn.models.layer import Dropout
 from distgnn.ops import spmm
@@ -32,7 +32,7 @@ class GIN(nn.Module):
     The mean is over the seed's own subgraph. A sampler that gives it none leaves that term out.
     """
 
-    def __init__(self, in_width: int, hidden: Count, layers: Count, dropout: DropRate, input_dropout: DropRate) -> None:
+    def __init__(self, in_width: int, hidden: Width, layers: Depth, dropout: DropRate, input_dropout: DropRate) -> None:
         super().__init__()
         self.layers = nn.ModuleList([GINLayer(in_width, hidden, input_dropout, dropout)])
         self.layers.extend(GINLayer(hidden, hidden, 0, dropout) for _ in range(layers - 1))

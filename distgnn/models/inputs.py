@@ -6,7 +6,7 @@ from typing import Literal
 
 from torch import Tensor, nn
 
-from distgnn.bounds import Count, Positive
+from distgnn.bounds import Positive, Width
 from distgnn.errors import UserError
 from distgnn.graph.schema import NodeType, Schema
 from distgnn.loader.inputs import InputBatch
@@ -19,7 +19,7 @@ Use = Literal["auto", "features", "embedding", "both", "structure"]
 @dataclass(frozen=True, kw_only=True)
 class InputOptions:
     use: Use | dict[str, Use] = "auto"
-    width: Count | None = None
+    width: Width | None = None
     init: Positive = 0.05
     start: Literal["random", "spectral"] = "random"
 

@@ -2,7 +2,7 @@
 
 from torch import Tensor, nn
 
-from distgnn.bounds import Count, DropRate
+from distgnn.bounds import Depth, DropRate, Width
 from distgnn.graph.block import Block
 from distgnn.models.layer import Dropout
 from distgnn.ops.gathered import Gathered, dense
@@ -29,6 +29,6 @@ class MLP(nn.Module):
     takes_gathered = True  # so that inference never reads the neighbors' features
     reads_edges = False
 
-    def __init__(self, in_width: int, hidden: Count, layers: Count, dropout: DropRate) -> None:
+    def __init__(self, in_width: int, hidden: Width, layers: Depth, dropout: DropRate) -> None:
         super().__init__()
         self.layers = nn.ModuleList([MLPLayer(in_width, hidden, layers, dropout)])

@@ -38,6 +38,11 @@ class ModelSpec:
         weak = weak if getattr(self.cls, "embeds_weak_features", False) and not structure else ()
         return lay_out(schema, inputs, width, getattr(self.cls, "wants_embeddings", False), structure, weak)
 
+    def reads_in_place(self, layout: InputLayout) -> bool:
+        """Whether the first layer gets stored features, and computes nothing per source. A subclass is not trusted."""
+        judge = vars(self.cls).get("reads_in_place")
+        return judge is not None and layout.raw and judge(in_width=layout.model_width, **self.options)
+
     def build(self, layout: InputLayout) -> Any:
         named = inspect.signature(self.cls).parameters
         context = zip(CONTEXT, (layout.model_width, layout.schema), strict=True)

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize as unit_rows
 
-from distgnn.bounds import Count, DropRate
+from distgnn.bounds import Depth, DropRate, Width
 from distgnn.graph.block import Block
 from distgnn.models.layer import Dropout, symmetric_weights
 from distgnn.ops.dense import linear
@@ -39,7 +39,7 @@ class NGCF(nn.Module):
     wants_embeddings = True
 
     def __init__(
-        self, in_width: int, hidden: Count, layers: Count, dropout: DropRate, node_dropout: DropRate, normalize: bool
+        self, in_width: int, hidden: Width, layers: Depth, dropout: DropRate, node_dropout: DropRate, normalize: bool
     ) -> None:
         super().__init__()
         widths = [in_width] + [hidden] * (layers - 1)

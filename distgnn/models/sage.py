@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize as unit_rows
 
-from distgnn.bounds import Count, DropRate
+from distgnn.bounds import Depth, DropRate, Width
 from distgnn.graph.block import Block
 from distgnn.graph.schema import Schema
 from distgnn.models.ages import edge_width_of, with_ages
@@ -117,8 +117,8 @@ class SAGE(nn.Module):
         self,
         in_width: int,
         schema: Schema,
-        hidden: Count,
-        layers: Count,
+        hidden: Width,
+        layers: Depth,
         dropout: DropRate,
         input_dropout: DropRate,
         aggregator: Aggregator,
@@ -146,6 +146,11 @@ class SAGE(nn.Module):
             if name.endswith("linear.weight"):
                 weight.data *= _LAST_GAIN
         self.readout = _normalized_last if normalize else "last"
+
+    @staticmethod
+    def reads_in_place(in_width: int, hidden: int, input_dropout: float, aggregator: Aggregator, **_: object) -> bool:
+        """Whether the first layer only sums its sources' rows. One that narrows them may project them first."""
+        return not input_dropout and (aggregator == "gcn" or (aggregator != "pool" and in_width <= hidden))
 
 
 def _normalized_last(outputs: list[Tensor]) -> Tensor:

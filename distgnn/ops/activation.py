@@ -24,9 +24,9 @@ def dropout(x: Tensor | Gathered, p: float, key: int, rows: Tensor, negative_slo
         return dense(x)
     gain = 1 / (1 - p) if p < 1 else 0.0
     mask = Mask(key, min(int(p * 2**32) - 2**31, 2**31 - 1), gain, gain * negative_slope)
-    if isinstance(x, Gathered):
+    if isinstance(x, Gathered) and x.dtype == x.table.dtype:
         return _masked(x.table, None, x.index, rows, mask)
-    result_type(x)
+    result_type(x := dense(x))
     return _Dropout.apply(x.contiguous(), rows, mask)
 
 

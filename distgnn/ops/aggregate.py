@@ -44,7 +44,7 @@ def spmm(block: Block, op: str, reduce: str, x: Tensor | Gathered | None = None,
         assert w is not None
         return reduce_pattern(pattern.entries, "copy", reduce, w, None)
     check_rows("x", x, block.num_src, "source node")
-    if isinstance(x, Gathered) and (w is None or row_shape(x.table, w) == x.shape[1:]):
+    if isinstance(x, Gathered) and x.dtype == x.table.dtype and (w is None or row_shape(x.table, w) == x.shape[1:]):
         return reduce_pattern(backend_for(x.table).through(pattern, x.index, len(x.table)), op, reduce, x.table, w)
     return reduce_pattern(pattern, op, reduce, dense(x), w)
 

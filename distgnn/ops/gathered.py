@@ -1,6 +1,7 @@
 """Rows of a large table, which operators read in place without a copy."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import torch
 from torch import Tensor
@@ -23,8 +24,8 @@ class Gathered:
     def __len__(self) -> int:
         return len(self.index)
 
-    def __getitem__(self, rows: slice) -> "Gathered":
-        return Gathered(self.table, self.index[rows])
+    def __getitem__(self, rows: slice) -> Self:
+        return replace(self, index=self.index[rows])
 
     @property
     def shape(self) -> torch.Size:
@@ -37,6 +38,17 @@ class Gathered:
     @property
     def dtype(self) -> torch.dtype:
         return self.table.dtype
+
+
+class Widened(Gathered):
+    """Rows of a float16 table that stand for their values in float32. Only the rows that are read are converted."""
+
+    def dense(self) -> Tensor:
+        return super().dense().float()
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return torch.float32
 
 
 def dense(x: Tensor | Gathered) -> Tensor:

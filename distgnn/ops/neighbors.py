@@ -8,6 +8,7 @@ edges are instead drawn in proportion to their weight, with replacement.
 
 from collections.abc import Sequence
 
+import torch
 from torch import Tensor
 
 from distgnn.ops.backends.choice import backend_for
@@ -23,10 +24,16 @@ def draw_neighbors(
     offsets: Tensor,
     indices: Tensor,
     cumulative: Tensor,
-    numbering: Numbering,
+    numbering: Numbering | None,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
     """A Block's indptr, indices, nodes, edges and correction, around distinct int64 `nodes`.
 
-    There is a fanout per relation. `cumulative` is float64 [E + 1], or empty for a uniform draw.
+    There is a fanout per relation. `cumulative` is float64 [E + 1], or empty for a uniform draw. Without a
+    `numbering` each edge has a source of its own, so a node may stand among the sources many times.
     """
-    return backend_for(nodes).draw(key, nodes, fanouts, (offsets, indices, cumulative), numbering.seen)
+    backend, graph = backend_for(nodes), (offsets, indices, cumulative)
+    if numbering is not None:
+        return backend.draw(key, nodes, fanouts, graph, numbering.seen)
+    indptr, edges, reached, correction = backend.draw_edges(key, nodes, fanouts, graph)
+    places = torch.arange(len(nodes), len(reached), dtype=torch.int32, device=nodes.device)
+    return indptr, places, reached, edges, correction

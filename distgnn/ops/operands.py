@@ -1,5 +1,6 @@
 """Checking, broadcasting and converting what the operators are given. The kernels themselves check nothing."""
 
+import math
 from collections.abc import Sized
 from functools import reduce
 
@@ -72,6 +73,13 @@ def by_head(x: Tensor, w: Tensor | None) -> tuple[Tensor, Tensor | None, torch.S
     heads, width = shape[:split].numel(), shape[split:].numel()
     w = expand_rows(w, (*shape[:split], *own[split:])).reshape(len(w), heads)
     return expand_rows(x, shape).reshape(len(x), heads, width), w, shape
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: type) -> np.ndarray:
+    """For rows that are read at random: NumPy asks for huge pages, as torch does not, and rows start at cache lines."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    room = np.empty(size + 64, np.uint8)
+    return room[-room.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
 
 
 def array(x: Tensor) -> np.ndarray:

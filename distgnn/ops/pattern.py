@@ -43,6 +43,9 @@ class Pattern:
             self._memo[name] = compute()
         return self._memo[name]
 
+    def remembers(self, name: str) -> bool:
+        return name in self._memo
+
 
 def pattern_of(block: Block) -> Pattern:
     return block.memo(Pattern, lambda: Pattern(block.indptr, block.indices, block.num_src))

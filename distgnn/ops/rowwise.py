@@ -10,13 +10,20 @@ from torch import Tensor
 from distgnn.ops.backends.choice import backend_for
 from distgnn.ops.backends.constants import ADAM_EPSILON as ADAM_EPSILON
 from distgnn.ops.backends.constants import BETAS as BETAS
-from distgnn.ops.operands import check_index
+from distgnn.ops.operands import aligned_empty, check_index
 
 
 def shared_tensor(mapped: np.ndarray) -> Tensor:
     """A tensor on the memory of a read-only array. It must not be written to."""
     with warnings.catch_warnings(action="ignore", category=UserWarning):
         return torch.from_numpy(mapped)
+
+
+def table_of_zeros(rows: int, width: int, device: torch.device) -> Tensor:
+    """On the host it lies on huge pages, or each row of a large table would cost a walk through the page tables."""
+    if device.type != "cpu":
+        return torch.zeros(rows, width, device=device)
+    return torch.from_numpy(aligned_empty((rows, width), np.float32)).zero_()
 
 
 class Numbering:

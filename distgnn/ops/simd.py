@@ -4,6 +4,7 @@ A `Lanes` value is an LLVM vector of any length; LLVM cuts it into the registers
 a bound.
 """
 
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -14,7 +15,10 @@ from numba.extending import models, register_model
 
 from distgnn.ops.kernel import intrinsic
 
-REGISTER_BYTES = 64 if binding.get_host_cpu_features().get("avx512f") else 32
+_FEATURES = binding.get_host_cpu_features()
+REGISTER_BYTES = 64 if _FEATURES.get("avx512f") else 32
+# Only x86 processors list the instruction, and only old ones lack it. So may one that NUMBA_CPU_NAME asks for.
+WIDENS_FLOAT16 = _FEATURES.get("f16c", True) and "NUMBA_CPU_NAME" not in os.environ
 
 
 class Lanes(types.Type):
@@ -72,16 +76,58 @@ def lowest_bit(typing_context: Any, bits: Any) -> Any:
 
 
 @intrinsic
+def bit_count(typing_context: Any, bits: Any) -> Any:
+    return types.int64(types.int64), _emits(lambda builder, bits: builder.ctpop(bits))
+
+
+@intrinsic
 def count(typing_context: Any, like: Any) -> Any:
     return types.int64(like), _emits(lambda builder, _: ir.Constant(ir.IntType(64), like.count))
 
 
 @intrinsic
 def load(typing_context: Any, like: Any, data: Any, offset: Any) -> Any:
+    """A vector of consecutive values. numba has no float16, so uint16 stands for it, and is widened."""
+    halves = data.dtype == types.uint16
+
     def emit(builder: Any, like: Any, data: Any, offset: Any) -> Any:
-        return builder.load(_at(builder, data, offset, like.type), align=4, typ=like.type)
+        stored = ir.VectorType(ir.HalfType(), like.type.count) if halves else like.type
+        values = builder.load(_at(builder, data, offset, stored), align=2 if halves else 4, typ=stored)
+        return builder.fpext(values, like.type) if halves else values
 
     return like(like, data, types.int64), _emits(emit)
+
+
+@intrinsic
+def read(typing_context: Any, data: Any, offset: Any) -> Any:
+    """One value. numba has no bfloat16, so int16 stands for it, and is widened."""
+
+    def emit(builder: Any, pointer: Any, offset: Any) -> Any:
+        value = builder.load(builder.gep(pointer, [offset]))
+        if data.dtype != types.int16:
+            return value
+        return builder.bitcast(builder.shl(builder.zext(value, cgutils.int32_t), cgutils.int32_t(16)), ir.FloatType())
+
+    return _read_as(data)(data, types.int64), _emits(emit)
+
+
+@intrinsic
+def write(typing_context: Any, value: Any, data: Any, offset: Any) -> Any:
+    """The inverse of `read`. It rounds to the nearest bfloat16, and from halfway to the even one."""
+
+    def emit(builder: Any, value: Any, pointer: Any, offset: Any) -> None:
+        if data.dtype == types.int16:
+            bits, half = builder.bitcast(value, cgutils.int32_t), cgutils.int32_t(16)
+            odd = builder.and_(builder.lshr(bits, half), cgutils.int32_t(1))
+            rounded = builder.add(bits, builder.add(odd, cgutils.int32_t(0x7FFF)))
+            value = builder.trunc(builder.lshr(rounded, half), ir.IntType(16))
+        builder.store(value, builder.gep(pointer, [offset]))
+
+    return types.void(_read_as(data), data, types.int64), _emits(emit)
+
+
+def _read_as(data: Any) -> Any:
+    return types.float32 if data.dtype == types.int16 else data.dtype
 
 
 @intrinsic
@@ -137,14 +183,23 @@ def multiply_add(typing_context: Any, a: Any, b: Any, c: Any) -> Any:
 @intrinsic
 def prefetch(typing_context: Any, array: Any, index: Any) -> Any:
     """In a kernel: start loading the cache line of `array.flat[index]`. An index out of range is harmless."""
+    return types.void(array, types.int64), _prefetching(locality=3)
 
+
+@intrinsic
+def prefetch_far(typing_context: Any, array: Any, index: Any) -> Any:
+    """`prefetch` into the second-level cache, which can have more lines on their way from memory than the first."""
+    return types.void(array, types.int64), _prefetching(locality=2)
+
+
+def _prefetching(locality: int) -> Callable[..., Any]:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
         address = builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t)
         int32 = ir.IntType(32)
         kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, int32, int32, int32])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [address, int32(0), int32(3), int32(1)])
+        builder.call(function, [address, int32(0), int32(locality), int32(1)])
         return context.get_dummy_value()
 
-    return types.void(array, types.int64), generate
+    return generate

@@ -9,8 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from distgnn.graph.block import Block
 from distgnn.ops.backends.choice import backend_for
-from distgnn.ops.pattern import Pattern
+from distgnn.ops.pattern import Pattern, pattern_of
 
 
 def weighted_sum(pattern: Pattern, x: Tensor, w: Tensor | None) -> Tensor:
@@ -38,6 +39,15 @@ def extreme(pattern: Pattern, x: Tensor, w: Tensor | None, add: bool, sign: int)
 def softmax(pattern: Pattern, scores: Tensor) -> Tensor:
     """The softmax of [entries, H] over each row's entries."""
     return _Softmax.apply(pattern, scores)
+
+
+def transpose_ahead(block: Block) -> None:
+    """Sort the block's edges by source now, which the backward pass of a sum over them would do."""
+    backend_for(block.indptr).transposed(pattern_of(block))
+
+
+def is_transposed(block: Block) -> bool:
+    return pattern_of(block).remembers("transposed")
 
 
 class _WeightedSum(torch.autograd.Function):

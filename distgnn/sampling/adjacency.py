@@ -9,6 +9,8 @@ from torch import Tensor
 
 from distgnn.graph.block import Block
 from distgnn.graph.graph import Graph
+from distgnn.ops.backends.choice import backend_for
+from distgnn.ops.pattern import pattern_of
 from distgnn.ops.rowwise import shared_tensor, sum_rows, take
 
 CPU = torch.device("cpu")
@@ -43,7 +45,9 @@ class Adjacency:
     def is_on(graph: Graph, device: torch.device) -> bool:
         return (graph.key, device) in _copies
 
-    def block(self, indptr: Tensor, indices: Tensor, nodes: Tensor, edges: Tensor, correction: Tensor) -> Block:
+    def block(
+        self, indptr: Tensor, indices: Tensor, nodes: Tensor, edges: Tensor, correction: Tensor, src_degree: bool = True
+    ) -> Block:
         def of(values: Tensor | None, index: Tensor) -> Tensor | None:
             return None if values is None else take(values, index)
 
@@ -54,7 +58,7 @@ class Adjacency:
             nodes,
             edges,
             correction,
-            src_degree=take(self.out_degree, nodes),
+            src_degree=take(self.out_degree, nodes) if src_degree else correction[:0],
             dst_degree=take(self.in_degree, destinations),
             schema=self.schema,
             weight=of(self.weight, edges),
@@ -84,10 +88,13 @@ def _neighborhoods(block: Block) -> tuple[Tensor, int]:
 
 def renormalised(block: Block) -> Block:
     """The block with corrections that make each neighborhood's weight that of the full graph."""
+    if block.relation_degree is None:
+        backend, pattern = backend_for(block.indptr), pattern_of(block)
+        present = backend.weighted_sum(pattern.entries, block.scale[:, None, None], None).flatten()
+        return replace(block, correction=block.correction * backend.repeat(pattern, block.dst_degree / present))
     group, count = _neighborhoods(block)
-    full = block.dst_degree if block.relation_degree is None else block.relation_degree.flatten()
-    present = sum_rows(block.scale, group, count)
-    return replace(block, correction=block.correction * (full / present).index_select(0, group))
+    factors = block.relation_degree.flatten() / sum_rows(block.scale, group, count)
+    return replace(block, correction=block.correction * factors.index_select(0, group))
 
 
 def exclude_edges(block: Block, excluded: Tensor | None, relation: int | None) -> Block:

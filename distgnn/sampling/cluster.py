@@ -6,13 +6,15 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from distgnn.bounds import Count, check_fields
+from distgnn.bounds import Count, Multiple, check_fields
 from distgnn.errors import UserError
 from distgnn.graph.graph import Graph
 from distgnn.graph.store import derived
 from distgnn.ops.keyed import key_of, permuted
+from distgnn.resources import available_memory
 from distgnn.sampling.adjacency import renormalised
 from distgnn.sampling.batch import Setting, Subgraph
+from distgnn.sampling.subgraph_kernels import distinct
 from distgnn.sampling.subgraphs import SubgraphBatches, usual_size
 
 log = logging.getLogger(__name__)
@@ -25,7 +27,7 @@ class ClusterSampler:
 
     parts: Count | None = None
     parts_per_subgraph: Count | None = None
-    subgraphs_per_step: Count = 2
+    subgraphs_per_step: Multiple = 2
 
     def __post_init__(self) -> None:
         check_fields(self)
@@ -46,11 +48,10 @@ def partition(graph: Graph, parts: int) -> dict[str, np.ndarray]:
     """
 
     def compute() -> dict[str, np.ndarray]:
-        import psutil
         import pymetis
         from scipy.sparse import csr_array
 
-        needed, free = METIS_BYTES_PER_EDGE * graph.num_edges, psutil.virtual_memory().available
+        needed, free = METIS_BYTES_PER_EDGE * graph.num_edges, available_memory()
         if needed > free:
             raise UserError(
                 f"METIS needs about {needed / 1e9:.1f} GB for {graph.num_edges:,} edges, and {free / 1e9:.1f} GB are "
@@ -92,7 +93,7 @@ class ClusterBatches(SubgraphBatches):
         start, stop = (self._count * (place + i) // self._round for i in (0, 1))
         chosen = permuted(key_of(self._setting.seed, turn, "parts"), start, stop, self._count)
         members = np.concatenate([self._order[self._bounds[part] : self._bounds[part + 1]] for part in chosen])
-        nodes = np.sort(members).astype(np.int64)
+        nodes = distinct(members, self._setting.graph.num_nodes)
         block = renormalised(self.inducer.block(nodes))
 
         # All edges weigh the same, though those within a part come up more often. Negatives from the same part do

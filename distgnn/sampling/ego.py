@@ -1,15 +1,18 @@
 """Ego sampling (GCC, Qiu et al. 2020): each example gets the subgraph that a random walk with restart visits."""
 
 from dataclasses import dataclass, replace
+from typing import Annotated
 
 import numpy as np
 import torch
+from annotated_types import Le
 from torch import Tensor
 
-from distgnn.bounds import Count, Fraction, Whole, check_fields
+from distgnn.bounds import Count, Fraction, Multiple, WalkLength, Whole, check_fields
 from distgnn.errors import UserError
 from distgnn.graph.block import Block
 from distgnn.graph.graph import Graph
+from distgnn.memory import require_memory
 from distgnn.ops.keyed import fold_tensor
 from distgnn.ops.rowwise import sum_rows
 from distgnn.sampling.adjacency import Adjacency
@@ -31,10 +34,10 @@ class EgoSampler:
     """
 
     nodes: Count = 16
-    steps: Count | None = None
+    steps: WalkLength | None = None
     restart: Fraction = 0.5
-    positions: Whole = 8
-    eval_draws: Count = 4
+    positions: Annotated[Whole, Le(_MOST_NODES)] = 8
+    eval_draws: Multiple = 4
 
     def __post_init__(self) -> None:
         check_fields(self)
@@ -63,6 +66,8 @@ class EgoSubgraphs:
         options, count, graph = self._options, len(seeds.nodes), self._arrays(seeds)
         draws = torch.zeros_like(seeds.nodes) if seeds.draws is None else seeds.draws
         keys, steps = fold_tensor(fold_tensor(key, seeds.nodes), draws), options.steps or 4 * options.nodes
+        what = f"{count:,} ego subgraphs of up to {options.nodes} nodes"
+        require_memory(16 * count * options.nodes, what, "Lower sampler.nodes, or the batch size.")
         roots = seeds.nodes.contiguous().numpy()
         members, counts = walk(keys.numpy(), roots, options.nodes, steps, options.restart, graph)
 

@@ -98,6 +98,15 @@ def known_among(edges: TargetEdges, anchors: np.ndarray, candidates: np.ndarray)
 
 
 @serial
+def occurrences(nodes: np.ndarray, num_nodes: int) -> np.ndarray:
+    """`np.bincount`, without its copy of the nodes in 64 bits."""
+    counts = np.zeros(num_nodes, np.int64)
+    for node in nodes:
+        counts[node] += 1
+    return counts
+
+
+@serial
 def walk_on(key: int, edges: TargetEdges, anchors: np.ndarray, ends: np.ndarray, length: int) -> np.ndarray:
     """Prolong each edge anchor→end to a walk of 1 to `length` edges. One that returns to its anchor keeps its end."""
     result = ends.copy()

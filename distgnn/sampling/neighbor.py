@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -35,6 +36,7 @@ class NeighborSampler:
     weighted: bool = False
     temporal: bool = False
     latest: bool = False
+    _numbers_inputs: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         check_fields(self)
@@ -76,9 +78,19 @@ class NeighborSampler:
         by_layer = (fanouts if divided else fanouts[:, :1]).tolist()
 
         def draw_block(nodes: Tensor, layer: int, key: int) -> Block:
-            return neighborhoods.sample(nodes, by_layer[layer], key)
+            return neighborhoods.sample(nodes, by_layer[layer], key, numbered=layer > 0 or self._numbers_inputs)
 
         return NeighborBatches(setting, neighborhoods.numbering, draw_block, device, _summary(fanouts))
+
+
+class InPlaceSampler(NeighborSampler):
+    """The same draws, for a first layer that reads its sources' features where they are stored, and not their degrees.
+
+    The first block then has a source for each edge and an empty `src_degree`, which spares two scattered passes over
+    the largest hop.
+    """
+
+    _numbers_inputs = False
 
 
 def _summary(fanouts: np.ndarray) -> str:
@@ -99,8 +111,8 @@ def _per_layer(fanouts: int | list[int], layers: int) -> list[int]:
             f"sampler.fanouts has {len(listed)} entries for a model of {layers} layers. "
             "Give one per layer, the input layer's first, or one number for all."
         )
-    if any(fanout < -1 for fanout in listed):
-        raise UserError(f"sampler.fanouts is {fanouts}. A fanout is a number of neighbors, or -1 for all.")
+    if not all(-1 <= fanout < 2**63 for fanout in listed):
+        raise UserError(f"sampler.fanouts is {fanouts}. A fanout is a number of neighbors below 2^63, or -1 for all.")
     return [ALL if fanout == -1 else fanout for fanout in listed]
 
 
@@ -115,10 +127,11 @@ class Neighborhoods:
         self._offsets = shared_tensor(_relation_offsets(graph)).to(device) if by_relation else self.adjacency.indptr
         self._cumulative = shared_tensor(_cumulative_weight(graph) if weighted else np.empty(0)).to(device)
 
-    def sample(self, nodes: Tensor, fanouts: Sequence[int], key: int) -> Block:
+    def sample(self, nodes: Tensor, fanouts: Sequence[int], key: int, numbered: bool = True) -> Block:
         """`nodes` are distinct, with a fanout per relation. A node's draw depends on the key and on itself alone."""
         graph = self._offsets, self.adjacency.indices, self._cumulative
-        return self.adjacency.block(*draw_neighbors(key, nodes, fanouts, *graph, self.numbering))
+        drawn = draw_neighbors(key, nodes, fanouts, *graph, self.numbering if numbered else None)
+        return self.adjacency.block(*drawn, src_degree=numbered)
 
     def whole(self, nodes: Tensor) -> Block:
         return self.sample(nodes, [ALL], 0)

@@ -15,10 +15,11 @@ from torch import Tensor
 from distgnn.errors import UserError
 from distgnn.graph.block import Block
 from distgnn.graph.graph import Graph
+from distgnn.memory import require_memory
 from distgnn.ops.keyed import below_tensor, key_of, unit_tensor
 from distgnn.sampling.adjacency import pair_keys
 from distgnn.sampling.batch import Examples, SampledExamples, Subgraph
-from distgnn.sampling.negatives import TargetEdges, draw_negatives, known_among, target_edges, walk_on
+from distgnn.sampling.negatives import TargetEdges, draw_negatives, known_among, occurrences, target_edges, walk_on
 from distgnn.sampling.pair_weights import PairWeights
 
 NegativeSampling = Literal["uniform", "popularity"]
@@ -79,7 +80,7 @@ class PairSampler:
         """A node that is in the pool n times is then in it n^negative_power times, rounded."""
         if self._options.negative_power == 1:
             return pool
-        nodes, counts = np.unique(pool, return_counts=True)
+        nodes, counts = _counted(pool, self._graph.num_nodes)
         return nodes.repeat(np.rint(counts**self._options.negative_power).astype(np.int64))
 
     def sample(self, key: int, indices: np.ndarray, share: slice) -> SampledExamples:
@@ -167,6 +168,8 @@ class PairSampler:
     ) -> Examples:
         """Shared negatives come with two targets: the log of how often each was drawn, and the known pairs to mask."""
         key, count = key_of(key, "negatives"), self._options.negatives
+        total = count if self._options.shared else count * len(anchors)
+        require_memory(16 * total, f"Drawing {total:,} negatives for a step", "Lower negatives, or the batch size.")
         targets: tuple[Tensor, ...] = ()
         if self._options.shared:
             drawn = pool[below_tensor(key, torch.arange(count if len(anchors) else 0), len(pool)).numpy()]
@@ -187,3 +190,11 @@ class PairSampler:
         if not self._options.shared:
             negatives = negatives.view(n, self._options.negatives, *rows.shape[1:])
         return anchors, positives, negatives
+
+
+def _counted(nodes: np.ndarray, num_nodes: int) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct nodes, ascending, and how often each occurs. All pairs of a large graph are not copied for it."""
+    if len(nodes) < num_nodes:
+        return np.unique(nodes, return_counts=True)
+    counts = occurrences(nodes, num_nodes)
+    return np.flatnonzero(counts).astype(nodes.dtype), counts[counts > 0]

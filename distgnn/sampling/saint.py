@@ -3,17 +3,21 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Literal
+from typing import Annotated, Literal
 
 import numpy as np
 import torch
+from annotated_types import Le
 
-from distgnn.bounds import Count, Positive, check_fields
+from distgnn.bounds import Draws, Multiple, Positive, WalkLength, check_fields
 from distgnn.graph.graph import Graph
 from distgnn.graph.store import derived
+from distgnn.ops.backends.choice import backend_for
 from distgnn.ops.keyed import key_of
+from distgnn.ops.pattern import pattern_of
+from distgnn.ops.rowwise import shared_tensor, take
 from distgnn.sampling.batch import Setting, Subgraph
-from distgnn.sampling.subgraph_kernels import by_degree, walks
+from distgnn.sampling.subgraph_kernels import by_degree, distinct, walks
 from distgnn.sampling.subgraphs import Inducer, SubgraphBatches, usual_size
 
 
@@ -22,10 +26,10 @@ class SaintSampler:
     """GraphSAINT. The options are those of `sampler=saint`; the normalisation is estimated once and cached."""
 
     kind: Literal["node", "edge", "walk"] = "walk"
-    budget: Count | None = None
-    walk_length: Count = 2
-    subgraphs_per_step: Count = 2
-    coverage: Positive = 50
+    budget: Draws | None = None
+    walk_length: WalkLength = 2
+    subgraphs_per_step: Multiple = 2
+    coverage: Annotated[Positive, Le(1_000_000)] = 50
     clip: Positive | None = 2
 
     def __post_init__(self) -> None:
@@ -53,8 +57,7 @@ class SaintSampler:
             # A uniform node's uniform edge has the probability that the paper asks for, ∝ 1 / d_u + 1 / d_v.
             length = 1 if self.kind == "edge" else self.walk_length
             drawn = walks(key, max(budget // (length + 1), 1), length, graph.indptr, graph.indices)
-        drawn.sort()
-        return drawn[np.diff(drawn, prepend=-1) > 0].astype(np.int64)
+        return distinct(drawn, graph.num_nodes)
 
 
 def _presample(graph: Graph, draw: Callable[[int], np.ndarray], coverage: float) -> dict[str, np.ndarray]:
@@ -81,14 +84,15 @@ class SaintBatches(SubgraphBatches):
         self, setting: Setting, options: SaintSampler, draw: Callable[[int], np.ndarray], counts: dict[str, np.ndarray]
     ) -> None:
         super().__init__(setting, options.subgraphs_per_step, probes=32)
-        self._draw, self._counts, self._clip = draw, counts, options.clip
+        self._draw, self._clip, self._total = draw, options.clip, np.float32(counts["subgraphs"][0])
+        self._node_counts, self._edge_counts = shared_tensor(counts["nodes"]), shared_tensor(counts["edges"])
         self.summary = f"{options.kind} subgraphs, normalised over {counts['subgraphs'][0]:,} of them"
 
     def subgraph(self, number: int) -> Subgraph:
         nodes = self._draw(key_of(self._setting.seed, number, "subgraph"))
         block = self.inducer.block(nodes)
-        node_count = self._counts["nodes"][nodes].astype(np.float32)
-        edge_count = self._counts["edges"][block.edges.numpy()].astype(np.float32)
-        correction = (node_count.repeat(np.diff(block.indptr.numpy())) / edge_count).clip(0, self._clip)
-        total = np.float32(self._counts["subgraphs"][0])
-        return Subgraph(replace(block, correction=torch.from_numpy(correction)), total / node_count, total / edge_count)
+        node_count = take(self._node_counts, block.nodes).numpy().astype(np.float32)
+        edge_count = take(self._edge_counts, block.edges).numpy().astype(np.float32)
+        of_destination = backend_for(self.device).repeat(pattern_of(block), torch.from_numpy(node_count))
+        correction = torch.from_numpy((of_destination.numpy() / edge_count).clip(0, self._clip))
+        return Subgraph(replace(block, correction=correction), self._total / node_count, self._total / edge_count)

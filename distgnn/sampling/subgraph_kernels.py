@@ -6,10 +6,12 @@ import numpy as np
 
 from distgnn.ops.kernel import inner, prange, serial, threaded
 from distgnn.ops.keyed import below, fold
-from distgnn.ops.simd import pointer, prefetch
+from distgnn.ops.simd import bit_count, lowest_bit, pointer, prefetch_far
 
 _HUB = 32  # a node with this many times more edges than the subgraph has nodes is searched, not scanned
 _TASKS = 64
+_AHEAD = 24  # draws between a prefetch and its use
+_DIGIT = 11  # bits
 
 
 @threaded
@@ -19,16 +21,18 @@ def induce(
     indices: np.ndarray,
     relation: np.ndarray,
     member: np.ndarray,
-    place: np.ndarray,
+    first_place: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """(indptr, indices, global edges) among the ascending `nodes`. `relation` is empty where there is only one.
 
-    `member`, a bit per node, and `place`, an int32 per node, are scratch space; `member` is zeros between calls.
+    The last two are scratch space, with a value per 64 nodes. `member` gets a bit for each, and is zeros between calls.
+    `first_place` gets the place of the first member, from which the others' are counted.
     """
-    room = _mark(nodes, indptr, member, place)
+    starts, room = _mark(nodes, indptr, member, first_place)
     ends, edges, sources = np.empty(len(nodes), np.int64), np.empty(room[-1], np.int64), np.empty(room[-1], np.int32)
     for task in prange(_TASKS):
-        _scan(_span(len(nodes), task), nodes, (indptr, indices, relation, member, place), room, (ends, edges, sources))
+        graph = starts, indices, relation, member, first_place
+        _scan(_span(len(nodes), task), nodes, graph, room, (ends, edges, sources))
     return _close_up(nodes, member, room, ends, edges, sources)
 
 
@@ -38,35 +42,47 @@ def _span(count: int, task: int) -> tuple[Any, Any]:
 
 
 @inner
-def _mark(nodes: np.ndarray, indptr: np.ndarray, member: np.ndarray, place: np.ndarray) -> np.ndarray:
-    """Returns where each node's edges would start if all were kept."""
-    room = np.zeros(len(nodes) + 1, np.int64)
+def _mark(nodes: np.ndarray, indptr: np.ndarray, member: np.ndarray, first_place: np.ndarray) -> tuple[Any, Any]:
+    """Returns where each node's edges start in the graph, and where they would in the result if all were kept."""
+    starts, room = np.empty(len(nodes), np.int64), np.empty(len(nodes) + 1, np.int64)
+    given, bounds, total = pointer(nodes), pointer(indptr), 0
     for i in range(len(nodes)):
-        member[nodes[i] >> 3] |= 1 << (nodes[i] & 7)
-        place[nodes[i]] = i
-        room[i + 1] = room[i] + indptr[nodes[i] + 1] - indptr[nodes[i]]
-    return room
+        prefetch_far(indptr, given[min(i + 32, len(nodes) - 1)])
+        pointer(starts)[i], pointer(room)[i] = bounds[given[i]], total
+        total += bounds[given[i] + 1] - bounds[given[i]]
+    room[-1] = total
+    for i in range(len(nodes) - 1, -1, -1):
+        pointer(member)[given[i] >> 6] |= 1 << (given[i] & 63)
+        pointer(first_place)[given[i] >> 6] = i
+    return starts, room
 
 
 @inner
 def _scan(span: tuple[int, int], nodes: np.ndarray, graph: Any, room: np.ndarray, results: Any) -> None:
-    indptr, indices, relation, member, place = graph
+    starts, indices, relation, member, first_place = graph
     ends, edges, sources = results
-    listed, bits, kept, count = pointer(indices), pointer(member), pointer(edges), room[span[0]]
+    listed, bits, kept, bounds = pointer(indices), pointer(member), pointer(edges), pointer(room)
+    count = bounds[span[0]]
     for i in range(span[0], span[1]):
-        ahead = min(i + 6, len(nodes) - 1)
-        for line in range(0, min(room[ahead + 1] - room[ahead] + 15, 128), 16):
-            prefetch(indices, indptr[nodes[ahead]] + line)
-        start, stop = indptr[nodes[i]], indptr[nodes[i] + 1]
+        ahead = min(i + 8, len(nodes) - 1)
+        for line in range(0, min(bounds[ahead + 1] - bounds[ahead] + 15, 256), 16):
+            prefetch_far(indices, pointer(starts)[ahead] + line)
+        start = pointer(starts)[i]
+        stop = start + bounds[i + 1] - bounds[i]
         if stop - start > _HUB * len(nodes):
             count = _search(nodes, indices, relation, start, stop, edges, count)
         else:
-            for edge in range(start, stop):
-                source, kept[count] = listed[edge], edge
-                count += bits[source >> 3] >> (source & 7) & 1
-        ends[i] = count
-    for e in range(room[span[0]], count):
-        sources[e] = pointer(place)[listed[kept[e]]]
+            for first in range(start, stop, 64):
+                found = 0  # a bit per edge: few are kept, and a store for each would hold up the loads
+                for edge in range(min(first + 64, stop) - 1, first - 1, -1):
+                    found = 2 * found + (bits[listed[edge] >> 6] >> (listed[edge] & 63) & 1)
+                while found:
+                    kept[count], count, found = first + lowest_bit(found), count + 1, found & (found - 1)
+        pointer(ends)[i] = count
+    for e in range(bounds[span[0]], count):
+        source = listed[kept[e]]
+        before = bits[source >> 6] & ((1 << (source & 63)) - 1)
+        pointer(sources)[e] = pointer(first_place)[source >> 6] + bit_count(before)
 
 
 @inner
@@ -77,13 +93,16 @@ def _close_up(
     bounds, count = np.zeros(len(nodes) + 1, np.int64), 0
     for task in range(_TASKS):
         first, stop = _span(len(nodes), task)
-        gap = room[first] - count
         for i in range(first, stop):
-            bounds[i + 1], member[nodes[i] >> 3] = ends[i] - gap, 0
-        for e in range(count, bounds[stop]):
-            pointer(edges)[e], pointer(sources)[e] = pointer(edges)[e + gap], pointer(sources)[e + gap]
+            pointer(bounds)[i + 1], pointer(member)[nodes[i] >> 6] = ends[i] - room[first] + count, 0
         count = bounds[stop]
-    return bounds, sources[:count].copy(), edges[:count].copy()
+    joined_sources, joined_edges = np.empty(count, np.int32), np.empty(count, np.int64)
+    for task in range(_TASKS):
+        first, stop = _span(len(nodes), task)
+        gap = room[first] - bounds[first]
+        for e in range(bounds[first], bounds[stop]):
+            pointer(joined_edges)[e], pointer(joined_sources)[e] = pointer(edges)[e + gap], pointer(sources)[e + gap]
+    return bounds, joined_sources, joined_edges
 
 
 @inner
@@ -104,23 +123,51 @@ def _search(
 @serial
 def by_degree(key: int, count: int, num_nodes: int, indices: np.ndarray) -> np.ndarray:
     """Nodes in proportion to their out-degree plus one, with replacement."""
-    nodes = np.empty(count, np.int32)
+    slots, nodes = np.empty(count, np.int64), np.empty(count, np.int32)
     for i in range(count):
-        slot = below(key, i, num_nodes + len(indices))
-        nodes[i] = slot if slot < num_nodes else indices[slot - num_nodes]
+        slots[i] = below(key, i, num_nodes + len(indices)) - num_nodes
+    for i in range(count):
+        prefetch_far(indices, slots[min(i + _AHEAD, count - 1)])
+        nodes[i] = slots[i] + num_nodes if slots[i] < 0 else pointer(indices)[slots[i]]
     return nodes
 
 
 @serial
 def walks(key: int, count: int, length: int, indptr: np.ndarray, indices: np.ndarray) -> np.ndarray:
     """The nodes of walks against the edges from uniform roots, with repeats. A walk stays at a dead end."""
-    nodes = np.empty((length + 1, count), np.int32)
+    nodes, edges = np.empty((length + 1, count), np.int32), np.empty(count, np.int64)
     for i in range(count):
         nodes[0, i] = below(key, i, len(indptr) - 1)
     for hop in range(length):  # all walks advance together, so that their loads overlap
         own = fold(key, -1 - hop)
         for i in range(count):
-            node = nodes[hop, i]
-            degree = indptr[node + 1] - indptr[node]
-            nodes[hop + 1, i] = indices[indptr[node] + below(own, i, degree)] if degree else node
+            prefetch_far(indptr, nodes[hop, min(i + _AHEAD, count - 1)])
+            start = pointer(indptr)[nodes[hop, i]]
+            degree = pointer(indptr)[nodes[hop, i] + 1] - start
+            edges[i] = start + below(own, i, degree) if degree else -1
+            prefetch_far(indices, edges[i])
+        for i in range(count):
+            nodes[hop + 1, i] = pointer(indices)[edges[i]] if edges[i] >= 0 else nodes[hop, i]
     return nodes.ravel()
+
+
+@serial
+def distinct(nodes: np.ndarray, num_nodes: int) -> np.ndarray:
+    """`np.unique` in int64, by a radix sort. It spoils the int32 `nodes`."""
+    spare, shift = np.empty_like(nodes), 0
+    while num_nodes >> shift:
+        places = np.zeros(2**_DIGIT + 1, np.int64)
+        for node in nodes:
+            pointer(places)[(node >> shift & (2**_DIGIT - 1)) + 1] += 1
+        for digit in range(2**_DIGIT):
+            pointer(places)[digit + 1] += pointer(places)[digit]
+        for node in nodes:
+            digit = node >> shift & (2**_DIGIT - 1)
+            place = pointer(places)[digit]
+            pointer(spare)[place], pointer(places)[digit] = node, place + 1
+        nodes, spare, shift = spare, nodes, shift + _DIGIT
+    found, count, last = np.empty(len(nodes), np.int64), 0, -1
+    for node in nodes:
+        if node != last:
+            found[count], count, last = node, count + 1, node
+    return found[:count]

@@ -10,6 +10,7 @@ import torch
 
 from distgnn.graph.block import Block
 from distgnn.graph.graph import Graph
+from distgnn.memory import require_memory
 from distgnn.ops.keyed import key_of
 from distgnn.sampling.adjacency import CPU, Adjacency, exclude_edges
 from distgnn.sampling.batch import SampledBatch, SampledExamples, Setting, Subgraph, no_examples
@@ -27,7 +28,7 @@ class Inducer:
     def __init__(self, graph: Graph) -> None:
         self.adjacency = Adjacency(graph)
         relation = torch.empty(0, dtype=torch.uint8) if self.adjacency.relation is None else self.adjacency.relation
-        scratch = np.zeros(graph.num_nodes // 8 + 1, np.uint8), np.empty(graph.num_nodes, np.int32)
+        scratch = np.zeros(words := graph.num_nodes // 64 + 1, np.int64), np.empty(words, np.int32)
         self._arguments = (self.adjacency.indptr.numpy(), self.adjacency.indices.numpy(), relation.numpy(), *scratch)
 
     def edges(self, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -69,8 +70,14 @@ class SubgraphBatches(ABC):
     def sample(self, step: int, share: slice) -> SampledBatch:
         setting = self._setting
         blocks, examples, offset = [], [], 0
-        for number in range(step * self._per_step, (step + 1) * self._per_step)[share]:
+        numbers = range(step * self._per_step, (step + 1) * self._per_step)[share]
+        for number in numbers:
             block, sampled = self._with_examples(number)
+            require_memory(
+                16 * len(numbers) * block.num_edges,  # half of what the blocks and their union take, as sizes vary
+                f"{len(numbers):,} subgraphs of about {block.num_edges:,} edges",
+                "Lower sampler.subgraphs_per_step, or the subgraphs' size.",
+            )
             blocks.append(exclude_edges(block, sampled.excluded, sampled.relation))
             own = sampled.examples
             examples.append(replace(own, nodes=own.nodes + offset, weight=own.weight / self._per_step))

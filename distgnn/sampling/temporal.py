@@ -16,12 +16,15 @@ from distgnn.graph.block import Block
 from distgnn.graph.graph import Graph
 from distgnn.graph.history import History, Timeline
 from distgnn.graph.store import derived
+from distgnn.memory import require_memory
 from distgnn.ops.keyed import fold_tensor, key_of, permuted
 from distgnn.ops.rowwise import shared_tensor, take
 from distgnn.sampling.adjacency import renormalised
 from distgnn.sampling.batch import Setting, no_examples
 from distgnn.sampling.per_example import PerExampleBatches, Seeds
 from distgnn.sampling.temporal_kernels import count_earlier, draw_earlier, number_copies, periods_of, running_sums
+
+_BYTES_PER_EDGE = 25  # of the arrays that are drawn and numbered
 
 
 def history_of(graph: Graph) -> History:
@@ -94,6 +97,9 @@ class TemporalSubgraphs:
         timeline = history.incoming.offsets, history.incoming.time, history.indices
         for layer in reversed(range(len(self._fanouts))):
             keys = fold_tensor(key_of(key, layer), torch.from_numpy(moments.view(np.int64))).numpy()[owner]
+            drawn = int(np.minimum(counts, self._fanouts[layer]).sum())
+            what = f"A block of {drawn:,} edges, with each example's own copies,"
+            require_memory(_BYTES_PER_EDGE * drawn, what, "Lower sampler.fanouts, or the batch size.")
             indptr, edges, sources, *per_edge = draw_earlier(
                 keys, nodes, moments[owner], counts, self._fanouts[layer], self._latest, *timeline
             )

@@ -1,5 +1,6 @@
 """The parameters of a run on one rank, and one step of gradient descent on them."""
 
+from collections.abc import Callable
 from contextlib import nullcontext
 from functools import partial
 
@@ -9,12 +10,13 @@ from torch import Tensor, nn
 
 from distgnn.distributed.world import World
 from distgnn.embedding.rows import fill
-from distgnn.embedding.table import ShardedEmbedding
+from distgnn.embedding.table import RowGradient, ShardedEmbedding
 from distgnn.loader.batch import Batch
 from distgnn.loader.inputs import InputBatch
 from distgnn.models.network import Network
 from distgnn.ops import select_rows
 from distgnn.ops.keyed import key_of
+from distgnn.ops.sparse import is_transposed, transpose_ahead
 from distgnn.tasks.task import Objective
 from distgnn.training.checkpoint import Checkpoint
 from distgnn.training.clock import Clock
@@ -38,45 +40,55 @@ class TrainStep:
             std=layout.deviation,
             seed=setup.recipe.seed,
             placement=setup.recipe.loader.table,
+            transfer=options.transfer,
             distributed=world,
         )
         self.table.requires_grad_(self.table.lr > 0)
         self.optimizer = optimizer_of(self.network, options)
         self._learned = [parameter for parameter in self.network.parameters() if parameter.requires_grad]
+        self._transposed_layers: list[int] = []  # whose blocks the last backward pass sorted by source
         self.loss: nn.Module = _Loss(self.network, setup.objective, options.precision == "bfloat16")
         if self._learned and world.size > 1:
             self.loss = _replicated(self.loss, world, any(True for _ in self.network.model.buffers()))
 
     def step(self, batch: Batch, number: int, rate_factor: float) -> Tensor:
         """Collective. Returns the global batch's loss and gradient norm, on the device."""
-        world = self._world
         with self._clock("fetching"):
-            embeddings = self._table_rows(batch.inputs)
+            rows_arrived = self._start_rows(batch.inputs)
         with self._clock("compute"):
-            _seed_torch(key_of(self._setup.recipe.seed, number, world.rank), world.device)
-            loss = self.loss(batch, embeddings)
+            # While rows travel, do the part of the backward pass that needs no values.
+            for layer in self._transposed_layers:
+                transpose_ahead(batch.blocks[layer])
+            _seed_torch(key_of(self._setup.recipe.seed, number, self._world.rank), self._world.device)
+            loss = self.loss(batch, rows_arrived())
             loss.backward()
+            gradient_arrived = self.table.start_gradient()
+            self._transposed_layers = [layer for layer, block in enumerate(batch.blocks) if is_transposed(block)]
+        if batch.sample_next:
+            batch.sample_next()
+        with self._clock("compute"):
+            return self._update(loss.detach(), gradient_arrived(), rate_factor)
 
-            rows = self.table.gradient()
-            # Dense gradients are the same on all ranks by now; each rank has only its own rows' gradients.
-            own = torch.stack([loss.detach(), _squares(rows.values) if rows else loss.new_zeros(())])
-            loss, row_squares = world.all_reduce(own)
-            gradients = [parameter.grad for parameter in self._learned if parameter.grad is not None]
-            norm = (row_squares + _squares(*gradients) if gradients else row_squares).sqrt()
-            if self._options.clip:
-                scale = (self._options.clip / (norm + 1e-6)).clamp(max=1)
-                for gradient in gradients + ([rows.values] if rows else []):
-                    gradient.mul_(scale)
-            self.optimizer.update(rate_factor)
-            self.network.zero_grad()
-            if rows:
-                self.table.update(rows, self.table.lr * rate_factor)
+    def _update(self, loss: Tensor, rows: RowGradient | None, rate_factor: float) -> Tensor:
+        # Dense gradients are the same on all ranks by now; each rank has only its own rows' gradients.
+        own = torch.stack([loss, _squares(rows.values) if rows else loss.new_zeros(())])
+        loss, row_squares = self._world.all_reduce(own)
+        gradients = [parameter.grad for parameter in self._learned if parameter.grad is not None]
+        norm = (row_squares + _squares(*gradients) if gradients else row_squares).sqrt()
+        if self._options.clip:
+            scale = (self._options.clip / (norm + 1e-6)).clamp(max=1)
+            for gradient in gradients + ([rows.values] if rows else []):
+                gradient.mul_(scale)
+        self.optimizer.update(rate_factor)
+        self.network.zero_grad()
+        if rows:
+            self.table.update(rows, self.table.lr * rate_factor)
         return torch.stack([loss, norm])
 
-    def _table_rows(self, inputs: InputBatch) -> Tensor:
+    def _start_rows(self, inputs: InputBatch) -> Callable[[], Tensor]:
         if not self._setup.layout.embedded:
-            return self.table.state["weight"]
-        return self.table.read(inputs.lookup or self.table.lookup(inputs.rows))
+            return lambda: self.table.state["weight"]
+        return self.table.start_read(inputs.lookup or self.table.lookup(inputs.rows))
 
     def dense_state_dict(self) -> dict[str, Tensor]:
         """What all ranks have in common. Copies, since tied weights share memory, which the file format refuses."""

@@ -34,12 +34,29 @@ def compare(world, kind):
     assert torch.equal(whole[:UNTOUCHED], start[:UNTOUCHED]) and not torch.allclose(whole, start)
 
 
+def compare_in_16_bits(world):
+    """Every rank gets the same rounded rows in half the bytes, and each rank's gradient is rounded once."""
+    rows, sent = torch.arange(ROWS), {}
+    gradients = torch.randn(world.size, ROWS, WIDTH, generator=torch.Generator().manual_seed(0))
+    for transfer, dtype in (("float32", torch.float32), ("bfloat16", torch.bfloat16)):
+        table = ShardedEmbedding(ROWS, WIDTH, transfer=transfer)
+        lookup, before = table.lookup(rows), table.world.traffic.bytes
+        values = table.start_read(lookup)()
+        assert torch.equal(values, table.initial_rows(rows).to(dtype).float())
+        values.backward(gradients[world.rank])
+        own = table.start_gradient()()
+        torch.testing.assert_close(own.values, gradients.to(dtype).float().sum(0)[own.rows * world.size + world.rank])
+        sent[transfer] = table.world.traffic.bytes - before
+    assert sent["float32"] == 2 * sent["bfloat16"] and bool(sent["float32"]) == (world.size > 1)
+
+
 def main():
     with joined(torch.device("cpu"), 120) as world:
         for kind in ("adam", "adagrad"):
             compare(world, kind)
             with use_backend("torch"):
                 compare(world, kind)
+        compare_in_16_bits(world)
         return world.size
 
 

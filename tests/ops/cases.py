@@ -80,10 +80,16 @@ class Largest(TorchDispatchMode):
 
     size = 0
 
+    def __init__(self, only=None):
+        super().__init__()
+        self._only = only
+
     def __torch_dispatch__(self, function, types, args=(), kwargs=None):
         result = function(*args, **(kwargs or {}))
         made = [x for x in (result if isinstance(result, tuple) else [result]) if torch.is_tensor(x)]
-        self.size = max([self.size, *(x.numel() for x in made if x.dtype != torch.uint8)])
+        self.size = max(
+            [self.size, *(x.numel() for x in made if x.dtype != torch.uint8 and self._only in (None, x.dtype))]
+        )
         return result
 
 

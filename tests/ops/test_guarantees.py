@@ -42,6 +42,13 @@ def test_bfloat16_autocast_stays_close_to_float32(implementation, given):
             assert (ours - exact).norm() <= 0.02 * exact.norm(), name
 
 
+def test_dropout_rounds_to_bfloat16_as_torch_does():
+    every_value = torch.arange(-(2**15), 2**15).short().view(torch.bfloat16).view(256, 256)
+    found = ops.dropout(every_value, 0.3, 1, torch.arange(256), 0.2)
+    expected = ops.dropout(every_value.float(), 0.3, 1, torch.arange(256), 0.2).bfloat16()
+    torch.testing.assert_close(found, expected, rtol=0, atol=0, equal_nan=True)
+
+
 def test_the_torch_backend_reads_no_value_on_the_host_and_keeps_to_its_device():
     """Meta tensors have no values, so whatever would wait for a GPU fails on them."""
     for name, (function, inputs) in calls(random_block(30, 20, 6), "meta").items():

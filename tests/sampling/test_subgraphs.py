@@ -7,7 +7,7 @@ from distgnn import UserError
 from distgnn.graph.store import derived_folder
 from distgnn.ops import spmm
 from distgnn.sampling.cluster import partition
-from distgnn.sampling.subgraph_kernels import walks
+from distgnn.sampling.subgraph_kernels import distinct, walks
 from distgnn.sampling.subgraphs import Inducer
 from tests.cases import (
     LOG,
@@ -156,3 +156,10 @@ def test_subgraphs_on_one_rank_do_not_touch():
     assert edges_of(union) == [edge for block in alone for edge in edges_of(block)]
     owner = torch.cat([torch.full((block.num_dst,), i) for i, block in enumerate(alone)])
     assert torch.equal(owner[union.indices], owner[union.destinations])
+
+
+@pytest.mark.parametrize("num_nodes", [1, 2**11, 10**6, 2**31 - 1])
+@pytest.mark.parametrize("count", [0, 3000])
+def test_the_radix_sort_finds_the_distinct_nodes_of_a_graph_of_any_size(num_nodes, count):
+    nodes = np.random.default_rng(0).integers(num_nodes, size=count, dtype=np.int32).repeat(2)
+    assert np.unique(nodes).tolist() == distinct(nodes, num_nodes).tolist()

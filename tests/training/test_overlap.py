@@ -13,8 +13,11 @@ from distgnn.embedding import table as table_module
 from distgnn.inference.layerwise import LayerwisePass
 from distgnn.inference.scratch import Scratch
 from distgnn.loader import features
+from distgnn.ops.backends.cpu.backend import CpuBackend
 from distgnn.sampling.adjacency import Adjacency
+from distgnn.sampling.neighbor import NeighborBatches
 from distgnn.training.clock import Clock
+from distgnn.training.loop import Trainer
 from distgnn.training.step import _replicated
 from tests.cases import CPU, LOG, NODES, setup_of, trainer_of
 
@@ -34,9 +37,9 @@ def test_lookups_routed_ahead_read_the_rows_of_their_own_step(sampler, tmp_path)
 
 
 def test_routes_and_features_use_the_staging_communicator_and_rows_the_steps(monkeypatch):
-    def exchange(result, tensor, receive, send, group):
+    def exchange(result, tensor, receive, send, group, async_op):
         groups.append(group)
-        result.copy_(tensor)
+        return SimpleNamespace(wait=lambda: result.copy_(tensor))
 
     monkeypatch.setattr(dist, "all_to_all_single", exchange)
     groups, world, rows = [], World(CPU, 0, 2, group="steps", staging_group="staging"), torch.tensor([4, 0, 4])
@@ -45,9 +48,34 @@ def test_routes_and_features_use_the_staging_communicator_and_rows_the_steps(mon
     features.place(torch.ones(6, 2).numpy(), None, "sharded", world).view(rows)
     assert groups == ["staging"] * 5
     groups.clear()
-    table.read(lookup).sum().backward()
+    table.start_read(lookup)().sum().backward()
     table.step()
     assert groups == ["steps"] * 2
+
+
+def test_edges_are_transposed_while_rows_travel_and_the_next_batch_is_sampled_while_gradients_do(monkeypatch, tmp_path):
+    def start(world, tensor, send, receive):
+        """The other rank is a mirror of this one."""
+        if tensor.is_floating_point():
+            events.append("sent")
+            return lambda: events.append("arrived") or tensor.clone()
+        return tensor.clone
+
+    def noted(owner, name):
+        real = getattr(owner, name)
+        monkeypatch.setattr(owner, name, lambda *given: events.append(name) or real(*given))
+
+    events, options = [], LOG | {"model": "lightgcn", "model.layers": 2, "sampler.fanouts": 3}
+    monkeypatch.setattr(World, "start_all_to_all", start)
+    monkeypatch.setattr(World, "all_reduce", lambda world, tensor: tensor)
+    trainer = Trainer(setup_of(options), World(CPU, 0, 2), tmp_path)
+    noted(CpuBackend, "transpose"), noted(NeighborBatches, "sample")
+    for number, batch in enumerate(trainer.batches(range(3))):
+        trainer.train_step.step(batch, number, 1.0)
+        if number == 0:
+            events.clear()
+    rows = ["sent", "transpose", "transpose", "arrived"]
+    assert events == [*rows, "sent", "sample", "arrived", *rows, "sent", "arrived"]
 
 
 def test_gradients_travel_while_the_backward_pass_goes_on(monkeypatch):

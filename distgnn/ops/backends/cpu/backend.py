@@ -7,10 +7,11 @@ import torch
 from torch import Tensor
 
 from distgnn.ops.backends.constants import Mask
-from distgnn.ops.backends.cpu import elementwise, neighbors, products, rowwise, sparse, structure, topk
+from distgnn.ops.backends.cpu import elementwise, neighbors, own_rows, products, rowwise, sparse, structure, topk
 from distgnn.ops.backends.torch.backend import Backend
-from distgnn.ops.operands import array, widened
+from distgnn.ops.operands import aligned_empty, array, widened, working_type
 from distgnn.ops.pattern import Pattern
+from distgnn.ops.simd import WIDENS_FLOAT16
 
 _NO_ORIGIN, _IN_ORDER = np.empty(0, np.int32), np.empty(0, np.int64)
 
@@ -28,6 +29,8 @@ class CpuBackend(Backend):
         return Pattern(indptr, rows, pattern.num_rows, origin)
 
     def repeat(self, pattern: Pattern, values: Tensor) -> Tensor:
+        if values.dim() == 1 and values.dtype == torch.float32:
+            return torch.from_numpy(structure.repeat(array(pattern.indptr), array(values)))
         return torch.from_numpy(array(widened(values)).repeat(array(pattern.lengths), 0)).to(values.dtype)
 
     def weighted_sum(self, pattern: Pattern, x: Tensor, w: Tensor | None) -> Tensor:
@@ -38,14 +41,20 @@ class CpuBackend(Backend):
         return out
 
     def own_and_sum(self, pattern: Pattern, x: Tensor, w: Tensor, index: Tensor | None) -> Tensor:
-        doubled, w = _with_own_rows(pattern, w)
-        doubled = doubled if index is None else self.through(doubled, index, len(x))
-        return self.weighted_sum(doubled, x[:, None], w[:, None]).view(pattern.num_rows, 2, x.shape[1]).detach()
+        if x.dtype == torch.float16 and WIDENS_FLOAT16:
+            x = x.view(torch.uint16)
+        elif index is not None and x.element_size() == 2:  # or the whole table would be widened
+            x, index = self.take(x, index), None
+        order, out = _IN_ORDER if index is None else array(index.long()), w.new_empty(pattern.num_rows, 2, x.shape[1])
+        own_rows.own_and_sum(*_csr(pattern), order, array(widened(x)), array(w), array(out), torch.get_num_threads())
+        return out
 
     def own_and_sum_gradient(self, pattern: Pattern, grad: Tensor, w: Tensor) -> Tensor:
-        doubled, w = _with_own_rows(pattern, w)
-        back = pattern.memo("transposed with own rows", lambda: self.transpose(doubled))
-        return self.weighted_sum(back, grad.flatten(0, 1)[:, None], w[:, None])[:, 0]
+        back, out = self.transposed(pattern), w.new_empty(pattern.num_columns, grad.shape[2])
+        assert back.origin is not None
+        operands = *_csr(back), array(back.origin), array(widened(grad)), array(w), array(out)
+        own_rows.gradient(*operands, torch.get_num_threads())
+        return out
 
     def pairwise(self, pattern: Pattern, a: Tensor, b: Tensor, add: bool) -> Tensor:
         a, b = widened(a), widened(b)
@@ -83,12 +92,16 @@ class CpuBackend(Backend):
         return result
 
     def dropout(self, values: Tensor, signs: Tensor | None, index: Tensor | None, rows: Tensor, mask: Mask) -> Tensor:
-        given, out = array(wide := widened(values)), wide.new_empty(len(rows), values.shape[1])
-        signed = given if signs is None else array(widened(signs))
+        def for_kernel(x: Tensor) -> np.ndarray:
+            return array(x.view(torch.int16) if x.dtype == torch.bfloat16 else widened(x))
+
+        stored = values.dtype if values.dtype == torch.bfloat16 else working_type(values.dtype)
+        given, out = for_kernel(values), values.new_empty(len(rows), values.shape[1], dtype=stored)
+        signed = given if signs is None else for_kernel(signs)
         order = _IN_ORDER if index is None else array(index.long())
         draws = array(rows.long()), mask.key, np.int32(mask.threshold)
-        gains = np.array([mask.positive, mask.negative, 0], given.dtype)
-        elementwise.scale_rows(given, signed, order, *draws, gains, array(out))
+        gains = np.array([mask.positive, mask.negative, 0], np.result_type(given, np.float32))
+        elementwise.scale_rows(given, signed, order, *draws, gains, for_kernel(out))
         return out.to(values.dtype)
 
     def interact(self, both: Tensor, grad: Tensor | None) -> Tensor:
@@ -121,8 +134,7 @@ class CpuBackend(Backend):
         width = values.shape[1:].numel()
         if values.element_size() != 4 or (values.dim() > 1 and (width < 8 or not values.is_contiguous())):
             return super().take(values, index)
-        # NumPy asks for huge pages, which spares a large result most of its page faults.
-        words, out = array(values).view(np.int32), np.empty((len(index), *values.shape[1:]), np.int32)
+        words, out = array(values).view(np.int32), aligned_empty((len(index), *values.shape[1:]), np.int32)
         if values.dim() == 1:
             rowwise.take(words, array(index), out)
         else:
@@ -143,16 +155,15 @@ class CpuBackend(Backend):
         rowwise.adagrad(weight.detach().numpy(), square.numpy(), array(rows), array(grad), np.float32(rate))
 
     def number(self, seen: Tensor, first: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
-        distinct, numbers = neighbors.number(seen.numpy(), array(first), array(values.int()))
+        distinct, numbers = neighbors.number(seen.numpy(), array(first), array(values.long()))
         return torch.from_numpy(distinct), torch.from_numpy(numbers)
 
-    def draw(
-        self, key: int, nodes: Tensor, fanouts: Sequence[int], graph: tuple[Tensor, Tensor, Tensor], seen: Tensor
-    ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
+    def draw_edges(
+        self, key: int, nodes: Tensor, fanouts: Sequence[int], graph: tuple[Tensor, Tensor, Tensor]
+    ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         drawn = neighbors.draw(key, array(nodes), np.array(fanouts, np.int64), *map(array, graph))
-        indptr, edges, sources, correction = map(torch.from_numpy, drawn)
-        nodes, indices = self.number(seen, nodes, sources)
-        return indptr, indices, nodes, edges, correction
+        indptr, edges, reached, correction = map(torch.from_numpy, drawn)
+        return indptr, edges, reached, correction
 
     def product(self, a: Tensor, b: Tensor, bias: Tensor | None = None, transposed: bool = False) -> Tensor:
         if products.has_kernel(a, b, bias):
@@ -183,12 +194,3 @@ def _csr(pattern: Pattern) -> tuple[np.ndarray, np.ndarray]:
 
 def _or_empty(w: Tensor | None, like: Tensor) -> np.ndarray:
     return array(like.new_empty(0, 0) if w is None else w)
-
-
-def _with_own_rows(pattern: Pattern, w: Tensor) -> tuple[Pattern, Tensor]:
-    """A pattern and weights whose one weighted sum gives each row's own value and its sum."""
-    total = pattern.num_rows + len(pattern.columns)
-    indptr, columns = pattern.indptr.new_empty(2 * pattern.num_rows + 1), pattern.columns.new_empty(total)
-    weights = w.new_empty(total)
-    structure.with_own_rows(*_csr(pattern), *map(array, (w, indptr, columns, weights)))
-    return Pattern(indptr, columns, pattern.num_columns), weights

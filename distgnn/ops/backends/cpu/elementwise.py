@@ -5,7 +5,7 @@ import numpy as np
 from distgnn.ops.backends.constants import COLUMN_FIRST, COLUMN_SECOND, COLUMN_STEP
 from distgnn.ops.kernel import inner, prange, threaded
 from distgnn.ops.keyed import fold
-from distgnn.ops.simd import pointer
+from distgnn.ops.simd import pointer, read, write
 
 _LEAST = np.float32(-60)  # below this an exponential counts as 0, so that no product meets a slow subnormal number
 
@@ -34,8 +34,8 @@ def _scale_row(
     positive, negative, dropped = gains[0], gains[1], gains[2]
     given, sign, result = pointer(values), pointer(signs), pointer(out)
     for column in range(len(out)):
-        gain = positive if sign[column] > 0 else negative
-        result[column] = given[column] * (gain if _draw(counter, salt) >= threshold else dropped)
+        gain = positive if read(sign, column) > 0 else negative
+        write(read(given, column) * (gain if _draw(counter, salt) >= threshold else dropped), result, column)
         counter = np.uint32(counter + np.uint32(COLUMN_STEP))
 
 

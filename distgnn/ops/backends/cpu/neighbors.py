@@ -6,7 +6,7 @@ import numpy as np
 
 from distgnn.ops.kernel import inner, prange, serial, threaded
 from distgnn.ops.keyed import below, fold, unit
-from distgnn.ops.simd import pointer, prefetch
+from distgnn.ops.simd import pointer, prefetch, prefetch_far
 
 _NODES_PER_TASK = 256
 
@@ -17,14 +17,24 @@ def draw(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     indptr = _bounds(nodes, fanouts, offsets)
     total = indptr[-1]
-    edges, sources, correction = np.empty(total, np.int64), np.empty(total, np.int32), np.empty(total, np.float32)
+    edges, correction = np.empty(total, np.int64), np.empty(total, np.float32)
+    reached, sources = _followed_by(nodes, total)
     # Hubs come early in `nodes`, so the threads take turns rather than halves.
     tasks = -(-len(nodes) // _NODES_PER_TASK)
     for turn in prange(tasks):
         first: Any = (np.int64(turn) * 1_000_003 % tasks if tasks < 1_000_003 else np.int64(turn)) * _NODES_PER_TASK
         some, graph = nodes[first : first + _NODES_PER_TASK], (offsets, indices, cumulative)
         _draw_some(key, some, fanouts, graph, indptr[first], (edges, sources, correction))
-    return indptr, edges, sources, correction
+    return indptr, edges, reached, correction
+
+
+@inner
+def _followed_by(nodes: np.ndarray, room: int) -> tuple[np.ndarray, np.ndarray]:
+    """The nodes with room for so many more, and that room."""
+    reached = np.empty(len(nodes) + room, np.int64)
+    for i in range(len(nodes)):
+        reached[i] = nodes[i]
+    return reached, reached[len(nodes) :]
 
 
 @inner
@@ -53,8 +63,8 @@ def _draw_some(key: int, nodes: np.ndarray, fanouts: np.ndarray, graph: Any, fir
             start = pointer(offsets)[segment]
             degree, own = pointer(offsets)[segment + 1] - start, fold(key, segment)
             if degree <= fanout:
-                prefetch(indices, start)
-                prefetch(indices, start + degree - 1)
+                prefetch_far(indices, start)
+                prefetch_far(indices, start + degree - 1)
                 for j in range(degree):
                     edges[out + j], correction[out + j] = start + j, 1
             elif len(cumulative):
@@ -71,7 +81,7 @@ def _draw_some(key: int, nodes: np.ndarray, fanouts: np.ndarray, graph: Any, fir
                     high = (j + 1) * stride >> 16 if j + 1 < fanout else degree
                     place = rotation + low + below(own, j, high - low)
                     edge = start + place - degree * (place >= degree)
-                    prefetch(indices, edge)
+                    prefetch_far(indices, edge)
                     edges[out + j], correction[out + j], low = edge, factor, high
             out += min(degree, fanout)
     for e in range(first, out):

@@ -4,7 +4,7 @@ import numpy as np
 
 from distgnn.ops.backends.constants import ADAGRAD_EPSILON, ADAM_EPSILON, BETAS
 from distgnn.ops.kernel import inner, prange, serial, threaded
-from distgnn.ops.simd import count, exactly, fence, load, pointer, prefetch, store, stream
+from distgnn.ops.simd import count, exactly, fence, load, pointer, prefetch_far, store, stream
 
 _AHEAD = 12  # rows between a row's prefetch and its copy
 STREAMED_BYTES = 2**26  # a result this large leaves the cache anyway, so it is written past the cache
@@ -13,6 +13,7 @@ STREAMED_BYTES = 2**26  # a result this large leaves the cache anyway, so it is 
 @threaded
 def take(values: np.ndarray, index: np.ndarray, out: np.ndarray) -> None:
     for i in prange(len(index)):
+        prefetch_far(values, index[min(np.int64(i) + 32, len(index) - 1)])
         out[i] = values[np.uint64(index[i])]
 
 
@@ -31,14 +32,15 @@ def _copy_rows(table: np.ndarray, index: np.ndarray, out: np.ndarray, start: int
     for i in range(start, stop):
         ahead = rows[min(i + _AHEAD, stop - 1)] * width
         for line in range(0, min(width + 15, 256), 16):
-            prefetch(table, ahead + line)
+            prefetch_far(table, ahead + line)
+        first = rows[i] * width  # read once: the compiler cannot know that no store changes it
         if streamed:
             for column in range(0, width, count(short)):
-                stream(load(short, source, rows[i] * width + column), result, i * width + column)
+                stream(load(short, source, first + column), result, i * width + column)
             continue
         for column in range(0, width, count(vector)):
             at = min(column, width - count(vector))  # the last vector may overlap the one before it
-            store(load(vector, source, rows[i] * width + at), result, i * width + at)
+            store(load(vector, source, first + at), result, i * width + at)
     fence()
 
 
@@ -50,17 +52,23 @@ def add_rows(sums: np.ndarray, index: np.ndarray, x: np.ndarray) -> None:
             sums[row, column] += x[i, column]
 
 
+@inner
+def _later(rows: np.ndarray, width: int) -> np.ndarray:
+    """The row to prefetch beside each. Narrow rows take less time, so it is further ahead."""
+    return rows[max(256 // max(width, 16), 4) :]
+
+
 @threaded
 def adam(
     weight: np.ndarray, mean: np.ndarray, square: np.ndarray, rows: np.ndarray, grad: np.ndarray, rate: float
 ) -> None:
-    width, later = grad.shape[1], rows[4:]
+    width, later = grad.shape[1], _later(rows, grad.shape[1])
     for i in prange(len(rows)):
         row, ahead = rows[i], later[i] * width if i < len(later) else 0
         for line in range(ahead, ahead + width, 16):
-            prefetch(weight, line)
-            prefetch(mean, line)
-            prefetch(square, line)
+            prefetch_far(weight, line)
+            prefetch_far(mean, line)
+            prefetch_far(square, line)
         for column in range(width):
             g = grad[i, column]
             m = mean[row, column] + np.float32(1 - BETAS[0]) * (g - mean[row, column])
@@ -72,8 +80,12 @@ def adam(
 
 @threaded
 def adagrad(weight: np.ndarray, square: np.ndarray, rows: np.ndarray, grad: np.ndarray, rate: float) -> None:
+    width, later = grad.shape[1], _later(rows, grad.shape[1])
     for i in prange(len(rows)):
-        row = rows[i]
+        row, ahead = rows[i], later[i] * width if i < len(later) else 0
+        for line in range(ahead, ahead + width, 16):
+            prefetch_far(weight, line)
+            prefetch_far(square, line)
         for column in range(grad.shape[1]):
             g = grad[i, column]
             v = square[row, column] + g * g

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from distgnn.ops.kernel import inner, prange, threaded
-from distgnn.ops.simd import count, exactly, filling, load, multiply_add, pointer, prefetch, spread, store
+from distgnn.ops.simd import count, exactly, filling, load, multiply_add, pointer, prefetch_far, spread, store
 
-_AHEAD = 16  # entries between a row's prefetch and its use
+AHEAD = 16  # entries between a row's prefetch and its use
 
 
 @inner
@@ -29,7 +29,7 @@ def _first_row(indptr: np.ndarray, part: int, parts: int) -> int:
 
 
 @inner
-def _rows_of(indptr: np.ndarray, part: int, parts: int) -> tuple[int, int]:
+def rows_of(indptr: np.ndarray, part: int, parts: int) -> tuple[int, int]:
     return _first_row(indptr, np.int64(part), parts), _first_row(indptr, np.int64(part) + 1, parts)
 
 
@@ -47,9 +47,9 @@ def _sum_spans(zero: Any, rows: tuple[int, int], operands: Any) -> None:
             for f in range(0, run, lanes):
                 at, total = head * run + min(f, run - lanes), zero
                 for entry in range(indptr[row], indptr[row + 1]):
-                    ahead = source[min(entry + _AHEAD, last)] * size + at
+                    ahead = source[min(entry + AHEAD, last)] * size + at
                     for line in range(0, lanes + lanes // 16, 16):
-                        prefetch(x, ahead + line)
+                        prefetch_far(x, ahead + line)
                     edge = place[entry] if moved else entry
                     if not weighted:
                         scale = spread(zero, x.dtype.type(1))
@@ -73,7 +73,7 @@ def sum_rows(
 ) -> None:
     """out[i, h] = Σ w[e, h] · x[column(entry), h], where e is the entry or, if there is one, its origin."""
     for part in prange(parts):
-        _sum_part(_rows_of(indptr, part, parts), (indptr, columns, origin, x, w, out))
+        _sum_part(rows_of(indptr, part, parts), (indptr, columns, origin, x, w, out))
 
 
 @inner
@@ -91,9 +91,9 @@ def _sum_part(rows: tuple[int, int], operands: Any) -> None:
 
 @inner
 def _fetch_ahead(columns: np.ndarray, entry: int, x: np.ndarray, size: int) -> None:
-    ahead = pointer(columns)[min(entry + _AHEAD // 2, len(columns) - 1)] * size
+    ahead = pointer(columns)[min(entry + AHEAD // 2, len(columns) - 1)] * size
     for line in range(0, size + 8, 16):
-        prefetch(x, ahead + line)
+        prefetch_far(x, ahead + line)
 
 
 @threaded
@@ -102,7 +102,7 @@ def pair_rows(
 ) -> None:
     """out[e, h] = a[column(e), h] · b[row(e), h], or their sum."""
     for part in prange(parts):
-        _pair_part(_rows_of(indptr, part, parts), (indptr, columns, a, b, add, out))
+        _pair_part(rows_of(indptr, part, parts), (indptr, columns, a, b, add, out))
 
 
 @inner
@@ -140,7 +140,7 @@ def largest_entries(
 ) -> None:
     """The first largest of sign · (x · w) or sign · (x + w) in each row, without the sign, and its entry."""
     for part in prange(parts):
-        _largest_part(_rows_of(indptr, part, parts), (indptr, columns, x, w, add, np.float32(sign), best, where))
+        _largest_part(rows_of(indptr, part, parts), (indptr, columns, x, w, add, np.float32(sign), best, where))
 
 
 @inner
@@ -182,7 +182,7 @@ def largest_gradients(
 ) -> None:
     """Over the transposed pattern: each entry takes the gradient of the values that it won."""
     for part in prange(parts):
-        _gradient_part(_rows_of(indptr, part, parts), (indptr, rows, origin, x, w, add, where, grad, grad_x, grad_w))
+        _gradient_part(rows_of(indptr, part, parts), (indptr, rows, origin, x, w, add, where, grad, grad_x, grad_w))
 
 
 @inner
@@ -213,7 +213,7 @@ def _gradient_part(columns: tuple[int, int], operands: Any) -> None:
 def softmax_rows(indptr: np.ndarray, stage: int, a: np.ndarray, b: np.ndarray, out: np.ndarray, parts: int) -> None:
     """Over each row's entries: stage 0 is a - max(a); 1 is a / Σ a; 2, the gradient, is a · (b - Σ a · b)."""
     for part in prange(parts):
-        _softmax_part(_rows_of(indptr, part, parts), indptr, stage, a.shape[1], (a, b, out))
+        _softmax_part(rows_of(indptr, part, parts), indptr, stage, a.shape[1], (a, b, out))
 
 
 @inner

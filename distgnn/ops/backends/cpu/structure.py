@@ -1,8 +1,11 @@
-"""Kernels that make one CSR structure from another."""
+"""Kernels on a CSR structure and a value per entry."""
 
 import numpy as np
 
 from distgnn.ops.kernel import serial
+from distgnn.ops.simd import exactly, pointer, spread, store
+
+_RUN = 16
 
 
 @serial
@@ -23,19 +26,11 @@ def transpose(indptr: np.ndarray, columns: np.ndarray, num_columns: int) -> tupl
 
 
 @serial
-def with_own_rows(
-    indptr: np.ndarray,
-    columns: np.ndarray,
-    w: np.ndarray,
-    out_indptr: np.ndarray,
-    out_columns: np.ndarray,
-    out_w: np.ndarray,
-) -> None:
-    """Twice the rows: row 2i is column i alone with weight 1, and row 2i + 1 is row i."""
-    out_indptr[-1] = len(out_columns)
-    for row in range(len(indptr) - 1):
-        own = indptr[row] + row
-        out_indptr[2 * row], out_indptr[2 * row + 1] = own, own + 1
-        out_columns[own], out_w[own] = row, 1
-        for entry in range(indptr[row], indptr[row + 1]):
-            out_columns[entry + row + 1], out_w[entry + row + 1] = columns[entry], w[entry]
+def repeat(indptr: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Each row's value, for each of its entries."""
+    out = np.empty(indptr[-1] + _RUN, values.dtype)
+    run = exactly(pointer(out), _RUN)
+    for row in range(len(indptr) - 1):  # whole vectors, whose surplus the next rows overwrite
+        for entry in range(indptr[row], indptr[row + 1], _RUN):
+            store(spread(run, values[row]), pointer(out), entry)
+    return out[: indptr[-1]]

@@ -92,6 +92,8 @@ class Backend:
 
     def own_and_sum(self, pattern: Pattern, x: Tensor, w: Tensor, index: Tensor | None) -> Tensor:
         """[rows, 2, F]: x[i] beside Σ w[e] · x[column(e)], for x [nodes, F], or for x[index]."""
+        if index is not None and x.element_size() == 2:  # or the sum would widen the whole table
+            x, index = self.take(x, index), None
         own = x[: pattern.num_rows] if index is None else x.index_select(0, index[: pattern.num_rows])
         pattern = pattern if index is None else self.through(pattern, index, len(x))
         return torch.cat([widened(own)[:, None], self.weighted_sum(pattern, x[:, None], w[:, None])], 1)
@@ -255,10 +257,17 @@ class Backend:
         self, key: int, nodes: Tensor, fanouts: Sequence[int], graph: tuple[Tensor, Tensor, Tensor], seen: Tensor
     ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
         """`distgnn.ops.neighbors.draw_neighbors`, where `graph` is (offsets, indices, cumulative)."""
+        indptr, edges, reached, correction = self.draw_edges(key, nodes, fanouts, graph)
+        nodes, indices = self.number(seen, nodes, reached[len(nodes) :])
+        return indptr, indices, nodes, edges, correction
+
+    def draw_edges(
+        self, key: int, nodes: Tensor, fanouts: Sequence[int], graph: tuple[Tensor, Tensor, Tensor]
+    ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """The draw before its numbering: indptr, edges, `nodes` followed by each edge's source, and corrections."""
         limits = torch.tensor(fanouts).to(nodes.device, non_blocking=True)
         indptr, edges, sources, correction = neighbors.draw(key, nodes, limits, *graph)
-        nodes, indices = self.number(seen, nodes, sources)
-        return indptr, indices, nodes, edges, correction
+        return indptr, edges, torch.cat([nodes, sources]), correction
 
     # Matrix products
 
