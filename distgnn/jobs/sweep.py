@@ -19,6 +19,7 @@ from distgnn.jobs.report import table, warn_unless_ahead
 from distgnn.jobs.submit import is_submitted, submit
 from distgnn.jobs.train import train
 from distgnn.launchers.failures import Failure, Lost
+from distgnn.urls import require_local
 
 log = logging.getLogger(__name__)
 
@@ -75,6 +76,7 @@ def run_sweep(overrides: Sequence[str], config_dir: Path | None) -> str | None:
 def _root(overrides: Sequence[str]) -> Path:
     """By default named by the overrides, without those that may change when a sweep is run again."""
     given = values_of([text for text in overrides if text.startswith("run.dir=")]).get("run.dir")
+    require_local(given, "run.dir")
     name = digest([text for text in overrides if not text.startswith(("launch=", *FREE_KEYS))])[:8]
     return Path(str(given)).expanduser() if given else Path("runs") / f"sweep-{name}"
 
