@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -25,9 +24,10 @@ def comparison(arguments: Sequence[str]) -> Iterator[str]:
     """The paragraphs of the report. A sweep's folders have = in their names, so the command takes no keys."""
     if len(arguments) != 2:
         raise UserError("Name two run folders: distgnn compare runs/a runs/b")
-    folders = [RunFolder(Path(name).expanduser()) for name in arguments]
-    keys, metrics = [_keys(folder) for folder in folders], [folder.metrics() for folder in folders]
-    differing = _differing(*keys)
+    runs = [load(name) for name in arguments]
+    folders = [RunFolder(run.dir) for run in runs]
+    metrics = [folder.require_metrics() if folder.metrics_path.exists() else None for folder in folders]
+    differing = _differing(*map(_keys, folders))
     yield table(["key", *arguments], differing) if differing else "The runs have the same keys."
     if any(metrics):
         yield table(["metric", *arguments, "change"], _side_by_side(*(_figures(each) for each in metrics)))
@@ -38,7 +38,7 @@ def comparison(arguments: Sequence[str]) -> Iterator[str]:
     if catalogs[0].graph_key != catalogs[1].graph_key:
         yield "The runs have different graphs, so their metrics may be measured on different examples."
     try:
-        yield _overlap([load(folder.path) for folder in folders], catalogs)
+        yield _overlap(runs, catalogs)
     except UserError as error:
         yield f"The lists cannot be compared. {error}"
 

@@ -97,7 +97,16 @@ def test_a_run_of_the_first_release_has_its_own_defaults(compare, tmp_path):
     assert "overlap by 100.0%" in compare(old, old)
 
 
-@pytest.mark.parametrize(("folders", "message"), [(["first"], "Name two"), (["first", "none"], "is no run folder")])
+def test_damaged_metrics_are_named(runs, tmp_path, capsys):
+    (shutil.copytree(runs / "first", tmp_path / "cut") / "metrics.json").write_text("{")
+    assert main(["compare", str(runs / "first"), str(tmp_path / "cut")]) == 2
+    assert "cut/metrics.json" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("folders", "message"),
+    [(["first"], "Name two"), (["first", "none"], "is no run folder"), (["s3://runs/a", "first"], "is a URL")],
+)
 def test_anything_but_two_runs_is_refused(runs, monkeypatch, capsys, folders, message):
     monkeypatch.chdir(runs)
     assert main(["compare", *folders]) == 2
