@@ -1,65 +1,17 @@
-"""The feature encoder: what it makes of raw columns, and that it stays the same for newer data."""
+"""What the feature encoder makes of raw columns."""
 
-import json
 import re
-import shlex
 import sys
 
 import numpy as np
-import pandas as pd
 import pytest
 from scipy import stats
 from sklearn.preprocessing import StandardScaler
 
-from distgnn.config.compose import values_of
-from distgnn.data import Interactions, Tables, TargetSpec, chunked, describe, prepare, stage
-from distgnn.data.features.encoder import smallest
+from distgnn.data import Interactions, describe, prepare, stage
 from distgnn.data.features.numbers import Number, looks_like_id
-from distgnn.errors import UserError
-from distgnn.graph.encoders import read_encoders
-from tests.data.graphs import NODES, PAIRS, features, stored
-
-N = 200
-NEWER = TargetSpec("nodes", everything=True)
-LABEL = np.arange(N) % 2
-
-
-def random(seed=0):
-    return np.random.default_rng(seed)
-
-
-@pytest.fixture
-def source(write):
-    """Tables of a ring of nodes with these columns, as CSV."""
-
-    def make(columns, edges=None, form="csv", **keys):
-        frame = pd.DataFrame({"id": range(len(next(iter(columns.values())))), **columns})
-        ring = pd.DataFrame({"src": range(len(frame)), "dst": np.roll(range(len(frame)), 1)})
-        nodes = write("nodes.csv", frame.to_csv(index=False)) if form == "csv" else stage(frame)
-        edges = write("edges.csv", (ring if edges is None else pd.DataFrame(edges)).to_csv(index=False))
-        return Tables(nodes=nodes, edges=edges, **keys)
-
-    return make
-
-
-def line(graph, column):
-    return next(each.strip() for each in describe(graph).splitlines() if f': "{column}"' in each)
-
-
-def advice(text, key):
-    """What a message says to set `data.<key>` to, as the shell and Hydra read it."""
-    typed = re.search(rf"[Ss]et ('?data\.{key}=\S+?)\.(\s|$)", text)[1]
-    return {key: values_of(shlex.split(typed))[f"data.{key}"]}
-
-
-def refusal(source, target_spec=NODES):
-    with pytest.raises(UserError) as error:
-        prepare(source, target_spec)
-    return str(error.value)
-
-
-def inheriting(source, graph):
-    return source.inheriting(read_encoders(graph.path).fitted)
+from tests.data.graphs import NODES, PAIRS, features
+from tests.data.node_tables import LABEL, NEWER, N, inheriting, line, random, raw_columns, refusal
 
 
 def test_the_scales_equal_scikit_learns_and_scipys(source):
@@ -118,23 +70,6 @@ def test_the_automatic_scale_suits_the_distribution_and_bounds_newer_outliers(va
 )
 def test_ids_are_told_from_times_and_counts(values, is_id):
     assert looks_like_id(values.astype(float), N) == is_id
-
-
-def raw_columns():
-    days = pd.Timestamp("2019-01-01") + pd.to_timedelta(random().integers(1500, size=N), "D")
-    return {
-        "account": random().integers(10**14, 10**15, N),
-        "customerId": random().permutation(N) * 13 + random().integers(5, size=N),
-        "store_id": random().integers(900, 904, N),
-        "name": [f"Person {each}" for each in range(N)],
-        "country": random().choice(["DE", "NA", "FR"], N),
-        "tags": random().choice(["a|b", "b", "c | a"], N),
-        "joined": days,
-        "same": [7] * N,
-        "nothing": [None] * N,
-        "late": np.where(np.arange(N) < 150, np.nan, random().normal(50, 9, N)),
-        "active": random().random(N) < 0.5,
-    }
 
 
 @pytest.mark.parametrize("form", ["csv", "parquet"])
@@ -243,161 +178,3 @@ def test_a_text_model_embeds_meaning_and_serves_newer_data(source):
     assert x[0] @ x[1] > 2 * x[0] @ x[2] and not x[3].any()
     newer = prepare(inheriting(source({"about": texts[::-1]}), graph), NEWER)
     np.testing.assert_allclose(newer.features("node"), x[::-1], atol=1e-4)
-
-
-@pytest.mark.parametrize("none", ["unknown", -1, "?"])
-def test_a_class_that_means_no_label_is_pointed_out_with_advice_that_works(source, none):
-    column = {"label": [none] * 150 + [0, 1] * 25}
-    graph = prepare(source(column, **advice(describe(prepare(source(column), NODES)), "missing")), NODES)
-    assert graph.classes == ["0", "1"] and sum(graph.report["splits"].values()) == 50 and not graph.report["warnings"]
-
-
-def test_the_classes_minus_one_and_one_are_no_cause_for_a_warning(source):
-    assert not prepare(source({"label": 2 * LABEL - 1}), NODES).report["warnings"]
-
-
-def test_a_list_of_missing_labels_is_no_label(source):
-    graph = prepare(source({"label": ["a|b", "n/a", "a|n/a"]}, label_separator="|", missing="N/A"), NODES)
-    assert graph.labels.tolist() == [[1, 1], [0, 0], [1, 0]] and sum(graph.report["splits"].values()) == 2
-
-
-def test_unsplit_lists_of_labels_are_pointed_out_with_advice_that_works(source):
-    column = {"label": ["a", "b", "a|b"] * 20}
-    keys = advice(describe(prepare(source(column), NODES)), "label_separator")
-    assert prepare(source(column, **keys), NODES).classes == ["a", "b"]
-
-
-@pytest.mark.parametrize(
-    ("labels", "cause"), [([f"Person {i}" for i in range(N)], "display names"), (random().random(N), "amounts")]
-)
-def test_a_label_column_that_holds_no_classes_is_refused_with_ways_out_that_work(source, labels, cause):
-    columns = {"Label": labels, "group": LABEL}
-    assert re.search(f"{cause}.*data.label.*task=link", refusal(source(columns)))
-    assert prepare(source(columns, label="group"), NODES).classes == ["0", "1"]
-    assert len(prepare(source(columns), PAIRS).pairs("train"))
-
-
-def test_a_few_fractional_labels_are_classes_with_a_warning(source):
-    graph = prepare(source({"label": [0.5, 1.0, 1.5, 2.5] * 20}), NODES)
-    assert len(graph.classes) == 4 and "taken as a class" in graph.report["warnings"][0]
-
-
-@pytest.mark.parametrize("leak", [np.where(LABEL, "closed", "open"), LABEL * random().uniform(5, 90, N)])
-def test_a_column_that_gives_the_label_away_is_pointed_out_with_advice_that_works(source, leak):
-    columns = {"refund state": leak, "honest": LABEL + random().normal(0, 0.5, N), "label": LABEL}
-    (warning,) = prepare(source(columns), NODES).report["warnings"]
-    graph = prepare(source(columns, ignore=re.search('data.ignore="(.*)"', warning)[1]), NODES)
-    assert graph.features("node").shape == (N, 1) and not graph.report["warnings"]
-
-
-@pytest.mark.parametrize("keys", [{}, {"skip_bad_rows": True}])
-@pytest.mark.parametrize("shift", [900_000, 1])
-def test_a_table_whose_other_column_has_the_edges_ids_is_refused_with_advice_that_works(source, shift, keys):
-    columns = {"id": np.arange(N) + shift, "label": LABEL, "new_id": np.arange(N)}
-    graph = prepare(source(columns, **advice(refusal(source(columns, **keys)), "id")), NODES)
-    assert (graph.num_nodes, graph.num_edges) == (N, 2 * N)
-
-
-def test_a_table_with_none_of_the_edges_ids_is_not_advised_to_drop_them_all(source):
-    message = refusal(source({"id": [f"n{each}" for each in range(N)], "label": LABEL}))
-    assert 'like "n0"' in message and "skip_bad_rows" not in message
-
-
-@pytest.mark.parametrize("unknown", [2, 900])
-def test_a_node_that_the_table_lacks_has_missing_features_and_is_counted(source, unknown):
-    edges = {"src": np.arange(N + unknown), "dst": np.roll(np.arange(N + unknown), 1)}
-    columns = {"x": random().normal(size=N), "kind": ["a", "b", "c", "d"] * 50, "label": LABEL, "split": ["train"] * N}
-    graph = prepare(source(columns, edges), NODES)
-    assert graph.num_nodes == N + unknown and (graph.labels[N:] == -1).all()
-    assert graph.features("node")[-1, 1:].tolist() == [1, 0, 0, 0, 0] and f"{unknown} node ids" in describe(graph)
-    assert prepare(source(columns, edges, skip_bad_rows=True), NODES).num_nodes == N
-
-
-def test_newer_data_is_encoded_as_the_training_data_was(source):
-    columns = raw_columns()
-    graph = prepare(source(columns), PAIRS)
-    newer = {name: list(values[160:170]) for name, values in reversed(columns.items()) if name != "name"}
-    newer["country"][0], newer["active"][1], newer["extra"] = "Atlantis", None, list(range(10))
-    found = prepare(inheriting(source(newer), graph), NEWER)
-    assert found.report["encodings"] == graph.report["encodings"] and found.key != prepare(source(newer), NEWER).key
-    assert (found.features("node")[2:] == graph.features("node")[162:170]).all()
-    assert "1 row with a value that the fit did not see" in line(found, "country")
-    assert line(found, "active").endswith("1 gap filled")
-    del newer["late"]
-    assert 'lacks "late"' in refusal(inheriting(source(newer), graph), NEWER)
-
-
-def test_a_warm_start_keeps_each_encoding_unless_its_keys_change(source):
-    x = random().normal(500, 100, N)
-    graph = prepare(source({"x": x}), PAIRS)
-    shifted = {"x": x + 100, "note": [f"text {each}" for each in range(N)]}
-    kept = prepare(inheriting(source(shifted), graph), PAIRS)
-    np.testing.assert_allclose(kept.features("node"), graph.features("node") + 100 / x.std(), atol=1e-5)
-    assert kept.report["encodings"] == graph.report["encodings"]
-    refitted = prepare(inheriting(source(shifted, scale="quantile"), graph), PAIRS)
-    assert abs(refitted.features("node").mean()) < 0.05 and refitted.report["encodings"] != graph.report["encodings"]
-
-
-def test_encoders_of_a_later_release_are_refused(tmp_path):
-    (tmp_path / "encoders.json").write_text(json.dumps({"format": 99}))
-    with pytest.raises(UserError, match="99"):
-        read_encoders(tmp_path)
-
-
-def test_the_sample_is_bounded_and_does_not_depend_on_the_batches(monkeypatch):
-    keys = random().integers(2**63, size=1000).astype(np.uint64)
-    for order, chunk in ((np.arange(1000), 1000), (random().permutation(1000), 59)):
-        monkeypatch.setattr(chunked, "CHUNK", chunk)
-        assert order[smallest(keys[order], 50)].tolist() == np.argsort(keys)[:50].tolist()
-
-
-def test_under_a_split_by_time_nothing_later_shapes_the_encoder(write):
-    def encoders(late):
-        log = pd.DataFrame({"user": np.arange(100) % 10, "item": range(100), "time": range(100)})
-        log["price"] = np.where(log.time < 80, 10.0 * log.time, late)
-        items = pd.DataFrame({"item_id": range(100), "size": log.price + 0.5})
-        keys = {"path": stage(log), "item_features": stage(items), "edge_features": "price", "split": "time"}
-        return [read_encoders(prepare(Interactions(**keys), TargetSpec("pairs", refit=refit)).path) for refit in (0, 1)]
-
-    assert encoders(5) == encoders(1e9)[::-1]
-
-
-def test_edge_columns_are_encoded_before_repeats_are_merged_in_any_order(write):
-    rows = ["a,b,card,10,7", "b,c,cash,,8", "a,b,cash,30,7", "c,d,card,20,7"]
-    keys = {"edge_features": ["amount", "how", "till"], "categorical": "till", "scale": "none", "directed": True}
-    graphs = [
-        prepare(Tables(edges=write("edges.csv", "\n".join(["src,dst,how,amount,till", *each])), **keys), NEWER)
-        for each in (rows, rows[::-1])
-    ]
-    assert graphs[0].edge_features.tolist() == [[20, 0, 0.5, 0.5, 1, 0], [20, 1, 0, 1, 0, 1], [20, 0, 1, 0, 1, 0]]
-    assert stored(graphs[0]) == stored(graphs[1])
-
-
-def test_held_out_files_bring_their_edge_features_into_a_refit(write):
-    keys = {"edge_features": "x", "scale": "none", "directed": True, "edges": write("e.csv", "src,dst,x\na,b,1\n")}
-    keys |= {"val_path": write("v.csv", "x,src,dst\n5,b,c\n"), "test_path": write("t.csv", "src,dst\nc,d\n")}
-    assert prepare(Tables(**keys), TargetSpec("pairs", refit=True)).edge_features.tolist() == [[1], [5]]
-
-
-def test_version_1_keeps_raw_features_and_has_other_cache_entries(source):
-    columns = {"visits": [5e5, 20, 7], "country": ["a", "a", "a"]}
-    old = prepare(source(columns, version=1), PAIRS)
-    assert old.features("node").tolist() == [[5e5], [20], [7]] and not (old.path / "encoders.json").exists()
-    assert prepare(source(columns, scale="none"), PAIRS).key != old.key
-    with pytest.raises(UserError, match=r"data\.version=2"):
-        source(columns, version=1, text="country")
-
-
-@pytest.mark.parametrize("refit", [False, True])
-def test_every_relation_with_a_time_is_cut_at_the_same_moments(refit):
-    def relation(times):
-        frame = pd.DataFrame({"user": np.arange(100) % 7, "item": range(100), **times})
-        return {"path": stage(frame.iloc[: 100 - (len(times) == 0)]), "src_type": "user", "dst_type": "item"}
-
-    edges = {"buys": relation({"time": range(100)}), "rates": relation({"date": np.arange(100) + 4.5})}
-    graph = prepare(
-        Tables(edges=edges | {"sees": relation({})}, split="time"), TargetSpec("pairs", "buys", refit=refit)
-    )
-    counts = dict(zip((each.name for each in graph.schema.relations), np.bincount(graph.relation), strict=True))
-    assert [counts[name] for name in ("buys", "rates", "sees")] == [80 + 10 * refit, 75 + 10 * refit, 99]
-    assert "No time was read for sees" in describe(graph)

@@ -1,11 +1,9 @@
 """The one reader: any files of rows as one table, whose columns are found by role and whose bad rows are named."""
 
-import difflib
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -13,19 +11,12 @@ import duckdb
 import pyarrow as pa
 
 from distgnn.data import progress
+from distgnn.data.io.columns import Column, Columns
 from distgnn.data.io.copies import scannable
 from distgnn.data.io.database import Database, is_out_of_memory, literal
-from distgnn.data.io.dialect import (
-    MAX_LINE,
-    WHOLE_LINE,
-    WRAPPED,
-    Reading,
-    encoding_hint,
-    is_number,
-    line_of,
-    rarely_quotes,
-)
-from distgnn.data.io.names import is_index, override, plain
+from distgnn.data.io.dialect import WHOLE_LINE, Reading, line_of, rarely_quotes
+from distgnn.data.io.explaining import SKIP_HINT, explaining
+from distgnn.data.io.names import plain
 from distgnn.data.io.paths import Paths, check_no_log, expand
 from distgnn.data.io.scan import RETRIES, Form, find_form
 from distgnn.data.raw_graph import Report
@@ -34,47 +25,6 @@ from distgnn.errors import UserError
 Result = TypeVar("Result")
 _SAMPLE = 100
 _STOP = "a bad row"
-SKIP_HINT = "Mend it, or set data.skip_bad_rows=true."
-# What DuckDB's messages mean for the user.
-_CAUSES = {
-    "Invalid unicode": f"is not UTF-8. {encoding_hint()}",
-    "Maximum line size": f"is longer than the limit of {MAX_LINE:,} bytes, or opens a quote that is not closed.",
-    "maximum_object_size": f"has a JSON object that is longer than the limit of {2**24:,} bytes.",
-    "Expected Number of Columns": f"has more fields than the others. {SKIP_HINT}",
-    "unterminated quote": "has a quote that is not closed, or the file mixes Windows and Unix line ends. "
-    "Mend it, or set data.quotes=false if quotation marks are plain text in this file.",
-}
-
-
-@dataclass(frozen=True, eq=False)
-class Column:
-    name: str
-    sql: str
-    type: str
-    sample: list[Any]  # of the values that are not empty
-
-    @property
-    def is_text(self) -> bool:
-        return self.type == "VARCHAR"
-
-    @property
-    def is_integer(self) -> bool:
-        """Whether the type's values are all whole numbers that int64 holds."""
-        return re.fullmatch(r"U?(TINYINT|SMALLINT|INTEGER)|BIGINT", self.type) is not None
-
-    @property
-    def is_list(self) -> bool:
-        if not self.is_text:
-            return self.type.endswith("]")
-        return 2 * sum(value[0] + value[-1] == "[]" for value in self.sample) > len(self.sample)
-
-    @property
-    def is_numeric(self) -> bool:
-        """For text, the majority decides: one dirty cell is then reported, and does not hide the column."""
-        if not self.is_text:
-            return re.fullmatch(r"U?\w*INT(EGER)?|FLOAT|DOUBLE|DECIMAL\(.*\)|BOOLEAN", self.type) is not None
-        known = [value for value in self.sample if value.lower() not in ("na", "nan", "null", "n/a")]
-        return 2 * sum(map(_means_number, known)) > len(known)
 
 
 @dataclass(frozen=True)
@@ -96,11 +46,10 @@ class Selection:
     checks: list[Check] = field(default_factory=list)
 
 
-class Table:
+class Table(Columns):
     def __init__(self, database: Database, paths: Paths, key: str, reading: Reading) -> None:
         self.database, self.reading = database, reading
         self.name = ", ".join(map(str, paths)) if isinstance(paths, list) else str(paths)
-        self.taken: dict[str, Any] = {}
         self._needs: dict[str, duckdb.Error] = {}  # the keys of RETRIES that the files ran into, and how
         self.warnings: list[str] = []
         given = expand(paths, key, links=reading.version > 1)
@@ -118,7 +67,6 @@ class Table:
         if not self._forms:
             raise UserError(f"{self.name} has no rows.")
         first, self.form = next(iter(self._forms.items()))
-        self.has_header = self.form.names is not None
         names = self.form.names or [f"column{place}" for place in range(self.form.width)]
         self._names = [*names, *(name for name in self._files[first] if name not in names)]
 
@@ -129,113 +77,11 @@ class Table:
 
         sample, types = self._attempt(look, None)
         self.is_empty, self._row_bytes = not len(sample), sample.nbytes // max(len(sample), 1)
-        self.columns = [
+        columns = [
             Column(name, f"c{place}", str(types[place]), _filled(sample.column(place)))
             for place, name in enumerate(self._names)
         ]
-
-    @cached_property
-    def has_decimal_commas(self) -> bool:
-        texts = (value for column in self.columns if column.is_text and column.is_numeric for value in column.sample)
-        return any(re.fullmatch(r"-?(\d+,(\d\d?|\d{4,})|(0|\d{4,}),\d+)([eE].*)?", value) for value in texts)
-
-    @cached_property
-    def decimal_mark(self) -> str | None:
-        """The point or the comma, where `data.decimal` or a number like 1,234.5 says which. The other groups digits."""
-        if self.reading.decimal or self.reading.version == 1:
-            return {"point": ".", "comma": ",", None: None}[self.reading.decimal]
-        texts = [value for column in self.columns if column.is_text and column.is_numeric for value in column.sample]
-        shown = [
-            mark
-            for mark, other in (".,", ",.")
-            if any(re.fullmatch(rf"-?[1-9]\d{{0,2}}([{other} \xa0]\d{{3}})+[{mark}]\d+", value) for value in texts)
-        ]
-        return shown[0] if shown == [","] or (shown == ["."] and not self.has_decimal_commas) else None
-
-    def reference(self, column: Column) -> str:
-        """How a condition of `data.filter` names the column."""
-        is_plain = self.has_header and re.fullmatch(r"[\w.-]+", column.name) and self._names.count(column.name) == 1
-        return column.name if is_plain else str(self.columns.index(column))
-
-    def find(self, key: str, given: str | int | None, evident: Sequence[set[str]] = ()) -> Column | None:
-        """The column that the user named or numbered under `key`, or else the only one with an evident name."""
-        if isinstance(given, int):
-            if not 0 <= given < len(self.columns):
-                raise self.lacks(f"column {given}, counting from 0", key)
-            return self.columns[given]
-        exact = [column for column in self.columns if column.name == given]
-        for names in evident if given is None else [{plain(given)}]:
-            found = exact or [column for column in self.columns if plain(column.name) in names]
-            if len(found) > 1:
-                same = len({column.name for column in found}) < len(found)
-                choices = (override(key, self.columns.index(column) if same else column.name) for column in found)
-                listed = " and ".join(f'"{column.name}"' for column in found)
-                raise UserError(
-                    f"{self.name} has several columns that fit {key}: {listed}. Set {' or '.join(choices)}."
-                )
-            if found:
-                return found[0]
-        if given is not None:
-            raise self.lacks(f'column "{given}"', key, [*evident, self.names_like(given)])
-        return None
-
-    def named(self, key: str, given: str | int) -> Column:
-        column = self.find(key, given)
-        assert column is not None
-        return column
-
-    def names_like(self, given: str) -> set[str]:
-        return set(difflib.get_close_matches(plain(given), [plain(name) for name in self._names], 1, 0.8))
-
-    def lacks(
-        self,
-        what: str,
-        key: str,
-        evident: Sequence[set[str]] = (),
-        fits: Callable[[Column], bool] = lambda column: True,
-        value: Callable[[Column], object] | None = None,
-    ) -> UserError:
-        """The error for a missing column. It advises one whose name is `evident`, or else lists all that `fits`."""
-        if len(self.columns) == 1 and self.form.dialect and self.columns[0].sample:
-            return self._one_column(self.columns[0].sample[0])
-
-        def advice(column: Column) -> str:
-            by_name = self.has_header and self._names.count(column.name) == 1
-            return override(key, value(column) if value else column.name if by_name else self.columns.index(column))
-
-        free = [each for each in self.columns if not is_index(each.name) and each.name not in self.taken.values()]
-        likely = [column for names in evident for column in free if plain(column.name) in names]
-        choices = likely[:1] or [column for column in free if fits(column)]
-        if len(choices) == 1:
-            fix = f"Set {key}, as in {advice(choices[0])}."
-        elif choices:
-            examples = [f' (like "{str(each.sample[0])[:20]}")' if each.sample else "" for each in choices[:12]]
-            listed = " or ".join(advice(each) + example for each, example in zip(choices, examples, strict=False))
-            fix = f"Say which is meant: {listed}{' or another' * (len(choices) > 12)}."
-        else:
-            fix = f"None of them seems to fit {key}, so add that column to the file."
-        if not self.has_header:
-            return UserError(
-                f"{self.name} has no {what}. It has {len(self.columns)} columns and no header that was recognised, so "
-                f"they go by position from 0. {fix} If its first row does name them, set data.header=true."
-            )
-        listed = ", ".join(column.name or "(unnamed)" for column in self.columns[:30])
-        return UserError(
-            f"{self.name} has no {what}. Its columns are {listed}{', …' * (len(self.columns) > 30)}. {fix}"
-        )
-
-    def _one_column(self, row: str) -> UserError:
-        if re.search("[,;\t]", row) and not rarely_quotes(next(iter(self._forms))):
-            return UserError(f"{self.name} {WRAPPED}")
-        marks = re.findall(r"-*[^\w.-]+", row, re.ASCII)
-        mark = max(marks, key=marks.count, default="")
-        separator = mark.strip() or ("tab" if mark == "\t" else "space")
-        fix = f"Set {override('data.separator', separator)}."
-        has_mark = marks and len(mark.encode()) <= 4
-        return UserError(
-            f'{self.name} reads as one column, with rows like "{row[:60]}". '
-            + (fix if has_mark else "It needs more; if something does part the fields, name it in data.separator.")
-        )
+        super().__init__(self.name, first, self.form, columns, self.reading)
 
     def query(self, selection: Selection) -> str:
         """The values, and `fate`: 0 for a row to keep, else 1 + the place of its check. A fault stops the query."""
@@ -400,7 +246,7 @@ class Table:
     def _translating(self, path: Path | None) -> Iterator[None]:
         """Turn DuckDB's errors into the user's, and name the user's file where a copy of it was read."""
         try:
-            with self._explaining(path):
+            with explaining(path or self.name):
                 yield
         except UserError as error:
             for copy, original in self._originals.items():
@@ -408,23 +254,6 @@ class Table:
             if not self.reading.has_keys:
                 error.args = (re.sub(r", or (set data\.|name its encoding).*", ".", str(error)),)
             raise
-
-    @contextmanager
-    def _explaining(self, path: Path | None) -> Iterator[None]:
-        try:
-            yield
-        except (duckdb.OutOfMemoryException, duckdb.InterruptException):
-            raise
-        except duckdb.Error as error:
-            message = str(error)
-            file, line = re.search(r"^  file = (.*)", message, re.M), re.search(r"on Line: (\d+)", message)
-            place = f"{file[1] if file else path or self.name}{f', line {line[1]},' if line else ''}"
-            cause = next((cause for sign, cause in _CAUSES.items() if sign in message), None)
-            raise UserError(f"{place} {cause or 'cannot be read. ' + message.splitlines()[0]}") from error
-
-
-def _means_number(cell: str) -> bool:
-    return is_number(re.sub(r"\s(?=\d{3}\b)|\s?[$€£%]\s?|['()−]", "", cell)) or cell.lower() in ("true", "false")
 
 
 def _filled(values: Any) -> list[Any]:

@@ -3,10 +3,12 @@
 import re
 from datetime import UTC, datetime
 
+from distgnn.data.io.columns import Column
 from distgnn.data.io.database import literal
 from distgnn.data.io.dialect import is_number
+from distgnn.data.io.explaining import SKIP_HINT
 from distgnn.data.io.names import plain
-from distgnn.data.io.table import SKIP_HINT, Check, Column, Selection, Table
+from distgnn.data.io.table import Check, Selection, Table
 from distgnn.data.io.time_formats import CLOCKS, advise_format
 from distgnn.data.raw_graph import TEST, TRAIN, UNUSED, VAL
 from distgnn.errors import UserError

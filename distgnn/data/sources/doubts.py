@@ -11,10 +11,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from distgnn.data import chunked, strings
+from distgnn.data.io.columns import Column
 from distgnn.data.io.database import Database, literal
 from distgnn.data.io.dialect import is_time
 from distgnn.data.io.names import override
-from distgnn.data.io.table import Column, Table
+from distgnn.data.io.table import Table
 from distgnn.data.raw_graph import RawNodes, Report, counted
 from distgnn.data.sources.id_index import IdIndex
 from distgnn.data.sources.specs import EdgeTable, Keys, listed

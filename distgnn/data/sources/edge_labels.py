@@ -6,8 +6,9 @@ import pyarrow as pa
 
 from distgnn.data import chunked
 from distgnn.data.io import values
+from distgnn.data.io.columns import Column
 from distgnn.data.io.names import EVIDENT, override, plain
-from distgnn.data.io.table import Column, Selection, Table
+from distgnn.data.io.table import Selection, Table
 from distgnn.data.raw_graph import RawNodes, Report
 from distgnn.data.source import TargetSpec
 from distgnn.data.sources.feature_cells import CellReader

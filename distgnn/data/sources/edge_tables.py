@@ -10,10 +10,11 @@ import pyarrow as pa
 
 from distgnn.data import spill
 from distgnn.data.io import values
+from distgnn.data.io.columns import Column
 from distgnn.data.io.database import Database, literal
 from distgnn.data.io.dialect import Reading, is_date, is_time
 from distgnn.data.io.names import EVIDENT, for_type, is_index, plain
-from distgnn.data.io.table import Check, Column, Selection, Table
+from distgnn.data.io.table import Check, Selection, Table
 from distgnn.data.raw_graph import TEST, TRAIN, VAL, RawEdges, Report, check_size, pack, reverse_name
 from distgnn.data.source import TargetSpec, require
 from distgnn.data.sources.dense_ids import DenseIds

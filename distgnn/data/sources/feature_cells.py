@@ -10,8 +10,9 @@ import pyarrow as pa
 from distgnn.data.cells import Cells, FeatureColumn
 from distgnn.data.features.labels import NO_VALUE
 from distgnn.data.io import values
+from distgnn.data.io.columns import Column
 from distgnn.data.io.database import literal
-from distgnn.data.io.table import Check, Column, Selection, Table
+from distgnn.data.io.table import Check, Selection, Table
 from distgnn.data.sources.feature_columns import MATRIX, Chosen, missing_marks, seconds
 from distgnn.data.sources.specs import FileSource, listed
 from distgnn.data.spill import GrowingArray

@@ -10,10 +10,11 @@ from distgnn.data.cells import EncoderOptions, FeatureColumn, Kind
 from distgnn.data.features.categories import natural
 from distgnn.data.features.labels import NO_VALUE
 from distgnn.data.io import values
+from distgnn.data.io.columns import Column
 from distgnn.data.io.database import literal
 from distgnn.data.io.dialect import is_number
 from distgnn.data.io.names import EVIDENT, plain
-from distgnn.data.io.table import Column, Selection, Table
+from distgnn.data.io.table import Selection, Table
 from distgnn.data.sources.specs import FileSource, Keys, listed
 from distgnn.errors import UserError
 

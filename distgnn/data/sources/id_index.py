@@ -7,8 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from distgnn.data import chunked, progress, spill
+from distgnn.data.io.columns import Column
 from distgnn.data.io.database import Database, literal
-from distgnn.data.io.table import Column
 from distgnn.data.raw_graph import RawNodes, check_size
 from distgnn.data.strings import GrowingStrings
 

@@ -7,10 +7,11 @@ import numpy as np
 
 from distgnn.data import chunked, spill
 from distgnn.data.io import values
+from distgnn.data.io.columns import Column
 from distgnn.data.io.database import literal
 from distgnn.data.io.names import EVIDENT, for_type, is_index, override
 from distgnn.data.io.paths import expand
-from distgnn.data.io.table import Check, Column, Selection, Table
+from distgnn.data.io.table import Check, Selection, Table
 from distgnn.data.raw_graph import UNUSED, RawNodes, Report, counted
 from distgnn.data.source import TargetSpec
 from distgnn.data.sources.doubts import warn_of_idle_rows

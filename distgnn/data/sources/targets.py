@@ -7,8 +7,9 @@ from distgnn.data import chunked, spill
 from distgnn.data.features.categories import CategoryReader
 from distgnn.data.features.labels import NO_VALUE, check_classes, check_unsplit
 from distgnn.data.io import values
+from distgnn.data.io.columns import Column
 from distgnn.data.io.database import literal
-from distgnn.data.io.table import Check, Column, Selection, Table
+from distgnn.data.io.table import Check, Selection, Table
 from distgnn.data.raw_graph import RawNodes, Report
 from distgnn.data.sources.feature_cells import without_missing
 from distgnn.data.sources.specs import FileSource

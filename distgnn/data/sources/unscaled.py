@@ -8,8 +8,9 @@ import pyarrow as pa
 from distgnn.data import chunked, spill
 from distgnn.data.features.categories import CategoryReader, natural
 from distgnn.data.io import values
+from distgnn.data.io.columns import Column
 from distgnn.data.io.names import EVIDENT, plain
-from distgnn.data.io.table import Column, Selection, Table
+from distgnn.data.io.table import Selection, Table
 from distgnn.data.raw_graph import Report
 from distgnn.data.sources.specs import Keys, NodeTable, listed
 

@@ -1,0 +1,161 @@
+"""A table's columns: what their first rows show, which of them a key means, and the advice where none fits."""
+
+import difflib
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from distgnn.data.io.dialect import WRAPPED, Reading, is_number, rarely_quotes
+from distgnn.data.io.names import is_index, override, plain
+from distgnn.data.io.scan import Form
+from distgnn.errors import UserError
+
+
+@dataclass(frozen=True, eq=False)
+class Column:
+    name: str
+    sql: str
+    type: str
+    sample: list[Any]  # of the values that are not empty
+
+    @property
+    def is_text(self) -> bool:
+        return self.type == "VARCHAR"
+
+    @property
+    def is_integer(self) -> bool:
+        """Whether the type's values are all whole numbers that int64 holds."""
+        return re.fullmatch(r"U?(TINYINT|SMALLINT|INTEGER)|BIGINT", self.type) is not None
+
+    @property
+    def is_list(self) -> bool:
+        if not self.is_text:
+            return self.type.endswith("]")
+        return 2 * sum(value[0] + value[-1] == "[]" for value in self.sample) > len(self.sample)
+
+    @property
+    def is_numeric(self) -> bool:
+        """For text, the majority decides: one dirty cell is then reported, and does not hide the column."""
+        if not self.is_text:
+            return re.fullmatch(r"U?\w*INT(EGER)?|FLOAT|DOUBLE|DECIMAL\(.*\)|BOOLEAN", self.type) is not None
+        known = [value for value in self.sample if value.lower() not in ("na", "nan", "null", "n/a")]
+        return 2 * sum(map(_means_number, known)) > len(known)
+
+
+class Columns:
+    """The part of a `Table` that needs no query. `taken` has the names of the columns that have a role, by role."""
+
+    def __init__(self, name: str, first_file: Path, form: Form, columns: list[Column], reading: Reading) -> None:
+        self.name, self.form, self.columns, self.reading = name, form, columns, reading
+        self.has_header, self.taken = form.names is not None, dict[str, Any]()
+        self._first_file, self._names = first_file, [column.name for column in columns]
+
+    @cached_property
+    def has_decimal_commas(self) -> bool:
+        texts = (value for column in self.columns if column.is_text and column.is_numeric for value in column.sample)
+        return any(re.fullmatch(r"-?(\d+,(\d\d?|\d{4,})|(0|\d{4,}),\d+)([eE].*)?", value) for value in texts)
+
+    @cached_property
+    def decimal_mark(self) -> str | None:
+        """The point or the comma, where `data.decimal` or a number like 1,234.5 says which. The other groups digits."""
+        if self.reading.decimal or self.reading.version == 1:
+            return {"point": ".", "comma": ",", None: None}[self.reading.decimal]
+        texts = [value for column in self.columns if column.is_text and column.is_numeric for value in column.sample]
+        shown = [
+            mark
+            for mark, other in (".,", ",.")
+            if any(re.fullmatch(rf"-?[1-9]\d{{0,2}}([{other} \xa0]\d{{3}})+[{mark}]\d+", value) for value in texts)
+        ]
+        return shown[0] if shown == [","] or (shown == ["."] and not self.has_decimal_commas) else None
+
+    def reference(self, column: Column) -> str:
+        """How a condition of `data.filter` names the column."""
+        is_plain = self.has_header and re.fullmatch(r"[\w.-]+", column.name) and self._names.count(column.name) == 1
+        return column.name if is_plain else str(self.columns.index(column))
+
+    def find(self, key: str, given: str | int | None, evident: Sequence[set[str]] = ()) -> Column | None:
+        """The column that the user named or numbered under `key`, or else the only one with an evident name."""
+        if isinstance(given, int):
+            if not 0 <= given < len(self.columns):
+                raise self.lacks(f"column {given}, counting from 0", key)
+            return self.columns[given]
+        exact = [column for column in self.columns if column.name == given]
+        for names in evident if given is None else [{plain(given)}]:
+            found = exact or [column for column in self.columns if plain(column.name) in names]
+            if len(found) > 1:
+                same = len({column.name for column in found}) < len(found)
+                choices = (override(key, self.columns.index(column) if same else column.name) for column in found)
+                listed = " and ".join(f'"{column.name}"' for column in found)
+                raise UserError(
+                    f"{self.name} has several columns that fit {key}: {listed}. Set {' or '.join(choices)}."
+                )
+            if found:
+                return found[0]
+        if given is not None:
+            raise self.lacks(f'column "{given}"', key, [*evident, self.names_like(given)])
+        return None
+
+    def named(self, key: str, given: str | int) -> Column:
+        column = self.find(key, given)
+        assert column is not None
+        return column
+
+    def names_like(self, given: str) -> set[str]:
+        return set(difflib.get_close_matches(plain(given), [plain(name) for name in self._names], 1, 0.8))
+
+    def lacks(
+        self,
+        what: str,
+        key: str,
+        evident: Sequence[set[str]] = (),
+        fits: Callable[[Column], bool] = lambda column: True,
+        value: Callable[[Column], object] | None = None,
+    ) -> UserError:
+        """The error for a missing column. It advises one whose name is `evident`, or else lists all that `fits`."""
+        if len(self.columns) == 1 and self.form.dialect and self.columns[0].sample:
+            return self._one_column(self.columns[0].sample[0])
+
+        def advice(column: Column) -> str:
+            by_name = self.has_header and self._names.count(column.name) == 1
+            return override(key, value(column) if value else column.name if by_name else self.columns.index(column))
+
+        free = [each for each in self.columns if not is_index(each.name) and each.name not in self.taken.values()]
+        likely = [column for names in evident for column in free if plain(column.name) in names]
+        choices = likely[:1] or [column for column in free if fits(column)]
+        if len(choices) == 1:
+            fix = f"Set {key}, as in {advice(choices[0])}."
+        elif choices:
+            examples = [f' (like "{str(each.sample[0])[:20]}")' if each.sample else "" for each in choices[:12]]
+            listed = " or ".join(advice(each) + example for each, example in zip(choices, examples, strict=False))
+            fix = f"Say which is meant: {listed}{' or another' * (len(choices) > 12)}."
+        else:
+            fix = f"None of them seems to fit {key}, so add that column to the file."
+        if not self.has_header:
+            return UserError(
+                f"{self.name} has no {what}. It has {len(self.columns)} columns and no header that was recognised, so "
+                f"they go by position from 0. {fix} If its first row does name them, set data.header=true."
+            )
+        listed = ", ".join(column.name or "(unnamed)" for column in self.columns[:30])
+        return UserError(
+            f"{self.name} has no {what}. Its columns are {listed}{', …' * (len(self.columns) > 30)}. {fix}"
+        )
+
+    def _one_column(self, row: str) -> UserError:
+        if re.search("[,;\t]", row) and not rarely_quotes(self._first_file):
+            return UserError(f"{self.name} {WRAPPED}")
+        marks = re.findall(r"-*[^\w.-]+", row, re.ASCII)
+        mark = max(marks, key=marks.count, default="")
+        separator = mark.strip() or ("tab" if mark == "\t" else "space")
+        fix = f"Set {override('data.separator', separator)}."
+        has_mark = marks and len(mark.encode()) <= 4
+        return UserError(
+            f'{self.name} reads as one column, with rows like "{row[:60]}". '
+            + (fix if has_mark else "It needs more; if something does part the fields, name it in data.separator.")
+        )
+
+
+def _means_number(cell: str) -> bool:
+    return is_number(re.sub(r"\s(?=\d{3}\b)|\s?[$€£%]\s?|['()−]", "", cell)) or cell.lower() in ("true", "false")
