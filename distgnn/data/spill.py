@@ -6,6 +6,7 @@ code that works on it does not know the difference. That code must only avoid te
 """
 
 import errno
+import logging
 import math
 import mmap
 import os
@@ -26,6 +27,7 @@ from distgnn.errors import RunError
 from distgnn.graph.store import cache_root
 from distgnn.resources import cores
 
+log = logging.getLogger(__name__)
 DEFAULT_GB = 4
 _SMALL = 2**20  # bytes: such an array costs less than its mapping would
 _THREAD_BYTES = 2**27  # what a thread needs for its buffers
@@ -84,14 +86,26 @@ def _scratch_folder() -> Path:
     return folder
 
 
+def _lack_of_disk(size: int, clause: str) -> str | None:
+    free = shutil.disk_usage(_scratch_folder()).free
+    if size <= free:
+        return None
+    return (
+        f"Preparing the graph needs at least {size / 2**30:,.1f} GB more in {cache_root()} {clause}, and "
+        f"{free / 2**30:,.1f} GB are free. Make room (`distgnn cache` lists what is there), or point DISTGNN_CACHE to "
+        "a larger disk."
+    )
+
+
 def require_disk(size: int, purpose: str) -> None:
     """Stop now, and not after an hour, if the cache's disk has not so many bytes free."""
-    if size > (free := shutil.disk_usage(_scratch_folder()).free):
-        raise RunError(
-            f"Preparing the graph needs at least {size / 2**30:,.1f} GB more in {cache_root()} for {purpose}, and "
-            f"{free / 2**30:,.1f} GB are free. Make room (`distgnn cache` lists what is there), or point DISTGNN_CACHE "
-            "to a larger disk."
-        )
+    if message := _lack_of_disk(size, f"for {purpose}"):
+        raise RunError(message)
+
+
+def warn_of_disk(size: int, condition: str) -> None:
+    if message := _lack_of_disk(size, condition):
+        log.warning("%s", message)
 
 
 def write_header(file: IO[bytes], shape: tuple[int, ...], dtype: Any) -> None:

@@ -144,6 +144,14 @@ def test_too_little_disk_is_found_before_the_rows_are_read(write, empty_cache, m
     assert not list(empty_cache.glob("graphs/[!.]*"))
 
 
+def test_a_disk_that_may_be_too_small_is_a_warning_before_the_rows_are_read(write, empty_cache, monkeypatch, caplog):
+    source = Interactions(path=write("repeats.csv", [("user", "item"), *[("a", "b")] * 1000]))
+    monkeypatch.setattr(shutil, "disk_usage", lambda path, usage=shutil.disk_usage: usage(path)._replace(free=15_000))
+    with caplog.at_level(logging.DEBUG, progress.log.name):
+        assert prepare(source, PAIRS).num_edges == 2
+    assert caplog.text.index("unless many of its rows are repeats") < caplog.text.index("reading")
+
+
 def test_a_long_job_says_how_far_it_is(monkeypatch, caplog):
     monkeypatch.setattr(progress, "INTERVAL", 0.01)
     deadline = time.monotonic() + 30

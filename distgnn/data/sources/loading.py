@@ -155,7 +155,7 @@ def _read(
     """Check all tables, read them with a code for each id, and then put the nodes' indices in place of the codes."""
     feature_bytes = sum(reader.check(target_spec, timed_nodes, report) for reader in tables.values())
     row_bytes = sum(reader.check(report) for reader in relations)
-    _require_disk(feature_bytes, row_bytes)
+    _check_disk(feature_bytes, row_bytes, np.dtype(source.feature_dtype).itemsize)
     indices: dict[str, IdIndex | DenseIds] = {}
     nodes: dict[str, RawNodes] = {}
     for name, (spec, keys) in plan.nodes.items():
@@ -197,12 +197,14 @@ def _read(
     return {name: nodes[name] for name in plan.nodes}, edges
 
 
-def _require_disk(feature_bytes: int, row_bytes: int) -> None:
-    """What is certain before the rows are read. What they merge into is not, and the builder checks that later."""
+def _check_disk(feature_bytes: int, row_bytes: int, stored_value: int) -> None:
+    """Refuse for what is certain before the rows are read. What they merge into is not, so that is only a warning."""
     budget = spill.budget()
     spilled = max(feature_bytes + row_bytes - budget.for_arrays, 0)
     sorted_copy = 0 if budget.holds(row_bytes) else row_bytes
-    spill.require_disk(spilled + max(sorted_copy, feature_bytes // 4), "the rows of its tables")
+    features = feature_bytes // 4 * stored_value
+    spill.require_disk(spilled + max(sorted_copy, features // 2), "the rows of its tables")
+    spill.warn_of_disk(spilled + features + 2 * row_bytes, "unless many of its rows are repeats")
 
 
 def _numbered_rows(index: IdIndex, features: np.ndarray) -> RawNodes:
