@@ -60,6 +60,7 @@ def test_the_payments_page_finds_the_fraud_and_scores_todays_payments():
         ("configuration", "runs/rates/summary.txt"),
         ("recommending", "top.parquet"),
         ("results", "test.csv"),
+        ("recovery", "top.csv"),
         ("updating", "classes.parquet"),
         ("python", "runs/b/metrics.json"),
         ("writing-a-model", "runs/gin/embeddings/node.parquet"),
