@@ -3,8 +3,6 @@
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-import torch
-
 from distgnn.environment import dgl_on_torch
 from distgnn.errors import UserError
 
@@ -27,6 +25,8 @@ def import_dgl() -> ModuleType:
 
 
 def to_dgl(block: "Block") -> "dgl.DGLGraph":
+    import torch  # not above, since `distgnn prepare` imports this module and needs no torch
+
     dgl = import_dgl()
     schema, device = block.schema, block.nodes.device
     sources = {kind.name: block.positions(kind.name, block.num_src) for kind in schema.node_types}

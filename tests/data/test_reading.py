@@ -182,7 +182,11 @@ BAD = [
     (b"user,item\n" + b"a,b\n" * 30_000 + b"\xe9,b\n", {}, "line 30002, is not UTF-8"),
     ("user,item\na,b\n".encode("utf-16"), {}, "UTF-8"),
     ("a," + "b" * 2_000_000, {}, "line 1, is longer than the limit"),
-    (gzip.compress("".join(f"{n},{n * n}\n" for n in range(99_999)).encode())[:-9999], {}, "log.* (read|cut off)"),
+    (
+        gzip.compress("".join(f"{n},{n * n}\n" for n in range(99_999)).encode())[:-9999],
+        {},
+        "log.* (read|cut off|Truncated)",
+    ),
     ('{"user": 1, "item": 2}\n{"user": 1, "it\n', {}, "row 2, is not JSON"),
     (b"PAR1 and no more", {}, "log cannot be read"),
     ({"user": [2.0**53], "item": [1]}, {}, "row 1, has a float as user"),
