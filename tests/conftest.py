@@ -9,7 +9,6 @@ from hydra.core.global_hydra import GlobalHydra
 from hypothesis import settings
 
 from distgnn.environment import set_env_defaults
-from distgnn.files import shipped
 
 set_env_defaults()
 if not any(Path("/dev").glob("nvidia[0-9]*")):
@@ -29,15 +28,16 @@ def private_cache(tmp_path_factory):
 
 @pytest.fixture(scope="session", autouse=True)
 def shipped_groups_are_composed_once():
-    """Hydra takes two thirds of a tiny run's time to read conf/, which no test changes. Other folders are read anew."""
+    """Hydra takes two thirds of a tiny run's time. It is asked again only for other groups or other files."""
     compose, known = hydra.compose, {}
 
-    def remembering(config_name=None, overrides=None, **options):
-        path = GlobalHydra.instance().config_loader().get_search_path().get_path()
-        own = [entry.path for entry in path if entry.provider == "main"] == [str(shipped("conf"))]
-        if not own or options or any("searchpath" in text for text in overrides or ()):
+    def remembering(config_name=None, overrides=(), **options):
+        if options or any("searchpath" in text for text in overrides):
             return compose(config_name, overrides, **options)
-        if (key := (config_name, *(overrides or ()))) not in known:
+        path = GlobalHydra.instance().config_loader().get_search_path().get_path()
+        folders = [Path(entry.path) for entry in path if entry.provider == "main"]
+        files = [(file.relative_to(root), file.read_bytes()) for root in folders for file in root.rglob("*.yaml")]
+        if (key := (config_name, frozenset(files), *overrides)) not in known:
             known[key] = compose(config_name, overrides)
         return deepcopy(known[key])
 

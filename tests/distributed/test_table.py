@@ -14,7 +14,7 @@ from tests.cases import CPU, torchrun
 from tests.distributed import table_ranks
 
 
-@pytest.mark.parametrize("ranks", [1, 2, 3])
+@pytest.mark.parametrize("ranks", [1, pytest.param(2, marks=pytest.mark.slow), 3])
 def test_sharded_updates_equal_sparse_adam_and_adagrad(ranks):
     if ranks == 1:
         assert table_ranks.main() == 1

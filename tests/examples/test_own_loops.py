@@ -60,6 +60,7 @@ def test_the_pyg_loop_reaches_092_on_facebook_with_the_same_losses_on_one_two_an
         assert_same_losses(loops(ranks, public_data / "facebook", 150)[0], one)
 
 
+@pytest.mark.slow
 def test_a_task_from_the_current_folder_trains_resumes_and_predicts_on_two_ranks(tables, tmp_path, monkeypatch):
     shutil.copy(ROOT / "examples/ordinal_task.py", tmp_path)
     monkeypatch.chdir(tmp_path)

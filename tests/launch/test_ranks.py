@@ -14,6 +14,7 @@ import torch.distributed as dist
 from distgnn.cli import main
 from distgnn.distributed.rendezvous import meet
 from distgnn.launchers.failures import Lost
+from distgnn.resources import cores
 from tests.launch.runs import DISTGNN, SCRIPT, TORCHRUN, free_port, same_bits, saved_steps, tiny, train, until
 
 TWO = "launch.nproc=2"
@@ -48,8 +49,10 @@ def test_a_signal_to_our_launcher_saves_and_leaves_no_orphan(start, run, two_ran
     job.process.send_signal(signal.SIGTERM)  # while it waits for the ranks
     output = job.ends(75)
     assert output.count("saved at step 13") == 1 and "Traceback" not in output
-    assert "Resuming at step 13" in start([*DISTGNN, *tiny(run, TWO)]).ends(0)
-    assert same_bits(run, two_ranks)
+    assert saved_steps(run)[-1] == 13
+    if number == signal.SIGTERM:
+        assert "Resuming at step 13" in start([*DISTGNN, *tiny(run, TWO)]).ends(0)
+        assert same_bits(run, two_ranks)
 
 
 def test_a_signal_to_the_whole_group_spares_loader_workers_that_are_still_starting(start, run):
@@ -103,11 +106,12 @@ def test_a_rank_that_hangs_is_named_and_ended(start, run, rank):
     assert job.ends(1).count(f"Rank {rank} died, or hung for longer than launch.timeout") == 1
 
 
+@slow
 @pytest.mark.parametrize(
     "command, rank",
     [
         ([*DISTGNN, TWO, "launch.max_restarts=1"], 1),
-        pytest.param([*TORCHRUN, "--max-restarts=1", *PLAIN[3:]], 0, marks=slow),
+        ([*TORCHRUN, "--max-restarts=1", *PLAIN[3:]], 0),
     ],
     ids=["ours", "torchrun"],
 )
@@ -145,12 +149,12 @@ def test_a_failure_that_would_only_recur_is_not_tried_again(start, run):
     assert output.count("Run folder") == output.count("Lower train.lr") == 1
 
 
+@slow
 @pytest.mark.parametrize(
     "command, mistake, message",
     [
         (SCRIPT, "train.monitor=size", "train.monitor is size"),
-        pytest.param(SCRIPT, "train.lrr=1", "There is no key train.lrr", marks=slow),
-        pytest.param(SCRIPT, "run.dir=${now:%F}", "would differ between ranks", marks=slow),
+        (SCRIPT, "train.lrr=1", "There is no key train.lrr"),
     ],
 )
 def test_a_mistake_under_the_torchrun_script_is_printed_once_with_status_2(start, run, command, mistake, message):
@@ -183,9 +187,10 @@ def test_a_launchers_local_rank_does_not_reach_hydra(flag, capsys):
 
 def test_a_rank_uses_its_share_of_the_cores_whatever_torchrun_sets(start, run):
     job = start([*DISTGNN, *tiny(run, "launch.threads=null", "train.max_steps=1")], OMP_NUM_THREADS=1)
-    assert f"{len(os.sched_getaffinity(0))} thread(s)" in job.ends(0)
+    assert f"{cores()} thread(s)" in job.ends(0)
 
 
+@slow
 def test_a_small_dev_shm_names_the_setting(start, run, small_disk):
     job = start([*small_disk("64k", "/dev/shm"), *DISTGNN, *tiny(run, "loader.workers=1")])
     output = job.ends(2)

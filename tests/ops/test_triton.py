@@ -113,14 +113,18 @@ def compiled(*arguments):
     return json.loads(subprocess.check_output(command, cwd=ROOT, env=environment))
 
 
-OTHER_SHAPES = [(1, 1), (4, 1), (1, 100), (3, 7), (1, 1433)]
+SHAPES = [(4, 64), (1, 1), (4, 1), (1, 100), (3, 7), (1, 1433)]
 
 
-@pytest.mark.parametrize("shape", [(4, 64), *(pytest.param(shape, marks=pytest.mark.slow) for shape in OTHER_SHAPES)])
-def test_every_kernel_compiles_once_for_sm_80_and_sm_90_with_no_spills_and_no_float_atomics(shape):
-    kernels = compiled("check", *shape, 80, 90)
+@pytest.mark.parametrize(
+    "shape, capabilities",
+    [((4, 64), [90]), *(pytest.param(shape, [80, 90], marks=pytest.mark.slow) for shape in SHAPES)],
+    ids=str,
+)
+def test_every_kernel_compiles_once_for_sm_80_and_sm_90_with_no_spills_and_no_float_atomics(shape, capabilities):
+    kernels = compiled("check", *shape, *capabilities)
     assert [kernel["name"] for kernel in kernels if kernel["recompiled"]] == []
-    for capability in (80, 90):
+    for capability in capabilities:
         assert {kernel["name"] for kernel in kernels if kernel["capability"] == capability} == KERNELS
     for kernel in kernels:
         assert kernel["stack"] == kernel["local"] == 0, kernel

@@ -34,7 +34,7 @@ def on_cpu(tmp_path_factory):
 @pytest.mark.parametrize(
     ("backend", "ranks", "cases"),
     [
-        pytest.param("torch", 2, ["pool-link", "gat", "ngcf", "lightgcn"], id="torch-2-some"),
+        pytest.param("torch", 2, ["gat", "ngcf"], id="torch-2-some"),
         pytest.param("triton", 1, ["gat", "ngcf"], id="triton-1-some"),
         *(
             pytest.param(backend, ranks, CASES, id=f"{backend}-{ranks}", marks=pytest.mark.slow)

@@ -128,6 +128,7 @@ def test_newer_data_needs_a_folder_for_its_embeddings_and_the_same_features(tmp_
         distgnn.load(run.dir, {"data.features": 9}).predict()
 
 
+@pytest.mark.slow
 def test_the_nightly_script_goes_on_from_last_night_and_then_moves_the_link(tmp_path):
     root = tmp_path / "my recs, v=1"
 
