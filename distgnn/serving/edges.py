@@ -1,5 +1,6 @@
 """Answers about pairs and labelled edges, as streams of record batches."""
 
+import logging
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -26,6 +27,7 @@ from distgnn.serving.ids import IdIndex
 from distgnn.tasks.edges import LabelledEdges, edge_inputs
 from distgnn.tasks.task import Outputs
 
+log = logging.getLogger(__name__)
 Columns = Callable[[Tensor], dict[str, Any]]  # the task's, from the head's input rows
 _CHUNK = 2**14
 _FOLDS = 8
@@ -106,6 +108,7 @@ class Predictor:
         """Each pair as of its time, or of the end of the data. A node of a type without inputs may be a new one."""
         assert self.graph.history is not None
         times = np.full(len(asked.src), self.graph.history.end) if asked.time is None else asked.time
+        self._warn_of_foreign_times(times)
         pairs, own_times = np.empty((len(times), 2), np.int64), np.stack([times, times], 1)
         for end, (kind, ids) in enumerate(zip(self.ends.values(), (asked.src, asked.dst), strict=True)):
             has_inputs = kind in self.layout.featured or kind in self.layout.embedded
@@ -117,6 +120,22 @@ class Predictor:
             ends = self.outputs.fetch(*(torch.from_numpy(x[part].ravel()) for x in (pairs, own_times))).cpu()
             described = sampler.described(pairs[part], own_times[part].min(1), asked.features[part])
             yield _batch(asked, part, self.columns(edge_inputs(ends, *described)))
+
+    @cached_property
+    def _period(self) -> tuple[float, float]:
+        assert self.graph.history is not None
+        times, end = self.graph.history.incoming.time, self.graph.history.end
+        return float(times.min(where=np.isfinite(times), initial=end)), end
+
+    def _warn_of_foreign_times(self, times: np.ndarray) -> None:
+        """Such as a spreadsheet's serial dates, or milliseconds where the data has seconds."""
+        first, end = self._period
+        if count := int(((times < first) | (times > end + 100 * max(abs(first), abs(end)))).sum()):
+            log.warning(
+                "%s pair(s) have a time before the run's data begins, or far beyond its end, so their scores know "
+                "nothing of what happened lately. Write the times in the form and unit of the run's own.",
+                f"{count:,}",
+            )
 
     def rows(self, ids: Sequence[str] | None) -> Iterator[pa.RecordBatch]:
         """The graph's own rows, each without its own edge: in order of time or, with no time, a fold after another."""
