@@ -17,7 +17,7 @@ from distgnn.loader.inputs import InputStore
 from distgnn.models.inputs import InputLayout
 from distgnn.models.network import Network
 from distgnn.ops.keyed import key_of
-from distgnn.sampling.neighbor import Neighborhoods, NeighborSampler
+from distgnn.sampling.neighbor import InPlaceSampler, Neighborhoods, NeighborSampler
 from distgnn.sampling.per_example import Seeds, seed_subgraphs, structure_width
 from distgnn.tasks.task import Objective
 from distgnn.training.options import Recipe
@@ -93,6 +93,9 @@ class TrainingSetup:
         if isinstance(sampler, NeighborSampler) and sampler.fanouts is None and not sampler.temporal:
             reads_edges = getattr(recipe.model.cls, "reads_edges", True)
             sampler = replace(sampler, fanouts=self.objective.automatic_fanout() if reads_edges else 0)
+        at_hand = store and world.device.type == "cpu" and (world.size == 1 or options.features != "sharded")
+        if type(sampler) is NeighborSampler and at_hand and recipe.model.reads_in_place(self.layout):
+            sampler = InPlaceSampler(**vars(sampler))
         return DataLoader(
             graph,
             examples,
