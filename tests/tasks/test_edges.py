@@ -144,6 +144,12 @@ def test_score_gives_given_pairs_in_their_order_what_predict_gives_those_rows(ru
         runs[case].score([(1, 2)])
 
 
+@pytest.mark.parametrize(("time", "warns"), [(0, False), (3000, False), (-1, True), (300_000, True)])
+def test_scoring_at_a_time_that_must_be_in_another_unit_warns(runs, caplog, time, warns):
+    runs["uniform"].score(pd.DataFrame({"src": [1], "dst": [5], "time": [FRAME["time"][0] + time], "amount": [30.0]}))
+    assert ("1 pair(s) have a time before" in caplog.text) == warns
+
+
 def test_a_new_account_is_scored_as_one_without_a_past_unless_it_needs_an_embedding(runs):
     new = pd.DataFrame({"tx": ["x"], "src": ["stranger"], "dst": ["5"], "time": [400], "amount": [30.0]})
     grown = pd.concat([FRAME.astype({"src": str, "dst": str}), new])
