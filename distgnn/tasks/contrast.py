@@ -39,6 +39,9 @@ class Contrast(Task):
         if not isinstance(sampler, EgoSampler):
             raise UserError("task=contrast compares two subgraphs that are drawn around one node. Set sampler=ego.")
 
+    def hidden_features(self) -> float:
+        return self.feature_dropout
+
     def bind(self, graph: Graph) -> "InfoNCE":
         return InfoNCE(self.temperature, graph)
 

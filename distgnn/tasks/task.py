@@ -110,6 +110,10 @@ class Task(ABC):
     def check_sampler(self, sampler: Sampler) -> None:  # noqa: B027
         """Raise a UserError if the task cannot be learned under this sampler."""
 
+    def hidden_features(self) -> float:
+        """The share of the nodes' features that training hides, under a sampler that describes the nodes itself."""
+        return 0.0
+
     def build_head(self, width: int, trained_on: Graph | Catalog) -> nn.Module:
         """The task's own layers, on embeddings of this width. They are trained and stored with the model."""
         return nn.Identity()
