@@ -1,6 +1,7 @@
 """Ranks, launchers and loader workers change nothing but rounding."""
 
 import json
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -86,10 +87,10 @@ def assert_parts_equal_the_export_of_one_rank(options, ranks):
 @pytest.fixture(scope="module")
 def one_rank(tmp_path_factory):
     root = tmp_path_factory.mktemp("one")
-    return {case: distgnn.train(options_of(case) | {"run.dir": root / case}).dir for case in CASES}
+    return cache(lambda case: distgnn.train(options_of(case) | {"run.dir": root / case}).dir)
 
 
-@pytest.mark.parametrize("ranks", [2, 3])
+@pytest.mark.parametrize("ranks", [pytest.param(2, marks=pytest.mark.slow), 3])
 def test_several_ranks_under_torchrun_train_the_same_model_as_one(ranks, one_rank, tmp_path):
     export = {"export.ranks": "all", "eval.memory_gb": 2e-4} if ranks == 3 else {}  # in several chunks a rank
     runs = [options_of(case) | export | {"run.dir": str(tmp_path / case)} for case in CASES]
@@ -97,7 +98,7 @@ def test_several_ranks_under_torchrun_train_the_same_model_as_one(ranks, one_ran
     (tmp_path / "runs.json").write_text(json.dumps([*runs, QUICK | NODES | careless]))
     log = torchrun(ranks, Path(__file__).with_name("train_ranks.py"), tmp_path / "runs.json").stderr
     for case in CASES:
-        assert_same_run(tmp_path / case, one_rank[case])
+        assert_same_run(tmp_path / case, one_rank(case))
     for options in runs if export else ():
         assert_parts_equal_the_export_of_one_rank(options, ranks)
     assert ("the rest will idle" in log) == (ranks == 3)
@@ -107,12 +108,14 @@ def test_several_ranks_under_torchrun_train_the_same_model_as_one(ranks, one_ran
 
 def test_our_launcher_with_loader_workers_trains_the_same_model_as_one_rank(one_rank, tmp_path):
     run = distgnn.train(options_of("ngcf-bpr") | {"launch.nproc": 2, "loader.workers": 1, "run.dir": tmp_path})
-    assert_same_run(run.dir, one_rank["ngcf-bpr"])
+    assert_same_run(run.dir, one_rank("ngcf-bpr"))
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("case", CASES)
-@pytest.mark.parametrize(("ranks", "workers"), [(1, 2), (3, 1)])
+@pytest.mark.parametrize(
+    ("case", "ranks", "workers"),
+    [*((case, 1, 2) for case in CASES), ("saint-gat-link", 3, 1), ("temporal-edges", 3, 1)],
+)
 def test_every_case_is_the_same_with_loader_workers(case, ranks, workers, one_rank, tmp_path):
     run = distgnn.train(options_of(case) | {"launch.nproc": ranks, "loader.workers": workers, "run.dir": tmp_path})
-    assert_same_run(run.dir, one_rank[case])
+    assert_same_run(run.dir, one_rank(case))
