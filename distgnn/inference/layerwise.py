@@ -1,6 +1,7 @@
 """The layer-wise pass: exact outputs, one layer at a time, over whole neighborhoods."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -16,6 +17,8 @@ from distgnn.inference.layer_files import LayerFiles
 from distgnn.inference.scratch import Scratch
 from distgnn.loader.features import Features, SampleOn, graph_device
 from distgnn.ops.gathered import Gathered, dense
+from distgnn.ops.neighbors import ALL
+from distgnn.ops.rowwise import take
 from distgnn.sampling.neighbor import Neighborhoods
 
 Layer = Callable[[Block, Tensor | Gathered], Tensor]
@@ -30,6 +33,7 @@ class LayerwisePass:
 
     `widest` is the most values per node that a layer reads or writes, and `feature_width` the most that a node's own
     inputs are made from. With `files`, `world` is this rank alone: their ranks share the work, and each sees all rows.
+    `only_sums` says that the layers compute nothing per source, so a block may have a source for each edge.
     """
 
     def __init__(
@@ -41,10 +45,12 @@ class LayerwisePass:
         sample_on: SampleOn = "auto",
         feature_width: int = 0,
         files: LayerFiles | None = None,
+        only_sums: bool = False,
     ) -> None:
         self._graph, self._world, self._scratch, self._files = graph, world, scratch, files
         device = graph_device(graph, world.device, sample_on)
         self._neighborhoods = Neighborhoods(graph, device)
+        self._numbered = not (only_sums and world.size == 1 and world.device.type == "cpu")  # else rows are copied
         edges = max(1, min(scratch.budget // (32 * widest), _LARGEST_CHUNK))
         self._coverage = partial(Coverage, graph, world, device, edges, max(EDGES_PER_NODE, feature_width // widest))
 
@@ -88,7 +94,7 @@ class LayerwisePass:
         """`run` with a coverage per layer. The last layer's chunks go straight on through the readout and `finish`."""
 
         def compute(number: int, nodes: Tensor) -> Tensor:
-            block = self._neighborhoods.whole(nodes)
+            block = self._block(nodes)
             h = layers[number - 1](block.apply(lambda x: x.to(self._world.device)), kept[-1].view(block.nodes))
             if number < len(layers):
                 return h
@@ -107,6 +113,13 @@ class LayerwisePass:
             if self._files and index in enough:
                 self._files.discard(*names[:index])
         return h
+
+    def _block(self, nodes: Tensor) -> Block:
+        """Numbering the sources takes one thread, and on a large graph finds few that a chunk has twice."""
+        if self._numbered:
+            return self._neighborhoods.whole(nodes)
+        block = self._neighborhoods.sample(nodes, [ALL], 0, numbered=False)
+        return replace(block, src_degree=take(self._neighborhoods.adjacency.out_degree, block.nodes))
 
     def _rows(self, layer: Features, nodes: Tensor, coverage: Coverage) -> Tensor:
         if coverage.is_whole and isinstance(layer, ShardedRows) and layer.world.size == self._world.size:

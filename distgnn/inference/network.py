@@ -44,7 +44,9 @@ class NetworkPass:
         layout = network.inputs.layout
         self._projects = bool(layout.featured) and not layout.raw
         features = max((kind.feature_width for kind in layout.featured), default=0)
-        self._pass = LayerwisePass(graph, world, scratch, max(network.width, layout.width), sample_on, features, files)
+        only_sums = vars(type(network.model)).get("only_sums", False)  # a subclass may have other layers
+        widest = max(network.width, layout.width)
+        self._pass = LayerwisePass(graph, world, scratch, widest, sample_on, features, files, only_sums)
         self._coverages = self._pass.coverages(wanted, network.depth + self._projects)
 
     @torch.no_grad()
