@@ -6,7 +6,7 @@ import pyarrow.compute as pc
 
 from distgnn.errors import UserError
 from distgnn.ops.kernel import serial
-from distgnn.serving.ids import IdIndex
+from distgnn.serving.ids import IdIndex, in_one_array
 
 
 class CategoryCap:
@@ -18,7 +18,7 @@ class CategoryCap:
         if (positions < 0).all():
             example = f', such as "{categories.column(0)[0]}"' if len(positions) else ""
             raise UserError(f"categories names no {items.name} of this run{example}. Its first column is for items.")
-        codes = pc.dictionary_encode(categories.column(1).combine_chunks())
+        codes = pc.dictionary_encode(in_one_array(categories.column(1)))
         keys = np.unique((positions << 31 | codes.indices.to_numpy())[positions >= 0])
         self._indptr = np.searchsorted(keys, np.arange(len(items.ids) + 1) << 31)
         self._codes, self._count, self._cap = keys & (2**31 - 1), len(codes.dictionary), cap

@@ -44,7 +44,8 @@ class IdIndex:
         return np.where(hashes[places] == wanted, order[places], -1)
 
     def _looked_up(self, names: pa.Array | pa.ChunkedArray) -> np.ndarray:
-        return np.array(pc.index_in(names.cast(self.ids.type), value_set=self.ids).fill_null(-1), np.int64)
+        names, known = names.cast(pa.large_string()), self.ids.cast(pa.large_string())
+        return np.array(pc.index_in(names, value_set=known).fill_null(-1), np.int64)
 
     def found(self, ids: Sequence[str], hint: str | None) -> np.ndarray:
         """The positions of the distinct ids. Unknown ones are an error that ends in `hint`, unless that is None."""
@@ -66,6 +67,16 @@ class IdIndex:
     @cached_property
     def are_integers(self) -> bool:
         return as_integers(self.ids) is not None
+
+
+def in_one_array(ids: pa.ChunkedArray) -> pa.Array:
+    """With 64-bit offsets: Arrow can neither join, nor take from, more than 2 GiB of plain strings."""
+    return ids.cast(pa.large_string()).combine_chunks()
+
+
+def as_strings(ids: pa.Array) -> pa.Array:
+    """Some ids in the type of the answers. A slice is copied first, since its offsets may be beyond 2 GiB."""
+    return pa.concat_arrays([ids]).cast(pa.string())
 
 
 def _hashes(names: Sequence[str]) -> np.ndarray:

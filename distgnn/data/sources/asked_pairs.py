@@ -56,7 +56,9 @@ def read_asked_pairs(path: str, source: Source, relation: str, head: dict[str, A
         reader.add(batch)
     if reader and (cells := reader.cells(np.arange(len(rows)))):
         features = np.concatenate([part for _, part in Encoder.fit(cells, cells.values, Report()).encode(cells)])
-    src, dst, ids = (rows[name].combine_chunks() if name in names else None for name in ("src", "dst", "id"))
+    src, dst, ids = (
+        rows[name].cast(pa.large_string()).combine_chunks() if name in names else None for name in ("src", "dst", "id")
+    )
     return AskedPairs(src, dst, features, rows["time"].cast(pa.float64()).to_numpy() if "time" in names else None, ids)
 
 
