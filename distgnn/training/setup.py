@@ -63,10 +63,9 @@ class TrainingSetup:
     def network(self, trained_on: Catalog | None = None) -> Network:
         """With the same initial weights on every rank. The head is for this graph, or for that of a trained run."""
         make_head = partial(self.recipe.task.build_head, trained_on=trained_on or self.graph)
-        feature_dropout = getattr(self.recipe.task, "feature_dropout", 0.0)
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(key_of(self.recipe.seed, "weights"))
-            return Network(self.recipe.model, self.layout, make_head, self._probe, feature_dropout)
+            return Network(self.recipe.model, self.layout, make_head, self._probe, self.recipe.task.hidden_features())
 
     def _probe(self, layers: int) -> list[Block]:
         nodes = torch.arange(min(self.graph.num_nodes, 8))
