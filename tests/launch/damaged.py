@@ -20,7 +20,7 @@ from distgnn.cli import main
 from distgnn.config import continuing
 
 COMMON = ["launch.device=cpu", "launch.threads=1"]
-SMALL = ["model.layers=1", "inputs.width=4", "train.epochs=3", "train.keep_checkpoints=2", *COMMON]
+SMALL = ["model.layers=1", "inputs.width=4", "train.epochs=3", "eval.every=1", "train.keep_checkpoints=2", *COMMON]
 _WAY_OUT = re.compile(r"Restore|[Rr]un the .*command again|Train it again")
 _VARIES = re.compile(r"\n[\d.]+ s: .*")  # the line of timings
 
@@ -52,6 +52,7 @@ def _commands(training, newer, questions):
         "newer data": ["embed", newer, "out=out", "run.dir=run", *COMMON],
         "prepare": ["prepare", *training],
         "cache": ["cache"],
+        "compare": ["compare", "run", "../saved/run"],
         "train": ["train", *training, "run.dir=run"],
         "train on": ["train", *training, "run.dir=run", "train.epochs=4"],
         "warm start": ["train", *training, "run.dir=out", "train.init_from=run", "train.epochs=1"],
@@ -166,6 +167,6 @@ class Site:
         case = f"{command}, after {damage.__name__} of {', '.join(map(str, paths))}"
         if result.status:
             assert str(paths[0]) in result.error and _WAY_OUT.search(result.error), f"{case}: {result.error}"
-        else:
+        elif "best model so far is lost" not in result.warnings:  # training further then keeps a later one
             assert result.answer == expected, f"{case}: {result.warnings}"
         return result

@@ -1,6 +1,7 @@
 """Truncated and deleted files: the undamaged run's answer, or a message with the file and the way out."""
 
 import json
+import re
 import shutil
 from itertools import product
 from pathlib import Path
@@ -44,7 +45,9 @@ def classifier(tmp_path_factory):
 
 
 def check_all(site, command, files):
-    for path, damage in product(files, DAMAGES):
+    """The two further uses of `train` get only the files that they read in another way than it does."""
+    apart = {"train on": "checkpoints|derived", "warm start": r"^run/(?!embeddings)"}.get(command, "")
+    for path, damage in product([path for path in files if re.search(apart, str(path))], DAMAGES):
         site.check(command, damage, path)
 
 
