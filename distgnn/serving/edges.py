@@ -23,7 +23,7 @@ from distgnn.sampling.adjacency import exclude_edges, pair_keys
 from distgnn.sampling.edges import EdgeSampler
 from distgnn.sampling.nodes import NodeSampler
 from distgnn.serving.export import OpenExport
-from distgnn.serving.ids import IdIndex
+from distgnn.serving.ids import IdIndex, as_strings, in_one_array
 from distgnn.tasks.edges import LabelledEdges, edge_inputs
 from distgnn.tasks.task import Outputs
 
@@ -51,7 +51,7 @@ def _known(index: IdIndex, ids: pa.Array) -> np.ndarray:
 
 def _batch(asked: AskedPairs, part: slice, columns: dict[str, Any]) -> pa.RecordBatch:
     named = {"id": asked.ids, "src": asked.src, "dst": asked.dst}
-    own = {name: ids[part].cast(pa.string()) for name, ids in named.items() if ids is not None}
+    own = {name: as_strings(ids[part]) for name, ids in named.items() if ids is not None}
     return _joined(own, columns)
 
 
@@ -84,8 +84,8 @@ class Predictor:
 
     @cached_property
     def indices(self) -> dict[NodeType, IdIndex]:
-        ids = {kind: self.graph.ids(kind.name).cast(pa.large_string()) for kind in self.graph.schema.node_types}
-        return {kind: IdIndex(kind.name, own.combine_chunks()) for kind, own in ids.items()}
+        kinds = self.graph.schema.node_types
+        return {kind: IdIndex(kind.name, in_one_array(self.graph.ids(kind.name))) for kind in kinds}
 
     @property
     def ends(self) -> dict[str, NodeType]:
@@ -102,7 +102,7 @@ class Predictor:
         for part in _parts(len(positions)):
             nodes = positions[part] + kind.start
             rows = self.outputs.fetch(torch.from_numpy(nodes), NodeSampler(self.graph).times(nodes))
-            yield _joined({"id": names[part].cast(pa.string())}, self.columns(rows.cpu()))
+            yield _joined({"id": as_strings(names[part])}, self.columns(rows.cpu()))
 
     def pairs(self, asked: AskedPairs) -> Iterator[pa.RecordBatch]:
         """Each pair as of its time, or of the end of the data. A node of a type without inputs may be a new one."""
@@ -140,6 +140,7 @@ class Predictor:
     def rows(self, ids: Sequence[str] | None) -> Iterator[pa.RecordBatch]:
         """The graph's own rows, each without its own edge: in order of time or, with no time, a fold after another."""
         labelled, own_ids = LabelledEdges(self.graph), self.graph.row_ids()
+        own_ids = None if own_ids is None else in_one_array(own_ids)
         rows, splits = labelled.example_sampler.rows, np.full(len(labelled.example_sampler.rows.pairs), -1, np.int8)
         for code, split in enumerate(SPLITS):
             splits[self.graph.rows_of(split)] = code
@@ -148,7 +149,7 @@ class Predictor:
             chosen = chosen[np.argsort(rows.time[chosen], kind="stable")]
         for members, outputs in self._without_own_edges(labelled.example_sampler, chosen):
             for own in (members[part] for part in _parts(len(members))):
-                named = {} if own_ids is None else {"id": own_ids.take(own).combine_chunks()}
+                named = {} if own_ids is None else {"id": own_ids.take(own).cast(pa.string())}
                 for (name, kind), nodes in zip(self.ends.items(), rows.pairs[own].T, strict=True):
                     named[name] = self.indices[kind].ids.take(nodes - kind.start).cast(pa.string())
                 if rows.time is not None:
@@ -173,11 +174,11 @@ class Predictor:
             yield chosen[folds[chosen] == fold], outputs
 
 
-def _rows_named(own: pa.ChunkedArray | None, ids: Sequence[str]) -> np.ndarray:
+def _rows_named(own: pa.Array | None, ids: Sequence[str]) -> np.ndarray:
     if own is None:
         raise UserError("This run's rows have no ids. Name their column with data.edge_id, or give pairs to score.")
     IdIndex("row", pc.unique(own).drop_null()).found(ids, "")
-    return np.flatnonzero(pc.is_in(own, pa.array(ids, own.type)).to_numpy())
+    return np.flatnonzero(pc.is_in(own, pa.array(ids, own.type)).to_numpy(zero_copy_only=False))
 
 
 def _times(seconds: np.ndarray, dated: bool) -> pa.Array:
