@@ -1,1 +1,1 @@
-"""Overrides → conf/ → plain values → the typed options that they are checked against."""
+"""Configuration: overrides are composed over conf/, and checked against typed options."""

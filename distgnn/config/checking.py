@@ -1,4 +1,4 @@
-"""The schema of a section is the signature of the class that it configures."""
+"""Validation of a configuration section against the signature of the class that it configures."""
 
 import difflib
 import inspect

@@ -1,4 +1,4 @@
-"""From a `_target_` to its class. One that a run folder names is looked at before it is imported."""
+"""Importing the class that a `_target_` names. The source of one that a run folder names is inspected first."""
 
 import importlib
 import sys

@@ -1,4 +1,4 @@
-"""Where a module's source is and what it holds, found without running it."""
+"""Finding and parsing a module's source without importing it."""
 
 import ast
 import importlib.util

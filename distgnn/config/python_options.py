@@ -1,4 +1,4 @@
-"""The options of a Python call → plain values, with tables and graphs in memory staged as files."""
+"""Converting the options of a Python call to plain values. Tables and graphs in memory are saved as files."""
 
 import os
 from collections.abc import Mapping

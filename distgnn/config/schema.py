@@ -1,4 +1,4 @@
-"""A whole configuration, checked."""
+"""`Config`: a complete, validated configuration."""
 
 from dataclasses import dataclass
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""What a configuration's task learns on a graph."""
+"""The TargetSpec of a configuration: which nodes or edges its task is trained on."""
 
 from dataclasses import replace
 from typing import Any

@@ -1,4 +1,4 @@
-"""How ranks meet, and learn which of them has failed: by the job's key-value store, which outlives a broken group."""
+"""Rendezvous and failure reports, through the job's key-value store, which outlives a broken process group."""
 
 import time
 import uuid

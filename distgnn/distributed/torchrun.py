@@ -1,4 +1,4 @@
-"""The name under which users' copies of the first release's launch scripts start `distgnn.launchers.torchrun`."""
+"""An alias of `distgnn.launchers.torchrun`, for users' copies of the first release's launch scripts."""
 
 import sys
 

@@ -1,1 +1,1 @@
-"""What the commands do: train into a run folder, sweep, and use a trained run."""
+"""Jobs on a run folder: training, sweeps, the export and queries."""

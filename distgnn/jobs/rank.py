@@ -1,4 +1,4 @@
-"""What our launcher starts as each rank."""
+"""The entry point of each rank that the local launcher starts."""
 
 import json
 import os

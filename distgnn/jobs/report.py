@@ -1,4 +1,4 @@
-"""What the commands print. Results go to standard output, and the log to standard error."""
+"""Printing results and logs. Results go to standard output, and the log to standard error."""
 
 import logging
 import sys

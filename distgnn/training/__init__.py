@@ -1,1 +1,1 @@
-"""The one training loop, and what it needs: options, checkpoints, signals and reports."""
+"""The training loop, with its options, checkpoints and progress reports."""
