@@ -40,10 +40,10 @@ def infer(
     memory_gb: float = 2,
     distributed: bool = True,
 ) -> Tensor:
-    """Exact outputs for `nodes`, or for all, on the host: a layer at a time, over whole neighborhoods.
+    """Exact layer-wise inference over full neighborhoods: the outputs of `nodes`, or of all nodes, on the CPU.
 
     A layer is called as `layer(block, h)`, and a PyG layer as `layer((h, h[:block.num_dst]), block.edge_index)`.
-    Modules among them are in evaluation mode meanwhile. `activation` follows each but the last. `x` has a row per
+    Modules are in evaluation mode during the call. `activation` follows each layer but the last. `x` has a row per
     node; by default it is the graph's features. What exceeds `memory_gb` goes to disk, the result included.
 
     With `distributed`, all ranks of torch.distributed's default group must call this. They share the work, and each

@@ -1,4 +1,4 @@
-"""The choice between the layer-wise and the sampled pass, which is the sampler's."""
+"""Choosing between layer-wise and sampled inference, by the sampler."""
 
 from collections.abc import Callable
 

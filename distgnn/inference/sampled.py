@@ -1,4 +1,4 @@
-"""The sampled pass: embeddings on demand, each from its node's own subgraph, drawn with a fixed key."""
+"""Sampled inference: each node's embedding is computed on demand, from its own subgraph with a fixed seed."""
 
 from dataclasses import replace
 from functools import cached_property

@@ -1,4 +1,4 @@
-"""`distgnn train`: check all that can be checked, start the ranks, train, and export."""
+"""`distgnn train`: validate the configuration, start the ranks, train, and export."""
 
 import logging
 import os

@@ -1,4 +1,4 @@
-"""A rank's share of its host: a device, some cores, and an allocator that keeps its pages."""
+"""Setting up a rank's process: its device, its threads and the memory allocator."""
 
 import ctypes
 import gc

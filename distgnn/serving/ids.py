@@ -1,4 +1,4 @@
-"""The ids of one node type: finding them quickly, and giving them back as integers."""
+"""IdIndex: looking up the ids of one node type, and converting them to integers."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property

@@ -1,4 +1,4 @@
-"""What is learned: each task's targets, head, loss, metrics and predictions."""
+"""Tasks. Each defines its targets, head, loss, metrics and predictions."""
 
 from distgnn.tasks.classify import Classify
 from distgnn.tasks.contrast import Contrast

@@ -18,7 +18,7 @@ from distgnn.tasks.task import Metrics, Objective, Outputs, Penalty, Task, fixed
 
 
 class NodeTask(Task):
-    """A task of your own on the labelled nodes. Sampling, ranks, checkpoints and files are taken care of."""
+    """The base class for your own task on labelled nodes. Define `head` and `loss`; the trainer does the rest."""
 
     metrics: tuple[str, ...] = ("loss",)  # those of `evaluate`; the first picks the best model
     lower_is_better: tuple[str, ...] = ()  # "loss" always is
@@ -31,7 +31,7 @@ class NodeTask(Task):
 
     @abstractmethod
     def head(self, width: int, classes: list[str]) -> nn.Module:
-        """Layers from embeddings [n, width] to outputs [n, …]."""
+        """A module from embeddings [n, width] to outputs [n, …]."""
 
     @abstractmethod
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""Labelled examples, and what the tasks that learn their labels share."""
+"""Labelled examples, and the base of the supervised tasks."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator

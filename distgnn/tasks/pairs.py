@@ -1,4 +1,4 @@
-"""What the tasks on pairs of nodes share: the embeddings' penalty, the popularity baseline, and lookups of pairs."""
+"""The base of the tasks on pairs of nodes: the L2 penalty, the popularity baseline, and lookups of pairs."""
 
 from bisect import bisect_left
 from functools import cached_property

@@ -1,4 +1,4 @@
-"""What a graph shares with the one that a model was trained on, matched by the user's ids."""
+"""Matching a graph's nodes and examples, by id, with those of the graph that a model was trained on."""
 
 import logging
 from dataclasses import dataclass

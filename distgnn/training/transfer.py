@@ -1,4 +1,4 @@
-"""A trained model on another graph: dense weights by name, and table rows by the user's ids."""
+"""Loading a trained model for another graph: dense weights by name, and embedding rows by the user's ids."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
