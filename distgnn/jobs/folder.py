@@ -132,6 +132,19 @@ class RunFolder:
         assert best is not None
         return Trained(best, self.catalog)
 
+    def exported_by(self, identity: str | None) -> Trained:
+        """The model that wrote an export. While a finished run is trained further, that is not the best so far."""
+        trained = self.trained()
+        if identity in (None, trained.checkpoint.identity):
+            return trained
+        for phase in (self.refit, self.path):
+            if found := Checkpoints(phase / "checkpoints", World(CPU)).find(str(identity)):
+                return Trained(found, trained.catalog)
+        raise UserError(
+            f"{self.path} has been trained further, and no longer has the model that exported its embeddings. Let its "
+            "training finish, or run the training command again."
+        )
+
     def _latest(self, world: World | None) -> Trained:
         for folder in (self.refit, self.path):
             if best := Checkpoints(folder / "checkpoints", world or World(CPU)).best():

@@ -86,7 +86,8 @@ class Serving:
     def head(self) -> tuple[Task, nn.Module, Catalog]:
         """The task, its trained head, and what that was trained on. Neither the graph nor the model is needed."""
         with self._lock:
-            task, trained, export = self._task, self._folder.trained(), self.export()
+            task, export = self._task, self.export()
+            trained = self._folder.exported_by(export.model_id)
             with torch.random.fork_rng(devices=[]):
                 head = task.build_head(export.width(export.node_type(None)), trained.catalog)
             return task, load_head(head, trained.checkpoint.dense("network")), trained.catalog

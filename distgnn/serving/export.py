@@ -41,6 +41,10 @@ class OpenExport:
         self._kept: dict[Hashable, Any] = {}
         self._lock = threading.RLock()
 
+    @property
+    def model_id(self) -> str | None:
+        return next(iter(self._files.values())).origin
+
     def kept(self, name: Hashable, make: Callable[[], T]) -> T:
         """What `make` returned the first time that `name` was asked for."""
         if name not in self._kept:

@@ -185,6 +185,11 @@ class Checkpoints:
                 raise
         return self._open(best_step) if best_step else None
 
+    def find(self, identity: str) -> Checkpoint | None:
+        """The checkpoint of a model, if it is still kept."""
+        step = self._step_of(identity, self.world.gather(self._steps())[0])
+        return self._open(step) if step else None
+
     def _step_of(self, identity: str, steps: list[int]) -> int | None:
         for step in steps:
             with suppress(Damaged):

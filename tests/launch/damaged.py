@@ -167,6 +167,8 @@ class Site:
         case = f"{command}, after {damage.__name__} of {', '.join(map(str, paths))}"
         if result.status:
             assert str(paths[0]) in result.error and _WAY_OUT.search(result.error), f"{case}: {result.error}"
+        elif command == "compare" and Path(paths[0]) == Path("run/metrics.json"):
+            assert "run has not finished, so it has no metrics" in result.answer[0]
         elif "best model so far is lost" not in result.warnings:  # training further then keeps a later one
             assert result.answer == expected, f"{case}: {result.warnings}"
         return result

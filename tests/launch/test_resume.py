@@ -14,7 +14,7 @@ from distgnn.errors import Interrupted, RunError, UserError
 from distgnn.jobs import folder as folders
 from distgnn.training.checkpoint import Checkpoints
 from distgnn.training.step import TrainStep
-from tests.cases import QUICK, labelled_edges
+from tests.cases import NODES, QUICK, labelled_edges
 from tests.launch.runs import STEPS, TINY, cosine, same_bits, saved_steps, train
 
 OFTEN = {"train.checkpoint_every": 4}
@@ -230,6 +230,20 @@ def test_a_finished_run_without_its_best_checkpoint_keeps_its_export_and_can_be_
         distgnn.load(run).evaluate()
     extended = train(run, patient | {"train.patience": 2})
     assert extended.evaluate()["test"] == extended.metrics["test"] and extended.metrics["steps"] > metrics["steps"]
+
+
+def test_while_a_run_is_extended_its_export_is_never_read_with_a_later_head(run, signal_at):
+    options = QUICK | NODES | {"run.dir": run, "train.epochs": 1, "eval.every": 1, "train.keep_checkpoints": 9}
+    before = distgnn.train(options).predict()
+    (first,) = saved_steps(run)
+    signal_at(4 * first, signal.SIGTERM)
+    with pytest.raises(Interrupted):
+        distgnn.train(options | {"train.epochs": 9})
+    assert folders.RunFolder(run).trained().checkpoint.progress.step > first
+    assert distgnn.load(run).predict() == before
+    shutil.rmtree(run / f"checkpoints/step-{first:09d}")
+    with pytest.raises(UserError, match="no longer has the model that exported"):
+        distgnn.load(run).predict()
 
 
 def test_a_later_releases_checkpoint_is_refused_and_kept(stopped):
