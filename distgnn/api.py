@@ -1,4 +1,4 @@
-"""The commands as functions: `train` or `load` a Run, and ask it."""
+"""The Python API: `train`, `load` and `to_dgl`."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -21,12 +21,12 @@ if TYPE_CHECKING:
 
 @guest()
 def train(options: Options | None = None) -> Run:
-    """Train, or continue, the run that the command's keys describe.
+    """Train or resume a run. The options are the keys of `distgnn train`.
 
-    For example `train({"data": "interactions", "data.path": frame, "launch.nproc": 2})`. A table or an array may
-    stand for a path, a graph in memory for "data", and a class for the model, the task or the sampler. With
-    `"launch": "slurm"` the job is submitted, and the Run has results once it has ended, which `"launch.wait": True`
-    waits for.
+    For example `train({"data": "interactions", "data.path": frame, "launch.nproc": 2})`. A table or an array can
+    replace a path, a graph in memory can be the value of "data", and a class that of "model", "task" or "sampler".
+    With `"launch": "slurm"` the job is only submitted, and the Run has results once it has ended; `"launch.wait": True`
+    waits for that.
     """
     show_logs()
     config = check(configure([], values := plain_values(options)))
@@ -39,9 +39,9 @@ def train(options: Options | None = None) -> Run:
 
 
 def load(run_dir: PathLike, options: Options | None = None, *, integer_ids: bool = False) -> Run:
-    """A trained run. With data keys among the options, it answers for that newer data without retraining.
+    """Open a trained run. If the options have `data.*` keys, its queries are about that new data, without retraining.
 
-    Answers give ids as text. With `integer_ids`, those of a node type that has only integers are int64.
+    Ids are returned as text. With `integer_ids`, a node type's ids are int64 if all of them are integers.
     """
     show_logs()
     require_local(run_dir, "run.dir")
@@ -52,6 +52,6 @@ def load(run_dir: PathLike, options: Options | None = None, *, integer_ids: bool
 
 @guest()
 def to_dgl(options: Options) -> "dgl.DGLGraph":
-    """The graph that the data keys describe, as it is prepared for training, with its features, labels and masks."""
+    """The graph that `train` would train on, as a DGL graph with its features, labels and masks."""
     config = check(configure([], plain_values(options)))
     return data.to_dgl(training.phases(config)[0].graph)

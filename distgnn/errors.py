@@ -2,18 +2,18 @@
 
 
 class UserError(Exception):
-    """A mistake that the user can mend. The message names the thing, the place and the way out."""
+    """A mistake in the options or the data. The message says what is wrong, where, and how to fix it."""
 
     status = 2
 
 
 class RunError(Exception):
-    """A run that could not go on: a full disk, a loss that is not finite, a dead rank."""
+    """A run that could not continue, for example after a full disk, a loss that is not finite, or a dead rank."""
 
     status = 1
 
 
 class Interrupted(RunError):
-    """A run that saved itself and left on a signal. The same command continues it."""
+    """A run that saved a checkpoint and exited on a signal. The same command resumes it."""
 
     status = 75  # EX_TEMPFAIL

@@ -1,4 +1,4 @@
-"""Where the package's files are, and how a file or folder appears whole or not at all."""
+"""Locating the package's files, and writing files and folders atomically."""
 
 import os
 import shutil

@@ -1,4 +1,4 @@
-"""`Run`: a run folder, and the questions that it answers."""
+"""`Run`: the Python interface to a trained run."""
 
 import os
 import threading
@@ -45,11 +45,11 @@ def _as_guest(method: Method) -> Method:
 
 
 class Run:
-    """A run folder. Get one from `train` or `load`.
+    """A trained run, for queries. Get one from `train` or `load`.
 
     It keeps what it has loaded until the folder has a newer export, and threads may share it.
 
-    An answer is an Arrow table or, given `out`, a .parquet or .csv file or URL, which takes bounded memory. In CSV,
+    A query returns an Arrow table or, given `out`, writes a .parquet or .csv file or URL in bounded memory. In CSV,
     text that a spreadsheet would run as a formula gets an apostrophe in front unless `escape` is false.
     """
 
@@ -89,12 +89,12 @@ class Run:
 
     @property
     def metrics(self) -> dict[str, Any]:
-        """metrics.json."""
+        """The metrics that training saved in metrics.json."""
         return self._folder.require_metrics()
 
     @_as_guest
     def evaluate(self) -> dict[str, Any]:
-        """The metrics of each split and of the trivial baseline, measured anew; with newer labelled data, on that."""
+        """Measure the model and its baseline again: on each split, or on the labels of the new data given to `load`."""
         warn_unless_ahead(metrics := self._serving.evaluate())
         return metrics
 
@@ -127,7 +127,7 @@ class Run:
 
     @_as_guest
     def embeddings(self, node_type: str | None = None) -> "pa.Table":
-        """`id` and `embedding` for a node type: by default the items, or the only type."""
+        """A table of `id` and `embedding` for one node type: by default the items, or the only type."""
         export = self._export
         kind = export.node_type(node_type)
         return self._deliver(iter(export.table(kind).to_batches()), {"id": export.index(kind)}, None, True)
@@ -151,16 +151,18 @@ class Run:
         out: PathLike | None = None,
         escape: bool = True,
     ) -> "pa.Table | None":
-        """`user`, `rank`, `item` and `score`: the k best items for some users, for all, or for a stranger's `history`.
+        """The top k items for some `users`, for all users, or for a new user with the items in `history`.
 
-        items          the only items that may be listed
-        exclude        items that nobody gets
-        exclude_pairs  (user, item) pairs that are not listed
-        exclude_seen   false lets in the items that the user already has
+        The columns are `user`, `rank`, `item` and `score`.
+
+        items          list only these items
+        exclude        list these items for nobody
+        exclude_pairs  do not list these (user, item) pairs
+        exclude_seen   false allows the items that a user already has
         categories     (item, category) pairs; a list has at most `per_category` items of each category
         unknown        "popular" gives unknown users the popular items
-        unknown_items  "ignore" passes over unknown ids in `items` and `history`
-        mark_popular   adds the column `popular`, true where a list has the popular items and not the model's
+        unknown_items  "ignore" skips unknown ids in `items` and `history`
+        mark_popular   adds the column `popular`, true where a list has the popular items instead of the model's
         """
         from distgnn.serving.recommender import Recommender, Rules
 
@@ -203,7 +205,10 @@ class Run:
         out: PathLike | None = None,
         escape: bool = True,
     ) -> "pa.Table | None":
-        """`id`, `rank`, `similar` and `score`: the k nearest of the same type by the cosine, among `items` or all."""
+        """The k nodes of the same type with the highest cosine to each of `ids`, among `items` or all nodes.
+
+        The columns are `id`, `rank`, `similar` and `score`.
+        """
         from distgnn.serving.answers import similar
 
         export = self._export
@@ -216,10 +221,10 @@ class Run:
 
     @_as_guest
     def predict(self, ids: Ids = None, *, out: PathLike | None = None, escape: bool = True) -> "pa.Table | None":
-        """`id` and the task's columns, for some nodes of the labelled type or for all.
+        """Predictions for the nodes in `ids`, or for all nodes of the labelled type.
 
-        A classifier gives `label` and a column `p_<class>` per class, and a regression a column per target.
-        Where edges have the labels, it answers for the rows of the edge table, with their `src` and `dst`.
+        After `id`, a classifier gives `label` and a probability `p_<class>` per class, and a regression a column per
+        target. With labelled edges, it predicts the rows of the edge table, and adds their `src` and `dst`.
         """
         from distgnn.serving.answers import predict
 
@@ -238,9 +243,9 @@ class Run:
 
     @_as_guest
     def score(self, pairs: Pairs, *, out: PathLike | None = None, escape: bool = True) -> "pa.Table | None":
-        """`src`, `dst` and the `score` of each pair, in their order; for labelled edges, the columns of `predict`.
+        """Score the given pairs, in their order: `src`, `dst` and `score`, or for labelled edges `predict`'s columns.
 
-        For those, a table also has the run's `data.head_features` and, to be scored as of a time, its time column.
+        For labelled edges, `pairs` also needs the run's `data.head_features` and, to score as of a time, a time column.
         """
         from distgnn.serving.edges import end_types, scores_from_export
 

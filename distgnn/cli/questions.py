@@ -1,4 +1,4 @@
-"""The commands that put a question to a trained run."""
+"""The commands that query a trained run, such as `recommend`, `predict` and `score`."""
 
 import csv
 from collections.abc import Sequence

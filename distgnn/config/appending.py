@@ -1,4 +1,4 @@
-"""Newer rows on top of the files that a run was trained on."""
+"""`data.append` for a trained run: the overrides that add new rows to its own input files."""
 
 from collections.abc import Mapping
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Which run a command continues, and so which version of the defaults its other keys take."""
+"""Finding the run that a command resumes, and so the version of the defaults that applies."""
 
 import json
 from collections.abc import Mapping, Sequence

@@ -1,4 +1,4 @@
-"""What the cache holds, and its pruning."""
+"""`distgnn cache`: listing and pruning the cache."""
 
 import json
 import logging

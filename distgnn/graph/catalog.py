@@ -1,4 +1,4 @@
-"""What a run keeps of its graph, so that its answers need neither the graph cache nor the input files."""
+"""Catalog: the part of a graph that a run keeps, to answer queries without the cache or the input files."""
 
 import filecmp
 import json

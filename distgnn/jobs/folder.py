@@ -1,4 +1,4 @@
-"""A run folder: what is in it, who may write to it, and whether a configuration may continue it."""
+"""RunFolder: a run's files, its lock, and the check that a configuration may resume it."""
 
 import inspect
 import json

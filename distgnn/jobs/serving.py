@@ -1,4 +1,4 @@
-"""What answers a trained run's questions: its export, head and model, each opened once, and watched for changes."""
+"""Serving: a trained run's export, head and model, opened once for queries and watched for changes."""
 
 import os
 import threading

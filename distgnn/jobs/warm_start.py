@@ -1,4 +1,4 @@
-"""Which model a warm start takes, and whether that model has already trained on this run's held-out examples.
+"""Warm starts: choosing the model to start from, and detecting that it has trained on held-out examples.
 
 Each phase records what its model has trained on, its ancestors' examples included, so earlier runs may be deleted.
 The record is the difference from the catalog's training examples, which is small.

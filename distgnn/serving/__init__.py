@@ -1,1 +1,1 @@
-"""A trained run's answers under the user's ids, and the files that they are written to."""
+"""Queries on a trained run, under the user's ids, and their output files."""

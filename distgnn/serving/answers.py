@@ -1,4 +1,4 @@
-"""Similar nodes, predictions and splits under the user's ids. Each is a stream of record batches, at least one."""
+"""Queries for similar nodes, predictions and splits. Each returns a stream of at least one record batch."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any

@@ -1,4 +1,4 @@
-"""Answers about pairs and labelled edges, as streams of record batches."""
+"""Scores and predictions for pairs and labelled edges, as streams of record batches."""
 
 import logging
 from collections.abc import Callable, Iterator, Sequence

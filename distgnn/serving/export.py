@@ -1,4 +1,4 @@
-"""One export of a run, opened for answers: its ids, its embeddings and its catalog."""
+"""OpenExport: a run's embeddings, ids and catalog, loaded for queries."""
 
 import threading
 from collections.abc import Callable, Hashable, Iterator

@@ -1,4 +1,4 @@
-"""What recommendations and similar nodes share: a subset of candidates, and ranked lists as record batches."""
+"""Candidate sets and ranked lists, for recommendations and similar nodes."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Answers as Parquet or CSV files, and copies of an export, on a disk or in object storage."""
+"""Writing query results as Parquet or CSV, and copying an export, to a disk or to object storage."""
 
 import logging
 import re

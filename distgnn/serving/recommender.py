@@ -1,4 +1,4 @@
-"""Recommendations for a run's users, or for a stranger's history, under the rules of a request."""
+"""Recommendations for known users, or for a new user's history, with the filters of a request."""
 
 import logging
 from collections.abc import Callable, Iterator, Sequence

@@ -1,4 +1,4 @@
-"""Files that DuckDB cannot scan → temporary copies that it can: UTF-8 for other text, Parquet for matrices."""
+"""Temporary copies of files that DuckDB cannot scan: UTF-8 for other encodings, and Parquet for matrices."""
 
 import codecs
 import shutil

@@ -1,4 +1,4 @@
-"""The files that a path key names, and what they hold, as hashes."""
+"""Expanding a path key into files, and hashing their contents."""
 
 import glob
 import hashlib

@@ -1,4 +1,4 @@
-"""Tables and graphs in memory → files, which workers, a resumed run and the cache's keys can all refer to."""
+"""Saving tables and graphs in memory as files, so that workers, resumed runs and cache keys can refer to them."""
 
 import os
 import tempfile

@@ -1,4 +1,4 @@
-"""The one place where a backend is chosen."""
+"""Choosing the backend for a device."""
 
 import logging
 import threading
