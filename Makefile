@@ -53,9 +53,11 @@ test-oldest:
 	.venv-oldest/bin/pip install --quiet --constraint .venv-oldest/floors.txt --editable '.[dev]'
 	.venv-oldest/bin/$(PYTEST)
 
+# PyG is only a peer in some tests, which skip without it, and its releases can lag behind torch's.
 test-newest:
 	$(NEWEST_PYTHON) -m venv .venv-newest
 	.venv-newest/bin/pip install --quiet --upgrade --upgrade-strategy eager --editable '.[dev]'
+	.venv-newest/bin/python -c 'import torch_geometric' || .venv-newest/bin/pip uninstall --yes torch-geometric
 	.venv-newest/bin/$(PYTEST)
 
 peers:
