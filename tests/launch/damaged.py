@@ -116,6 +116,7 @@ class Site:
         with pytest.MonkeyPatch.context() as patch:
             patch.setenv("DISTGNN_CACHE", str(self.root / "cache"))
             patch.setattr(continuing, "compose", self._compose)
+            patch.setattr(os, "fsync", lambda descriptor: None)  # no power is lost here, and it waits for the disk
             patch.chdir(self.root)
             yield
 
