@@ -24,6 +24,8 @@ ADDED: list[Row] = [
     ("config", "export.ranks", 1),
     ("config", "train.transfer", "float32"),
     # Reading files
+    ("data/*", "data.feature_dtype", "float32"),
+    ("data/*", "data.memory_gb", 4),
     ("data/tables data/interactions", "data.encoding", "utf-8"),
     *(("data/tables data/interactions", f"data.{key}", None) for key in ("quotes", "decimal")),
     *(("data/tables data/interactions", f"data.{key}", None) for key in ("append", "event_weights", "half_life")),
