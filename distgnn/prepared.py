@@ -26,10 +26,10 @@ log = logging.getLogger(__name__)
 
 @path_kept()
 def prepare(options: Options | None = None) -> "Graph":
-    """The graph that `train` would train on with these options, built unless the cache holds it.
+    """Build the graph that `train` would train on with these options, or open it from the cache.
 
-    For example `prepare({"data": "tables", "data.edges": "edges.csv", "data.nodes": frame})`. A graph from memory
-    stays as it is given unless the options name a task. Any number of ranks may call this at once: one builds.
+    For example `prepare({"data": "tables", "data.edges": "edges.csv", "data.nodes": frame})`. A graph from memory is
+    left as it is, unless the options name a task. Any number of ranks may call this at once, and only one builds.
     """
     values = plain_values(options)
     plain = configure([], values)
@@ -52,10 +52,10 @@ def prepare(options: Options | None = None) -> "Graph":
 
 
 class Graph(stored.Graph):
-    """A read-only graph in the cache. Get one from `prepare` or from a `from_` method.
+    """A read-only, memory-mapped graph. Get one from `prepare` or from a `from_` method.
 
-    The `from_` methods keep the nodes' indices, and make each edge that is listed a message edge. Their `options` are
-    those of `prepare`, such as `{"task": "link"}` to hold out pairs.
+    The `from_` methods keep the node indices, and hold out no edges. Their `options` are those of `prepare`, such as
+    `{"task": "link"}` to hold out edges for validation and test.
     """
 
     def __init__(self, path: Path, options: Options | None = None) -> None:
@@ -72,7 +72,7 @@ class Graph(stored.Graph):
         return data.describe(self)
 
     def split(self, name: stored.Split) -> "Tensor":
-        """int64 [n], the nodes of "train", "val" or "test"; on a graph prepared for pairs, those pairs as [m, 2]."""
+        """The node indices [n] of "train", "val" or "test"; under `link` and `recommend`, its pairs [m, 2]."""
         import torch
 
         if name not in stored.SPLITS:
@@ -113,9 +113,9 @@ class Graph(stored.Graph):
 
     @staticmethod
     def from_scipy(matrix: Any, *, x: Any = None, y: Any = None, options: Options | None = None) -> "Graph":
-        """From a sparse matrix, whose entry (i, j) is the weight of an edge from i to j.
+        """From a sparse matrix, whose entry (i, j) is the weight of the edge i → j.
 
-        A matrix that is not square is of the types `user` and `item`, with edges both ways; `x` and `y` are the users'.
+        If it is not square, the node types are `user` and `item`, with edges both ways; `x` and `y` are the users'.
         """
         fields = data.graph_arrays(_of_library(matrix, "SciPy", "a sparse matrix or array"))
         rows = "" if "edge_index" in fields else "user/"

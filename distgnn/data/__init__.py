@@ -1,4 +1,4 @@
-"""Users' files and named data sets → a prepared Graph.
+"""Data preparation: from users' files and public data sets to a Graph.
 
 Importing this package, and preparing a graph that the cache holds, imports nothing heavier than numpy.
 """

@@ -1,4 +1,4 @@
-"""The way from a source to its graph, through the cache."""
+"""`prepare`: building a source's graph, unless the cache has it."""
 
 import os
 from contextlib import suppress

@@ -1,4 +1,4 @@
-"""What every source is read into: nodes and edges by index, before they are merged, split and stored."""
+"""RawGraph: a source's nodes and edges by index, before they are merged, split and stored."""
 
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Literal

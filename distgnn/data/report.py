@@ -1,4 +1,4 @@
-"""What `prepare` prints."""
+"""The report that `distgnn prepare` prints."""
 
 from distgnn.data.raw_graph import counted
 from distgnn.graph.graph import Graph

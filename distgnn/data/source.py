@@ -1,4 +1,4 @@
-"""What a graph is made from, and what it is made for."""
+"""Source, the base class of the `data=` options, and TargetSpec, which says what a graph is prepared for."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, fields

@@ -1,1 +1,1 @@
-"""A RawGraph is merged, split and stored as a Graph."""
+"""Building a Graph from a RawGraph: merging, splitting and writing."""

@@ -1,4 +1,4 @@
-"""What a graph is prepared for: choosing the target, and splitting and writing its pairs or labelled nodes."""
+"""Choosing a graph's target, and splitting and writing its pairs or labelled nodes."""
 
 from functools import partial
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Rows with times → the arrays that `History` describes, and the nodes' times."""
+"""Building the `History` arrays and the node times, for temporal sampling."""
 
 from functools import partial
 from typing import NamedTuple

@@ -1,4 +1,4 @@
-"""Which pairs and nodes train, validate and test.
+"""The training, validation and test splits of pairs and nodes.
 
 A random split is a function of the ids and the seed. So the order of the rows does not matter, and when rows are added
 the old ones stay where they were: a model that starts from yesterday's has not trained on today's test pairs.

@@ -1,4 +1,4 @@
-"""Whether a node table's columns say so little that a model needs a learned embedding per node beside them.
+"""Detecting node features that are too weak to use without a learned embedding.
 
 A graph without features gets embeddings, and learns its communities from them. One column such as a country would
 replace them, and leave the model far worse off than no column.

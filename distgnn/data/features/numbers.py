@@ -1,4 +1,4 @@
-"""Encodings of numbers, dates and vectors. A gap is NaN."""
+"""Encodings of numbers, dates and vectors. A missing value is NaN."""
 
 from dataclasses import dataclass
 from statistics import NormalDist

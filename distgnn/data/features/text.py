@@ -1,4 +1,4 @@
-"""Encodings of free text and of long lists of tags. A gap is null, and gives zeros."""
+"""Encodings of free text and of long lists of tags. A missing value is null, and gives zeros."""
 
 import zlib
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""How a text file is laid out: its separator, what stands above its rows, and its header."""
+"""Detecting a text file's dialect: its separator, its preamble and its header."""
 
 import csv
 import io

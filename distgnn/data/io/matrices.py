@@ -1,4 +1,4 @@
-"""Files that are not graphs, through the same reader: lists of ids or pairs, a matrix of numbers, a row of counts."""
+"""Reading auxiliary files: lists of ids or pairs, a matrix of numbers, a row of counts."""
 
 from dataclasses import replace
 from pathlib import Path

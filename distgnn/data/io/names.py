@@ -1,4 +1,4 @@
-"""Column names that need no configuration."""
+"""The column names that are recognised without a key."""
 
 import re
 import shlex

@@ -1,4 +1,4 @@
-"""The one reader: any files of rows as one table, whose columns are found by role and whose bad rows are named."""
+"""The table reader: it reads files of rows as one table, finds columns by role, and reports bad rows."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence

@@ -1,4 +1,4 @@
-"""Cells as ids, numbers, times and vectors: SQL that gives NULL for a cell that is none, and the check that says so."""
+"""SQL that parses cells as ids, numbers, times and vectors, and the checks that report unreadable cells."""
 
 import re
 from datetime import UTC, datetime

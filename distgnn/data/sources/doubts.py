@@ -1,4 +1,4 @@
-"""Warnings about ids that were read as given, and are probably not what the user means.
+"""Warnings about suspicious ids, such as `NULL`, or two that differ only in case.
 
 Each looks at the distinct ids or at the first rows, so none reads a file again.
 """

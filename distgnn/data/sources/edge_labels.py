@@ -1,4 +1,4 @@
-"""What makes the rows of an edge table examples: their labels, their ids, and the columns that the head sees."""
+"""Reading labelled edges: their labels, their ids and their head features."""
 
 from dataclasses import replace
 

@@ -1,4 +1,4 @@
-"""A log of who did something with what."""
+"""`data=interactions`: a user–item log."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""A node type's ids in their order, and what its table says about them."""
+"""Reading a node table: its ids, features, labels and split."""
 
 from dataclasses import replace
 from typing import Any

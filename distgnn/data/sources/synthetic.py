@@ -1,4 +1,4 @@
-"""Made-up graphs of any size, with power-law degrees and communities that a model can find."""
+"""`data=synthetic`: generated graphs of any size, with power-law degrees and planted communities."""
 
 from dataclasses import dataclass
 from typing import Literal

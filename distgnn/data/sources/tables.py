@@ -1,4 +1,4 @@
-"""A graph as edge lists and node tables, of one type or several."""
+"""`data=tables`: edge lists and node tables, of one type or several."""
 
 import re
 from dataclasses import dataclass, fields
