@@ -12,8 +12,10 @@ STREAMED_BYTES = 2**26  # a result this large leaves the cache anyway, so it is 
 
 @threaded
 def take(values: np.ndarray, index: np.ndarray, out: np.ndarray) -> None:
+    later = index[32:]
     for i in prange(len(index)):
-        prefetch_far(values, index[min(np.int64(i) + 32, len(index) - 1)])
+        if i < len(later):
+            prefetch_far(values, later[i])
         out[i] = values[np.uint64(index[i])]
 
 
