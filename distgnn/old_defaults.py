@@ -1,4 +1,4 @@
-"""The values that keys have for a run of the first release, whose `defaults_version` is 1.
+"""The first release's defaults, which apply to runs with `defaults_version` 1.
 
 A row names files of conf/ (without .yaml, separated by spaces, with * for any name), a key and its value. Such a run
 is composed over conf/ with these values written into those files, so what its command or experiment sets still wins.

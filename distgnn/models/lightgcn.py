@@ -27,6 +27,8 @@ class LightGCN(nn.Module):
     """
 
     wants_embeddings = True
+    takes_gathered = True
+    only_sums = True  # so inference need not number the sources of its blocks
 
     def __init__(self, hidden: Width, layers: Depth, dropout: DropRate, input_weight: Factor = 1.0) -> None:
         super().__init__()

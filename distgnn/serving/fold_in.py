@@ -1,4 +1,4 @@
-"""An embedding for a user whom the run has never seen, from their items and the export alone."""
+"""Fold-in: an embedding for a new user, from their items and the export alone."""
 
 import math
 

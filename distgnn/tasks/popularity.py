@@ -1,4 +1,4 @@
-"""How much an item's popularity counts in a ranking: its score is cosine · (1 + training pairs)^power."""
+"""Fitting the popularity power: an item's score is cosine · (1 + training pairs)^power."""
 
 import numpy as np
 import torch

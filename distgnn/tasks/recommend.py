@@ -22,7 +22,7 @@ from distgnn.sampling.pairs import NegativeSampling, PairSampling
 from distgnn.tasks.pairs import PairObjective, pair_counts, partners
 from distgnn.tasks.popularity import POWERS, FittedPower, best_power, smooth_recalls
 from distgnn.tasks.ranking import best_or_popular, gets_popular, in_chunks, keys_of_rows, ranking_sums
-from distgnn.tasks.task import Metrics, Outputs, Penalty, Task, fixed_sample
+from distgnn.tasks.task import Metrics, Outputs, Penalty, Task, distinct, fixed_sample
 
 _NAMES = ("recall", "ndcg", "precision", "hit_rate")
 _USER_CHUNK, _LISTED_CHUNK = 2**15, 2**23  # the most users, and entries of their lists, at a time
@@ -159,7 +159,11 @@ class Recommendation(PairObjective):
 
     def _users(self, split: Split) -> np.ndarray:
         pairs = self.graph.pairs(split)
-        return np.unique(pairs if self.undirected else pairs[:, 0])
+        return distinct(pairs if self.undirected else pairs[:, 0], self.graph.num_nodes)
+
+    def validation_nodes(self, limit: int) -> np.ndarray:
+        nodes = [fixed_sample(self._users("val"), limit), self.example_sampler.all_destinations]
+        return distinct(np.concatenate(nodes), self.graph.num_nodes)
 
     @cached_property
     def _popularity(self) -> Tensor:

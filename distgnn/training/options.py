@@ -1,4 +1,4 @@
-"""Everything that says how to train. conf/config.yaml explains each key."""
+"""The training options, as dataclasses. conf/config.yaml explains each key."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
