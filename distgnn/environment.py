@@ -1,4 +1,4 @@
-"""The settings of a process: ours in a command or a rank, and the caller's in a library call."""
+"""Process-wide settings: applied in a command or a rank, and restored after a library call."""
 
 import gc
 import os

@@ -1,4 +1,4 @@
-"""Hydra's side: a command's overrides, composed over conf/ into plain values. It imports neither torch nor numba."""
+"""Composing overrides over conf/ with Hydra, into plain values. It imports neither torch nor numba."""
 
 import os
 import re

@@ -1,4 +1,4 @@
-"""`launch=slurm`: check what a login node can, and queue the command."""
+"""`launch=slurm`: validating a command on the login node, and submitting it."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Why a rank ended, on its way to the launcher, which tells the user once for all of its ranks."""
+"""Passing a rank's failure to the launcher, which reports it once for all of its ranks."""
 
 import json
 import logging

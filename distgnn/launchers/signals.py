@@ -1,4 +1,4 @@
-"""The signals that ask a job to save and leave, and how they reach the process that can."""
+"""Stop signals: catching and forwarding them, so that a job saves a checkpoint before it exits."""
 
 import os
 import signal
