@@ -1,6 +1,7 @@
 """setup.cfg, and the Makefile's targets that install from it."""
 
 import configparser
+import os
 import re
 import subprocess
 from pathlib import Path
@@ -14,7 +15,9 @@ REQUIRED = [Requirement(line) for line in SETUP["options"]["install_requires"].s
 
 
 def recipe(target):
-    return subprocess.check_output(["make", "--dry-run", "--always-make", target], cwd=ROOT, text=True)
+    """With the Makefile's own defaults, whatever was given to the make that runs the tests."""
+    command = ["make", "--dry-run", "--always-make", target]
+    return subprocess.check_output(command, cwd=ROOT, env={"PATH": os.environ["PATH"]}, text=True)
 
 
 def test_the_demo_installs_no_development_tool():
