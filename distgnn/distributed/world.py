@@ -1,4 +1,4 @@
-"""The process group, behind the few collectives that we use. A world of one rank needs no group."""
+"""World: the process group, and the collectives that we use. A single rank needs no group."""
 
 import os
 from collections.abc import Callable, Iterator

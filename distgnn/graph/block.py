@@ -17,11 +17,11 @@ T = TypeVar("T")
 
 @dataclass(frozen=True, eq=False)
 class Block:
-    """E edges from S source nodes to D destination nodes, which are the first D of the sources.
+    """One layer's sampled bipartite graph: E edges from S sources to D destinations, which are the first D sources.
 
     Σ_e correction_e · x_e over a destination's edges estimates that sum over its edges in the full graph.
-    Under per-example sampling a node stands once for each seed that reaches it, and no edge joins two seeds' copies.
-    In the first block of an `InPlaceSampler` a node stands once for each of its edges, and `src_degree` is empty.
+    Under per-example sampling, each seed gets its own copy of a node, and no edge joins two seeds' copies.
+    In the first block of an `InPlaceSampler` a node is repeated for each of its edges, and `src_degree` is empty.
     """
 
     indptr: Tensor  # int64 [D + 1]: destination i has edges indptr[i]:indptr[i + 1]

@@ -1,1 +1,1 @@
-"""The DataLoader: it deals each step to the ranks, samples in workers, and brings features to the device."""
+"""The DataLoader: it divides each batch among the ranks, samples in workers, and fetches features."""

@@ -1,4 +1,4 @@
-"""What a DataLoader yields."""
+"""Batch, which a DataLoader yields."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -50,7 +50,7 @@ class NodeBatch(Batch):
 
     @cached_property
     def y(self) -> Tensor | None:
-        """A label per output node, and 0 where it is no example: int64 classes, or float32 flags or values."""
+        """A label per output node, or 0 if it is not an example: int64 classes, or float32 0/1 rows or values."""
         targets = list(chain.from_iterable(examples.targets for examples in self.examples))
         if not targets:
             return None

@@ -28,18 +28,18 @@ Timer = Callable[[str], AbstractContextManager[None]]
 
 
 class DataLoader:
-    """Batches of blocks around `seeds`: node indices, a mask, or `Pairs`.
+    """Yields batches of sampled blocks around `seeds`, which are node indices, a mask, or `Pairs`.
 
-    `batch_size` counts the examples of all ranks together; a subgraph sampler's own options set its size. Every rank
-    gets equally many batches, some of which may be empty, and no example is repeated or dropped. A batch is a function
-    of `seed`, the epoch and its place there, so the numbers of ranks, workers and threads change nothing.
+    `batch_size` is summed over all ranks; a subgraph sampler ignores it. Every rank gets the same number of batches,
+    some of which may be empty, and no example is repeated or dropped. A batch depends only on `seed`, the epoch and its
+    position, and not on the number of ranks, workers or threads.
 
     layers          the number of blocks, unless the sampler has a list of fanouts
     device          where batches are put
-    num_workers     processes that sample on the host, each `prefetch_factor` batches ahead
+    num_workers     processes that sample on the CPU, each `prefetch_factor` batches ahead
     features        where features are kept: "device", "sharded" over the ranks' devices, or "host"
-    sample_on       "auto" samples neighbors on the device if the graph fits there; "host" never does
-    distributed     whether the ranks of torch.distributed's default group, if there is one, share each batch
+    sample_on       "auto" samples neighbors on the device if the graph fits there; "host" always samples on the CPU
+    distributed     whether to divide each batch among the ranks of torch.distributed's default group, if there is one
     """
 
     def __init__(
@@ -79,7 +79,7 @@ class DataLoader:
         self._length = self.dataset.batches.steps_per_epoch
 
     def set_epoch(self, epoch: int) -> None:
-        """Choose the epoch that the next iteration gives. Without this, each iteration gives the one after the last."""
+        """Set the epoch of the next iteration. Without this, each iteration advances to the next epoch."""
         self._epoch = converted("epoch", epoch, Whole)
 
     def __len__(self) -> int:

@@ -1,4 +1,4 @@
-"""What is read for a batch's input nodes ahead of its step: their features, and their rows in the embedding table."""
+"""A batch's inputs: the features of its input nodes, and their rows in the embedding table."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass

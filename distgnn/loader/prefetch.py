@@ -1,4 +1,4 @@
-"""On a GPU, the next batch is staged on a side stream while this step computes."""
+"""Prefetching on a GPU: the next batch is prepared on a side stream during the current step."""
 
 from collections.abc import Iterator
 

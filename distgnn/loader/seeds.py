@@ -16,11 +16,11 @@ from distgnn.sampling.pairs import NegativeSampling, PairSampler, PairSampling
 
 @dataclass(frozen=True, eq=False)
 class Pairs:
-    """Seeds that are pairs of nodes, each with `negatives` destinations that its source has no edge to.
+    """Seeds for link prediction: edges, each with `negatives` destinations that its source has no edge to.
 
-    `pairs` is [m, 2] or, like an edge_index, [2, m]; by default it is all edges of `relation`. With `exclude`, the
-    batch's own pairs carry no message in either direction. Under a subgraph sampler, the share `positive_fraction` of
-    each subgraph's edges are its pairs.
+    `pairs` is [m, 2] or, like an edge_index, [2, m]; by default it is all edges of `relation`. `exclude` removes a
+    batch's pairs from message passing, in both directions. Under a subgraph sampler, the share `positive_fraction` of
+    each subgraph's edges become the examples.
     """
 
     pairs: Any = None

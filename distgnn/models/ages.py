@@ -1,4 +1,4 @@
-"""How `sage` and `gat` read the age of an edge under temporal sampling."""
+"""The encoding of edge ages that `sage` and `gat` use under temporal sampling."""
 
 from dataclasses import replace
 

@@ -1,4 +1,4 @@
-"""What the layers of several models are made of."""
+"""Parts that the models share: dropout, and degree normalisation."""
 
 from torch import Tensor, nn
 

@@ -1,4 +1,4 @@
-"""GraphSAGE (Hamilton et al. 2017), with weights per relation on a typed graph."""
+"""GraphSAGE (Hamilton et al. 2017), with weights per relation on a heterogeneous graph."""
 
 from collections.abc import Callable
 from copy import deepcopy

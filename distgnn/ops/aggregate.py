@@ -50,7 +50,7 @@ def spmm(block: Block, op: str, reduce: str, x: Tensor | Gathered | None = None,
 
 
 def segment_reduce(x: Tensor, lengths: Tensor, reduce: str) -> Tensor:
-    """The sum, mean, max or min of each run of `lengths[i]` rows of x; zeros for an empty run."""
+    """The sum, mean, max or min of each segment of `lengths[i]` consecutive rows of x; zeros for an empty segment."""
     check_choice("reduce", reduce, _REDUCERS)
     check_lengths(lengths, len(x))
     indptr = pad(lengths.to(x.device, non_blocking=x.is_cuda).cumsum(0), (1, 0))

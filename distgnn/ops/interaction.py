@@ -1,4 +1,4 @@
-"""The input of NGCF's two linear maps, in one pass each way."""
+"""The fused input of NGCF's two linear maps, with its gradient."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Randomness as a function of (key, row, column), the same in kernels and in torch's int64 on any device.
+"""Counter-based random numbers: a hash of (key, row, column), the same in kernels and in torch on any device.
 
 The hash is SplitMix64's finaliser (Steele, Lea and Flood 2014), applied once per coordinate.
 """

@@ -1,4 +1,4 @@
-"""The denominator of a softmax over dot products, with one pass over its matrix and no second one of that size."""
+"""A fused log-sum-exp of dot products, the denominator of the sampled softmax."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""A sparse matrix's structure in CSR form, which is what the sparse primitives walk."""
+"""Pattern: the CSR structure of a sparse matrix, which the sparse primitives take."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field

@@ -45,7 +45,7 @@ def take(values: Tensor, index: Tensor) -> Tensor:
 
 
 def select_rows(x: Tensor, index: Tensor) -> Tensor:
-    """`x.index_select(0, index)`, whose gradient adds repeated rows in a fixed order, as torch's on a GPU does not."""
+    """`x.index_select(0, index)`, but with a gradient that is deterministic on a GPU too."""
     return _SelectRows.apply(x, index) if x.requires_grad else x.index_select(0, index)
 
 

@@ -7,7 +7,7 @@ from distgnn.ops.operands import check_index, check_lengths, check_rows
 
 
 def segment_mm(x: Tensor, weights: Tensor, lengths: Tensor) -> Tensor:
-    """Run r of `lengths[r]` rows of x [N, in], times weights[r] [in, out].
+    """Multiply segment r of x [N, in], which is `lengths[r]` consecutive rows, by weights[r] [in, out].
 
     Keep `lengths` on the CPU, whatever the device of x: they size the products, so the host has to read them.
     """
@@ -19,7 +19,7 @@ def segment_mm(x: Tensor, weights: Tensor, lengths: Tensor) -> Tensor:
 
 
 def gather_mm(x: Tensor, weights: Tensor, index: Tensor) -> Tensor:
-    """Row n of x [N, in], times weights[index[n]] [in, out]."""
+    """Multiply row n of x [N, in] by weights[index[n]] [in, out]."""
     check_rows("index", index, len(x), "row of x")
     check_index(index, len(weights), "matrix")
     _check_shapes(x, weights)

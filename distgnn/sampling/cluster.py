@@ -23,7 +23,7 @@ METIS_BYTES_PER_EDGE = 150  # the peak of a partitioning, per message edge, as m
 
 @dataclass(frozen=True, kw_only=True)
 class ClusterSampler:
-    """Cluster-GCN. The options are those of `sampler=cluster`; the partition is made once and cached."""
+    """Cluster-GCN sampling. The arguments are the keys of `sampler=cluster`; the METIS partition is cached."""
 
     parts: Count | None = None
     parts_per_subgraph: Count | None = None

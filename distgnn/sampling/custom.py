@@ -18,7 +18,7 @@ from distgnn.sampling.subgraphs import SubgraphBatches
 
 
 class BlockSampler(ABC):
-    """Expands the examples outwards, a layer at a time, as neighbor sampling does."""
+    """The base class for your own neighbor sampler. Define `select`, which picks each layer's edges."""
 
     @abstractmethod
     def select(self, block: Block, layer: int) -> Tensor:
@@ -49,7 +49,7 @@ class BlockSampler(ABC):
 
 
 class SubgraphSampler(ABC):
-    """Trains on the subgraphs that drawn sets of nodes induce, as Cluster-GCN does."""
+    """The base class for your own subgraph sampler. Define `nodes`; training uses the subgraph that they induce."""
 
     subgraphs_per_step: int = 2  # on all ranks together
 

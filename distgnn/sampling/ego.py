@@ -26,11 +26,12 @@ _OWN_LEVELS, _FULL_LEVELS = 8, 15  # columns for a node's degree in its subgraph
 
 @dataclass(frozen=True, kw_only=True)
 class EgoSampler:
-    """A walk goes against the edges, and before each step returns to its seed with probability `restart`.
+    """A subgraph per example, from a random walk with restart. The arguments are the keys of `sampler=ego`.
 
-    It ends at `nodes` distinct nodes or after `steps` steps. All layers get the one block of all edges among each
-    walk's nodes, with those subgraphs' own degrees. `block.owner` says whose each node is, and `block.structure` has a
-    flag on the seeds, both degrees, and `positions` Laplacian eigenvectors. The options are `sampler=ego`'s.
+    A walk follows edges backwards, and before each step returns to its seed with probability `restart`. It ends at
+    `nodes` distinct nodes or after `steps` steps. All layers get the same block: the subgraphs that the walks induce,
+    with their own degrees. `block.owner` gives each node's seed, and `block.structure` has a flag on the seeds, both
+    degrees, and `positions` Laplacian eigenvectors.
     """
 
     nodes: Count = 16

@@ -1,4 +1,4 @@
-"""The order of the examples, for samplers that put blocks around given examples."""
+"""Shuffling examples into epochs and batches, for samplers that start from given examples."""
 
 import numpy as np
 

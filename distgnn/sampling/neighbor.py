@@ -28,7 +28,10 @@ _PER_EXAMPLE = 100  # the product of the automatic fanouts, where examples of di
 
 @dataclass(frozen=True)
 class NeighborSampler:
-    """`fanouts` are neighbors per node, the input layer's first; -1 is all. The options are `sampler=neighbor`'s."""
+    """Neighbor sampling, as in GraphSAGE. The arguments are the keys of `sampler=neighbor`.
+
+    `fanouts` lists the neighbors to draw per node and relation, the input layer first; -1 takes all of them.
+    """
 
     fanouts: int | list[int] | None = None
     _: KW_ONLY

@@ -1,4 +1,4 @@
-"""How much each training pair counts in the loss, from the weights of its edges."""
+"""The loss weights of training pairs, from their edge weights."""
 
 import numpy as np
 

@@ -23,7 +23,7 @@ from distgnn.sampling.subgraphs import Inducer, SubgraphBatches, usual_size
 
 @dataclass(frozen=True, kw_only=True)
 class SaintSampler:
-    """GraphSAINT. The options are those of `sampler=saint`; the normalisation is estimated once and cached."""
+    """GraphSAINT sampling. The arguments are the keys of `sampler=saint`; the normalisation is cached."""
 
     kind: Literal["node", "edge", "walk"] = "walk"
     budget: Draws | None = None

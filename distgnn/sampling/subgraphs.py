@@ -1,4 +1,4 @@
-"""What subgraph samplers share: a step is a fixed number of subgraphs, and a rank's batch their disjoint union."""
+"""The base of subgraph samplers: a step has a fixed number of subgraphs, and a rank gets their disjoint union."""
 
 from abc import ABC, abstractmethod
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""The parameters of a run on one rank, and one step of gradient descent on them."""
+"""TrainStep: a rank's parameters and optimisers, and one training step."""
 
 from collections.abc import Callable
 from contextlib import nullcontext

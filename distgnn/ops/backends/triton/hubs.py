@@ -1,4 +1,4 @@
-"""The fixed split of long rows, which needs no atomic and no knowledge of the degrees on the host.
+"""Splitting long rows into fixed chunks, without atomics and without reading the degrees on the host.
 
 A pattern's entries are cut into chunks of `CHUNK`. A chunk that lies within one row is a job of its own, and the row's
 job is its other entries, of which there are fewer than 2 · CHUNK.
