@@ -85,21 +85,32 @@ def _ids(graph: Graph, kind: NodeType, part: slice, width: int) -> Iterator[tupl
         start = stop
 
 
-def write_projector(folder: Path, graph: Graph, embeddings: Embeddings) -> None:
-    """Beside the curves in `folder`, as the text files that TensorBoard reads."""
-    entries = []
-    for position, kind in enumerate(graph.schema.node_types):
-        rows, names = fixed_positions(kind.size, _PROJECTED), []
-        for start, ids in _ids(graph, kind, slice(0, kind.size), 1):
-            own = rows[(rows >= start) & (rows < start + len(ids))] - start
-            names += [name[:_LABEL] for name in ids.take(own).to_pylist()]
-        # The projector reads a label per line, with tabs between columns.
-        labels = [json.dumps(name, ensure_ascii=False)[1:-1] for name in names]
-        with atomically(folder / f"projector-ids-{position}.tsv") as draft:
-            draft.write_text("".join(f"{label}\n" for label in labels), encoding="utf-8")
-        with atomically(folder / f"projector-rows-{position}.tsv") as draft:
-            np.savetxt(draft, embeddings.fetch(torch.from_numpy(rows + kind.start)).cpu().numpy(), "%.5g", "\t")
-        paths = f'tensor_path: "projector-rows-{position}.tsv" metadata_path: "projector-ids-{position}.tsv"'
-        entries.append(f"embeddings {{ tensor_name: {json.dumps(kind.name, ensure_ascii=False)} {paths} }}\n")
-    with atomically(folder / "projector_config.pbtxt") as draft:
-        draft.write_text("".join(entries), encoding="utf-8")
+def write_projector(folder: Path, graph: Graph, embeddings: Embeddings, world: World) -> None:
+    """Collective: beside the curves in `folder`, as the text files that TensorBoard reads. Each type has its writer."""
+    kinds = list(enumerate(graph.schema.node_types))
+
+    def write_samples() -> None:
+        for position, kind in kinds[world.rank :: world.size]:
+            rows = fixed_positions(kind.size, _PROJECTED)
+            with atomically(folder / f"projector-ids-{position}.tsv") as draft:
+                draft.write_text("".join(_labels(graph, kind, rows)), encoding="utf-8")
+            with atomically(folder / f"projector-rows-{position}.tsv") as draft:
+                np.savetxt(draft, embeddings.fetch(torch.from_numpy(rows + kind.start)).cpu().numpy(), "%.5g", "\t")
+
+    def write_config() -> None:
+        entries = []
+        for position, kind in kinds:
+            paths = f'tensor_path: "projector-rows-{position}.tsv" metadata_path: "projector-ids-{position}.tsv"'
+            entries.append(f"embeddings {{ tensor_name: {json.dumps(kind.name, ensure_ascii=False)} {paths} }}\n")
+        with atomically(folder / "projector_config.pbtxt") as draft:
+            draft.write_text("".join(entries), encoding="utf-8")
+
+    world.together(write_samples)
+    world.together(write_config if world.rank == 0 else lambda: None)
+
+
+def _labels(graph: Graph, kind: NodeType, rows: np.ndarray) -> Iterator[str]:
+    """The ascending rows' ids, escaped: the projector reads a label per line, with tabs between columns."""
+    for start, ids in _ids(graph, kind, slice(0, kind.size), 1):
+        for name in ids.take(rows[(rows >= start) & (rows < start + len(ids))] - start).to_pylist():
+            yield json.dumps(name[:_LABEL], ensure_ascii=False)[1:-1] + "\n"

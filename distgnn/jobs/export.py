@@ -6,7 +6,6 @@ import sys
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import torch
@@ -148,10 +147,9 @@ def export(
         started = time.perf_counter()
         inferred = infer(setup, trained, device, LayerFiles(folder.path / LAYERS, key, world))
         write_embeddings(folder.embeddings, graph, inferred.embeddings, trained.checkpoint.identity, world)
-        project = partial(write_projector, folder.path / "tensorboard", graph, inferred.embeddings)
-        world.together(project if leader else lambda: None)
+        write_projector(folder.path / "tensorboard", graph, inferred.embeddings, world)
         measured = measure(setup, replace(inferred.outputs, world=world)) | state
-        del inferred, project  # NFS keeps a file, and so its folder, for as long as it is mapped
+        del inferred  # NFS keeps a file, and so its folder, for as long as it is mapped
         world.together(lambda: _write_metrics(folder, measured, phases, started) if leader else None)
     if leader:
         remove(folder.path / LAYERS)
