@@ -46,7 +46,7 @@ train:
   profile: false  # write a torch profiler trace of five steps to <run.dir>/profile
 
 eval:
-  every: null  # epochs between validations; null: 1, or more if an epoch has fewer than 8 steps
+  every: null  # epochs between validations; null: 1, and auto: 0.5, but at least 8 steps apart
   sample: 50000  # rank at most this many users or edges of a split
   monitor_sample: null  # a smaller sample for the validations during training; null: eval.sample
   test: true  # false skips the test split, so that it stays unseen while you tune

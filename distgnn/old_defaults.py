@@ -76,6 +76,7 @@ CHANGED: list[Row] = [
     ("model/lightgcn", "model.hidden", 64),
     ("model/lightgcn", "model.layers", 3),
     ("model/lightgcn", "inputs.start", UNSET),
+    ("model/lightgcn", "eval.every", UNSET),
     *(("model/lightgcn", f"train.{key}", UNSET) for key in ("epochs", "batch_size", "lr", "schedule", "patience")),
     # Experiments
     *(

@@ -1,15 +1,17 @@
 # @package _global_
 model:
   _target_: distgnn.models.LightGCN
-  hidden: 128  # width of the embeddings
+  hidden: 256  # width of the embeddings
   layers: null  # number of layers; null: as many as sampler.fanouts lists, or else 2
-  input_weight: 0.4  # weight of a node's own input in the mean over the layers
+  input_weight: 0.02  # weight of a node's own input in the mean over the layers
   dropout: 0.0  # dropout probability on each layer's output
 inputs:
   start: spectral
 train:
   epochs: auto
   batch_size: auto
-  lr: 0.015
+  lr: 0.008
   schedule: linear
   patience: 10
+eval:
+  every: auto

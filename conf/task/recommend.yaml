@@ -7,7 +7,7 @@ task:
   loss: softmax  # softmax (sampled, on cosines) or bpr
   negatives: null  # number of negatives; null: 1,024 shared by the batch under softmax, and 1 per example under bpr
   negative_sampling: null  # uniform or popularity; null: popularity under softmax, and uniform under bpr
-  negative_power: 0.5  # under popularity sampling, an item is drawn in proportion to its number of training pairs to this power
+  negative_power: 0.75  # under popularity sampling, an item is drawn in proportion to its number of training pairs to this power
   hardest: false  # under bpr: learn only from the highest-scoring of an example's negatives
   temperature: null  # cosines are divided by this; null: chosen from the number of items under softmax, and the plain dot product under bpr
   popularity_power: fit  # embeddings are scaled to the length (1 + training pairs)^this; fit: fitted on validation data; auto: by a formula; null: not scaled

@@ -27,7 +27,8 @@ from distgnn.tasks.task import Metrics, Outputs, Penalty, Task, distinct, fixed_
 _NAMES = ("recall", "ndcg", "precision", "hit_rate")
 _USER_CHUNK, _LISTED_CHUNK = 2**15, 2**23  # the most users, and entries of their lists, at a time
 _CANDIDATES = 8  # times k: the items of a user that the fit of the popularity power orders anew
-_EPOCHS, _STEPS = 5, 120  # the least of each under train.epochs=auto
+_EPOCHS, _STEPS = 2, 80  # the least of each under train.epochs=auto
+_SMALL_GRAPH = 2**18  # nodes
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -123,14 +124,19 @@ class Recommendation(PairObjective):
         )
         super().__init__(graph, sampling)
         self.options = options
-        self.temperature = options.temperature or min(max(3.5 / self.dst.size ** (1 / 3), 0.07), 0.25)
+        highest = 0.25 if options.negative_power == 1 else 0.18  # less popular negatives are easier to tell apart
+        self.temperature = options.temperature or min(max(3.5 / self.dst.size ** (1 / 3), 0.07), highest)
         self.metrics = tuple(f"{name}@{k}" for k in options.k for name in (*_NAMES, "coverage"))
 
     def automatic_batch_size(self) -> int | None:
-        """On a small graph a step reaches all nodes anyway, so few large ones are both cheaper and less noisy."""
+        """On a small graph a step reaches all nodes anyway, so few large ones are both cheaper and less noisy.
+
+        On a large one, a step's memory grows with its batch.
+        """
         if self.options.loss == "bpr":
             return None
-        return min(max(1 << (self.example_sampler.num_examples // 16).bit_length(), 256), 8192)
+        largest = 16384 if self.graph.num_nodes <= _SMALL_GRAPH else 4096
+        return min(max(1 << (self.example_sampler.num_examples // 16).bit_length(), 256), largest)
 
     def automatic_fanout(self) -> int | None:
         return -1 if self.graph.num_edges < self.options.whole_below else None

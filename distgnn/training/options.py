@@ -44,7 +44,7 @@ class TrainOptions:
 
 @dataclass(frozen=True, kw_only=True)
 class EvalOptions:
-    every: Positive | None
+    every: Positive | Literal["auto"] | None
     sample: Count
     monitor_sample: Count | None
     test: bool
@@ -52,6 +52,8 @@ class EvalOptions:
 
     def interval(self, steps_per_epoch: int) -> int:
         """Steps between validations. Where an epoch is a step or two, patience would otherwise run out on noise."""
+        if self.every == "auto":
+            return max(8, -(-steps_per_epoch // 2))
         return max(1, round(min((self.every or -(-8 // steps_per_epoch)) * steps_per_epoch, 2**62)))
 
 

@@ -128,6 +128,17 @@ def test_automatic_epochs_are_few_on_large_data_more_on_small_and_many_under_bpr
     assert progress.horizon == 200 * progress.steps_per_epoch
 
 
+def test_the_defaults_validate_twice_an_epoch_but_not_after_every_few_steps():
+    interval = setup_of(LOG).recipe.eval.interval
+    assert [interval(steps) for steps in (1, 10, 44, 45)] == [8, 8, 22, 23]
+
+
+def test_an_item_with_features_and_no_pair_still_has_a_direction_of_its_own():
+    model = setup_of(LOG).network().model
+    own = torch.randn(3, 4)
+    torch.testing.assert_close(normalize(model.readout([own, 0 * own, 0 * own])), normalize(own))
+
+
 @pytest.mark.parametrize(
     ("options", "shown"), [({}, "all/all"), ({"task.whole_below": 100}, "30/30"), ({"sampler.fanouts": 3}, "3/3")]
 )
