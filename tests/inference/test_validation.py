@@ -10,7 +10,7 @@ from distgnn.inference.coverage import SomeRows
 from distgnn.inference.passes import outputs_of
 from distgnn.models.network import Network
 from distgnn.tasks.pairs import partners
-from tests.cases import NODES, dense_adjacency, labelled_edges, payments, scalars, skewed_tables, trainer_of
+from tests.cases import LOG, NODES, dense_adjacency, labelled_edges, payments, scalars, skewed_tables, trainer_of
 
 SPARSE = {"data.nodes": 2000, "data.edges": 5000, "data.val_fraction": 0.01}
 CASES = {
@@ -19,6 +19,7 @@ CASES = {
     "regress": lambda: skewed_tables("value") | {"task": "regress", "data.val_fraction": 0.02},
     "rare-class": lambda: skewed_tables("rare") | {"task.class_weight": "balanced", "model": "gat"},
     "edges": lambda: labelled_edges(payments(accounts=400)) | {"data.val_fraction": 0.05},
+    "recommend": lambda: LOG | {"eval.sample": 20},
     "link": lambda: NODES | SPARSE | {"task": "link", "eval.sample": 3},
 }
 SHORT = {"model.layers": 2, "model.hidden": 8, "train.max_steps": 2}

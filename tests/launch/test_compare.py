@@ -50,7 +50,7 @@ def overlap(first, second):
 
 def test_it_shows_the_differing_keys_the_metrics_and_the_overlap_of_recommendations(compare):
     keys, metrics, lists = compare("first", "train.lr=0.1").split("\n\n")
-    assert rows(keys) == [["task.k", "[20]", "[5, 20]"], ["train.lr", "0.015", "0.1"]]
+    assert rows(keys) == [["task.k", "[20]", "[5, 20]"], ["train.lr", "0.008", "0.1"]]
     both = [distgnn.load(name) for name in ("first", "train.lr=0.1")]
     before, after = (run.metrics["test"]["recall@20"] for run in both)
     assert ["test recall@20", f"{before:.4f}", f"{after:.4f}", f"{after - before:+.4f}"] in rows(metrics)
