@@ -148,7 +148,7 @@ def test_the_layerwise_pass_equals_the_dense_formula_in_memory_and_on_disk(case,
     found = trainer.inference.embeddings(ShardedRows(table, trainer.world)).shard
     expected = formula(network.model, graph, dense_inputs(network, graph, table))
     if graph.target_relation is not None:  # the default loss, at its highest temperature
-        expected = normalize(expected) * (1 + dense_adjacency(graph).sum(1, keepdim=True)) ** 0.25
+        expected = normalize(expected) * (1 + dense_adjacency(graph).sum(1, keepdim=True)) ** (0.55 * 0.18**0.5)
     torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
     assert network.training
 

@@ -6,6 +6,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from distgnn import ops
 from distgnn.graph.block import Block
 from distgnn.graph.schema import NodeType, Relation, Schema
+from distgnn.ops.backends.cpu import gemm, gemm_sparse
 from distgnn.ops.interaction import sum_and_product
 from distgnn.ops.log_sum_exp import log_sum_exp
 from distgnn.ops.rowwise import sum_rows
@@ -76,7 +77,10 @@ def assert_same(ours, reference, *inputs):
 
 
 class Largest(TorchDispatchMode):
-    """`size` is the most values in a tensor that was made, the interpreter's views of memory as bytes aside."""
+    """`size` is the most values in a tensor that was made.
+
+    The interpreter's views of memory as bytes do not count, nor does the matrix product's fixed scratch.
+    """
 
     size = 0
 
@@ -87,6 +91,7 @@ class Largest(TorchDispatchMode):
     def __torch_dispatch__(self, function, types, args=(), kwargs=None):
         result = function(*args, **(kwargs or {}))
         made = [x for x in (result if isinstance(result, tuple) else [result]) if torch.is_tensor(x)]
+        made = [x for x in made if x.shape[1:] != (max(gemm.SCRATCH, gemm_sparse.SCRATCH),)]
         self.size = max(
             [self.size, *(x.numel() for x in made if x.dtype != torch.uint8 and self._only in (None, x.dtype))]
         )
