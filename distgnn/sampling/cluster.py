@@ -12,7 +12,6 @@ from distgnn.graph.graph import Graph
 from distgnn.graph.store import derived
 from distgnn.ops.keyed import key_of, permuted
 from distgnn.resources import available_memory
-from distgnn.sampling.adjacency import renormalised
 from distgnn.sampling.batch import Setting, Subgraph
 from distgnn.sampling.subgraph_kernels import distinct
 from distgnn.sampling.subgraphs import SubgraphBatches, usual_size
@@ -94,11 +93,12 @@ class ClusterBatches(SubgraphBatches):
         chosen = permuted(key_of(self._setting.seed, turn, "parts"), start, stop, self._count)
         members = np.concatenate([self._order[self._bounds[part] : self._bounds[part + 1]] for part in chosen])
         nodes = distinct(members, self._setting.graph.num_nodes)
-        block = renormalised(self.inducer.block(nodes))
+        block = self.inducer.renormalised_block(nodes)
 
         # All edges weigh the same, though those within a part come up more often. Negatives from the same part do
         # too, by the same factor, and correcting the positives alone would push a node away from its own community.
         node_probability = len(chosen) / self._count
         edge_probability = node_probability * (1 - self._cut + self._cut * (len(chosen) - 1) / max(self._count - 1, 1))
         node_weight = np.full(len(nodes), 1 / node_probability, np.float32)
-        return Subgraph(block, node_weight, np.full(block.num_edges, 1 / (edge_probability or 1), np.float32))
+        edge_weight = np.broadcast_to(np.float32(1 / (edge_probability or 1)), block.num_edges)
+        return Subgraph(block, node_weight, edge_weight)

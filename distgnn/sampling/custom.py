@@ -76,7 +76,7 @@ class _OwnSubgraphs(SubgraphBatches):
                 f"{type(self._sampler).__name__}.nodes must return at least one node index from 0 to "
                 f"{graph.num_nodes - 1}, and returned {np.array2string(nodes, threshold=6)}."
             )
-        block = renormalised(self.inducer.block(nodes.astype(np.int64)))
+        block = self.inducer.renormalised_block(nodes.astype(np.int64))
         node_weight = np.full(len(nodes), graph.num_nodes / len(nodes), np.float32)
         edge_weight = np.full(block.num_edges, graph.num_edges / max(block.num_edges, 1), np.float32)
         return Subgraph(block, node_weight, edge_weight)

@@ -11,8 +11,10 @@ import torch
 from distgnn.graph.block import Block
 from distgnn.graph.graph import Graph
 from distgnn.memory import require_memory
+from distgnn.ops.backends.choice import backend_for
 from distgnn.ops.keyed import key_of
-from distgnn.sampling.adjacency import CPU, Adjacency, exclude_edges
+from distgnn.ops.pattern import Pattern
+from distgnn.sampling.adjacency import CPU, Adjacency, exclude_edges, renormalised
 from distgnn.sampling.batch import SampledBatch, SampledExamples, Setting, Subgraph, no_examples
 from distgnn.sampling.subgraph_kernels import induce
 
@@ -38,6 +40,15 @@ class Inducer:
     def block(self, nodes: np.ndarray) -> Block:
         indptr, indices, edges = map(torch.from_numpy, self.edges(nodes))
         return self.adjacency.block(indptr, indices, torch.from_numpy(nodes), edges, torch.ones(len(edges)))
+
+    def renormalised_block(self, nodes: np.ndarray) -> Block:
+        """Each neighborhood weighs what it does in the full graph. Edges that are all alike need only be counted."""
+        if self.adjacency.weight is not None or self.adjacency.relation_degree is not None:
+            return renormalised(self.block(nodes))
+        indptr, indices, edges = map(torch.from_numpy, self.edges(nodes))
+        block = self.adjacency.block(indptr, indices, torch.from_numpy(nodes), edges, torch.empty(0))
+        pattern = Pattern(indptr, indices, len(nodes))
+        return replace(block, correction=backend_for(indptr).repeat(pattern, block.dst_degree / pattern.lengths))
 
 
 class SubgraphBatches(ABC):

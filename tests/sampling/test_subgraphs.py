@@ -38,6 +38,15 @@ def test_a_subgraph_has_exactly_the_edges_among_its_nodes(options):
         assert torch.equal(found, adjacency[nodes][:, nodes])
 
 
+@pytest.mark.parametrize("options", [lambda: NODES, random_tables, lambda: tables(STAR, 400)])
+def test_a_renormalised_neighborhood_weighs_what_it_does_in_the_full_graph(options):
+    graph = setup_of(options()).graph
+    nodes, adjacency = np.arange(0, graph.num_nodes, 2), dense_adjacency(graph)
+    block, kept = Inducer(graph).renormalised_block(nodes), adjacency[nodes][:, nodes]
+    expected = (kept * (adjacency[nodes].sum(1) / kept.sum(1))[:, None]).nan_to_num()
+    torch.testing.assert_close(spmm(block, "mul", "sum", torch.eye(len(nodes)), block.scale), expected)
+
+
 @pytest.mark.parametrize("kind", ["node", "edge", "walk"])
 def test_saint_estimates_converge_to_the_full_graph_and_only_with_its_normalisation(kind):
     edges = [(0, 1), (0, 2), (0, 3), (0, 4), (1, 2), (4, 5), (5, 6), (2, 7)]
