@@ -23,9 +23,11 @@ def top_k(queries: Tensor, chunks: Iterable[Tensor], k: int, indptr: Tensor, exc
     best = torch.full((len(queries), k), -1, device=queries.device)
     for chunk in chunks:
         rows = max(1, backend.scores_at_a_time // max(len(chunk), 1))
+        # The backend's product wants the candidates as columns, and that copy pays only over several tiles.
+        product, columns = (backend.product, chunk.T.contiguous()) if len(queries) > rows else (torch.mm, chunk.T)
         for start in range(0, len(queries), rows):
             part = slice(start, start + rows)
-            tile, bounds = queries[part] @ chunk.T, indptr[start : start + rows + 1]
+            tile, bounds = product(queries[part], columns), indptr[start : start + rows + 1]
             backend.offer(tile, offset, bounds, excluded, scores[part], best[part])
         offset += len(chunk)
     best, order = best.sort(dim=1)

@@ -19,6 +19,7 @@ from distgnn.inference.scratch import Scratch
 from distgnn.loader.features import SampleOn
 from distgnn.models.layer import symmetric_weights
 from distgnn.ops import Gathered, spmm
+from distgnn.ops.backends.choice import backend_for
 from distgnn.ops.dense import linear
 
 ROUNDS = 4
@@ -53,8 +54,8 @@ def _whitening(x: ShardedRows, count: int) -> Tensor:
     """(XᵀX)^-½, scaled so that rows get a length of about 1. Being symmetric, it depends on no choice of basis."""
     gram = torch.zeros(x.width, x.width, dtype=torch.float64, device=x.world.device)
     for rows in _chunks(x):
-        columns = rows.to(gram).T.contiguous()
-        gram += linear(columns, columns)
+        exact = rows.to(gram)
+        gram += backend_for(exact).product(exact, exact, transposed=True)
     variances, axes = torch.linalg.eigh(x.world.all_reduce(gram).cpu() * (x.width / count))
     gains = variances.clamp(min=0).sqrt() / (variances + _NEGLIGIBLE * variances[-1]).clamp(min=1e-30)
     return linear(axes * gains, axes.contiguous()).float().to(gram.device)
