@@ -172,6 +172,15 @@ def _as_dist_error() -> Iterator[None]:
         raise dist.DistError(str(error)) from error
 
 
+def _is_of_a_collective(error: Exception) -> bool:
+    """DDP raises gloo's errors from its own collectives and from ours, as plain RuntimeErrors.
+
+    Each names a source file of gloo, but for the one that a timeout gives to all other pending collectives.
+    """
+    of_gloo = type(error) is RuntimeError and ("/gloo/" in str(error) or "timeout caused pair closure" in str(error))
+    return of_gloo or isinstance(error, dist.DistError)
+
+
 def current_world(device: torch.device | str, distributed: bool | World) -> World:
     """In a user's own loop: the ranks of torch.distributed's default group, if there is one and they are wanted."""
     if isinstance(distributed, World):
@@ -230,8 +239,7 @@ def joined(device: torch.device, timeout: float) -> Iterator[World]:
         dist.init_process_group(backend, store=store, rank=rank, world_size=size, timeout=limit)
         yield replace(world, staging_group=dist.new_group(timeout=limit)) if watch else world
     except Exception as error:
-        # DDP has collectives of its own, and gloo's errors have no class.
-        broken = isinstance(error, dist.DistError) or (type(error) is RuntimeError and "/gloo/" in str(error))
+        broken = _is_of_a_collective(error)
         if broken:
             with handled(lambda number: None):  # the agent is ending its ranks just now
                 failure = roll_call(store, rank, size, error)

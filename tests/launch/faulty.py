@@ -6,7 +6,12 @@ import select
 import signal
 import sys
 import time
+from contextlib import suppress
+from datetime import timedelta
 from pathlib import Path
+
+import torch
+import torch.distributed as dist
 
 from distgnn.models import NGCF
 
@@ -38,6 +43,9 @@ def _strike():
             raise ValueError("a fault in the model")
         case "hang":
             time.sleep(3600)
+        case "time out":  # gloo then fails this rank's other collectives too, with a message of another form
+            with suppress(RuntimeError):
+                dist.irecv(torch.zeros(1), 0, tag=99).wait(timedelta(seconds=0.1))
         case "wait":  # for a signal, or for the mark to be emptied
             while mark.read_text() and not select.select([reading], [], [], 0.05)[0]:
                 pass

@@ -108,6 +108,12 @@ def test_a_rank_that_hangs_is_named_and_ended(start, run, rank):
 
 
 @slow
+def test_a_timeout_that_surfaces_in_the_backward_pass_is_no_crash(start, run):
+    output = start([*DISTGNN, *tiny(run, TWO)], fault={"action": "time out", "rank": 1, "step": 3}).ends(1)
+    assert "The ranks lost contact" in output and "Traceback" not in output
+
+
+@slow
 @pytest.mark.parametrize(
     "command, rank",
     [
