@@ -17,7 +17,7 @@ from distgnn.files import atomically, remove
 
 STEPS = 200
 TRAINING = {"model": "lightgcn", "model.hidden": 16, "model.layers": 2, "sampler.fanouts": 10, "inputs.start": "random"}
-TRAINING |= {"train.batch_size": 1024, "train.max_steps": STEPS, "eval.sample": 1000}
+TRAINING |= {"train.batch_size": 1024, "train.epochs": STEPS, "train.max_steps": STEPS, "eval.sample": 1000}
 Figures = dict[str, Any]
 
 
