@@ -190,7 +190,9 @@ def _sum(
     partial, w = out.new_empty(num_chunks, heads, width), None if w is None else w.contiguous()
     operands = pattern.indptr, pattern.columns, pattern.origin, index, x.contiguous(), w, winners, partial
     grid, constants = tiled(num_chunks * heads, width)
-    constants |= {"HEADS": heads, "DEPTH": _DEPTH, "PAIRED": int(paired)}
+    # Without vector loads each value in flight needs registers for an address of its own, and the full depth spills.
+    depth = _DEPTH if width % 4 == 0 else _DEPTH // 2
+    constants |= {"HEADS": heads, "DEPTH": depth, "PAIRED": int(paired)}
     launch(sums.sum_chunks, grid, *operands, pattern.num_rows, num_chunks, **constants)
     grid, _ = tiled(pattern.num_rows * heads, width)
     launch(sums.sum_rows, grid, *operands, out, pattern.num_rows, len(x), WITH_OWN=with_own, **constants)
