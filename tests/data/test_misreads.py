@@ -1,6 +1,7 @@
 """Files that a naive reader gets wrong in silence are read rightly, or get a message whose advice works."""
 
 import io
+import os
 import shlex
 import zipfile
 from dataclasses import replace
@@ -78,7 +79,7 @@ def test_matrix_market_is_read_whatever_its_comments_say(write, field, symmetry)
     matrix = sparse.triu(sparse.random(12, 12, 0.3, random_state=0), 1)
     matrix = (matrix + matrix.T if symmetry == "symmetric" else matrix).tocoo()
     scipy_io.mmwrite(text := io.BytesIO(), matrix, " fields: name title id date", field, symmetry=symmetry)
-    wanted = {(str(a + 1), "edge", str(b + 1)): w for a, b, w in zip(*matrix.coords, matrix.data, strict=True)}
+    wanted = {(str(a + 1), "edge", str(b + 1)): w for a, b, w in zip(*sparse.find(matrix), strict=True)}
     graph = read(edges(write("m.mtx.gz", text.getvalue()), weight="value"))
     assert messages(graph) == pytest.approx(wanted if field == "real" else dict.fromkeys(wanted, 1))
     assert "cut.mtx is not a whole Matrix Market" in message_of(edges(write("cut.mtx", text.getvalue()[:-40])))
@@ -120,6 +121,17 @@ def test_two_stray_quotes_do_not_swallow_the_rows_between_them_in_silence(write,
     rows = [*((f"v{n}", "i1") for n in range(before)), ("u3", '"Weird Al'), *LOG, ("u9", 'Vinyl 12"')]
     path = write("log", lines([("user", "item", "rating"), *((*row, 4) for row in rows)], separator))
     assert pairs(followed(log(path), "join 26 lines")) == set(rows)
+
+
+def test_stray_quotes_are_noticed_in_the_last_of_many_files(write):
+    """DuckDB reads many files in another way than one, and then has no objection to a line break in quotes."""
+    parts = [[(f"v{part}-{n}", "i1") for n in range(5)] for part in range(2 * os.cpu_count() + 30)]
+    parts[-1] += [("u3", '"Weird Al'), *LOG, ("u9", 'Vinyl 12"')]
+    paths = [
+        write(f"part-{part:04}.csv", [("user", "item", "rating"), *((*row, 4) for row in rows)])
+        for part, rows in enumerate(parts)
+    ]
+    assert pairs(followed(log(paths), "join 26 lines")) == {row for rows in parts for row in rows}
 
 
 def test_a_review_over_several_lines_is_no_stray_quote(write):

@@ -94,11 +94,16 @@ class Table(Columns):
     def check(self, selection: Selection, report: Report) -> int:
         """A first pass, which names or counts the bad rows. Returns how many are kept."""
         progress.begin(f"checking the rows of {self.name}")
-        fates = self.run(
-            selection, lambda query: self.database.rows(f"SELECT fate, count(*) FROM ({query}) GROUP BY 1")
-        )
-        self.account(selection, dict(fates), report)
-        return dict(fates).get(0, 0)
+        dialect = self.form.dialect
+        cells = self.columns[: self.form.width] if dialect else []
+        has_break = " OR ".join(f"contains({column.sql}, chr(10))" for column in cells) or "false"
+        facts = f"fate, count(*), bool_or({has_break})"
+        groups = self.run(selection, lambda query: self.database.rows(f"SELECT {facts} FROM ({query}) GROUP BY 1"))
+        if dialect and any(breaks for _, _, breaks in groups):
+            self._warn_of_swallowed_rows(dialect.separator)
+        fates = {fate: count for fate, count, _ in groups}
+        self.account(selection, fates, report)
+        return fates.get(0, 0)
 
     def range_of(self, column: Column) -> tuple[Any, Any]:
         """The least and the greatest value, over all rows."""
@@ -141,7 +146,6 @@ class Table(Columns):
             form += ", with a header" if self.has_header else ", no header"
             form += f", after {dialect.skip - self.has_header} other lines" if dialect.skip > self.has_header else ""
             form += "" if dialect.quotes else ", quotation marks as text"
-            self._warn_of_swallowed_rows(dialect.separator)
         for warning in self.warnings:
             report.warn(warning)
         entry = {"name": self.name, "files": len(self._forms), "form": form, "rows": sum(fates.values())}
@@ -149,8 +153,6 @@ class Table(Columns):
 
     def _warn_of_swallowed_rows(self, separator: str) -> None:
         """Two stray quotation marks make one cell of all between them. Each line of such a row has a row's fields."""
-        if not self._needs and not any("\n" in cell for each in self.columns if each.is_text for cell in each.sample):
-            return
         mark, width = literal(separator), self.form.width
         row = f"concat_ws({mark}, {', '.join(column.sql for column in self.columns[:width])})"
         fits = f"list_bool_and(list_transform(lines, lambda line: len(string_split(line, {mark})) = {width}))"
