@@ -45,7 +45,7 @@ def _parts(count: int) -> Iterator[slice]:
 def _known(index: IdIndex, ids: pa.Array) -> np.ndarray:
     positions = index.positions(ids)
     if positions.min() < 0:
-        index.found(ids.filter(positions < 0).to_pylist(), _NEW_NODES)
+        index.found(ids.filter(pa.array(positions < 0)).to_pylist(), _NEW_NODES)
     return positions
 
 

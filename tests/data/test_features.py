@@ -106,7 +106,7 @@ def test_a_named_column_is_used_whatever_it_looks_like_and_alone(source):
 def test_dates_are_the_same_features_in_any_form(source, form):
     days = raw_columns()["joined"]
     found = prepare(source({"joined": days.strftime(form)}), PAIRS).features("node")
-    np.testing.assert_allclose(found[:, 0], stats.zscore(days.astype("int64")), atol=1e-5)
+    np.testing.assert_allclose(found[:, 0], stats.zscore(days.astype("int64").to_numpy()), atol=1e-5)
     np.testing.assert_allclose(found[:, 1], np.sin((days.day_of_week - 3) / 7 * 2 * np.pi), atol=1e-5)
 
 

@@ -21,7 +21,8 @@ from tests.launch.runs import ROOT
 def ends(tmp_path_factory):
     scenarios = ["raises", "hangs", "dies", "all fail"]
     command = [sys.executable, "-m", "tests.distributed.stranded_ranks", tmp_path_factory.mktemp("ranks"), *scenarios]
-    return json.loads(subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, check=True).stdout)
+    printed = subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, check=True).stdout
+    return json.loads(printed.splitlines()[-1])  # gloo prints there too in torch 2.10
 
 
 def test_a_rank_that_raises_reports_and_all_ranks_exit_without_closing_the_group(ends):
