@@ -10,6 +10,7 @@ import os
 import sys
 import time
 from pathlib import Path
+from unittest.mock import patch
 
 import torch
 import torch.distributed as dist
@@ -61,14 +62,20 @@ def all_fail(world):
 SCENARIOS = {"raises": rank_1_fails(raises), "hangs": rank_1_fails(block), "dies": rank_1_dies, "all fail": all_fail}
 
 
+def impatient_watch(store, rank, size, timeout, issued):
+    """The timeout also limits connecting to the store, which can take several seconds. Only the watch's is short."""
+    return watch.Watch(store, rank, size, timeout / 20, issued)
+
+
 def run_rank(name, rank, port, folder):
     place = {"RANK": rank, "WORLD_SIZE": RANKS, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port, "LOCAL_RANK": rank}
     agent = {"TORCHELASTIC_MAX_RESTARTS": 0, "TORCHELASTIC_RESTART_COUNT": 0, "TORCHELASTIC_USE_AGENT_STORE": True}
     os.environ.update({key: str(value) for key, value in (place | agent).items()})
     watch.POLL_SECONDS, watch.GRACE_SECONDS = 0.05, 30 if name == "all fail" else 0.5
 
+    @patch("distgnn.distributed.world.Watch", impatient_watch)
     def train():
-        with joined(torch.device("meta"), 5 if name == "hangs" else FOREVER) as world:
+        with joined(torch.device("meta"), 100 if name == "hangs" else FOREVER) as world:
             world.staging.any_rank(False)
             world.any_rank(False)
             SCENARIOS[name](world)
