@@ -25,6 +25,7 @@ from distgnn.launchers.machine import (
     release_memory,
     use_threads,
 )
+from distgnn.launchers.signals import before_numba
 from distgnn.memory import explaining_host_memory
 from distgnn.sampling.adjacency import CPU
 from distgnn.training.checkpoint import Checkpoints, Progress
@@ -78,6 +79,7 @@ def validate(config: Config, setups: list[TrainingSetup], folder: RunFolder) -> 
 @explaining_host_memory()
 def train(config: Config) -> RunFolder | None:
     """The run's folder; None on the ranks other than 0 of a job that torchrun started."""
+    before_numba()
     if launched():
         _require_rendezvous()
     ranks = local_size() if launched() else config.launch.ranks

@@ -16,6 +16,7 @@ import torch
 
 from distgnn.environment import path_kept, playing, role
 from distgnn.errors import RunError, UserError
+from distgnn.launchers.signals import before_numba
 from distgnn.resources import cores
 
 log = logging.getLogger(__name__)
@@ -119,6 +120,7 @@ def release_memory() -> None:
 @contextmanager
 def guest(threads: int | None = None) -> Iterator[None]:
     """Around a library call: the caller's allocator is left alone, and its thread counts, GPU and sys.path put back."""
+    before_numba()
     counts = torch.get_num_threads(), numba.get_num_threads()
     gpu = torch.cuda.current_device() if torch.cuda.is_initialized() else None
     with playing("guest"), path_kept():

@@ -2,10 +2,12 @@
 
 import os
 import signal
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from multiprocessing import resource_tracker
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGHUP)
 _WATCH_SECONDS = 0.25
@@ -49,6 +51,18 @@ def shielded() -> Iterator[None]:
         yield
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+def start_resource_tracker() -> None:
+    """Start multiprocessing's helper process, which SIGUSR1 or a hang-up for our process group would else end."""
+    with shielded():  # a block of its own, since starting it may let the signals in again
+        resource_tracker.ensure_running()
+
+
+def before_numba() -> None:
+    """From Python 3.14 on, numba's first call makes a lock that would start the resource tracker unshielded."""
+    if sys.version_info >= (3, 14):
+        start_resource_tracker()
 
 
 def stop_after(launcher: int) -> None:

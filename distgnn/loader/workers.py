@@ -5,7 +5,6 @@ import signal
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from multiprocessing import resource_tracker
 from typing import Any
 
 import torch
@@ -16,7 +15,7 @@ from distgnn.environment import role
 from distgnn.errors import UserError
 from distgnn.launchers.failures import CONTINUES, REPORTS, Failure, Lost
 from distgnn.launchers.machine import use_threads
-from distgnn.launchers.signals import shielded
+from distgnn.launchers.signals import shielded, start_resource_tracker
 from distgnn.sampling.batch import Batches, SampledBatch, Sampler, Setting
 
 _NO_SHARED_MEMORY = (
@@ -67,8 +66,7 @@ def load(
     if workers and on_host:
         options = {"num_workers": workers, "prefetch_factor": prefetch, "multiprocessing_context": "spawn"}
         options |= {"persistent_workers": True, "worker_init_fn": _start_worker, "collate_fn": _shared}
-        with shielded():
-            resource_tracker.ensure_running()  # apart, since starting it lets the signals in again
+        start_resource_tracker()
     loader = DataLoader(
         dataset,
         batch_size=None,

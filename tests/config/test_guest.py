@@ -67,6 +67,7 @@ def test_library_calls_leave_the_process_as_they_found_it_and_the_command_tunes_
     assert main(["evaluate", "run.dir=run", "launch.threads=1"]) == 0 and tuned
 
 
+@pytest.mark.skipif(sys.version_info >= (3, 14), reason="Hydra 1.3 cannot build an app's argument parser there")
 def test_train_works_inside_a_hydra_app_and_leaves_its_hydra_alone(tmp_path, monkeypatch):
     app = {
         "rate": 0.03,
