@@ -91,6 +91,7 @@ def test_gradients_travel_while_the_backward_pass_goes_on(monkeypatch):
     try:
         replicated = _replicated(layers, World(CPU, store=store), False)
         replicated(torch.ones(3, 512)).sum().backward()
+        del replicated  # as the group's last owner it would hold the GIL and wait for gloo's thread, which needs it
     finally:
         dist.destroy_process_group()
     assert events == ["started", "first layer", "started"] and layers[1].bias.grad.tolist() == [3] * 8
