@@ -13,17 +13,17 @@ from distgnn.config.compose import compose
 from distgnn.config.schema import check
 from distgnn.distributed import Local
 from distgnn.distributed.world import World, joined, launched
-from distgnn.environment import set_env_defaults
-from distgnn.files import remove
 from distgnn.inference.embedding_files import EmbeddingFiles
-from distgnn.jobs.export import export
-from distgnn.jobs.folder import RunFolder
-from distgnn.jobs.report import table
-from distgnn.jobs.train import phases, train
-from distgnn.launchers.failures import serve
 from distgnn.launchers.local import spawn
-from distgnn.launchers.machine import configure_process
+from distgnn.runs.export import export
+from distgnn.runs.folder import RunFolder
+from distgnn.runs.report import table
+from distgnn.runs.train import phases, train
 from distgnn.sampling.adjacency import CPU
+from distgnn.system.environment import set_env_defaults
+from distgnn.system.failures import serve
+from distgnn.system.files import remove
+from distgnn.system.machine import configure_process
 
 MODELS = {
     "lightgcn": {"data.kind": "interactions", "model.hidden": 16, "model.layers": 3, "inputs.start": "random"},

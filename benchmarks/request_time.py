@@ -7,7 +7,7 @@ import argparse
 import time
 from statistics import median
 
-from distgnn.environment import set_env_defaults
+from distgnn.system.environment import set_env_defaults
 
 K, TARGET = 20, 3
 

@@ -14,13 +14,13 @@ from distgnn.config.compose import compose
 from distgnn.config.schema import check
 from distgnn.distributed import Local
 from distgnn.distributed.world import World, joined, launched
-from distgnn.environment import set_env_defaults
-from distgnn.jobs.report import table
-from distgnn.jobs.train import phases
-from distgnn.launchers.failures import serve
 from distgnn.launchers.local import spawn
-from distgnn.launchers.machine import configure_process
+from distgnn.runs.report import table
+from distgnn.runs.train import phases
 from distgnn.sampling.adjacency import CPU
+from distgnn.system.environment import set_env_defaults
+from distgnn.system.failures import serve
+from distgnn.system.machine import configure_process
 from distgnn.training.loop import Trainer
 
 MB = 1e6

@@ -32,7 +32,7 @@ def most_resident() -> int:
 
 def main(side: str, work: str, given: str) -> None:
     if side == "ours":
-        from distgnn.environment import set_env_defaults
+        from distgnn.system.environment import set_env_defaults
 
         set_env_defaults()  # as the command does, before torch is imported
     import torch

@@ -3,12 +3,12 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from distgnn.errors import RunError, UserError
+from distgnn.system.errors import RunError, UserError
 
 if TYPE_CHECKING:
     from distgnn import ops
     from distgnn.api import Run, load, to_dgl, train
-    from distgnn.embedding.table import ShardedEmbedding
+    from distgnn.distributed.embedding import ShardedEmbedding
     from distgnn.graph.block import Block
     from distgnn.inference.infer import infer
     from distgnn.loader.dataloader import DataLoader
@@ -27,7 +27,7 @@ __all__ = [
 
 _MODULES = {
     "api": ("Run", "load", "to_dgl", "train"),
-    "embedding.table": ("ShardedEmbedding",),
+    "distributed.embedding": ("ShardedEmbedding",),
     "graph.block": ("Block",),
     "inference.infer": ("infer",),
     "loader.dataloader": ("DataLoader",),

@@ -7,13 +7,13 @@ from distgnn import data
 from distgnn.config.continuing import configure
 from distgnn.config.python_options import Options, plain_values
 from distgnn.config.schema import check
-from distgnn.jobs import train as training
-from distgnn.jobs.folder import RunFolder
-from distgnn.jobs.report import show_logs, warn_unless_ahead
-from distgnn.jobs.submit import is_submitted, submit_values
-from distgnn.launchers.machine import guest
-from distgnn.run import PathLike, Run
-from distgnn.urls import refuse_credentials, require_local
+from distgnn.runs import train as training
+from distgnn.runs.folder import RunFolder
+from distgnn.runs.report import show_logs, warn_unless_ahead
+from distgnn.runs.submit import is_submitted, submit_values
+from distgnn.serving.run import PathLike, Run
+from distgnn.system.machine import guest
+from distgnn.system.urls import refuse_credentials, require_local
 
 if TYPE_CHECKING:
     import dgl

@@ -13,10 +13,10 @@ from distgnn.config.continuing import configure
 from distgnn.config.python_options import Options, plain_values
 from distgnn.config.targets import target_spec_of
 from distgnn.data.sources.in_memory import library_of, wrong_type
-from distgnn.environment import path_kept
-from distgnn.errors import UserError
 from distgnn.graph import graph as stored
-from distgnn.jobs.report import show_logs
+from distgnn.runs.report import show_logs
+from distgnn.system.environment import path_kept
+from distgnn.system.errors import UserError
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -16,14 +16,14 @@ import numpy as np
 import torch
 
 import distgnn
-from distgnn import memory
 from distgnn.cli import main
 from distgnn.config.choices import choices
 from distgnn.config.compose import assigned, compose
 from distgnn.config.importing import locate
 from distgnn.config.schema import check
-from distgnn.jobs.train import train
 from distgnn.models.inputs import InputOptions
+from distgnn.runs.train import train
+from distgnn.system import memory
 from distgnn.training.options import EvalOptions, LoaderOptions, TrainOptions
 from tests.cases import LOG, NODES, QUICK, labelled_edges
 

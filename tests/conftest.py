@@ -8,7 +8,7 @@ import pytest
 from hydra.core.global_hydra import GlobalHydra
 from hypothesis import settings
 
-from distgnn.environment import set_env_defaults
+from distgnn.system.environment import set_env_defaults
 
 set_env_defaults()
 if not any(Path("/dev").glob("nvidia[0-9]*")):

@@ -13,9 +13,10 @@ import pytest
 import torch
 
 import distgnn
-from distgnn import RunError, UserError, memory
+from distgnn import RunError, UserError
 from distgnn.distributed import Local
 from distgnn.distributed.world import World
+from distgnn.system import memory
 from distgnn.tasks import labelled, recommend
 from distgnn.training.footprint import Footprint
 from tests.cases import LOG, NODES, QUICK, setup_of

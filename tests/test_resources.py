@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from distgnn import resources
+from distgnn.system import resources
 
 GB = 2**30
 V1_UNLIMITED = 9223372036854771712

@@ -3,7 +3,7 @@
 import argparse
 import json
 
-from distgnn.environment import set_env_defaults
+from distgnn.system.environment import set_env_defaults
 
 if __name__ == "__main__":
     set_env_defaults()

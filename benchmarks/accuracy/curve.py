@@ -15,9 +15,9 @@ from benchmarks.accuracy.runs import COMMON, OUT
 from distgnn.config.compose import compose
 from distgnn.config.schema import check
 from distgnn.distributed.world import World
-from distgnn.jobs.train import phases
-from distgnn.launchers.machine import configure_process
 from distgnn.ops.keyed import permuted
+from distgnn.runs.train import phases
+from distgnn.system.machine import configure_process
 from distgnn.tasks.task import Outputs
 from distgnn.training.loop import Trainer
 

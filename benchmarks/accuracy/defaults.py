@@ -14,8 +14,8 @@ from benchmarks.accuracy.runs import COMMON, OUT, public, train
 from distgnn.config.compose import compose
 from distgnn.config.schema import check
 from distgnn.data import stage
-from distgnn.jobs.train import phases
-from distgnn.launchers.machine import configure_process
+from distgnn.runs.train import phases
+from distgnn.system.machine import configure_process
 from distgnn.training.monitor import Monitor
 
 PLOT = Path(__file__).parents[2] / "docs" / "recall-against-time.png"

@@ -12,7 +12,7 @@ import distgnn
 from benchmarks.accuracy.recommendation import lastfm_pairs
 from benchmarks.accuracy.runs import COMMON, OUT, public, train
 from distgnn.config.compose import overrides_of
-from distgnn.files import shipped
+from distgnn.system.files import shipped
 
 K = 20
 

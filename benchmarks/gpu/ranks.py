@@ -24,7 +24,7 @@ from benchmarks.gpu.resume import assert_same_bits
 from benchmarks.gpu.runs import on_cpu, options_for
 from benchmarks.process import rendezvous
 from distgnn.distributed import world as worlds
-from distgnn.launchers.machine import choose_device, configure_process
+from distgnn.system.machine import choose_device, configure_process
 from distgnn.training.step import TrainStep
 from tests.training.device_cases import assert_same_run
 

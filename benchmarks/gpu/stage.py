@@ -6,7 +6,7 @@ import traceback
 from importlib import import_module
 
 from benchmarks.gpu.results import Setting
-from distgnn.environment import set_env_defaults
+from distgnn.system.environment import set_env_defaults
 
 
 def main(module: str, given: str) -> None:

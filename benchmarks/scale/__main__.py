@@ -17,8 +17,8 @@ import numpy as np
 import psutil
 
 from benchmarks.scale import inputs
-from distgnn.environment import set_env_defaults
-from distgnn.files import remove
+from distgnn.system.environment import set_env_defaults
+from distgnn.system.files import remove
 
 PIPELINE = ("write", "prepare", "train", "export")
 GB = 1e9

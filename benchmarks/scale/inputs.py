@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from distgnn.resources import cores
+from distgnn.system.resources import cores
 
 EDGES_PER_NODE = 20
 TEST_FRACTION = 0.001

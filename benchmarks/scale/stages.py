@@ -13,7 +13,7 @@ import numpy as np
 
 from benchmarks.scale import inputs
 from distgnn import data
-from distgnn.files import atomically, remove
+from distgnn.system.files import atomically, remove
 
 STEPS = 200
 TRAINING = {"model": "lightgcn", "model.hidden": 16, "model.layers": 2, "sampler.fanouts": 10, "inputs.start": "random"}
@@ -64,7 +64,7 @@ class _Phases(logging.Handler):
 
 def prepare(job: Job) -> Figures:
     """The cache is empty."""
-    log = logging.getLogger("distgnn.data.progress")
+    log = logging.getLogger("distgnn.data.out_of_core.progress")
     log.setLevel(logging.DEBUG)
     log.addHandler(phases := _Phases())
     graph = data.prepare(data.Interactions(**_data_keys(job)), data.TargetSpec("pairs"))
@@ -83,10 +83,10 @@ def _run(job: Job) -> tuple[Any, Any, Any]:
     """The configuration, setup and run folder, in a process that is set up as a rank is."""
     from distgnn.config.compose import compose
     from distgnn.config.schema import check
-    from distgnn.jobs.folder import RunFolder
-    from distgnn.jobs.train import phases
-    from distgnn.launchers.machine import configure_process
+    from distgnn.runs.folder import RunFolder
+    from distgnn.runs.train import phases
     from distgnn.sampling.adjacency import CPU
+    from distgnn.system.machine import configure_process
 
     values = {f"data.{key}": value for key, value in _data_keys(job).items()}
     config = check(compose([], {"data": "interactions", **values, **TRAINING}))
@@ -126,7 +126,7 @@ def train(job: Job) -> Figures:
 
 def export(job: Job) -> Figures:
     """All that follows training: the embeddings of every node, and the test metrics of the model and the baseline."""
-    from distgnn.jobs.export import export as export_run
+    from distgnn.runs.export import export as export_run
     from distgnn.sampling.adjacency import CPU
 
     _, setup, run = _run(job)

@@ -18,10 +18,10 @@ from distgnn.config.compose import compose
 from distgnn.config.schema import check
 from distgnn.distributed.world import joined
 from distgnn.graph.graph import Graph
-from distgnn.jobs.train import phases
-from distgnn.launchers.machine import choose_device, configure_process, local_size
 from distgnn.loader.batch import Batch
+from distgnn.runs.train import phases
 from distgnn.sampling.adjacency import Adjacency
+from distgnn.system.machine import choose_device, configure_process, local_size
 from distgnn.training.loop import Trainer
 from distgnn.training.setup import TrainingSetup
 

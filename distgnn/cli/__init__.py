@@ -11,9 +11,9 @@ from importlib.metadata import version
 from pathlib import Path
 
 from distgnn.cli.usage import COMMANDS, help_text
-from distgnn.environment import playing, set_env_defaults
-from distgnn.errors import RunError, UserError
-from distgnn.urls import refuse_credentials
+from distgnn.system.environment import playing, set_env_defaults
+from distgnn.system.errors import RunError, UserError
+from distgnn.system.urls import refuse_credentials
 
 _WAIT_FOR_LEADER = 10  # seconds
 _RECIPE = "Put your keys in <folder>/experiment/<name>.yaml, and pass --config-dir <folder> experiment=<name>."
@@ -74,12 +74,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _run(options: argparse.Namespace) -> int:
     parent = os.getppid()
     from distgnn.cli import commands
-    from distgnn.jobs.report import show_logs
+    from distgnn.runs.report import show_logs
 
     show_logs()
     if "TORCHELASTIC_RUN_ID" in os.environ:
-        from distgnn.launchers.failures import REPORTS, serve
-        from distgnn.launchers.signals import stop_after
+        from distgnn.system.failures import REPORTS, serve
+        from distgnn.system.signals import stop_after
 
         stop_after(parent)
         if REPORTS in os.environ:

@@ -10,16 +10,16 @@ from typing import Any
 import yaml
 
 from distgnn import data
-from distgnn.bounds import NonNegative
 from distgnn.cli import questions
 from distgnn.config.checking import converted
 from distgnn.config.compose import values_of
 from distgnn.config.continuing import configure, source_of
 from distgnn.config.targets import target_spec_of
-from distgnn.environment import gc_paused
-from distgnn.errors import UserError
-from distgnn.jobs.report import metrics_text, table, time_text, warn_unless_ahead
-from distgnn.memory import explaining_host_memory
+from distgnn.runs.report import metrics_text, table, time_text, warn_unless_ahead
+from distgnn.system.bounds import NonNegative
+from distgnn.system.environment import gc_paused
+from distgnn.system.errors import UserError
+from distgnn.system.memory import explaining_host_memory
 
 
 @explaining_host_memory()
@@ -40,7 +40,7 @@ def run(options: Namespace) -> None:
     elif command == "prepare":
         _prepare(configure(overrides, {}, options.config_dir))
     elif options.multirun:
-        from distgnn.jobs.sweep import run_sweep
+        from distgnn.runs.sweep import run_sweep
 
         if summary := run_sweep(overrides, options.config_dir):
             print(summary)
@@ -61,8 +61,8 @@ def _train(overrides: Sequence[str], config_dir: Path | None) -> None:
     with gc_paused():
         from distgnn.api import Run
         from distgnn.config.schema import check
-        from distgnn.jobs.submit import is_submitted, submit
-        from distgnn.jobs.train import train
+        from distgnn.runs.submit import is_submitted, submit
+        from distgnn.runs.train import train
 
     config = check(plain := configure(overrides, {}, config_dir))
     if is_submitted(config):

@@ -11,10 +11,10 @@ import yaml
 
 from distgnn.api import Run, load
 from distgnn.config.checking import flattened
-from distgnn.errors import UserError
 from distgnn.graph.catalog import Catalog
-from distgnn.jobs.folder import RunFolder
-from distgnn.jobs.report import table
+from distgnn.runs.folder import RunFolder
+from distgnn.runs.report import table
+from distgnn.system.errors import UserError
 from distgnn.tasks.task import fixed_sample
 
 _K, _SAMPLE = 10, 1000  # the length of the lists that are compared, and the most users or nodes

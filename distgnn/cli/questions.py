@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Any
 from distgnn import data
 from distgnn.config.checking import converted
 from distgnn.config.compose import values_of
-from distgnn.errors import UserError
-from distgnn.jobs.report import metrics_text, table
-from distgnn.urls import is_url, location
+from distgnn.runs.report import metrics_text, table
+from distgnn.system.errors import UserError
+from distgnn.system.urls import is_url, location
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from distgnn.run import Run
+    from distgnn.serving.run import Run
 
 _SHOWN = 20  # users or nodes, where all are asked for and no file is named
 _LISTS = ("users", "history", "items", "exclude", "similar")

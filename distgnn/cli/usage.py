@@ -1,6 +1,6 @@
 """The text of `--help`."""
 
-from distgnn.files import shipped
+from distgnn.system.files import shipped
 
 _NEWER = """\
   data.path=FILE ...  answer for newer data, without retraining

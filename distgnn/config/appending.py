@@ -7,8 +7,8 @@ from typing import Any
 from distgnn.config.checking import instantiate
 from distgnn.config.compose import Plain
 from distgnn.data import Source
-from distgnn.data.sources.specs import FileSource, listed
-from distgnn.urls import is_url
+from distgnn.data.tables.specs import FileSource, listed
+from distgnn.system.urls import is_url
 
 
 def appending(stored: Plain, origin: str, values: Mapping[str, Any]) -> dict[str, Any]:

@@ -5,10 +5,10 @@ import inspect
 from collections.abc import Iterator, Mapping
 from typing import Any, TypeVar, get_type_hints
 
-from distgnn.bounds import converted
 from distgnn.config.importing import locate
 from distgnn.config.stored import RunOrigin
-from distgnn.errors import UserError
+from distgnn.system.bounds import converted
+from distgnn.system.errors import UserError
 
 T = TypeVar("T")
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import yaml
 
-from distgnn.files import shipped
+from distgnn.system.files import shipped
 
 
 @dataclass(frozen=True)

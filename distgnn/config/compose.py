@@ -30,9 +30,9 @@ from distgnn.config.choices import choice_for, choices
 from distgnn.config.importing import is_built_in
 from distgnn.config.stored import GROUPS, OWN_GROUPS, with_added_keys
 from distgnn.data import Source
-from distgnn.errors import UserError
-from distgnn.files import shipped
 from distgnn.old_defaults import ADDED, CHANGED, UNSET, values_in
+from distgnn.system.errors import UserError
+from distgnn.system.files import shipped
 
 Plain = dict[str, Any]
 # Hydra's own keys. These ask for nothing that is not so already, or are honoured.

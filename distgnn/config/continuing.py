@@ -12,11 +12,11 @@ from distgnn.config.stored import RunOrigin, choice_of, read_config
 from distgnn.config.targets import target_spec_of
 from distgnn.data import Source
 from distgnn.data.preparing import graph_key
-from distgnn.errors import UserError
 from distgnn.graph.catalog import way_out_for
 from distgnn.graph.encoders import StoredEncoders, read_encoders
 from distgnn.old_defaults import DEFAULTS_VERSION
-from distgnn.urls import refuse_credentials, require_local
+from distgnn.system.errors import UserError
+from distgnn.system.urls import refuse_credentials, require_local
 
 RUNS = Path("runs")
 # What may change when a run continues: where and how long it runs, and what it reports.

@@ -7,7 +7,7 @@ from typing import Any
 
 from distgnn.config.modules import defining, find_module
 from distgnn.config.stored import RunOrigin
-from distgnn.errors import UserError
+from distgnn.system.errors import UserError
 
 _TRUST = "If you trust the run, add run.trust_code=true."
 _SIGNS = ("distgnn", "in_width")  # that a class of an installed package was written for us

@@ -11,8 +11,8 @@ from distgnn import data
 from distgnn.config.choices import Choice, choice_for, choices
 from distgnn.config.importing import is_built_in, locate
 from distgnn.config.stored import GROUPS, OWN_GROUPS
-from distgnn.errors import UserError
 from distgnn.graph.graph import Graph
+from distgnn.system.errors import UserError
 
 Options = Mapping[str, Any]
 

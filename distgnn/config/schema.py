@@ -6,7 +6,6 @@ from typing import Any
 
 from torch import nn
 
-from distgnn.bounds import Whole
 from distgnn.config.checking import checked, class_of, converted, instantiate, unknown_key
 from distgnn.config.continuing import source_of
 from distgnn.config.importing import is_built_in, locate, refuse_loading_from_inside
@@ -14,10 +13,11 @@ from distgnn.config.modules import import_root, source_digest
 from distgnn.config.stored import RunOrigin
 from distgnn.data import Source
 from distgnn.distributed import Local
-from distgnn.errors import UserError
 from distgnn.models.inputs import InputOptions
 from distgnn.models.network import CONTEXT, ModelSpec
 from distgnn.sampling.batch import Sampler
+from distgnn.system.bounds import Whole
+from distgnn.system.errors import UserError
 from distgnn.tasks.task import Task
 from distgnn.training.options import EvalOptions, ExportOptions, LoaderOptions, Recipe, TrainOptions
 

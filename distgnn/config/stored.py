@@ -8,10 +8,10 @@ from typing import Any
 
 import yaml
 
-from distgnn.damage import Damaged, fact_about
-from distgnn.errors import UserError
-from distgnn.files import atomically, check_format, shipped
 from distgnn.old_defaults import ADDED, DEFAULTS_VERSION, values_in
+from distgnn.system.damage import Damaged, fact_about
+from distgnn.system.errors import UserError
+from distgnn.system.files import atomically, check_format, shipped
 
 FORMAT = 2
 GROUPS = ("data", "model", "sampler", "task", "launch", "experiment")

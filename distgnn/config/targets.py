@@ -3,10 +3,10 @@
 from dataclasses import replace
 from typing import Any
 
-from distgnn.bounds import converted
 from distgnn.config.checking import instantiate
 from distgnn.config.choices import choice_for
 from distgnn.data import TargetSpec
+from distgnn.system.bounds import converted
 
 
 def target_spec_of(plain: dict[str, Any], **changes: Any) -> TargetSpec:

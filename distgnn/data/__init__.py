@@ -13,10 +13,10 @@ from distgnn.data.sources.in_memory import graph_arrays
 from distgnn.data.sources.interactions import Interactions
 from distgnn.data.sources.named import Cora, Gowalla, LastFM
 from distgnn.data.sources.ogb import OGB
-from distgnn.data.sources.specs import EdgeTable, NodeTable
 from distgnn.data.sources.staging import stage, stage_graph
 from distgnn.data.sources.synthetic import Demo, Synthetic
 from distgnn.data.sources.tables import Tables
+from distgnn.data.tables.specs import EdgeTable, NodeTable
 
 __all__ = [
     "DGL",

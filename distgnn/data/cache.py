@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from distgnn.damage import Damaged, check_sizes, reading
 from distgnn.data.source import require
-from distgnn.errors import RunError, UserError
-from distgnn.files import remove
 from distgnn.graph.store import cache_root, derived_folder, writing
-from distgnn.locks import Busy, unshared
+from distgnn.system.damage import Damaged, check_sizes, reading
+from distgnn.system.errors import RunError, UserError
+from distgnn.system.files import remove
+from distgnn.system.locks import Busy, unshared
 
 log = logging.getLogger(__name__)
 _DAY = 86_400

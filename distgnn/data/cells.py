@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from distgnn.data import chunked
+from distgnn.data.out_of_core import chunked
 
 Kind = Literal["number", "date", "category", "text", "vector"]
 Scale = Literal["auto", "none", "standard", "quantile"]

@@ -4,10 +4,10 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from distgnn.data import progress
 from distgnn.data.io.paths import sha256
+from distgnn.data.out_of_core import progress
+from distgnn.data.out_of_core.spill import limited_to
 from distgnn.data.source import Source, TargetSpec, identifying_keys, require
-from distgnn.data.spill import limited_to
 from distgnn.graph.graph import FORMAT, Graph
 from distgnn.graph.store import digest, graph_folder, publish
 

@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from distgnn.data import chunked
 from distgnn.data.cells import Cells
-from distgnn.errors import UserError
+from distgnn.data.out_of_core import chunked
 from distgnn.graph.schema import MAX_NODES
-from distgnn.memory import require_memory
+from distgnn.system.errors import UserError
+from distgnn.system.memory import require_memory
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -92,7 +92,7 @@ class RawNodes:
 
     def take(self, rows: np.ndarray) -> None:
         """Narrow or reorder the nodes."""
-        from distgnn.data import strings
+        from distgnn.data.out_of_core import strings
 
         self.size, self.ids = len(rows), None if self.ids is None else strings.take(self.ids, rows)
         for name in ("hashes", "features", "cells", "labels", "labelled", "split", "time"):

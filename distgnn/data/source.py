@@ -5,9 +5,9 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, Literal, Self
 
+from distgnn.data.out_of_core.spill import DEFAULT_GB
 from distgnn.data.raw_graph import RawGraph
-from distgnn.data.spill import DEFAULT_GB
-from distgnn.errors import UserError
+from distgnn.system.errors import UserError
 
 TaskName = Literal["recommend", "classify", "regress", "link"]
 MAX_STRUCTURAL_WIDTH = 256

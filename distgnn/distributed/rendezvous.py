@@ -7,7 +7,7 @@ from datetime import timedelta
 
 import torch.distributed as dist
 
-from distgnn.launchers.failures import CONTINUES, Failure, Lost, decode, encode
+from distgnn.system.failures import CONTINUES, Failure, Lost, decode, encode
 
 FOREVER = timedelta(days=7)
 _ROLL_CALL_SECONDS = 3

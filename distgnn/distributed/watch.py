@@ -12,7 +12,7 @@ from contextlib import suppress
 import torch.distributed as dist
 
 from distgnn.distributed.rendezvous import absent_ranks, announce, answer_roll_call, lost_ranks, store_lost
-from distgnn.launchers.failures import Failure, decode, report_and_exit
+from distgnn.system.failures import Failure, decode, report_and_exit
 
 WATCHDOG_DELAY = 60  # seconds from launch.timeout until NCCL's own watchdog aborts the process without a word
 POLL_SECONDS = 0.5

@@ -16,9 +16,9 @@ from torch import Tensor
 
 from distgnn.distributed.rendezvous import FOREVER, announce, await_outcome, meet, roll_call
 from distgnn.distributed.watch import WATCHDOG_DELAY, Watch
-from distgnn.errors import RunError, UserError
-from distgnn.launchers.failures import CONTINUES, Lost, failure_of, report_and_exit
-from distgnn.launchers.signals import handled
+from distgnn.system.errors import RunError, UserError
+from distgnn.system.failures import CONTINUES, Lost, failure_of, report_and_exit
+from distgnn.system.signals import handled
 
 T = TypeVar("T")
 CUDA_BACKEND = "cpu:gloo,cuda:nccl"  # sizes and flags are on the host, and travel by gloo

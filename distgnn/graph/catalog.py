@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from distgnn.damage import Damaged, check_ends, check_sizes, reading
-from distgnn.errors import UserError
-from distgnn.files import check_format
 from distgnn.graph.encoders import FILE as ENCODERS
 from distgnn.graph.encoders import StoredEncoders, read_encoders
 from distgnn.graph.graph import SPLITS, Graph, Split, ids_in, mapped
 from distgnn.graph.schema import NodeType, Schema
+from distgnn.system.damage import Damaged, check_ends, check_sizes, reading
+from distgnn.system.errors import UserError
+from distgnn.system.files import check_format
 
 if TYPE_CHECKING:
     import pyarrow as pa

@@ -3,8 +3,8 @@
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-from distgnn.environment import dgl_on_torch
-from distgnn.errors import UserError
+from distgnn.system.environment import dgl_on_torch
+from distgnn.system.errors import UserError
 
 if TYPE_CHECKING:
     import dgl

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from distgnn.damage import RUN_AGAIN, check_sizes, reading
-from distgnn.files import check_format
+from distgnn.system.damage import RUN_AGAIN, check_sizes, reading
+from distgnn.system.files import check_format
 
 FORMAT = 1
 FILE = "encoders.json"

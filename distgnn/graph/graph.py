@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from distgnn.damage import RUN_AGAIN, Damaged, check_ends, check_sizes, fact_about, reading
-from distgnn.files import check_format
 from distgnn.graph.edge_rows import edge_rows_in
 from distgnn.graph.history import history_in
 from distgnn.graph.schema import Schema
-from distgnn.locks import share
-from distgnn.resources import total_memory
+from distgnn.system.damage import RUN_AGAIN, Damaged, check_ends, check_sizes, fact_about, reading
+from distgnn.system.files import check_format
+from distgnn.system.locks import share
+from distgnn.system.resources import total_memory
 
 if TYPE_CHECKING:
     import pyarrow as pa

@@ -11,12 +11,12 @@ from typing import TypeVar
 
 import numpy as np
 
-from distgnn.damage import SIZES, Damaged, check_sizes, fact_about, write_sizes
-from distgnn.errors import RunError
-from distgnn.files import atomically, remove_atomically
 from distgnn.graph.graph import Graph, mapped
-from distgnn.locks import locked
-from distgnn.urls import require_local
+from distgnn.system.damage import SIZES, Damaged, check_sizes, fact_about, write_sizes
+from distgnn.system.errors import RunError
+from distgnn.system.files import atomically, remove_atomically
+from distgnn.system.locks import locked
+from distgnn.system.urls import require_local
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from distgnn.distributed.routing import ShardedRows, own_rows
 from distgnn.distributed.world import World
-from distgnn.embedding.rows import ShardedRows, own_rows
 from distgnn.graph.graph import Graph
 from distgnn.ops.gathered import Gathered
 

@@ -10,9 +10,9 @@ import pyarrow.parquet as pq
 import torch
 from torch import Tensor
 
-from distgnn.damage import Damaged, fact_about, reading
-from distgnn.files import check_format
 from distgnn.graph.schema import NodeType
+from distgnn.system.damage import Damaged, fact_about, reading
+from distgnn.system.files import check_format
 
 FORMAT = 1
 _BATCH_VALUES = 2**22

@@ -9,11 +9,9 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
-from distgnn.bounds import Positive, converted
+from distgnn.distributed.embedding import ShardedEmbedding
+from distgnn.distributed.routing import ShardedRows, fill
 from distgnn.distributed.world import World, current_world
-from distgnn.embedding.rows import ShardedRows, fill
-from distgnn.embedding.table import ShardedEmbedding
-from distgnn.errors import UserError
 from distgnn.graph.block import Block
 from distgnn.graph.graph import Graph
 from distgnn.inference.layerwise import LayerwisePass, Readout
@@ -24,6 +22,8 @@ from distgnn.loader.seeds import node_indices
 from distgnn.models.network import READOUTS, checked_output
 from distgnn.ops.gathered import Gathered, dense
 from distgnn.sampling.adjacency import CPU
+from distgnn.system.bounds import Positive, converted
+from distgnn.system.errors import UserError
 
 _USUAL_WIDTH = 256  # what the layers are taken to make, where the inputs are narrower
 

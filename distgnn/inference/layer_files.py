@@ -19,9 +19,9 @@ import numpy as np
 from torch import Tensor
 
 from distgnn.distributed.world import World
-from distgnn.errors import RunError
-from distgnn.files import remove
 from distgnn.ops.rowwise import shared_tensor
+from distgnn.system.errors import RunError
+from distgnn.system.files import remove
 
 log = logging.getLogger(__name__)
 FORMAT = 1

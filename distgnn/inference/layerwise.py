@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from distgnn.distributed.routing import ShardedRows, rows_on
 from distgnn.distributed.world import World
-from distgnn.embedding.rows import ShardedRows, rows_on
 from distgnn.graph.block import Block
 from distgnn.graph.graph import Graph
 from distgnn.inference.coverage import EDGES_PER_NODE, Coverage, SomeRows, share_of_work

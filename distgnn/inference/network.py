@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from distgnn.distributed.routing import ShardedRows
 from distgnn.distributed.world import World
-from distgnn.embedding.rows import ShardedRows
 from distgnn.graph.block import Block
 from distgnn.graph.graph import Graph
 from distgnn.inference.coverage import SomeRows

@@ -5,8 +5,8 @@ from collections.abc import Callable
 import numpy as np
 from torch import Tensor, nn
 
+from distgnn.distributed.routing import ShardedRows
 from distgnn.distributed.world import World
-from distgnn.embedding.rows import ShardedRows
 from distgnn.graph.graph import Graph
 from distgnn.inference.coverage import SomeRows
 from distgnn.inference.layer_files import LayerFiles

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from distgnn.distributed.routing import ShardedRows
 from distgnn.distributed.world import World
-from distgnn.embedding.rows import ShardedRows
 from distgnn.inference.infer import evaluating
 from distgnn.inference.scratch import Scratch
 from distgnn.loader.inputs import InputStore

@@ -11,9 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from distgnn.errors import RunError
 from distgnn.graph.store import cache_root
 from distgnn.loader.features import room_on
+from distgnn.system.errors import RunError
 
 
 class Scratch:

@@ -13,12 +13,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from distgnn.bounds import Count, Positive, Threads, Whole
-from distgnn.errors import Interrupted, RunError
-from distgnn.launchers.failures import CONTINUES, Failure, Lost, reported
-from distgnn.launchers.machine import Device, usable_gpus
-from distgnn.launchers.signals import handled
 from distgnn.ops.backends.choice import BackendName, use_backend
+from distgnn.system.bounds import Count, Positive, Threads, Whole
+from distgnn.system.errors import Interrupted, RunError
+from distgnn.system.failures import CONTINUES, Failure, Lost, reported
+from distgnn.system.machine import Device, usable_gpus
+from distgnn.system.signals import handled
 
 TORCH_HANDLES = "SIGQUIT"  # it wants at least one signal, and `supervised` takes the others
 _AGENT_LOGGERS = ("torch.distributed.elastic", "torch.distributed.launcher", "torch.distributed.run")

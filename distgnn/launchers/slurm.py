@@ -14,10 +14,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from distgnn.bounds import Count, Whole
-from distgnn.errors import Interrupted, RunError, UserError
-from distgnn.files import shipped
 from distgnn.launchers.local import Local
+from distgnn.system.bounds import Count, Whole
+from distgnn.system.errors import Interrupted, RunError, UserError
+from distgnn.system.files import shipped
 
 _SETUP = "# Set-up lines, such as `module load cuda`, go here.\n"
 _LOG = "distgnn-{}.log"

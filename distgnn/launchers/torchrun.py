@@ -10,9 +10,9 @@ import sys
 from torch.distributed import DistError, run
 from torch.distributed.elastic.rendezvous import RendezvousError
 
-from distgnn.errors import RunError, UserError
-from distgnn.launchers.failures import REPORTS
 from distgnn.launchers.local import TORCH_HANDLES, save_seconds, supervised
+from distgnn.system.errors import RunError, UserError
+from distgnn.system.failures import REPORTS
 
 
 def main() -> int:

@@ -12,7 +12,7 @@ from distgnn.graph.block import Block
 from distgnn.loader.inputs import InputBatch
 from distgnn.ops.gathered import dense
 from distgnn.sampling.batch import Examples
-from distgnn.sampling.pairs import PairSampler
+from distgnn.sampling.examples.pairs import PairSampler
 
 
 @dataclass(frozen=True)

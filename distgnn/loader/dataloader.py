@@ -8,10 +8,8 @@ from typing import Any
 
 import torch
 
-from distgnn.bounds import Count, Depth, Multiple, Whole, converted
+from distgnn.distributed.embedding import ShardedEmbedding
 from distgnn.distributed.world import World, current_world
-from distgnn.embedding.table import ShardedEmbedding
-from distgnn.errors import UserError
 from distgnn.graph.graph import Graph
 from distgnn.loader.batch import Batch, NodeBatch, PairBatch
 from distgnn.loader.features import Placement, SampleOn, graph_device
@@ -19,10 +17,12 @@ from distgnn.loader.inputs import InputStore
 from distgnn.loader.prefetch import on_side_stream
 from distgnn.loader.seeds import example_sampler_of
 from distgnn.loader.workers import Steps, load
-from distgnn.memory import PROCESS_BYTES, require_memory
 from distgnn.sampling.batch import SampledBatch, Sampler, Setting
+from distgnn.sampling.examples.pairs import PairSampler
 from distgnn.sampling.neighbor import NeighborBatches
-from distgnn.sampling.pairs import PairSampler
+from distgnn.system.bounds import Count, Depth, Multiple, Whole, converted
+from distgnn.system.errors import UserError
+from distgnn.system.memory import PROCESS_BYTES, require_memory
 
 Timer = Callable[[str], AbstractContextManager[None]]
 

@@ -6,13 +6,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from distgnn.distributed.routing import ShardedRows, rows_on
 from distgnn.distributed.world import World
-from distgnn.embedding.rows import ShardedRows, rows_on
 from distgnn.graph.graph import Graph
-from distgnn.launchers.machine import free_memory
 from distgnn.ops.gathered import Gathered, Widened
 from distgnn.ops.rowwise import shared_tensor
 from distgnn.sampling.adjacency import CPU, Adjacency, adjacency_bytes
+from distgnn.system.machine import free_memory
 
 Placement = Literal["auto", "device", "sharded", "host"]
 SampleOn = Literal["auto", "host"]

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from distgnn.distributed.embedding import Lookup
 from distgnn.distributed.world import World
-from distgnn.embedding.table import Lookup
 from distgnn.graph.graph import Graph
 from distgnn.graph.schema import NodeType
 from distgnn.loader.features import Placement, place

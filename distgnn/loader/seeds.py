@@ -6,12 +6,12 @@ from typing import Any, Literal
 import numpy as np
 import torch
 
-from distgnn.bounds import Draws, Fraction, check_fields
-from distgnn.errors import UserError
 from distgnn.graph.graph import Graph
 from distgnn.graph.schema import NodeType
-from distgnn.sampling.nodes import NodeSampler
-from distgnn.sampling.pairs import NegativeSampling, PairSampler, PairSampling
+from distgnn.sampling.examples.nodes import NodeSampler
+from distgnn.sampling.examples.pairs import NegativeSampling, PairSampler, PairSampling
+from distgnn.system.bounds import Draws, Fraction, check_fields
+from distgnn.system.errors import UserError
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,12 +11,12 @@ import torch
 from torch.utils.data import DataLoader, Dataset, DistributedSampler, _utils
 
 from distgnn.distributed.world import World
-from distgnn.environment import role
-from distgnn.errors import UserError
-from distgnn.launchers.failures import CONTINUES, REPORTS, Failure, Lost
-from distgnn.launchers.machine import use_threads
-from distgnn.launchers.signals import shielded, start_resource_tracker
 from distgnn.sampling.batch import Batches, SampledBatch, Sampler, Setting
+from distgnn.system.environment import role
+from distgnn.system.errors import UserError
+from distgnn.system.failures import CONTINUES, REPORTS, Failure, Lost
+from distgnn.system.machine import use_threads
+from distgnn.system.signals import shielded, start_resource_tracker
 
 _NO_SHARED_MEMORY = (
     "The loader's workers ran out of shared memory in /dev/shm. Give the container more (docker run --shm-size=8g), or "

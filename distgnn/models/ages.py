@@ -5,10 +5,10 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
-from distgnn.errors import UserError
 from distgnn.graph.block import Block
 from distgnn.graph.schema import Schema
 from distgnn.ops import Gathered
+from distgnn.system.errors import UserError
 
 _FREQUENCIES = 4
 AGE_WIDTH = 2 * _FREQUENCIES

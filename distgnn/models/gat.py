@@ -6,8 +6,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import elu, leaky_relu
 
-from distgnn.bounds import Count, Depth, DropRate, Width
-from distgnn.errors import UserError
 from distgnn.graph.block import Block
 from distgnn.graph.schema import Schema
 from distgnn.models.ages import edge_width_of, with_ages
@@ -17,6 +15,8 @@ from distgnn.ops.aggregate import aggregate_heads
 from distgnn.ops.dense import linear
 from distgnn.ops.gathered import dense
 from distgnn.ops.keyed import key_of
+from distgnn.system.bounds import Count, Depth, DropRate, Width
+from distgnn.system.errors import UserError
 
 
 class GATLayer(nn.Module):

@@ -3,11 +3,11 @@
 import torch
 from torch import Tensor, nn
 
-from distgnn.bounds import Depth, DropRate, Width
 from distgnn.graph.block import Block
 from distgnn.models.layer import Dropout
 from distgnn.ops import spmm
 from distgnn.ops.rowwise import sum_rows
+from distgnn.system.bounds import Depth, DropRate, Width
 
 
 class GINLayer(nn.Module):

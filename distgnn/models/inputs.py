@@ -6,12 +6,12 @@ from typing import Literal
 
 from torch import Tensor, nn
 
-from distgnn.bounds import Positive, Width
-from distgnn.errors import UserError
 from distgnn.graph.schema import NodeType, Schema
 from distgnn.loader.inputs import InputBatch
 from distgnn.ops import Gathered
 from distgnn.ops.gathered import dense
+from distgnn.system.bounds import Positive, Width
+from distgnn.system.errors import UserError
 
 Use = Literal["auto", "features", "embedding", "both", "structure"]
 

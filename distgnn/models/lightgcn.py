@@ -2,10 +2,10 @@
 
 from torch import Tensor, nn
 
-from distgnn.bounds import Depth, DropRate, Factor, Width
 from distgnn.graph.block import Block
 from distgnn.models.layer import Dropout, symmetric_weights
 from distgnn.ops import spmm
+from distgnn.system.bounds import Depth, DropRate, Factor, Width
 
 
 class LightGCNLayer(nn.Module):

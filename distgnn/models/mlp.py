@@ -2,10 +2,10 @@
 
 from torch import Tensor, nn
 
-from distgnn.bounds import Depth, DropRate, Width
 from distgnn.graph.block import Block
 from distgnn.models.layer import Dropout
 from distgnn.ops.gathered import Gathered, dense
+from distgnn.system.bounds import Depth, DropRate, Width
 
 
 class MLPLayer(nn.Module):

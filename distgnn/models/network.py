@@ -8,7 +8,6 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from distgnn.errors import UserError
 from distgnn.graph.block import Block
 from distgnn.graph.schema import Schema
 from distgnn.loader.inputs import InputBatch
@@ -16,6 +15,7 @@ from distgnn.models.inputs import InputLayer, InputLayout, InputOptions, lay_out
 from distgnn.models.layer import Dropout
 from distgnn.ops import Gathered
 from distgnn.ops.gathered import dense
+from distgnn.system.errors import UserError
 
 CONTEXT = ("in_width", "schema")  # given to a model's constructor if it names them
 READOUTS: dict[str, Callable[[list[Tensor]], Tensor]] = {

@@ -4,11 +4,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize as unit_rows
 
-from distgnn.bounds import Depth, DropRate, Width
 from distgnn.graph.block import Block
 from distgnn.models.layer import Dropout, symmetric_weights
 from distgnn.ops.dense import linear
 from distgnn.ops.interaction import sum_and_product
+from distgnn.system.bounds import Depth, DropRate, Width
 
 
 class NGCFLayer(nn.Module):

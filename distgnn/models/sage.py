@@ -8,13 +8,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize as unit_rows
 
-from distgnn.bounds import Depth, DropRate, Width
 from distgnn.graph.block import Block
 from distgnn.graph.schema import Schema
 from distgnn.models.ages import edge_width_of, with_ages
 from distgnn.models.layer import Dropout, mean_weights
 from distgnn.ops import Gathered, aggregate_linear, spmm
 from distgnn.ops.gathered import dense
+from distgnn.system.bounds import Depth, DropRate, Width
 
 Aggregator = Literal["mean", "gcn", "sum", "pool"]
 _LAST_GAIN = 0.2  # large dot products at the start make a loss on pairs collapse all outputs

@@ -6,15 +6,15 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from distgnn.bounds import Count, Multiple, check_fields
-from distgnn.errors import UserError
 from distgnn.graph.graph import Graph
 from distgnn.graph.store import derived
 from distgnn.ops.keyed import key_of, permuted
-from distgnn.resources import available_memory
 from distgnn.sampling.batch import Setting, Subgraph
 from distgnn.sampling.subgraph_kernels import distinct
 from distgnn.sampling.subgraphs import SubgraphBatches, usual_size
+from distgnn.system.bounds import Count, Multiple, check_fields
+from distgnn.system.errors import UserError
+from distgnn.system.resources import available_memory
 
 log = logging.getLogger(__name__)
 METIS_BYTES_PER_EDGE = 150  # the peak of a partitioning, per message edge, as measured on 25M

@@ -7,7 +7,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from distgnn.errors import UserError
 from distgnn.graph.block import Block
 from distgnn.graph.graph import Graph
 from distgnn.ops.keyed import key_of
@@ -15,6 +14,7 @@ from distgnn.sampling.adjacency import CPU, renormalised
 from distgnn.sampling.batch import Setting, Subgraph
 from distgnn.sampling.neighbor import NeighborBatches, Neighborhoods
 from distgnn.sampling.subgraphs import SubgraphBatches
+from distgnn.system.errors import UserError
 
 
 class BlockSampler(ABC):

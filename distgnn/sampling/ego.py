@@ -8,17 +8,17 @@ import torch
 from annotated_types import Le
 from torch import Tensor
 
-from distgnn.bounds import Count, Fraction, Multiple, WalkLength, Whole, check_fields
-from distgnn.errors import UserError
 from distgnn.graph.block import Block
 from distgnn.graph.graph import Graph
-from distgnn.memory import require_memory
 from distgnn.ops.keyed import fold_tensor
 from distgnn.ops.rowwise import sum_rows
 from distgnn.sampling.adjacency import Adjacency
 from distgnn.sampling.batch import Setting
 from distgnn.sampling.ego_kernels import connect, walk
 from distgnn.sampling.per_example import PerExampleBatches, Seeds
+from distgnn.system.bounds import Count, Fraction, Multiple, WalkLength, Whole, check_fields
+from distgnn.system.errors import UserError
+from distgnn.system.memory import require_memory
 
 _MOST_NODES = 512  # the positions take time in the cube of this
 _OWN_LEVELS, _FULL_LEVELS = 8, 15  # columns for a node's degree in its subgraph, and in the graph

@@ -8,8 +8,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from distgnn.bounds import check_fields
-from distgnn.errors import UserError
 from distgnn.graph.block import Block
 from distgnn.graph.graph import Graph
 from distgnn.graph.store import derived
@@ -19,8 +17,10 @@ from distgnn.ops.neighbors import ALL, draw_neighbors
 from distgnn.ops.rowwise import Numbering, shared_tensor
 from distgnn.sampling.adjacency import CPU, Adjacency, exclude_edges
 from distgnn.sampling.batch import Batches, SampledBatch, Setting
-from distgnn.sampling.epochs import ExampleBatches
+from distgnn.sampling.examples.epochs import ExampleBatches
 from distgnn.sampling.temporal import TemporalBatches, TemporalSubgraphs, degree_feature_width
+from distgnn.system.bounds import check_fields
+from distgnn.system.errors import UserError
 
 _AFFORDABLE = 4_000_000
 _PER_EXAMPLE = 100  # the product of the automatic fanouts, where examples of different times share no node

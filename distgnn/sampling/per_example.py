@@ -11,7 +11,7 @@ from distgnn.graph.graph import Graph
 from distgnn.ops.keyed import key_of
 from distgnn.sampling.adjacency import CPU
 from distgnn.sampling.batch import SampledBatch, Sampler, Setting
-from distgnn.sampling.epochs import ExampleBatches
+from distgnn.sampling.examples.epochs import ExampleBatches
 
 
 @dataclass(frozen=True)

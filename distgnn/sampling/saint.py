@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from annotated_types import Le
 
-from distgnn.bounds import Draws, Multiple, Positive, WalkLength, check_fields
 from distgnn.graph.graph import Graph
 from distgnn.graph.store import derived
 from distgnn.ops.backends.choice import backend_for
@@ -19,6 +18,7 @@ from distgnn.ops.rowwise import shared_tensor, take
 from distgnn.sampling.batch import Setting, Subgraph
 from distgnn.sampling.subgraph_kernels import by_degree, distinct, walks
 from distgnn.sampling.subgraphs import Inducer, SubgraphBatches, usual_size
+from distgnn.system.bounds import Draws, Multiple, Positive, WalkLength, check_fields
 
 
 @dataclass(frozen=True, kw_only=True)

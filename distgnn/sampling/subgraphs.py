@@ -10,13 +10,13 @@ import torch
 
 from distgnn.graph.block import Block
 from distgnn.graph.graph import Graph
-from distgnn.memory import require_memory
 from distgnn.ops.backends.choice import backend_for
 from distgnn.ops.keyed import key_of
 from distgnn.ops.pattern import Pattern
 from distgnn.sampling.adjacency import CPU, Adjacency, exclude_edges, renormalised
 from distgnn.sampling.batch import SampledBatch, SampledExamples, Setting, Subgraph, no_examples
 from distgnn.sampling.subgraph_kernels import induce
+from distgnn.system.memory import require_memory
 
 
 def usual_size(graph: Graph) -> int:

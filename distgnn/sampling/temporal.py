@@ -11,18 +11,18 @@ import torch
 from torch import Tensor
 from torch.nn.functional import threshold
 
-from distgnn.errors import UserError
 from distgnn.graph.block import Block
 from distgnn.graph.graph import Graph
 from distgnn.graph.history import History, Timeline
 from distgnn.graph.store import derived
-from distgnn.memory import require_memory
 from distgnn.ops.keyed import fold_tensor, key_of, permuted
 from distgnn.ops.rowwise import shared_tensor, take
 from distgnn.sampling.adjacency import renormalised
 from distgnn.sampling.batch import Setting, no_examples
 from distgnn.sampling.per_example import PerExampleBatches, Seeds
 from distgnn.sampling.temporal_kernels import count_earlier, draw_earlier, number_copies, periods_of, running_sums
+from distgnn.system.errors import UserError
+from distgnn.system.memory import require_memory
 
 _BYTES_PER_EDGE = 25  # of the arrays that are drawn and numbered
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from distgnn.graph.catalog import Catalog
 from distgnn.graph.schema import NodeType
-from distgnn.serving.export import OpenExport
+from distgnn.serving.embeddings import OpenExport
 from distgnn.serving.ids import IdIndex
 from distgnn.serving.lists import Candidates, as_batch, parts
 from distgnn.tasks.ranking import best_unseen

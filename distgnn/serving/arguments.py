@@ -6,9 +6,9 @@ from collections.abc import Iterable, Sized
 from typing import TYPE_CHECKING, Any
 
 from distgnn import data
-from distgnn.bounds import Count, converted
-from distgnn.errors import UserError
-from distgnn.memory import require_memory
+from distgnn.system.bounds import Count, converted
+from distgnn.system.errors import UserError
+from distgnn.system.memory import require_memory
 
 if TYPE_CHECKING:
     import pyarrow as pa

@@ -4,9 +4,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from distgnn.errors import UserError
 from distgnn.ops.kernel import serial
 from distgnn.serving.ids import IdIndex, in_one_array
+from distgnn.system.errors import UserError
 
 
 class CategoryCap:

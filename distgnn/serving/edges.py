@@ -13,17 +13,17 @@ import torch
 from torch import Tensor
 
 from distgnn.data.sources.asked_pairs import AskedPairs
-from distgnn.errors import UserError
 from distgnn.graph.block import Block
 from distgnn.graph.graph import SPLITS, Graph
 from distgnn.graph.schema import NodeType, Schema
 from distgnn.models.inputs import InputLayout
 from distgnn.ops.keyed import below_tensor, key_of
 from distgnn.sampling.adjacency import exclude_edges, pair_keys
-from distgnn.sampling.edges import EdgeSampler
-from distgnn.sampling.nodes import NodeSampler
-from distgnn.serving.export import OpenExport
+from distgnn.sampling.examples.edges import EdgeSampler
+from distgnn.sampling.examples.nodes import NodeSampler
+from distgnn.serving.embeddings import OpenExport
 from distgnn.serving.ids import IdIndex, as_strings, in_one_array
+from distgnn.system.errors import UserError
 from distgnn.tasks.edges import LabelledEdges, edge_inputs
 from distgnn.tasks.task import Outputs
 

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from distgnn.errors import UserError
+from distgnn.system.errors import UserError
 
 _CHUNK = 2**16
 _SHOWN = 5

@@ -16,10 +16,10 @@ import pyarrow.parquet as pq
 
 from distgnn.data.io.paths import sha256
 from distgnn.data.io.remote import is_copy_from
-from distgnn.errors import RunError, UserError
-from distgnn.files import atomically, remove_atomically
 from distgnn.graph.store import cache_root
-from distgnn.urls import Url, location
+from distgnn.system.errors import RunError, UserError
+from distgnn.system.files import atomically, remove_atomically
+from distgnn.system.urls import Url, location
 
 log = logging.getLogger(__name__)
 _RUN_PARTS = ("catalog", "checkpoints", "embeddings", "refit", "tensorboard", "config.yaml", "metrics.json")

@@ -10,11 +10,11 @@ import pyarrow.compute as pc
 import torch
 from torch import Tensor
 
-from distgnn.errors import UserError
 from distgnn.serving.categories import CategoryCap
-from distgnn.serving.export import OpenExport
+from distgnn.serving.embeddings import OpenExport
 from distgnn.serving.fold_in import FoldIn
 from distgnn.serving.lists import Candidates, as_batch, parts
+from distgnn.system.errors import UserError
 from distgnn.tasks.pairs import pair_counts, partners
 from distgnn.tasks.ranking import best_or_popular, gets_popular, keys_of_rows
 from distgnn.tasks.task import fixed_sample

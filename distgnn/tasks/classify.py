@@ -12,14 +12,14 @@ from annotated_types import Ge, Gt, Le, Lt
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy, one_hot
 
-from distgnn.bounds import Positive
 from distgnn.data import TargetSpec
 from distgnn.distributed.world import World
-from distgnn.errors import UserError
 from distgnn.graph.catalog import Catalog
 from distgnn.graph.graph import Graph, Split
-from distgnn.memory import require_memory
 from distgnn.sampling.batch import Examples
+from distgnn.system.bounds import Positive
+from distgnn.system.errors import UserError
+from distgnn.system.memory import require_memory
 from distgnn.tasks.classifier import Classifier, classifier_in
 from distgnn.tasks.edges import head_for, labelled_in
 from distgnn.tasks.labelled import Labelled, SupervisedObjective

@@ -10,15 +10,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, normalize
 
-from distgnn.bounds import DropRate, Positive
 from distgnn.data import TargetSpec
 from distgnn.distributed.world import World
-from distgnn.errors import UserError
 from distgnn.graph.graph import Graph, Split
-from distgnn.memory import require_memory
 from distgnn.ops.keyed import key_of, permuted
 from distgnn.sampling.batch import Examples, SampledExamples, Sampler, Subgraph
 from distgnn.sampling.ego import EgoSampler
+from distgnn.system.bounds import DropRate, Positive
+from distgnn.system.errors import UserError
+from distgnn.system.memory import require_memory
 from distgnn.tasks.task import Metrics, Objective, Outputs, Penalty, Task
 
 CANDIDATES = 256  # at most, that a held-out node's second subgraph is ranked among

@@ -9,10 +9,10 @@ from torch import Tensor, nn
 
 from distgnn.data import TargetSpec
 from distgnn.distributed.world import World
-from distgnn.errors import UserError
 from distgnn.graph.catalog import Catalog
 from distgnn.graph.graph import Graph, Split
 from distgnn.sampling.batch import Examples
+from distgnn.system.errors import UserError
 from distgnn.tasks.labelled import LabelledNodes, SupervisedObjective
 from distgnn.tasks.task import Metrics, Objective, Outputs, Penalty, Task, fixed_sample
 

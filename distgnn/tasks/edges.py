@@ -10,7 +10,7 @@ from distgnn.graph.catalog import Catalog
 from distgnn.graph.graph import Graph, Split
 from distgnn.models.ages import AGE_WIDTH, age_features
 from distgnn.sampling.batch import Examples
-from distgnn.sampling.edges import EdgeSampler, directions
+from distgnn.sampling.examples.edges import EdgeSampler, directions
 from distgnn.tasks.labelled import Labelled, LabelledNodes
 from distgnn.tasks.task import Outputs, distinct
 

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from distgnn.graph.graph import SPLITS, Graph, Split
 from distgnn.sampling.batch import Examples, ExampleSampler
-from distgnn.sampling.nodes import NodeSampler
+from distgnn.sampling.examples.nodes import NodeSampler
 from distgnn.tasks.task import Objective, Outputs, fixed_sample
 
 _CHUNK, _OUTPUTS = 2**14, 2**24  # the most examples, and outputs of the head, at a time

@@ -8,14 +8,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad, softplus
 
-from distgnn.bounds import Draws, Fraction, NonNegative, WalkLength
 from distgnn.data import TargetSpec
-from distgnn.errors import UserError
 from distgnn.graph.graph import Graph, Split
 from distgnn.ops.keyed import key_of
 from distgnn.sampling.batch import Examples
-from distgnn.sampling.negatives import draw_negatives
-from distgnn.sampling.pairs import NegativeSampling, PairSampling
+from distgnn.sampling.examples.negatives import draw_negatives
+from distgnn.sampling.examples.pairs import NegativeSampling, PairSampling
+from distgnn.system.bounds import Draws, Fraction, NonNegative, WalkLength
+from distgnn.system.errors import UserError
 from distgnn.tasks.pairs import PairObjective, partners
 from distgnn.tasks.task import Metrics, Outputs, Penalty, Task, distinct, fixed_sample
 

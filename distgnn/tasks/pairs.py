@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from distgnn.distributed.routing import ShardedRows, own_rows
 from distgnn.distributed.world import World
-from distgnn.embedding.rows import ShardedRows, own_rows
 from distgnn.graph.graph import Graph, Split
 from distgnn.sampling.batch import Examples
-from distgnn.sampling.pairs import PairSampler, PairSampling
+from distgnn.sampling.examples.pairs import PairSampler, PairSampling
 from distgnn.tasks.task import Metrics, Objective, Outputs, Penalty, distinct
 
 _CHUNK = 2**22

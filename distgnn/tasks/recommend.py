@@ -11,14 +11,14 @@ from annotated_types import MinLen
 from torch import Tensor, nn
 from torch.nn.functional import normalize, softplus
 
-from distgnn.bounds import Draws, Fraction, Int64, NonNegative, Positive, Whole
 from distgnn.data import TargetSpec
-from distgnn.errors import UserError
 from distgnn.graph.catalog import Catalog
 from distgnn.graph.graph import SPLITS, Graph, Split
 from distgnn.ops.log_sum_exp import log_sum_exp
 from distgnn.sampling.batch import Examples
-from distgnn.sampling.pairs import NegativeSampling, PairSampling
+from distgnn.sampling.examples.pairs import NegativeSampling, PairSampling
+from distgnn.system.bounds import Draws, Fraction, Int64, NonNegative, Positive, Whole
+from distgnn.system.errors import UserError
 from distgnn.tasks.pairs import PairObjective, pair_counts, partners
 from distgnn.tasks.popularity import POWERS, FittedPower, best_power, smooth_recalls
 from distgnn.tasks.ranking import best_or_popular, gets_popular, in_chunks, keys_of_rows, ranking_sums

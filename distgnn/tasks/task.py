@@ -10,11 +10,11 @@ from torch import Tensor, nn
 
 from distgnn.data import TargetSpec
 from distgnn.distributed.world import World
-from distgnn.errors import UserError
 from distgnn.graph.catalog import Catalog
 from distgnn.graph.graph import Graph, Split
 from distgnn.ops.keyed import key_of, permuted
 from distgnn.sampling.batch import Examples, ExampleSampler, Sampler
+from distgnn.system.errors import UserError
 
 Metrics = dict[str, float]
 Penalty = Callable[[], Tensor]  # per entry of examples.nodes, the ‖·‖² of its learned input embedding

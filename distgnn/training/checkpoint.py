@@ -15,11 +15,11 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-from distgnn.damage import Damaged, fact_about
 from distgnn.distributed.world import World
-from distgnn.errors import RunError
-from distgnn.files import check_format, draft_of, flush, remove, remove_atomically
 from distgnn.models.inputs import InputLayout
+from distgnn.system.damage import Damaged, fact_about
+from distgnn.system.errors import RunError
+from distgnn.system.files import check_format, draft_of, flush, remove, remove_atomically
 
 log = logging.getLogger(__name__)
 FORMAT = 1

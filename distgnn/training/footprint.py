@@ -10,10 +10,10 @@ import torch
 
 from distgnn.distributed import Local
 from distgnn.distributed.world import launched
-from distgnn.launchers.machine import local_size, usable_gpus
 from distgnn.loader.dataloader import DataLoader
-from distgnn.memory import PROCESS_BYTES, require_memory
 from distgnn.models.network import Network
+from distgnn.system.machine import local_size, usable_gpus
+from distgnn.system.memory import PROCESS_BYTES, require_memory
 from distgnn.training.setup import TrainingSetup
 
 _FEW_WEIGHTS = 2**24  # fewer are not counted, since the meta device takes a second to start

@@ -10,14 +10,14 @@ from pathlib import Path
 
 import numpy as np
 
+from distgnn.distributed.routing import fill
 from distgnn.distributed.world import World
-from distgnn.embedding.rows import fill
-from distgnn.errors import Interrupted
 from distgnn.inference.infer import evaluating
 from distgnn.inference.passes import Pass, outputs_of, pass_for
 from distgnn.inference.scratch import Scratch
-from distgnn.launchers.signals import stop_requests
 from distgnn.loader.batch import Batch
+from distgnn.system.errors import Interrupted
+from distgnn.system.signals import stop_requests
 from distgnn.tasks.task import Objective
 from distgnn.training.checkpoint import Checkpoint, Checkpoints, Progress
 from distgnn.training.clock import Clock
@@ -27,7 +27,7 @@ from distgnn.training.profiling import traced
 from distgnn.training.setup import TrainingSetup
 from distgnn.training.spectral import start_spectrally
 from distgnn.training.step import TrainStep
-from distgnn.training.transfer import InheritedRows, Trained, changed_features, inherit_head, inherit_weights
+from distgnn.training.warm_start.transfer import InheritedRows, Trained, changed_features, inherit_head, inherit_weights
 
 log = logging.getLogger(__name__)
 

@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 
 from distgnn.distributed.world import World
-from distgnn.errors import RunError
 from distgnn.loader.batch import Batch
+from distgnn.system.errors import RunError
 from distgnn.tasks.task import Metrics
 from distgnn.training.clock import Clock
 

@@ -4,10 +4,10 @@ import logging
 
 import numpy as np
 
-from distgnn.errors import UserError
 from distgnn.graph.catalog import Catalog
 from distgnn.graph.graph import SPLITS, Graph, Split
-from distgnn.training.overlap import Renumbering, among, keys_of
+from distgnn.system.errors import UserError
+from distgnn.training.warm_start.matching import Renumbering, among, keys_of
 
 log = logging.getLogger(__name__)
 

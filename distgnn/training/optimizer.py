@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 from torch.optim.adam import adam
 
-from distgnn.errors import UserError
 from distgnn.ops.rowwise import ADAM_EPSILON, BETAS
+from distgnn.system.errors import UserError
 from distgnn.training.options import TrainOptions
 
 

@@ -4,13 +4,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from distgnn.bounds import Count, Fraction, Multiple, NonNegative, Positive, Whole
 from distgnn.data import TargetSpec
-from distgnn.embedding.table import RowOptimizer, TablePlacement
+from distgnn.distributed.embedding import RowOptimizer, TablePlacement
 from distgnn.loader.features import Placement, SampleOn
 from distgnn.models.inputs import InputOptions
 from distgnn.models.network import ModelSpec
 from distgnn.sampling.batch import Sampler
+from distgnn.system.bounds import Count, Fraction, Multiple, NonNegative, Positive, Whole
 from distgnn.tasks.task import Task
 
 

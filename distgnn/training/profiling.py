@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import torch
 
-from distgnn.files import atomically
+from distgnn.system.files import atomically
 
 T = TypeVar("T")
 _SKIPPED, _TRACED = 2, 5

@@ -6,11 +6,9 @@ from functools import cached_property, partial
 import torch
 
 from distgnn.distributed.world import World
-from distgnn.errors import UserError
 from distgnn.graph.block import Block
 from distgnn.graph.catalog import Catalog
 from distgnn.graph.graph import Graph
-from distgnn.launchers.machine import share_of_cores
 from distgnn.loader.dataloader import DataLoader
 from distgnn.loader.features import Placement
 from distgnn.loader.inputs import InputStore
@@ -19,6 +17,8 @@ from distgnn.models.network import Network
 from distgnn.ops.keyed import key_of
 from distgnn.sampling.neighbor import InPlaceSampler, Neighborhoods, NeighborSampler
 from distgnn.sampling.per_example import Seeds, seed_subgraphs, structure_width
+from distgnn.system.errors import UserError
+from distgnn.system.machine import share_of_cores
 from distgnn.tasks.task import Objective
 from distgnn.training.options import Recipe
 

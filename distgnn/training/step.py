@@ -8,9 +8,9 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
+from distgnn.distributed.embedding import RowGradient, ShardedEmbedding
+from distgnn.distributed.routing import fill
 from distgnn.distributed.world import World
-from distgnn.embedding.rows import fill
-from distgnn.embedding.table import RowGradient, ShardedEmbedding
 from distgnn.loader.batch import Batch
 from distgnn.loader.inputs import InputBatch
 from distgnn.models.network import Network

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from distgnn.files import shipped
+from distgnn.system.files import shipped
 
 PAGE = Path(__file__).parents[2] / "docs" / "configuration.md"
 START = "## Keys\n"

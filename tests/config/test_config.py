@@ -12,8 +12,8 @@ from distgnn.config.checking import flattened
 from distgnn.config.compose import compose
 from distgnn.config.importing import locate
 from distgnn.config.schema import check
-from distgnn.files import shipped
 from distgnn.models.network import CONTEXT
+from distgnn.system.files import shipped
 from tests.config import reference
 
 CHOICES = [path for path in sorted(shipped("conf").glob("*/*.yaml")) if path.stem not in ("auto", "custom")]

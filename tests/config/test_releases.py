@@ -14,8 +14,8 @@ from distgnn.config import compose as composing
 from distgnn.config.checking import flattened
 from distgnn.config.compose import assigned, compose
 from distgnn.config.importing import locate
-from distgnn.files import shipped
 from distgnn.old_defaults import ADDED, CHANGED, UNSET, values_in
+from distgnn.system.files import shipped
 
 RELEASED = yaml.safe_load(Path(__file__).with_name("release_1_conf.yaml").read_text(encoding="utf-8"))
 # The public functions and classes, each with the parameters that it had.

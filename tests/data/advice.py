@@ -5,7 +5,7 @@ import shlex
 
 from distgnn.config.compose import values_of
 from distgnn.data import prepare
-from distgnn.errors import UserError
+from distgnn.system.errors import UserError
 from tests.data.graphs import PAIRS
 
 _OVERRIDE = r"""'data\.\w+=(?:[^']|'"'"')*'|data\.\w+=[\w-]+"""

@@ -9,8 +9,8 @@ import pytest
 
 from distgnn.config.compose import values_of
 from distgnn.data import TargetSpec, describe, prepare
-from distgnn.errors import UserError
 from distgnn.graph.encoders import read_encoders
+from distgnn.system.errors import UserError
 from tests.data.graphs import NODES
 
 N = 200

@@ -9,12 +9,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from distgnn.data import Demo, Source, Synthetic, TargetSpec, chunked, prepare, raw_graph
+from distgnn.data import Demo, Source, Synthetic, TargetSpec, prepare, raw_graph
 from distgnn.data.build import merging
 from distgnn.data.features.structure import laplacian_positions
+from distgnn.data.out_of_core import chunked
 from distgnn.data.raw_graph import RawEdges, RawGraph, RawNodes, pack, reverse_name
 from distgnn.data.sources.interactions import keep_core
-from distgnn.errors import UserError
+from distgnn.system.errors import UserError
 from tests.data.graphs import NODES, PAIRS, ids, messages, pairs, stored_for
 
 

@@ -12,10 +12,10 @@ import yaml
 
 import distgnn.data
 from distgnn.data import Demo, Interactions, Tables, cache, prepare, stage
-from distgnn.data.sources import loading
-from distgnn.errors import UserError
-from distgnn.files import shipped
+from distgnn.data.tables import loading
 from distgnn.graph.store import derived, derived_folder
+from distgnn.system.errors import UserError
+from distgnn.system.files import shipped
 from tests.data.graphs import NODES, PAIRS, pairs
 
 pytestmark = pytest.mark.usefixtures("empty_cache")

@@ -6,10 +6,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from distgnn.data import Interactions, Tables, TargetSpec, chunked, describe, prepare, stage
+from distgnn.data import Interactions, Tables, TargetSpec, describe, prepare, stage
 from distgnn.data.features.encoder import smallest
-from distgnn.errors import UserError
+from distgnn.data.out_of_core import chunked
 from distgnn.graph.encoders import read_encoders
+from distgnn.system.errors import UserError
 from tests.data.graphs import PAIRS, stored
 from tests.data.node_tables import NEWER, N, inheriting, line, random, raw_columns, refusal
 

@@ -14,8 +14,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from distgnn import Graph
-from distgnn.data import Interactions, Tables, TargetSpec, chunked, prepare, progress, sorting, spill
-from distgnn.errors import RunError
+from distgnn.data import Interactions, Tables, TargetSpec, prepare
+from distgnn.data.out_of_core import chunked, progress, sorting, spill
+from distgnn.system.errors import RunError
 from tests.data.graphs import NODES, PAIRS, ids
 
 TEMPORAL = TargetSpec("pairs", temporal=True)

@@ -14,7 +14,7 @@ from scipy import sparse
 from distgnn.config.compose import compose
 from distgnn.data import OGB, Interactions, Tables, prepare, read_ids, stage
 from distgnn.data.io.names import override
-from distgnn.errors import UserError
+from distgnn.system.errors import UserError
 from tests.data.advice import choices, message_of
 from tests.data.graphs import NODES, PAIRS, features, ids, messages, pairs
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from distgnn.data import DGL, OGB, Synthetic, TargetSpec, prepare, stage, to_dgl
-from distgnn.errors import UserError
+from distgnn.system.errors import UserError
 from tests.data.graphs import NODES, features, members, messages, pairs, stored, stored_for
 
 

@@ -10,7 +10,7 @@ import pytest
 
 from distgnn.data import Cora, Gowalla, Interactions, LastFM, Tables, prepare
 from distgnn.data.sources import named
-from distgnn.errors import RunError, UserError
+from distgnn.system.errors import RunError, UserError
 from tests.data.graphs import NODES, PAIRS, pairs
 
 

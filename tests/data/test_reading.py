@@ -12,7 +12,7 @@ import pyarrow as pa
 import pytest
 
 from distgnn.data import Interactions, Tables, describe, prepare, read_ids, stage
-from distgnn.errors import UserError
+from distgnn.system.errors import UserError
 from tests.data.graphs import PAIRS, ids, messages, pairs, stored_for
 
 START = datetime(2024, 1, 3, 15, 4, 5, tzinfo=UTC)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from distgnn.data import EdgeTable, Interactions, Tables, TargetSpec, describe, prepare, stage
-from distgnn.errors import UserError
+from distgnn.system.errors import UserError
 from tests.data.graphs import NODES, PAIRS, features, messages, pairs
 
 ALL = {"val_fraction": 0, "test_fraction": 0}

@@ -9,7 +9,7 @@ import pytest
 import distgnn
 from distgnn.config.compose import compose
 from distgnn.data import stage
-from distgnn.errors import UserError
+from distgnn.system.errors import UserError
 from tests.cases import labelled_edges, payments
 from tests.data.graphs import members, stored
 

@@ -4,7 +4,7 @@ import pytest
 
 from distgnn.data import Demo, Interactions, describe, prepare
 from distgnn.data.source import added_key
-from distgnn.errors import UserError
+from distgnn.system.errors import UserError
 from tests.data.graphs import PAIRS, pairs
 
 

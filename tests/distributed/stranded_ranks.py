@@ -18,8 +18,8 @@ import torch.distributed.nn
 
 from distgnn.distributed import watch
 from distgnn.distributed.world import joined
-from distgnn.errors import UserError
-from distgnn.launchers.failures import reported, serve
+from distgnn.system.errors import UserError
+from distgnn.system.failures import reported, serve
 from tests.launch.runs import PATIENCE, free_port
 
 RANKS, FOREVER = 3, 3600

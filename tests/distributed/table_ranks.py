@@ -2,8 +2,8 @@
 
 import torch
 
+from distgnn.distributed.embedding import ShardedEmbedding
 from distgnn.distributed.world import joined
-from distgnn.embedding.table import ShardedEmbedding
 from distgnn.ops import use_backend
 
 ROWS, WIDTH, UNTOUCHED = 23, 5, 3

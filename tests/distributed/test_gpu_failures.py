@@ -10,8 +10,8 @@ import torch
 import distgnn
 from distgnn import RunError, UserError
 from distgnn.inference.layerwise import LayerwisePass
-from distgnn.launchers import machine
 from distgnn.launchers.local import Local
+from distgnn.system import machine
 from distgnn.training.step import TrainStep
 from tests.cases import CPU, NO_HOLDOUT, NODES, QUICK
 from tests.launch.runs import ROOT

@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 
 from distgnn import UserError
 from distgnn.distributed.world import World
-from distgnn.launchers import machine
 from distgnn.ops import use_backend
 from distgnn.ops.rowwise import Numbering
+from distgnn.system import machine
 from tests.cases import CPU, torchrun
 from tests.distributed import table_ranks
 

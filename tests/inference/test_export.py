@@ -9,8 +9,8 @@ import pytest
 import distgnn
 from distgnn.inference import layer_files
 from distgnn.inference.layer_files import LayerFiles
-from distgnn.jobs.export import LAYERS
 from distgnn.models.network import Network
+from distgnn.runs.export import LAYERS
 from tests.cases import LOG, NODES, QUICK, exported
 
 SHORT = QUICK | {"model.layers": 3, "model.hidden": 8, "train.max_steps": 2, "eval.memory_gb": 1e-4}
@@ -80,7 +80,7 @@ def test_an_export_stopped_while_it_writes_keeps_only_the_embeddings_and_compute
 
     run = attempts(model)
     with monkeypatch.context() as patch:
-        patch.setattr("distgnn.inference.export._write_part", interrupt)
+        patch.setattr("distgnn.inference.embedding_writer._write_part", interrupt)
         run.export()
     assert [path.name for path in (run.folder / LAYERS).glob("layer-*.float32")] == ["layer-3.float32"]
     assert run.export() == []

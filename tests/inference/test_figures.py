@@ -10,7 +10,7 @@ import torch
 
 import distgnn
 from distgnn.cli import main
-from distgnn.jobs.folder import RunFolder
+from distgnn.runs.folder import RunFolder
 from tests.cases import LOG, NO_HOLDOUT, NODES, QUICK, scalars
 
 SHORT = QUICK | {"data": "interactions", "model.hidden": 16, "task.negatives": 32, "train.epochs": 3, "train.lr": 0.03}

@@ -8,9 +8,9 @@ import pytest
 import distgnn
 from distgnn.data.sources.asked_pairs import AskedPairs
 from distgnn.graph.graph import Graph
-from distgnn.jobs.folder import RunFolder
-from distgnn.resources import available_memory
+from distgnn.runs.folder import RunFolder
 from distgnn.serving.edges import _batch
+from distgnn.system.resources import available_memory
 from tests.cases import NODES, QUICK, labelled_edges
 
 SHORT = QUICK | {"model.hidden": 4, "model.layers": 1, "sampler.fanouts": 2, "train.max_steps": 1}

@@ -11,10 +11,10 @@ import time
 import pytest
 
 from distgnn.data import Demo, cache, prepare
-from distgnn.errors import UserError
 from distgnn.graph.store import publish, whole
-from distgnn.jobs import folder as folders
-from distgnn.locks import Busy, locked
+from distgnn.runs import folder as folders
+from distgnn.system.errors import UserError
+from distgnn.system.locks import Busy, locked
 from tests.data.graphs import PAIRS
 from tests.launch.runs import same_bits, train
 
@@ -93,7 +93,7 @@ import errno, fcntl, pathlib, socket, sys
 def flock(*arguments):
     raise OSError(errno.ENOSYS, "")
 fcntl.flock, socket.gethostname = flock, lambda: "another-host"
-from distgnn.locks import locked
+from distgnn.system.locks import locked
 with locked(pathlib.Path(sys.argv[1]), None, 1):
     print(flush=True)
     sys.stdin.read()

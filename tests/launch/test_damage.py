@@ -12,11 +12,11 @@ import pytest
 
 import distgnn
 from distgnn.config.stored import read_config
-from distgnn.damage import Damaged
 from distgnn.data import stage
-from distgnn.errors import UserError
 from distgnn.graph.graph import Graph
 from distgnn.inference.embedding_files import part_name
+from distgnn.system.damage import Damaged
+from distgnn.system.errors import UserError
 from tests.launch.damaged import CLASSIFIER, RECOMMENDER, Site, delete, outcome, truncate
 
 DAMAGES = (truncate, delete)

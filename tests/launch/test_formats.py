@@ -17,8 +17,8 @@ import distgnn
 from distgnn.config import stored as stored_config
 from distgnn.graph import catalog
 from distgnn.graph import graph as graphs
-from distgnn.inference import export
-from distgnn.jobs import folder as folders
+from distgnn.inference import embedding_writer as export
+from distgnn.runs import folder as folders
 from distgnn.training import checkpoint
 from tests.launch.runs import embeddings
 

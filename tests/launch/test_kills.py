@@ -16,8 +16,8 @@ import pytest
 
 from distgnn.cli import main
 from distgnn.distributed.world import World
-from distgnn.errors import RunError
 from distgnn.sampling.adjacency import CPU
+from distgnn.system.errors import RunError
 from distgnn.training.checkpoint import Checkpoint
 from tests.launch.runs import cosine, free_port, same_bits, saved_steps, tiny, train, until
 
@@ -41,7 +41,7 @@ def run_rank(environment, arguments):
 def start_ranks():
     """Starts ranks with the environment that a launcher gives them. They are forked, to save importing torch."""
     context, started = multiprocessing.get_context("forkserver"), []
-    context.set_forkserver_preload(["distgnn.api", "distgnn.inference.export"])
+    context.set_forkserver_preload(["distgnn.api", "distgnn.inference.embedding_writer"])
 
     def start(size, arguments, fault=None):
         shared = dict(os.environ) | {"FAULT": json.dumps(fault or {})}

@@ -4,7 +4,7 @@ import time
 import pytest
 
 from distgnn.cli import main
-from distgnn.errors import RunError
+from distgnn.system.errors import RunError
 from distgnn.training.step import TrainStep
 from tests.launch.runs import same_bits, tiny, train
 

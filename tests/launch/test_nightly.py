@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from distgnn.files import shipped
+from distgnn.system.files import shipped
 
 FINISHES = 'mkdir -p "recs/$NIGHT"; echo {} >"recs/$NIGHT/metrics.json"'
 

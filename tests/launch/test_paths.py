@@ -16,9 +16,9 @@ import pytest
 import distgnn
 from distgnn.cli import main
 from distgnn.data import Interactions, cache, prepare
-from distgnn.errors import UserError
 from distgnn.serving.output import copy_embeddings
-from distgnn.urls import location
+from distgnn.system.errors import UserError
+from distgnn.system.urls import location
 from tests.data.graphs import PAIRS, pairs
 from tests.launch.damaged import SMALL, truncate, write_inputs
 from tests.launch.runs import free_port, until

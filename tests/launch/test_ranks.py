@@ -13,8 +13,8 @@ import torch.distributed as dist
 
 from distgnn.cli import main
 from distgnn.distributed.rendezvous import meet
-from distgnn.launchers.failures import Lost
-from distgnn.resources import cores
+from distgnn.system.failures import Lost
+from distgnn.system.resources import cores
 from tests.launch.runs import DISTGNN, SCRIPT, TORCHRUN, free_port, same_bits, saved_steps, tiny, train, until
 
 TWO = "launch.nproc=2"

@@ -10,8 +10,8 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import distgnn
-from distgnn.errors import Interrupted, RunError, UserError
-from distgnn.jobs import folder as folders
+from distgnn.runs import folder as folders
+from distgnn.system.errors import Interrupted, RunError, UserError
 from distgnn.training.checkpoint import Checkpoints
 from distgnn.training.step import TrainStep
 from tests.cases import NODES, QUICK, labelled_edges

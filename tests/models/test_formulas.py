@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch.nn.functional import elu, layer_norm, leaky_relu, normalize
 
-from distgnn.embedding.rows import ShardedRows
+from distgnn.distributed.routing import ShardedRows
 from distgnn.ops import use_backend
 from tests.cases import LOG, dense_adjacency, random_tables, trainer_of, typed_tables
 

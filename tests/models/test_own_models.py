@@ -13,7 +13,7 @@ import distgnn
 from distgnn import UserError
 from distgnn.data import stage, to_dgl
 from distgnn.distributed.world import World
-from distgnn.jobs.folder import RunFolder
+from distgnn.runs.folder import RunFolder
 from tests.cases import CPU, NODES, QUICK, edges_of, exported, scalars, setup_of, typed_tables
 from tests.docs import blocks, save_files
 

@@ -6,10 +6,10 @@ import pytest
 import torch
 
 import distgnn
-from distgnn.errors import UserError
 from distgnn.loader.dataloader import DataLoader
 from distgnn.sampling import EgoSampler
 from distgnn.sampling.per_example import Seeds
+from distgnn.system.errors import UserError
 from tests.cases import batches_of, dense_adjacency, edges_of, random_tables, setup_of, typed_tables
 
 

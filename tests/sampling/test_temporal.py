@@ -8,8 +8,8 @@ import pytest
 import torch
 
 import distgnn
-from distgnn.errors import UserError
 from distgnn.sampling.per_example import Seeds
+from distgnn.system.errors import UserError
 from tests.cases import NODES, payments
 
 FRAME = payments(300, 12).assign(weight=lambda frame: frame["amount"] / 50)

@@ -9,7 +9,7 @@ import torch
 import distgnn
 from distgnn.data import stage
 from distgnn.distributed.world import World
-from distgnn.errors import UserError
+from distgnn.system.errors import UserError
 from distgnn.tasks.task import Outputs
 from tests.cases import CPU, NODES, QUICK, exported, random_tables, setup_of, trainer_of, typed_tables
 

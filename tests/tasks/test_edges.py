@@ -10,7 +10,7 @@ from sklearn.metrics import mean_absolute_error, roc_auc_score
 import distgnn
 from distgnn.cli import main
 from distgnn.data import stage
-from distgnn.errors import UserError
+from distgnn.system.errors import UserError
 from tests.cases import QUICK, batches_of, edges_of, exported, labelled_edges, payments
 
 FRAME = payments()

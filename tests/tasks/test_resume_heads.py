@@ -5,7 +5,7 @@ import signal
 import pytest
 
 import distgnn
-from distgnn.errors import Interrupted
+from distgnn.system.errors import Interrupted
 from distgnn.training.step import TrainStep
 from tests.cases import QUICK, skewed_tables
 

@@ -13,7 +13,7 @@ import torch
 from safetensors.torch import save_file
 
 import distgnn
-from distgnn.launchers import machine
+from distgnn.system import machine
 from distgnn.training import step
 from tests import pretend
 from tests.training.device_cases import CASES, options_of

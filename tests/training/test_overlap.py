@@ -8,8 +8,8 @@ import torch
 import torch.distributed as dist
 
 from distgnn import DataLoader, NeighborSampler, ShardedEmbedding
+from distgnn.distributed import embedding as table_module
 from distgnn.distributed.world import Traffic, World
-from distgnn.embedding import table as table_module
 from distgnn.inference.layerwise import LayerwisePass
 from distgnn.inference.scratch import Scratch
 from distgnn.loader import features

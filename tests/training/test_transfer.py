@@ -15,9 +15,9 @@ import distgnn
 from distgnn import UserError
 from distgnn.cli import main
 from distgnn.data import stage
-from distgnn.files import shipped
-from distgnn.jobs.folder import RunFolder
-from distgnn.training.transfer import InheritedRows
+from distgnn.runs.folder import RunFolder
+from distgnn.system.files import shipped
+from distgnn.training.warm_start.transfer import InheritedRows
 from tests.cases import LOG, NODES, QUICK, exported, scalars, setup_of, trainer_of
 
 SHORT = QUICK | {"data": "interactions", "model.hidden": 16, "task.negatives": 32, "train.epochs": 6, "train.lr": 0.03}

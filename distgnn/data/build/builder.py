@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from distgnn.data import chunked, progress, spill
 from distgnn.data.build.csr import adjacency, homes_for_loops, stored_relations
 from distgnn.data.build.edge_examples import edges_of_rows, write_rows
 from distgnn.data.build.encoding import encode_edges, encode_examples, fit_nodes, store_encoders
@@ -22,12 +21,13 @@ from distgnn.data.build.time_splits import cut_other_relations, split_in_time
 from distgnn.data.build.weak_features import neighbors_say_more
 from distgnn.data.features.encoder import Encoder, warn_of_scale
 from distgnn.data.features.structure import degree_encoding, laplacian_positions
+from distgnn.data.out_of_core import chunked, progress, spill
 from distgnn.data.raw_graph import TRAIN, VAL, RawEdges, RawGraph, RawNodes, Report, check_size
 from distgnn.data.source import Source, TargetSpec, require
-from distgnn.errors import UserError
 from distgnn.graph.graph import FLOAT16_FORMAT, FORMAT, mapped
 from distgnn.graph.schema import NodeType, Schema
 from distgnn.graph.store import digest
+from distgnn.system.errors import UserError
 
 QUANTILES = (0, 0.25, 0.5, 0.75, 0.99, 1)
 _FLOAT16_MAX = 65_504

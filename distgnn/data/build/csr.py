@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from distgnn.data import chunked, progress, spill
 from distgnn.data.build.merging import sort, turn
-from distgnn.data.chunked import chunks, firsts
+from distgnn.data.out_of_core import chunked, progress, spill
+from distgnn.data.out_of_core.chunked import chunks, firsts
 from distgnn.data.raw_graph import RawEdges, RawNodes, ends, pack
-from distgnn.errors import UserError
 from distgnn.graph.schema import MAX_RELATIONS, Relation, Schema
+from distgnn.system.errors import UserError
 
 
 def homes_for_loops(relations: list[RawEdges], nodes: dict[str, RawNodes]) -> set[str]:

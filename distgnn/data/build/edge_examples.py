@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from distgnn.data import chunked, spill
 from distgnn.data.build.examples import label_facts
 from distgnn.data.build.files import save_arrays, write_ids
 from distgnn.data.build.merging import row_digests
 from distgnn.data.build.splits import members_of, split_rows
-from distgnn.data.chunked import firsts
+from distgnn.data.out_of_core import chunked, spill
+from distgnn.data.out_of_core.chunked import firsts
+from distgnn.data.out_of_core.sorting import lexsort
 from distgnn.data.raw_graph import TRAIN, UNUSED, VAL, RawEdges, RawGraph, ends
-from distgnn.data.sorting import lexsort
 from distgnn.data.source import Source, TargetSpec, require
 from distgnn.graph.graph import SPLITS
 

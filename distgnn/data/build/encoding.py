@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from distgnn.data import chunked, progress, spill
 from distgnn.data.build.merging import mix
 from distgnn.data.build.splits import node_keys
 from distgnn.data.cells import Cells, take
 from distgnn.data.features.encoder import Encoder, sample_size, smallest
 from distgnn.data.features.labels import gives_away
 from distgnn.data.io.names import override
+from distgnn.data.out_of_core import chunked, progress, spill
 from distgnn.data.raw_graph import TRAIN, RawEdges, RawGraph, RawNodes, Report, ends
 from distgnn.graph.encoders import write_encoders
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from distgnn.data import chunked, progress, spill
 from distgnn.data.build import splits
 from distgnn.data.build.files import save_arrays, save_rows
 from distgnn.data.build.time_splits import require_order_in_time
+from distgnn.data.out_of_core import chunked, progress, spill
 from distgnn.data.raw_graph import TRAIN, VAL, RawEdges, RawGraph, RawNodes, ends
 from distgnn.data.source import Source, TargetSpec, require
 from distgnn.graph.graph import SPLITS, Split

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from distgnn.data import chunked, spill
+from distgnn.data.out_of_core import chunked, spill
 from distgnn.data.raw_graph import RawNodes
 
 _GROUP_ROWS = 2**20
@@ -34,7 +34,7 @@ def write_ids(nodes: RawNodes, path: Path) -> None:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    from distgnn.data import strings
+    from distgnn.data.out_of_core import strings
 
     ids, columns = (
         pa.array(chunked.arange(nodes.size)) if nodes.ids is None else nodes.ids,

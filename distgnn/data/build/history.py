@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from distgnn.data import chunked, progress, spill
 from distgnn.data.build.merging import row_digests
+from distgnn.data.out_of_core import chunked, progress, spill
+from distgnn.data.out_of_core.sorting import lexsort, sort_values
 from distgnn.data.raw_graph import RawEdges, RawNodes, ends, pack
-from distgnn.data.sorting import lexsort, sort_values
 from distgnn.data.source import require
 from distgnn.graph.schema import Schema
 

@@ -4,10 +4,10 @@ from bisect import bisect_right
 
 import numpy as np
 
-from distgnn.data import chunked, progress, spill
-from distgnn.data.chunked import chunks, firsts
+from distgnn.data.out_of_core import chunked, progress, spill
+from distgnn.data.out_of_core.chunked import chunks, firsts
+from distgnn.data.out_of_core.sorting import lexsort, sort_rows, sort_values
 from distgnn.data.raw_graph import RawEdges, RawGraph, Report, ends, pack
-from distgnn.data.sorting import lexsort, sort_rows, sort_values
 
 
 def mix(values: np.ndarray) -> np.ndarray:

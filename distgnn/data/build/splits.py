@@ -6,11 +6,11 @@ the old ones stay where they were: a model that starts from yesterday's has not 
 
 import numpy as np
 
-from distgnn.data import chunked, progress, spill
 from distgnn.data.build.merging import mix, places_in, runs
-from distgnn.data.chunked import firsts
+from distgnn.data.out_of_core import chunked, progress, spill
+from distgnn.data.out_of_core.chunked import firsts
+from distgnn.data.out_of_core.sorting import sort_rows
 from distgnn.data.raw_graph import TEST, TRAIN, UNUSED, VAL, RawEdges, RawNodes, Report, ends, pack
-from distgnn.data.sorting import sort_rows
 from distgnn.data.source import Source
 
 

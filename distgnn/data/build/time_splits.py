@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from distgnn.data import chunked, spill
 from distgnn.data.build.splits import to_hold_out
+from distgnn.data.out_of_core import chunked, spill
+from distgnn.data.out_of_core.sorting import sort_values
 from distgnn.data.raw_graph import TEST, TRAIN, VAL, RawEdges, RawGraph, Report
-from distgnn.data.sorting import sort_values
 from distgnn.data.source import Source, require
 
 

@@ -6,9 +6,9 @@ replace them, and leave the model far worse off than no column.
 
 import numpy as np
 
-from distgnn.data import chunked, spill
 from distgnn.data.build.merging import mix
 from distgnn.data.features.encoder import smallest
+from distgnn.data.out_of_core import chunked, spill
 
 _NODES, _NEIGHBORS, _CLASSES = 4096, 32, 32  # at most, that the comparison looks at
 # Embeddings say nothing about a node that training never saw, so features that do fairly well are left alone.

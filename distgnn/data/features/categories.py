@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from distgnn.data import chunked, spill
+from distgnn.data.out_of_core import chunked, spill
 from distgnn.data.raw_graph import MAX_CLASSES, Report, check_flags
-from distgnn.errors import UserError
+from distgnn.system.errors import UserError
 
 MAX_ONE_HOT = 1024
 _HASHES = 3  # flags that a category sets, so that two hardly ever set the same ones

@@ -7,12 +7,12 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 
-from distgnn.data import chunked
 from distgnn.data.cells import Cells, EncoderOptions, FeatureColumn
 from distgnn.data.features.categories import MAX_ONE_HOT, CategoryReader, Hashed, OneHot, split_values
 from distgnn.data.features.numbers import Date, Number, Vector, looks_like_id, wild_scale
 from distgnn.data.features.text import Sentences, Words
 from distgnn.data.io.names import plain
+from distgnn.data.out_of_core import chunked
 from distgnn.data.raw_graph import Report, counted
 
 Encoding = Number | Date | Vector | OneHot | Hashed | Words | Sentences

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 from distgnn.data.io.dialect import is_number
 from distgnn.data.io.names import override
 from distgnn.data.raw_graph import Report, counted
-from distgnn.errors import UserError
+from distgnn.system.errors import UserError
 
 NO_VALUE = ("na", "n/a", "#n/a", "nan", "null", "none", "nil", "<na>", "\\n", "?", "-", "--", ".", "unknown", "missing")
 _NO_LABEL = (*NO_VALUE, "unlabeled", "unlabelled", "undefined", "-999", "-9999")

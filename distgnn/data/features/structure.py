@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from distgnn.errors import UserError
+from distgnn.system.errors import UserError
 
 _DENSE_NODES = 600
 

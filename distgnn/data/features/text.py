@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from distgnn.data import strings
 from distgnn.data.features.categories import split_values
-from distgnn.errors import UserError
+from distgnn.data.out_of_core import strings
+from distgnn.system.errors import UserError
 
 BUCKETS = 512
 _LENGTH = 3.0  # of a row: that of nine standardised columns

@@ -11,7 +11,7 @@ from typing import Any
 from distgnn.data.io.dialect import WRAPPED, Reading, is_number, rarely_quotes
 from distgnn.data.io.names import is_index, override, plain
 from distgnn.data.io.scan import Form
-from distgnn.errors import UserError
+from distgnn.system.errors import UserError
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 
 from distgnn.data.io.dialect import Reading, open_text
-from distgnn.errors import UserError
 from distgnn.graph.store import digest
+from distgnn.system.errors import UserError
 
 MATRIX_MARKET = "%%matrixmarket"
 

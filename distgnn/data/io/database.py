@@ -11,9 +11,9 @@ from typing import Any
 import duckdb
 import pyarrow as pa
 
-from distgnn.data import chunked, spill
-from distgnn.errors import RunError
+from distgnn.data.out_of_core import chunked, spill
 from distgnn.graph.store import cache_root
+from distgnn.system.errors import RunError
 
 _LEAST_MEMORY = 2**28  # the buffers of two threads, which count against the limit
 

@@ -14,7 +14,7 @@ from typing import Literal, TextIO
 import pyarrow as pa
 
 from distgnn.data.io.names import KNOWN, LATER, UNMISTAKABLE, plain
-from distgnn.errors import UserError
+from distgnn.system.errors import UserError
 
 MAX_LINE = 2_000_000  # bytes
 SPACES = " "

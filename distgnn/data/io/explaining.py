@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import duckdb
 
 from distgnn.data.io.dialect import MAX_LINE, encoding_hint
-from distgnn.errors import UserError
+from distgnn.system.errors import UserError
 
 SKIP_HINT = "Mend it, or set data.skip_bad_rows=true."
 # What DuckDB's messages mean for the user.

@@ -6,12 +6,12 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from distgnn.data import spill
 from distgnn.data.io.database import connect
 from distgnn.data.io.dialect import WHOLE_LINE, Reading
 from distgnn.data.io.names import EVIDENT, is_index, plain
 from distgnn.data.io.table import Check, Selection, Table
 from distgnn.data.io.values import take_id
+from distgnn.data.out_of_core import spill
 from distgnn.data.raw_graph import Report
 from distgnn.data.source import require
 

@@ -2,7 +2,7 @@
 
 from pathlib import PurePath
 
-from distgnn.errors import UserError
+from distgnn.system.errors import UserError
 
 LOGS = {"_delta_log": "Delta Lake", ".hoodie": "Hudi"}
 

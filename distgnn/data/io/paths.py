@@ -11,9 +11,9 @@ from urllib.parse import unquote
 
 from distgnn.data.io.part_folders import LOGS, has_log, is_hidden
 from distgnn.data.io.remote import local_copy
-from distgnn.errors import UserError
 from distgnn.graph.store import cache_root, digest
-from distgnn.urls import Url, location
+from distgnn.system.errors import UserError
+from distgnn.system.urls import Url, location
 
 Paths = str | list[str]
 

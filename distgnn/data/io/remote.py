@@ -17,10 +17,10 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from distgnn.data.io.part_folders import LOGS, has_log, is_hidden
-from distgnn.errors import UserError
-from distgnn.files import atomically, remove
 from distgnn.graph.store import cache_root, digest, writing
-from distgnn.urls import CHUNK, Url
+from distgnn.system.errors import UserError
+from distgnn.system.files import atomically, remove
+from distgnn.system.urls import CHUNK, Url
 
 log = logging.getLogger(__name__)
 FORMAT = 1  # in the name of a copy's folder

@@ -20,7 +20,7 @@ from distgnn.data.io.dialect import (
     head,
     refuse_long_lines,
 )
-from distgnn.errors import UserError
+from distgnn.system.errors import UserError
 
 # DuckDB's fast, strict reader stops with these words at line breaks in quotes, mixed line ends and Spark's \".
 RETRIES = {

@@ -10,7 +10,6 @@ from typing import Any, TypeVar
 import duckdb
 import pyarrow as pa
 
-from distgnn.data import progress
 from distgnn.data.io.columns import Column, Columns
 from distgnn.data.io.copies import scannable
 from distgnn.data.io.database import Database, is_out_of_memory, literal
@@ -19,8 +18,9 @@ from distgnn.data.io.explaining import SKIP_HINT, explaining
 from distgnn.data.io.names import plain
 from distgnn.data.io.paths import Paths, check_no_log, expand
 from distgnn.data.io.scan import RETRIES, Form, find_form
+from distgnn.data.out_of_core import progress
 from distgnn.data.raw_graph import Report
-from distgnn.errors import UserError
+from distgnn.system.errors import UserError
 
 Result = TypeVar("Result")
 _SAMPLE = 100

@@ -11,7 +11,7 @@ from distgnn.data.io.names import plain
 from distgnn.data.io.table import Check, Selection, Table
 from distgnn.data.io.time_formats import CLOCKS, advise_format
 from distgnn.data.raw_graph import TEST, TRAIN, UNUSED, VAL
-from distgnn.errors import UserError
+from distgnn.system.errors import UserError
 
 _SPACES = " \t\xa0"
 _ENTRY = r"[^\s,;\[\]]+"

@@ -11,8 +11,8 @@ from zipfile import BadZipFile
 
 import numpy as np
 
-from distgnn.data import chunked
 from distgnn.data.io.paths import content, expand
+from distgnn.data.out_of_core import chunked
 from distgnn.data.raw_graph import (
     MAX_CLASSES,
     TEST,
@@ -30,8 +30,8 @@ from distgnn.data.raw_graph import (
 )
 from distgnn.data.source import Source, TargetSpec, TaskName, require
 from distgnn.data.sources.tables import check_names
-from distgnn.errors import UserError
-from distgnn.memory import require_memory
+from distgnn.system.errors import UserError
+from distgnn.system.memory import require_memory
 
 MASKS = {TRAIN: "train_mask", VAL: "val_mask", TEST: "test_mask"}
 NODE_FIELDS = ("num_nodes", "x", "y", *MASKS.values())

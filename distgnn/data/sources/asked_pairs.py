@@ -13,11 +13,11 @@ from distgnn.data.io.names import EVIDENT, is_index, plain
 from distgnn.data.io.table import Column, Selection, Table
 from distgnn.data.raw_graph import Report
 from distgnn.data.source import Source, require
-from distgnn.data.sources.feature_cells import CellReader
-from distgnn.data.sources.feature_columns import choose_columns
-from distgnn.data.sources.loading import reading_of
-from distgnn.data.sources.specs import EdgeTable, FileSource
 from distgnn.data.sources.tables import Tables
+from distgnn.data.tables.feature_cells import CellReader
+from distgnn.data.tables.feature_columns import choose_columns
+from distgnn.data.tables.loading import reading_of
+from distgnn.data.tables.specs import EdgeTable, FileSource
 
 
 @dataclass(frozen=True)

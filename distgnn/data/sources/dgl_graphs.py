@@ -7,15 +7,15 @@ from typing import Any, cast
 
 import numpy as np
 
-from distgnn.data import chunked
 from distgnn.data.io.paths import content, expand, remembered
+from distgnn.data.out_of_core import chunked
 from distgnn.data.raw_graph import TRAIN, UNUSED, RawEdges, RawGraph, RawNodes, pack, reverse_name
 from distgnn.data.source import Source, TargetSpec, TaskName, require
 from distgnn.data.sources.arrays import MASKS, as_matrix, split_by_masks
 from distgnn.data.sources.tables import check_names
-from distgnn.errors import RunError, UserError
 from distgnn.graph.dgl_block import import_dgl
 from distgnn.graph.graph import SPLITS, Graph
+from distgnn.system.errors import RunError, UserError
 
 USUAL_FIELDS = {
     "features": ("feat", "features", "feature", "x", "h"),

@@ -10,7 +10,7 @@ import numpy as np
 from distgnn.data.source import require
 from distgnn.data.sources.arrays import EDGE_FIELDS, MASKS, NODE_FIELDS
 from distgnn.data.sources.dgl_graphs import USUAL_FIELDS
-from distgnn.errors import UserError
+from distgnn.system.errors import UserError
 
 _CLASSES = {
     "PyG": ("torch_geometric.data", ("Data", "HeteroData")),

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from distgnn.data import chunked, progress, spill
 from distgnn.data.build.merging import turn
 from distgnn.data.io.paths import Paths
+from distgnn.data.out_of_core import chunked, progress, spill
+from distgnn.data.out_of_core.sorting import sort_values
 from distgnn.data.raw_graph import RawGraph, ends
-from distgnn.data.sorting import sort_values
 from distgnn.data.source import TargetSpec, TaskName, added_key, require
-from distgnn.data.sources.specs import ColumnKey, FileSource, Keys, NodeTable, Plan, listed
+from distgnn.data.tables.specs import ColumnKey, FileSource, Keys, NodeTable, Plan, listed
 
 RELATION = "interacts"
 
@@ -64,7 +64,7 @@ class Interactions(FileSource):
         return Plan(nodes, edges, RELATION, self.rating, self.min_rating, shared_columns=True)
 
     def read(self, target_spec: TargetSpec) -> RawGraph:
-        from distgnn.data.sources.loading import load
+        from distgnn.data.tables.loading import load
 
         raw = load(self, self.plan(), target_spec)
         if self.k_core:

@@ -14,9 +14,9 @@ from distgnn.data.io.paths import sha256
 from distgnn.data.raw_graph import TEST, TRAIN, UNUSED, VAL, RawEdges, RawGraph, RawNodes, pack, reverse_name
 from distgnn.data.source import Source, TargetSpec, TaskName, require
 from distgnn.data.sources.interactions import Interactions
-from distgnn.data.sources.specs import EdgeTable, Keys
-from distgnn.errors import RunError
+from distgnn.data.tables.specs import EdgeTable, Keys
 from distgnn.graph.store import cache_root
+from distgnn.system.errors import RunError
 
 HOST = "https://raw.githubusercontent.com"
 
@@ -74,7 +74,7 @@ class LastFM(Named):
         return "recommend"
 
     def read(self, target_spec: TargetSpec) -> RawGraph:
-        from distgnn.data.sources.loading import load
+        from distgnn.data.tables.loading import load
 
         log = replace(
             self._log(path="data1.txt", test_path="test1.txt"), weight=2 if self.weight == "plays" else "none"

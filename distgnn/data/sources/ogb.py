@@ -23,7 +23,7 @@ from distgnn.data.raw_graph import (
 )
 from distgnn.data.source import Source, TargetSpec, TaskName, require
 from distgnn.data.sources.tables import check_names
-from distgnn.errors import UserError
+from distgnn.system.errors import UserError
 
 
 @dataclass(frozen=True, kw_only=True)

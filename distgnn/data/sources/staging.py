@@ -11,9 +11,9 @@ import numpy as np
 
 from distgnn.data.io.paths import sha256
 from distgnn.data.sources.in_memory import graph_arrays, library_of, to_numpy, type_name
-from distgnn.errors import RunError, UserError
-from distgnn.files import flush
 from distgnn.graph.store import cache_root
+from distgnn.system.errors import RunError, UserError
+from distgnn.system.files import flush
 
 
 def stage(value: Any) -> str:

@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 
 from distgnn.data.build.merging import put_smaller_first
-from distgnn.data.chunked import chunks, firsts
+from distgnn.data.out_of_core.chunked import chunks, firsts
 from distgnn.data.raw_graph import (
     MAX_CLASSES,
     RawEdges,
@@ -18,7 +18,7 @@ from distgnn.data.raw_graph import (
     reverse_name,
 )
 from distgnn.data.source import Source, TargetSpec, TaskName, require
-from distgnn.memory import require_memory
+from distgnn.system.memory import require_memory
 
 _DRAWS = 2**18  # pairs at a time; another number would give other graphs
 _INSIDE = 0.8  # the share of edges that stay within a community

@@ -7,7 +7,7 @@ from typing import Any, cast
 from distgnn.data.io.paths import Paths, remembered
 from distgnn.data.raw_graph import RawGraph
 from distgnn.data.source import TargetSpec, TaskName, added_key, require
-from distgnn.data.sources.specs import ColumnKey, EdgeTable, FileSource, Keys, NodeTable, Plan
+from distgnn.data.tables.specs import ColumnKey, EdgeTable, FileSource, Keys, NodeTable, Plan
 
 
 def check_names(names: list[str], kind: str) -> None:
@@ -90,7 +90,7 @@ class Tables(FileSource):
 
     def default_task(self) -> TaskName:
         def look() -> str:
-            from distgnn.data.sources.loading import has_labels
+            from distgnn.data.tables.loading import has_labels
 
             return "classify" if has_labels(self) else "link"
 
@@ -99,6 +99,6 @@ class Tables(FileSource):
         return cast(TaskName, remembered(["task", self.identity()], look)) if self.nodes else "link"
 
     def read(self, target_spec: TargetSpec) -> RawGraph:
-        from distgnn.data.sources.loading import load
+        from distgnn.data.tables.loading import load
 
         return load(self, self.plan(), target_spec)

@@ -10,11 +10,11 @@ from typing import Literal, get_args
 import torch
 from torch import Tensor
 
-from distgnn.errors import RunError
 from distgnn.ops.backends.check import differences
 from distgnn.ops.backends.cpu.backend import CpuBackend
 from distgnn.ops.backends.torch.backend import Backend
 from distgnn.ops.operands import check_choice
+from distgnn.system.errors import RunError
 
 log = logging.getLogger(__name__)
 BackendName = Literal["auto", "torch", "triton"]

@@ -1,0 +1,357 @@
+"""A relation's files → rows of node indices, in two passes: one checks and counts the rows, and one reads them."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+
+from distgnn.data.io import values
+from distgnn.data.io.columns import Column
+from distgnn.data.io.database import Database, literal
+from distgnn.data.io.dialect import Reading, is_date, is_time
+from distgnn.data.io.names import EVIDENT, for_type, is_index, plain
+from distgnn.data.io.table import Check, Selection, Table
+from distgnn.data.out_of_core import spill
+from distgnn.data.raw_graph import TEST, TRAIN, VAL, RawEdges, Report, check_size, pack, reverse_name
+from distgnn.data.source import TargetSpec, require
+from distgnn.data.tables.dense_ids import DenseIds
+from distgnn.data.tables.edge_labels import ExampleReader, edge_columns
+from distgnn.data.tables.feature_cells import CellReader
+from distgnn.data.tables.feature_columns import choose_columns, same_columns
+from distgnn.data.tables.id_checks import warn_of_ends, warn_of_triples
+from distgnn.data.tables.id_index import IdIndex
+from distgnn.data.tables.specs import EdgeTable, FileSource, Keys, Plan, listed
+from distgnn.data.tables.weights import decay, take_event_weight
+from distgnn.system.errors import UserError
+
+ORDERS = ("random", "last", "time")
+Timed = Literal["always", "if evident", "never"]  # when a relation's times are read
+_NO_IDS = {name for role in ("time", "rating", "weight", "split") for name in EVIDENT[role][0]}
+
+
+def split_column(table: Table, split: str) -> Column | None:
+    """The user's own split: the column that `data.split` names, which only some of the tables may have."""
+    return None if split in ORDERS else table.find("data.split", None, [{"split" if split == "auto" else plain(split)}])
+
+
+@dataclass
+class _Scan:
+    table: Table
+    selection: Selection
+    kept: int = 0
+
+
+class EdgeReader:
+    def __init__(
+        self,
+        database: Database,
+        name: str,
+        plan: Plan,
+        source: FileSource,
+        reading: Reading,
+        timed: Timed,
+        target_spec: TargetSpec,
+        labelled: bool,
+    ) -> None:
+        self.database, self.name, self.plan, self.source = database, name, plan, source
+        self.spec: EdgeTable = plan.edges[name][0]
+        self.keys: Keys = plan.edges[name][1]
+        self.width, self.serving, self.temporal, self.dated = 0, target_spec.everything, target_spec.temporal, False
+        self.examples = ExampleReader(name, self.spec, self.keys, source, target_spec) if labelled else None
+        self.example_names: dict[Table, list[str]] = {}
+        self.cells: dict[Table, tuple[CellReader, list[str]]] = {}  # with the names of its values in the query
+        self.scans: list[_Scan] = []
+        self._keeps_times = timed != "never"
+        timed = timed if self.spec.half_life is None else "always"
+        self._columns: dict[Table, tuple[Column, Column]] = {}  # of the two ends
+        for split, key in ((TRAIN, "path"), (TRAIN, "append"), (VAL, "val_path"), (TEST, "test_path")):
+            if (paths := getattr(self.spec, key)) is None:
+                continue
+            table = Table(database, paths, self.keys(key), reading)
+            if table.is_empty:
+                raise UserError(f"{table.name} has no rows.")
+            if table.form.dialect and table.form.dialect.lists:
+                reading = replace(reading, lists=True)  # in a held-out file, all lists may be equally long
+            selection = self._selection(table, timed) if split == TRAIN else self._held_out(table, split)
+            if self.examples is not None:
+                self.example_names[table] = self.examples.select(table, selection)
+            self.scans.append(_Scan(table, selection))
+        self.has_split = any("split" in scan.selection.values for scan in self.scans)
+
+    def _ends(self, table: Table) -> tuple[Column, Column]:
+        found: dict[str, Column | None] = {}
+        types = {"src": self.spec.src_type, "dst": self.spec.dst_type}
+        roles = {end: self.keys.renamed.get(end, end) for end in types}
+        for end, role in roles.items():
+            evident = for_type(types[end], end) if role == end and len(set(types.values())) > 1 else EVIDENT[role]
+            found[end] = table.find(self.keys(end), getattr(self.spec, end), evident)
+        table.taken |= {roles[end]: column.name for end, column in found.items() if column}
+        named = [column for column in table.columns if not is_index(column.name)]
+        by_place = not table.has_header or len(named) == 2 or [each.name for each in named[:2]] == ["0", "1"]
+        for end, role in roles.items():
+            free = [
+                column for column in named[:2] if column not in found.values() and plain(column.name) not in _NO_IDS
+            ]
+            moved = any(column is not None and column not in named[:2] for column in found.values())
+            column = found[end] or (free[0] if by_place and free and not moved and len(named) > 1 else None)
+            if column is None:
+                raise table.lacks(f"evident {role} column", self.keys(end), fits=_may_hold_ids)
+            found[end], table.taken[role] = column, column.name
+        src, dst = found["src"], found["dst"]
+        assert src is not None and dst is not None
+        if src is dst:
+            raise UserError(f'{self.keys("src")} and {self.keys("dst")} are both the column "{src.name}".')
+        return src, dst
+
+    def _column(self, table: Table, role: str, key: str, given: str | int | None) -> Column:
+        """Without a header, a time is the only column of dates or Unix times, and a rating the only other number."""
+        column = table.find(key, given, EVIDENT[role])
+        if column is None and not table.has_header:
+            free = [each for each in table.columns if each.name not in table.taken.values() and each.sample]
+            times = [each for each in free if all(map(is_time, each.sample))]
+            fitting = times if role == "time" else [each for each in free if each.is_numeric and each not in times]
+            column = fitting[0] if len(fitting) == 1 else None
+        if column is None:
+            raise table.lacks(
+                f"evident {role} column",
+                key,
+                fits=lambda each: each.is_numeric or (role == "time" and _may_be_time(each)),
+            )
+        table.taken[role] = column.name
+        return column
+
+    def _pairs(self, table: Table, main: bool) -> Selection:
+        """The pair, of rows that pass the filter and the least rating. A held-out file may lack those columns."""
+        selection = Selection()
+        src, dst = self._columns[table] = self._ends(table)
+        if table.has_header and src.is_text and dst.is_text:
+            again = f"{src.sql} = {literal(src.name)} AND {dst.sql} = {literal(dst.name)}"
+            selection.checks.append(Check(again, "repeat the header", fault=False))
+        same_columns = main or len(table.columns) > 2
+        for condition in listed(self.spec.filter) if same_columns else []:
+            values.take_filter(selection, table, self.keys("filter"), condition, self.source.time_format)
+        for end, column in (("src", src), ("dst", dst)):
+            values.take_id(selection, column, end, self.keys.renamed.get(end, end))
+        if self.plan.min_rating is not None and same_columns:
+            values.take_number(
+                selection, table, self._column(table, "rating", "data.rating", self.plan.rating), "stars"
+            )
+            low = f"stars < {literal(self.plan.min_rating)}::FLOAT"
+            selection.checks.append(Check(low, f"are rated below {self.plan.min_rating:g}", fault=False))
+        return selection
+
+    def _is_label(self, table: Table, column: Column) -> bool:
+        named = listed(self.spec.edge_label) if self.examples is not None else []
+        return any(each == table.columns.index(column) or plain(str(each)) == plain(column.name) for each in named)
+
+    def _weight(self, table: Table, selection: Selection) -> None:
+        given = self.spec.weight
+        if self.spec.event_weights:
+            take_event_weight(selection, table, self.spec, self.keys)
+        elif given == "count" and not any(plain(column.name) == "count" for column in table.columns):
+            selection.values["weight"] = "1::FLOAT"
+        elif given != "none":
+            column = table.find(self.keys("weight"), None if given == "auto" else given, EVIDENT["weight"])
+            if column is not None and self._is_label(table, column):
+                require(
+                    given == "auto", f'{self.keys("weight")} names "{column.name}", which is the label. Set it to none.'
+                )
+            elif column is not None:
+                table.taken["weight"] = column.name
+                values.take_number(selection, table, column, "weight")
+                hint = f"Mend it, set {self.keys('weight')}=none, or set data.skip_bad_rows=true."
+                selection.checks.append(
+                    Check("weight <= 0", "have a weight that is not positive", True, column.sql, hint)
+                )
+
+    def _features(self, table: Table, selection: Selection) -> None:
+        if self.source.version > 1:
+            self._feature_cells(table, selection)
+        elif columns := [table.named(self.keys("edge_features"), each) for each in listed(self.spec.edge_features)]:
+            table.taken["edge features"] = [column.name for column in columns]
+            width = values.take_vector(selection, table, columns, "features")
+            if self.width not in (0, width):
+                raise UserError(f"{table.name} has {width} edge features, and {self.scans[0].table.name} {self.width}.")
+            self.width = width
+
+    def _feature_cells(self, table: Table, selection: Selection) -> None:
+        spec, source = self.spec, self.source
+        if self.cells:
+            first = next(iter(self.cells.values()))[0].chosen
+            # Rows that are yet to be scored have no label, nor any other column that tells of their outcome.
+            unscored = self.examples is not None and self.serving and not self.examples.label_columns(table)
+            chosen = same_columns(table, first, self.keys("edge_features"), source, gaps=unscored)
+        else:
+            named = edge_columns(table, spec, self.keys, "edge_features")
+            stored = source.stored_encoder("edges", self.name)
+            separator = getattr(source, "label_separator", None)
+            chosen = choose_columns(table, named, [], source, separator, stored, self.serving)
+        if chosen.columns:
+            reader = CellReader(table, chosen, source)
+            self.cells[table] = reader, reader.select(selection)
+
+    def _time(self, table: Table, selection: Selection) -> None:
+        column = self._column(table, "time", self.keys("time"), self.spec.time)
+        values.take_time(selection, table, column, self.source.time_format)
+        self.dated = not column.is_numeric or self.source.time_format is not None
+
+    def _selection(self, table: Table, timed: Timed) -> Selection:
+        selection = self._pairs(table, main=True)
+        self._weight(table, selection)
+        self._features(table, selection)
+        if timed == "always" or (
+            timed == "if evident" and table.find(self.keys("time"), self.spec.time, EVIDENT["time"])
+        ):
+            self._time(table, selection)
+        elif self.spec.time is not None:
+            table.find(self.keys("time"), self.spec.time)
+        if own := split_column(table, self.source.split):
+            table.taken["split"] = own.name
+            values.take_split(selection, own, optional=self.examples is not None)
+        return selection
+
+    def _held_out(self, table: Table, split: int) -> Selection:
+        selection = self._pairs(table, main=False)
+        if len(table.columns) > 2:
+            self._weight(table, selection)
+            self._features(table, selection)
+        if (self.temporal or self.examples is not None) and "time" in self.scans[0].selection.values:
+            self._time(table, selection)
+        selection.values["split"] = f"{split}::TINYINT"
+        return selection
+
+    def id_columns(self, node_type: str) -> list[Column]:
+        types = (self.spec.src_type, self.spec.dst_type)
+        return [ends[side] for ends in self._columns.values() for side in (0, 1) if types[side] == node_type]
+
+    def id_ranges(self, node_type: str) -> Iterator[tuple[int, int, int]]:
+        """For each of those columns, if they hold whole numbers: the least, the greatest and the number of cells."""
+        for scan in filter(lambda each: each.kept, self.scans):
+            for column, own in zip(self._columns[scan.table], (self.spec.src_type, self.spec.dst_type), strict=True):
+                if own == node_type:
+                    yield *scan.table.range_of(column), scan.kept
+
+    def check(self, report: Report) -> int:
+        """The first pass. Returns the bytes that the rows will take at least."""
+        for scan in self.scans:
+            scan.kept = scan.table.check(scan.selection, report)
+            if not scan.kept and scan is self.scans[0]:
+                reasons = [reason for reason in report.dropped if reason.startswith(scan.table.name)]
+                why = "; ".join(reason.removeprefix(f"{scan.table.name}: ") for reason in reasons)
+                raise UserError(f"No row of {scan.table.name} is left, without the {why}.")
+        check_size(0, rows := sum(scan.kept for scan in self.scans))
+        given = self.scans[0].selection.values
+        return rows * (8 + 4 * ("weight" in given) + 8 * ("time" in given) + 4 * self.width)
+
+    def _coded(
+        self, scan: _Scan, names: list[str], indices: dict[str, IdIndex | DenseIds], report: Report
+    ) -> Iterator[tuple[np.ndarray, pa.RecordBatch]]:
+        """Each batch's pairs of codes, and its values of `names`. A row at a node that is not listed is a bad one."""
+        sides = {"src": indices[self.spec.src_type], "dst": indices[self.spec.dst_type]}
+        columns = self._columns[scan.table]
+        ids = [index.select(column.sql, end, end) for (end, index), column in zip(sides.items(), columns, strict=True)]
+        hashed = {end: index for end, index in sides.items() if isinstance(index, IdIndex)}
+        counts = {end: spill.GrowingArray(np.uint32) for end in hashed}
+        for batch in scan.table.batches(scan.selection, ids + names, scan.kept):
+            codes, known = {end: index.codes(batch, end) for end, index in sides.items()}, np.ones(len(batch), bool)
+            for end, index in hashed.items():
+                counts[end].extend(len(index) - len(counts[end]))
+                np.add.at(counts[end].array, codes[end], np.uint32(1))
+                if self.source.skip_bad_rows and index.listed is not None:
+                    known &= codes[end] < index.listed
+            pairs = pack(*codes.values())
+            yield (pairs, batch) if known.all() else (pairs[known], batch.filter(known))
+        named = {int(end == "dst"): index.named_in(scan.table.name, counts[end]) for end, index in hashed.items()}
+        warn_of_ends(scan.table, columns, named, self.spec, self.keys, report)
+        warn_of_triples(scan.table, columns, self.spec, self.keys, report)
+
+    def read(self, indices: dict[str, IdIndex | DenseIds], report: Report) -> RawEdges:
+        """The second pass. The pairs are of the codes that `indices` gives the ids, and are yet to be renumbered."""
+        spec, total = self.spec, sum(scan.kept for scan in self.scans)
+        directed = self.source.directed if spec.directed is None else spec.directed
+        both_ways = self.examples is not None if self.source.reverse_edges is None else self.source.reverse_edges
+        reverse = reverse_name(self.name, spec.src_type, spec.dst_type, directed, both_ways)
+        edges = RawEdges(self.name, spec.src_type, spec.dst_type, spill.zeros(total, np.int64), reverse)
+        given = {name for scan in self.scans for name in scan.selection.values}
+        edges.weight = spill.full(total, 1, np.float32) if "weight" in given else None
+        edges.features = spill.zeros((total, self.width), np.float32) if self.width else None
+        edges.time = spill.zeros(total, np.float64) if "time" in given else None
+        edges.split = spill.zeros(total, np.int8) if self.has_split else None
+        filled, dated, featured = 0, 0, []
+        for scan in self.scans:
+            names = [name for name in edges.arrays() if name in scan.selection.values]
+            cells, cell_names = self.cells.get(scan.table, (None, []))
+            cell_names = cell_names + self.example_names.get(scan.table, [])
+            if cells is not None:
+                cells.expect(scan.kept)
+            for pairs, batch in self._coded(scan, names + cell_names, indices, report):
+                edges.pairs[filled : filled + len(batch)] = pairs
+                for name in names:
+                    column, rows = batch[name], getattr(edges, name)[filled : filled + len(batch)]
+                    rows[:] = (column.flatten() if name == "features" else column).to_numpy().reshape(rows.shape)
+                if cells is not None:
+                    cells.add(batch)
+                    featured.append(slice(filled, filled + len(batch)))
+                if self.examples is not None:
+                    self.examples.add(scan.table, batch)
+                filled += len(batch)
+            dated = filled if "time" in names else dated
+        report.drop(f"{self.name}: rows that name a node which the node table lacks", total - filled)
+        for name, array in edges.arrays().items():
+            setattr(edges, name, array[:filled])
+        report.graded += [self.name] if spec.event_weights or spec.half_life is not None else []
+        if spec.half_life is not None and dated:
+            is_cut = self.source.split == "time" and not self.serving
+            held_out = self.source.val_fraction + self.source.test_fraction if is_cut else 0
+            decay(edges, dated, 1 - held_out, spec, self.keys, report)
+            edges.time = edges.time if self._keeps_times else None
+        if featured:
+            first, *others = (reader for reader, _ in self.cells.values())
+            edges.cells = first.cells(_numbered(featured, filled), others)
+        for scan in self.scans:
+            used = (
+                [column.name for column, _, _ in self.cells[scan.table][0].chosen.columns]
+                if scan.table in self.cells
+                else []
+            )
+            scan.table.taken |= _unused(scan.table, used)
+        return edges
+
+    def label(self, edges: RawEdges, report: Report) -> None:
+        """Where the rows are examples, add their labels."""
+        if self.examples is not None:
+            edges.examples, edges.dated = self.examples.rows(len(edges.pairs), report), self.dated
+            is_drawn = edges.time is None and not self.has_split and self.source.split == "auto"
+            self.examples.advise(report, is_drawn)
+
+
+def _unused(table: Table, features: list[str]) -> dict[str, list[str]]:
+    used = [*features, *(name for names in table.taken.values() for name in listed(names))]
+    unused = [column.name for column in table.columns if column.name not in used and not is_index(column.name)]
+    return {"unused": unused} if unused else {}
+
+
+def _numbered(ranges: list[slice], length: int) -> np.ndarray:
+    """0, 1, … through the ranges, and -1 outside them."""
+    rows, count = spill.full(length, -1, np.int64), 0
+    for part in ranges:
+        rows[part] = np.arange(count, count := count + part.stop - part.start)
+    return rows
+
+
+def _may_hold_ids(column: Column) -> bool:
+    is_amount = column.is_numeric and any(re.fullmatch(r"-?\d+[.,]\d*[1-9]\d*", cell) for cell in column.sample)
+    return not (plain(column.name) in _NO_IDS or column.is_list or is_amount or _holds_dates(column))
+
+
+def _holds_dates(column: Column) -> bool:
+    if not column.is_text:
+        return column.type.startswith(("DATE", "TIMESTAMP"))
+    return bool(column.sample) and all(map(is_date, column.sample))
+
+
+def _may_be_time(column: Column) -> bool:
+    return _holds_dates(column) or any(re.search(r"\d\d", str(cell)) for cell in column.sample[:1])

@@ -1,0 +1,251 @@
+"""The keys that say which files hold a node type or a relation, and which columns mean what."""
+
+import io
+import re
+from abc import abstractmethod
+from contextlib import suppress
+from copy import copy
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, Literal, Self, cast
+
+from distgnn.data.cells import Scale
+from distgnn.data.io.names import plain
+from distgnn.data.io.paths import Paths, content, expand, remembered
+from distgnn.data.source import Source, TaskName, added_key, identifying_keys, require
+from distgnn.graph.store import digest
+from distgnn.system.bounds import NonNegative
+from distgnn.system.errors import UserError
+
+ColumnKey = str | int  # a name, or a position from 0
+_PATH_KEYS = ("path", "val_path", "test_path", "features_path")
+_SECONDS = {"": 1, "s": 1, "min": 60, "h": 3600, "d": 86_400, "w": 604_800, "y": 31_557_600}
+
+
+@dataclass(frozen=True, kw_only=True)
+class NodeTable:
+    path: Paths | None = None
+    id: ColumnKey | None = None
+    label: ColumnKey | list[ColumnKey] | None = None
+    label_separator: str | None = None
+    features: ColumnKey | list[ColumnKey] | None = None
+    categorical: ColumnKey | list[ColumnKey] | None = None
+    text: ColumnKey | list[ColumnKey] | None = added_key(None, released=None)
+    features_path: str | None = None
+    node_time: ColumnKey | None = added_key(None, released=None)
+
+
+@dataclass(frozen=True, kw_only=True)
+class EdgeTable:
+    path: Paths
+    append: Paths | None = added_key(None, released=None)
+    val_path: Paths | None = None
+    test_path: Paths | None = None
+    src_type: str = "node"
+    dst_type: str = "node"
+    src: ColumnKey | None = None
+    dst: ColumnKey | None = None
+    time: ColumnKey | None = None
+    weight: ColumnKey = "auto"
+    event_weights: dict[str, NonNegative] | None = added_key(None, released=None)
+    half_life: float | str | None = added_key(None, released=None)
+    edge_features: ColumnKey | list[ColumnKey] | None = None
+    categorical: ColumnKey | list[ColumnKey] | None = added_key(None, released=None)
+    text: ColumnKey | list[ColumnKey] | None = added_key(None, released=None)
+    filter: str | list[str] | None = None
+    directed: bool | None = None
+    edge_label: ColumnKey | list[ColumnKey] | None = added_key(None, released=None)
+    edge_id: ColumnKey | None = added_key(None, released=None)
+    head_features: ColumnKey | list[ColumnKey] | None = added_key(None, released=None)
+
+
+def half_life_of(given: float | str, key: str) -> tuple[float, bool]:
+    """The half-life, and whether it has a unit, which makes it seconds. A bare number is in the times' own unit."""
+    match = re.fullmatch(rf"(\d*\.?\d+(?:e[+-]?\d+)?) *({'|'.join(_SECONDS)})", str(given).strip())
+    if not match or not float(match[1]):
+        raise UserError(
+            f'{key} is "{given}". Give a positive number with a unit (s, min, h, d, w or y), such as 30d, '
+            "or a bare number in the unit of the times."
+        )
+    return float(match[1]) * _SECONDS[match[2]], bool(match[2])
+
+
+def listed(value: Any) -> list[Any]:
+    return [] if value is None else list(value) if isinstance(value, list | tuple) else [value]
+
+
+@dataclass(frozen=True)
+class Keys:
+    """What the configuration calls a table's fields, for messages."""
+
+    prefix: str = "data"
+    renamed: dict[str, str] = field(default_factory=dict)
+
+    def __call__(self, name: str) -> str:
+        return f"{self.prefix}.{self.renamed.get(name, name)}"
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A graph in files. Node types are in the order of `nodes`; one without a table has the ids that edges name."""
+
+    nodes: dict[str, tuple[NodeTable, Keys]]
+    edges: dict[str, tuple[EdgeTable, Keys]]
+    main: str | None = None
+    rating: ColumnKey | None = None
+    min_rating: float | None = None
+    shared_columns: bool = False  # each name in a key counts for those node tables that have such a column
+
+    def paths(self) -> dict[str, Paths]:
+        tables: list[tuple[Any, Keys]] = [*self.nodes.values(), *self.edges.values()]
+        given = {keys(key): getattr(table, key, None) for table, keys in tables for key in (*_PATH_KEYS, "append")}
+        return {key: paths for key, paths in given.items() if paths is not None}
+
+
+@dataclass(frozen=True, kw_only=True)
+class FileSource(Source):
+    """A source that reads the user's tables."""
+
+    append: Paths | None = added_key(None, released=None)
+    val_path: Paths | None = None
+    test_path: Paths | None = None
+    split: str = "auto"
+    time: ColumnKey | None = None
+    time_format: str | None = None
+    val_start: float | str | None = added_key(None, released=None)
+    test_start: float | str | None = added_key(None, released=None)
+    edge_label: ColumnKey | list[ColumnKey] | None = added_key(None, released=None)
+    edge_id: ColumnKey | None = added_key(None, released=None)
+    head_features: ColumnKey | list[ColumnKey] | None = added_key(None, released=None)
+    multigraph: bool = added_key(False, released=False)
+    reverse_edges: bool | None = added_key(None, released=None)
+    weight: ColumnKey = "auto"
+    event_weights: dict[str, NonNegative] | None = added_key(None, released=None)
+    half_life: float | str | None = added_key(None, released=None)
+    filter: str | list[str] | None = None
+    categorical: ColumnKey | list[ColumnKey] | None = None
+    category_width: int = 64
+    text: ColumnKey | list[ColumnKey] | None = added_key(None, released=None)
+    text_model: str | None = added_key(None, released=None)
+    ignore: str | list[str] | None = added_key(None, released=None)
+    scale: Scale = added_key("auto", released="auto")
+    missing: str | list[str] | None = added_key(None, released=None)
+    version: Literal[1, 2] = added_key(2, released=1)
+    encoding: str = added_key("utf-8", released="utf-8")
+    separator: str | None = None
+    quotes: bool | None = added_key(None, released=None)
+    decimal: Literal["point", "comma"] | None = added_key(None, released=None)
+    header: bool | None = None
+    lists: bool | None = None
+    skip_bad_rows: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(
+            0 <= self.category_width <= 1024, f"data.category_width is {self.category_width}. It must be 0 to 1024."
+        )
+        require(
+            self.separator in (None, "space") or 1 <= len(str(self.separator).encode()) <= 4,
+            f'data.separator is "{self.separator}". It must be 1 to 4 bytes, or tab or space.',
+        )
+        for key, unset in (("text", [None]), ("ignore", [None]), ("edge_label", [None]), ("scale", ["auto", "none"])):
+            require(
+                self.version > 1 or getattr(self, key) in unset,
+                f"data.{key} needs data.version=2. A run of the first release, and one that starts from it, has 1.",
+            )
+        val_start, test_start = self.split_starts()
+        require(
+            (val_start is None and test_start is None) or self.split in ("auto", "time"),
+            f"data.val_start and data.test_start split by time, and data.split is {self.split}. Set it to time.",
+        )
+        require(
+            val_start is None or test_start is None or val_start < test_start,
+            f"data.val_start ({self.val_start}) must be before data.test_start ({self.test_start}).",
+        )
+        try:
+            io.TextIOWrapper(io.BytesIO(), self.encoding)
+        except (LookupError, ValueError) as error:
+            raise UserError(
+                f'data.encoding is "{self.encoding}", which Python does not know as an encoding of text. '
+                "Set it to one such as utf-8, cp1252 or utf-16."
+            ) from error
+
+    @abstractmethod
+    def plan(self) -> Plan: ...
+
+    @property
+    def keeps_repeats(self) -> bool:
+        return self.multigraph
+
+    def split_starts(self) -> tuple[float | None, float | None]:
+        return _moment("data.val_start", self.val_start), _moment("data.test_start", self.test_start)
+
+    def task_for_edges(self) -> TaskName | None:
+        """That which suits `edge_label`, if a relation has one."""
+
+        def look() -> str:
+            from distgnn.data.tables.loading import edge_labels_are_amounts
+
+            return "regress" if edge_labels_are_amounts(self) else "classify"
+
+        labelled = any(table.edge_label is not None for table, _ in self.plan().edges.values())
+        return cast(TaskName, remembered(["task for edges", self.identity()], look)) if labelled else None
+
+    def identity(self) -> dict[str, object]:
+        plan = self.plan()
+        blank: dict[str, Any] = dict.fromkeys(_PATH_KEYS)
+        tables: list[tuple[str, tuple[Any, Keys]]] = [*plan.nodes.items(), *plan.edges.items()]
+        shapes: list[Any] = [[name, identifying_keys(table) | blank] for name, (table, _) in tables]
+        for _, shape in shapes:
+            shape.pop("append", None)  # its content stands for it, and the first release's keys had no such blank
+        contents = {key: content(paths, key, self.version > 1) for key, paths in plan.paths().items()}
+        in_plan = {key.split(".")[1] for key in contents} | {"nodes", "edges"}
+        options = {key: value for key, value in super().identity().items() if key not in in_plan}
+        inherited = {"inherited": digest(self.inherited)} if self.inherited else {}
+        return options | {"tables": shapes, "contents": contents} | inherited
+
+    def inheriting(self, encoders: dict[str, Any] | None) -> Self:
+        source = copy(self)
+        object.__setattr__(source, "_inherited", encoders if self.version > 1 else None)
+        return source
+
+    @property
+    def inherited(self) -> dict[str, Any] | None:
+        return getattr(self, "_inherited", None)
+
+    def stored_encoder(self, group: Literal["nodes", "edges", "heads"], name: str) -> dict[str, Any] | None:
+        return (self.inherited or {}).get(group, {}).get(name)
+
+    def columns_of(self, key: str, edge_features: Any, on_edges: bool) -> Any:
+        """The names in `categorical` or `text` that are among the edge features, or the others."""
+        given, on_rows = getattr(self, key), [*listed(edge_features), *listed(self.head_features)]
+        edge_names = {plain(each) for each in on_rows if isinstance(each, str)}
+        shared = [each for each in listed(given) if self.version > 1 and plain(str(each)) in edge_names]
+        if on_edges:
+            return shared or None
+        return [each for each in listed(given) if each not in shared] or None if shared else given
+
+    def files(self) -> list[Path]:
+        return [file for key, paths in self.plan().paths().items() for file in expand(paths, key, self.version > 1)]
+
+    def edge_table(self, path: Paths, **fields: Any) -> EdgeTable:
+        """The one relation that the top-level keys describe."""
+        table = EdgeTable(path=path, val_path=self.val_path, test_path=self.test_path, **fields)
+        kinds = {key: self.columns_of(key, table.edge_features, on_edges=True) for key in ("categorical", "text")}
+        same = ["append", "time", "weight", "event_weights", "half_life", "filter"]
+        same += ["edge_label", "edge_id", "head_features"]
+        return replace(table, **{key: getattr(self, key) for key in same}, **kinds)
+
+
+def _moment(key: str, given: float | str | None) -> float | None:
+    """A number as it is, and a date as seconds since 1970. Without a zone, a date is in UTC."""
+    if given is None:
+        return None
+    with suppress(ValueError):
+        return float(given)
+    try:
+        moment = datetime.fromisoformat(str(given))
+    except ValueError:
+        raise UserError(f'{key} is "{given}", which is no number and no date like 2024-12-31T18:00.') from None
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()

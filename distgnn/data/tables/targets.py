@@ -1,0 +1,97 @@
+"""Label columns, of nodes or of edges: classes, lists of classes, or numbers to predict."""
+
+import numpy as np
+import pyarrow as pa
+
+from distgnn.data.features.categories import CategoryReader
+from distgnn.data.features.labels import NO_VALUE, check_classes, check_unsplit
+from distgnn.data.io import values
+from distgnn.data.io.columns import Column
+from distgnn.data.io.database import literal
+from distgnn.data.io.table import Check, Selection, Table
+from distgnn.data.out_of_core import chunked, spill
+from distgnn.data.raw_graph import RawNodes, Report
+from distgnn.data.tables.feature_cells import without_missing
+from distgnn.data.tables.specs import FileSource
+
+
+def take_labels(
+    selection: Selection,
+    table: Table,
+    columns: list[Column],
+    as_values: bool,
+    separator: str | None,
+    source: FileSource,
+) -> None:
+    """As `label`. A list of nothing but values of `data.missing` is no label, where an empty list is no class."""
+    if as_values or len(columns) > 1:
+        selection.values["label"] = _take_targets(selection, table, columns, source)
+        return
+    values.take_category(selection, columns[0], "given", separator)
+    table.taken["label"] = columns[0].name
+    label = without_missing("given", source)
+    if label != "given" and (columns[0].is_list or separator):
+        kept = f"list_filter(given, lambda cell: {without_missing('cell', source)} IS NOT NULL)"
+        label = f"CASE WHEN len(given) = 0 OR len({kept}) > 0 THEN {kept} END"
+    selection.values["label"] = label
+
+
+class LabelReader:
+    """`add` takes each batch of what `take_labels` selected: classes, lists of classes, or lists of numbers."""
+
+    def __init__(self) -> None:
+        self._several, self._classes = False, CategoryReader()
+        self._numbers: spill.GrowingArray | None = None
+        self._given = spill.GrowingArray(bool)
+
+    def add(self, cells: pa.Array) -> None:
+        """Cells of Arrow's null type are those of a file without labels."""
+        given = cells.is_valid().to_numpy(zero_copy_only=False)
+        self._given.append(given)
+        self._several |= pa.types.is_list(cells.type)
+        if pa.types.is_list(cells.type) and pa.types.is_floating(cells.type.value_type):
+            if self._numbers is None:
+                self._numbers = spill.GrowingArray(np.float64)
+            self._numbers.append(cells.flatten().to_numpy(zero_copy_only=False))
+        else:
+            self._classes.add(cells.cast(pa.string()) if cells.type == pa.null() else cells)
+
+    def set_labels(
+        self,
+        examples: RawNodes,
+        table: Table,
+        columns: list[Column],
+        as_values: bool,
+        key: str | None,
+        report: Report,
+        noun: str = "node",
+    ) -> None:
+        """With the `key` that names the column, it is checked to hold classes."""
+        given = self._given.array
+        if self._numbers is not None:
+            places = chunked.cumsum(given)
+            rows = chunked.computed(lambda own, place: np.where(own, place - 1, -1), given, places)
+            matrix = chunked.take_or(self._numbers.array.reshape(-1, len(columns)), rows, np.nan)
+            examples.set_labels(matrix, as_values, table.name)
+            examples.classes = [column.name for column in columns]
+            return
+        classes = self._classes.categories(f"The label column of {table.name}", report)
+        if key and not self._several:
+            place = f'The label column "{columns[0].name}" of {table.name}'
+            separator = f"{key}_separator" if noun == "node" else "data.label_separator"
+            check_unsplit(classes.names, place, separator, report)
+            check_classes(classes.names, chunked.bincount(classes.codes, len(classes.names)), place, key, report, noun)
+        examples.classes, examples.labels, examples.labelled = classes.names, classes.labels(self._several), given
+
+
+def _take_targets(selection: Selection, table: Table, columns: list[Column], source: FileSource) -> str:
+    """SQL for a list with each column's number, which is NULL where the cell says that there is none."""
+    table.taken["label"] = [column.name for column in columns]
+    numbers, hint = [], "Mend it, list it in data.missing, or set data.skip_bad_rows=true."
+    for column in columns:
+        cell = without_missing(values.text(column), source)
+        given = f"coalesce(lower({cell}) NOT IN ({', '.join(map(literal, NO_VALUE))}), false)"
+        numbers.append(number := f"if({given}, {values.number(table, column)}, NULL)")
+        unreadable = f"{given} AND NOT coalesce(isfinite({number}), false)"
+        selection.checks.append(Check(unreadable, f'have no number under "{column.name}"', True, column.sql, hint))
+    return f"[{', '.join(numbers)}]::DOUBLE[]"

@@ -1,1 +1,0 @@
-"""Embedding tables sharded by row over the ranks: routing, and the row optimisers."""

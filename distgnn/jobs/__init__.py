@@ -1,1 +1,0 @@
-"""Jobs on a run folder: training, sweeps, the export and queries."""

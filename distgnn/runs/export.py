@@ -1,0 +1,173 @@
+"""From a checkpoint and a graph to embeddings and metrics, on one rank or shared by all."""
+
+import json
+import resource
+import sys
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from distgnn.config.continuing import fixed_keys
+from distgnn.distributed.routing import ShardedRows, fill
+from distgnn.distributed.world import World
+from distgnn.graph.block import Block
+from distgnn.graph.graph import Split
+from distgnn.graph.store import digest
+from distgnn.inference.layer_files import LayerFiles
+from distgnn.inference.network import NetworkPass
+from distgnn.inference.passes import Embeddings, outputs_of, pass_for
+from distgnn.inference.scratch import Scratch
+from distgnn.loader.features import Placement
+from distgnn.models.inputs import InputLayout
+from distgnn.runs.folder import FORMAT, RunFolder
+from distgnn.sampling.adjacency import CPU
+from distgnn.system.errors import UserError
+from distgnn.system.files import atomically, remove
+from distgnn.system.machine import explaining_memory
+from distgnn.tasks.task import Outputs, load_head
+from distgnn.training.checkpoint import Progress
+from distgnn.training.setup import TrainingSetup
+from distgnn.training.warm_start.transfer import InheritedRows, Trained, changed_features, inherit_weights
+
+LAYERS = ".layers"  # in the run folder, while an export is unfinished
+_TABLE_VALUES = 2**21  # at a time
+_LESS_MEMORY = (
+    "The model is saved. Lower eval.memory_gb, or set loader.features=host, loader.graph=host or launch.device=cpu."
+)
+
+
+@dataclass(frozen=True)
+class Inferred:
+    embeddings: Embeddings
+    outputs: Outputs
+    outputs_with: Callable[[Callable[[Block], Block]], Outputs]  # from a layer-wise pass whose blocks are changed
+
+
+@explaining_memory(_LESS_MEMORY)
+def infer(setup: TrainingSetup, trained: Trained, device: torch.device, files: LayerFiles | None = None) -> Inferred:
+    """The setup's graph may be newer than the model. An unseen node with no trained neighbor starts from zeros.
+
+    With `files` this is collective among their ranks, each of which can then fetch any embeddings on its own.
+    """
+    world, graph, layout, checkpoint = World(device), setup.graph, setup.layout, trained.checkpoint
+    scratch = Scratch(setup.recipe.eval.memory_gb, device)
+    network = setup.network(trained.catalog)
+    inherit_weights(network, trained, graph, layout)
+    load_head(network.head, checkpoint.dense("network"))
+    if changed := changed_features(trained, graph, layout):
+        raise UserError(f"{changed} Give it the same features, or train on with train.init_from.")
+    read: Any = checkpoint.rows
+    if graph.key != trained.catalog.graph_key:
+        read = InheritedRows(trained, graph, layout, lambda rows: torch.zeros(len(rows), layout.width))
+    table = ShardedRows(_table(read, layout, scratch, files), world)
+    placement: Placement = "host" if setup.recipe.loader.features == "host" else "auto"
+    store, lengths = setup.input_store(world, placement), setup.recipe.task.lengths(graph, network.head)
+    sampler, sample_on = setup.recipe.sampler, setup.recipe.loader.graph
+    inference = pass_for(sampler, network.to(device), graph, store, world, scratch, lengths, sample_on, files=files)
+    embeddings = inference.embeddings(table)
+
+    def outputs_with(change: Callable[[Block], Block]) -> Outputs:
+        assert isinstance(inference, NetworkPass)
+        return outputs_of(inference.embeddings(table, change), network.head)
+
+    return Inferred(embeddings, outputs_of(embeddings, network.head), outputs_with)
+
+
+def _table(read: Callable[[Tensor], Tensor], layout: InputLayout, scratch: Scratch, files: LayerFiles | None) -> Tensor:
+    """The learned embeddings as one matrix, whatever the number of ranks that trained them."""
+    count, step = layout.table_rows, max(1, _TABLE_VALUES // layout.width)
+    if files is None or not count:
+        return fill(scratch.matrix(count, layout.width), World(CPU), read)
+    chunks = [(start, min(start + step, count)) for start in range(0, count, step)]
+    return scratch.near(files.matrix("table", chunks, lambda start, stop: read(torch.arange(start, stop))))
+
+
+@torch.no_grad()
+def measure(setup: TrainingSetup, outputs: Outputs) -> dict[str, Any]:
+    """Per split its metrics; and under "baseline" and "counts", per split, the trivial answer's and the sizes."""
+    objective, options = setup.objective, setup.recipe.eval
+    splits = [split for split in objective.splits if objective.size(split) and (options.test or split != "test")]
+    report: dict[str, Any] = {split: objective.evaluate(split, outputs, options.sample) for split in splits}
+    report |= {"baseline": {}, "counts": {split: objective.counts(split, options.sample) for split in splits}}
+    for split in splits:
+        if baseline := objective.baseline(split, outputs.world, options.sample):
+            report["baseline"]["name"], report["baseline"][split] = baseline
+    if held_out := [split for split in splits if split != "train" and split in report["baseline"]]:
+        report["verdict"] = _verdict(setup, report, held_out[-1])
+    return report
+
+
+def _verdict(setup: TrainingSetup, report: dict[str, Any], split: Split) -> dict[str, Any]:
+    """How the model stands to the baseline, by the monitored metric or else the first that the baseline has."""
+    objective, baseline = setup.objective, report["baseline"][split]
+    metric = next(name for name in (setup.recipe.train.monitor or "", *objective.metrics) if name in baseline)
+    own, trivial = report[split][metric], baseline[metric]
+    examples = report["counts"][split].get("ranked") or objective.size(split)
+    # One example's deviation: at most this for a score from 0 to 1, and about this for an error under normal noise.
+    spread = abs(trivial) / 2**0.5 if metric in objective.lower_is_better else max(trivial * (1 - trivial), 0) ** 0.5
+    beats = objective.is_better(metric, own, trivial)
+    clearly = beats and abs(own - trivial) > 2 * spread / examples**0.5
+    return {"split": split, "metric": metric, "beats_baseline": bool(beats), "beyond_chance": bool(clearly)}
+
+
+@explaining_memory(_LESS_MEMORY)
+def export(
+    folder: RunFolder,
+    setup: TrainingSetup,
+    phases: list[Progress],
+    device: torch.device,
+    world: World | None = None,
+    sources: Mapping[str, str] = {},
+) -> None:
+    """Export the shipped model and measure it, unless that has been done. metrics.json is written last.
+
+    The ranks of `world` share the work; it must have no timeout. `sources` are the digests of the user's own classes.
+    """
+    from distgnn.inference.embedding_files import model_id_of
+    from distgnn.inference.embedding_writer import write_embeddings, write_projector
+
+    world = world or World(device)
+    if (trained := folder.to_export(phases[-1].step, setup.recipe.eval.test, world)) is None:
+        return
+    graph, leader = setup.graph, world.rank == 0
+    state = {"model": trained.checkpoint.identity, "steps": phases[-1].step, "tested": setup.recipe.eval.test}
+
+    def remaining() -> str | None:
+        """The key of the layers, unless there is nothing left to do."""
+        exported = model_id_of(folder.embeddings, graph.schema.node_types) == state["model"]
+        if exported and state.items() <= (folder.metrics() or {}).items():
+            return None
+        return digest([state["model"], graph.key, fixed_keys(folder.stored()[0], data=False), dict(sources)])
+
+    if key := world.together(remaining if leader else lambda: None)[0]:
+        started = time.perf_counter()
+        inferred = infer(setup, trained, device, LayerFiles(folder.path / LAYERS, key, world))
+        write_embeddings(folder.embeddings, graph, inferred.embeddings, trained.checkpoint.identity, world)
+        write_projector(folder.path / "tensorboard", graph, inferred.embeddings, world)
+        measured = measure(setup, replace(inferred.outputs, world=world)) | state
+        del inferred  # NFS keeps a file, and so its folder, for as long as it is mapped
+        world.together(lambda: _write_metrics(folder, measured, phases, started) if leader else None)
+    if leader:
+        remove(folder.path / LAYERS)
+
+
+def _write_metrics(folder: RunFolder, measured: dict[str, Any], phases: list[Progress], started: float) -> None:
+    first, last = phases[0], phases[-1]
+    seconds = {part: sum(phase.seconds[part] for phase in phases) for part in last.seconds}
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    metrics = {
+        "format": FORMAT,
+        "val": first.best,  # after a refit, that of the model before it
+        "test": {},
+        **measured,
+        "epochs": last.step / last.steps_per_epoch,
+        "best_epoch": (first.best_step or first.step) / first.steps_per_epoch,
+        "seconds": seconds | {"export": time.perf_counter() - started},
+        "peak_memory_gb": peak / 2**30,
+    }
+    with atomically(folder.metrics_path) as draft:
+        draft.write_text(json.dumps(metrics, indent=1), encoding="utf-8")

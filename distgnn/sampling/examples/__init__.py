@@ -1,0 +1,1 @@
+"""A step's examples: labelled nodes, labelled edges, or pairs with their negatives."""

@@ -1,0 +1,102 @@
+"""Examples that are labelled edges. Their nodes are each one's source and then its destination."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from distgnn.graph.edge_rows import EdgeRows
+from distgnn.graph.graph import Graph
+from distgnn.graph.schema import Schema
+from distgnn.graph.store import derived
+from distgnn.sampling.adjacency import pair_keys
+from distgnn.sampling.batch import Examples, SampledExamples, Subgraph
+from distgnn.sampling.temporal_kernels import between
+from distgnn.system.errors import UserError
+
+
+def directions(schema: Schema, relation: int) -> int:
+    """Those in which a pair can have earlier edges of the relation that the head is told of."""
+    own = schema.relations[relation]
+    return 0 if not schema.timed else 2 if own.src == own.dst and own.reverse != relation else 1
+
+
+@dataclass(frozen=True)
+class EdgeSampler:
+    """An example's targets are its label, and then what `described` gives."""
+
+    graph: Graph
+
+    @property
+    def rows(self) -> EdgeRows:
+        assert self.graph.rows is not None
+        return self.graph.rows
+
+    @property
+    def num_examples(self) -> int:
+        return len(self.graph.rows_of("train"))
+
+    def labels(self, rows: np.ndarray) -> Tensor:
+        assert self.graph.labels is not None
+        return torch.from_numpy(self.graph.labels[rows])
+
+    def times(self, rows: np.ndarray) -> np.ndarray | None:
+        return None if self.graph.history is None or self.rows.time is None else self.rows.time[rows]
+
+    def sample(self, key: int, indices: np.ndarray, share: slice) -> SampledExamples:
+        chosen = self.graph.rows_of("train")[indices]
+        own = chosen[share]
+        pairs, times = self.rows.pairs[own].astype(np.int64), self.times(own)
+        targets = self.labels(own), *self.described(pairs, times, self.rows.features[own])
+        examples = Examples(
+            torch.from_numpy(pairs.ravel()),
+            torch.full((len(own),), 1 / len(indices)),
+            targets,
+            None if times is None else torch.from_numpy(times.repeat(2)),
+        )
+        return SampledExamples(examples, *self.own_edges(chosen))
+
+    def sample_within(self, key: int, subgraph: Subgraph) -> SampledExamples:
+        raise UserError("Labelled edges are sampled around their two ends. Set sampler=neighbor.")
+
+    def own_edges(self, rows: np.ndarray) -> tuple[Tensor | None, int | None]:
+        """What must carry no message for these rows, as in SampledExamples. In time, no edge is earlier than itself."""
+        if self.graph.history is not None:
+            return None, None
+        if self.rows.edges is not None:
+            return torch.from_numpy(np.sort(self.rows.edges[rows], axis=None)), None
+        return pair_keys(*torch.from_numpy(self.rows.pairs[rows]).T).sort().values, self.graph.target_relation
+
+    def described(self, pairs: np.ndarray, times: np.ndarray | None, features: np.ndarray) -> tuple[Tensor, Tensor]:
+        """What the head knows of int64 pairs [n, 2] beside their nodes: float32 [n, …], and ages [n, directions].
+
+        That is their own `features` and, under temporal sampling, the pair's past in each direction: the log of one
+        plus the number of its earlier edges, and the latest one's features and age. Two embeddings cannot tell that.
+        """
+        graph, relation, history = self.graph, self.graph.target_relation, self.graph.history
+        assert relation is not None
+        columns, ages = [features], np.full((len(pairs), directions(graph.schema, relation)), np.inf, np.float32)
+        for turn in range(ages.shape[1]):
+            assert history is not None and times is not None
+            edges, (src, dst) = history.incoming, pairs.T[:: 1 - 2 * turn].copy()
+            segments = dst * len(graph.schema.relations) + relation
+            counts, latest = between(segments, src, times, edges.offsets, edges.time, history.indices, self._by_source)
+            past, found = np.zeros((len(pairs), 1 + graph.schema.edge_feature_width), np.float32), counts > 0
+            past[:, 0], ages[found, turn] = np.log1p(counts), times[found] - edges.time[latest[found]]
+            if history.edge_features is not None:
+                past[found, 1:] = history.edge_features[latest[found]]
+            columns.append(past)
+        return torch.from_numpy(np.hstack(columns)), torch.from_numpy(ages)
+
+    @cached_property
+    def _by_source(self) -> np.ndarray:
+        history = self.graph.history
+        assert history is not None
+
+        def compute() -> dict[str, np.ndarray]:
+            sizes = np.diff(history.incoming.offsets)
+            return {"order": np.lexsort((history.indices, np.arange(len(sizes)).repeat(sizes)))}
+
+        return derived(self.graph, "history-by-source", {"format": 1}, compute)["order"]

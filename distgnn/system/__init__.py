@@ -1,0 +1,1 @@
+"""What the process gets from the machine: files, locks, URLs, memory, cores and signals; and the errors."""
