@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import fields
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 from annotated_types import Ge, Gt, Le, Lt
 
@@ -23,12 +23,17 @@ Multiple = Annotated[int, Ge(1), Le(2**16)]  # of subgraphs or batches, which ar
 Threads = Annotated[int, Ge(1), Le(4096)]
 Factor = Annotated[float, Ge(0), Le(2**64)]  # on float32 values
 Int64 = Annotated[int, Ge(1), Le(2**63 - 1)]
+T = TypeVar("T")
+# A key whose value is computed unless it is given. Users write `auto`, and the field then holds None.
+Computed = Annotated[T | None, "computed"]
 
 
 def converted(key: str, value: Any, hint: Any) -> Any:
     """The value in the type `hint`, or an error that names `key`."""
     if type(value) is hint:
         return value
+    if isinstance(value, str) and value == "auto" and "computed" in getattr(hint, "__metadata__", ()):
+        return None
     from pydantic import ConfigDict, TypeAdapter, ValidationError
 
     lenient = ConfigDict(arbitrary_types_allowed=True, coerce_numbers_to_str=True, extra="forbid")
