@@ -7,6 +7,7 @@ import numpy as np
 
 from distgnn.data.cells import Cells
 from distgnn.data.out_of_core import chunked
+from distgnn.graph.given_pairs import GivenPairs
 from distgnn.graph.schema import MAX_NODES
 from distgnn.system.errors import UserError
 from distgnn.system.memory import require_memory
@@ -149,6 +150,7 @@ class RawEdges:
     examples  where the rows are labelled, their labels, ids and the head's features, as those of m nodes
     row       int64 [m]: each row's place among the examples
     parallel  whether a pair may stand several times when the graph is stored
+    given_pairs  for "val" or "test", the positives and negatives to measure on, by indices within the types
     """
 
     name: str
@@ -166,6 +168,7 @@ class RawEdges:
     examples: RawNodes | None = None
     row: np.ndarray | None = None
     parallel: bool = False
+    given_pairs: dict[str, GivenPairs] = field(default_factory=dict)
 
     @property
     def symmetric(self) -> bool:
