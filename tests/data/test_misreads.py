@@ -269,7 +269,7 @@ def test_a_delta_table_is_refused_unless_its_files_are_named(write, tmp_path):
     write("table/_delta_log/0.json", "{}")
     for path in ("table", "table/day=1", "table/*/*.parquet"):
         assert "Delta Lake" in message_of(log(str(tmp_path / path)))
-    assert pairs(read(log([part]))) == pairs(read(log(str(tmp_path / "table"), version=1))) == {("a", "x")}
+    assert pairs(read(log([part]))) == {("a", "x")}
 
 
 def test_linked_subfolders_are_read_once(write, tmp_path):
@@ -280,7 +280,6 @@ def test_linked_subfolders_are_read_once(write, tmp_path):
         (tmp_path / "log" / name).symlink_to(tmp_path / target)
     graph = read(log(str(tmp_path / "log")))
     assert pairs(graph) == set(LOG) and graph.report["read"][0]["rows"] == len(LOG)
-    assert pairs(read(log(str(tmp_path / "log"), version=1))) == set(LOG[:10])
 
 
 def test_an_ogb_link_data_set_does_not_get_a_random_split_in_silence(write, tmp_path):

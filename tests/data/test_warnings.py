@@ -1,9 +1,6 @@
-from dataclasses import dataclass
-
 import pytest
 
 from distgnn.data import Demo, Interactions, describe, prepare
-from distgnn.data.source import added_key
 from distgnn.system.errors import UserError
 from tests.data.graphs import PAIRS, pairs
 
@@ -17,15 +14,6 @@ def test_a_warning_is_shown_for_a_cached_graph_too(empty_cache):
 
     for _ in range(2):
         assert describe(prepare(Doubtful(), PAIRS)).endswith("\nWarning: Look at line 3.")
-
-
-def test_an_added_key_enters_the_identity_only_when_it_leaves_its_released_value():
-    @dataclass(frozen=True, kw_only=True)
-    class Newer(Demo):
-        scale: str = added_key("auto", released="none")
-
-    assert Newer(scale="none").identity() == Demo().identity() | {"source": "Newer"}
-    assert Newer().identity()["scale"] == "auto"
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])

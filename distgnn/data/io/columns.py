@@ -61,8 +61,8 @@ class Columns:
     @cached_property
     def decimal_mark(self) -> str | None:
         """The point or the comma, where `data.decimal` or a number like 1,234.5 says which. The other groups digits."""
-        if self.reading.decimal or self.reading.version == 1:
-            return {"point": ".", "comma": ",", None: None}[self.reading.decimal]
+        if self.reading.decimal:
+            return "." if self.reading.decimal == "point" else ","
         texts = [value for column in self.columns if column.is_text and column.is_numeric for value in column.sample]
         shown = [
             mark

@@ -30,7 +30,7 @@ def scannable(path: Path, reading: Reading, scratch: Path) -> Path:
     is_utf8 = codecs.lookup(reading.encoding).name in ("utf-8", "utf-8-sig")
     encoding = "utf-8-sig" if is_utf8 else reading.encoding
     with open_text(path, encoding) as text:
-        is_matrix = text.read(len(MATRIX_MARKET)).lower() == MATRIX_MARKET and reading.version > 1
+        is_matrix = text.read(len(MATRIX_MARKET)).lower() == MATRIX_MARKET
     if is_utf8 and not is_matrix:
         return path
     with open_text(path, encoding) as text, copy.open("w", encoding="utf-8") as written:

@@ -13,7 +13,7 @@ from typing import Literal, TextIO
 
 import pyarrow as pa
 
-from distgnn.data.io.names import KNOWN, LATER, UNMISTAKABLE, plain
+from distgnn.data.io.names import KNOWN, UNMISTAKABLE, plain
 from distgnn.system.errors import UserError
 
 MAX_LINE = 2_000_000  # bytes
@@ -44,7 +44,7 @@ class Reading:
     encoding: str = "utf-8"
     quotes: bool | None = None
     decimal: Literal["point", "comma"] | None = None
-    version: int = 2  # 1 reads as the first release did
+    version: int = 2
     has_keys: bool = True  # false for a file that the data keys do not govern, so that no error advises one
 
 
@@ -204,7 +204,7 @@ def find_dialect(path: Path, reading: Reading) -> Dialect | None:
         return None
     header, lists, quotes = reading.header, reading.lists, reading.quotes is not False
     separator = reading.separator or _separator(lines, quotes)
-    if reading.version > 1 and separator != WHOLE_LINE and _is_wrapped(lines):
+    if separator != WHOLE_LINE and _is_wrapped(lines):
         raise UserError(f"{path} {WRAPPED}")
     rows = [fields for _, fields in _records(lines, separator, quotes)]
     remarks = 0
@@ -225,8 +225,7 @@ def find_dialect(path: Path, reading: Reading) -> Dialect | None:
     elif lists:
         return Dialect(separator, remarks + bool(header), 2, None, lists=True, quotes=quotes)
 
-    names = set(reading.names) | (LATER if reading.version > 1 else set())
-    skip, columns = _header(rows[remarks:], width, header, names)
+    skip, columns = _header(rows[remarks:], width, header, set(reading.names))
     return Dialect(separator, remarks + skip, width if columns is None else len(columns), columns, quotes=quotes)
 
 

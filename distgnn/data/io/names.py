@@ -35,8 +35,7 @@ EVIDENT: dict[str, tuple[set[str], ...]] = {
     "split": ({"split"},),
     "features": ({"features", "feature", "feat"}, {"embedding"}),
 }
-LATER = {"startid", "endid"}  # names that do not mark a header under data.version=1
-KNOWN = {name for tiers in EVIDENT.values() for names in tiers for name in names} - LATER
+KNOWN = {name for tiers in EVIDENT.values() for names in tiers for name in names}
 # Those that hardly anyone uses as an id.
 UNMISTAKABLE = {name for name in KNOWN if name.endswith(("id", "idx"))} | {"user", "item", "src", "dst", "node"}
 UNMISTAKABLE |= {"label", "labels", "features", "timestamp", "rating"}

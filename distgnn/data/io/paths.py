@@ -24,11 +24,8 @@ def local_path(given: str, key: str) -> Path:
     return local_copy(place, key) if isinstance(place, Url) else place.absolute()
 
 
-def expand(paths: Paths, key: str, links: bool = False) -> dict[Path, dict[str, str]]:
-    """The files of a file, folder, glob, URL or list of these, each with the Hive columns that its folders give.
-
-    With `links`, a folder's linked subfolders count too.
-    """
+def expand(paths: Paths, key: str, links: bool = True) -> dict[Path, dict[str, str]]:
+    """The files of a file, folder, glob, URL or list of these, each with the Hive columns that its folders give."""
     files: dict[Path, dict[str, str]] = {}
     for given in paths if isinstance(paths, list) else [paths]:
         path = local_path(given, key)
@@ -37,7 +34,7 @@ def expand(paths: Paths, key: str, links: bool = False) -> dict[Path, dict[str, 
             root = next(parent for parent in path.parents if os.path.exists(parent))
             pattern = str(path.relative_to(root))
             matches = [root / match for match in sorted(glob.glob(pattern, root_dir=root, recursive=True))]
-        found = [file for match in matches for file in (_below(match, links) if match.is_dir() else [match])]
+        found = [file for match in matches for file in (_below(match) if match.is_dir() else [match])]
         found = [file for file in found if file.is_file() and not is_hidden(file.relative_to(root))]
         if not given or not found:
             problem = "names no regular file" if os.path.exists(path) else f"does not exist (looked for {path})"
@@ -50,11 +47,11 @@ def expand(paths: Paths, key: str, links: bool = False) -> dict[Path, dict[str, 
     return files
 
 
-def _below(folder: Path, links: bool) -> list[Path]:
+def _below(folder: Path) -> list[Path]:
     """Each subfolder is read once, so that a link such as `latest` to a folder beside it doubles no row."""
     found = sorted(folder.rglob("*"))
     entered = [folder.resolve()]
-    for path in found if links else ():  # which grows
+    for path in found:  # the list grows as links are followed
         if path.is_symlink() and path.is_dir() and not is_hidden(path.relative_to(folder)):
             target = path.resolve()
             if not any(target.is_relative_to(each) for each in entered) and not entered[0].is_relative_to(target):
@@ -103,8 +100,8 @@ def sha256(path: Path) -> str:
         raise UserError(f"Could not read {path}: {error.strerror}.") from error
 
 
-def content(paths: Paths | None, key: str, links: bool = False) -> object:
+def content(paths: Paths | None, key: str, links: bool = True) -> object:
     """What stands for a path key in a graph's identity."""
     if paths is None:
         return None
-    return [[sha256(file), columns] for file, columns in expand(paths, key, links).items()]
+    return [[sha256(file), columns] for file, columns in expand(paths, key).items()]

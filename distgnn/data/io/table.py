@@ -52,8 +52,8 @@ class Table(Columns):
         self.name = ", ".join(map(str, paths)) if isinstance(paths, list) else str(paths)
         self._needs: dict[str, duckdb.Error] = {}  # the keys of RETRIES that the files ran into, and how
         self.warnings: list[str] = []
-        given = expand(paths, key, links=reading.version > 1)
-        check_no_log(paths, given if reading.version > 1 else [], key)
+        given = expand(paths, key)
+        check_no_log(paths, given, key)
         self._originals: dict[Path, Path] = {}  # by the files that are scanned
         with self._translating(None):
             self._originals = {scannable(path, reading, database.scratch): path for path in given}
