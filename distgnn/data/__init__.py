@@ -13,7 +13,7 @@ from distgnn.data.sources.in_memory import graph_arrays
 from distgnn.data.sources.interactions import Interactions
 from distgnn.data.sources.named import Cora, Gowalla, LastFM
 from distgnn.data.sources.ogb import OGB
-from distgnn.data.sources.staging import stage, stage_graph
+from distgnn.data.sources.staging import keep_staged, stage, stage_graph
 from distgnn.data.sources.synthetic import Demo, Synthetic
 from distgnn.data.sources.tables import Tables
 from distgnn.data.tables.specs import EdgeTable, NodeTable
@@ -36,6 +36,7 @@ __all__ = [
     "cache",
     "describe",
     "graph_arrays",
+    "keep_staged",
     "prepare",
     "read_ids",
     "stage",

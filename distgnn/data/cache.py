@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Literal
 
 from distgnn.data.source import require
+from distgnn.data.sources.staging import spare_mark, staged_folder
 from distgnn.graph.store import cache_root, derived_folder, writing
 from distgnn.system.damage import Damaged, check_sizes, reading
 from distgnn.system.errors import RunError, UserError
@@ -17,13 +18,17 @@ from distgnn.system.locks import Busy, unshared
 
 log = logging.getLogger(__name__)
 _DAY = 86_400
+Kind = Literal["graph", "staged", "run input", "download"]
 
 
 @dataclass(frozen=True)
 class Entry:
-    """A graph with what was derived from it, a staged table or a downloaded data set. `size` is in bytes."""
+    """A graph with what was derived from it, a download, or data saved from memory. `size` is in bytes.
 
-    kind: Literal["graph", "staged", "download"]
+    Data from memory is a "run input" once a run has trained on it, and "staged" before.
+    """
+
+    kind: Kind
     key: str
     path: Path
     size: int
@@ -61,15 +66,21 @@ def entries() -> list[Entry]:
     for folder in cache_root().glob("graphs/[!.]*"):
         with suppress(FileNotFoundError):  # pruned meanwhile
             found.append(_graph(folder))
-    others: dict[str, Literal["staged", "download"]] = {"staged": "staged", "downloads": "download"}
-    for name, kind in others.items():
-        for path in cache_root().glob(f"{name}/[!.]*"):
-            with suppress(FileNotFoundError):
-                found.append(Entry(kind, path.stem, path, _size(path), path.stat().st_mtime, False, path.name))
+    others: dict[Path, Kind] = dict.fromkeys(cache_root().glob("downloads/[!.]*"), "download")
+    for path in staged_folder().glob("[!.]*"):
+        others[path] = "staged" if spare_mark(path).exists() else "run input"
+    for path, kind in others.items():
+        with suppress(FileNotFoundError):
+            found.append(Entry(kind, path.stem, path, _size(path), path.stat().st_mtime, False, path.name))
     return sorted(found, key=lambda entry: -entry.last_used)
 
 
 def _delete(entry: Entry) -> bool:
+    if entry.kind == "staged":
+        try:
+            spare_mark(entry.path).unlink()
+        except FileNotFoundError:  # a run has begun on it meanwhile
+            return False
     if entry.kind != "graph":
         remove(entry.path)
         return True
@@ -107,16 +118,17 @@ def _sweep() -> None:
                     remove(path)
 
 
-def prune(older_than_days: float | None = None, max_gb: float | None = None) -> list[Entry]:
+def prune(older_than_days: float | None = None, max_gb: float | None = None, run_inputs: bool = False) -> list[Entry]:
     """Remove what was last used longer ago, and then the least recently used until the rest fits. Returns those.
 
-    A graph that any process has open is spared, where the file system has locks.
+    A graph that any process has open is spared, where the file system has locks. So is a run's input from memory,
+    which may have no other copy, unless `run_inputs` is set.
     """
     require((older_than_days or 0) >= 0 and (max_gb or 0) >= 0, "The age and size to prune to must be 0 or more.")
     _sweep()
     found, removed = entries(), []
     size = sum(entry.size for entry in found)
-    for entry in reversed(found):
+    for entry in reversed([entry for entry in found if run_inputs or entry.kind != "run input"]):
         old = older_than_days is not None and entry.last_used <= time.time() - older_than_days * _DAY
         if (old or (max_gb is not None and size > max_gb * 1e9)) and _delete(entry):
             removed.append(entry)

@@ -1,8 +1,12 @@
-"""Saving tables and graphs in memory as files, so that workers, resumed runs and cache keys can refer to them."""
+"""Saving tables and graphs in memory as files, so that workers, resumed runs and cache keys can refer to them.
+
+Such a file may be the only copy of its data. So it can be pruned only while it has a `spare_mark`, which it gets when
+it is first written, and loses for good when a run trains on it.
+"""
 
 import os
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -44,6 +48,24 @@ def stage_graph(graph: Any) -> str:
     return _save(".npz", lambda path: np.savez(path, **arrays))
 
 
+def staged_folder() -> Path:
+    return cache_root() / "staged"
+
+
+def spare_mark(path: Path) -> Path:
+    """An empty file which says that no run needs the staged file at `path`."""
+    return path.with_name(f".{path.name}.spare")
+
+
+def keep_staged(options: object) -> None:
+    """Protect from pruning each staged file that a run's options name."""
+    if isinstance(options, Mapping | list):
+        for value in options.values() if isinstance(options, Mapping) else options:
+            keep_staged(value)
+    elif isinstance(options, str) and Path(options).parent == staged_folder():
+        spare_mark(Path(options)).unlink(missing_ok=True)
+
+
 def _arrow_table(frame: Any) -> Any:
     import pyarrow as pa
 
@@ -62,7 +84,7 @@ def _arrow_table(frame: Any) -> Any:
 
 
 def _save(suffix: str, write: Callable[[Path], object]) -> str:
-    folder = cache_root() / "staged"
+    folder = staged_folder()
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=folder, prefix=".") as scratch:
@@ -74,6 +96,8 @@ def _save(suffix: str, write: Callable[[Path], object]) -> str:
                     os.utime(path)  # pruning goes by this time
             else:
                 flush(draft)
+                if not path.exists():
+                    spare_mark(path).touch()
                 draft.replace(path)
     except OSError as error:
         raise RunError(f"Could not write {folder}: {error.strerror or error}.") from error
