@@ -17,7 +17,7 @@ from distgnn.distributed.world import World
 from distgnn.graph.catalog import Catalog
 from distgnn.graph.graph import Graph, Split
 from distgnn.sampling.batch import Examples
-from distgnn.system.bounds import Positive
+from distgnn.system.bounds import Computed, Positive
 from distgnn.system.errors import UserError
 from distgnn.system.memory import require_memory
 from distgnn.tasks.classifier import Classifier, classifier_in
@@ -35,9 +35,9 @@ class Classify(Task):
     inductive: bool = False
     calibrate: bool = True
     class_weight: Literal["balanced"] | dict[str, Positive] | None = None
-    positive: str | bool | None = None
+    positive: Computed[str | bool] = None
     rare_below: Annotated[float, Ge(0), Le(0.5)] = 0.2
-    threshold: Annotated[float, Gt(0), Lt(1)] | None = None
+    threshold: Computed[Annotated[float, Gt(0), Lt(1)]] = None
 
     def target_spec(self) -> TargetSpec:
         return TargetSpec(kind="nodes", target=self.target, inductive=self.inductive)

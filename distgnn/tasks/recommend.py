@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from itertools import product
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import torch
@@ -17,12 +17,12 @@ from distgnn.graph.graph import SPLITS, Graph, Split
 from distgnn.ops.log_sum_exp import log_sum_exp
 from distgnn.sampling.batch import Examples
 from distgnn.sampling.examples.pairs import NegativeSampling, PairSampling
-from distgnn.system.bounds import Draws, Fraction, Int64, NonNegative, Positive, Whole
+from distgnn.system.bounds import Computed, Draws, Fraction, Int64, NonNegative, Positive, Whole
 from distgnn.system.errors import UserError
 from distgnn.tasks.pairs import PairObjective, pair_counts, partners
 from distgnn.tasks.popularity import POWERS, FittedPower, best_power, smooth_recalls
 from distgnn.tasks.ranking import best_or_popular, gets_popular, in_chunks, keys_of_rows, ranking_sums
-from distgnn.tasks.task import Metrics, Outputs, Penalty, Task, distinct, fixed_sample
+from distgnn.tasks.task import MIN_INTERVAL, Metrics, Outputs, Penalty, Task, distinct, fixed_sample
 
 _NAMES = ("recall", "ndcg", "precision", "hit_rate")
 _USER_CHUNK, _LISTED_CHUNK = 2**15, 2**23  # the most users, and entries of their lists, at a time
@@ -35,18 +35,19 @@ _SMALL_GRAPH = 2**18  # nodes
 class Recommend(Task):
     target: str | None = None
     loss: Literal["softmax", "bpr"] = "softmax"
-    negatives: Draws | None = None
-    negative_sampling: NegativeSampling | None = None
+    negatives: Computed[Draws] = None
+    negative_sampling: Computed[NegativeSampling] = None
     negative_power: Fraction = 1.0
     hardest: bool = False
-    temperature: Positive | None = None
+    temperature: Computed[Positive] = None
     popularity_power: NonNegative | Literal["auto", "fit"] | None = "auto"
     new_item_prior: NonNegative | Literal["auto"] = "auto"
     l2: NonNegative = 0.0
     positive_fraction: Fraction = 0.5
-    whole_below: Whole = 0
     k: Annotated[list[Int64], MinLen(1)] = field(default_factory=lambda: [20])
-    measure_fallback: bool = True
+    # These are no keys. Only the configuration of a stored run sets them, so that it goes on as it began.
+    whole_below: Whole = 1_000_000  # a graph with fewer edges is not sampled under sampler.fanouts=auto
+    measure_fallback: bool = True  # users without edges or features are measured on the popular items that they get
 
     def __post_init__(self) -> None:
         if self.hardest and (self.loss != "bpr" or (self.negatives or 1) < 2):
@@ -118,9 +119,9 @@ class Recommendation(PairObjective):
 
     def __init__(self, options: Recommend, graph: Graph) -> None:
         shared = options.loss == "softmax"
-        negatives = options.negatives or (1024 if shared else 1)
+        self._negatives = options.negatives or (1024 if shared else 1)
         sampling = PairSampling(
-            negatives, shared, options.sampling, options.positive_fraction, negative_power=options.negative_power
+            self._negatives, shared, options.sampling, options.positive_fraction, negative_power=options.negative_power
         )
         super().__init__(graph, sampling)
         self.options = options
@@ -128,13 +129,18 @@ class Recommendation(PairObjective):
         self.temperature = options.temperature or min(max(3.5 / self.dst.size ** (1 / 3), 0.07), highest)
         self.metrics = tuple(f"{name}@{k}" for k in options.k for name in (*_NAMES, "coverage"))
 
-    def automatic_batch_size(self) -> int | None:
+    @property
+    def computed(self) -> dict[str, Any]:
+        temperature = self.temperature if self.options.cosines else None
+        return {"negatives": self._negatives, "negative_sampling": self.options.sampling, "temperature": temperature}
+
+    def automatic_batch_size(self) -> int:
         """On a small graph a step reaches all nodes anyway, so few large ones are both cheaper and less noisy.
 
         On a large one, a step's memory grows with its batch.
         """
         if self.options.loss == "bpr":
-            return None
+            return super().automatic_batch_size()
         largest = 16384 if self.graph.num_nodes <= _SMALL_GRAPH else 4096
         return min(max(1 << (self.example_sampler.num_examples // 16).bit_length(), 256), largest)
 
@@ -146,6 +152,12 @@ class Recommendation(PairObjective):
         if self.options.loss == "bpr":
             return super().automatic_epochs(steps_per_epoch)
         return max(_EPOCHS, -(-_STEPS // steps_per_epoch))
+
+    def automatic_interval(self, steps_per_epoch: int) -> int:
+        """Twice an epoch under the softmax, whose schedule is short."""
+        if self.options.loss == "bpr":
+            return super().automatic_interval(steps_per_epoch)
+        return max(MIN_INTERVAL, -(-steps_per_epoch // 2))
 
     def initialize(self, head: nn.Module) -> None:
         if isinstance(head, FittedPower):

@@ -18,6 +18,7 @@ from distgnn.system.errors import UserError
 
 Metrics = dict[str, float]
 Penalty = Callable[[], Tensor]  # per entry of examples.nodes, the ‖·‖² of its learned input embedding
+MIN_INTERVAL = 8  # steps between validations; with fewer, noise would stop a run early
 _HEAD = "head."  # of the head's names in a checkpoint
 _CHUNK = 2**22
 
@@ -48,17 +49,26 @@ class Objective(ABC):
     lower_is_better: tuple[str, ...] = ("loss",)
     world: World  # set before training, for a loss that compares a rank's examples with the other ranks'
 
-    def automatic_batch_size(self) -> int | None:
-        """What train.batch_size=auto stands for, if the task knows better than the usual rule."""
-        return None
+    @property
+    def computed(self) -> dict[str, Any]:
+        """The values that the task's `auto` keys stand for on this graph. They are stored with the run."""
+        return {}
+
+    def automatic_batch_size(self) -> int:
+        """The value of train.batch_size=auto: a power of two from 256 to 8,192 that gives 32 to 64 steps an epoch."""
+        return min(max(1 << (self.example_sampler.num_examples // 64).bit_length(), 256), 8192)
 
     def automatic_fanout(self) -> int | None:
-        """The same for the neighbor sampler's fanouts=null."""
+        """The value of sampler.fanouts=auto, or None to leave it to the sampler."""
         return None
 
     def automatic_epochs(self, steps_per_epoch: int) -> int:
-        """What train.epochs=auto stands for. By default so many that train.patience ends the run."""
+        """The value of train.epochs=auto: so many that early stopping ends the run."""
         return 200
+
+    def automatic_interval(self, steps_per_epoch: int) -> int:
+        """The steps between validations under eval.every=auto: whole epochs, and at least MIN_INTERVAL steps."""
+        return -(-MIN_INTERVAL // steps_per_epoch) * steps_per_epoch
 
     def initialize(self, head: nn.Module) -> None:  # noqa: B027
         """Before training: set what the head takes from the training data, such as the scale of the targets."""

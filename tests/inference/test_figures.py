@@ -49,8 +49,6 @@ def test_the_metrics_and_early_stopping_are_those_of_the_served_lists_with_warm_
         assert {name: run.metrics[split][name] for name in expected} == pytest.approx(expected)
         assert expected["cold_recall@7"] == pytest.approx(run.metrics["baseline"][split]["cold_recall@7"])
     assert max(scalars(run.dir, "val/recall@7")) == pytest.approx(run.metrics["val"]["recall@7"])
-    untrained_rows = distgnn.load(run.dir, {"task.measure_fallback": False}).evaluate()["val"]
-    assert untrained_rows["recall@7"] != run.metrics["val"]["recall@7"] and "cold_recall@7" not in untrained_rows
 
 
 def test_new_items_with_features_get_a_prior_and_their_share_is_reported(tmp_path, caplog):

@@ -139,9 +139,7 @@ def test_an_item_with_features_and_no_pair_still_has_a_direction_of_its_own():
     torch.testing.assert_close(normalize(model.readout([own, 0 * own, 0 * own])), normalize(own))
 
 
-@pytest.mark.parametrize(
-    ("options", "shown"), [({}, "all/all"), ({"task.whole_below": 100}, "30/30"), ({"sampler.fanouts": 3}, "3/3")]
-)
+@pytest.mark.parametrize(("options", "shown"), [({}, "all/all"), ({"sampler.fanouts": 3}, "3/3")])
 def test_a_small_graph_is_not_sampled_unless_fanouts_are_given(options, shown):
     assert batches_of(LOG | options)[1].summary.endswith(shown)
 
@@ -150,3 +148,12 @@ def test_the_monitor_sample_spares_the_validations_during_training_and_not_the_r
     run = distgnn.train(SHORT | {"eval.monitor_sample": 3, "run.dir": tmp_path})
     assert {round(3 * rate, 4) for rate in scalars(run.dir, "val/hit_rate@20")} <= {0, 1, 2, 3}
     assert run.metrics["counts"]["val"]["ranked"] == run.metrics["counts"]["val"]["users"] > 100
+
+
+@pytest.mark.parametrize("keys", [{}, {"task.loss": "bpr"}], ids=["softmax", "bpr"])
+def test_giving_the_computed_values_changes_nothing(keys, tmp_path):
+    computed = {f"task.{key}": value for key, value in setup_of(LOG | keys).objective.computed.items()}
+    options = SHORT | keys | {"train.max_steps": 2}
+    automatic = distgnn.train(options | {"run.dir": tmp_path / "auto"})
+    given = distgnn.train(options | computed | {"run.dir": tmp_path / "given"})
+    assert computed["task.negatives"] and given.embeddings() == automatic.embeddings()
