@@ -21,8 +21,7 @@ from distgnn.system.resources import total_memory
 if TYPE_CHECKING:
     import pyarrow as pa
 
-FORMAT = 1
-FLOAT16_FORMAT = 2  # of a graph whose features have 16 bits, which a reader of format 1 would not expect
+FORMAT = FLOAT16_FORMAT = 3  # 2 allows float16 features, and 3 hides a target pair in every relation
 HUGE_PAGE = 2**21  # bytes
 Split = Literal["train", "val", "test"]
 SPLITS: tuple[Split, ...] = ("train", "val", "test")
@@ -76,7 +75,8 @@ class Graph:
             weakref.finalize(self, os.close, descriptor)
             share(descriptor)
             manifest = json.loads((path / "graph.json").read_text(encoding="utf-8"))
-            check_format(manifest.get("format"), FLOAT16_FORMAT, path)
+            check_format(manifest.get("format"), FORMAT, path)
+            self._format: int = manifest["format"]
             self.key: str = manifest["key"]
             self.schema = Schema.from_json(manifest["schema"])
             self.target_type: str | None = manifest["target_type"]
@@ -130,6 +130,17 @@ class Graph:
     @property
     def multilabel(self) -> bool:
         return self.labels is not None and self.labels.ndim == 2
+
+    def relations_to_hide(self, relation: int) -> tuple[int, ...]:
+        """The relations in which a pair of `relation` passes no message while it is an example.
+
+        These are all between its two node types, since any of them may mirror it. Runs on a graph before format 3 were
+        trained with only the relation and its reverse hidden, and must resume so.
+        """
+        relations, own = self.schema.relations, self.schema.relations[relation]
+        if self._format < 3:
+            return (relation,) if own.reverse in (None, relation) else (relation, own.reverse)
+        return tuple(index for index, each in enumerate(relations) if {each.src, each.dst} == {own.src, own.dst})
 
     def relabelled(self, labels: np.ndarray, classes: list[str], splits: dict[Split, np.ndarray]) -> "Graph":
         """The same graph, for this process alone, with other labels and splits of its labelled nodes or rows."""

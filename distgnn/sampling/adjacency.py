@@ -78,7 +78,7 @@ def pair_keys(first: Tensor, second: Tensor) -> Tensor:
     return torch.minimum(first, second).long() << 31 | torch.maximum(first, second)
 
 
-def _neighborhoods(block: Block) -> tuple[Tensor, int]:
+def neighborhood_of_edges(block: Block) -> tuple[Tensor, int]:
     """A number per edge that its destination's edges of the same relation share, and how many numbers there are."""
     if block.relation is None:
         return block.destinations, block.num_dst
@@ -92,7 +92,7 @@ def renormalised(block: Block) -> Block:
         backend, pattern = backend_for(block.indptr), pattern_of(block)
         present = backend.weighted_sum(pattern.entries, block.scale[:, None, None], None).flatten()
         return replace(block, correction=block.correction * backend.repeat(pattern, block.dst_degree / present))
-    group, count = _neighborhoods(block)
+    group, count = neighborhood_of_edges(block)
     factors = block.relation_degree.flatten() / sum_rows(block.scale, group, count)
     return replace(block, correction=block.correction * factors.index_select(0, group))
 
@@ -111,6 +111,6 @@ def exclude_edges(block: Block, excluded: Tensor | None, relation: int | None) -
     if block.relation is not None and relation is not None:
         reverse = block.schema.relations[relation].reverse
         found &= (block.relation == relation) | (block.relation == (relation if reverse is None else reverse))
-    group, count = _neighborhoods(block)
+    group, count = neighborhood_of_edges(block)
     before, after = sum_rows(torch.stack([block.scale, block.scale * ~found], 1), group, count).unbind(1)
     return replace(block, correction=block.correction * (before / after).index_select(0, group)).select(~found)

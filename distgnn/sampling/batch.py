@@ -5,7 +5,7 @@ A task's ExampleSampler turns example numbers, or a subgraph, into Examples. A S
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Protocol, Self, runtime_checkable
+from typing import Any, Protocol, Self, runtime_checkable
 
 import numpy as np
 import torch
@@ -62,8 +62,8 @@ class Subgraph:
 @dataclass(frozen=True)
 class SampledExamples:
     examples: Examples
-    excluded: Tensor | None = None  # ascending `pair_keys` of target edges that must carry no message
-    relation: int | None = None  # of those edges; without one, `excluded` are the edges' own indices
+    excluded: Any = None  # ExcludedEdges that must pass no message in this step
+    relation: None = None
 
 
 class ExampleSampler(Protocol):

@@ -1,7 +1,7 @@
 """Ego sampling (GCC, Qiu et al. 2020): each example gets the subgraph that a random walk with restart visits."""
 
 from dataclasses import dataclass, replace
-from typing import Annotated
+from typing import Annotated, Any, cast
 
 import numpy as np
 import torch
@@ -93,12 +93,11 @@ class EgoSubgraphs:
 
     def _arrays(self, seeds: Seeds) -> tuple[np.ndarray, ...]:
         """The kernels' `graph`."""
-        adjacency, target = self._adjacency, seeds.relation or 0
+        adjacency, excluded = self._adjacency, cast(Any, seeds.excluded)
         relation = np.empty(0, np.uint8) if adjacency.relation is None else adjacency.relation.numpy()
-        excluded = np.empty(0, np.int64) if seeds.excluded is None else seeds.excluded.numpy()
-        reverse = adjacency.schema.relations[target].reverse
-        hidden = np.array([target, target if reverse is None else reverse])
-        return adjacency.indptr.numpy(), adjacency.indices.numpy(), relation, excluded, hidden
+        pairs = np.empty(0, np.int64) if excluded is None else excluded.pairs.numpy()
+        hidden = np.isin(np.arange(len(adjacency.schema.relations)), () if excluded is None else excluded.relations)
+        return adjacency.indptr.numpy(), adjacency.indices.numpy(), relation, pairs, hidden
 
 
 def _levels(degree: Tensor, width: int) -> Tensor:

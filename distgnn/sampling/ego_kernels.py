@@ -1,7 +1,7 @@
 """Kernels of the ego sampler: walks with restart, the edges among their nodes, and Laplacian positions.
 
 `graph` is (indptr, indices, relation, excluded, hidden): `relation` is empty where there is only one, and the ascending
-`pair_keys` in `excluded` count as no edges in the two relations that `hidden` names.
+`pair_keys` in `excluded` count as no edges in the relations for which the mask `hidden` is true.
 """
 
 from typing import Any
@@ -110,7 +110,7 @@ def _slot(table: np.ndarray, members: np.ndarray, node: int) -> int:
 @inner
 def _is_excluded(graph: Any, edge: int, node: int) -> bool:
     _, indices, relation, excluded, hidden = graph
-    if not len(excluded) or (len(relation) and relation[edge] != hidden[0] and relation[edge] != hidden[1]):
+    if not len(excluded) or (len(relation) and not hidden[relation[edge]]):
         return False
     pair = min(indices[edge], node) << 31 | max(indices[edge], node)
     return excluded[min(np.searchsorted(excluded, pair), len(excluded) - 1)] == pair

@@ -15,7 +15,7 @@ from distgnn.ops.kernel import serial
 from distgnn.ops.keyed import key_of
 from distgnn.ops.neighbors import ALL, draw_neighbors
 from distgnn.ops.rowwise import Numbering, shared_tensor
-from distgnn.sampling.adjacency import CPU, Adjacency, exclude_edges
+from distgnn.sampling.adjacency import CPU, Adjacency
 from distgnn.sampling.batch import Batches, SampledBatch, Setting
 from distgnn.sampling.examples.epochs import ExampleBatches
 from distgnn.sampling.temporal import TemporalBatches, TemporalSubgraphs, degree_feature_width
@@ -156,13 +156,13 @@ class NeighborBatches(ExampleBatches):
     def sample(self, step: int, share: slice) -> SampledBatch:
         setting, seed, sampled = self._setting, self._setting.seed, self.examples(step, share)
         examples = sampled.examples.apply(lambda x: x.to(self.device, non_blocking=True))
-        excluded = None if sampled.excluded is None else sampled.excluded.to(self.device, non_blocking=True)
+        excluded = None if sampled.excluded is None else sampled.excluded.to(self.device)
 
         nodes, positions = self._numbering(examples.nodes)
         blocks: list[Block] = []
         for layer in reversed(range(setting.layers)):
             block = self._draw_block(nodes, layer, key_of(seed, step, "neighbors", layer))
-            block = exclude_edges(block, excluded, sampled.relation)
+            block = block if excluded is None else excluded.remove_from(block)
             blocks.insert(0, block.keyed(key_of(seed, step, "layer", layer)))
             nodes = block.nodes
         return SampledBatch(blocks, [replace(examples, nodes=positions.long())])

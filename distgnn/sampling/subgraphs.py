@@ -13,7 +13,7 @@ from distgnn.graph.graph import Graph
 from distgnn.ops.backends.choice import backend_for
 from distgnn.ops.keyed import key_of
 from distgnn.ops.pattern import Pattern
-from distgnn.sampling.adjacency import CPU, Adjacency, exclude_edges, renormalised
+from distgnn.sampling.adjacency import CPU, Adjacency, renormalised
 from distgnn.sampling.batch import SampledBatch, SampledExamples, Setting, Subgraph, no_examples
 from distgnn.sampling.subgraph_kernels import induce
 from distgnn.system.memory import require_memory
@@ -89,7 +89,7 @@ class SubgraphBatches(ABC):
                 f"{len(numbers):,} subgraphs of about {block.num_edges:,} edges",
                 "Lower sampler.subgraphs_per_step, or the subgraphs' size.",
             )
-            blocks.append(exclude_edges(block, sampled.excluded, sampled.relation))
+            blocks.append(block if sampled.excluded is None else sampled.excluded.remove_from(block))
             own = sampled.examples
             examples.append(replace(own, nodes=own.nodes + offset, weight=own.weight / self._per_step))
             offset += block.num_dst

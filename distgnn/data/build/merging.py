@@ -99,10 +99,11 @@ def _merge(edges: RawEdges, add_weights: bool) -> tuple[int, int]:
     return repeats, late
 
 
-def merge(edges: RawEdges, report: Report, repeats_return: bool = False) -> None:
+def merge(edges: RawEdges, report: Report, multigraph: bool = False, temporal: bool = False) -> None:
     """Weights of repeated rows add up. An undirected edge that is listed both ways gets the mean of the two.
 
-    With `repeats_return`, the caller has kept the rows, so the repeats are not reported as dropped.
+    The caller keeps a copy of the rows for a `multigraph`, which gets its repeats back, and for `temporal` sampling,
+    which reads every row. Rows that come back are not reported as dropped.
     """
     edges.row = None
     report.drop(f"{edges.name}: loops{', as messages' * (edges.examples is not None)}", edges.drop_loops())
@@ -113,10 +114,10 @@ def merge(edges: RawEdges, report: Report, repeats_return: bool = False) -> None
     counts.append(_merge(edges, add_weights=not twice))
     if edges.loops is not None:
         counts.append(_merge(edges.loops, add_weights=True))
-    if not repeats_return:
+    if not (multigraph or temporal):
         merged = "merged" if edges.examples is None else "merged as messages (data.multigraph=true keeps them apart)"
         report.drop(f"{edges.name}: repeats of a pair, {merged}", sum(repeats for repeats, _ in counts))
-    if edges.examples is None:
+    if edges.examples is None and not temporal:
         report.drop(f"{edges.name}: held-out rows whose pair is in an earlier split", sum(late for _, late in counts))
 
 

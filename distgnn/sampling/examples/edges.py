@@ -13,6 +13,7 @@ from distgnn.graph.schema import Schema
 from distgnn.graph.store import derived
 from distgnn.sampling.adjacency import pair_keys
 from distgnn.sampling.batch import Examples, SampledExamples, Subgraph
+from distgnn.sampling.exclusion import ExcludedEdges
 from distgnn.sampling.temporal_kernels import between
 from distgnn.system.errors import UserError
 
@@ -56,10 +57,24 @@ class EdgeSampler:
             targets,
             None if times is None else torch.from_numpy(times.repeat(2)),
         )
-        return SampledExamples(examples, *self.own_edges(chosen))
+        return SampledExamples(examples, None if self.graph.history is not None else self.excluded(chosen))
 
     def sample_within(self, key: int, subgraph: Subgraph) -> SampledExamples:
         raise UserError("Labelled edges are sampled around their two ends. Set sampler=neighbor.")
+
+    def excluded(self, rows: np.ndarray) -> ExcludedEdges:
+        """What must pass no message while these rows are examples, unless the sampler is temporal.
+
+        That is every edge between a row's ends. A multigraph keeps the labelled relation's other rows between them.
+        """
+        graph, target = self.graph, self.graph.target_relation
+        assert target is not None
+        pairs = pair_keys(*torch.from_numpy(self.rows.pairs[rows]).T).sort().values
+        if self.rows.edges is None:
+            return ExcludedEdges(pairs, graph.relations_to_hide(target))
+        own = target, graph.schema.relations[target].reverse
+        others = tuple(relation for relation in graph.relations_to_hide(target) if relation not in own)
+        return ExcludedEdges(pairs, others, torch.from_numpy(np.sort(self.rows.edges[rows], axis=None)))
 
     def own_edges(self, rows: np.ndarray) -> tuple[Tensor | None, int | None]:
         """What must carry no message for these rows, as in SampledExamples. In time, no edge is earlier than itself."""

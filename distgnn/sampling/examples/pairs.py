@@ -26,6 +26,7 @@ from distgnn.sampling.examples.negatives import (
     walk_on,
 )
 from distgnn.sampling.examples.pair_weights import PairWeights
+from distgnn.sampling.exclusion import ExcludedEdges
 from distgnn.system.errors import UserError
 from distgnn.system.memory import require_memory
 
@@ -101,7 +102,7 @@ class PairSampler:
             examples = replace(
                 examples, times=torch.from_numpy(self._entry_times(self._times[indices], share, examples))
             )
-        return SampledExamples(examples, self._excluded(anchors, positives), self._relation)
+        return SampledExamples(examples, self._excluded(anchors, positives))
 
     @cached_property
     def _pair_weights(self) -> PairWeights | None:
@@ -150,7 +151,7 @@ class PairSampler:
         weight = self._weighted(weight, anchors, positives)
         examples = self._with_negatives(key, anchors, positives, weight, 0, pool.astype(np.int32))
         examples = Examples(torch.searchsorted(block.nodes, examples.nodes), examples.weight, examples.targets)
-        return SampledExamples(examples, self._excluded(anchors, positives), self._relation)
+        return SampledExamples(examples, self._excluded(anchors, positives))
 
     def _edges_of(self, block: Block) -> TargetEdges:
         relation = np.empty(0, np.uint8) if block.relation is None else block.relation.numpy()
@@ -165,10 +166,11 @@ class PairSampler:
             positives = walk_on(key_of(key, "walk"), edges, anchors, positives, self._options.walk_length)
         return anchors, positives
 
-    def _excluded(self, anchors: np.ndarray, positives: np.ndarray) -> Tensor | None:
+    def _excluded(self, anchors: np.ndarray, positives: np.ndarray) -> ExcludedEdges | None:
         if not self._options.exclude:
             return None
-        return pair_keys(torch.from_numpy(anchors), torch.from_numpy(positives)).sort().values
+        pairs = pair_keys(torch.from_numpy(anchors), torch.from_numpy(positives)).sort().values
+        return ExcludedEdges(pairs, self._graph.relations_to_hide(self._relation))
 
     def _with_negatives(
         self, key: int, anchors: np.ndarray, positives: np.ndarray, weight: np.ndarray, first: int, pool: np.ndarray
