@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from distgnn.graph.edge_rows import edge_rows_in
+from distgnn.graph.given_pairs import given_pairs_in
 from distgnn.graph.history import history_in
 from distgnn.graph.schema import Schema
 from distgnn.system.damage import RUN_AGAIN, Damaged, check_ends, check_sizes, fact_about, reading
@@ -45,7 +46,7 @@ def ids_in(path: Path, way_out: str = RUN_AGAIN) -> "pa.ChunkedArray":
     import pyarrow.parquet as pq
 
     with reading(path, way_out):
-        return pq.ParquetFile(path.absolute()).read()["id"]
+        return pq.ParquetFile(path.absolute(), page_checksum_verification=True).read()["id"]
 
 
 class Graph:
@@ -66,6 +67,7 @@ class Graph:
     node_time        float64 [N]      under temporal sampling, where nodes have times; -inf for those without
     history          all edges in order of time, if the graph was prepared for temporal sampling
     rows             the target relation's rows, if they have labels; `labels` is then over those
+    given_pairs      by split, the positives and negatives to measure `link` on, where the data lists them
     """
 
     def __init__(self, path: Path) -> None:
@@ -99,6 +101,7 @@ class Graph:
         self.labels = self._arrays.get("labels")
         self.node_time = self._arrays.get("node_time")
         self.history, self.rows = history_in(self._arrays), edge_rows_in(self._arrays)
+        self.given_pairs = given_pairs_in(self._arrays)
         self.row_feature_width = None if self.rows is None else self.rows.features.shape[1]
 
     def _check_unlisted(self) -> None:
@@ -161,7 +164,7 @@ class Graph:
         return self.path / f"ids-{self._position(node_type)}.parquet"
 
     def ids(self, node_type: str) -> "pa.ChunkedArray":
-        return ids_in(self.ids_path(node_type))
+        return self._ids_in(self.ids_path(node_type))
 
     def nodes(self, split: Split) -> np.ndarray:
         """int32 [n], ascending: the split's labelled nodes, as global indices."""
@@ -186,4 +189,8 @@ class Graph:
     def row_ids(self) -> "pa.ChunkedArray | None":
         """The user's ids of `rows`, if a column was named."""
         path = self.path / "ids-rows.parquet"
-        return ids_in(path) if path.exists() else None
+        return self._ids_in(path) if path.exists() else None
+
+    def _ids_in(self, path: Path) -> "pa.ChunkedArray":
+        """Opening the graph checks only the files' sizes, so it would not rebuild one whose content is damaged."""
+        return ids_in(path, f"Delete {self.path} and run the command again, which rebuilds it.")

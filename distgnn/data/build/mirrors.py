@@ -60,7 +60,7 @@ def drop_held_out_mirrors(raw: RawGraph, name: str, earlier: set[str], starts: d
     held_out = sort_values(chunked.computed(partial(_keys, target, target), chunked.concatenate(splits)))
     for edges in others:
         kept = _looked_up(edges, target, held_out, lambda places: places < 0)
-        reason = f"{edges.name}: edges that would give away a held-out pair of {name}"
+        reason = f"{edges.name}: edges that mirror a held-out pair of {name}, and would give it away"
         raw.report.drop(reason, len(kept) - np.count_nonzero(kept))
         edges.keep(kept)
 
@@ -81,10 +81,8 @@ def date_mirrors(tables: list[RawEdges], name: str, report: Report) -> None:
         time = _looked_up(rows, target, keys, lambda places: np.where(places < 0, -np.inf, times[places]))
         if count := chunked.count(lambda some: some > -np.inf, time):
             rows.time = time
-            report.notes.append(
-                f"{rows.name} has no times, and {count:,} of its rows join two nodes that {name} joins too. Each counts "
-                f"from the last row of {name} between them, so that it cannot give that row away."
-            )
+            reason = f"{rows.name}: rows without a time that mirror a pair of {name}, only until that pair's last row"
+            report.drop(reason, count)
 
 
 def _between_same_types(relations: Iterable[RawEdges], target: RawEdges) -> list[RawEdges]:
