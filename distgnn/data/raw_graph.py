@@ -66,7 +66,8 @@ class RawNodes:
     cells     the columns that an encoder makes features of
     labels    int32 [n], an index into `classes` or -1; or uint8 [n, classes], with `labelled` as bool [n]
     split     int8 [n], where the source has its own
-    time      float64 [n], where it is needed; -inf for a node without one
+    time      float64 [n]; -inf for a node without one. `dated` if these are dates in Unix seconds, not plain numbers
+    time_key  the key that names the column of times, for messages
     meaning   what the feature columns stand for, as far as the source says
     """
 
@@ -82,6 +83,8 @@ class RawNodes:
     meaning: list[Any] = field(default_factory=list)
     cells: Cells | None = None
     time: np.ndarray | None = None
+    dated: bool = False
+    time_key: str | None = None
 
     def keep(self, kept: np.ndarray, numbered: bool = True) -> None:
         """With `numbered`, nodes without ids keep their old numbers as ids."""
@@ -142,7 +145,7 @@ class RawEdges:
     weight    float32 [m]
     features  float32 [m, F]
     cells     the columns that an encoder makes `features` of, before the rows are merged
-    time      float64 [m], where the split or the sampler needs it; `dated` if the table has dates, and not numbers
+    time      float64 [m], with `dated` and `time_key` as for nodes
     split     int8 [m], where the source has its own
     reverse   the name of the relation that holds the same edges turned round: its own for an undirected relation
               within one type, and None for a directed one
@@ -165,6 +168,7 @@ class RawEdges:
     loops: "RawEdges | None" = None
     cells: Cells | None = None
     dated: bool = False
+    time_key: str | None = None
     examples: RawNodes | None = None
     row: np.ndarray | None = None
     parallel: bool = False
