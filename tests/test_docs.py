@@ -42,8 +42,8 @@ def test_the_tutorial_goes_from_a_csv_file_to_an_index_that_agrees_with_recommen
     assert len(re.findall(r"newcomer +\d +folk-", capsys.readouterr().out)) == 3
 
 
-def test_the_payments_page_finds_the_fraud_and_scores_todays_payments():
-    follow("docs/payments.md")
+def test_the_payments_example_finds_the_fraud_and_scores_todays_payments():
+    follow("docs/time-and-edges.md")
     test = (
         pd.read_csv("past.csv")
         .query("split == 'test'")
@@ -60,7 +60,7 @@ def test_the_payments_page_finds_the_fraud_and_scores_todays_payments():
         ("configuration", "runs/rates/summary.txt"),
         ("recommending", "top.parquet"),
         ("results", "test.csv"),
-        ("recovery", "top.csv"),
+        ("run-folders", "top.csv"),
         ("updating", "classes.parquet"),
         ("python", "runs/b/metrics.json"),
         ("writing-a-model", "runs/gin/embeddings/node.parquet"),

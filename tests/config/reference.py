@@ -1,6 +1,7 @@
 """The tables of docs/configuration.md, made from conf/. `python -m tests.config.reference` rewrites them."""
 
 import re
+from collections import Counter, defaultdict
 from pathlib import Path
 
 from distgnn.system.files import shipped
@@ -23,23 +24,45 @@ def keys_of(path, section):
 
 def table(title, rows):
     cells = "".join(
-        f"| `{key}` | `{default}` | {meaning.replace('|', chr(92) + '|').replace('<', '&lt;')} |\n"
+        f"| `{key}` | {default} | {meaning.replace('|', chr(92) + '|').replace('<', '&lt;')} |\n"
         for key, default, meaning in rows
     )
-    return f"\n### {title}\n\n| Key | Default | Meaning |\n|---|---|---|\n{cells}" if rows else ""
+    return f"\n### {title}\n\n| Key | Default | Meaning |\n|---|---|---|\n{cells}"
+
+
+def tables_of(group):
+    """A key stands once, under the choices that give it the same meaning."""
+    defaults = defaultdict(dict)
+    for path in sorted((shipped("conf") / group).glob("*.yaml")):
+        for key, default, meaning in keys_of(path, group):
+            defaults[key, meaning][path.stem] = default
+    tables = defaultdict(list)
+    for (key, meaning), by_choice in defaults.items():
+        tables[tuple(by_choice)].append((key, default_cell(by_choice), meaning))
+    everything = set().union(*tables)
+    text = ""
+    for choices in sorted(tables, key=lambda choices: (-len(choices), choices)):
+        text += table(title_of(group, choices, sorted(everything.difference(choices))), tables[choices])
+    return text
+
+
+def title_of(group, choices, others):
+    if len(choices) <= 2 * len(others):
+        return f"`{group}=" + "`, `".join(choices) + "`"
+    return f"Every `{group}`" + (" but `" + "`, `".join(others) + "`" if others else "")
+
+
+def default_cell(by_choice):
+    usual = Counter(by_choice.values()).most_common(1)[0][0]
+    others = [f"{choice}: `{default}`" for choice, default in by_choice.items() if default != usual]
+    return "; ".join([f"`{usual}`", *others])
 
 
 def rendered():
-    text = table("Every run", keys_of(shipped("conf") / "config.yaml", None))
-    for group in GROUPS:
-        choices = {path.stem: keys_of(path, group) for path in sorted((shipped("conf") / group).glob("*.yaml"))}
-        choices = {name: rows for name, rows in choices.items() if rows}
-        shared = [row for row in next(iter(choices.values())) if all(row in rows for rows in choices.values())]
-        text += table(f"Every `{group}`", shared)
-        text += "".join(
-            table(f"`{group}={name}`", [row for row in rows if row not in shared]) for name, rows in choices.items()
-        )
-    return text
+    common = [
+        (key, f"`{default}`", meaning) for key, default, meaning in keys_of(shipped("conf") / "config.yaml", None)
+    ]
+    return table("Every run", common) + "".join(map(tables_of, GROUPS))
 
 
 if __name__ == "__main__":
