@@ -11,7 +11,7 @@ from distgnn.data.source import Source, TargetSpec, identifying_keys, require
 from distgnn.graph.graph import FORMAT, Graph
 from distgnn.graph.store import digest, graph_folder, publish
 
-RECIPE = 1  # raised whenever the same files and keys give another graph
+RECIPE = 2  # raised whenever the same files and keys give another graph
 
 
 def graph_key(source: Source, target_spec: TargetSpec) -> str:

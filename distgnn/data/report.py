@@ -29,7 +29,7 @@ def _class_sizes(classes: list[str], sizes: list[int]) -> str:
     return ", ".join(ordered)
 
 
-def describe(graph: Graph) -> str:
+def describe(graph: Graph, warnings: bool = False) -> str:
     """Plain text: what was read and dropped, the graph's shape, and its splits."""
     report, schema, lines = graph.report, graph.schema, []
     for table in report["read"]:
@@ -64,6 +64,8 @@ def describe(graph: Graph) -> str:
         lines.append(f"  classes: {_class_sizes(graph.classes, report['class_sizes'])}")
     if unseen := [counted(count, f"{name} id") for name, count in report["only_held_out"].items() if count]:
         lines.append(f"  only in held-out pairs, so with no such edge to learn from: {', '.join(unseen)}")
-    lines += [*report["notes"], *(f"Warning: {warning}" for warning in report.get("warnings", []))]
+    lines += report["notes"]
+    if warnings:
+        lines += [f"Warning: {warning}" for warning in report.get("warnings", [])]
     text = "\n".join(lines)
     return "".join(sign if sign.isprintable() or sign == "\n" else ascii(sign)[1:-1] for sign in text)

@@ -1,7 +1,7 @@
 """Source, the base class of the `data=` options, and TargetSpec, which says what a graph is prepared for."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -10,21 +10,32 @@ from distgnn.data.raw_graph import RawGraph
 from distgnn.system.errors import UserError
 
 TaskName = Literal["recommend", "classify", "regress", "link"]
+Learnable = Literal["classes", "numbers", "pairs between types", "pairs within a type"]
+_TASKS: dict[Any, Any] = {
+    "classes": "classify",
+    "numbers": "regress",
+    "pairs between types": "recommend",
+    "pairs within a type": "link",
+}
+Order = Literal["auto", "random", "last", "time"]
 MAX_STRUCTURAL_WIDTH = 256
+COLUMN_OR_RANDOM = "column or random"  # a value of `data.split` in migrated runs: `auto` that ignores all times
 
 
 @dataclass(frozen=True)
 class TargetSpec:
-    """What is learned on a graph: the labels of the node type `target`, or the pairs of the relation `target`.
+    """What a graph is prepared for: the labels of the node type `target`, or the pairs of the relation `target`.
 
-    The kind "values" is "nodes" with numbers to predict: float32 labels, whose names stand in place of classes.
-    The kind "given" is "nodes" for a user's own loop: the labels stay as the source has them, and it may have none.
-    The kind "unlabelled" drops any labels and their split, and splits all nodes of the largest type at random.
+    kind        nodes: classes, of nodes or of a relation's labelled rows. values: numbers in place of classes.
+                pairs: the relation's edges. unlabelled: all nodes of the largest type, split at random.
+                given: nodes for a user's own loop, with the labels that the source has, if any
+    inductive   leave out every edge at a node of the target type that is not in the training split
+    refit       move the validation examples into training
+    everything  for serving newer data: hold out no edge, and allow labels to be absent
+    temporal    add the History that temporal sampling reads. auto: if the examples have times
+    by_time     if the examples have times, split them by time and hide later edges, unless `data.split` says otherwise
 
-    `inductive` leaves out every edge at a node of the target type that does not train. `refit` moves the validation
-    examples into training. Neither changes the numbering of the nodes or the test examples. `everything` is for
-    serving newer data: no edge is held out, and labels may be absent. `temporal` adds the History that temporal
-    sampling reads. Where the source labels a relation's rows, those stand in for the nodes of "nodes" and "values".
+    `inductive` and `refit` change neither the numbering of the nodes nor the test examples.
     """
 
     kind: Literal["nodes", "values", "pairs", "given", "unlabelled"]
@@ -32,7 +43,14 @@ class TargetSpec:
     inductive: bool = False
     refit: bool = False
     everything: bool = False
-    temporal: bool = field(default=False, metadata={"released": False})
+    temporal: bool | Literal["auto"] = False
+    by_time: bool = True
+
+    def with_sampler(self, temporal: bool | Literal["auto"], weighted: bool) -> Self:
+        """Add the sampler's keys of these names. `auto` becomes false if the task or the sampler rules it out."""
+        if temporal == "auto" and (weighted or self.inductive or not self.by_time):
+            temporal = False
+        return replace(self, temporal=temporal)
 
 
 def require(condition: object, message: str) -> None:
@@ -46,16 +64,8 @@ def added_key(default: object, *, released: object) -> Any:
 
 
 def identifying_keys(keys: Any) -> dict[str, Any]:
-    """The fields of a dataclass that a graph depends on.
-
-    An `added_key` at its released value is left out, so that older graphs keep their cache keys.
-    """
-    return {
-        each.name: getattr(keys, each.name)
-        for each in fields(keys)
-        if each.metadata.get("shapes_graph", True)
-        and ("released" not in each.metadata or getattr(keys, each.name) != each.metadata["released"])
-    }
+    """The fields of a dataclass that a graph depends on, with their values."""
+    return {each.name: getattr(keys, each.name) for each in fields(keys) if each.metadata.get("shapes_graph", True)}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,6 +73,7 @@ class Source(ABC):
     """A data group of the configuration. Its fields are the keys, which conf/data explains."""
 
     seed: int = 0
+    split: str = "auto"
     val_fraction: float = 0.1
     test_fraction: float = 0.1
     directed: bool = False
@@ -71,7 +82,7 @@ class Source(ABC):
     labels_per_class: int | None = None
     degree_encoding: int = 0
     laplacian_positions: int = 0
-    feature_dtype: Literal["float32", "float16"] = added_key("float32", released="float32")
+    feature_dtype: Literal["float32", "float16"] = "float32"
     memory_gb: float = field(default=DEFAULT_GB, metadata={"shapes_graph": False})
 
     def __post_init__(self) -> None:
@@ -92,8 +103,12 @@ class Source(ABC):
                 0 <= width <= MAX_STRUCTURAL_WIDTH, f"data.{key} is {width}. It must be 0 to {MAX_STRUCTURAL_WIDTH}."
             )
 
-    @abstractmethod
-    def default_task(self) -> TaskName: ...
+    def learnable(self) -> Learnable:
+        """What the data offers to learn, from which the default task follows: its labels, or else its pairs."""
+        return next(offer for offer, task in _TASKS.items() if task == self.default_task())
+
+    def default_task(self) -> TaskName:
+        return _TASKS[self.learnable()]
 
     @abstractmethod
     def read(self, target_spec: TargetSpec) -> RawGraph:
@@ -115,6 +130,17 @@ class Source(ABC):
     def keeps_repeats(self) -> bool:
         """Whether the rows of a pair stay apart, as parallel edges."""
         return False
+
+    @property
+    def order(self) -> Order:
+        """How `data.split` asks for the examples to be split, where the data has no split of its own."""
+        orders: dict[str, Order] = {"random": "random", COLUMN_OR_RANDOM: "random", "last": "last", "time": "time"}
+        return orders.get(self.split, "auto")
+
+    @property
+    def whole_graph_key(self) -> str | None:
+        """A key that is set and computes something from all edges at once, which rules out temporal sampling."""
+        return next((f"data.{key}" for key in ("degree_encoding", "laplacian_positions") if getattr(self, key)), None)
 
     def split_starts(self) -> tuple[float | None, float | None]:
         """The times at which validation and test begin, where the user has given them."""

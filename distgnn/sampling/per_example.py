@@ -12,6 +12,7 @@ from distgnn.ops.keyed import key_of
 from distgnn.sampling.adjacency import CPU
 from distgnn.sampling.batch import SampledBatch, Sampler, Setting
 from distgnn.sampling.examples.epochs import ExampleBatches
+from distgnn.sampling.exclusion import ExcludedEdges
 
 
 @dataclass(frozen=True)
@@ -21,8 +22,7 @@ class Seeds:
     nodes: Tensor  # int64 [n]
     times: Tensor | None = None  # [n]: when each is looked at; None is the end of the data
     draws: Tensor | None = None  # int64 [n]: the same node gets independent subgraphs under different numbers
-    excluded: Tensor | None = None  # as in SampledExamples, and so is `relation`
-    relation: int | None = None
+    excluded: ExcludedEdges | None = None  # edges that must pass no message
 
     def part(self, rows: slice) -> "Seeds":
         times, draws = (None if x is None else x[rows] for x in (self.times, self.draws))
@@ -66,7 +66,7 @@ class PerExampleBatches(ExampleBatches):
     def sample(self, step: int, share: slice) -> SampledBatch:
         sampled, seed = self.examples(step, share), self._setting.seed
         examples = sampled.examples
-        seeds = Seeds(examples.nodes, examples.times, examples.draws, sampled.excluded, sampled.relation)
+        seeds = Seeds(examples.nodes, examples.times, examples.draws, sampled.excluded)
         blocks, positions = self._subgraphs.sample(seeds, key_of(seed, step, "subgraphs"))
         blocks = [block.keyed(key_of(seed, step, "layer", layer)) for layer, block in enumerate(blocks)]
         return SampledBatch(blocks, [replace(examples, nodes=positions)])

@@ -16,7 +16,8 @@ from distgnn.data.build.encoding import encode_edges, encode_examples, fit_nodes
 from distgnn.data.build.examples import target_of, write_labels, write_pairs
 from distgnn.data.build.files import save_arrays, save_rows, write_ids
 from distgnn.data.build.history import history, node_times
-from distgnn.data.build.merging import fold_reverses, merge, unmerged
+from distgnn.data.build.merging import merge, unmerged
+from distgnn.data.build.mirrors import date_mirrors, drop_held_out_mirrors, fold_reverses
 from distgnn.data.build.time_splits import cut_other_relations, split_in_time
 from distgnn.data.build.weak_features import neighbors_say_more
 from distgnn.data.features.encoder import Encoder, warn_of_scale
@@ -24,7 +25,7 @@ from distgnn.data.features.structure import degree_encoding, laplacian_positions
 from distgnn.data.out_of_core import chunked, progress, spill
 from distgnn.data.raw_graph import TRAIN, VAL, RawEdges, RawGraph, RawNodes, Report, check_size
 from distgnn.data.source import Source, TargetSpec, require
-from distgnn.graph.graph import FLOAT16_FORMAT, FORMAT, mapped
+from distgnn.graph.graph import FORMAT, mapped
 from distgnn.graph.schema import NodeType, Schema
 from distgnn.graph.store import digest
 from distgnn.system.errors import UserError
@@ -44,6 +45,7 @@ def build(source: Source, target_spec: TargetSpec, folder: Path, origin: dict[st
     on_rows = target in raw.edges and raw.edges[target].examples is not None
     on_nodes = target_spec.kind != "pairs" and not on_rows
 
+    own_split = not on_nodes and raw.edges[target].split is not None
     cut = _split_by_time(raw, nodes[target] if on_nodes else raw.edges[target], source, target_spec)
     encoders = {name: fit_nodes(each, raw) for name, each in nodes.items() if each.cells is not None}
     edge_encoders = {name: encode_edges(each, report) for name, each in raw.edges.items() if each.cells is not None}
@@ -52,12 +54,16 @@ def build(source: Source, target_spec: TargetSpec, folder: Path, origin: dict[st
         head_encoders = {target: head} if (head := encode_examples(raw.edges[target], report)) else {}
         examples = write_rows(raw, raw.edges[target], source, target_spec, starts, folder)
     rows = {name: edges.copy() for name, edges in raw.edges.items() if target_spec.temporal or source.keeps_repeats}
-    _merge(raw, target, target_spec, repeats_return=bool(rows))
+    _merge(raw, target, target_spec, source.keeps_repeats)
     if on_nodes:
         examples = write_labels(raw, nodes[target], source, target_spec, starts[target], folder)
     elif not on_rows:
         examples = write_pairs(raw, raw.edges[target], source, target_spec, starts, folder)
     timed = [replace(rows[name], reverse=each.reverse) for name, each in raw.edges.items() if target_spec.temporal]
+    if not on_nodes:
+        drop_held_out_mirrors(raw, target, set() if own_split else cut, starts, folder)
+        if timed:
+            date_mirrors(timed, target, report)
     apart = source.keeps_repeats and not timed
     relations = [unmerged(rows[name], edges) if apart else edges for name, edges in raw.edges.items()]
     del rows
@@ -78,7 +84,7 @@ def build(source: Source, target_spec: TargetSpec, folder: Path, origin: dict[st
         ),
         stored_relations(relations),
         max((edges.features.shape[1] for edges in relations if edges.features is not None), default=0),
-        target_spec.temporal,
+        bool(timed),
     )
     feature_bytes = np.dtype(source.feature_dtype).itemsize * sum(
         each.size * each.feature_width for each in schema.node_types
@@ -111,7 +117,7 @@ def build(source: Source, target_spec: TargetSpec, folder: Path, origin: dict[st
     }
     facts = {"source": type(source).__name__, "degrees": degrees, "encodings": encodings, "weak_features": weak}
     manifest = origin | {
-        "format": FLOAT16_FORMAT if source.feature_dtype == "float16" else FORMAT,
+        "format": FORMAT,
         "schema": schema.to_json(),
         "target_type": target if on_nodes else None,
         "target_relation": None if on_nodes else [relation.name for relation in schema.relations].index(target),
@@ -168,16 +174,16 @@ def _split_by_time(raw: RawGraph, target: RawNodes | RawEdges, source: Source, t
     target.split = split_in_time(target.time, target.split, counted, source, raw.report)
     if isinstance(target, RawNodes):
         return set()
-    cut_other_relations(raw, target, target_spec.temporal)
+    cut_other_relations(raw, target, bool(target_spec.temporal))
     cut = {name for name, edges in raw.edges.items() if edges.time is not None}
     for edges in raw.edges.values() if not target_spec.temporal else ():
         edges.time = None if edges.examples is None else edges.time
     return cut
 
 
-def _merge(raw: RawGraph, target: str, target_spec: TargetSpec, repeats_return: bool) -> None:
+def _merge(raw: RawGraph, target: str, target_spec: TargetSpec, multigraph: bool) -> None:
     for edges in raw.edges.values():
-        merge(edges, raw.report, repeats_return)
+        merge(edges, raw.report, multigraph, bool(target_spec.temporal))
     dropped = "; ".join(f"{reason} ({count:,})" for reason, count in raw.report.dropped.items())
     require(
         any(len(edges.pairs) for edges in raw.edges.values()),

@@ -8,6 +8,8 @@ import numpy as np
 
 from distgnn.data.build import splits
 from distgnn.data.build.files import save_arrays, save_rows
+from distgnn.data.build.given_pairs import write_given_pairs
+from distgnn.data.build.reach import require_messages
 from distgnn.data.build.time_splits import require_order_in_time
 from distgnn.data.out_of_core import chunked, progress, spill
 from distgnn.data.raw_graph import TRAIN, VAL, RawEdges, RawGraph, RawNodes, ends
@@ -45,6 +47,7 @@ def target_of(raw: RawGraph, target_spec: TargetSpec) -> str:
 def write_pairs(
     raw: RawGraph, edges: RawEdges, source: Source, target_spec: TargetSpec, starts: dict[str, int], folder: Path
 ) -> dict[str, Any]:
+    write_given_pairs(edges, target_spec, starts, folder)
     src, dst = raw.nodes[edges.src], raw.nodes[edges.dst]
     if target_spec.everything:
         edges.split = spill.zeros(len(edges.pairs), np.int8)
@@ -82,6 +85,7 @@ def write_pairs(
 def write_labels(
     raw: RawGraph, nodes: RawNodes, source: Source, target_spec: TargetSpec, start: int, folder: Path
 ) -> dict[str, Any]:
+    require_messages(raw, nodes, target_spec)
     unlabelled = nodes.labels is None and target_spec.kind in ("given", "unlabelled")
     if nodes.labels is None:
         nodes.labels, nodes.labelled = spill.full(nodes.size, -1, np.int32), spill.full(nodes.size, unlabelled, bool)

@@ -40,7 +40,10 @@ def write_ids(nodes: RawNodes, path: Path) -> None:
         pa.array(chunked.arange(nodes.size)) if nodes.ids is None else nodes.ids,
         pa.schema({"id": pa.string()}),
     )
-    with path.open("wb") as file, pq.ParquetWriter(file, columns, use_dictionary=False) as writer:
+    with (
+        path.open("wb") as file,
+        pq.ParquetWriter(file, columns, use_dictionary=False, write_page_checksum=True) as writer,
+    ):
         for piece in strings.pieces(ids, _GROUP_ROWS):
             # A slice keeps its offsets, which may be beyond 32 bits; the concatenation's start from 0.
             writer.write_table(pa.table({"id": pa.concat_arrays([piece]).cast(pa.string())}))

@@ -11,6 +11,7 @@ from distgnn.data.io import values
 from distgnn.data.io.database import connect
 from distgnn.data.io.names import EVIDENT, is_index, plain
 from distgnn.data.io.table import Column, Selection, Table
+from distgnn.data.io.times import take_time
 from distgnn.data.raw_graph import Report
 from distgnn.data.source import Source, require
 from distgnn.data.sources.tables import Tables
@@ -41,7 +42,7 @@ def read_asked_pairs(path: str, source: Source, relation: str, head: dict[str, A
         for end, column in zip(("src", "dst"), _ends(table, spec), strict=True):
             values.take_id(selection, column, end, end)
         if timed and (time := _found(table, spec.time, "time")):
-            values.take_time(selection, table, time, files.time_format)
+            take_time(selection, table, time, files.time_format)
         if own := _found(table, spec.edge_id, None):
             selection.values["id"] = values.text(own)
         names = list(selection.values)

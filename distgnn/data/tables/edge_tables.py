@@ -14,13 +14,15 @@ from distgnn.data.io.database import Database, literal
 from distgnn.data.io.dialect import Reading, is_date, is_time
 from distgnn.data.io.names import EVIDENT, for_type, is_index, plain
 from distgnn.data.io.table import Check, Selection, Table
+from distgnn.data.io.times import take_time
 from distgnn.data.out_of_core import spill
 from distgnn.data.raw_graph import TEST, TRAIN, VAL, RawEdges, Report, check_size, pack, reverse_name
-from distgnn.data.source import TargetSpec, require
+from distgnn.data.source import COLUMN_OR_RANDOM, TargetSpec, require
 from distgnn.data.tables.dense_ids import DenseIds
 from distgnn.data.tables.edge_labels import ExampleReader, edge_columns
 from distgnn.data.tables.feature_cells import CellReader
 from distgnn.data.tables.feature_columns import choose_columns, same_columns
+from distgnn.data.tables.filters import take_filter
 from distgnn.data.tables.id_checks import warn_of_ends, warn_of_triples
 from distgnn.data.tables.id_index import IdIndex
 from distgnn.data.tables.specs import EdgeTable, FileSource, Keys, Plan, listed
@@ -34,7 +36,8 @@ _NO_IDS = {name for role in ("time", "rating", "weight", "split") for name in EV
 
 def split_column(table: Table, split: str) -> Column | None:
     """The user's own split: the column that `data.split` names, which only some of the tables may have."""
-    return None if split in ORDERS else table.find("data.split", None, [{"split" if split == "auto" else plain(split)}])
+    name = "split" if split in ("auto", COLUMN_OR_RANDOM) else plain(split)
+    return None if split in ORDERS else table.find("data.split", None, [{name}])
 
 
 @dataclass
@@ -59,7 +62,7 @@ class EdgeReader:
         self.database, self.name, self.plan, self.source = database, name, plan, source
         self.spec: EdgeTable = plan.edges[name][0]
         self.keys: Keys = plan.edges[name][1]
-        self.width, self.serving, self.temporal, self.dated = 0, target_spec.everything, target_spec.temporal, False
+        self.serving, self.temporal, self.dated = target_spec.everything, target_spec.temporal, False
         self.examples = ExampleReader(name, self.spec, self.keys, source, target_spec) if labelled else None
         self.example_names: dict[Table, list[str]] = {}
         self.cells: dict[Table, tuple[CellReader, list[str]]] = {}  # with the names of its values in the query
@@ -132,7 +135,7 @@ class EdgeReader:
             selection.checks.append(Check(again, "repeat the header", fault=False))
         same_columns = main or len(table.columns) > 2
         for condition in listed(self.spec.filter) if same_columns else []:
-            values.take_filter(selection, table, self.keys("filter"), condition, self.source.time_format)
+            take_filter(selection, table, self.keys("filter"), condition, self.source.time_format)
         for end, column in (("src", src), ("dst", dst)):
             values.take_id(selection, column, end, self.keys.renamed.get(end, end))
         if self.plan.min_rating is not None and same_columns:
@@ -168,16 +171,6 @@ class EdgeReader:
                 )
 
     def _features(self, table: Table, selection: Selection) -> None:
-        if self.source.version > 1:
-            self._feature_cells(table, selection)
-        elif columns := [table.named(self.keys("edge_features"), each) for each in listed(self.spec.edge_features)]:
-            table.taken["edge features"] = [column.name for column in columns]
-            width = values.take_vector(selection, table, columns, "features")
-            if self.width not in (0, width):
-                raise UserError(f"{table.name} has {width} edge features, and {self.scans[0].table.name} {self.width}.")
-            self.width = width
-
-    def _feature_cells(self, table: Table, selection: Selection) -> None:
         spec, source = self.spec, self.source
         if self.cells:
             first = next(iter(self.cells.values()))[0].chosen
@@ -195,7 +188,7 @@ class EdgeReader:
 
     def _time(self, table: Table, selection: Selection) -> None:
         column = self._column(table, "time", self.keys("time"), self.spec.time)
-        values.take_time(selection, table, column, self.source.time_format)
+        take_time(selection, table, column, self.source.time_format)
         self.dated = not column.is_numeric or self.source.time_format is not None
 
     def _selection(self, table: Table, timed: Timed) -> Selection:
@@ -244,7 +237,7 @@ class EdgeReader:
                 raise UserError(f"No row of {scan.table.name} is left, without the {why}.")
         check_size(0, rows := sum(scan.kept for scan in self.scans))
         given = self.scans[0].selection.values
-        return rows * (8 + 4 * ("weight" in given) + 8 * ("time" in given) + 4 * self.width)
+        return rows * (8 + 4 * ("weight" in given) + 8 * ("time" in given))
 
     def _coded(
         self, scan: _Scan, names: list[str], indices: dict[str, IdIndex | DenseIds], report: Report
@@ -277,7 +270,6 @@ class EdgeReader:
         edges = RawEdges(self.name, spec.src_type, spec.dst_type, spill.zeros(total, np.int64), reverse)
         given = {name for scan in self.scans for name in scan.selection.values}
         edges.weight = spill.full(total, 1, np.float32) if "weight" in given else None
-        edges.features = spill.zeros((total, self.width), np.float32) if self.width else None
         edges.time = spill.zeros(total, np.float64) if "time" in given else None
         edges.split = spill.zeros(total, np.int8) if self.has_split else None
         filled, dated, featured = 0, 0, []
@@ -290,8 +282,7 @@ class EdgeReader:
             for pairs, batch in self._coded(scan, names + cell_names, indices, report):
                 edges.pairs[filled : filled + len(batch)] = pairs
                 for name in names:
-                    column, rows = batch[name], getattr(edges, name)[filled : filled + len(batch)]
-                    rows[:] = (column.flatten() if name == "features" else column).to_numpy().reshape(rows.shape)
+                    getattr(edges, name)[filled : filled + len(batch)] = batch[name].to_numpy()
                 if cells is not None:
                     cells.add(batch)
                     featured.append(slice(filled, filled + len(batch)))
@@ -324,8 +315,7 @@ class EdgeReader:
         """Where the rows are examples, add their labels."""
         if self.examples is not None:
             edges.examples, edges.dated = self.examples.rows(len(edges.pairs), report), self.dated
-            is_drawn = edges.time is None and not self.has_split and self.source.split == "auto"
-            self.examples.advise(report, is_drawn)
+            self.examples.advise(report, False)
 
 
 def _unused(table: Table, features: list[str]) -> dict[str, list[str]]:

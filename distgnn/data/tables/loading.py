@@ -11,7 +11,7 @@ from distgnn.data.io.names import plain
 from distgnn.data.io.table import Table
 from distgnn.data.out_of_core import chunked, progress, spill
 from distgnn.data.raw_graph import RawEdges, RawGraph, RawNodes, Report, counted
-from distgnn.data.source import TargetSpec, require
+from distgnn.data.source import COLUMN_OR_RANDOM, TargetSpec, require
 from distgnn.data.tables.dense_ids import DenseIds, dense_ids
 from distgnn.data.tables.edge_labels import holds_amounts
 from distgnn.data.tables.edge_tables import ORDERS, EdgeReader, Timed
@@ -27,7 +27,7 @@ def reading_of(source: FileSource, plan: Plan) -> Reading:
     names = {name for table in tables for key in keys for name in listed(getattr(table, key, None))}
     separator = {"tab": "\t", "\\t": "\t", "space": " "}.get(source.separator or "", source.separator)
     given = frozenset(plain(name) for name in names if isinstance(name, str))
-    same = ("header", "lists", "skip_bad_rows", "encoding", "quotes", "decimal", "version")
+    same = ("header", "lists", "skip_bad_rows", "encoding", "quotes", "decimal")
     return Reading(separator, names=given, **{key: getattr(source, key) for key in same})
 
 
@@ -118,7 +118,7 @@ def load(source: FileSource, plan: Plan, target_spec: TargetSpec) -> RawGraph:
     def timed(name: str) -> Timed:
         if needs_time and name == target:
             return "always"
-        is_cut = order == "time" and not on_nodes and source.version > 1
+        is_cut = order == "time" and not on_nodes
         return "if evident" if is_cut or target_spec.temporal else "never"
 
     with connect() as database:
@@ -131,7 +131,7 @@ def load(source: FileSource, plan: Plan, target_spec: TargetSpec) -> RawGraph:
             )
             for name in plan.edges
         ]
-        if source.split not in ("auto", *ORDERS):
+        if source.split not in ("auto", COLUMN_OR_RANDOM, *ORDERS):
             own = [reader.split for reader in tables.values()] + [reader.has_split for reader in relations]
             require(
                 any(own),

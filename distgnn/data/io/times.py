@@ -1,0 +1,84 @@
+"""SQL that parses cells as times, and the advice for dates that can be read in several ways."""
+
+import re
+
+from distgnn.data.io.columns import Column
+from distgnn.data.io.database import literal
+from distgnn.data.io.names import override
+from distgnn.data.io.table import Check, Selection, Table
+from distgnn.data.io.values import number, text
+from distgnn.system.errors import UserError
+
+_SHORT_DATE = re.compile(r"\d\d?([-./])(\d\d?|[A-Za-z]{3})\1\d\d?(,? .*)?")
+_NAMED_MONTHS = ["%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y"]
+_CLOCKS = ["", " %H:%M:%S", " %H:%M", " %H:%M:%S.%f", " %I:%M:%S %p", " %I:%M %p"]
+_ORDERS = {
+    "day first": ("%d", "%m", "{year}"),
+    "month first": ("%m", "%d", "{year}"),
+    "year first": ("{year}", "%m", "%d"),
+    "day, month's name": ("%d", "%b", "{year}"),
+}
+
+
+def seconds(table: Table, column: Column, time_format: str | None) -> str:
+    """SQL for a date as seconds since 1970, and for a number as it is. A date without a zone is in UTC."""
+    cell = text(column)
+    if time_format is not None:
+        return f"epoch(try_strptime({cell}, {literal(time_format)}))"
+    if not column.is_text:
+        return number(table, column) if column.is_numeric else f"epoch(TRY_CAST({column.sql} AS TIMESTAMPTZ))"
+    words = f"regexp_replace(regexp_replace({cell}, '^(\\w+)[-./]\\s*(\\w+)[-./]\\s*', '\\1 \\2 '), ',', '', 'g')"
+    formats = [day + clock for day in [*_day_and_month(table, column), *_NAMED_MONTHS] for clock in _CLOCKS]
+    iso = f"if(regexp_matches({column.sql}, '^\\s*\\d{{4}}[-/]'), epoch(TRY_CAST({cell} AS TIMESTAMPTZ)), NULL)"
+    spelled = f"if(regexp_matches({words}, '^\\w+ \\w+ \\d{{4}}'), epoch(try_strptime({words}, {formats})), NULL)"
+    readings = [number(table, column), iso] if column.is_numeric else [iso, number(table, column)]  # the likely first
+    return f"coalesce({', '.join(readings)}, {spelled})"
+
+
+def _day_and_month(table: Table, column: Column) -> list[str]:
+    """The format of dates like 01/02/2024, which a day after the 12th shows. Dates with dots have the day first."""
+    pattern = r"^(\d\d?)([-./])\s*(\d\d?)[-./]\s*\d{4}"
+    examples = [match for value in column.sample if (match := re.match(pattern, value))]
+    if not examples:
+        return []
+    most = ", ".join(f"max(TRY_CAST(regexp_extract({text(column)}, '{pattern}', {group}) AS INT))" for group in (1, 3))
+    first, second = table.run(Selection(), lambda query: table.database.rows(f"SELECT {most} FROM ({query})"))[0]
+    if first > 12 or second > 12 or examples[0][2] == ".":
+        return ["%m %d %Y" if second > 12 >= first else "%d %m %Y"]
+    advice = _advise_format(table, text(column), examples[0].string, "%Y") or "Set data.time_format."
+    raise UserError(
+        f'{table.name} has dates like "{examples[0].string}" under "{column.name}", and none shows whether the day or '
+        f"the month comes first. {advice}"
+    )
+
+
+def take_time(selection: Selection, table: Table, column: Column, time_format: str | None) -> None:
+    """Select the column as "time", and check that every row has one."""
+    selection.values["time"] = seconds(table, column, time_format)
+    hint = "Mend it, set data.time_format, or set data.skip_bad_rows=true."
+    short = [value for value in column.sample if _SHORT_DATE.fullmatch(value)] if time_format is None else []
+    if 2 * len(short) > len(column.sample) and (advice := _advise_format(table, text(column), short[0], "%y")):
+        hint = f"A year of two digits does not show the order of a date. {advice}"
+    selection.checks.append(
+        Check("NOT coalesce(isfinite(time), false)", f'have no time under "{column.name}"', True, column.sql, hint)
+    )
+
+
+def _advise_format(table: Table, cell: str, example: str, year: str) -> str | None:
+    """Advise the values of `data.time_format` that read the most cells. `cell` is their SQL; `year` is %y or %Y."""
+    orders = {name: order for name, order in _ORDERS.items() if year == "%y" or name != "year first"}
+    meanings = {
+        mark.join(order).format(year=year) + clock: name
+        for name, order in orders.items()
+        for mark in ("/", "-", ".", ". ", " ")
+        for clock in (*_CLOCKS, *(f",{clock}" for clock in _CLOCKS[1:]))
+    }
+    tries = ", ".join(f"try_strptime({literal(example)}, {literal(form)}) IS NOT NULL" for form in meanings)
+    forms = [form for form, fits in zip(meanings, table.database.rows(f"SELECT {tries}")[0], strict=True) if fits]
+    if not forms:
+        return None
+    counts = ", ".join(f"count(try_strptime({cell}, {literal(form)}))" for form in forms)
+    read = table.run(Selection(), lambda query: table.database.rows(f"SELECT {counts} FROM ({query})"))[0]
+    best = {meanings[form]: form for form, count in reversed(list(zip(forms, read, strict=True))) if count == max(read)}
+    choices = [f"{override('data.time_format', best[name])} ({name})" for name in orders if name in best]
+    return f"Set {' or '.join(choices)}."
