@@ -10,6 +10,8 @@ from distgnn.data.out_of_core import chunked
 
 Kind = Literal["number", "date", "category", "text", "vector"]
 Scale = Literal["auto", "none", "standard", "quantile"]
+MATRIX = "features_path"  # as `FeatureColumn.named`: the column is the rows of an .npy file
+NO_SEPARATOR = "\x1f"  # as `EncoderOptions.separator`: a character that no cell has
 _BATCH_CHUNKS = 8
 
 
@@ -25,10 +27,17 @@ class FeatureColumn:
 
 @dataclass(frozen=True)
 class EncoderOptions:
+    """The keys that shape a table's encoder.
+
+    With `plain_numbers`, the encoder takes only numbers, as they are, and named categories. It fills a missing number
+    with 0. Such an encoder follows from a table's columns, so it can be stored without having been fitted.
+    """
+
     scale: Scale
     category_width: int
     separator: str
     text_model: str | None
+    plain_numbers: bool = False
 
 
 def take(values: Any, rows: np.ndarray) -> Any:

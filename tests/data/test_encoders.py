@@ -81,15 +81,6 @@ def test_held_out_files_bring_their_edge_features_into_a_refit(write):
     assert prepare(Tables(**keys), TargetSpec("pairs", refit=True)).edge_features.tolist() == [[1], [5]]
 
 
-def test_version_1_keeps_raw_features_and_has_other_cache_entries(source):
-    columns = {"visits": [5e5, 20, 7], "country": ["a", "a", "a"]}
-    old = prepare(source(columns, version=1), PAIRS)
-    assert old.features("node").tolist() == [[5e5], [20], [7]] and not (old.path / "encoders.json").exists()
-    assert prepare(source(columns, scale="none"), PAIRS).key != old.key
-    with pytest.raises(UserError, match=r"data\.version=2"):
-        source(columns, version=1, text="country")
-
-
 @pytest.mark.parametrize("refit", [False, True])
 def test_every_relation_with_a_time_is_cut_at_the_same_moments(refit):
     def relation(times):

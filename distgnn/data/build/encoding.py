@@ -24,10 +24,10 @@ def _fitted(cells: Cells, keys: np.ndarray, allowed: np.ndarray | None, report: 
     """`keys` is a hash of each node or pair, so that the sample does not depend on the order of the rows."""
     progress.begin(f"fitting the features of {cells.table}")
     sampled = [None] * len(cells.columns)
+    if allowed is not None and (cells.options.plain_numbers or not allowed.any()):
+        allowed = None
     if not all(cells.inherited):
-        rows = cells.rows[
-            smallest(keys, sample_size(cells.columns), allowed if allowed is not None and allowed.any() else None)
-        ]
+        rows = cells.rows[smallest(keys, sample_size(cells.columns), allowed)]
         sampled = [take(values, rows) for values in cells.values]
     encoder = Encoder.fit(cells, sampled, report)
     encoder.describe(cells, report)

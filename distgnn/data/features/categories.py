@@ -104,23 +104,13 @@ class Categories:
         if several:
             labelled = int(np.count_nonzero(chunked.firsts(self.rows)))
             check_flags(self.size, labelled, len(self.names), f"{self.place} has that many: keep the common ones.")
-            return self._flags(np.arange(len(self.names))[:, None], len(self.names))
+            flags = spill.zeros((self.size, len(self.names)), np.uint8)
+            for rows, codes in chunked.pieces(self.rows, self.codes):
+                flags[rows, codes] = 1
+            return flags
         labels = spill.full(self.size, -1, np.int32)
         labels[self.rows] = self.codes
         return labels
-
-    def features(self, width: int) -> np.ndarray:
-        """Flags at places that depend on the value alone, so new values move no column. Width 0 is one-hot."""
-        if not width:
-            self.refuse_over(MAX_ONE_HOT, "Set data.category_width=64.")
-            return self._flags(np.arange(len(self.names))[:, None], len(self.names))
-        return self._flags(_hashed_places(self.names, width), width)
-
-    def _flags(self, places: np.ndarray, width: int) -> np.ndarray:
-        flags = spill.zeros((self.size, width), np.uint8)
-        for rows, codes in chunked.pieces(self.rows, self.codes):
-            flags[rows[:, None], places[codes]] = 1
-        return flags
 
 
 class CategoryReader:

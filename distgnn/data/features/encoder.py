@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 
-from distgnn.data.cells import Cells, EncoderOptions, FeatureColumn
+from distgnn.data.cells import MATRIX, Cells, EncoderOptions, FeatureColumn
 from distgnn.data.features.categories import MAX_ONE_HOT, CategoryReader, Hashed, OneHot, split_values
 from distgnn.data.features.numbers import Date, Number, Vector, looks_like_id, wild_scale
 from distgnn.data.features.text import Sentences, Words
@@ -67,7 +67,9 @@ class Encoder:
 
     @property
     def used(self) -> list[tuple[int, Encoding]]:
-        return [(place, each) for place, each in enumerate(self.encodings) if not isinstance(each, str)]
+        """The position and encoding of each column that gives features, in the features' order: list columns first."""
+        used = [(place, each) for place, each in enumerate(self.encodings) if not isinstance(each, str)]
+        return sorted(used, key=lambda each: not isinstance(each[1], Vector) or self.columns[each[0]].named == MATRIX)
 
     @property
     def width(self) -> int:
@@ -98,6 +100,14 @@ class Encoder:
     @property
     def meaning(self) -> list[Any]:
         """What the features stand for. A model serves the features of any encoder with an equal meaning."""
+        if self.options.plain_numbers:  # the numbers have no parameters
+            return [
+                [plain(column.name), getattr(each, "names", each.width)]
+                if column.kind == "category"
+                else plain(column.name)
+                for column, each in zip(self.columns, self.encodings, strict=True)
+                if column.named != MATRIX and not isinstance(each, str)
+            ]
         return [[plain(self.columns[place].name), vars(encoding)] for place, encoding in self.used]
 
     def describe(self, cells: Cells, report: Report) -> None:
@@ -121,7 +131,12 @@ class Encoder:
             if new[place]:
                 facts.append(f"{counted(int(new[place]), 'row')} with a value that the fit did not see")
             cells.lines.append([column.kind, column.name, "; ".join(facts)])
-            if cells.inherited[place] and 2 * (new[place] + gaps[place] * (flagged is False)) > len(cells.rows):
+            if self.options.plain_numbers and gaps[place] and flagged is False:
+                report.warn(
+                    f'{cells.table} has {counted(int(gaps[place]), "missing value")} under "{column.name}", which this '
+                    "run's model gets as 0. Fill them in, or train a new run."
+                )
+            elif cells.inherited[place] and 2 * (new[place] + gaps[place] * (flagged is False)) > len(cells.rows):
                 report.warn(
                     f'Most rows of {cells.table} have a gap or a new value under "{column.name}", unlike those that '
                     "the model was trained on. Check the column, or train a new run."
@@ -134,8 +149,10 @@ def _restored(stored: dict[str, Any]) -> Encoding | str:
 
 def _fit(column: FeatureColumn, values: Any, cells: Cells, report: Report) -> Encoding | str:
     options, place = cells.options, f'The column "{column.name}" of {cells.table}'
+    if options.plain_numbers and column.kind != "category":
+        return Vector([0.0] * column.width, False) if column.kind == "vector" else Number(0.0, False)
     if column.kind == "vector":
-        place = f"The .npy file of {cells.table}" if column.named == "features_path" else place
+        place = f"The .npy file of {cells.table}" if column.named == MATRIX else place
         if options.scale != "none":
             warn_of_scale(values, place, report)
         return Vector.fit(values)

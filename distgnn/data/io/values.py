@@ -55,11 +55,10 @@ def number(table: Table, column: Column, kind: str = "DOUBLE") -> str:
     thousands = f"regexp_full_match({cell}, '\\s*-?[1-9]\\d{{0,2}}[{mark}]\\d{{3}}\\s*')"
     either = f"if({thousands}, NULL, TRY_CAST(replace(trim({cell}), ',', '.') AS {kind}))"
     readings = [either] if has_commas else [f"TRY_CAST({cell} AS {kind})", either]
-    if table.reading.version > 1 or table.decimal_mark:
-        groups = f"[{_GROUPS}{mark + ' ' if table.decimal_mark else ''}]"  # `1 200` may be a list
-        is_grouped = literal(rf"\s*-?[1-9]\d{{0,2}}({groups}\d{{3}})+([{table.decimal_mark or '.,'}]\d+)?\s*")
-        bare = f"replace(regexp_replace(trim({cell}), {literal(groups)}, '', 'g'), ',', '.')"
-        readings.append(f"if(regexp_full_match({cell}, {is_grouped}), TRY_CAST({bare} AS {kind}), NULL)")
+    groups = f"[{_GROUPS}{mark + ' ' if table.decimal_mark else ''}]"  # `1 200` may be a list
+    is_grouped = literal(rf"\s*-?[1-9]\d{{0,2}}({groups}\d{{3}})+([{table.decimal_mark or '.,'}]\d+)?\s*")
+    bare = f"replace(regexp_replace(trim({cell}), {literal(groups)}, '', 'g'), ',', '.')"
+    readings.append(f"if(regexp_full_match({cell}, {is_grouped}), TRY_CAST({bare} AS {kind}), NULL)")
     return f"coalesce({', '.join(readings)}, CASE lower(trim({cell})) WHEN 'true' THEN 1 WHEN 'false' THEN 0 END)"
 
 
@@ -94,7 +93,7 @@ def list_entries(table: Table, column: Column) -> str:
     """The pattern of one entry of a list in text. In `0,1 1,5 2,25` spaces part the entries, so commas are decimal."""
     spaced = re.compile(r"\[?\s*-?\d+(,\d+)?([eE][-+]?\d+)?([\s;]+-?\d+(,\d+)?([eE][-+]?\d+)?)+\s*\]?")
     with_commas = [value for value in column.sample if column.is_text and "," in value]
-    is_decimal = with_commas and all(map(spaced.fullmatch, with_commas)) and table.reading.version > 1
+    is_decimal = with_commas and all(map(spaced.fullmatch, with_commas))
     return r"[^\s;\[\]]+" if is_decimal else _ENTRY
 
 

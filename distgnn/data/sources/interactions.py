@@ -11,7 +11,8 @@ from distgnn.data.io.paths import Paths
 from distgnn.data.out_of_core import chunked, progress, spill
 from distgnn.data.out_of_core.sorting import sort_values
 from distgnn.data.raw_graph import RawGraph, ends
-from distgnn.data.source import TargetSpec, TaskName, added_key, require
+from distgnn.data.source import TargetSpec, TaskName, require
+from distgnn.data.sources.tables import task_for_edges
 from distgnn.data.tables.specs import ColumnKey, FileSource, Keys, NodeTable, Plan, listed
 
 RELATION = "interacts"
@@ -27,10 +28,10 @@ class Interactions(FileSource):
     k_core: int = 0
     user_features: Paths | None = None
     item_features: Paths | None = None
-    id: str | list[str] | None = added_key(None, released=None)
-    features: ColumnKey | list[ColumnKey] | None = added_key(None, released=None)
-    label_separator: str | None = added_key(None, released=None)
-    edge_features: ColumnKey | list[ColumnKey] | None = added_key(None, released=None)
+    id: str | list[str] | None = None
+    features: ColumnKey | list[ColumnKey] | None = None
+    label_separator: str | None = None
+    edge_features: ColumnKey | list[ColumnKey] | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -47,7 +48,7 @@ class Interactions(FileSource):
         return kinds | {"id": self.id, "features": self.features}
 
     def default_task(self) -> TaskName:
-        return self.task_for_edges() or "recommend"
+        return task_for_edges(self) or "recommend"
 
     def plan(self) -> Plan:
         assert self.path is not None

@@ -6,7 +6,7 @@ from typing import Any, cast
 
 from distgnn.data.io.paths import Paths, remembered
 from distgnn.data.raw_graph import RawGraph
-from distgnn.data.source import TargetSpec, TaskName, added_key, require
+from distgnn.data.source import TargetSpec, TaskName, require
 from distgnn.data.tables.specs import ColumnKey, EdgeTable, FileSource, Keys, NodeTable, Plan
 
 
@@ -18,6 +18,18 @@ def check_names(names: list[str], kind: str) -> None:
             f'The {kind} "{name}" needs another name: at most 60 letters, digits, _ and -.',
         )
         require([each.casefold() for each in names].count(name.casefold()) == 1, f'Two {kind}s are called "{name}".')
+
+
+def task_for_edges(source: FileSource) -> TaskName | None:
+    """The task that suits `edge_label`, if a relation has one."""
+
+    def look() -> str:
+        from distgnn.data.tables.loading import edge_labels_are_amounts
+
+        return "regress" if edge_labels_are_amounts(source) else "classify"
+
+    labelled = any(table.edge_label is not None for table, _ in source.plan().edges.values())
+    return cast(TaskName, remembered(["task for edges", source.identity()], look)) if labelled else None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,7 +46,7 @@ class Tables(FileSource):
     label_separator: str | None = None
     features: ColumnKey | list[ColumnKey] | None = None
     features_path: str | None = None
-    node_time: ColumnKey | None = added_key(None, released=None)
+    node_time: ColumnKey | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -94,7 +106,7 @@ class Tables(FileSource):
 
             return "classify" if has_labels(self) else "link"
 
-        if task := self.task_for_edges():
+        if task := task_for_edges(self):
             return task
         return cast(TaskName, remembered(["task", self.identity()], look)) if self.nodes else "link"
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from distgnn.data.cells import Cells, FeatureColumn
+from distgnn.data.cells import MATRIX, NO_SEPARATOR, Cells, FeatureColumn
 from distgnn.data.features.labels import NO_VALUE
 from distgnn.data.io import values
 from distgnn.data.io.columns import Column
@@ -15,7 +15,7 @@ from distgnn.data.io.database import literal
 from distgnn.data.io.table import Check, Selection, Table
 from distgnn.data.out_of_core.spill import GrowingArray
 from distgnn.data.out_of_core.strings import GrowingStrings
-from distgnn.data.tables.feature_columns import MATRIX, Chosen, missing_marks, seconds
+from distgnn.data.tables.feature_columns import Chosen, missing_marks, seconds
 from distgnn.data.tables.specs import FileSource, listed
 
 _HINT = (
@@ -73,6 +73,8 @@ class CellReader:
                 known = f"list_transform({entries}, lambda cell: {without_missing('trim(cell)', self.source)})"
                 separator = literal(self.chosen.options.separator)
                 selection.values[name] = f"nullif(array_to_string({known}, {separator}), '')"
+            elif self.chosen.options.plain_numbers and self.chosen.options.separator != NO_SEPARATOR:
+                selection.values[name] = values.text(column)  # here the category 3.0 is not 3
             else:
                 values.take_category(selection, column, name, None)
                 selection.values[name] = without_missing(selection.values[name], self.source)

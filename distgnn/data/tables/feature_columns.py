@@ -2,11 +2,11 @@
 
 import re
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any
 
-from distgnn.data.cells import EncoderOptions, FeatureColumn, Kind
+from distgnn.data.cells import MATRIX, EncoderOptions, FeatureColumn, Kind
 from distgnn.data.features.categories import natural
 from distgnn.data.features.labels import NO_VALUE
 from distgnn.data.io import values
@@ -18,7 +18,6 @@ from distgnn.data.io.table import Selection, Table
 from distgnn.data.tables.specs import FileSource, Keys, listed
 from distgnn.system.errors import UserError
 
-MATRIX = "features_path"  # as the key that names a column: the rows of an .npy file
 _CODE_WORDS = {"id", "idx", "uid", "uuid", "guid", "hash", "key", "code", "zip", "zipcode", "postcode", "isbn", "phone"}
 _DATE = re.compile(
     r"(\d{4}[-/]\d\d?[-/]\d\d?|(\d\d?[-./]\d\d?[-./]|\d\d?[- ][A-Za-z]{3,9}[- ]|[A-Za-z]{3,9} \d\d?,? )\d{4})([ T].*)?"
@@ -64,11 +63,13 @@ def choose_columns(
     `stored` is the table's encoder in an earlier run. With `exactly` its columns are read, and no others. Without, a
     column that it knows keeps its encoding, unless the keys that shape it have changed.
     """
+    if stored and "columns" not in stored:
+        return _plain_numbers(table, named, free, EncoderOptions(**stored["options"]))
     if stored and exactly:
         return _as_stored(table, stored, free, source)
     scale = "none" if source.scale == "auto" and source.normalize_features else source.scale
     chosen = Chosen(EncoderOptions(scale, source.category_width, separator or "|", source.text_model))
-    entries = stored["columns"] if stored and stored["options"] == asdict(chosen.options) else []
+    entries = stored["columns"] if stored and EncoderOptions(**stored["options"]) == chosen.options else []
     known = {plain(entry["name"]): entry for entry in entries} | {entry["name"]: entry for entry in entries}
     chosen.matrix = next((entry for entry in entries if entry["named"] == MATRIX), None)
     roles = {column.sql: role for role, columns in named.items() for column in columns}
@@ -115,6 +116,22 @@ def _as_stored(table: Table, stored: dict[str, Any], free: list[Column], source:
         {column.name: "the run did not use it" for column in free},
         next((entry for entry in stored["columns"] if entry["named"] == MATRIX), None),
     )
+
+
+def _plain_numbers(table: Table, named: dict[str, list[Column]], free: list[Column], options: EncoderOptions) -> Chosen:
+    """The named features, or else a list column `features`, or else all numbers; and then the named categories."""
+    categories = named.get("categorical", [])
+    free = sorted((each for each in free if each not in categories), key=lambda each: natural(each.name))
+    bare = [each for each in free if each.is_numeric and not re.search(r"[$€£%'()−\s]", "".join(each.sample))]
+    vectors = sorted(filter(_is_vector_by_name, free), key=lambda each: plain(each.name) == "embedding")
+    chosen = Chosen(options, unused={column.name: "the run did not use it" for column in free})
+    for column in named.get("features", named.get("edge_features", vectors[:1] or bare)):
+        is_vector = column.is_list or _is_vector_by_name(column)
+        width = len(next(iter(_entries(table, column)), [])) if is_vector else 1
+        feature = FeatureColumn(column.name, "vector" if is_vector else "number", "features", width)
+        chosen.columns.append((column, feature, None))
+    chosen.columns += [(each, FeatureColumn(each.name, "category", "categorical"), None) for each in categories]
+    return chosen
 
 
 def _candidates(

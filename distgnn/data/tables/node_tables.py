@@ -21,7 +21,6 @@ from distgnn.data.tables.id_checks import warn_of_idle_rows
 from distgnn.data.tables.id_index import IdIndex
 from distgnn.data.tables.specs import FileSource, Keys, NodeTable, listed
 from distgnn.data.tables.targets import LabelReader, take_labels
-from distgnn.data.tables.unscaled import UnscaledFeatures
 from distgnn.system.errors import UserError
 
 _DTYPES = {"split": np.int8, "time": np.float64}
@@ -56,11 +55,9 @@ class NodeReader:
         self.split = split_column(table, source.split)
         self.roles = [self.id, *self.labels, self.split, table.find("data.split", None, EVIDENT["split"])]
 
-    def _features(self, target_spec: TargetSpec) -> CellReader | UnscaledFeatures:
+    def _features(self, target_spec: TargetSpec) -> CellReader:
         table, spec = self.table, self.spec
         free = [column for column in table.columns if column not in self.roles and not is_index(column.name)]
-        if self.source.version == 1:
-            return UnscaledFeatures(table, spec, self.keys, free, self.source.category_width)
         features = [] if spec.features is None and spec.features_path is not None else spec.features
         given = {"features": features, "categorical": spec.categorical, "text": spec.text}
         named = named_columns(table, self.keys, given)
@@ -171,10 +168,7 @@ class NodeReader:
         order = chunked.computed(
             lambda own: np.where(own < self.size, self._row_of_code.take(own, mode="clip"), -1), codes
         )
-        if isinstance(self.features, UnscaledFeatures):
-            nodes.features, nodes.meaning = self.features.matrix(order, report)
-        else:
-            nodes.cells = self.features.cells(order)
+        nodes.cells = self.features.cells(order)
         if "time" in self._roles:
             time = chunked.take_or(self._values["time"].array, order, np.nan)
             nodes.time = chunked.computed(lambda own: np.where(np.isfinite(own), own, -np.inf), time)
@@ -188,7 +182,7 @@ class NodeReader:
         """Whether the edges bring nodes of their own. Refuses where the table's ids seem not to be theirs."""
         table, source = self.table.name, self.source
         count, example = index.unlisted()
-        if not count or (source.version == 1 and source.skip_bad_rows):
+        if not count:
             return False
         total = index.database.rows(f"SELECT count(DISTINCT code) FROM {index.named}")[0][0]
         problem = f"The edges name {counted(count, self.name + ' id')} that {table} lacks, {example}."
@@ -207,7 +201,7 @@ class NodeReader:
                 "Write the ids alike in both files, or leave the table out."
             )
         is_part = matched >= max(0.9 * self.size, 10)  # as when only the labelled nodes are listed
-        if source.version == 1 or (most and not is_part):
+        if most and not is_part:
             raise UserError(f"{problem} Add the nodes, or set data.skip_bad_rows=true to drop those edges.")
         idle = self.size - matched
         report.warn(
@@ -233,7 +227,7 @@ class NodeReader:
 
     def _set_labels(self, nodes: RawNodes, order: np.ndarray, target_spec: TargetSpec, report: Report) -> None:
         is_target = target_spec.kind == "nodes" and target_spec.target in (None, self.name)
-        key = self.keys("label") if is_target and self.source.version > 1 and not target_spec.everything else None
+        key = self.keys("label") if is_target and not target_spec.everything else None
         rows = RawNodes(self.name, self.size)
         self._labels.set_labels(rows, self.table, self.labels, target_spec.kind == "values", key, report)
         assert rows.labels is not None

@@ -8,18 +8,18 @@ from copy import copy
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, Literal, Self, cast
+from typing import Any, Literal, Self
 
 from distgnn.data.cells import Scale
 from distgnn.data.io.names import plain
-from distgnn.data.io.paths import Paths, content, expand, remembered
-from distgnn.data.source import Source, TaskName, added_key, identifying_keys, require
+from distgnn.data.io.paths import Paths, content, expand
+from distgnn.data.source import Source, identifying_keys, require
 from distgnn.graph.store import digest
 from distgnn.system.bounds import NonNegative
 from distgnn.system.errors import UserError
 
 ColumnKey = str | int  # a name, or a position from 0
-_PATH_KEYS = ("path", "val_path", "test_path", "features_path")
+_PATH_KEYS = ("path", "val_path", "test_path", "features_path", "append")
 _SECONDS = {"": 1, "s": 1, "min": 60, "h": 3600, "d": 86_400, "w": 604_800, "y": 31_557_600}
 
 
@@ -31,15 +31,15 @@ class NodeTable:
     label_separator: str | None = None
     features: ColumnKey | list[ColumnKey] | None = None
     categorical: ColumnKey | list[ColumnKey] | None = None
-    text: ColumnKey | list[ColumnKey] | None = added_key(None, released=None)
+    text: ColumnKey | list[ColumnKey] | None = None
     features_path: str | None = None
-    node_time: ColumnKey | None = added_key(None, released=None)
+    node_time: ColumnKey | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class EdgeTable:
     path: Paths
-    append: Paths | None = added_key(None, released=None)
+    append: Paths | None = None
     val_path: Paths | None = None
     test_path: Paths | None = None
     src_type: str = "node"
@@ -48,16 +48,16 @@ class EdgeTable:
     dst: ColumnKey | None = None
     time: ColumnKey | None = None
     weight: ColumnKey = "auto"
-    event_weights: dict[str, NonNegative] | None = added_key(None, released=None)
-    half_life: float | str | None = added_key(None, released=None)
+    event_weights: dict[str, NonNegative] | None = None
+    half_life: float | str | None = None
     edge_features: ColumnKey | list[ColumnKey] | None = None
-    categorical: ColumnKey | list[ColumnKey] | None = added_key(None, released=None)
-    text: ColumnKey | list[ColumnKey] | None = added_key(None, released=None)
+    categorical: ColumnKey | list[ColumnKey] | None = None
+    text: ColumnKey | list[ColumnKey] | None = None
     filter: str | list[str] | None = None
     directed: bool | None = None
-    edge_label: ColumnKey | list[ColumnKey] | None = added_key(None, released=None)
-    edge_id: ColumnKey | None = added_key(None, released=None)
-    head_features: ColumnKey | list[ColumnKey] | None = added_key(None, released=None)
+    edge_label: ColumnKey | list[ColumnKey] | None = None
+    edge_id: ColumnKey | None = None
+    head_features: ColumnKey | list[ColumnKey] | None = None
 
 
 def half_life_of(given: float | str, key: str) -> tuple[float, bool]:
@@ -99,7 +99,7 @@ class Plan:
 
     def paths(self) -> dict[str, Paths]:
         tables: list[tuple[Any, Keys]] = [*self.nodes.values(), *self.edges.values()]
-        given = {keys(key): getattr(table, key, None) for table, keys in tables for key in (*_PATH_KEYS, "append")}
+        given = {keys(key): getattr(table, key, None) for table, keys in tables for key in _PATH_KEYS}
         return {key: paths for key, paths in given.items() if paths is not None}
 
 
@@ -107,35 +107,35 @@ class Plan:
 class FileSource(Source):
     """A source that reads the user's tables."""
 
-    append: Paths | None = added_key(None, released=None)
+    append: Paths | None = None
     val_path: Paths | None = None
     test_path: Paths | None = None
     split: str = "auto"
     time: ColumnKey | None = None
     time_format: str | None = None
-    val_start: float | str | None = added_key(None, released=None)
-    test_start: float | str | None = added_key(None, released=None)
-    edge_label: ColumnKey | list[ColumnKey] | None = added_key(None, released=None)
-    edge_id: ColumnKey | None = added_key(None, released=None)
-    head_features: ColumnKey | list[ColumnKey] | None = added_key(None, released=None)
-    multigraph: bool = added_key(False, released=False)
-    reverse_edges: bool | None = added_key(None, released=None)
+    val_start: float | str | None = None
+    test_start: float | str | None = None
+    edge_label: ColumnKey | list[ColumnKey] | None = None
+    edge_id: ColumnKey | None = None
+    head_features: ColumnKey | list[ColumnKey] | None = None
+    multigraph: bool = False
+    reverse_edges: bool | None = None
     weight: ColumnKey = "auto"
-    event_weights: dict[str, NonNegative] | None = added_key(None, released=None)
-    half_life: float | str | None = added_key(None, released=None)
+    event_weights: dict[str, NonNegative] | None = None
+    half_life: float | str | None = None
     filter: str | list[str] | None = None
     categorical: ColumnKey | list[ColumnKey] | None = None
     category_width: int = 64
-    text: ColumnKey | list[ColumnKey] | None = added_key(None, released=None)
-    text_model: str | None = added_key(None, released=None)
-    ignore: str | list[str] | None = added_key(None, released=None)
-    scale: Scale = added_key("auto", released="auto")
-    missing: str | list[str] | None = added_key(None, released=None)
-    version: Literal[1, 2] = added_key(2, released=1)
-    encoding: str = added_key("utf-8", released="utf-8")
+    text: ColumnKey | list[ColumnKey] | None = None
+    text_model: str | None = None
+    ignore: str | list[str] | None = None
+    scale: Scale = "auto"
+    missing: str | list[str] | None = None
+    version: Literal[1, 2] = 2
+    encoding: str = "utf-8"
     separator: str | None = None
-    quotes: bool | None = added_key(None, released=None)
-    decimal: Literal["point", "comma"] | None = added_key(None, released=None)
+    quotes: bool | None = None
+    decimal: Literal["point", "comma"] | None = None
     header: bool | None = None
     lists: bool | None = None
     skip_bad_rows: bool = False
@@ -149,11 +149,6 @@ class FileSource(Source):
             self.separator in (None, "space") or 1 <= len(str(self.separator).encode()) <= 4,
             f'data.separator is "{self.separator}". It must be 1 to 4 bytes, or tab or space.',
         )
-        for key, unset in (("text", [None]), ("ignore", [None]), ("edge_label", [None]), ("scale", ["auto", "none"])):
-            require(
-                self.version > 1 or getattr(self, key) in unset,
-                f"data.{key} needs data.version=2. A run of the first release, and one that starts from it, has 1.",
-            )
         val_start, test_start = self.split_starts()
         require(
             (val_start is None and test_start is None) or self.split in ("auto", "time"),
@@ -181,25 +176,12 @@ class FileSource(Source):
     def split_starts(self) -> tuple[float | None, float | None]:
         return _moment("data.val_start", self.val_start), _moment("data.test_start", self.test_start)
 
-    def task_for_edges(self) -> TaskName | None:
-        """That which suits `edge_label`, if a relation has one."""
-
-        def look() -> str:
-            from distgnn.data.tables.loading import edge_labels_are_amounts
-
-            return "regress" if edge_labels_are_amounts(self) else "classify"
-
-        labelled = any(table.edge_label is not None for table, _ in self.plan().edges.values())
-        return cast(TaskName, remembered(["task for edges", self.identity()], look)) if labelled else None
-
     def identity(self) -> dict[str, object]:
         plan = self.plan()
         blank: dict[str, Any] = dict.fromkeys(_PATH_KEYS)
         tables: list[tuple[str, tuple[Any, Keys]]] = [*plan.nodes.items(), *plan.edges.items()]
         shapes: list[Any] = [[name, identifying_keys(table) | blank] for name, (table, _) in tables]
-        for _, shape in shapes:
-            shape.pop("append", None)  # its content stands for it, and the first release's keys had no such blank
-        contents = {key: content(paths, key, self.version > 1) for key, paths in plan.paths().items()}
+        contents = {key: content(paths, key) for key, paths in plan.paths().items()}
         in_plan = {key.split(".")[1] for key in contents} | {"nodes", "edges"}
         options = {key: value for key, value in super().identity().items() if key not in in_plan}
         inherited = {"inherited": digest(self.inherited)} if self.inherited else {}
@@ -207,7 +189,7 @@ class FileSource(Source):
 
     def inheriting(self, encoders: dict[str, Any] | None) -> Self:
         source = copy(self)
-        object.__setattr__(source, "_inherited", encoders if self.version > 1 else None)
+        object.__setattr__(source, "_inherited", encoders)
         return source
 
     @property
@@ -221,13 +203,13 @@ class FileSource(Source):
         """The names in `categorical` or `text` that are among the edge features, or the others."""
         given, on_rows = getattr(self, key), [*listed(edge_features), *listed(self.head_features)]
         edge_names = {plain(each) for each in on_rows if isinstance(each, str)}
-        shared = [each for each in listed(given) if self.version > 1 and plain(str(each)) in edge_names]
+        shared = [each for each in listed(given) if plain(str(each)) in edge_names]
         if on_edges:
             return shared or None
         return [each for each in listed(given) if each not in shared] or None if shared else given
 
     def files(self) -> list[Path]:
-        return [file for key, paths in self.plan().paths().items() for file in expand(paths, key, self.version > 1)]
+        return [file for key, paths in self.plan().paths().items() for file in expand(paths, key)]
 
     def edge_table(self, path: Paths, **fields: Any) -> EdgeTable:
         """The one relation that the top-level keys describe."""
