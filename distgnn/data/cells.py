@@ -64,6 +64,7 @@ class Cells:
     rows       int [n]: the row of each node or edge, or -1 where the table lacks it
     inherited  per column, its stored entry in the encoder of an earlier run, or None where it is to be fitted
     lines      what `prepare` prints about the table's columns; the encoder adds to it
+    key        the key that names the table's features, and `ignored` the value of data.ignore; both for messages
     """
 
     table: str
@@ -73,6 +74,8 @@ class Cells:
     options: EncoderOptions
     inherited: list[dict[str, Any] | None]
     lines: list[list[str]] = field(default_factory=list)
+    key: str = "data.features"
+    ignored: tuple[str, ...] = ()
 
     def __getitem__(self, index: np.ndarray | slice) -> Self:
         return replace(self, rows=self.rows[index] if isinstance(index, slice) else chunked.take(self.rows, index))

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from dataclasses import fields, replace
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,7 @@ import pytest
 from distgnn.config.compose import values_of
 from distgnn.data import TargetSpec, describe, prepare
 from distgnn.graph.encoders import read_encoders
+from distgnn.system.bounds import converted
 from distgnn.system.errors import UserError
 from tests.data.graphs import NODES
 
@@ -30,6 +32,12 @@ def advice(text, key):
     """What a message says to set `data.<key>` to, as the shell and Hydra read it."""
     typed = re.search(rf"[Ss]et ('?data\.{key}=\S+?)\.(\s|$)", text)[1]
     return {key: values_of(shlex.split(typed))[f"data.{key}"]}
+
+
+def configured(source, keys):
+    """The source with these keys, converted as the configuration converts them."""
+    kinds = {field.name: field.type for field in fields(source)}
+    return replace(source, **{key: converted(key, value, kinds[key]) for key, value in keys.items()})
 
 
 def refusal(source, target_spec=NODES):

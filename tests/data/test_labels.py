@@ -6,15 +6,33 @@ import numpy as np
 import pytest
 
 from distgnn.data import describe, prepare
+from distgnn.data.features.labels import check_classes
+from distgnn.data.raw_graph import RawNodes
+from distgnn.system.errors import UserError
+from tests.data.advice import choices
 from tests.data.graphs import NODES, PAIRS
-from tests.data.node_tables import LABEL, N, advice, random, refusal
+from tests.data.node_tables import LABEL, N, advice, configured, random, refusal
 
 
-@pytest.mark.parametrize("none", ["unknown", -1, "?"])
-def test_a_class_that_means_no_label_is_pointed_out_with_advice_that_works(source, none):
+@pytest.mark.parametrize("none", ["unknown", -1, "?", "N/A"])
+def test_a_class_that_means_no_label_is_refused_with_two_ways_out_that_work(source, none):
     column = {"label": [none] * 150 + [0, 1] * 25}
-    graph = prepare(source(column, **advice(describe(prepare(source(column), NODES)), "missing")), NODES)
+    missing, keep = choices(refusal(source(column)))
+    graph = prepare(configured(source(column), missing), NODES)
     assert graph.classes == ["0", "1"] and sum(graph.report["splits"].values()) == 50 and not graph.report["warnings"]
+    assert set(prepare(configured(source(column), keep), NODES).classes) == {"0", "1", str(none)}
+
+
+def test_the_advice_keeps_the_values_that_are_listed_already(source):
+    column = {"label": ["a", "b", "unknown", "?", "x", "none"] * 10}
+    tables = source(column, missing="x", keep_classes="None")
+    missing, keep = choices(refusal(tables))
+    assert prepare(configured(tables, missing), NODES).classes == ["a", "b", "none"]
+    assert prepare(configured(tables, keep), NODES).classes == ["?", "a", "b", "none", "unknown"]
+
+
+def test_no_label_among_several_is_refused_too(source):
+    assert "data.keep_classes=unknown" in refusal(source({"label": ["a|b", "unknown"] * 9}, label_separator="|"))
 
 
 def test_the_classes_minus_one_and_one_are_no_cause_for_a_warning(source):
@@ -26,9 +44,10 @@ def test_a_list_of_missing_labels_is_no_label(source):
     assert graph.labels.tolist() == [[1, 1], [0, 0], [1, 0]] and sum(graph.report["splits"].values()) == 2
 
 
-def test_unsplit_lists_of_labels_are_pointed_out_with_advice_that_works(source):
+def test_unsplit_lists_of_labels_are_refused_with_advice_that_works(source):
     column = {"label": ["a", "b", "a|b"] * 20}
-    keys = advice(describe(prepare(source(column), NODES)), "label_separator")
+    keys = advice(refusal(source(column)), "label_separator")
+    assert len(prepare(source(column, keep_classes=True), NODES).classes) == 3
     assert prepare(source(column, **keys), NODES).classes == ["a", "b"]
 
 
@@ -42,17 +61,24 @@ def test_a_label_column_that_holds_no_classes_is_refused_with_ways_out_that_work
     assert len(prepare(source(columns), PAIRS).pairs("train"))
 
 
-def test_a_few_fractional_labels_are_classes_with_a_warning(source):
-    graph = prepare(source({"label": [0.5, 1.0, 1.5, 2.5] * 20}), NODES)
-    assert len(graph.classes) == 4 and "taken as a class" in graph.report["warnings"][0]
+@pytest.mark.parametrize("labels", [[0.5, 1.0, 1.5, 2.5] * 20, ["$5", "$7"] * 20, list(range(30)) * 3])
+def test_fractions_prices_and_classes_with_few_examples_need_the_users_word(source, labels):
+    message = refusal(source({"label": labels}))
+    assert "task=regress" in message and choices(message) == [{"keep_classes": True}]
+    assert len(prepare(source({"label": labels}, keep_classes=True), NODES).classes) == len(set(labels))
 
 
-@pytest.mark.parametrize("leak", [np.where(LABEL, "closed", "open"), LABEL * random().uniform(5, 90, N)])
-def test_a_column_that_gives_the_label_away_is_pointed_out_with_advice_that_works(source, leak):
-    columns = {"refund state": leak, "honest": LABEL + random().normal(0, 0.5, N), "label": LABEL}
-    (warning,) = prepare(source(columns), NODES).report["warnings"]
-    graph = prepare(source(columns, ignore=re.search('data.ignore="(.*)"', warning)[1]), NODES)
-    assert graph.features("node").shape == (N, 1) and not graph.report["warnings"]
+def test_labels_in_memory_are_checked_by_the_classes_that_occur():
+    def check(labels, keep=None):
+        classes = [str(number) for number in range(max(labels) + 1)]
+        check_classes(RawNodes("node", len(labels), labels=np.array(labels, np.int32), classes=classes), "y", keep)
+
+    check([0, 900, -1] * 30)
+    check(range(100), keep=True)
+    with pytest.raises(UserError, match=r"only one class.*data\.keep_classes=-1"):
+        check([1, -1] * 30)
+    with pytest.raises(UserError, match=r"100 different values.*task=regress"):
+        check(range(100))
 
 
 @pytest.mark.parametrize("keys", [{}, {"skip_bad_rows": True}])

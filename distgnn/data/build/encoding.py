@@ -1,7 +1,5 @@
-"""Fitting each table's encoder on the rows that training may see."""
+"""Fitting each table's encoder on the rows that training may see, and checking that no feature copies the label."""
 
-from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,15 +7,17 @@ import numpy as np
 
 from distgnn.data.build.merging import mix
 from distgnn.data.build.splits import node_keys
-from distgnn.data.cells import Cells, take
+from distgnn.data.cells import MATRIX, Cells, take
 from distgnn.data.features.encoder import Encoder, sample_size, smallest
-from distgnn.data.features.labels import gives_away
+from distgnn.data.features.label_copies import copied_features, deciding_columns
 from distgnn.data.io.names import override
 from distgnn.data.out_of_core import chunked, progress, spill
 from distgnn.data.raw_graph import TRAIN, RawEdges, RawGraph, RawNodes, Report, ends
+from distgnn.data.source import TargetSpec
 from distgnn.graph.encoders import write_encoders
+from distgnn.system.errors import UserError
 
-_LEAK_SAMPLE = 20_000
+_LEAK_ROWS, _LEAK_VALUES = 20_000, 2**22  # at most, that are compared with the labels
 
 
 def _fitted(cells: Cells, keys: np.ndarray, allowed: np.ndarray | None, report: Report) -> Encoder:
@@ -72,15 +72,10 @@ def encode_examples(edges: RawEdges, report: Report) -> Encoder | None:
     encoder = _fitted(cells, keys, None if edges.split is None else _trains(edges.split), report)
     if encoder.width:
         rows.features = _encoded(encoder, cells)
-    keys = chunked.computed(lambda key, row: mix(key + row), keys, chunked.arange(len(keys), np.uint64))
-    for labels in _as_classes(rows.labels):
-        chosen = _labelled_sample(labels, keys)
-        _warn_of_leaks(cells[chosen], labels[chosen], encoder, report, "take it out of data.head_features")
+    chosen = _labelled_sample(rows, _row_keys(edges))
+    if rows.labels is not None and (names := _copies(cells[chosen], encoder, rows.labels[chosen])):
+        report.warn(_giving_away(names, cells.table, f"take {_them(names)} out of data.head_features"))
     return encoder
-
-
-def _labelled_sample(labels: np.ndarray, keys: np.ndarray) -> np.ndarray:
-    return smallest(keys, _LEAK_SAMPLE, chunked.computed(lambda own: own >= 0, labels))[:_LEAK_SAMPLE]
 
 
 def fit_nodes(nodes: RawNodes, raw: RawGraph) -> Encoder:
@@ -95,27 +90,7 @@ def fit_nodes(nodes: RawNodes, raw: RawGraph) -> Encoder:
             for end, node_type in zip(ends(edges.pairs), (edges.src, edges.dst), strict=True):
                 for part in chunked.chunks(len(end)) if node_type == nodes.name else ():
                     active[end[part] if edges.split is None else end[part][edges.split[part] == TRAIN]] = True
-    keys = node_keys(nodes, 0)
-    encoder = _fitted(nodes.cells, keys, active, raw.report)
-    for labels in _as_classes(nodes.labels):
-        chosen = _labelled_sample(labels, keys)
-        _warn_of_leaks(nodes.cells[chosen], labels[chosen], encoder, raw.report)
-    return encoder
-
-
-def _as_classes(labels: np.ndarray | None) -> Iterator[np.ndarray]:
-    """The classes, or each numeric target's deciles; -1 where there is none."""
-    if labels is not None and labels.dtype.kind == "f":
-        for values in labels.reshape(len(labels), -1).T:
-            if len(known := chunked.take(values, chunked.computed(lambda own: ~np.isnan(own), values))):
-                deciles = np.quantile(known, np.arange(1, 10) / 10, overwrite_input=True)
-                yield chunked.computed(partial(_class_among, deciles), values)
-    elif labels is not None and labels.ndim == 1:
-        yield labels
-
-
-def _class_among(bounds: np.ndarray, values: np.ndarray) -> np.ndarray:
-    return np.where(np.isnan(values), -1, np.searchsorted(bounds, values))
+    return _fitted(nodes.cells, node_keys(nodes, 0), active, raw.report)
 
 
 def store_encoders(
@@ -132,12 +107,99 @@ def store_encoders(
         write_encoders(folder, fitted | {"weak": weak}, inherited)
 
 
-def _warn_of_leaks(cells: Cells, labels: np.ndarray, encoder: Encoder, report: Report, remedy: str = "") -> None:
-    for place, _ in encoder.used if len(labels) else ():
-        column = cells.columns[place]
-        if column.kind != "vector" and gives_away(take(cells.values[place], cells.rows), labels):
-            advice = remedy or f"set {override('data.ignore', column.name)}"
-            report.warn(
-                f'The column "{column.name}" of {cells.table} alone gives the label away. If it is not known before '
-                f"the label is, the metrics will flatter the model: {advice}."
-            )
+def check_label_copies(raw: RawGraph, target: str, target_spec: TargetSpec, encoders: dict[str, Encoder]) -> None:
+    """Stop where node features give the target's labels away. For columns that the user has named, only warn.
+
+    A labelled edge is compared with the nodes at its ends, and each node with only one of its edges.
+    """
+    if target_spec.kind not in ("nodes", "values") or target_spec.everything:
+        return
+    if (edges := raw.edges.get(target)) and edges.examples and (labels := edges.examples.labels) is not None:
+        rows = _labelled_sample(edges.examples, _row_keys(edges))
+        for name, end in zip((edges.src, edges.dst), ends(edges.pairs[rows]), strict=True):
+            firsts = np.sort(np.unique(end, return_index=True)[1])
+            _check_nodes(raw, name, end[firsts], labels[rows[firsts]], encoders)
+    elif (labels := raw.nodes[target].labels) is not None:
+        rows = _labelled_sample(raw.nodes[target], node_keys(raw.nodes[target], 0))
+        _check_nodes(raw, target, rows, labels[rows], encoders)
+
+
+def _row_keys(edges: RawEdges) -> np.ndarray:
+    rows = chunked.arange(len(edges.pairs), np.uint64)
+    return chunked.computed(lambda pairs, row: mix(mix(pairs) + row), edges.pairs.view(np.uint64), rows)
+
+
+def _labelled_sample(examples: RawNodes, keys: np.ndarray) -> np.ndarray:
+    """Some examples that have a label, in the order of their random keys."""
+    labels, labelled = examples.labels, examples.labelled
+    assert labels is not None
+    if labels.ndim == 1 and labels.dtype.kind != "f":
+        labelled = chunked.computed(lambda own: own >= 0, labels)
+    size = _sample_rows(labels[:1].size)
+    return smallest(keys, size, labelled)[:size]
+
+
+def _sample_rows(width: int) -> int:
+    return min(max(_LEAK_VALUES // max(width, 1), 200), _LEAK_ROWS)
+
+
+def _copies(cells: Cells, encoder: Encoder, labels: np.ndarray) -> list[str]:
+    """The names of the columns that give `labels` away, alone or together."""
+    if not len(labels):
+        return []
+    used = [(cells.columns[place], cells.values[place], encoding) for place, encoding in encoder.used]
+    scalars = ((column.name, take(values, cells.rows)) for column, values, _ in used if column.kind != "vector")
+    found = deciding_columns(scalars, labels)
+    if used := [each for each in used if each[0].kind != "text"]:  # a text model would take too long
+        owners = [column.name for column, _, encoding in used for _ in range(encoding.width)]
+        rows = cells.rows[: _sample_rows(len(owners))]
+        features = np.hstack([encoding.apply(take(values, rows)) for _, values, encoding in used], dtype=np.float32)
+        found += [owners[place] for place in copied_features(features, labels[: len(rows)])]
+    return [column.name for column in cells.columns if column.name in found]
+
+
+def _check_nodes(raw: RawGraph, name: str, rows: np.ndarray, labels: np.ndarray, encoders: dict[str, Encoder]) -> None:
+    """`labels` belong to the nodes `rows` of the type `name`."""
+    matrix, cells = raw.nodes[name].features, raw.nodes[name].cells
+    if matrix is not None:
+        _check_matrix(matrix, rows, labels, f'The feature matrix of "{name}"')
+    if cells is None:
+        return
+    for column, values in zip(cells.columns, cells.values, strict=True):
+        if column.named == MATRIX:
+            _check_matrix(values, cells.rows[rows], labels, f"The .npy file of {cells.table}")
+    if not (names := _copies(cells[rows], encoders[name], labels)):
+        return
+    unnamed = [column.name for column in cells.columns if column.name in names and not column.named]
+    if not unnamed:
+        raw.report.warn(_giving_away(names, cells.table, f"take {_them(names)} out of the features"))
+        return
+    features = [
+        encoder.columns[place].name
+        for kind, encoder in encoders.items()
+        for place, _ in encoder.used
+        if (other := raw.nodes[kind].cells) and other.key == cells.key and not encoder.columns[place].named
+    ]
+    naming = f"set {override(cells.key, features)}" if len(features) <= 30 else f"list all features in {cells.key}"
+    problem = _giving_away(unnamed, cells.table, f"set {override('data.ignore', [*cells.ignored, *unnamed])}")
+    raise UserError(f"{problem} Otherwise {naming}.")
+
+
+def _check_matrix(matrix: np.ndarray, rows: np.ndarray, labels: np.ndarray, place: str) -> None:
+    """A matrix has no names by which to allow a column, so only a plain copy stops."""
+    features = take(matrix, rows[: _sample_rows(matrix.shape[1])]).astype(np.float32)
+    if features.size and (columns := copied_features(features, labels[: len(features)]).tolist()):
+        raise UserError(
+            f"{place} has a copy of the labels, so the metrics would be false. Take out its "
+            f"column{'s' * (len(columns) > 1)} {', '.join(map(str, columns))}, counting from 0."
+        )
+
+
+def _them(names: list[str]) -> str:
+    return "it" if len(names) == 1 else "them"
+
+
+def _giving_away(names: list[str], table: str, remedy: str) -> str:
+    shown = ", ".join(f'"{name}"' for name in names[:8]) + ", …" * (len(names) > 8)
+    subject = f"column {shown} of {table} gives" if len(names) == 1 else f"columns {shown} of {table} give"
+    return f"The {subject} the label away. If that is not known before the label is, the metrics are false: {remedy}."

@@ -1,66 +1,95 @@
-"""Checks that a label column holds classes, and that no feature column gives them away."""
+"""Checks that labels are classes, and not amounts, ids or a way to write "no label"."""
 
-from typing import Any
+import re
+from collections import Counter
 
 import numpy as np
-import pyarrow.compute as pc
 
-from distgnn.data.io.dialect import is_number
 from distgnn.data.io.names import override
-from distgnn.data.raw_graph import Report, counted
+from distgnn.data.out_of_core import chunked
+from distgnn.data.raw_graph import RawNodes, counted
 from distgnn.system.errors import UserError
 
+KeepClasses = bool | str | list[str | None] | None  # data.keep_classes: the classes that are real, or true for all
 NO_VALUE = ("na", "n/a", "#n/a", "nan", "null", "none", "nil", "<na>", "\\n", "?", "-", "--", ".", "unknown", "missing")
-_NO_LABEL = (*NO_VALUE, "unlabeled", "unlabelled", "undefined", "-999", "-9999")
-_ENOUGH = 20  # labelled nodes, to judge by
+_NO_LABEL = (*NO_VALUE, "unlabeled", "unlabelled", "undefined", "-99", "-999", "-9999")
+_ENOUGH = 20  # labelled examples: fewer say nothing about how many classes are plausible
+_NUMBER = re.compile(r"[-+]?[$€£]? ?[-+]?(\d[\d.,]*|\.\d+)([eE][-+]?\d+)? ?[$€£%]?")
 
 
-def check_classes(
-    names: list[str], sizes: np.ndarray, place: str, key: str, report: Report, noun: str = "node"
+def as_cell(value: object) -> str:
+    """A value of `data.missing` or `data.keep_classes` as a cell would show it, in lower case."""
+    return "null" if value is None else re.sub(r"^(-?\d+)\.0+$", r"\1", str(value).strip().lower())
+
+
+def kept_classes(keep: KeepClasses) -> set[str]:
+    """The classes that `data.keep_classes` names, in lower case."""
+    return (
+        set()
+        if keep is None or isinstance(keep, bool)
+        else set(map(as_cell, [keep] if isinstance(keep, str) else keep))
+    )
+
+
+def check_classes(examples: RawNodes, place: str, keep: KeepClasses, noun: str = "node") -> None:
+    """The checks for a graph in memory, where a negative number is no label. `place` names the labels."""
+    labels = examples.labels
+    if labels is None or labels.ndim > 1 or labels.dtype.kind == "f" or keep is True:
+        return
+    counts = Counter[int]()
+    for (some,) in chunked.pieces(labels):
+        counts.update(
+            dict(zip(*(each.tolist() for each in np.unique(some[some >= 0], return_counts=True)), strict=True))
+        )
+    sizes = {examples.classes[code] if examples.classes else str(code): counts[code] for code in sorted(counts)}
+    if len(sizes) == 1 and (unlabelled := examples.size - counts.total()):
+        raise UserError(
+            f'{place} has only one class, "{next(iter(sizes))}", and {counted(unlabelled, noun)} without a '
+            "label, since a negative number or NaN means none. If -1 is a class, set data.keep_classes=-1."
+        )
+    check_class_sizes(sizes, place, None, keep, noun)
+
+
+def check_class_sizes(sizes: dict[str, int], place: str, key: str | None, keep: KeepClasses, noun: str) -> None:
+    """Stop where one label per example looks like amounts or ids. `key` chooses the label column of a table."""
+    names, total = list(sizes), sum(sizes.values())
+    fractions = [name for name in names if _NUMBER.fullmatch(name) and not name.lstrip("+-").isdigit()]
+    amounts, numbers = 2 * len(fractions) >= len(names) > 0, all(map(_NUMBER.fullmatch, names))
+    if keep is True or not (amounts or len(names) > total / 4 >= _ENOUGH / 4):
+        return
+    what = "amounts" if amounts else "amounts or ids" if numbers else "display names or ids"
+    raise UserError(
+        f'{place} has {len(names):,} different values for {counted(total, noun)}, such as "{(fractions or names)[0]}". '
+        f"These look like {what}, not classes. "
+        + "To predict them as numbers, set task=regress. " * (numbers or amounts)
+        + f"Name another column of classes with {key}, or set task=link to learn from the edges alone. " * bool(key)
+        + "If they are classes, set data.keep_classes=true."
+    )
+
+
+def check_class_names(
+    names: list[str], place: str, separator_key: str | None, keep: KeepClasses, missing: list[str]
 ) -> None:
-    """`sizes` counts each class's nodes, `place` names the column, and `key` is the one that chooses it."""
-    total = int(sizes.sum())
-    fractions = [name for name in names if is_number(name) and not name.lstrip("+-").isdigit()]
-    amounts = 2 * len(fractions) >= len(names) > 0
-    if total >= _ENOUGH and len(names) > total / 4:
-        what = "amounts" if amounts else "amounts or ids" if all(map(is_number, names)) else "display names or ids"
-        message = (
-            f'{place} has {len(names):,} different values for {counted(total, noun)}, such as "{names[0]}". These '
-            f"look like {what}, not classes. Name the column of classes with {key}, or set "
-            + "task=regress to predict them, or " * all(map(is_number, names))
-            + "task=link to learn from the edges alone."
+    """Stop at a class that means "no label", and at one like `a|b` unless `separator_key` is None."""
+    known, kept = set(names), kept_classes(keep)
+    doubtful = [] if keep is True else [name for name in names if as_cell(name) not in kept]
+    is_sign = known == {"-1", "1"} or "-2" in known
+    if empty := [name for name in doubtful if as_cell(name) in _NO_LABEL or (name == "-1" and not is_sign)]:
+        drop, allow = _listing("missing", missing + empty), _listing("keep_classes", sorted(kept) + empty)
+        raise UserError(
+            f'{place} has the class "{empty[0]}". If that means "no label", set {drop}. '
+            f"If it is a class to predict, set {allow}."
         )
-        if len(names) > 0.8 * total or (amounts and len(names) > _ENOUGH):
-            raise UserError(message)
-        report.warn(message)
-    elif amounts:
-        report.warn(
-            f'{place} holds numbers such as "{fractions[0]}", and each of its {len(names):,} values is taken as a '
-            f"class, in no order. If they are amounts, set task=regress, or name another column with {key}."
+    joined = [name for name in doubtful if "|" in name and known & {part.strip() for part in name.split("|")}]
+    if joined and separator_key:
+        raise UserError(
+            f'{place} has the class "{joined[0]}". If that is several classes, set {override(separator_key, "|")}. '
+            "If it is one, set data.keep_classes=true."
         )
-    for name, size in zip(names, sizes.tolist(), strict=True):
-        if name.casefold() in _NO_LABEL or (name == "-1" and set(names) != {"-1", "1"} and "-2" not in names):
-            report.warn(
-                f'{place} has the class "{name}", with {counted(size, noun)}. If that means "no label", set '
-                f"{override('data.missing', int(name) if name[1:].isdigit() else name)}."
-            )
 
 
-def check_unsplit(names: list[str], place: str, key: str, report: Report) -> None:
-    """Warn where classes such as `a|b` are lists of other classes."""
-    joined = next((name for name in names if "|" in name and set(name.split("|")) & set(names)), None)
-    if joined:
-        report.warn(f'{place} has the class "{joined}". If that is several classes, set {override(key, "|")}.')
-
-
-def gives_away(values: Any, labels: np.ndarray) -> bool:
-    """Whether one column all but decides the class, in rows of random order.
-
-    Sorted by the column, neighboring rows then differ in class a fiftieth as often as they do by chance.
-    """
-    by_chance = len(labels) * (1 - ((np.bincount(labels) / len(labels)) ** 2).sum())
-    if by_chance < _ENOUGH:
-        return False
-    order = np.argsort(values, kind="stable") if isinstance(values, np.ndarray) else pc.sort_indices(values).to_numpy()
-    changes = np.count_nonzero(np.diff(labels[order])) - (len(np.unique(labels)) - 1)
-    return bool(changes <= by_chance / 50)
+def _listing(key: str, values: list[str]) -> str:
+    """The override that sets `data.<key>` to these values."""
+    if len(values) > 1:
+        return override(f"data.{key}", values)
+    return override(f"data.{key}", int(values[0]) if re.fullmatch(r"-\d+", values[0]) else values[0])

@@ -47,6 +47,7 @@ class Tables(FileSource):
     features: ColumnKey | list[ColumnKey] | None = None
     features_path: str | None = None
     node_time: ColumnKey | None = None
+    directed: bool | None = None  # type: ignore[assignment]
 
     def __post_init__(self) -> None:
         super().__post_init__()

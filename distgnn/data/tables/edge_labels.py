@@ -51,7 +51,7 @@ class ExampleReader:
         self.separator = getattr(source, "label_separator", None)
         self.labels: dict[Table, list[Column]] = {}
         self.cells: dict[Table, CellReader] = {}
-        self._labels, self._ids = LabelReader(), GrowingStrings()
+        self._labels, self._ids = LabelReader(source), GrowingStrings()
 
     def label_columns(self, table: Table) -> list[Column]:
         """Newer data may have none."""

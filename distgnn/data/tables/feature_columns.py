@@ -8,7 +8,7 @@ from typing import Any
 
 from distgnn.data.cells import MATRIX, EncoderOptions, FeatureColumn, Kind
 from distgnn.data.features.categories import natural
-from distgnn.data.features.labels import NO_VALUE
+from distgnn.data.features.labels import NO_VALUE, as_cell
 from distgnn.data.io import values
 from distgnn.data.io.columns import Column
 from distgnn.data.io.database import literal
@@ -157,7 +157,7 @@ def _candidates(
 
 def missing_marks(source: FileSource) -> list[str]:
     """`data.missing` as cells show it, in lower case."""
-    return [re.sub(r"^(-?\d+)\.0+$", r"\1", str(mark).strip().lower()) for mark in listed(source.missing)]
+    return [as_cell(mark) for mark in listed(source.missing)]
 
 
 def _sampled(table: Table, columns: list[Column], source: FileSource) -> list[Column]:

@@ -101,7 +101,7 @@ class NodeReader:
         self._values: dict[str, spill.GrowingArray] = {
             name: spill.GrowingArray(dtype, self.size) for name, dtype in _DTYPES.items() if name in self._roles
         }
-        self._labels, codes = LabelReader(), spill.GrowingArray(np.int32, self.size)
+        self._labels, codes = LabelReader(self.source), spill.GrowingArray(np.int32, self.size)
         self.features.expect(self.size)
         names = [index.select(self.id.sql, "id", "id"), *self._roles, *self._feature_names]
         for batch in self.table.batches(self._selection, names, self.size):
@@ -168,7 +168,8 @@ class NodeReader:
         order = chunked.computed(
             lambda own: np.where(own < self.size, self._row_of_code.take(own, mode="clip"), -1), codes
         )
-        nodes.cells = self.features.cells(order)
+        if cells := self.features.cells(order):
+            nodes.cells = replace(cells, key=self.keys("features"), ignored=tuple(listed(self.source.ignore)))
         if "time" in self._roles:
             time = chunked.take_or(self._values["time"].array, order, np.nan)
             nodes.time = chunked.computed(lambda own: np.where(np.isfinite(own), own, -np.inf), time)

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 from distgnn.data.cells import Scale
+from distgnn.data.features.labels import KeepClasses
 from distgnn.data.io.names import plain
 from distgnn.data.io.paths import Paths, content, expand
 from distgnn.data.source import Source, identifying_keys, require
@@ -130,7 +131,9 @@ class FileSource(Source):
     text_model: str | None = None
     ignore: str | list[str] | None = None
     scale: Scale = "auto"
-    missing: str | list[str] | None = None
+    missing: str | list[str | None] | None = None  # YAML reads a bare NULL in the list as None
+    keep_classes: KeepClasses = None
+    keep_ids: str | list[str] | None = None
     version: Literal[1, 2] = 2
     encoding: str = "utf-8"
     separator: str | None = None

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from distgnn.data.features.categories import CategoryReader
-from distgnn.data.features.labels import NO_VALUE, check_classes, check_unsplit
+from distgnn.data.features.labels import NO_VALUE, check_class_names, check_class_sizes
 from distgnn.data.io import values
 from distgnn.data.io.columns import Column
 from distgnn.data.io.database import literal
@@ -12,6 +12,7 @@ from distgnn.data.io.table import Check, Selection, Table
 from distgnn.data.out_of_core import chunked, spill
 from distgnn.data.raw_graph import RawNodes, Report
 from distgnn.data.tables.feature_cells import without_missing
+from distgnn.data.tables.feature_columns import missing_marks
 from distgnn.data.tables.specs import FileSource
 
 
@@ -39,7 +40,8 @@ def take_labels(
 class LabelReader:
     """`add` takes each batch of what `take_labels` selected: classes, lists of classes, or lists of numbers."""
 
-    def __init__(self) -> None:
+    def __init__(self, source: FileSource) -> None:
+        self._source = source
         self._several, self._classes = False, CategoryReader()
         self._numbers: spill.GrowingArray | None = None
         self._given = spill.GrowingArray(bool)
@@ -76,11 +78,14 @@ class LabelReader:
             examples.classes = [column.name for column in columns]
             return
         classes = self._classes.categories(f"The label column of {table.name}", report)
-        if key and not self._several:
-            place = f'The label column "{columns[0].name}" of {table.name}'
-            separator = f"{key}_separator" if noun == "node" else "data.label_separator"
-            check_unsplit(classes.names, place, separator, report)
-            check_classes(classes.names, chunked.bincount(classes.codes, len(classes.names)), place, key, report, noun)
+        if key:
+            place, keep = f'The label column "{columns[0].name}" of {table.name}', self._source.keep_classes
+            separator_key = f"{key}_separator" if noun == "node" else "data.label_separator"
+            missing = missing_marks(self._source)
+            check_class_names(classes.names, place, None if self._several else separator_key, keep, missing)
+            if not self._several:
+                sizes = chunked.bincount(classes.codes, len(classes.names)).tolist()
+                check_class_sizes(dict(zip(classes.names, sizes, strict=True)), place, key, keep, noun)
         examples.classes, examples.labels, examples.labelled = classes.names, classes.labels(self._several), given
 
 
