@@ -10,7 +10,7 @@ edge_id: null  # column that identifies labelled edges in predictions
 multigraph: false  # keep repeated pairs as parallel edges instead of merging them
 reverse_edges: null  # pass messages both ways, with a separate relation for each direction; null: true for labelled edges
 id: null  # column of node ids
-node_time: null  # column of the nodes' times, for split=time and sampler.temporal=true
+node_time: null  # column of the nodes' times; null: one with a name such as time or date; none: the nodes have always existed
 label: null  # column of classes, lists of classes, or numbers; or a list of numeric or 0/1 columns
 label_separator: null  # separator of several labels or categories in one cell, as in a|b; null: labels are not split, and categories at |
 features: null  # feature columns; null: `features`, or else all numbers, dates and categories
@@ -18,8 +18,8 @@ features_path: null  # an .npy file with a row for each row of the node table
 append: null  # a table of more rows, such as today's
 val_path: null  # a file of your own validation pairs
 test_path: null  # a file of your own test pairs
-split: auto  # random, last, time, or the name of a column; auto: the column `split` if there is one, else random
-time: null  # column of times, for split=last, split=time and sampler.temporal=true
+split: auto  # time, last, a column's name, or random, which ignores all times; auto: the column `split` if there is one, else time if the examples have times (not under recommend), else random
+time: null  # column of the edges' times; null: one with a name such as time or date; none: the edges have always existed
 val_start: null  # for a split by time: the date or number at which validation begins
 test_start: null  # the same for the test
 time_format: null  # a strptime format, if the dates are ambiguous

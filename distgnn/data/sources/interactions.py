@@ -11,8 +11,8 @@ from distgnn.data.io.paths import Paths
 from distgnn.data.out_of_core import chunked, progress, spill
 from distgnn.data.out_of_core.sorting import sort_values
 from distgnn.data.raw_graph import RawGraph, ends
-from distgnn.data.source import TargetSpec, TaskName, require
-from distgnn.data.sources.tables import task_for_edges
+from distgnn.data.source import Learnable, TargetSpec, require
+from distgnn.data.sources.tables import edge_label_kind
 from distgnn.data.tables.specs import ColumnKey, FileSource, Keys, NodeTable, Plan, listed
 
 RELATION = "interacts"
@@ -47,8 +47,8 @@ class Interactions(FileSource):
         kinds = {key: self.columns_of(key, self.edge_features, on_edges=False) for key in ("categorical", "text")}
         return kinds | {"id": self.id, "features": self.features}
 
-    def default_task(self) -> TaskName:
-        return task_for_edges(self) or "recommend"
+    def learnable(self) -> Learnable:
+        return edge_label_kind(self) or "pairs between types"
 
     def plan(self) -> Plan:
         assert self.path is not None

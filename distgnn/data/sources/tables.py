@@ -6,7 +6,7 @@ from typing import Any, cast
 
 from distgnn.data.io.paths import Paths, remembered
 from distgnn.data.raw_graph import RawGraph
-from distgnn.data.source import TargetSpec, TaskName, require
+from distgnn.data.source import Learnable, TargetSpec, require
 from distgnn.data.tables.specs import ColumnKey, EdgeTable, FileSource, Keys, NodeTable, Plan
 
 
@@ -20,16 +20,16 @@ def check_names(names: list[str], kind: str) -> None:
         require([each.casefold() for each in names].count(name.casefold()) == 1, f'Two {kind}s are called "{name}".')
 
 
-def task_for_edges(source: FileSource) -> TaskName | None:
-    """The task that suits `edge_label`, if a relation has one."""
+def edge_label_kind(source: FileSource) -> Learnable | None:
+    """Whether `edge_label` holds classes or numbers. None if no relation has that key."""
 
     def look() -> str:
         from distgnn.data.tables.loading import edge_labels_are_amounts
 
-        return "regress" if edge_labels_are_amounts(source) else "classify"
+        return "numbers" if edge_labels_are_amounts(source) else "classes"
 
     labelled = any(table.edge_label is not None for table, _ in source.plan().edges.values())
-    return cast(TaskName, remembered(["task for edges", source.identity()], look)) if labelled else None
+    return cast(Learnable, remembered(["edge labels", source.identity()], look)) if labelled else None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -101,15 +101,17 @@ class Tables(FileSource):
             {name: nodes.get(name, (NodeTable(), Keys())) for name in sorted(linked)}, dict(sorted(edges.items()))
         )
 
-    def default_task(self) -> TaskName:
+    def learnable(self) -> Learnable:
         def look() -> str:
             from distgnn.data.tables.loading import has_labels
 
-            return "classify" if has_labels(self) else "link"
+            return "classes" if has_labels(self) else "pairs within a type"
 
-        if task := task_for_edges(self):
-            return task
-        return cast(TaskName, remembered(["task", self.identity()], look)) if self.nodes else "link"
+        if kind := edge_label_kind(self):
+            return kind
+        return (
+            cast(Learnable, remembered(["node labels", self.identity()], look)) if self.nodes else "pairs within a type"
+        )
 
     def read(self, target_spec: TargetSpec) -> RawGraph:
         from distgnn.data.tables.loading import load

@@ -6,7 +6,7 @@ import pyarrow as pa
 
 from distgnn.data.io import values
 from distgnn.data.io.columns import Column
-from distgnn.data.io.names import EVIDENT, override, plain
+from distgnn.data.io.names import override, plain
 from distgnn.data.io.table import Selection, Table
 from distgnn.data.out_of_core import chunked
 from distgnn.data.out_of_core.strings import GrowingStrings
@@ -107,17 +107,12 @@ class ExampleReader:
             rows.cells = cells and replace(cells, lines=lines)
         return rows
 
-    def advise(self, report: Report, is_drawn: bool) -> None:
-        """Of two omissions that weaken or flatter a model. `is_drawn` says that the split is random, unasked."""
+    def advise(self, report: Report, is_drawn: bool = False) -> None:
+        """Point out `head_features` if it is not set and the table has unused columns."""
         table = next(iter(self.labels))
         unused = [] if self.target_spec.everything else listed(table.taken.get("unused"))
         if unused and self.spec.head_features is None:
             report.notes.append(
                 "No column of a row is used to predict its own label. Name those that are known by then, as in "
                 f"{override(self.keys('head_features'), unused[-1])}."
-            )
-        if is_drawn and (times := [name for name in unused if any(plain(name) in names for names in EVIDENT["time"])]):
-            report.warn(
-                f'{table.name} has times under "{times[0]}", but its rows are split at random and see later ones, '
-                "which flatters the metrics. Set sampler.temporal=true, or data.split=random if you mean that."
             )

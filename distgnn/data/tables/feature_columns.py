@@ -9,7 +9,7 @@ from typing import Any
 from distgnn.data.cells import MATRIX, EncoderOptions, FeatureColumn, Kind
 from distgnn.data.features.categories import natural
 from distgnn.data.features.labels import NO_VALUE, as_cell
-from distgnn.data.io import values
+from distgnn.data.io import times, values
 from distgnn.data.io.columns import Column
 from distgnn.data.io.database import literal
 from distgnn.data.io.dialect import is_number
@@ -254,4 +254,4 @@ def _holds_dates(column: Column, source: FileSource) -> bool:
 
 def seconds(table: Table, column: Column, source: FileSource) -> str:
     """SQL for a date as Unix seconds, and NULL for a cell that is none."""
-    return f"({values.time(table, column, _time_format(column, source))})::DOUBLE"
+    return f"({times.seconds(table, column, _time_format(column, source))})::DOUBLE"

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from distgnn.data.io import values
+from distgnn.data.io import times, values
 from distgnn.data.io.columns import Column
 from distgnn.data.io.database import literal
 from distgnn.data.io.names import EVIDENT, for_type, is_index, override
@@ -67,11 +67,8 @@ class NodeReader:
         chosen = choose_columns(table, named, free, self.source, spec.label_separator, stored, target_spec.everything)
         return CellReader(table, chosen, self.source)
 
-    def check(self, target_spec: TargetSpec, needs_time: bool, report: Report) -> int:
-        """Returns the bytes that the features will take at least.
-
-        `needs_time` says whether the labelled nodes are split or sampled by their times.
-        """
+    def check(self, target_spec: TargetSpec, time: Column | None, report: Report) -> int:
+        """The first pass. Returns the least number of bytes that the features will take. `time` is read if given."""
         table, selection = self.table, Selection()
         if table.has_header and self.id.is_text:
             again = " AND ".join(f"{each.sql}::VARCHAR = {literal(each.name)}" for each in table.columns[:3])
@@ -84,10 +81,8 @@ class NodeReader:
             if self.split:
                 values.take_split(selection, self.split, optional=True)
                 table.taken["split"] = self.split.name
-        if time := self._time_column(target_spec, needs_time):
-            self.roles.append(time)
-            if needs_time or target_spec.temporal:
-                self._take_time(selection, time)
+        if time:
+            self._take_time(selection, time)
         self._roles = [name for name in ("label", "split", "time") if name in selection.values]
         self.features = self._features(target_spec)
         self._selection, self._feature_names = selection, self.features.select(selection)
@@ -130,22 +125,12 @@ class NodeReader:
     def _take_time(self, selection: Selection, column: Column) -> None:
         """An empty cell is a node that has always been there, which a node with a label cannot be."""
         self.table.taken["time"] = column.name
-        values.take_time(selection, self.table, column, self.source.time_format)
+        times.take_time(selection, self.table, column, self.source.time_format)
         needed = f"{values.text(column)} IS NOT NULL"
         needed += "".join(
             f" OR {values.text(label)} IS NOT NULL" for label in self.labels if "label" in selection.values
         )
         selection.checks[-1] = replace(check := selection.checks[-1], condition=f"{check.condition} AND ({needed})")
-
-    def _time_column(self, target_spec: TargetSpec, needs_time: bool) -> Column | None:
-        """Labelled nodes need theirs. Those of other tables count under temporal sampling, if the user names them."""
-        unlabelled_newer = target_spec.everything and (target_spec.target or len(self.source.plan().nodes) == 1)
-        is_target = (self.labels or unlabelled_newer) and target_spec.target in (None, self.name)
-        key = self.keys("node_time")
-        column = self.table.find(key, self.spec.node_time, EVIDENT["time"] if needs_time and is_target else ())
-        if column is None and needs_time and is_target:
-            raise self.table.lacks("evident time column, which a split or a sampler in time needs", key)
-        return column
 
     def _matrix(self) -> np.ndarray:
         array, rows = feature_file(self.spec, self.keys), spill.GrowingArray(bool, self.size)

@@ -111,7 +111,6 @@ class FileSource(Source):
     append: Paths | None = None
     val_path: Paths | None = None
     test_path: Paths | None = None
-    split: str = "auto"
     time: ColumnKey | None = None
     time_format: str | None = None
     val_start: float | str | None = None
@@ -175,6 +174,11 @@ class FileSource(Source):
     @property
     def keeps_repeats(self) -> bool:
         return self.multigraph
+
+    @property
+    def whole_graph_key(self) -> str | None:
+        aged = (keys("half_life") for table, keys in self.plan().edges.values() if table.half_life is not None)
+        return next(aged, super().whole_graph_key)
 
     def split_starts(self) -> tuple[float | None, float | None]:
         return _moment("data.val_start", self.val_start), _moment("data.test_start", self.test_start)
