@@ -4,13 +4,13 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache, partial
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 import torch
 from annotated_types import Ge, Gt, Le, Lt
 from torch import Tensor, nn
-from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy, one_hot
+from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 
 from distgnn.data import TargetSpec
 from distgnn.distributed.world import World
@@ -23,10 +23,10 @@ from distgnn.system.memory import require_memory
 from distgnn.tasks.classifier import Classifier, classifier_in
 from distgnn.tasks.edges import head_for, labelled_in
 from distgnn.tasks.labelled import Labelled, SupervisedObjective
-from distgnn.tasks.roc import areas, best_threshold
+from distgnn.tasks.roc import areas, best_threshold, corrected_threshold
 from distgnn.tasks.task import Metrics, Outputs, Penalty, Task, fixed_sample
 
-_CALIBRATED_LOGITS = 2**19  # at most, in the sample that the temperature is fitted to
+_CALIBRATED_LOGITS = 2**19  # at most, in the sample that the temperature and the labels' thresholds are fitted to
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,6 +38,9 @@ class Classify(Task):
     positive: Computed[str | bool] = None
     rare_below: Annotated[float, Ge(0), Le(0.5)] = 0.2
     threshold: Computed[Annotated[float, Gt(0), Lt(1)]] = None
+    # These are no keys. Only the configuration of a stored run sets them, so that it goes on as it began.
+    monitor_auc: bool = True  # an AUC picks the model of every binary task, and not only for a rare class
+    fit_label_threshold: bool = True  # multi-label predictions are cut where validation says, and not at ½
 
     def target_spec(self) -> TargetSpec:
         return TargetSpec(kind="nodes", target=self.target, inductive=self.inductive)
@@ -47,9 +50,17 @@ class Classify(Task):
 
     def build_head(self, width: int, trained_on: Graph | Catalog) -> nn.Module:
         classes = len(trained_on.classes)
-        thresholded = self.positive is not None or (classes == 2 and bool(self.rare_below or self.threshold))
-        options = trained_on.multilabel, self.calibrate, bool(self.class_weight), thresholded
-        return head_for(trained_on, width, lambda inputs: Classifier(inputs, classes, *options))
+        make_classifier = partial(
+            Classifier,
+            classes=classes,
+            multilabel=trained_on.multilabel,
+            calibrated=self.calibrate,
+            weighted=bool(self.class_weight),
+            has_threshold=self.positive is not None
+            or (classes == 2 and bool(self.monitor_auc or self.rare_below or self.threshold)),
+            has_label_thresholds=trained_on.multilabel and self.fit_label_threshold,
+        )
+        return head_for(trained_on, width, make_classifier)
 
     def predictions(self, head: nn.Module, embeddings: Tensor, trained_on: Catalog) -> dict[str, Any]:
         import pyarrow as pa
@@ -66,13 +77,15 @@ class Classify(Task):
 class Classification(SupervisedObjective):
     """Accuracy needs all of an example's labels right. Macro-F1 averages over the classes that occur or are predicted.
 
-    The positive class is the one that the user names or, of two, the rarer in training.
+    The positive class is the one that the user names or, of two, the rarer in training. New data may have a class that
+    the model has never seen; its examples have the label -1, and count as mistakes.
     """
 
     def __init__(self, options: Classify, labelled: Labelled, classes: list[str], multilabel: bool) -> None:
         super().__init__(labelled, max(len(classes), 1))
         self._options, self._classes, self._multilabel = options, classes, multilabel
         labels = self.targets("train")
+        self._always_labelled = bool(labels.any(1).all()) if multilabel else True
         self._shares = (labels.sum(0) if multilabel else labels.bincount(minlength=len(classes))) / max(len(labels), 1)
         self._weights = self._class_weights()
         self._weights_on = cache(lambda device: None if self._weights is None else self._weights.to(device))
@@ -81,15 +94,26 @@ class Classification(SupervisedObjective):
         self._positive = int(self._shares.argmin()) if binary else None
         if options.positive is not None:
             self._positive = self._class("task.positive", options.positive)
-        if options.threshold is not None and self._positive is None:
+        if options.threshold is not None and self._positive is None and not multilabel:
             raise UserError("task.threshold is about one class among several. Name it with task.positive.")
-        rare = self._positive is not None and self._shares[self._positive] < options.rare_below
-        self._has_threshold = bool(rare or options.positive is not None or options.threshold)
+        rare = self._positive is not None and bool(self._shares[self._positive] < options.rare_below)
+        by_auc = binary and options.monitor_auc
+        self._maximizes_f1 = rare or options.positive is not None
+        self._has_threshold = self._maximizes_f1 or by_auc or (binary and options.threshold is not None)
 
         self.metrics = (*(("micro_f1", "accuracy") if multilabel else ("accuracy", "micro_f1")), "macro_f1", "loss")
-        if self._positive is not None and len(self._is_positive(self.targets("val")).unique()) != 1:
-            own = ("pr_auc", "roc_auc", "f1", "precision", "recall")
-            self.metrics = (*own, *self.metrics) if rare else (*self.metrics, *own)
+        if self._positive is not None and not self._is_one_sided("val"):
+            areas_first = ("roc_auc", "pr_auc") if by_auc and not rare else ("pr_auc", "roc_auc")
+            own = (*areas_first, "f1", "precision", "recall")
+            self.metrics = (*own, *self.metrics) if rare or by_auc else (*self.metrics, *own)
+
+    def _is_one_sided(self, split: Split) -> bool:
+        """Whether the split has only positive examples or only negative ones, and so no AUC."""
+        return self._positive is not None and len(self._is_positive(self.targets(split)).unique()) == 1
+
+    def on_sample(self, limit: int) -> Self:
+        sampled = super().on_sample(limit)
+        return self if sampled._is_one_sided("val") and not self._is_one_sided("val") else sampled
 
     def _class(self, key: str, name: str | bool) -> int:
         """Hydra reads `true` as a truth value, so letter case may differ."""
@@ -119,7 +143,7 @@ class Classification(SupervisedObjective):
 
     def _losses(self, logits: Tensor, labels: Tensor, weights: Tensor | None = None) -> Tensor:
         if not self._multilabel:
-            return cross_entropy(logits, labels.long(), weights, reduction="none")
+            return cross_entropy(logits, labels.long(), weights, ignore_index=-1, reduction="none")
         flags = labels.to(logits.dtype)
         return binary_cross_entropy_with_logits(logits, flags, pos_weight=weights, reduction="none").sum(1)
 
@@ -129,16 +153,24 @@ class Classification(SupervisedObjective):
             classifier.log_weight.copy_(self._weights.log())
         if classifier.positive is not None and classifier.threshold is not None and self._has_threshold:
             assert self._positive is not None
-            threshold = self._options.threshold
-            # Until validation data has chosen one, it is where the class weights put the boundary.
-            weighed = 0 if classifier.log_weight is None else classifier.log_odds(self._log_weights, self._positive)
             classifier.positive.fill_(self._positive)
-            classifier.threshold.fill_(math.log(threshold / (1 - threshold)) if threshold else -float(weighed))
+            classifier.threshold.fill_(self._first_threshold(classifier))
+        if classifier.label_thresholds is not None and classifier.at_least_one is not None:
+            classifier.at_least_one.fill_(self._always_labelled)
+            given = self._label_threshold
+            classifier.label_thresholds.copy_(-classifier.shift if given is None else torch.tensor(_logit(given)))
+
+    def _first_threshold(self, classifier: Classifier) -> float:
+        """The positive class's log-odds: the user's or, until validation data chooses, the class weights' boundary."""
+        assert self._positive is not None
+        if self._options.threshold is not None:
+            return _logit(self._options.threshold)
+        return -float(classifier.log_odds(classifier.shift[None], self._positive)) if classifier.shift.any() else 0.0
 
     @property
-    def _log_weights(self) -> Tensor:
-        assert self._weights is not None
-        return self._weights.log()[None]
+    def _label_threshold(self) -> float | None:
+        """task.threshold is about all labels, unless task.positive names one."""
+        return self._options.threshold if self._positive is None else None
 
     def loss(self, examples: Examples, embeddings: Tensor, head: nn.Module, penalty: Penalty) -> Tensor:
         size, classes = len(examples.weight), len(self._classes)
@@ -149,15 +181,29 @@ class Classification(SupervisedObjective):
 
     def calibrate(self, outputs: Outputs, limit: int) -> None:
         classifier, members = classifier_in(outputs.head), self.members("val")
+        fits_labels = classifier.label_thresholds is not None and self._label_threshold is None
         if classifier.temperature is not None:
-            sample = fixed_sample(members, min(limit, _CALIBRATED_LOGITS // len(self._classes)))
             classifier.temperature.fill_(1)
-            classifier.fit_temperature(*self.gathered(sample, outputs))
+        if classifier.temperature is not None or fits_labels:
+            sample = fixed_sample(members, min(limit, _CALIBRATED_LOGITS // len(self._classes)))
+            logits, labels = self.gathered(sample, outputs)
+            logits = logits if classifier.temperature is None else classifier.fit_temperature(logits, labels)
+            if fits_labels and labels.any():
+                classifier.fit_label_thresholds(logits, labels)
         if classifier.threshold is not None and self._has_threshold and not self._options.threshold:
             assert self._positive is not None
             scores, labels = self.gathered(members, outputs, partial(classifier.log_odds, positive=self._positive))
             if (positive := self._is_positive(labels)).any():
-                classifier.threshold.fill_(best_threshold(scores, positive))
+                classifier.threshold.fill_(self._fitted_threshold(classifier, scores, positive))
+
+    def _fitted_threshold(self, classifier: Classifier, scores: Tensor, positive: Tensor) -> float:
+        """An AUC ignores where the boundary is, so it may pick a model that ranks well and has it far off."""
+        assert self._positive is not None
+        if self._maximizes_f1:
+            return best_threshold(scores, positive)
+        weights = torch.ones(2) if self._weights is None else self._weights
+        weight = float(weights[self._positive] / weights[1 - self._positive])
+        return corrected_threshold(scores, positive, self._first_threshold(classifier), weight)
 
     def evaluate(self, split: Split, outputs: Outputs, limit: int) -> Metrics:
         chunks = self.scored(self.members(split), outputs)
@@ -166,20 +212,22 @@ class Classification(SupervisedObjective):
     def _measure(self, chunks: Iterable[tuple[Tensor, Tensor]], classifier: Classifier, world: World) -> Metrics:
         """Collective, from this rank's (logits, labels)."""
         classes, positive, ranked = len(self._classes), self._positive, []
-        totals = torch.zeros(3, dtype=torch.float64)  # the examples, their loss, and those that are right
+        totals = torch.zeros(
+            4, dtype=torch.float64
+        )  # the examples, their loss, the right ones, those of unseen classes
         counts = torch.zeros(3, classes, dtype=torch.float64)  # true positives, decisions, and labels
         for logits, labels in chunks:
-            true = labels.bool() if self._multilabel else one_hot(labels.long(), classes).bool()
+            true = labels.bool() if self._multilabel else labels[:, None] == torch.arange(classes)
             decided = classifier.decide(logits)
             loss, right = self._losses(logits, labels).double().sum(), (decided == true).all(1).sum()
-            totals += torch.stack([torch.tensor(len(labels)), loss, right])
+            totals += torch.stack([torch.tensor(len(labels)), loss, right, (labels.long() < 0).sum()])
             counts += torch.stack([(decided & true).sum(0), decided.sum(0), true.sum(0)])
             ranked += [] if positive is None else [(classifier.log_odds(logits, positive), true[:, positive].clone())]
-        size, loss, right = world.all_reduce(totals)
+        size, loss, right, unseen = world.all_reduce(totals)
         hits, decisions, wanted = world.all_reduce(counts)
         f1 = 2 * hits / (decisions + wanted)
-        found = {"accuracy": right / size, "micro_f1": 2 * hits.sum() / (decisions + wanted).sum()}
-        found |= {"macro_f1": f1.nanmean(), "loss": loss / size}
+        found = {"accuracy": right / size, "micro_f1": 2 * hits.sum() / ((decisions + wanted).sum() + unseen)}
+        found |= {"macro_f1": f1.nanmean(), "loss": loss / (size - unseen).clamp(min=1)}
         metrics = {name: float(value) for name, value in found.items()}
         if positive is not None:
             parts = [part for own in world.gather(ranked) for part in own]
@@ -188,6 +236,8 @@ class Classification(SupervisedObjective):
             metrics |= {name: float(values[positive].nan_to_num()) for name, values in own.items()}
         if classifier.threshold is not None and self._has_threshold:
             metrics["threshold"] = float(classifier.threshold.sigmoid())
+        elif classifier.label_thresholds is not None and len(shared := classifier.label_thresholds.unique()) == 1:
+            metrics["threshold"] = float(shared.sigmoid())
         return {name: metrics[name] for name in (*self.metrics, "threshold") if name in metrics}
 
     def baseline(self, split: Split, world: World, limit: int) -> tuple[str, Metrics]:
@@ -195,7 +245,7 @@ class Classification(SupervisedObjective):
         logits = torch.full((len(self._classes),), -1.0)
         logits[self._shares.topk(max(1, round(float(self._shares.sum())))).indices] = 1
         with torch.device("meta"):  # only its rule for decisions is used
-            plain = Classifier(1, len(logits), self._multilabel, False, False, False)
+            plain = Classifier(1, len(logits), self._multilabel)
         members = self.members(split)
         labels = (self.labelled.targets(members[part]) for part in world.chunks(len(members), self.chunk_size))
         metrics = self._measure(((logits.expand(len(each), -1), each) for each in labels), plain, world)
@@ -207,3 +257,7 @@ class Classification(SupervisedObjective):
         return counts | (
             {} if self._positive is None else {"positive": int(self._is_positive(self.targets(split)).sum())}
         )
+
+
+def _logit(probability: float) -> float:
+    return math.log(probability / (1 - probability))

@@ -24,7 +24,20 @@ def areas(scores: Tensor, positive: Tensor) -> dict[str, float]:
 
 
 def best_threshold(scores: Tensor, positive: Tensor) -> float:
-    """The one with the highest F1, halfway between the scores on its two sides. There must be a positive example."""
+    """The threshold with the highest F1, halfway between two scores. There must be a positive example."""
     distinct, true, false = _counts(scores, positive)
     best = int((2 * true / (true + false + true[-1])).argmax())
     return float(distinct[best : best + 2].mean())
+
+
+def corrected_threshold(scores: Tensor, positive: Tensor, default: float, weight: float) -> float:
+    """The threshold with the fewest mistakes, if it beats `default` by two standard errors, and otherwise `default`.
+
+    A missed positive counts as `weight` mistakes.
+    """
+    distinct, true, false = _counts(scores, positive)
+    reached = scores >= default
+    more_true, more_false = true - (reached & positive).sum(), false - (reached & ~positive).sum()
+    gain, variance = weight * more_true - more_false, weight**2 * more_true.abs() + more_false.abs()
+    best = int(gain.argmax())
+    return float(distinct[best : best + 2].mean()) if gain[best] > 2 * variance[best].sqrt() else default
