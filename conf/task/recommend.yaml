@@ -1,5 +1,6 @@
 # @package _global_
 # @targets pairs
+# @by_time false
 # @model lightgcn
 task:
   _target_: distgnn.tasks.Recommend

@@ -54,7 +54,7 @@ def _prepare(plain: dict[str, Any]) -> None:
     graph = data.prepare(source, replace(target_spec, inductive=False))
     if target_spec.inductive:
         data.prepare(source, target_spec)
-    print(f"{data.describe(graph)}\nGraph: {graph.path}")
+    print(f"{data.describe(graph, warnings=True)}\nGraph: {graph.path}")
 
 
 def _train(overrides: Sequence[str], config_dir: Path | None) -> None:
@@ -81,10 +81,11 @@ def _train(overrides: Sequence[str], config_dir: Path | None) -> None:
 def _cache(overrides: Sequence[str]) -> None:
     values = values_of(overrides)
     limits = {key: converted(key, values.pop(key, None), NonNegative | None) for key in ("older_than_days", "max_gb")}
+    run_inputs = converted("run_inputs", values.pop("run_inputs", False), bool)
     for key in values:
-        raise UserError(f"{key} is no key of this command. It takes older_than_days and max_gb.")
+        raise UserError(f"{key} is no key of this command. It takes older_than_days, max_gb and run_inputs.")
     if any(limit is not None for limit in limits.values()):
-        removed = data.cache.prune(**limits)
+        removed = data.cache.prune(**limits, run_inputs=run_inputs)
         print(f"Removed {len(removed)} entries, {sum(entry.size for entry in removed) / 1e9:.2f} GB.")
     rows = [
         (

@@ -53,6 +53,7 @@ They are compared for up to 1,000 of the ids that both runs have. The change is 
     "cache": """\
   older_than_days=N   remove what has not been used for so long
   max_gb=N            remove the least recently used until the rest fits
+  run_inputs=true     also remove data that runs were given from memory, although it may be the only copy
 
 Graphs in use are spared. The cache is $DISTGNN_CACHE, or else the user's cache folder.""",
 }

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
     from distgnn.serving.ids import IdIndex
 
-Pairs = Any  # a mapping from an id to one value or several, a pandas or Arrow table, or the path of a table
+PairTable = Any  # a mapping from an id to one value or several, a pandas or Arrow table, or the path of a table
 
 
 def count_of(key: str, value: object) -> int:
@@ -40,7 +40,7 @@ def ids_of(ids: Any) -> list[str] | None:
     return [str(one) for one in ids] if isinstance(ids, Iterable) and not isinstance(ids, str) else [str(ids)]
 
 
-def pairs_of(pairs: Pairs, key: str, roles: tuple[str, str]) -> "pa.Table | None":
+def pairs_of(pairs: PairTable, key: str, roles: tuple[str, str]) -> "pa.Table | None":
     """Two columns of text. A table goes through the one reader of files; a mapping is quick enough for a request."""
     if pairs is None:
         return None

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ from distgnn.graph.graph import SPLITS, Graph
 from distgnn.graph.schema import NodeType, Schema
 from distgnn.models.inputs import InputLayout
 from distgnn.ops.keyed import below_tensor, key_of
-from distgnn.sampling.adjacency import exclude_edges, pair_keys
+from distgnn.sampling.adjacency import pair_keys
 from distgnn.sampling.examples.edges import EdgeSampler
 from distgnn.sampling.examples.nodes import NodeSampler
 from distgnn.serving.embeddings import OpenExport
@@ -169,8 +169,7 @@ class Predictor:
         folds = np.where(rows.split == 0, below_tensor(key_of("folds"), keys, _FOLDS).numpy(), -1)
         yield chosen[folds[chosen] < 0], self.outputs
         for fold in np.unique(folds[chosen][folds[chosen] >= 0]):
-            excluded, relation = sampler.own_edges(np.flatnonzero(folds == fold))
-            outputs = self.outputs_with(partial(exclude_edges, excluded=excluded, relation=relation))
+            outputs = self.outputs_with(sampler.excluded(np.flatnonzero(folds == fold)).remove_from)
             yield chosen[folds[chosen] == fold], outputs
 
 

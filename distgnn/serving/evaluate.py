@@ -1,14 +1,12 @@
 """`distgnn evaluate`: a trained run measured anew, on its own splits or on newer labelled data."""
 
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from distgnn.data.io.paths import sha256
 from distgnn.graph.catalog import Catalog
 from distgnn.runs.export import infer, measure
 from distgnn.runs.stored_run import StoredRun
-from distgnn.sampling.adjacency import exclude_edges
 from distgnn.sampling.examples.edges import EdgeSampler
 from distgnn.training.newer_labels import as_test_data
 
@@ -23,8 +21,7 @@ def evaluate(run: StoredRun) -> dict[str, Any]:
         return measure(setup, inferred.outputs)
     setup.objective.splits, outputs = ("test",), inferred.outputs
     if graph.rows is not None and graph.history is None:  # as held-out rows do, they carry no message
-        excluded, relation = EdgeSampler(graph).own_edges(graph.rows_of("test"))
-        outputs = inferred.outputs_with(partial(exclude_edges, excluded=excluded, relation=relation))
+        outputs = inferred.outputs_with(EdgeSampler(graph).excluded(graph.rows_of("test")).remove_from)
     return measure(setup, outputs)
 
 

@@ -14,7 +14,7 @@ from distgnn.graph.graph import Split
 from distgnn.ops.backends.choice import BackendName, use_backend
 from distgnn.runs.folder import RunFolder
 from distgnn.runs.report import warn_unless_ahead
-from distgnn.serving.arguments import Pairs, count_of, ids_of, is_chosen, pairs_of, require_room
+from distgnn.serving.arguments import PairTable, count_of, ids_of, is_chosen, pairs_of, require_room
 from distgnn.system.bounds import Threads
 from distgnn.system.errors import UserError
 from distgnn.system.machine import guest
@@ -141,9 +141,9 @@ class Run:
         history: Ids = None,
         items: Ids = None,
         exclude: Ids = None,
-        exclude_pairs: Pairs = None,
+        exclude_pairs: PairTable = None,
         exclude_seen: bool = True,
-        categories: Pairs = None,
+        categories: PairTable = None,
         per_category: int | None = None,
         unknown: Literal["error", "popular"] = "error",
         unknown_items: Literal["error", "ignore"] = "error",
@@ -242,7 +242,7 @@ class Run:
         return self._deliver(batches, {"id": export.index(kind)}, out, escape)
 
     @_as_guest
-    def score(self, pairs: Pairs, *, out: PathLike | None = None, escape: bool = True) -> "pa.Table | None":
+    def score(self, pairs: PairTable, *, out: PathLike | None = None, escape: bool = True) -> "pa.Table | None":
         """Score the given pairs, in their order: `src`, `dst` and `score`, or for labelled edges `predict`'s columns.
 
         For labelled edges, `pairs` also needs the run's `data.head_features` and, to score as of a time, a time column.

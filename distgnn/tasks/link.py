@@ -16,6 +16,7 @@ from distgnn.sampling.examples.negatives import draw_negatives
 from distgnn.sampling.examples.pairs import NegativeSampling, PairSampling
 from distgnn.system.bounds import Draws, Fraction, NonNegative, WalkLength
 from distgnn.system.errors import UserError
+from distgnn.tasks import given_pairs
 from distgnn.tasks.pairs import PairObjective, partners
 from distgnn.tasks.task import Metrics, Outputs, Penalty, Task, distinct, fixed_sample
 
@@ -50,14 +51,12 @@ class Link(Task):
 class LinkPrediction(PairObjective):
     """The loss of a pair (u, v) with negatives n is softplus(-u·v) + mean_n softplus(u·n)."""
 
-    metrics: tuple[str, ...] = ("auc", "mrr")
-
     def __init__(self, options: Link, graph: Graph) -> None:
         sampling = PairSampling(
             options.negatives, False, options.negative_sampling, options.positive_fraction, options.walk_length, True
         )
         super().__init__(graph, sampling)
-        self.options = options
+        self.options, self.metrics = options, given_pairs.metric_names(graph.given_pairs.get("val"))
         if options.decoder == "directed" and self.undirected:
             raise UserError("task.decoder=directed needs edges that have a direction. Set data.directed=true.")
         if options.walk_length > 1 and not self.undirected:
@@ -75,16 +74,21 @@ class LinkPrediction(PairObjective):
         return draw_negatives(key_of(split), sampler.edges, anchors, first, RANKED_AGAINST, sampler.all_destinations)
 
     def validation_nodes(self, limit: int) -> np.ndarray:
+        if given := self.graph.given_pairs.get("val"):
+            return distinct(given_pairs.nodes_of(given_pairs.sample_of(given, limit)), self.graph.num_nodes)
         pairs = fixed_sample(self.graph.pairs("val"), limit).astype(np.int64)
         others = self._negatives("val", pairs[:, 0].copy(), 0).clip(min=0)
         return distinct(np.column_stack([pairs, others]), self.graph.num_nodes)
 
     def evaluate(self, split: Split, outputs: Outputs, limit: int) -> Metrics:
-        """Each held-out edge stands against fixed, uniform other destinations that are no edge of this split or before.
+        """Each held-out edge is compared with the data's own negatives, or else with fixed random ones.
 
+        Those share its source, and are no edge of this split or an earlier one.
         AUC pools all edges and negatives; MRR ranks an edge among its own. A tie counts half in both.
         """
         outputs = self.as_of(split, outputs)
+        if given := self.graph.given_pairs.get(split):
+            return given_pairs.measure(given_pairs.sample_of(given, limit), outputs, self.options.queries)
         world, pairs = outputs.world, fixed_sample(self.graph.pairs(split), limit).astype(np.int64)
         held_out = [self.graph.pairs("val"), self.graph.pairs("test")][: 1 if split == "val" else 2]
         sources = np.unique(pairs[:, 0])
@@ -106,5 +110,6 @@ class LinkPrediction(PairObjective):
         return {"auc": float(beaten.mean() / len(pooled)) if len(pooled) else 0.5, "mrr": float((1 / ranks).mean())}
 
     def counts(self, split: Split, limit: int) -> dict[str, int]:
-        edges, (sources, destinations) = self.size(split), self.cold(split)
+        given, (sources, destinations) = self.graph.given_pairs.get(split), self.cold(split)
+        edges = len(given.positives) if given else self.size(split)
         return {"edges": edges, "ranked": min(edges, limit), "cold_sources": sources, "cold_destinations": destinations}

@@ -63,7 +63,7 @@ class Recommend(Task):
         return self.negative_sampling or ("popularity" if self.loss == "softmax" else "uniform")
 
     def target_spec(self) -> TargetSpec:
-        return TargetSpec(kind="pairs", target=self.target)
+        return TargetSpec(kind="pairs", target=self.target, by_time=False)
 
     def bind(self, graph: Graph) -> "Recommendation":
         return Recommendation(self, graph)
