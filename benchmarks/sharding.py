@@ -43,23 +43,16 @@ def private_bytes() -> int:
     return memory.rss - memory.shared
 
 
-def step(trainer: Trainer, batches: Any, number: int) -> int:
-    """Takes one, and gives the nodes of this rank's batch."""
-    batch = next(batches)
-    trainer.train_step.step(batch, number, 1.0)
-    return batch.blocks[0].num_src
-
-
 def memory(job: Job, world: World) -> dict[str, float]:
     setup = phases(config_of(job))[0]
     setup.network()  # loads the kernels
     before = private_bytes()
     trainer = Trainer(setup, world, Path(job["folder"]))
     tables = private_bytes() - before
-    batches, sent = trainer.batches(range(COUNTED_STEPS)), world.traffic.bytes
+    sent = world.traffic.bytes
     world.any_rank(False)
     loopback = psutil.net_io_counters(pernic=True)["lo"].bytes_sent
-    nodes = statistics.mean(step(trainer, batches, number) for number in range(COUNTED_STEPS))
+    nodes = statistics.mean(result.blocks[0].num_src for result in trainer.steps(range(COUNTED_STEPS)))
     sent = world.traffic.bytes - sent
     world.any_rank(False)
     loopback = psutil.net_io_counters(pernic=True)["lo"].bytes_sent - loopback

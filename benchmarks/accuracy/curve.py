@@ -26,12 +26,8 @@ TURNS, SECONDS, USERS = 6, 25, 3000
 
 
 def _sampled(trainer):
-    def steps():
-        for step, batch in enumerate(trainer.batches(range(10**9))):
-            yield trainer.train_step.step(batch, step, 1.0)
-
     return (
-        steps(),
+        trainer.steps(range(10**9)),
         lambda: trainer.inference.embeddings(trainer.train_step.table.rows).shard,
     )
 
@@ -78,7 +74,7 @@ def ngcf_against_time():
 
     world = World(torch.device("cpu"))
     configure_process(world.device, COMMON["launch.threads"])
-    options = {"experiment": "ngcf_gowalla", "train.refit": False}
+    options = {"experiment": "ngcf_gowalla", "train.refit": False, "train.schedule": "constant"}
     trainer = Trainer(phases(check(compose([], options)))[0], world, OUT / "curve")
     sides = {"full graph, torch.sparse": _full_graph(trainer), "distgnn, sampled": _sampled(trainer)}
     curves = {name: [] for name in sides}

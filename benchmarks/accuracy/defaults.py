@@ -16,7 +16,7 @@ from distgnn.config.schema import check
 from distgnn.data import stage
 from distgnn.runs.train import phases
 from distgnn.system.machine import configure_process
-from distgnn.training.monitor import Monitor
+from distgnn.training.loop import Trainer
 
 PLOT = Path(__file__).parents[2] / "docs" / "recall-against-time.png"
 DENSEST = 1000
@@ -38,14 +38,15 @@ def _dense_logs():
 
 def _ours(name, options):
     """The clock runs from the command to the exported, tested model. The graph is prepared, as the baselines' is."""
-    curve, validated = [], Monitor.validated
+    curve, validate = [], Trainer.validate
 
-    def record(monitor, metrics, *rest):
+    def record(trainer, monitored):
+        metrics = validate(trainer, monitored)
         curve.append((round(time.process_time() - started, 2), round(metrics["recall@20"], 4)))
-        validated(monitor, metrics, *rest)
+        return metrics
 
     shutil.rmtree(OUT / name, ignore_errors=True)  # a continued run would seem quick
-    with patch.object(Monitor, "validated", record):
+    with patch.object(Trainer, "validate", record):
         started = time.process_time()
         metrics = train(name, options).metrics
     figures = {"test": metrics["test"]["recall@20"], "popularity": metrics["baseline"]["test"]["recall@20"]}

@@ -25,7 +25,7 @@ from benchmarks.gpu.runs import on_cpu, options_for
 from benchmarks.process import rendezvous
 from distgnn.distributed import world as worlds
 from distgnn.system.machine import choose_device, configure_process
-from distgnn.training.step import TrainStep
+from distgnn.training.pipeline import Pipeline, StepResult
 from tests.training.device_cases import assert_same_run
 
 _CASES = ("ngcf", "gat", "table-on-host")  # "gat" has sharded features
@@ -97,14 +97,14 @@ def checks(setting: Setting) -> Checks:
 def _strike(fault: str) -> None:
     """Rank 1 meets the fault while rank 0 goes on into the step's collectives."""
 
-    def faulty(self: TrainStep, batch: Any, number: int, rate_factor: float) -> torch.Tensor:
+    def faulty(self: Pipeline, number: int, *rest: Any) -> StepResult:
         if number == _FAULT_STEP and os.environ["RANK"] == "1":
             if fault == "exception":
                 raise ValueError("an injected fault")
             time.sleep(3600) if fault == "hang" else os.kill(os.getpid(), signal.SIGTERM)
-        return step(self, batch, number, rate_factor)
+        return step(self, number, *rest)
 
-    step, TrainStep.step = TrainStep.step, faulty
+    step, Pipeline.step = Pipeline.step, faulty
 
 
 def _exchange(device: torch.device) -> None:

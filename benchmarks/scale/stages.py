@@ -109,15 +109,15 @@ def train(job: Job) -> Figures:
         array.reshape(-1).view(np.uint8)[
             ::4096
         ].sum()  # as after the first minutes of a run, no step waits for the disk
-    step, ends, nodes = trainer.train_step.step, [time.perf_counter()], []
+    steps, ends, nodes = trainer.steps, [time.perf_counter()], []
 
-    def timed_step(batch: Any, *arguments: Any) -> Any:
-        result = step(batch, *arguments)
-        ends.append(time.perf_counter())
-        nodes.append(batch.blocks[0].num_src)
-        return result
+    def timed_steps(*arguments: Any) -> Any:
+        for result in steps(*arguments):
+            ends.append(time.perf_counter())
+            nodes.append(result.blocks[0].num_src)
+            yield result
 
-    trainer.train_step.step = timed_step
+    trainer.steps = timed_steps
     trainer.train()
     first, *others = (1000 * np.diff(ends)).tolist()  # the first loads the kernels and the pool of negatives
     figures = {"seconds": time.perf_counter() - start, "first_ms": first, "ms": others, "rows": float(np.mean(nodes))}

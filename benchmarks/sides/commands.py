@@ -23,10 +23,10 @@ _FIRST_STEP = """
 import os, sys
 from distgnn.cli import main
 
-class Hook:  # takes hold once the command itself has imported the monitor
+class Hook:  # takes hold once the command itself has imported the guard
     def find_spec(*_):
-        if hasattr(module := sys.modules.get("distgnn.training.monitor"), "Monitor"):
-            module.Monitor.step = lambda *_: os._exit(0)
+        if hasattr(module := sys.modules.get("distgnn.training.loss_guard"), "LossGuard"):
+            module.LossGuard.add = lambda *_: os._exit(0)
 
 sys.meta_path.insert(0, Hook())
 main()

@@ -18,11 +18,11 @@ from distgnn.config.compose import compose
 from distgnn.config.schema import check
 from distgnn.distributed.world import joined
 from distgnn.graph.graph import Graph
-from distgnn.loader.batch import Batch
 from distgnn.runs.train import phases
 from distgnn.sampling.adjacency import Adjacency
 from distgnn.system.machine import choose_device, configure_process, local_size
 from distgnn.training.loop import Trainer
+from distgnn.training.pipeline import BlockSize
 from distgnn.training.setup import TrainingSetup
 
 (_setup := ConfigParser()).read(Path(__file__).parents[2] / "setup.cfg")  # the checkout need not be installed
@@ -86,10 +86,10 @@ def _sage_trainer(spec: Spec, sampler: list[str]) -> Trainer:
     return trainer
 
 
-def _work(batch: Batch, widths: list[int], out: int, first_needs_gradient: bool) -> dict[str, int]:
+def _work(blocks: list[BlockSize], widths: list[int], out: int, first_needs_gradient: bool) -> dict[str, int]:
     """The flops of a step's dense products, and the bytes of the rows that its edges carry."""
     flops = moved = 0
-    for index, (block, width) in enumerate(zip(batch.blocks, widths, strict=True)):
+    for index, (block, width) in enumerate(zip(blocks, widths, strict=True)):
         backward = index > 0 or first_needs_gradient
         flops += (2 + backward) * 2 * block.num_dst * 2 * width * out
         moved += (1 + backward) * 4 * block.num_edges * width
@@ -97,19 +97,21 @@ def _work(batch: Batch, widths: list[int], out: int, first_needs_gradient: bool)
 
 
 def _training(trainer: Trainer, widths: list[int], out: int) -> Step:
-    batches = enumerate(trainer.batches(_STEPS))
+    results = trainer.steps(_STEPS)
 
     def step() -> dict[str, Any]:
-        number, batch = next(batches)
-        loss = trainer.train_step.step(batch, number, 1.0)[0]
-        return {"loss": loss, **_work(batch, widths, out, bool(trainer.setup.layout.embedded))}
+        result = next(results)
+        return {
+            "loss": result.loss_and_norm[0],
+            **_work(result.blocks, widths, out, bool(trainer.setup.layout.embedded)),
+        }
 
     return step
 
 
 def _sampling(trainer: Trainer, layers: int) -> Step:
     """Its bytes are the arrays that it makes, and two cache lines per destination: its bounds and its edges."""
-    batches = trainer.batches(_STEPS)
+    batches = trainer.loader.steps(_STEPS)
 
     def step() -> dict[str, Any]:
         blocks = next(batches).blocks[:layers]

@@ -71,7 +71,7 @@ class NetworkPass:
 
     def _inputs(self, table: ShardedRows) -> Features:
         if not self._projects:
-            return self._store.features[0] if self._network.inputs.layout.raw else table
+            return self._store.features.matrices[0] if self._network.inputs.layout.raw else table
 
         def compute(nodes: Tensor) -> Tensor:
             input_batch = self._store.gather(nodes.to(self._world.device))

@@ -1,7 +1,6 @@
 """Batch, which a DataLoader yields."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
 
@@ -9,7 +8,7 @@ import torch
 from torch import Tensor
 
 from distgnn.graph.block import Block
-from distgnn.loader.inputs import InputBatch
+from distgnn.loader.features import TypeFeatures
 from distgnn.ops.gathered import dense
 from distgnn.sampling.batch import Examples
 from distgnn.sampling.examples.pairs import PairSampler
@@ -17,13 +16,12 @@ from distgnn.sampling.examples.pairs import PairSampler
 
 @dataclass(frozen=True)
 class Batch:
-    """One rank's part of a step. The trainer reads the fields; the properties are for users' loops."""
+    """One rank's share of a step's batch."""
 
     blocks: list[Block]  # one per layer, the input layer's first
     examples: list[Examples]
-    inputs: InputBatch
+    features: list[TypeFeatures]
     world_size: int
-    sample_next: Callable[[], None] | None = field(default=None, kw_only=True)  # work for a step that has to wait
 
     @property
     def input_nodes(self) -> Tensor:
@@ -38,7 +36,7 @@ class Batch:
     @cached_property
     def x(self) -> Tensor | dict[str, Tensor] | None:
         """The input nodes' features. With several node types, by type, in the order of `blocks[0].positions`."""
-        by_type = {name: dense(x) for name, x in zip(self.inputs.node_types, self.inputs.features, strict=True)}
+        by_type = {part.node_type: dense(part.x) for part in self.features}
         return by_type if len(self.blocks[0].schema.node_types) > 1 else next(iter(by_type.values()), None)
 
 

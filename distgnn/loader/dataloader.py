@@ -1,20 +1,18 @@
 """The loader of sampled batches, for the trainer and for users' own loops."""
 
-from collections.abc import Callable, Generator, Iterator
-from contextlib import AbstractContextManager, closing, nullcontext
-from dataclasses import replace
+from collections.abc import Generator, Iterator
+from contextlib import closing
 from functools import cached_property
 from typing import Any
 
 import torch
 
-from distgnn.distributed.embedding import ShardedEmbedding
 from distgnn.distributed.world import World, current_world
 from distgnn.graph.graph import Graph
 from distgnn.loader.batch import Batch, NodeBatch, PairBatch
-from distgnn.loader.features import Placement, SampleOn, graph_device
+from distgnn.loader.features import FeatureStore, Placement, SampleOn, graph_device
 from distgnn.loader.inputs import InputStore
-from distgnn.loader.prefetch import on_side_stream
+from distgnn.loader.prefetch import SideStream
 from distgnn.loader.seeds import example_sampler_of
 from distgnn.loader.workers import Steps, load
 from distgnn.sampling.batch import SampledBatch, Sampler, Setting
@@ -23,8 +21,6 @@ from distgnn.sampling.neighbor import NeighborBatches
 from distgnn.system.bounds import Count, Depth, Multiple, Whole, converted
 from distgnn.system.errors import UserError
 from distgnn.system.memory import PROCESS_BYTES, require_memory
-
-Timer = Callable[[str], AbstractContextManager[None]]
 
 
 class DataLoader:
@@ -90,51 +86,40 @@ class DataLoader:
         self._epoch += 1
         return self.steps(range(first, first + len(self)))
 
-    def steps(
-        self, steps: range, timer: Timer = lambda part: nullcontext(), table: ShardedEmbedding | None = None
-    ) -> Generator[Batch, None, None]:
-        """The batches of any steps, counted over all epochs: a loop can resume in the middle of one.
+    def steps(self, steps: range) -> Generator[Batch, None, None]:
+        """The batches of any steps, counted over all epochs, so that a loop can resume in the middle of an epoch."""
+        store = self._store
+        # When the caller asks for a batch, a GPU has only queued the last step's kernels. This work overlaps them.
+        side_stream = SideStream(self._world.device)
+        with closing(self.sample(steps)) as batches:
+            for _ in steps:
+                with side_stream.current():
+                    sampled = self.to_device(next(batches))
+                    features = store.gather(sampled.blocks[0].nodes)
+                side_stream.hand_over(sampled, (x for part in features for x in part.tensors()))
+                fields = sampled.blocks, sampled.examples, features, self._world.size
+                examples = self._examples
+                yield PairBatch(*fields, examples) if isinstance(examples, PairSampler) else NodeBatch(*fields)
 
-        The trainer passes its `timer`, and its `table` to have each lookup routed while the last step still runs. On
-        CPU ranks it then samples the next batch while the table's gradients travel; a GPU's queue does that by itself.
-        """
-        device, store = self._world.device, self._store
-        waits = table is not None and self._world.size > 1 and device.type == "cpu"
-        with closing(load(self.dataset, steps, self._world, self._workers, self._prefetch)) as loaded:
-            upcoming: list[SampledBatch | None] = []
+    def sample(self, steps: range) -> Generator[SampledBatch, None, None]:
+        """The blocks and examples of the same batches, without features, on the device that sampled them."""
+        return load(self.dataset, steps, self._world, self._workers, self._prefetch)
 
-            def sample_next() -> None:
-                if not upcoming:
-                    with timer("sampling"):
-                        upcoming.append(next(loaded, None))
+    def to_device(self, sampled: SampledBatch) -> SampledBatch:
+        device = self._world.device
+        return sampled if device.type == "cpu" else sampled.apply(lambda x: x.to(device, non_blocking=True))
 
-            def stage() -> Batch | None:
-                sample_next()
-                if (sampled := upcoming.pop()) is None:
-                    return None
-                with timer("fetching"):
-                    batch = self._with_inputs(sampled, store, table)
-                return replace(batch, sample_next=sample_next) if waits else batch
-
-            staged = iter(stage, None)
-            yield from on_side_stream(staged, device) if device.type == "cuda" else staged
+    @property
+    def has_distinct_inputs(self) -> bool:
+        """Whether no node is twice among a batch's input nodes. The subgraphs of one batch may share nodes."""
+        return isinstance(self.dataset.batches, NeighborBatches)
 
     @cached_property
-    def _store(self) -> InputStore:
+    def _store(self) -> FeatureStore:
         if isinstance(self._features, InputStore):
-            return self._features
+            return self._features.features
         featured = [kind for kind in self._graph.schema.node_types if kind.feature_width]
-        return InputStore(self._graph, featured, (), self._features, self._world)
-
-    def _with_inputs(self, sampled: SampledBatch, store: InputStore, table: ShardedEmbedding | None) -> Batch:
-        if (device := self._world.device).type != "cpu":
-            sampled = sampled.apply(lambda x: x.to(device, non_blocking=True))
-        inputs = store.gather(sampled.blocks[0].nodes)
-        if table is not None:
-            distinct = isinstance(self.dataset.batches, NeighborBatches)  # subgraphs may share nodes
-            inputs = replace(inputs, lookup=table.lookup(inputs.rows, ahead=True, distinct=distinct))
-        fields = sampled.blocks, sampled.examples, inputs, self._world.size
-        return PairBatch(*fields, self._examples) if isinstance(self._examples, PairSampler) else NodeBatch(*fields)
+        return FeatureStore(self._graph, featured, self._features, self._world)
 
 
 def require_graph(graph: object) -> None:

@@ -1,5 +1,7 @@
 """Where the features and the graph are kept during a run: on the device, sharded over the ranks, or on the host."""
 
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Literal, Protocol
 
 import numpy as np
@@ -9,6 +11,7 @@ from torch import Tensor
 from distgnn.distributed.routing import ShardedRows, rows_on
 from distgnn.distributed.world import World
 from distgnn.graph.graph import Graph
+from distgnn.graph.schema import NodeType, Schema
 from distgnn.ops.gathered import Gathered, Widened
 from distgnn.ops.rowwise import shared_tensor
 from distgnn.sampling.adjacency import CPU, Adjacency, adjacency_bytes
@@ -22,6 +25,59 @@ _SHARE_OF_DEVICE = 0.4  # of a GPU's free memory, for one thing that is optional
 class Features(Protocol):
     def view(self, rows: Tensor) -> Tensor | Gathered:
         """The rows, on the rank's device. It may be collective."""
+
+
+@dataclass(frozen=True)
+class TypeFeatures:
+    """The features of a batch's input nodes of one type."""
+
+    node_type: str
+    x: Tensor | Gathered
+    positions: Tensor | None  # int64: where those nodes are among all input nodes; None if the graph has one type
+
+    def tensors(self) -> Iterator[Tensor]:
+        """The tensors that were allocated for this batch."""
+        yield self.x.index if isinstance(self.x, Gathered) else self.x
+        if self.positions is not None:
+            yield self.positions
+
+
+class FeatureStore:
+    """The feature matrices of some node types, kept where `placement` says."""
+
+    def __init__(self, graph: Graph, kinds: Sequence[NodeType], placement: Placement, world: World) -> None:
+        self._kinds, self._schema = kinds, graph.schema
+        self.matrices = []
+        for kind in kinds:
+            features = graph.features(kind.name)
+            assert features is not None
+            self.matrices.append(place(features, graph.out_degree[kind.start : kind.stop], placement, world))
+
+    def gather(self, nodes: Tensor) -> list[TypeFeatures]:
+        """Collective if the features are sharded."""
+        located = [locate(nodes, [kind], self._schema) for kind in self._kinds]
+        return [
+            TypeFeatures(kind.name, matrix.view(rows), positions)
+            for kind, matrix, (rows, positions) in zip(self._kinds, self.matrices, located, strict=True)
+        ]
+
+
+def locate(nodes: Tensor, kinds: Sequence[NodeType], schema: Schema) -> tuple[Tensor, Tensor | None]:
+    """Find the `nodes` that are of these types.
+
+    Returns their rows in a matrix that holds those types one after another, and their positions in `nodes`. The
+    positions are None if the graph has no other type.
+    """
+    if len(kinds) == len(schema.node_types):
+        return nodes, None
+    if not kinds:
+        return nodes[:0], nodes[:0]
+    rows, first = torch.full_like(nodes, -1), 0
+    for kind in kinds:
+        rows = torch.where((nodes >= kind.start) & (nodes < kind.stop), nodes - kind.start + first, rows)
+        first += kind.size
+    positions = (rows >= 0).nonzero().squeeze(1)
+    return rows[positions], positions
 
 
 def room_on(device: torch.device) -> float:

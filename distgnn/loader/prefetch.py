@@ -1,32 +1,36 @@
-"""Prefetching on a GPU: the next batch is prepared on a side stream during the current step."""
+"""Prefetching on a GPU: the next batch is prepared on a side stream while the current step runs."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext
 
 import torch
 from torch import Tensor
 
-from distgnn.loader.batch import Batch
 from distgnn.sampling.batch import SampledBatch
 
 
-def on_side_stream(staged: Iterator[Batch], device: torch.device) -> Iterator[Batch]:
-    """Kernels are only queued when a step returns, so the staging that follows overlaps them."""
-    streams = torch.get_device_module(device)
-    side, main = streams.Stream(), streams.current_stream()
-    side.wait_stream(main)
+class SideStream:
+    """A CUDA stream beside the main one, which is the current stream when this is made. On a CPU it does nothing."""
 
-    def hand_over(tensor: Tensor) -> Tensor:
+    def __init__(self, device: torch.device) -> None:
+        self._side = torch.cuda.Stream(device) if device.type == "cuda" else None
+        if self._side is not None:
+            self._main = torch.cuda.current_stream(device)
+            self._side.wait_stream(self._main)
+
+    def current(self) -> AbstractContextManager[object]:
+        """Within this context, kernels are queued on the side stream."""
+        return nullcontext() if self._side is None else torch.cuda.stream(self._side)
+
+    def hand_over(self, batch: SampledBatch, others: Iterable[Tensor]) -> None:
+        """Let the main stream use a batch and other tensors that the side stream has made. The host does not wait."""
+        if self._side is not None:
+            self._main.wait_stream(self._side)
+            batch.apply(self._record)
+            for tensor in others:
+                self._record(tensor)
+
+    def _record(self, tensor: Tensor) -> Tensor:
         if tensor.is_cuda:
-            tensor.record_stream(main)  # or the side stream could reuse its memory while the step still reads it
+            tensor.record_stream(self._main)  # or the side stream could reuse its memory while the step still reads it
         return tensor
-
-    while True:
-        with streams.stream(side):
-            batch = next(staged, None)
-        if batch is None:
-            return
-        main.wait_stream(side)
-        SampledBatch(batch.blocks, batch.examples).apply(hand_over)
-        for tensor in batch.inputs.tensors():
-            hand_over(tensor)
-        yield batch

@@ -101,13 +101,11 @@ class InputLayer(nn.Module):
 
     def forward(self, input_batch: InputBatch, embeddings: Tensor) -> Tensor | Gathered:
         if self.layout.raw:
-            return input_batch.features[0]
+            return input_batch.features[0].x
         h = embeddings
         if input_batch.row_positions is not None:
             h = h.new_zeros(input_batch.count, self.layout.width).index_copy(0, input_batch.row_positions, embeddings)
-        for project, x, positions in zip(
-            self.projections, input_batch.features, input_batch.feature_positions, strict=True
-        ):
-            projected = project(dense(x)).to(h.dtype)
-            h = h + projected if positions is None else h.index_add(0, positions, projected)
+        for project, part in zip(self.projections, input_batch.features, strict=True):
+            projected = project(dense(part.x)).to(h.dtype)
+            h = h + projected if part.positions is None else h.index_add(0, part.positions, projected)
         return h

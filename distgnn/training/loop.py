@@ -5,7 +5,7 @@ import sys
 import time
 from collections.abc import Callable, Generator
 from contextlib import closing
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -15,15 +15,17 @@ from distgnn.distributed.world import World
 from distgnn.inference.infer import evaluating
 from distgnn.inference.passes import Pass, outputs_of, pass_for
 from distgnn.inference.scratch import Scratch
-from distgnn.loader.batch import Batch
 from distgnn.system.errors import Interrupted
 from distgnn.system.signals import stop_requests
-from distgnn.tasks.task import Objective
+from distgnn.tasks.task import Metrics, Objective
 from distgnn.training.checkpoint import Checkpoint, Checkpoints, Progress
 from distgnn.training.clock import Clock
-from distgnn.training.monitor import Monitor
+from distgnn.training.curves import Curves
+from distgnn.training.loss_guard import CHECK_EVERY, LossGuard
 from distgnn.training.optimizer import rate_factor
+from distgnn.training.pipeline import Flags, Pipeline, StepResult
 from distgnn.training.profiling import traced
+from distgnn.training.progress_line import ProgressLine
 from distgnn.training.setup import TrainingSetup
 from distgnn.training.spectral import start_spectrally
 from distgnn.training.step import TrainStep
@@ -33,13 +35,13 @@ log = logging.getLogger(__name__)
 
 
 class Trainer:
-    """All ranks call the same methods in the same order."""
+    """Trains one model: steps, validation, early stopping and checkpoints. All ranks make the same calls."""
 
     def __init__(self, setup: TrainingSetup, world: World, folder: Path) -> None:
         recipe = setup.recipe
         self.setup, self.options, self.world, self.folder = setup, recipe.train, world, folder
         self.clock = Clock(world.traffic, world.device)
-        self.train_step = TrainStep(setup, world, self.clock)
+        self.train_step = TrainStep(setup, world)
         self.store = setup.input_store(world)
         self.loader = setup.loader(self.train_step.network.depth, world, self.store)
         self.checkpoints = Checkpoints(folder / "checkpoints", world)
@@ -49,53 +51,63 @@ class Trainer:
         self.last_step = min(self.progress.horizon, self.options.max_steps or self.progress.horizon, sys.maxsize)
 
     def train(self) -> None:
-        """Go on to the last step, or until validation stops improving or a signal comes."""
-        options, progress, clock = self.options, self.progress, self.clock
+        """Train up to the last step, or until validation stops improving or a signal arrives."""
+        options, progress, clock, monitored = self.options, self.progress, self.clock, self.setup.monitor
         steps = range(progress.step, self.last_step)
         interval = self.setup.recipe.eval.interval(progress.steps_per_epoch)
         minutes, saved_at = options.checkpoint_minutes or float("inf"), time.monotonic()
-        monitor = Monitor(self.folder / "tensorboard", steps, progress.steps_per_epoch, self.world, clock)
+        guard, curves = LossGuard(), Curves(self.folder / "tensorboard", steps.start + 1, options.lr, self.world)
+        line = ProgressLine(steps, progress.steps_per_epoch, visible=self.world.rank == 0)
 
-        with stop_requests() as signals, monitor, closing(self.batches(steps)) as batches:
-            batch = next(batches, None)
-            while batch is not None:
-                factor = rate_factor(options, progress.step, progress.horizon)
-                loss_and_norm = self.train_step.step(batch, progress.step, factor)
-                progress.step += 1
-                monitor.step(progress.step, loss_and_norm, batch, options.lr * factor)
+        def flags() -> tuple[bool, bool]:
+            """Whether this rank has got a signal, and whether a checkpoint is overdue by its clock."""
+            return bool(signals), time.monotonic() - saved_at > 60 * minutes
 
-                if self.setup.monitor and (progress.step % interval == 0 or progress.step == self.last_step):
+        with stop_requests() as signals, line, closing(self.steps(steps, flags)) as results:
+            for result in results:
+                progress.step, (stop, overdue) = result.number, result.flags
+                validates = monitored and (progress.step % interval == 0 or progress.step == self.last_step)
+                guard.add(result)
+                if validates or progress.step % CHECK_EVERY == 0 or progress.step == steps.start + 1:
+                    curves.write_steps(guard.check())
+                line.stepped(progress.step, guard.loss)
+
+                if monitored and validates:
                     with clock("validation"):
-                        self._validate(self.setup.monitor, monitor)
-                # The flags travel while the next batch is staged, which changes nothing that is saved.
-                flags = self.world.start_any_rank(bool(signals), time.monotonic() - saved_at > 60 * minutes)
-                batch = None if self.finished else next(batches, None)
-                with clock("communication"):
-                    stop, overdue = flags()
+                        metrics = self.validate(monitored)
+                        stop, overdue = self.world.any_rank(*flags())  # validation may have taken long
+                    curves.write_validation(progress.step, metrics)
+                    soonest_end = progress.step + ((options.patience or self.last_step) - progress.stale) * interval
+                    line.validated(monitored, metrics[monitored], progress.best[monitored], soonest_end)
+
                 periodic = options.checkpoint_every and progress.step % options.checkpoint_every == 0
                 if stop or overdue or periodic or self.finished or progress.best_step == progress.step:
                     with clock("checkpoints"):
-                        monitor.flush()
+                        curves.write_steps(guard.check())
                         self._save()
                     saved_at = time.monotonic()
                 if stop:
                     raise Interrupted(
                         f"Stopped by a signal, and saved at step {progress.step}. The same command continues."
                     )
+                if self.finished:
+                    break
 
     @property
     def finished(self) -> bool:
         return self.progress.step >= self.last_step or self.progress.stale >= (self.options.patience or float("inf"))
 
-    def batches(self, steps: range) -> Generator[Batch, None, None]:
-        table = self.train_step.table if self.setup.layout.embedded else None
-        with closing(self.loader.steps(steps, self.clock, table)) as batches:
+    def steps(self, steps: range, flags: Flags = lambda: (False,)) -> Generator[StepResult, None, None]:
+        """Take these steps, one per iteration, without validation or checkpoints."""
+        pipeline = Pipeline(self.train_step, self.loader, self.store, self.world, self.clock, self.setup.recipe.seed)
+        schedule = partial(rate_factor, self.options, horizon=self.progress.horizon)
+        with closing(pipeline.run(steps, schedule, flags)) as results:
             trace = self.folder / "profile" / f"rank-{self.world.rank}.json"
-            yield from traced(batches, trace) if self.options.profile else batches
+            yield from traced(results, trace) if self.options.profile else results
 
     @cached_property
     def inference(self) -> Pass:
-        """For the embeddings of any nodes."""
+        """A pass that can compute the embedding of any node."""
         return self._pass(lambda: None)
 
     def _pass(self, wanted: Callable[[], np.ndarray | None]) -> Pass:
@@ -113,8 +125,8 @@ class Trainer:
         limit = min(options.sample, options.monitor_sample or options.sample)
         return objective, limit, self._pass(lambda: objective.validation_nodes(limit))
 
-    def _validate(self, monitored: str, monitor: Monitor) -> None:
-        monitor.flush()
+    def validate(self, monitored: str) -> Metrics:
+        """Measure the model on validation data, and note in `progress` whether it is the best so far."""
         (objective, limit, inference), head = self._validation, self.train_step.network.head
         outputs = outputs_of(inference.embeddings(self.train_step.table.rows), head)
         with evaluating(head):
@@ -124,9 +136,7 @@ class Trainer:
         progress.stale += 1
         if not progress.best or objective.is_better(monitored, metrics[monitored], progress.best[monitored]):
             progress.best_step, progress.best, progress.stale = progress.step, metrics, 0
-        patience = self.options.patience or self.last_step
-        interval = self.setup.recipe.eval.interval(progress.steps_per_epoch)
-        monitor.validated(metrics, monitored, progress.best, progress.step + (patience - progress.stale) * interval)
+        return metrics
 
     def _save(self) -> None:
         dense, table = self.train_step.dense_state_dict(), self.train_step.table.state
@@ -139,7 +149,7 @@ class Trainer:
         self.train_step.load(checkpoint)
 
     def start_anew(self) -> None:
-        """The weights are random already. A spectral start needs an embedding for every node."""
+        """Start without a checkpoint: from random weights, or spectrally if every node has a learned embedding."""
         recipe, graph = self.setup.recipe, self.setup.training_graph
         if recipe.inputs.start == "spectral" and self.setup.layout.table_rows == graph.num_nodes:
             with self.clock("compute"):

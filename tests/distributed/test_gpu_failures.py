@@ -12,7 +12,7 @@ from distgnn import RunError, UserError
 from distgnn.inference.layerwise import LayerwisePass
 from distgnn.launchers.local import Local
 from distgnn.system import machine
-from distgnn.training.step import TrainStep
+from distgnn.training.pipeline import Pipeline
 from tests.cases import CPU, NO_HOLDOUT, NODES, QUICK
 from tests.launch.runs import ROOT
 
@@ -58,8 +58,8 @@ def test_gpus_whose_driver_is_too_old_are_not_chosen_and_the_reason_is_given(mon
 @pytest.mark.parametrize(
     ("place", "error", "advice"),
     [
-        ((TrainStep, "step"), torch.OutOfMemoryError("CUDA out of memory. Tried 2.00 GiB."), "train.batch_size"),
-        ((TrainStep, "step"), RuntimeError("CUDA error: out of memory\nCompile with…"), "loader.table=host"),
+        ((Pipeline, "step"), torch.OutOfMemoryError("CUDA out of memory. Tried 2.00 GiB."), "train.batch_size"),
+        ((Pipeline, "step"), RuntimeError("CUDA error: out of memory\nCompile with…"), "loader.table=host"),
         ((LayerwisePass, "run_on"), torch.OutOfMemoryError("CUDA out of memory."), "saved. Lower eval.memory_gb"),
     ],
 )

@@ -88,7 +88,7 @@ def test_outputs_and_gradients_equal_the_dense_formula(formula, typed, keys, tmp
 def test_no_tensor_has_the_hidden_width_for_each_edge(model, tmp_path):
     options = with_edge_features(edges=3000) | {"model": model, "model.hidden": 32, "sampler.fanouts": -1}
     trainer, shapes = trainer_of(options, tmp_path), []
-    batch = next(iter(trainer.batches(range(1))))
+    batch = next(trainer.loader.sample(range(1)))
 
     class Shapes(TorchDispatchMode):
         def __torch_dispatch__(self, function, types, args=(), kwargs=None):
@@ -97,7 +97,7 @@ def test_no_tensor_has_the_hidden_width_for_each_edge(model, tmp_path):
             return result
 
     with Shapes():
-        trainer.train_step.step(batch, 0, 1)
+        next(trainer.steps(range(1)))
     edges = {block.num_edges + loops for block in batch.blocks for loops in (0, block.num_dst)}
     assert max(shape.numel() // rows for shape in shapes for rows in edges & set(shape)) == (
         2 if model == "sage" else 8

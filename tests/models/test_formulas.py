@@ -186,9 +186,9 @@ def test_graphsage_equals_dgls_sageconv(aggregator, tmp_path):
 @pytest.mark.parametrize("model", ["ngcf", "lightgcn", "sage", "gat"])
 def test_a_batch_without_edges_gives_finite_outputs_and_gradients_twice_in_a_row(model, tmp_path):
     trainer = trainer_of(random_tables() | {"model": model, "sampler.fanouts": 0}, tmp_path)
-    for step, batch in enumerate(trainer.batches(range(2))):
-        assert batch.blocks[0].num_edges == 0
-        loss, norm = trainer.train_step.step(batch, step, 1)
+    for result in trainer.steps(range(2)):
+        assert result.blocks[0].num_edges == 0
+        loss, norm = result.loss_and_norm
         assert loss.isfinite() and 0 < norm < torch.inf
 
 

@@ -101,10 +101,9 @@ def test_no_model_makes_a_tensor_of_edges_by_width(model, triton, monkeypatch, t
     monkeypatch.setattr(launch, "run", run_counted)
     graph = NODES | {"data.nodes": 70, "data.edges": 2000, "data.features": 32, "sampler.fanouts": -1}
     trainer = trainer_of(graph | model | {"model.hidden": 32, "model.layers": 2, "loader.workers": 0}, tmp_path)
-    batch = next(trainer.batches(range(1)))
     with Largest() as largest:
-        trainer.train_step.step(batch, 0, 1.0)
-    assert 0 < largest.size < batch.blocks[0].num_edges * 32 / 2
+        (step,) = trainer.steps(range(1))
+    assert 0 < largest.size < step.blocks[0].num_edges * 32 / 2
 
 
 def compiled(*arguments):

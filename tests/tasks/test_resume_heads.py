@@ -6,7 +6,7 @@ import pytest
 
 import distgnn
 from distgnn.system.errors import Interrupted
-from distgnn.training.step import TrainStep
+from distgnn.training.pipeline import Pipeline
 from tests.cases import QUICK, skewed_tables
 
 CASES = {
@@ -19,15 +19,15 @@ SHORT = {"model.hidden": 8, "sampler.fanouts": 3, "train.batch_size": 64, "train
 @pytest.mark.parametrize("case", CASES)
 def test_a_stopped_run_ends_with_the_same_predictions_and_metrics(case, tmp_path, monkeypatch):
     label, task = CASES[case]
-    options, step = QUICK | skewed_tables(label) | task | SHORT, TrainStep.step
+    options, step = QUICK | skewed_tables(label) | task | SHORT, Pipeline.step
     whole = distgnn.train(options | {"run.dir": tmp_path / "whole"})
 
-    def stopping(train_step, batch, number, factor):
+    def stopping(pipeline, number, *rest):
         if number == 6:  # between two validations
             signal.raise_signal(signal.SIGTERM)
-        return step(train_step, batch, number, factor)
+        return step(pipeline, number, *rest)
 
-    monkeypatch.setattr(TrainStep, "step", stopping)
+    monkeypatch.setattr(Pipeline, "step", stopping)
     with pytest.raises(Interrupted):
         distgnn.train(options | {"run.dir": tmp_path / "run"})
     resumed = distgnn.train(options | {"run.dir": tmp_path / "run"})

@@ -14,7 +14,7 @@ from safetensors.torch import save_file
 
 import distgnn
 from distgnn.system import machine
-from distgnn.training import step
+from distgnn.training import pipeline
 from tests import pretend
 from tests.training.device_cases import CASES, options_of
 
@@ -40,7 +40,7 @@ def use_pretend_device():
     setting = {"room": 1e12}
     replace_everywhere(machine.choose_device, lambda *_, **__: pretend.DEVICE)
     replace_everywhere(machine.free_memory, lambda on: setting["room"] if on == pretend.DEVICE else float("inf"))
-    replace_everywhere(step._seed_torch, lambda *_: None)
+    replace_everywhere(pipeline._seed_torch, lambda *_: None)
     replace_everywhere(save_file, lambda tensors, *rest: save_file({k: x.cpu() for k, x in tensors.items()}, *rest))
     torch.nn.parallel.DistributedDataParallel = AllParametersUsed
     return setting

@@ -1,13 +1,17 @@
 """Parts of the path that CUDA takes, on the CPU; and, with `make test-gpu`, whole runs on GPUs."""
 
+from contextlib import contextmanager
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
 
 import distgnn
 from distgnn.loader.features import HostFeatures
-from distgnn.loader.prefetch import on_side_stream
+from distgnn.loader.prefetch import SideStream
 from distgnn.ops.backends import choice
+from distgnn.training import pipeline
 from tests.cases import CPU, trainer_of
 from tests.training.device_cases import CASES, assert_same_run, options_of
 
@@ -29,10 +33,28 @@ def test_features_on_the_host_come_out_the_same_through_the_cache_of_hot_rows():
     assert (store.view(rows).sum(1) > 0).tolist() == [True, False, True, False, True, False]
 
 
-def test_staging_on_a_side_stream_hands_over_every_batch_in_order(tmp_path):
-    trainer = trainer_of(options_of("sage"), tmp_path)
-    staged = list(trainer.batches(range(3)))
-    assert [id(fed) for fed in on_side_stream(iter(staged), CPU)] == [id(fed) for fed in staged]
+def test_batches_are_staged_on_the_side_stream_and_a_step_waits_for_its_own(monkeypatch, tmp_path):
+    def stream(name):
+        return SimpleNamespace(name=name, wait_stream=lambda other: events.append(f"{name} waits for {other.name}"))
+
+    @contextmanager
+    def switch(to):
+        current.append(to.name)
+        yield
+        current.pop()
+
+    def noted(owner, name):
+        real = getattr(owner, name)
+        monkeypatch.setattr(owner, name, lambda *given: events.append(f"{name} on {current[-1]}") or real(*given))
+
+    events, current, trainer = [], ["main"], trainer_of(options_of("sage"), tmp_path)
+    monkeypatch.setattr(torch.cuda, "Stream", lambda device: stream("side"))
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda device: stream("main"))
+    monkeypatch.setattr(torch.cuda, "stream", switch)
+    monkeypatch.setattr(pipeline, "SideStream", lambda device: SideStream(torch.device("cuda", 0)))
+    noted(trainer.store, "gather"), noted(trainer.train_step, "update")
+    list(trainer.steps(range(2)))
+    assert events == ["side waits for main", *["gather on side", "main waits for side", "update on main"] * 2]
 
 
 @pytest.mark.gpu

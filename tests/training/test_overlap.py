@@ -19,7 +19,7 @@ from distgnn.sampling.neighbor import NeighborBatches
 from distgnn.training.clock import Clock
 from distgnn.training.loop import Trainer
 from distgnn.training.step import _replicated
-from tests.cases import CPU, LOG, NODES, setup_of, trainer_of
+from tests.cases import CPU, LOG, NO_HOLDOUT, NODES, setup_of, trainer_of
 
 META = torch.device("meta")
 
@@ -27,11 +27,12 @@ META = torch.device("meta")
 @pytest.mark.parametrize("sampler", [{"sampler.fanouts": 3}, {"sampler": "saint"}], ids=["distinct", "repeated"])
 def test_lookups_routed_ahead_read_the_rows_of_their_own_step(sampler, tmp_path):
     ahead, late = (trainer_of(LOG | sampler, tmp_path) for _ in range(2))
-    staged, start = list(ahead.batches(range(3))), late.train_step.table.state["weight"].clone()
-    assert all(batch.inputs.lookup.numbered for batch in staged)
-    for trainer, batches in ((ahead, staged), (late, late.loader.steps(range(3)))):
-        for number, batch in enumerate(batches):
-            trainer.train_step.step(batch, number, 1.0)
+    table = late.train_step.table
+    start, route, read = table.state["weight"].clone(), table.lookup, table.start_read
+    table.lookup = lambda rows, **_: SimpleNamespace(rows=rows, tensors=list)
+    table.start_read = lambda unrouted: read(route(unrouted.rows))
+    for trainer in (ahead, late):
+        list(trainer.steps(range(3)))
     torch.testing.assert_close(ahead.train_step.table.state, late.train_step.table.state, rtol=0, atol=0)
     assert not torch.equal(ahead.train_step.table.state["weight"], start)
 
@@ -68,11 +69,11 @@ def test_edges_are_transposed_while_rows_travel_and_the_next_batch_is_sampled_wh
     events, options = [], LOG | {"model": "lightgcn", "model.layers": 2, "sampler.fanouts": 3}
     monkeypatch.setattr(World, "start_all_to_all", start)
     monkeypatch.setattr(World, "all_reduce", lambda world, tensor: tensor)
+    monkeypatch.setattr(World, "start_any_rank", lambda world, *flags: lambda: flags)
     trainer = Trainer(setup_of(options), World(CPU, 0, 2), tmp_path)
     noted(CpuBackend, "transpose"), noted(NeighborBatches, "sample")
-    for number, batch in enumerate(trainer.batches(range(3))):
-        trainer.train_step.step(batch, number, 1.0)
-        if number == 0:
+    for result in trainer.steps(range(3)):
+        if result.number == 1:
             events.clear()
     rows = ["sent", "transpose", "transpose", "arrived"]
     assert events == [*rows, "sent", "sample", "arrived", *rows, "sent", "arrived"]
@@ -102,15 +103,10 @@ def test_the_stop_flags_travel_while_the_next_batch_is_staged(monkeypatch, tmp_p
         events.append("sent")
         return lambda: events.append("read") or flags
 
-    def batches(steps):
-        for batch in staged:
-            events.append("staged")
-            yield batch
-
-    events, trainer = [], trainer_of(NODES | {"train.max_steps": 2}, tmp_path)
-    staged = list(trainer.batches(range(2)))
+    events, trainer = [], trainer_of(NODES | NO_HOLDOUT | {"train.max_steps": 2}, tmp_path)
+    gather = trainer.store.gather
     monkeypatch.setattr(World, "start_any_rank", start)
-    monkeypatch.setattr(trainer, "batches", batches)
+    monkeypatch.setattr(trainer.store, "gather", lambda nodes: events.append("staged") or gather(nodes))
     trainer.train()
     assert events == ["staged", "sent", "staged", "read", "sent", "read"]
 

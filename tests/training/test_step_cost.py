@@ -20,14 +20,12 @@ def test_no_step_allocates_two_bytes_per_node_even_when_an_epoch_ends(tmp_path):
         "task.negative_sampling": "popularity",
     }
     trainer = trainer_of(options, tmp_path)
-    first, epoch = trainer.batches(range(2)), len(trainer.loader)
-    for number, batch in enumerate(first):
-        trainer.train_step.step(batch, number, 1.0)
+    epoch = len(trainer.loader)
+    list(trainer.steps(range(2)))
     with profile(profile_memory=True) as of_torch:
         tracemalloc.start()  # it sees NumPy's arrays and numba's
         try:
-            for number, batch in enumerate(trainer.batches(range(epoch - 1, epoch + 1))):
-                trainer.train_step.step(batch, number, 1.0)
+            list(trainer.steps(range(epoch - 1, epoch + 1)))
             peak = tracemalloc.get_traced_memory()[1]
         finally:
             tracemalloc.stop()

@@ -21,8 +21,8 @@ HALVES = {"data.feature_dtype": "float16"}
 
 def three_steps(trainer):
     """The last batch's first block, the losses, and the weights afterwards."""
-    steps = [(batch, trainer.train_step.step(batch, n, 1.0)) for n, batch in enumerate(trainer.batches(range(3)))]
-    return steps[-1][0].blocks[0], [loss for _, loss in steps], trainer.train_step.network.state_dict()
+    losses = [result.loss_and_norm for result in trainer.steps(range(3))]
+    return next(trainer.loader.sample(range(2, 3))).blocks[0], losses, trainer.train_step.network.state_dict()
 
 
 @pytest.mark.parametrize(
@@ -61,7 +61,7 @@ class Changed(SAGE):
     ],
 )
 def test_a_first_layer_that_computes_on_its_sources_gets_each_once(change, tmp_path):
-    block = next(trainer_of(NODES | SMALL | change, tmp_path).batches(range(1))).blocks[0]
+    block = next(trainer_of(NODES | SMALL | change, tmp_path).loader.sample(range(1))).blocks[0]
     assert len(block.nodes) == len(block.nodes.unique()) == len(block.src_degree)
 
 

@@ -5,44 +5,38 @@ import re
 from types import SimpleNamespace
 
 import pytest
-import torch
 
-from distgnn.distributed.world import World
-from distgnn.training import monitor
-from distgnn.training.clock import Clock
-from tests.cases import CPU, NODES, trainer_of
-
-BATCH = SimpleNamespace(blocks=[SimpleNamespace(num_src=1, num_edges=1)])
+from distgnn.training import progress_line
+from tests.cases import NODES, trainer_of
 
 
 @pytest.fixture
 def time(monkeypatch, caplog):
     caplog.set_level(logging.INFO, "distgnn")
-    monkeypatch.setattr(monitor, "time", clock := SimpleNamespace(now=0.0, monotonic=lambda: clock.now))
+    monkeypatch.setattr(progress_line, "time", clock := SimpleNamespace(now=0.0, monotonic=lambda: clock.now))
     return clock
 
 
-def progress_lines(steps, time, caplog, folder, until):
+def progress_lines(steps, time, caplog, until):
     """A step takes 1 s and a validation 10 s, after every tenth step. The first of each compiles for 100 s more."""
-    world = World(CPU)
-    shown = monitor.Monitor(folder, steps, 10, world, Clock(world.traffic))
+    shown = progress_line.ProgressLine(steps, 10, visible=True)
     for number in range(steps.start + 1, until + 1):
         time.now += 1 + 100 * (number == steps.start + 1)
-        shown.step(number, torch.tensor([0.5, 1.0]), BATCH, 0.1)
+        shown.stepped(number, 0.5)
         if number % 10 == 0:
             time.now += 10 + 100 * (number <= steps.start + 10)
-            shown.validated({"auc": 0.5}, "auc", {"auc": 0.5}, steps.stop)
+            shown.validated("auc", 0.5, 0.5, steps.stop)
     return caplog.messages
 
 
 @pytest.mark.parametrize("start", [0, 43])
-def test_a_slow_first_step_shows_its_loss_and_no_estimate(time, caplog, tmp_path, start):
-    (line,) = progress_lines(range(start, 100), time, caplog, tmp_path, until=start + 1)
+def test_a_slow_first_step_shows_its_loss_and_no_estimate(time, caplog, start):
+    (line,) = progress_lines(range(start, 100), time, caplog, until=start + 1)
     assert line.endswith("loss 0.5000")
 
 
-def test_the_time_left_counts_validation_and_not_compiling(time, caplog, tmp_path):
-    lines = progress_lines(range(100), time, caplog, tmp_path, until=40)
+def test_the_time_left_counts_validation_and_not_compiling(time, caplog):
+    lines = progress_lines(range(100), time, caplog, until=40)
     assert lines[1].startswith("step 10/") and lines[1].endswith("1 steps/s, about 0:01:30 left")
     assert lines[-1].startswith("step 40/") and lines[-1].endswith("0.5 steps/s, about 0:02:00 left")
 
