@@ -1,6 +1,6 @@
 _target_: distgnn.sampling.Saint
 kind: walk  # what is drawn to make a subgraph: node, edge or walk
-budget: null  # nodes drawn per subgraph; null: half of the graph, and at most 20,000
+budget: auto  # nodes drawn per subgraph; auto: half of the graph, and at most 20,000
 walk_length: 2  # edges per walk
 subgraphs_per_step: 2  # subgraphs per step, summed over all ranks; make it a multiple of their number
 coverage: 50  # estimate the normalisation from subgraphs that together hold this many times the graph's nodes

@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,7 +13,7 @@ from distgnn.ops.keyed import key_of, permuted
 from distgnn.sampling.batch import Setting, Subgraph
 from distgnn.sampling.subgraph_kernels import distinct
 from distgnn.sampling.subgraphs import SubgraphBatches, usual_size
-from distgnn.system.bounds import Count, Multiple, check_fields
+from distgnn.system.bounds import Computed, Count, Multiple, check_fields
 from distgnn.system.errors import UserError
 from distgnn.system.resources import available_memory
 
@@ -24,20 +25,26 @@ METIS_BYTES_PER_EDGE = 150  # the peak of a partitioning, per message edge, as m
 class ClusterSampler:
     """Cluster-GCN sampling. The arguments are the keys of `sampler=cluster`; the METIS partition is cached."""
 
-    parts: Count | None = None
-    parts_per_subgraph: Count | None = None
+    parts: Computed[Count] = None
+    parts_per_subgraph: Computed[Count] = None
     subgraphs_per_step: Multiple = 2
 
     def __post_init__(self) -> None:
         check_fields(self)
 
-    def bind(self, setting: Setting, device: torch.device) -> "ClusterBatches":
-        nodes = setting.graph.num_nodes
+    def computed(self, graph: Graph, layers: int, batch_size: int) -> dict[str, Any]:
+        """The value of each key that takes `auto`, whether it was given or not."""
+        nodes = graph.num_nodes
         parts = self.parts or min(max(64, nodes // 1000), nodes)
         if parts > nodes:
             raise UserError(f"sampler.parts is {parts}, but the graph has only {nodes} nodes. Lower sampler.parts.")
-        per_subgraph = self.parts_per_subgraph or max(parts * usual_size(setting.graph) // nodes, 1)
-        return ClusterBatches(setting, partition(setting.graph, parts), per_subgraph, self.subgraphs_per_step)
+        per_subgraph = self.parts_per_subgraph or max(parts * usual_size(graph) // nodes, 1)
+        return {"parts": parts, "parts_per_subgraph": per_subgraph}
+
+    def bind(self, setting: Setting, device: torch.device) -> "ClusterBatches":
+        keys = self.computed(setting.graph, setting.layers, setting.batch_size)
+        parts = partition(setting.graph, keys["parts"])
+        return ClusterBatches(setting, parts, keys["parts_per_subgraph"], self.subgraphs_per_step)
 
 
 def partition(graph: Graph, parts: int) -> dict[str, np.ndarray]:

@@ -16,7 +16,7 @@ from distgnn.sampling.adjacency import Adjacency
 from distgnn.sampling.batch import Setting
 from distgnn.sampling.ego_kernels import connect, walk
 from distgnn.sampling.per_example import PerExampleBatches, Seeds
-from distgnn.system.bounds import Count, Fraction, Multiple, WalkLength, Whole, check_fields
+from distgnn.system.bounds import Computed, Count, Fraction, Multiple, WalkLength, Whole, check_fields
 from distgnn.system.errors import UserError
 from distgnn.system.memory import require_memory
 
@@ -35,7 +35,7 @@ class EgoSampler:
     """
 
     nodes: Count = 16
-    steps: WalkLength | None = None
+    steps: Computed[WalkLength] = None
     restart: Fraction = 0.5
     positions: Annotated[Whole, Le(_MOST_NODES)] = 8
     eval_draws: Multiple = 4
@@ -44,6 +44,10 @@ class EgoSampler:
         check_fields(self)
         if self.nodes > _MOST_NODES:
             raise UserError(f"sampler.nodes is {self.nodes}, and an ego subgraph has at most {_MOST_NODES}. Lower it.")
+
+    def computed(self, graph: Graph, layers: int, batch_size: int) -> dict[str, Any]:
+        """The value of each key that takes `auto`, whether it was given or not."""
+        return {"steps": self.steps or 4 * self.nodes}
 
     def structure_width(self, graph: Graph) -> int:
         return 1 + _OWN_LEVELS + _FULL_LEVELS + self.positions
@@ -60,17 +64,18 @@ class EgoSampler:
 class EgoSubgraphs:
     def __init__(self, options: EgoSampler, graph: Graph, layers: int) -> None:
         self._options, self._layers, self._adjacency = options, layers, Adjacency(graph)
+        self._steps = options.computed(graph, layers, batch_size=1)["steps"]
         self.size, self.eval_draws = options.nodes, options.eval_draws
         self.summary = f"ego subgraphs of up to {options.nodes} nodes"
 
     def sample(self, seeds: Seeds, key: int) -> tuple[list[Block], Tensor]:
         options, count, graph = self._options, len(seeds.nodes), self._arrays(seeds)
         draws = torch.zeros_like(seeds.nodes) if seeds.draws is None else seeds.draws
-        keys, steps = fold_tensor(fold_tensor(key, seeds.nodes), draws), options.steps or 4 * options.nodes
+        keys = fold_tensor(fold_tensor(key, seeds.nodes), draws)
         what = f"{count:,} ego subgraphs of up to {options.nodes} nodes"
         require_memory(16 * count * options.nodes, what, "Lower sampler.nodes, or the batch size.")
         roots = seeds.nodes.contiguous().numpy()
-        members, counts = walk(keys.numpy(), roots, options.nodes, steps, options.restart, graph)
+        members, counts = walk(keys.numpy(), roots, options.nodes, self._steps, options.restart, graph)
 
         # The seeds lead, and the other nodes follow, a subgraph after another.
         owner, number = np.nonzero(members[:, 1:] >= 0)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import ClassVar
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import torch
@@ -16,14 +16,15 @@ from distgnn.ops.keyed import key_of
 from distgnn.ops.neighbors import ALL, draw_neighbors
 from distgnn.ops.rowwise import Numbering, shared_tensor
 from distgnn.sampling.adjacency import CPU, Adjacency
-from distgnn.sampling.batch import Batches, SampledBatch, Setting
+from distgnn.sampling.batch import Batches, SampledBatch, Setting, no_examples
 from distgnn.sampling.examples.epochs import ExampleBatches
 from distgnn.sampling.temporal import TemporalBatches, TemporalSubgraphs, degree_feature_width
-from distgnn.system.bounds import check_fields
+from distgnn.system.bounds import Computed, check_fields
 from distgnn.system.errors import UserError
 
-_AFFORDABLE = 4_000_000
-_PER_EXAMPLE = 100  # the product of the automatic fanouts, where examples of different times share no node
+_USUAL_FANOUT = 30  # automatic fanouts are lowered from this to keep a batch's input layer within these sizes:
+_BATCH_EDGES = 4_000_000
+_TEMPORAL_EDGES = 100  # per example, since examples of different times share no node
 
 
 @dataclass(frozen=True)
@@ -33,44 +34,68 @@ class NeighborSampler:
     `fanouts` lists the neighbors to draw per node and relation, the input layer first; -1 takes all of them.
     """
 
-    fanouts: int | list[int] | None = None
+    fanouts: Computed[int | list[int]] = None
     _: KW_ONLY
     relation_fanouts: dict[str, int | list[int]] | None = None
     weighted: bool = False
-    temporal: bool = False
+    temporal: bool | Literal["auto"] = "auto"
     latest: bool = False
     _numbers_inputs: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         check_fields(self)
-        if self.latest and not self.temporal:
+        if self.latest and self.temporal is False:
             raise UserError("sampler.latest=true takes the latest edges before an example. Add sampler.temporal=true.")
-        if self.temporal and self.weighted:
+        if self.weighted and self._must_be_temporal:
             raise UserError("Temporal sampling draws uniformly or latest first. Set sampler.weighted=false.")
 
-    def _fanouts(self, graph: Graph, layers: int, automatic: int) -> np.ndarray:
+    @property
+    def _must_be_temporal(self) -> bool:
+        return self.temporal is True or self.latest
+
+    def is_temporal(self, graph: Graph) -> bool:
+        """Under `auto`, whether the graph was prepared with its times."""
+        return self._must_be_temporal or (self.temporal == "auto" and graph.history is not None and not self.weighted)
+
+    def computed(self, graph: Graph, layers: int, batch_size: int) -> dict[str, Any]:
+        """The value of each key that takes `auto`, whether it was given or not."""
+        temporal = self.is_temporal(graph)
+        if self.fanouts is not None:
+            fanouts = self.fanouts
+        elif temporal:
+            fanouts = min(max(round(_TEMPORAL_EDGES ** (1 / layers)), 2), _USUAL_FANOUT)
+        elif graph.num_edges > _BATCH_EDGES:
+            fanouts = min(max(int((_BATCH_EDGES / batch_size) ** (1 / layers)), 3), _USUAL_FANOUT)
+        else:
+            fanouts = _USUAL_FANOUT
+        return {"fanouts": fanouts, "temporal": temporal}
+
+    def _fanouts(self, graph: Graph, layers: int, batch_size: int) -> np.ndarray:
         """int64 [layers, relations]."""
-        special, usual = self.relation_fanouts or {}, automatic if self.fanouts is None else self.fanouts
+        special, usual = self.relation_fanouts or {}, self.computed(graph, layers, batch_size)["fanouts"]
         names = [relation.name for relation in graph.schema.relations]
         if unknown := sorted(special.keys() - names):
             raise UserError(f"sampler.relation_fanouts names {unknown[0]}, but the relations are {', '.join(names)}.")
         return np.array([_per_layer(special.get(name, usual), layers) for name in names], np.int64).T.copy()
 
     def per_example(self, graph: Graph, layers: int) -> TemporalSubgraphs | None:
-        if not self.temporal:
+        if not self.is_temporal(graph):
             return None
-        fanouts = self._fanouts(graph, layers, max(min(round(_PER_EXAMPLE ** (1 / layers)), 30), 2))
+        fanouts = self._fanouts(graph, layers, batch_size=1)
         summary = f"{_summary(fanouts)} of the {'latest ' * self.latest}earlier edges"
         return TemporalSubgraphs(graph, fanouts, self.latest, summary)
 
     def structure_width(self, graph: Graph) -> int:
-        return degree_feature_width(graph) if self.temporal else 0
+        return degree_feature_width(graph) if self.is_temporal(graph) else 0
 
     def bind(self, setting: Setting, device: torch.device) -> Batches:
         graph, relations = setting.graph, setting.graph.schema.relations
         if subgraphs := self.per_example(graph, setting.layers):
-            return TemporalBatches(setting, subgraphs)
-        fanouts = self._fanouts(graph, setting.layers, _automatic_fanout(setting))
+            if self._must_be_temporal or no_examples(setting.example_sampler).times is not None:
+                return TemporalBatches(setting, subgraphs)
+            # Seeds without a time, such as a user's list of pairs, are sampled in the training graph.
+            return replace(self, temporal=False).bind(setting, device)
+        fanouts = self._fanouts(graph, setting.layers, setting.batch_size)
         if self.weighted and graph.weight is None:
             raise UserError("sampler.weighted=true needs edge weights, and this graph has none.")
         # Where each node type receives one relation, as in a user–item graph, a node's edges need no dividing.
@@ -98,13 +123,6 @@ class InPlaceSampler(NeighborSampler):
 
 def _summary(fanouts: np.ndarray) -> str:
     return "fanouts " + "/".join("all" if fanout == ALL else str(fanout) for fanout in fanouts.max(1).tolist())
-
-
-def _automatic_fanout(setting: Setting) -> int:
-    """30, or less where both the graph and a batch's outermost layer would have more edges than `_AFFORDABLE`."""
-    if setting.graph.num_edges <= _AFFORDABLE:
-        return 30
-    return min(max(int((_AFFORDABLE / setting.batch_size) ** (1 / setting.layers)), 3), 30)
 
 
 def _per_layer(fanouts: int | list[int], layers: int) -> list[int]:

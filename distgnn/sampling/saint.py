@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import torch
@@ -18,7 +18,7 @@ from distgnn.ops.rowwise import shared_tensor, take
 from distgnn.sampling.batch import Setting, Subgraph
 from distgnn.sampling.subgraph_kernels import by_degree, distinct, walks
 from distgnn.sampling.subgraphs import Inducer, SubgraphBatches, usual_size
-from distgnn.system.bounds import Draws, Multiple, Positive, WalkLength, check_fields
+from distgnn.system.bounds import Computed, Draws, Multiple, Positive, WalkLength, check_fields
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,7 +26,7 @@ class SaintSampler:
     """GraphSAINT sampling. The arguments are the keys of `sampler=saint`; the normalisation is cached."""
 
     kind: Literal["node", "edge", "walk"] = "walk"
-    budget: Draws | None = None
+    budget: Computed[Draws] = None
     walk_length: WalkLength = 2
     subgraphs_per_step: Multiple = 2
     coverage: Annotated[Positive, Le(1_000_000)] = 50
@@ -35,9 +35,13 @@ class SaintSampler:
     def __post_init__(self) -> None:
         check_fields(self)
 
+    def computed(self, graph: Graph, layers: int, batch_size: int) -> dict[str, Any]:
+        """The value of each key that takes `auto`, whether it was given or not."""
+        return {"budget": self.budget or usual_size(graph)}
+
     def bind(self, setting: Setting, device: torch.device) -> "SaintBatches":
         graph = setting.graph
-        budget = self.budget or usual_size(graph)
+        budget = self.computed(graph, setting.layers, setting.batch_size)["budget"]
         nodes = partial(self._nodes, graph, budget)
         options: dict[str, object] = {
             "format": 1,
