@@ -78,7 +78,7 @@ class Graph:
             share(descriptor)
             manifest = json.loads((path / "graph.json").read_text(encoding="utf-8"))
             check_format(manifest.get("format"), FORMAT, path)
-            self._format: int = manifest["format"]
+            self.hides_mirrors: bool = manifest["format"] >= 3
             self.key: str = manifest["key"]
             self.schema = Schema.from_json(manifest["schema"])
             self.target_type: str | None = manifest["target_type"]
@@ -141,7 +141,7 @@ class Graph:
         trained with only the relation and its reverse hidden, and must resume so.
         """
         relations, own = self.schema.relations, self.schema.relations[relation]
-        if self._format < 3:
+        if not self.hides_mirrors:
             return (relation,) if own.reverse in (None, relation) else (relation, own.reverse)
         return tuple(index for index, each in enumerate(relations) if {each.src, each.dst} == {own.src, own.dst})
 

@@ -19,8 +19,8 @@ class Pairs:
     """Seeds for link prediction: edges, each with `negatives` destinations that its source has no edge to.
 
     `pairs` is [m, 2] or, like an edge_index, [2, m]; by default it is all edges of `relation`. `exclude` removes a
-    batch's pairs from message passing, in both directions. Under a subgraph sampler, the share `positive_fraction` of
-    each subgraph's edges become the examples.
+    batch's pairs from message passing, in both directions and in every relation. Under a subgraph sampler, the share
+    `positive_fraction` of each subgraph's edges become the examples.
     """
 
     pairs: Any = None
@@ -38,10 +38,9 @@ class Pairs:
 def example_sampler_of(graph: Graph, seeds: Any) -> NodeSampler | PairSampler:
     if isinstance(seeds, Pairs):
         return _pairs(graph, seeds)
-    array = _array(seeds)
-    if array.ndim == 2 and 2 in array.shape:
+    if not _is_typed(seeds) and (array := _array(seeds, "seeds")).ndim == 2 and 2 in array.shape:
         return _pairs(graph, Pairs(array))
-    nodes = node_indices(graph, array, "seeds")
+    nodes = node_indices(graph, seeds, "seeds")
     if graph.labels is not None and graph.target_type is not None:
         _require_type(nodes, graph.schema.node_type(graph.target_type), "seeds, which get labels,")
     if len(np.unique(nodes)) < len(nodes):
@@ -50,21 +49,46 @@ def example_sampler_of(graph: Graph, seeds: Any) -> NodeSampler | PairSampler:
 
 
 def node_indices(graph: Graph, nodes: Any, name: str) -> np.ndarray:
-    """int64 [n], from indices or a mask."""
-    array = _array(nodes)
-    if array.dtype == bool and array.shape == (graph.num_nodes,):
-        return np.flatnonzero(array)
+    """int64 [n], from indices or a mask over the graph or, as PyG's `(type, nodes)`, over one node type."""
+    kind = NodeType("the graph", 0, graph.num_nodes)
+    if _is_typed(nodes):
+        names = [each.name for each in graph.schema.node_types]
+        if nodes[0] not in names:
+            raise UserError(f'{name} names the node type "{nodes[0]}". The types are {", ".join(names)}.')
+        kind = graph.schema.node_type(nodes[0])
+        nodes = np.arange(kind.size) if nodes[1] is None else nodes[1]
+    array = _array(nodes, name)
+    if _is_mask(array, kind.size):
+        return np.flatnonzero(array) + kind.start
     if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
+        typed = " For the nodes of one type, give (type, indices or mask)." * (len(graph.schema.node_types) > 1)
         raise UserError(
             f"{name} is {array.dtype} of shape {array.shape}. Give node indices, such as graph.split('train'), or a "
-            f"mask over the {graph.num_nodes:,} nodes."
+            f"mask over the {kind.size:,} nodes.{typed}"
         )
-    _require_type(array, NodeType("the graph", 0, graph.num_nodes), name)
-    return array.astype(np.int64)
+    _require_type(array, NodeType(kind.name, 0, kind.size), name)
+    return array.astype(np.int64) + kind.start
 
 
-def _array(values: Any) -> np.ndarray:
-    return np.asarray(values.cpu() if isinstance(values, torch.Tensor) else values)
+def _is_typed(nodes: Any) -> bool:
+    return isinstance(nodes, tuple | list) and len(nodes) == 2 and isinstance(nodes[0], str)
+
+
+def _is_mask(array: np.ndarray, size: int) -> bool:
+    """A 0 or a 1 for each node. With up to two nodes that could be their indices, so then only bytes count."""
+    if array.shape != (size,) or array.dtype.kind not in "biuf" or (size <= 2 and array.itemsize > 1):
+        return False
+    return bool(((array == 0) | (array == 1)).all())
+
+
+def _array(values: Any, name: str) -> np.ndarray:
+    try:
+        return np.asarray(values.cpu() if isinstance(values, torch.Tensor) else values)
+    except ValueError:
+        raise UserError(
+            f"{name} has parts of different shapes. Give nodes as indices, a mask or (type, indices or mask), and "
+            "edges as Pairs(pairs, relation=…)."
+        ) from None
 
 
 def _require_type(nodes: np.ndarray, kind: NodeType, name: str) -> None:
@@ -77,7 +101,7 @@ def _pairs(graph: Graph, seeds: Pairs) -> PairSampler:
     index = names.index(seeds.relation) if seeds.relation in names else graph.target_relation
     if seeds.relation not in (None, *names) or (index is None and len(names) > 1):
         raise UserError(f"Say which relation the pairs are of, as in Pairs(relation=…): one of {', '.join(names)}.")
-    index, given = index or 0, None if seeds.pairs is None else _array(seeds.pairs)
+    index, given = index or 0, None if seeds.pairs is None else _array(seeds.pairs, "pairs")
     if given is not None:
         if given.ndim != 2 or 2 not in given.shape or given.dtype.kind not in "iu":
             raise UserError(f"The pairs are {given.dtype} of shape {given.shape}. Give node indices, [m, 2] or [2, m].")

@@ -65,7 +65,8 @@ class EdgeSampler:
     def excluded(self, rows: np.ndarray) -> ExcludedEdges:
         """What must pass no message while these rows are examples, unless the sampler is temporal.
 
-        That is every edge between a row's ends. A multigraph keeps the labelled relation's other rows between them.
+        That is every edge between a row's ends. A multigraph keeps the labelled relation's other rows between them,
+        apart from the row's twin.
         """
         graph, target = self.graph, self.graph.target_relation
         assert target is not None
@@ -74,7 +75,24 @@ class EdgeSampler:
             return ExcludedEdges(pairs, graph.relations_to_hide(target))
         own = target, graph.schema.relations[target].reverse
         others = tuple(relation for relation in graph.relations_to_hide(target) if relation not in own)
+        if graph.hides_mirrors:
+            rows = np.concatenate([rows, self._twins[rows]])
         return ExcludedEdges(pairs, others, torch.from_numpy(np.sort(self.rows.edges[rows], axis=None)))
+
+    @cached_property
+    def _twins(self) -> np.ndarray:
+        """int64 [rows]: the k-th row from v to u for the k-th from u to v, or else the row itself.
+
+        Twins may be one undirected edge that is listed both ways. A random split keeps them together for that reason.
+        """
+
+        def compute() -> dict[str, np.ndarray]:
+            src, dst = self.rows.pairs.astype(np.int64).T
+            keys, turned, rows = src << 32 | dst, dst << 32 | src, np.arange(len(src))
+            twins = keys.searchsorted(turned) + rows - keys.searchsorted(keys)
+            return {"twins": np.where(twins < keys.searchsorted(turned, "right"), twins, rows)}
+
+        return derived(self.graph, "twins", {"format": 1}, compute)["twins"]
 
     def own_edges(self, rows: np.ndarray) -> tuple[Tensor | None, int | None]:
         """What must carry no message for these rows, as in SampledExamples. In time, no edge is earlier than itself."""
