@@ -22,7 +22,7 @@ from distgnn.system.resources import total_memory
 if TYPE_CHECKING:
     import pyarrow as pa
 
-FORMAT = FLOAT16_FORMAT = 3  # 2 allows float16 features, and 3 hides a target pair in every relation
+FORMAT = 3  # 2 allows float16 features, and 3 hides a target pair in every relation
 HUGE_PAGE = 2**21  # bytes
 Split = Literal["train", "val", "test"]
 SPLITS: tuple[Split, ...] = ("train", "val", "test")

@@ -95,22 +95,3 @@ def renormalised(block: Block) -> Block:
     group, count = neighborhood_of_edges(block)
     factors = block.relation_degree.flatten() / sum_rows(block.scale, group, count)
     return replace(block, correction=block.correction * factors.index_select(0, group))
-
-
-def exclude_edges(block: Block, excluded: Tensor | None, relation: int | None) -> Block:
-    """The block without the `excluded` pairs of a relation and of its reverse or, with no relation, those edges.
-
-    The remaining edges make up the lost weight, or a node's total would betray that one of its edges is a target.
-    """
-    if excluded is None or not len(excluded):
-        return block
-    keys = block.edges
-    if relation is not None:
-        keys = pair_keys(block.nodes.index_select(0, block.indices), block.nodes.index_select(0, block.destinations))
-    found = excluded[torch.searchsorted(excluded, keys).clamp_(max=len(excluded) - 1)] == keys
-    if block.relation is not None and relation is not None:
-        reverse = block.schema.relations[relation].reverse
-        found &= (block.relation == relation) | (block.relation == (relation if reverse is None else reverse))
-    group, count = neighborhood_of_edges(block)
-    before, after = sum_rows(torch.stack([block.scale, block.scale * ~found], 1), group, count).unbind(1)
-    return replace(block, correction=block.correction * (before / after).index_select(0, group)).select(~found)

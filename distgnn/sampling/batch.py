@@ -5,7 +5,7 @@ A task's ExampleSampler turns example numbers, or a subgraph, into Examples. A S
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, Protocol, Self, runtime_checkable
+from typing import Protocol, Self, runtime_checkable
 
 import numpy as np
 import torch
@@ -13,6 +13,7 @@ from torch import Tensor
 
 from distgnn.graph.block import Block
 from distgnn.graph.graph import Graph
+from distgnn.sampling.exclusion import ExcludedEdges
 
 
 @dataclass(frozen=True)
@@ -62,8 +63,7 @@ class Subgraph:
 @dataclass(frozen=True)
 class SampledExamples:
     examples: Examples
-    excluded: Any = None  # ExcludedEdges that must pass no message in this step
-    relation: None = None
+    excluded: ExcludedEdges | None = None  # edges that must pass no message in this step
 
 
 class ExampleSampler(Protocol):

@@ -1,7 +1,7 @@
 """Ego sampling (GCC, Qiu et al. 2020): each example gets the subgraph that a random walk with restart visits."""
 
 from dataclasses import dataclass, replace
-from typing import Annotated, Any, cast
+from typing import Annotated, Any
 
 import numpy as np
 import torch
@@ -98,7 +98,7 @@ class EgoSubgraphs:
 
     def _arrays(self, seeds: Seeds) -> tuple[np.ndarray, ...]:
         """The kernels' `graph`."""
-        adjacency, excluded = self._adjacency, cast(Any, seeds.excluded)
+        adjacency, excluded = self._adjacency, seeds.excluded
         relation = np.empty(0, np.uint8) if adjacency.relation is None else adjacency.relation.numpy()
         pairs = np.empty(0, np.int64) if excluded is None else excluded.pairs.numpy()
         hidden = np.isin(np.arange(len(adjacency.schema.relations)), () if excluded is None else excluded.relations)

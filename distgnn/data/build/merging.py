@@ -7,7 +7,7 @@ import numpy as np
 from distgnn.data.out_of_core import chunked, progress, spill
 from distgnn.data.out_of_core.chunked import chunks, firsts
 from distgnn.data.out_of_core.sorting import lexsort, sort_rows, sort_values
-from distgnn.data.raw_graph import RawEdges, RawGraph, Report, ends, pack
+from distgnn.data.raw_graph import RawEdges, Report, ends, pack
 
 
 def mix(values: np.ndarray) -> np.ndarray:
@@ -140,26 +140,3 @@ def unmerged(rows: RawEdges, merged: RawEdges) -> RawEdges:
         rows.split = of_pair if rows.split is None else np.maximum(rows.split, of_pair, out=of_pair)
     rows.reverse, rows.parallel = merged.reverse, True
     return rows
-
-
-def fold_reverses(raw: RawGraph, target: str | None) -> None:
-    """Make one relation of two where one only lists the other's edges turned round, as typed DGL graphs do.
-
-    Left apart, the second would carry messages along the held-out edges of the first.
-    """
-    ordered = sorted(raw.edges.values(), key=lambda edges: edges.name != target)
-    folded: set[str] = set()
-    for place, edges in enumerate(ordered):
-        for other in ordered[place + 1 :]:
-            alike = (other.dst, other.src, other.symmetric) == (edges.src, edges.dst, edges.symmetric)
-            if not alike or folded & {edges.name, other.name} or not 0 < len(other.pairs) == len(edges.pairs):
-                continue
-            transposed = other.pairs
-            if not other.symmetric:
-                turn(transposed := chunked.copy(transposed))
-                transposed = sort_values(transposed)
-            if not chunked.count(np.not_equal, transposed, edges.pairs):
-                folded |= {edges.name, other.name}
-                edges.reverse = edges.name if edges.symmetric else other.name
-                del raw.edges[other.name]
-                raw.report.notes.append(f"{other.name} lists the edges of {edges.name} turned round: read as one.")

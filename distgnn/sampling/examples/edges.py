@@ -94,14 +94,6 @@ class EdgeSampler:
 
         return derived(self.graph, "twins", {"format": 1}, compute)["twins"]
 
-    def own_edges(self, rows: np.ndarray) -> tuple[Tensor | None, int | None]:
-        """What must carry no message for these rows, as in SampledExamples. In time, no edge is earlier than itself."""
-        if self.graph.history is not None:
-            return None, None
-        if self.rows.edges is not None:
-            return torch.from_numpy(np.sort(self.rows.edges[rows], axis=None)), None
-        return pair_keys(*torch.from_numpy(self.rows.pairs[rows]).T).sort().values, self.graph.target_relation
-
     def described(self, pairs: np.ndarray, times: np.ndarray | None, features: np.ndarray) -> tuple[Tensor, Tensor]:
         """What the head knows of int64 pairs [n, 2] beside their nodes: float32 [n, …], and ages [n, directions].
 
