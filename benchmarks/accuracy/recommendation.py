@@ -8,7 +8,7 @@ from benchmarks.accuracy.nodes import SAMPLERS
 from benchmarks.accuracy.runs import command, public, summary, train
 
 RANKING = ("recall@20", "ndcg@20")
-PLAIN = {"model": "lightgcn_paper", "sampler.fanouts": 30, "task.negative_power": 1, "task.popularity_power": "auto"}
+PLAIN = {"model": "lightgcn_paper", "task.whole_below": 0, "task.negative_power": 1, "task.popularity_power": "auto"}
 STEP = ("sampling", "fetching", "compute")
 
 

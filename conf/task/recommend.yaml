@@ -15,6 +15,7 @@ task:
   new_item_prior: auto  # the number of training pairs to assume for an item that has features but no pair; auto: the mean over the other items
   l2: 0.0  # L2 penalty on the embeddings of each example's nodes
   positive_fraction: 0.5  # under cluster and saint: the share of a subgraph's edges that become positives
+  whole_below: 1000000  # on a graph with fewer edges than this, sampler.fanouts=auto takes all neighbors
   k: [20]  # list lengths for the metrics
 eval:
   monitor_sample: 5000

@@ -10,7 +10,7 @@ from typing import Any
 import yaml
 
 from distgnn import data
-from distgnn.cli import questions
+from distgnn.cli import queries
 from distgnn.config.checking import converted
 from distgnn.config.compose import values_of
 from distgnn.config.continuing import configure, source_of
@@ -33,8 +33,8 @@ def run(options: Namespace) -> None:
         from distgnn.cli.compare import comparison
 
         print("\n\n".join(comparison(overrides)))
-    elif command in questions.OWN_KEYS:
-        questions.ask(command, overrides)
+    elif command in queries.OWN_KEYS:
+        queries.run_query(command, overrides)
     elif options.cfg:
         print(yaml.safe_dump(configure(overrides, {}, options.config_dir), sort_keys=False, allow_unicode=True), end="")
     elif command == "prepare":
@@ -73,7 +73,7 @@ def _train(overrides: Sequence[str], config_dir: Path | None) -> None:
     trained, catalog = Run(folder.path), folder.catalog
     print(f"\n{metrics_text(trained.metrics)}\n\n{time_text(trained.metrics)}\n")
     if plain["data"]["_target_"].endswith(".Demo") and catalog.target_relation is not None:
-        print(questions.rows_text(trained.recommend(questions.first_users(trained, 2), k=3)), end="\n\n")
+        print(queries.rows_text(trained.recommend(queries.first_users(trained, 2), k=3)), end="\n\n")
     print(f"Embeddings: {folder.embeddings}", flush=True)
     warn_unless_ahead(trained.metrics)
 

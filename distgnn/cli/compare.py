@@ -14,6 +14,7 @@ from distgnn.config.checking import flattened
 from distgnn.graph.catalog import Catalog
 from distgnn.runs.folder import RunFolder
 from distgnn.runs.report import table
+from distgnn.serving.ids import example_types
 from distgnn.system.errors import UserError
 from distgnn.tasks.task import fixed_sample
 
@@ -44,7 +45,7 @@ def comparison(arguments: Sequence[str]) -> Iterator[str]:
 
 
 def _keys(folder: RunFolder) -> dict[str, Any]:
-    """A section's class stands under the section's name, as its choice does on the command line."""
+    """A run's keys by their dotted names. `model._target_` is shown as `model`, and so for the other sections."""
     keys = {}
     for key, value in flattened(folder.stored()[0]):
         is_class = key.endswith("._target_")
@@ -82,11 +83,11 @@ def _side_by_side(first: dict[str, float], second: dict[str, float]) -> Iterator
 
 
 def _overlap(runs: list[Run], catalogs: list[Catalog]) -> str:
-    """Of recommendations where both runs have them, and otherwise of each node's most similar nodes."""
+    """Describe how much the runs' recommendations overlap or, unless both have any, their lists of similar nodes."""
     users = {_user_type(catalog) for catalog in catalogs}
     recommends = len(users) == 1 and None not in users
     shared = set.intersection(*({kind.name for kind in catalog.schema.node_types} for catalog in catalogs))
-    wanted = users if recommends else (run._export.node_type(None).name for run in runs)
+    wanted = users if recommends else (list(example_types(catalog).values())[-1].name for catalog in catalogs)
     if (name := next((name for name in wanted if name in shared), None)) is None:
         raise UserError("The runs are about different node types.")
     first, second = (catalog.ids(catalog.schema.node_type(name)) for catalog in catalogs)

@@ -2,8 +2,8 @@
 
 from distgnn.system.files import shipped
 
-_NEWER = """\
-  data.path=FILE ...  answer for newer data, without retraining
+_NEW_DATA = """\
+  data.path=FILE ...  answer for new data, without retraining
   launch.device=, launch.threads=, eval.memory_gb=   as in `distgnn train`
   run.trust_code=true let the run import code that is in its folder"""
 _OUT = """\
@@ -17,7 +17,7 @@ COMMANDS = {
     "recommend": "top-k items for users, or similar nodes",
     "predict": "classes and probabilities, or values, by id",
     "score": "scores, classes or values of given pairs",
-    "embed": "export the embeddings of a run, for its own data or for newer",
+    "embed": "export the embeddings of a run, for its own data or for new data",
     "evaluate": "measure a run beside the trivial baseline",
     "split": "the training, validation or test examples by id",
     "compare": "two runs' differing keys, their metrics, and the overlap of their lists",
@@ -27,29 +27,29 @@ _KEYS = {
     "recommend": f"""\
   k=10                the length of each list
   users=a,b           only for these users; or users_from=FILE
-  history=a,b         for someone whom the run has not seen, from their items; or history_from=FILE
+  history=a,b         for a new user, from their items; or history_from=FILE
   items=a,b           only among these items; or items_from=FILE
   exclude=a,b         items that nobody gets; or exclude_from=FILE
   exclude_pairs=FILE  a table of users and the items that they must not get
-  exclude_seen=false  let in the items that a user already has
+  exclude_seen=false  allow the items that a user already has
   categories=FILE     a table of items and their categories; with per_category=N, a list has at most N of each
   unknown=popular     give unknown users the popular items, where the default is an error
-  unknown_items=ignore   pass over unknown ids in items and history, where the default is an error
+  unknown_items=ignore   skip unknown ids in items and history, where the default is an error
   mark_popular=true   add the column `popular`: whether a list has the popular items, and not the model's
   similar=a,b         nodes like these, by the cosine; or similar_from=FILE
   node_type=NAME      the type that `similar` is about; by default the items
 {_OUT}
-{_NEWER}
+{_NEW_DATA}
 
 An id is taken as typed. Put one that has a comma in double quotes.""",
-    "predict": f"  ids=a,b             only for these nodes, or labelled rows; or ids_from=FILE\n{_OUT}\n{_NEWER}",
-    "score": f"  pairs=FILE          a table of sources and destinations, with the head's columns\n{_OUT}\n{_NEWER}",
-    "embed": f"  out=FOLDER          where to put a copy; needed for newer data\n{_NEWER}",
+    "predict": f"  ids=a,b             only for these nodes, or labelled rows; or ids_from=FILE\n{_OUT}\n{_NEW_DATA}",
+    "score": f"  pairs=FILE          a table of sources and destinations, with the head's columns\n{_OUT}\n{_NEW_DATA}",
+    "embed": f"  out=FOLDER          where to put a copy; needed for new data\n{_NEW_DATA}",
     "evaluate": "  task.k=, eval.sample=, eval.memory_gb=, launch.device=, launch.threads=   as in `distgnn train`",
     "split": f"  name=test           train, val or test\n{_OUT}",
     "compare": """\
-The lists are the top 10 recommendations where both runs have such, and otherwise each node's 10 most similar nodes.
-They are compared for up to 1,000 of the ids that both runs have. The change is the second run's less the first's.""",
+The lists are the top 10 recommendations if both runs can recommend, and otherwise each node's 10 most similar nodes.
+They are compared for up to 1,000 of the ids that both runs have. The change is the second run's minus the first's.""",
     "cache": """\
   older_than_days=N   remove what has not been used for so long
   max_gb=N            remove the least recently used until the rest fits

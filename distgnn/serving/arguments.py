@@ -1,19 +1,18 @@
-"""The arguments of a question, checked and brought into one form."""
+"""Checking the arguments of a query, and converting them to one form."""
 
 import math
 import os
 from collections.abc import Iterable, Sized
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+import pyarrow as pa
 
 from distgnn import data
+from distgnn.data.io.matrices import read_pairs
+from distgnn.serving.ids import IdIndex
 from distgnn.system.bounds import Count, converted
 from distgnn.system.errors import UserError
 from distgnn.system.memory import require_memory
-
-if TYPE_CHECKING:
-    import pyarrow as pa
-
-    from distgnn.serving.ids import IdIndex
 
 PairTable = Any  # a mapping from an id to one value or several, a pandas or Arrow table, or the path of a table
 
@@ -22,13 +21,14 @@ def count_of(key: str, value: object) -> int:
     return value if type(value) is int and 0 < value < 2**31 else min(converted(key, value, Count), 2**31 - 1)
 
 
-def require_room(asked: Sized | None, queries: "IdIndex", among: Sized | None, items: "IdIndex", k: int) -> None:
-    """For lists that are returned as one table. A row has a rank, a score, and two ids with their offsets."""
+def require_room(asked: Sized | None, queries: IdIndex, among: Sized | None, items: IdIndex, k: int) -> None:
+    """Refuse lists that would not fit in memory as one table. A row has a rank, a score, and two ids."""
     rows = len(queries.ids if asked is None else asked) * min(k, len(items.ids if among is None else among))
     require_memory(18 * rows, f"A table of {rows:,} rows", "Lower k, or name a file with out, which takes little.")
 
 
 def is_chosen(key: str, value: object, choice: str) -> bool:
+    """For an argument that is either "error" or `choice`."""
     if value not in ("error", choice):
         raise UserError(f"{key} cannot be {value!r}: it should be 'error' or '{choice}'.")
     return value == choice
@@ -40,14 +40,10 @@ def ids_of(ids: Any) -> list[str] | None:
     return [str(one) for one in ids] if isinstance(ids, Iterable) and not isinstance(ids, str) else [str(ids)]
 
 
-def pairs_of(pairs: PairTable, key: str, roles: tuple[str, str]) -> "pa.Table | None":
-    """Two columns of text. A table goes through the one reader of files; a mapping is quick enough for a request."""
+def pairs_of(pairs: PairTable, key: str, roles: tuple[str, str]) -> pa.Table | None:
+    """The pairs as two columns of text. A table is read as a file is, which takes longer than a mapping."""
     if pairs is None:
         return None
-    import pyarrow as pa
-
-    from distgnn.data.io.matrices import read_pairs
-
     if isinstance(pairs, str | os.PathLike):
         return read_pairs(os.fspath(pairs), key, roles)
     if hasattr(pairs, "columns") and len(pairs):

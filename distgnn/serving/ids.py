@@ -1,4 +1,4 @@
-"""IdIndex: looking up the ids of one node type, and converting them to integers."""
+"""Looking up the user's ids, and converting them to integers."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
@@ -8,6 +8,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from distgnn.graph.catalog import Catalog
+from distgnn.graph.graph import Graph
+from distgnn.graph.schema import NodeType
 from distgnn.system.errors import UserError
 
 _CHUNK = 2**16
@@ -15,9 +18,10 @@ _SHOWN = 5
 
 
 class IdIndex:
-    """A request's few ids are found by their hashes, in 16 bytes a node: Arrow would build a table for each call.
+    """Finds the positions of ids within one node type.
 
-    An unknown id has a known one's 64-bit hash too rarely to check for. Two known ids may, and are checked.
+    A few ids are looked up in a sorted array of 64-bit hashes, since Arrow would build a hash table for each call.
+    Collisions among the known ids are checked for. One between an unknown id and a known one is too unlikely.
     """
 
     def __init__(self, name: str, ids: pa.Array) -> None:
@@ -47,26 +51,37 @@ class IdIndex:
         names, known = names.cast(pa.large_string()), self.ids.cast(pa.large_string())
         return np.array(pc.index_in(names, value_set=known).fill_null(-1), np.int64)
 
-    def found(self, ids: Sequence[str], hint: str | None) -> np.ndarray:
-        """The positions of the distinct ids. Unknown ones are an error that ends in `hint`, unless that is None."""
-        if not ids:
-            raise UserError(f"The list of {self.name} ids is empty.")
-        positions = self.positions(names := list(dict.fromkeys(ids)))
-        if hint is not None and positions.min() < 0:
-            unknown = list(compress(names, positions < 0))
+    def require(self, ids: Sequence[str] | pa.Array, advice: str) -> np.ndarray:
+        """`positions`, but an unknown id is an error whose message ends in `advice`."""
+        positions = self.positions(ids)
+        if positions.min() < 0:
+            unknown = list(dict.fromkeys(map(str, compress(ids, positions < 0))))
             shown = ", ".join(map(repr, unknown[:_SHOWN])) + (", …" if len(unknown) > _SHOWN else "")
-            raise UserError(f"This run does not know {len(unknown):,} {self.name} id(s): {shown}.{hint}")
+            raise UserError(f"This run does not know {len(unknown):,} {self.name} id(s): {shown}.{advice}")
         return positions
 
-    def asked(self, ids: Sequence[str] | None, hint: str | None) -> tuple[pa.Array, np.ndarray]:
-        """The distinct ids, or all of the type, and their positions as `found` gives them."""
+    def select(self, ids: Sequence[str] | None, advice: str | None) -> tuple[pa.Array, np.ndarray]:
+        """The distinct ids, or all of the type, and their positions. Without `advice`, unknown ids are allowed."""
         if ids is None:
             return self.ids, np.arange(len(self.ids))
-        return pa.array(list(dict.fromkeys(ids)), self.ids.type), self.found(ids, hint)
+        if not (names := list(dict.fromkeys(ids))):
+            raise UserError(f"The list of {self.name} ids is empty.")
+        return pa.array(names, self.ids.type), self.positions(names) if advice is None else self.require(names, advice)
+
+    def at(self, positions: np.ndarray) -> pa.Array:
+        return self.ids.take(positions).cast(pa.string())
 
     @cached_property
     def are_integers(self) -> bool:
         return as_integers(self.ids) is not None
+
+
+def example_types(graph: Graph | Catalog) -> dict[str, NodeType]:
+    """The node types of the task's examples, by column: `id` for nodes, and `src` and `dst` for pairs."""
+    if graph.target_relation is None:
+        return {"id": graph.schema.node_type(str(graph.target_type))}
+    relation = graph.schema.relations[graph.target_relation]
+    return {"src": graph.schema.node_type(relation.src), "dst": graph.schema.node_type(relation.dst)}
 
 
 def in_one_array(ids: pa.ChunkedArray) -> pa.Array:
@@ -75,7 +90,7 @@ def in_one_array(ids: pa.ChunkedArray) -> pa.Array:
 
 
 def as_strings(ids: pa.Array) -> pa.Array:
-    """Some ids in the type of the answers. A slice is copied first, since its offsets may be beyond 2 GiB."""
+    """Ids as plain Arrow strings. A slice is copied first, since its offsets may be beyond 2 GiB."""
     return pa.concat_arrays([ids]).cast(pa.string())
 
 

@@ -1,6 +1,6 @@
-"""Candidate sets and ranked lists, for recommendations and similar nodes."""
+"""Ranked lists: their candidates, their rows in an answer, and the lists of similar nodes."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 
@@ -10,7 +10,9 @@ import pyarrow.compute as pc
 import torch
 from torch import Tensor
 
-from distgnn.tasks.ranking import ITEM_CHUNK
+from distgnn.graph.schema import NodeType
+from distgnn.serving.loaded_export import LoadedExport
+from distgnn.tasks.ranking import ITEM_CHUNK, best_unseen
 
 _RESULTS = 2**20  # rows of an answer at a time
 _LOW = 2**31 - 1
@@ -34,7 +36,7 @@ class Candidates:
         return (rows.index_select(0, part).to(device) for part in torch.from_numpy(self.allowed).split(size))
 
     def renumbered(self, keys: np.ndarray) -> np.ndarray:
-        """Keys of the form query << 31 | position in the type, as keys over the candidates."""
+        """Turn keys query << 31 | position in the type into query << 31 | place among the candidates."""
         if self.allowed is None:
             return keys
         columns = keys & _LOW
@@ -44,6 +46,22 @@ class Candidates:
     def positions(self, best: np.ndarray) -> np.ndarray:
         """Places among the candidates as positions in the type. The -1 that ends a short list stays."""
         return best if self.allowed is None else np.where(best < 0, -1, self.allowed[best])
+
+
+def similar_nodes(
+    export: LoadedExport, kind: NodeType, ids: Sequence[str] | None, among: Sequence[str] | None, k: int
+) -> Iterator[pa.RecordBatch]:
+    """For each of `ids`, the k other nodes of its type with the highest cosine."""
+    index, rows = export.index(kind), export.matrix(kind, unit=True)
+    names, positions = index.select(ids, "")
+    candidates = Candidates(kind.size, None if among is None else np.sort(index.select(among, "")[1]))
+    k = min(k, len(candidates))
+    for part in parts(len(positions), k):
+        queries = rows[positions[part]].to(export.device)
+        own = candidates.renumbered(np.arange(len(queries)) << 31 | positions[part])
+        scores, best = best_unseen(queries, candidates.chunks(rows, len(queries), export.device), k, own)
+        best = candidates.positions(best)
+        yield as_batch(("id", "similar"), names[part], index.ids, best, scores, np.zeros(len(best), bool))
 
 
 def parts(count: int, k: int) -> Iterator[slice]:
@@ -72,7 +90,7 @@ def _schema(query: str, entry: str) -> pa.Schema:
 
 
 def _wrapped(values: np.ndarray, kind: pa.DataType) -> pa.Array:
-    """Without the inference that `pa.array` spends much of a request's time on."""
+    """An Arrow view of the values. `pa.array` would spend much of a request's time on inferring the type."""
     return pa.Array.from_buffers(kind, len(values), [None, pa.py_buffer(np.ascontiguousarray(values))])
 
 

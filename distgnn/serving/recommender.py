@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 
 from distgnn.serving.categories import CategoryCap
-from distgnn.serving.embeddings import OpenExport
 from distgnn.serving.fold_in import FoldIn
 from distgnn.serving.lists import Candidates, as_batch, parts
+from distgnn.serving.loaded_export import LoadedExport
 from distgnn.system.errors import UserError
 from distgnn.tasks.pairs import pair_counts, partners
 from distgnn.tasks.ranking import best_or_popular, gets_popular, keys_of_rows
@@ -21,7 +21,7 @@ from distgnn.tasks.task import fixed_sample
 
 log = logging.getLogger(__name__)
 _FITTED_USERS = 10_000  # that the fold-in is fitted to
-_DEEPER = 4  # how many times as far a ranking is followed, where the cap has left a list short
+_DEEPER = 4  # if the limit per category leaves a list short, this many times as many items are ranked
 _NONE = np.empty(0, np.int64)
 Lists = tuple[np.ndarray, np.ndarray]  # scores, and positions among the items; a short list ends in -1
 
@@ -43,33 +43,35 @@ class Rules:
 
 
 class Recommender:
-    """Each answer is a stream of record batches, at least one."""
+    """Ranks the items of an export. Each answer is a stream of at least one record batch."""
 
-    def __init__(self, export: OpenExport) -> None:
+    def __init__(self, export: LoadedExport, query_vectors: Callable[[Tensor], Tensor]) -> None:
+        """`query_vectors` is the task's `queries`."""
         catalog = export.catalog
         if catalog.target_relation is None:
             raise UserError("This run's task is about nodes, so it has no items to recommend. Ask for similar=<ids>.")
         if catalog.row_feature_width is not None:
             raise UserError("This run predicts labels of edges, so it has no lists. Give score the pairs to rank.")
         relation = catalog.schema.relations[catalog.target_relation]
-        self._export, self._undirected = export, relation.reverse == catalog.target_relation
+        self._export, self._query_vectors = export, query_vectors
+        self._undirected = relation.reverse == catalog.target_relation
         self._src, self._dst = catalog.schema.node_type(relation.src), catalog.schema.node_type(relation.dst)
-        self._pairs, self._connected = export.kept("pairs", lambda: (catalog.pairs, catalog.connected))
+        self._pairs, self._connected = export.cached("pairs", lambda: (catalog.pairs, catalog.connected))
         self.users, self.items = export.index(self._src), export.index(self._dst)
 
     @property
     def _counts(self) -> np.ndarray:
         """Each item's training pairs."""
         total, items = self._export.catalog.schema.num_nodes, slice(self._dst.start, self._dst.stop)
-        return self._export.kept("counts", lambda: pair_counts(self._pairs[0], total)[items])
+        return self._export.cached("counts", lambda: pair_counts(self._pairs[0], total)[items])
 
     def _popularity(self) -> Tensor:
-        return self._export.kept("popularity", lambda: torch.tensor(self._counts[:, None]).float())
+        return self._export.cached("popularity", lambda: torch.tensor(self._counts[:, None]).float())
 
     def for_users(self, users: Sequence[str] | None, rules: Rules) -> Iterator[pa.RecordBatch]:
         src, dst = self._src, self._dst
-        hint = None if rules.unknown_users_get_popular else " Set unknown=popular, or pass data that has them."
-        names, positions = self.users.asked(users, hint)
+        advice = None if rules.unknown_users_get_popular else " Set unknown=popular, or pass data that has them."
+        names, positions = self.users.select(users, advice)
         cold = (positions < 0) | gets_popular(src, self._connected[src.start + positions])
         if known_cold := int((cold & (positions >= 0)).sum()):
             log.warning(
@@ -77,14 +79,14 @@ class Recommender:
                 "passing the data again gives them their own.",
                 f"{known_cold:,}",
             )
-        rank, barred = self._ranker(rules, len(names)), self._barred(names, rules.exclude_pairs)
+        rank, excluded = self._ranker(rules, len(names)), self._excluded_pairs(names, rules.exclude_pairs)
         slots = new = 0
         for part in parts(len(names), min(rules.k, dst.size)):
             nodes = np.where(positions[part] < 0, -1, positions[part] + src.start)
             hidden, first = self._seen(nodes, rules.exclude_seen), part.start << 31
-            if len(barred):
-                hidden = np.union1d(hidden, barred[slice(*barred.searchsorted([first, part.stop << 31]))] - first)
-            queries = self._export.queries(torch.from_numpy(self._export.matrix(src).numpy()[positions[part]]))
+            if len(excluded):
+                hidden = np.union1d(hidden, excluded[slice(*excluded.searchsorted([first, part.stop << 31]))] - first)
+            queries = self._query_vectors(torch.from_numpy(self._export.matrix(src).numpy()[positions[part]]))
             scores, best = rank(queries, cold[part], hidden)
             if users is None and dst.feature_width:
                 slots, new = slots + (best >= 0).sum(), new + (self._counts[best[best >= 0]] == 0).sum()
@@ -95,9 +97,9 @@ class Recommender:
     def for_history(self, history: Sequence[str], rules: Rules) -> Iterator[pa.RecordBatch]:
         """One list, whose user is null. Without an item that the model knows, it has the popular items."""
         known = self._known(history, rules) if history else _NONE
-        telling = known[~gets_popular(self._dst, self._connected[self._dst.start + known])]
-        cold = np.array([not len(telling)])
-        query = self._export.kept("fold-in", self._fit_fold_in)(telling)
+        trained = known[~gets_popular(self._dst, self._connected[self._dst.start + known])]
+        cold = np.array([not len(trained)])
+        query = self._export.cached("fold-in", self._fit_fold_in)(trained)
         scores, best = self._ranker(rules, 1)(query, cold, known if rules.exclude_seen else _NONE)
         yield self._batch(pa.nulls(1, pa.string()), scores, best, cold, rules)
 
@@ -105,13 +107,13 @@ class Recommender:
         src, dst = self._src, self._dst
         users = fixed_sample(np.flatnonzero(self._connected[src.start : src.stop]), _FITTED_USERS)
         histories = partners(users + src.start, self._pairs[:1], self._undirected) - dst.start
-        queries = self._export.queries(self._export.matrix(src)[users])
+        queries = self._query_vectors(self._export.matrix(src)[users])
         return FoldIn(self._export.matrix(dst), self._counts, queries, histories)
 
     def _known(self, items: Sequence[str], rules: Rules) -> np.ndarray:
         """The ascending positions of the listed items."""
-        hint = None if rules.ignore_unknown_items else " To pass over such ids, set unknown_items=ignore."
-        positions = self.items.found(items, hint)
+        advice = None if rules.ignore_unknown_items else " To skip such ids, set unknown_items=ignore."
+        positions = self.items.select(items, advice)[1]
         return np.sort(positions[positions >= 0])
 
     def _seen(self, nodes: np.ndarray, exclude_seen: bool) -> np.ndarray:
@@ -121,7 +123,7 @@ class Recommender:
         keys = partners(nodes[order], (self._pairs if exclude_seen else []) + own, self._undirected) - self._dst.start
         return np.sort(order[keys >> 31] << 31 | keys & (2**31 - 1))
 
-    def _barred(self, users: pa.Array, pairs: pa.Table | None) -> np.ndarray:
+    def _excluded_pairs(self, users: pa.Array, pairs: pa.Table | None) -> np.ndarray:
         """The excluded pairs, as ascending keys: place among `users` << 31 | item."""
         if pairs is None or not len(pairs):
             return _NONE
@@ -135,7 +137,7 @@ class Recommender:
             log.warning("%s excludes nothing: this run knows none of its items, such as %r.", key, str(example))
 
     def _ranker(self, rules: Rules, lists: int) -> Callable[[Tensor, np.ndarray, np.ndarray], Lists]:
-        """A function of queries, which of them get the popular items, and the ascending keys that they must not get."""
+        """Return rank(queries, cold, hidden). `cold` queries get the popular items; `hidden` is as `_seen` gives."""
         allowed, excluded = None if rules.items is None else self._known(rules.items, rules), _NONE
         if rules.items and allowed is not None and not len(allowed):
             log.warning("The lists are empty: this run knows none of the allowed items, such as %r.", rules.items[0])
@@ -174,7 +176,7 @@ class Recommender:
     def _capped(
         self, queries: Tensor, cold: np.ndarray, hidden: np.ndarray, candidates: Candidates, k: int, cap: CategoryCap
     ) -> Lists:
-        """Exact: a ranking is followed further until its list is full or it has no more items."""
+        """The lists under a limit per category. More items are ranked until each list is full or none is left."""
         scores, best = np.zeros((len(queries), k), np.float32), np.full((len(queries), k), -1)
         short, depth = np.arange(len(queries)), k
         while len(short):

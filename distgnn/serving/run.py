@@ -3,10 +3,13 @@
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from functools import wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast, overload
+from typing import Any, Literal, TypeVar, cast, overload
+
+import numpy as np
+import pyarrow as pa
 
 from distgnn import data
 from distgnn.config.checking import converted
@@ -15,17 +18,15 @@ from distgnn.ops.backends.choice import BackendName, use_backend
 from distgnn.runs.folder import RunFolder
 from distgnn.runs.report import warn_unless_ahead
 from distgnn.serving.arguments import PairTable, count_of, ids_of, is_chosen, pairs_of, require_room
+from distgnn.serving.ids import IdIndex, example_types, with_integer_ids
+from distgnn.serving.lists import parts, similar_nodes
+from distgnn.serving.loaded_run import LoadedRun
+from distgnn.serving.output import copy_embeddings, write_answer
+from distgnn.serving.recommender import Recommender, Rules
 from distgnn.system.bounds import Threads
 from distgnn.system.errors import UserError
 from distgnn.system.machine import guest
 from distgnn.system.urls import location
-
-if TYPE_CHECKING:
-    import pyarrow as pa
-
-    from distgnn.serving.embeddings import OpenExport
-    from distgnn.serving.ids import IdIndex
-    from distgnn.serving.open_run import Serving
 
 Ids = Iterable[object] | str | None
 PathLike = str | os.PathLike[str]
@@ -33,12 +34,12 @@ PathLike = str | os.PathLike[str]
 Method = TypeVar("Method", bound=Callable[..., Any])
 
 
-def _as_guest(method: Method) -> Method:
-    """The call has `launch.threads` and `launch.backend`, if they were given, and leaves the process as it found it."""
+def _query(method: Method) -> Method:
+    """Run a method with the Run's `launch.threads` and `launch.backend`, and then restore the caller's settings."""
 
     @wraps(method)
     def call(run: "Run", *arguments: Any, **keywords: Any) -> Any:
-        with guest(run._threads), run._using_backend():
+        with guest(run._threads), nullcontext() if run._backend == "auto" else use_backend(run._backend):
             return method(run, *arguments, **keywords)
 
     return cast(Method, call)
@@ -58,7 +59,7 @@ class Run:
         self._folder, self._values, self._integer_ids = RunFolder(self.dir), values or {}, integer_ids
         self._backend = converted("launch.backend", self._values.get("launch.backend", "auto"), BackendName)
         self._threads = converted("launch.threads", self._values.get("launch.threads"), Threads | None)
-        self._opened: Serving | None = None
+        self._loaded: LoadedRun | None = None
         self._lock = threading.Lock()
 
     def __repr__(self) -> str:
@@ -67,35 +68,27 @@ class Run:
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         return Run, (self.dir, self._values, self._integer_ids)
 
-    def _using_backend(self) -> AbstractContextManager[None]:
-        """With "auto", a caller's own `use_backend` stands."""
-        return nullcontext() if self._backend == "auto" else use_backend(self._backend)
-
-    @property
-    def _serving(self) -> "Serving":
+    def _load(self, only_export: bool = False) -> LoadedRun:
+        """The folder's current state. A query that needs `only_export` keeps a loaded one while it is replaced."""
         with self._lock:
-            if self._opened is None or self._opened.is_outdated():
-                from distgnn.serving.open_run import Serving
+            loaded = self._loaded
+            if not loaded or (not (only_export and loaded.is_export_being_replaced()) and loaded.is_outdated()):
+                loaded = self._loaded = LoadedRun(self._folder, self._values)
+            return loaded
 
-                self._opened = Serving(self._folder, self._values)
-            return self._opened
-
-    @property
-    def _export(self) -> "OpenExport":
-        """While a newer export is being moved into place, the open one still serves."""
-        opened = self._opened
-        with self._using_backend():
-            return (opened if opened and opened.is_only_in_memory() else self._serving).export()
+    def _recommender(self) -> Recommender:
+        loaded = self._load(only_export=True)
+        return Recommender(loaded.export(), loaded.query_vectors)
 
     @property
     def metrics(self) -> dict[str, Any]:
         """The metrics that training saved in metrics.json."""
         return self._folder.require_metrics()
 
-    @_as_guest
+    @_query
     def evaluate(self) -> dict[str, Any]:
         """Measure the model and its baseline again: on each split, or on the labels of the new data given to `load`."""
-        warn_unless_ahead(metrics := self._serving.evaluate())
+        warn_unless_ahead(metrics := self._load().evaluate())
         return metrics
 
     @overload
@@ -104,16 +97,14 @@ class Run:
     @overload
     def embed(self, out: str) -> Any: ...
 
-    @_as_guest
+    @_query
     def embed(self, out: PathLike | None = None) -> Path | str:
-        """The folder with a Parquet file, or a folder of parts, per node type. It is exported if need be.
+        """The folder with a Parquet file, or a folder of parts, per node type. It is exported if it is missing.
 
         If `out` is a URL, that is returned.
         """
-        from distgnn.serving.output import copy_embeddings
-
-        place, serving = None if out is None else location(out, "out"), self._serving
-        folder, own = serving.export().folder, self._folder.embeddings
+        place, loaded = None if out is None else location(out, "out"), self._load()
+        folder, own = loaded.export().folder, self._folder.embeddings
         folder = own if folder == own.resolve() else folder
         if place is None or (isinstance(place, Path) and place.resolve() == folder.resolve()):
             return folder
@@ -121,18 +112,18 @@ class Run:
             raise UserError(f"{out} holds the embeddings of the run's own data. Choose another out.")
         copies = {file: place / file.name for file in folder.glob("*.parquet")}
         for copy in copies.values():
-            serving.check_out(copy)
+            loaded.check_out(copy)
         copy_embeddings(copies)
         return place if isinstance(place, Path) else str(place)
 
-    @_as_guest
-    def embeddings(self, node_type: str | None = None) -> "pa.Table":
+    @_query
+    def embeddings(self, node_type: str | None = None) -> pa.Table:
         """A table of `id` and `embedding` for one node type: by default the items, or the only type."""
-        export = self._export
+        export = self._load(only_export=True).export()
         kind = export.node_type(node_type)
         return self._deliver(iter(export.table(kind).to_batches()), {"id": export.index(kind)}, None, True)
 
-    @_as_guest
+    @_query
     def recommend(
         self,
         users: Ids = None,
@@ -150,7 +141,7 @@ class Run:
         mark_popular: bool = False,
         out: PathLike | None = None,
         escape: bool = True,
-    ) -> "pa.Table | None":
+    ) -> pa.Table | None:
         """The top k items for some `users`, for all users, or for a new user with the items in `history`.
 
         The columns are `user`, `rank`, `item` and `score`.
@@ -164,12 +155,12 @@ class Run:
         unknown_items  "ignore" skips unknown ids in `items` and `history`
         mark_popular   adds the column `popular`, true where a list has the popular items instead of the model's
         """
-        from distgnn.serving.recommender import Recommender, Rules
-
         if history is not None and (users is not None or exclude_pairs is not None):
-            raise UserError("history stands for one stranger. Give it no users, and exclude in place of exclude_pairs.")
+            raise UserError("history is one new user's items. Leave out users, and give exclude for exclude_pairs.")
         if (categories is None) != (per_category is None):
-            raise UserError("A cap needs both categories, which pairs items with categories, and per_category.")
+            raise UserError(
+                "A limit per category needs both categories, a table of (item, category), and per_category."
+            )
         rules = Rules(
             k=count_of("k", k),
             items=ids_of(items),
@@ -182,19 +173,18 @@ class Run:
             ignore_unknown_items=is_chosen("unknown_items", unknown_items, "ignore"),
             mark_popular=converted("mark_popular", mark_popular, bool),
         )
-        recommender, stranger = Recommender(self._export), ids_of(history)
-        if stranger is None:
+        recommender = self._recommender()
+        if history is None:
             asked = ids_of(users)
             if out is None and rules.per_category is None:
                 require_room(asked, recommender.users, rules.items, recommender.items, rules.k)
             batches = recommender.for_users(asked, rules)
         else:
-            batches = recommender.for_history(stranger, rules)
+            batches = recommender.for_history(ids_of(history) or [], rules)
         columns = {"user": recommender.users, "item": recommender.items}
-        files = [os.fspath(each) for each in (exclude_pairs, categories) if isinstance(each, str | os.PathLike)]
-        return self._deliver(batches, columns, out, escape, files)
+        return self._deliver(batches, columns, out, escape, [exclude_pairs, categories])
 
-    @_as_guest
+    @_query
     def similar(
         self,
         ids: Ids = None,
@@ -204,97 +194,77 @@ class Run:
         items: Ids = None,
         out: PathLike | None = None,
         escape: bool = True,
-    ) -> "pa.Table | None":
+    ) -> pa.Table | None:
         """The k nodes of the same type with the highest cosine to each of `ids`, among `items` or all nodes.
 
         The columns are `id`, `rank`, `similar` and `score`.
         """
-        from distgnn.serving.answers import similar
-
-        export = self._export
+        export = self._load(only_export=True).export()
         kind = export.node_type(node_type)
         asked, among, k = ids_of(ids), ids_of(items), count_of("k", k)
         if out is None:
             require_room(asked, export.index(kind), among, export.index(kind), k)
-        batches = similar(export, kind, asked, among, k)
+        batches = similar_nodes(export, kind, asked, among, k)
         return self._deliver(batches, dict.fromkeys(("id", "similar"), export.index(kind)), out, escape)
 
-    @_as_guest
-    def predict(self, ids: Ids = None, *, out: PathLike | None = None, escape: bool = True) -> "pa.Table | None":
+    @_query
+    def predict(self, ids: Ids = None, *, out: PathLike | None = None, escape: bool = True) -> pa.Table | None:
         """Predictions for the nodes in `ids`, or for all nodes of the labelled type.
 
         After `id`, a classifier gives `label` and a probability `p_<class>` per class, and a regression a column per
         target. With labelled edges, it predicts the rows of the edge table, and adds their `src` and `dst`.
         """
-        from distgnn.serving.answers import predict
+        catalog = (loaded := self._load()).catalog
+        timed_nodes = catalog.schema.timed and catalog.target_type is not None
+        predictor = loaded.predictor(needs_graph=timed_nodes or catalog.row_feature_width is not None)
+        return self._deliver(predictor.predict(ids_of(ids)), predictor.indices, out, escape)
 
-        catalog = (serving := self._serving).catalog
-        if catalog.row_feature_width is not None:
-            predictor = serving.predictor()
-            return self._deliver(predictor.rows(ids_of(ids)), predictor.id_columns, out, escape)
-        if catalog.schema.timed and catalog.target_type is not None:
-            predictor = serving.predictor()
-            kind = predictor.graph.schema.node_type(catalog.target_type)
-            return self._deliver(predictor.nodes(kind, ids_of(ids)), {"id": predictor.indices[kind]}, out, escape)
-        export = serving.export()
-        kind = export.node_type(catalog.target_type)
-        batches = predict(export, serving.predictions, kind, ids_of(ids))
-        return self._deliver(batches, {"id": export.index(kind)}, out, escape)
-
-    @_as_guest
-    def score(self, pairs: PairTable, *, out: PathLike | None = None, escape: bool = True) -> "pa.Table | None":
+    @_query
+    def score(self, pairs: PairTable, *, out: PathLike | None = None, escape: bool = True) -> pa.Table | None:
         """Score the given pairs, in their order: `src`, `dst` and `score`, or for labelled edges `predict`'s columns.
 
         For labelled edges, `pairs` also needs the run's `data.head_features` and, to score as of a time, a time column.
         """
-        from distgnn.serving.edges import end_types, scores_from_export
-
-        catalog = (serving := self._serving).catalog
+        catalog = (loaded := self._load()).catalog
         if catalog.target_relation is None:
             raise UserError(f"{self.dir} learned about single nodes, so it scores no pairs. Use predict or similar.")
         is_file = isinstance(pairs, str | os.PathLike)
         table = pairs if is_file or hasattr(pairs, "columns") else pairs_of(pairs, "pairs", ("src", "dst"))
         if not is_file and (table is None or not len(table)):
             raise UserError("There are no pairs to score.")
-        asked = serving.asked_pairs(os.fspath(pairs) if is_file else data.stage(table))
-        read_files = [os.fspath(pairs)] if is_file else []
-        if catalog.schema.timed and catalog.row_feature_width is not None:
-            predictor = serving.predictor()
-            return self._deliver(predictor.pairs(asked), predictor.id_columns, out, escape, read_files)
-        export = serving.export()
-        src, dst = map(export.index, end_types(export.catalog.schema, catalog.target_relation))
-        batches = scores_from_export(export, asked, serving.pair_columns)
-        return self._deliver(batches, {"src": src, "dst": dst}, out, escape, read_files)
+        asked = loaded.read_pairs(os.fspath(pairs) if is_file else data.stage(table))
+        predictor = loaded.predictor(needs_graph=catalog.schema.timed and catalog.row_feature_width is not None)
+        return self._deliver(predictor.score(asked), predictor.indices, out, escape, [pairs])
 
-    @_as_guest
-    def split(self, name: Split, *, out: PathLike | None = None, escape: bool = True) -> "pa.Table | None":
+    @_query
+    def split(self, name: Split, *, out: PathLike | None = None, escape: bool = True) -> pa.Table | None:
         """The run's "train", "val" or "test" examples: `user` and `item` of each pair, or the `id` of each node."""
-        from distgnn.serving.answers import example_columns, named_examples
-        from distgnn.serving.ids import IdIndex
+        catalog = (loaded := self._load()).catalog
+        types = example_types(catalog)
+        if "src" in types and catalog.row_feature_width is None:
+            types = {"user": types["src"], "item": types["dst"]}
+        indices = {column: IdIndex(kind.name, catalog.ids(kind)) for column, kind in types.items()}
+        examples = loaded.examples(converted("name", name, Split)).reshape(-1, len(types))
 
-        serving = self._serving
-        examples, catalog = serving.examples(converted("name", name, Split)), serving.catalog
-        kinds = example_columns(catalog)
-        indices = {column: IdIndex(kind.name, catalog.ids(kind)) for column, kind in kinds.items()}
-        return self._deliver(named_examples(examples, kinds, indices), indices, out, escape)
+        def batch(nodes: np.ndarray) -> pa.RecordBatch:
+            columns = zip(types.items(), nodes.T, strict=True)
+            return pa.record_batch({column: indices[column].at(own - kind.start) for (column, kind), own in columns})
+
+        return self._deliver((batch(examples[part]) for part in parts(len(examples) or 1, 1)), indices, out, escape)
 
     def _deliver(
         self,
-        batches: Iterator["pa.RecordBatch"],
-        id_columns: Mapping[str, "IdIndex"],
+        batches: Iterator[pa.RecordBatch],
+        id_columns: Mapping[str, IdIndex],
         out: PathLike | None,
         escape: bool,
-        read_files: Iterable[str] = (),
+        arguments: Iterable[object] = (),
     ) -> Any:
-        """A table, or None after writing `out`, which may be none of the run's inputs or of the `read_files`."""
-        import pyarrow as pa
-
-        from distgnn.serving.ids import with_integer_ids
-        from distgnn.serving.output import write_answer
-
+        """Return the batches as a table, or write them to `out`. That may not be a file that `arguments` names."""
         if self._integer_ids:
             batches = with_integer_ids(batches, id_columns)
         if out is None:
             return pa.Table.from_batches(batches)
-        self._serving.check_out(path := location(out, "out"), read_files)
+        files = [os.fspath(each) for each in arguments if isinstance(each, str | os.PathLike)]
+        self._load().check_out(path := location(out, "out"), files)
         return write_answer(batches, path, escape)

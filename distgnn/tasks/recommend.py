@@ -45,8 +45,8 @@ class Recommend(Task):
     l2: NonNegative = 0.0
     positive_fraction: Fraction = 0.5
     k: Annotated[list[Int64], MinLen(1)] = field(default_factory=lambda: [20])
-    # These are no keys. Only the configuration of a stored run sets them, so that it goes on as it began.
-    whole_below: Whole = 1_000_000  # a graph with fewer edges is not sampled under sampler.fanouts=auto
+    whole_below: Whole = 1_000_000
+    # This is no key. Only the configuration of a stored run sets it, so that the run goes on as it began.
     measure_fallback: bool = True  # users without edges or features are measured on the popular items that they get
 
     def __post_init__(self) -> None:

@@ -9,7 +9,7 @@ import distgnn
 from distgnn.data.sources.asked_pairs import AskedPairs
 from distgnn.graph.graph import Graph
 from distgnn.runs.folder import RunFolder
-from distgnn.serving.edges import _batch
+from distgnn.serving.predictions import _id_columns
 from distgnn.system.resources import available_memory
 from tests.cases import NODES, QUICK, labelled_edges
 
@@ -64,7 +64,7 @@ def test_a_run_with_over_2_gib_of_node_ids_exports_and_answers(tmp_path, monkeyp
 @pytest.mark.slow
 def test_labelled_rows_with_over_2_gib_of_ids_are_predicted(tmp_path, monkeypatch):
     run = distgnn.train(SHORT | labelled_edges() | {"data.multigraph": True, "data.edge_id": "tx", "run.dir": tmp_path})
-    names = run._serving.predictor().graph.row_ids().to_pylist()
+    names = run._load().predictor(needs_graph=True)._graph.row_ids().to_pylist()
     expected = run.predict(names[-1:])
     monkeypatch.setattr(Graph, "row_ids", lambda graph: pa.chunked_array(pieces(len(names), 100)))
     found = run.predict([long_id(len(names) - 1, len(names))])
@@ -77,5 +77,5 @@ def test_an_answer_has_the_ids_that_lie_beyond_2_gib_of_those_asked_for():
     text[-2:] = list(b"ab")
     offsets = np.array([0, 2**31, 2**31 + 1, 2**31 + 2])
     ids = pa.Array.from_buffers(pa.large_string(), 3, [None, pa.py_buffer(offsets), pa.py_buffer(text)])
-    batch = _batch(AskedPairs(ids, ids, np.empty((3, 0))), slice(1, 3), {})
+    batch = _id_columns(AskedPairs(ids, ids, np.empty((3, 0))), slice(1, 3))
     assert batch["src"] == pa.array(["a", "b"], pa.string())

@@ -109,7 +109,7 @@ def test_a_rule_that_cannot_act_is_not_passed_over_in_silence(run, caplog):
         ({"per_category": 1, "categories": {"g0": "g0-1"}}, 'names no item of this run, such as "g0"'),
         ({"items": ["announced"]}, "unknown_items=ignore"),
         ({"exclude_pairs": ITEMS}, r"\(user, item\) pairs"),
-        ({"history": ITEMS[:1]}, "one stranger"),
+        ({"history": ITEMS[:1]}, "one new user"),
     ]:
         with pytest.raises(UserError, match=message):
             run.recommend("7", **rules)

@@ -139,7 +139,9 @@ def test_an_item_with_features_and_no_pair_still_has_a_direction_of_its_own():
     torch.testing.assert_close(normalize(model.readout([own, 0 * own, 0 * own])), normalize(own))
 
 
-@pytest.mark.parametrize(("options", "shown"), [({}, "all/all"), ({"sampler.fanouts": 3}, "3/3")])
+@pytest.mark.parametrize(
+    ("options", "shown"), [({}, "all/all"), ({"task.whole_below": 100}, "30/30"), ({"sampler.fanouts": 3}, "3/3")]
+)
 def test_a_small_graph_is_not_sampled_unless_fanouts_are_given(options, shown):
     assert batches_of(LOG | options)[1].summary.endswith(shown)
 

@@ -23,19 +23,19 @@ _LISTS = ("users", "history", "items", "exclude", "similar")
 _LIST_FILES = tuple(f"{name}_from" for name in _LISTS)
 _TABLES = ("exclude_pairs", "categories")
 _RULES = ("exclude_seen", "per_category", "unknown", "unknown_items", "mark_popular")
-_DELIVERY = ("out", "escape", "integer_ids")
+_OUTPUT = ("out", "escape", "integer_ids")
 OWN_KEYS = {
-    "recommend": ("k", "node_type", *_LISTS, *_LIST_FILES, *_TABLES, *_RULES, *_DELIVERY),
-    "predict": ("ids", "ids_from", *_DELIVERY),
-    "score": ("pairs", *_DELIVERY),
-    "split": ("name", *_DELIVERY),
+    "recommend": ("k", "node_type", *_LISTS, *_LIST_FILES, *_TABLES, *_RULES, *_OUTPUT),
+    "predict": ("ids", "ids_from", *_OUTPUT),
+    "score": ("pairs", *_OUTPUT),
+    "split": ("name", *_OUTPUT),
     "embed": ("out",),
     "evaluate": (),
 }
 
 
-def ask(command: str, overrides: Sequence[str]) -> None:
-    """The command's own keys are text as typed, so that the id 007 does not become 7. The rest go through Hydra."""
+def run_query(command: str, overrides: Sequence[str]) -> None:
+    """The command's own keys stay text as typed, so that the id 007 does not become 7. Hydra parses the others."""
     from distgnn.api import load
     from distgnn.serving.output import refuse_to_overwrite
 
@@ -49,39 +49,39 @@ def ask(command: str, overrides: Sequence[str]) -> None:
     out = _path(own["out"]) if own.get("out") else None
     if out is not None:
         refuse_to_overwrite(location(out, "out"), [_path(own[key]) for key in (*_LIST_FILES, "ids_from") if key in own])
-    delivery: dict[str, Any] = {"out": out, "escape": converted("escape", own.get("escape", True), bool)}
+    output: dict[str, Any] = {"out": out, "escape": converted("escape", own.get("escape", True), bool)}
     if command == "evaluate":
         print(metrics_text(run.evaluate()))
     elif command == "embed":
         if out is None and any(key.partition(".")[0] == "data" for key in values):
-            raise UserError("The embeddings of newer data need a folder of their own. Add out=<folder>.")
+            raise UserError("The embeddings of new data need a folder of their own. Add out=<folder>.")
         print(f"Embeddings: {run.embed(out)}")
     elif command == "recommend":
-        _recommend(run, own, delivery)
+        _recommend(run, own, output)
     else:
-        answer = _answer(run, command, own, delivery)
+        answer = _answer(run, command, own, output)
         print(f"Wrote {out}" if answer is None else rows_text(answer[:_SHOWN]) + _more(len(answer) > _SHOWN))
 
 
-def _answer(run: "Run", command: str, own: dict[str, Any], delivery: dict[str, Any]) -> "pa.Table | None":
+def _answer(run: "Run", command: str, own: dict[str, Any], output: dict[str, Any]) -> "pa.Table | None":
     if command == "predict":
-        return run.predict(_listed(own, "ids"), **delivery)
+        return run.predict(_listed(own, "ids"), **output)
     if command == "split":
-        return run.split(own.get("name", "test"), **delivery)
+        return run.split(own.get("name", "test"), **output)
     if not own.get("pairs"):
         raise UserError("Name the pairs: distgnn score run.dir=<folder> pairs=<file>")
-    return run.score(_path(own["pairs"]), **delivery)
+    return run.score(_path(own["pairs"]), **output)
 
 
-def _recommend(run: "Run", own: dict[str, str], delivery: dict[str, Any]) -> None:
+def _recommend(run: "Run", own: dict[str, str], output: dict[str, Any]) -> None:
     users, history, items, exclude, similar = (_listed(own, name) for name in _LISTS)
-    options: dict[str, Any] = {"k": own.get("k", 10), "items": items, **delivery}
+    options: dict[str, Any] = {"k": own.get("k", 10), "items": items, **output}
     rules: dict[str, Any] = {key: _path(own[key]) for key in _TABLES if key in own}
     rules |= {key: own[key] for key in _RULES if key in own}
     asked = [name for name, ids in (("users", users), ("history", history), ("similar", similar)) if ids is not None]
     if len(asked) > 1:
         raise UserError(f"Ask for {asked[0]}= or for {asked[1]}=, not both.")
-    cut = not asked and delivery["out"] is None
+    cut = not asked and output["out"] is None
     if similar is None:
         users = first_users(run, _SHOWN) if cut else users
         answer = run.recommend(users, history=history, exclude=exclude, **rules, **options)
@@ -89,17 +89,15 @@ def _recommend(run: "Run", own: dict[str, str], delivery: dict[str, Any]) -> Non
         raise UserError(f"{unused[0]} is a rule for users' lists. With similar=, choose the candidates by items=.")
     else:
         answer = run.similar(similar, node_type=own.get("node_type"), **options)
-    print(f"Wrote {delivery['out']}" if answer is None else rows_text(answer) + _more(cut))
+    print(f"Wrote {output['out']}" if answer is None else rows_text(answer) + _more(cut))
 
 
 def first_users(run: "Run", count: int) -> list[str]:
-    from distgnn.serving.recommender import Recommender
-
-    return Recommender(run._export).users.ids[:count].to_pylist()
+    return run._recommender().users.ids[:count].to_pylist()
 
 
 def _path(text: str) -> str:
-    """With or without the quotes that `distgnn train` needs around some paths."""
+    """The path, without the quotes that a user may have added because `distgnn train` needs them."""
     if text[:1] in "'\"":
         with suppress(UserError):
             text = values_of([f"path={text}"])["path"]

@@ -1,4 +1,4 @@
-"""OpenExport: a run's embeddings, ids and catalog, loaded for queries."""
+"""LoadedExport: exported embeddings and their ids, in the forms that queries need."""
 
 import threading
 from collections.abc import Callable, Hashable, Iterator
@@ -14,61 +14,51 @@ from distgnn.graph.catalog import Catalog
 from distgnn.graph.schema import NodeType
 from distgnn.inference.embedding_files import EmbeddingFiles
 from distgnn.inference.scratch import Scratch
-from distgnn.serving.ids import IdIndex
+from distgnn.serving.ids import IdIndex, example_types
 from distgnn.system.errors import UserError
 
 T = TypeVar("T")
 
 
-class OpenExport:
+class LoadedExport:
     """Each part is read when it is first needed, and kept. Threads may share it.
 
     The files are opened at once, so all parts are of one model even if a newer export replaces them meanwhile.
     """
 
-    def __init__(
-        self,
-        catalog: Catalog,
-        folder: Path,
-        scratch: Scratch,
-        device: torch.device,
-        queries: Callable[[Tensor], Tensor],
-    ) -> None:
-        """`scratch` is on the CPU; products are computed on `device`. `queries` is the task's."""
+    def __init__(self, catalog: Catalog, folder: Path, scratch: Scratch, device: torch.device) -> None:
+        """The embeddings are held in `scratch`, on the CPU, and multiplied on `device`."""
         self.catalog, self.folder, self.device, self._scratch = catalog, folder, device, scratch
-        self.queries, kinds = queries, catalog.schema.node_types
-        self._files = {kind: EmbeddingFiles(folder, kind.name) for kind in kinds}
-        self._kept: dict[Hashable, Any] = {}
+        self._files = {kind: EmbeddingFiles(folder, kind.name) for kind in catalog.schema.node_types}
+        self._cache: dict[Hashable, Any] = {}
         self._lock = threading.RLock()
 
     @property
     def model_id(self) -> str | None:
         return next(iter(self._files.values())).origin
 
-    def kept(self, name: Hashable, make: Callable[[], T]) -> T:
+    def cached(self, name: Hashable, make: Callable[[], T]) -> T:
         """What `make` returned the first time that `name` was asked for."""
-        if name not in self._kept:
+        if name not in self._cache:
             with self._lock:
-                if name not in self._kept:
-                    self._kept[name] = make()
-        return self._kept[name]
+                if name not in self._cache:
+                    self._cache[name] = make()
+        return self._cache[name]
 
     def node_type(self, name: str | None) -> NodeType:
         """By default the items, or the nodes that the task is about."""
-        catalog, names = self.catalog, [kind.name for kind in self.catalog.schema.node_types]
         if name is None:
-            relation = catalog.target_relation
-            name = catalog.target_type if relation is None else catalog.schema.relations[relation].dst
-        if name not in names:
+            return list(example_types(self.catalog).values())[-1]
+        if name not in (names := [kind.name for kind in self._files]):
             raise UserError(f'This run has no node type "{name}". Its types are {", ".join(names)}.')
-        return catalog.schema.node_type(name)
+        return self.catalog.schema.node_type(name)
 
     def index(self, kind: NodeType) -> IdIndex:
         def read() -> IdIndex:
             ids = self._files[kind].table(["id"])["id"]
             return IdIndex(kind.name, (ids if ids.nbytes < 2**31 - 1 else ids.cast(pa.large_string())).combine_chunks())
 
-        return self.kept(("ids", kind), read)
+        return self.cached(("ids", kind), read)
 
     def table(self, kind: NodeType) -> pa.Table:
         """`id` and `embedding`, as stored."""
@@ -92,4 +82,4 @@ class OpenExport:
                 start += len(rows)
             return matrix
 
-        return self.kept(("matrix", kind, unit), read)
+        return self.cached(("matrix", kind, unit), read)

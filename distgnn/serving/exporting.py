@@ -1,4 +1,4 @@
-"""The exports that a question sets off: the run's own if it is missing or damaged, and that of newer data."""
+"""Exporting the embeddings that a query needs: those of new data, or the run's own if they are missing or damaged."""
 
 import json
 from pathlib import Path
@@ -18,7 +18,7 @@ from distgnn.training.warm_start.matching import Overlap, overlap_of
 _SERVED_FORMAT = 2
 
 
-def export_own(run: StoredRun, catalog: Catalog) -> None:
+def export_own_data(run: StoredRun, catalog: Catalog) -> None:
     """Make sure that the run's folder has an export."""
     folder = run.folder
     if _is_exported(folder, catalog):
@@ -38,13 +38,13 @@ def export_own(run: StoredRun, catalog: Catalog) -> None:
 
 
 def _is_exported(folder: RunFolder, catalog: Catalog) -> bool:
-    """While a run goes on, or is extended, the export of its last finished state stands."""
+    """While a finished run is being trained further, its earlier export still counts."""
     origin = model_id_of(folder.embeddings, catalog.schema.node_types)
     return origin is not None and (folder.metrics() is not None or origin == folder.trained().checkpoint.identity)
 
 
-def export_newer(run: StoredRun) -> Path:
-    """The folder with embeddings/ and catalog/ for the data keys. It is cached beside their graph."""
+def export_new_data(run: StoredRun) -> Path:
+    """Return a folder in the cache with the embeddings/ and the catalog/ of the new data."""
     config, trained, graph = run.config, run.folder.trained(), run.newer_graph()
 
     def write(folder: Path) -> None:

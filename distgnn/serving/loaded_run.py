@@ -1,0 +1,144 @@
+"""LoadedRun: what queries have read from a run folder, kept until the folder changes."""
+
+import os
+import threading
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from distgnn.config.checking import instantiate
+from distgnn.data.sources.asked_pairs import AskedPairs, read_asked_pairs
+from distgnn.graph.catalog import Catalog
+from distgnn.graph.graph import Split
+from distgnn.inference.scratch import Scratch
+from distgnn.runs.folder import RunFolder
+from distgnn.runs.stored_run import StoredRun
+from distgnn.sampling.adjacency import CPU
+from distgnn.serving.evaluate import evaluate
+from distgnn.serving.exporting import export_new_data, export_own_data
+from distgnn.serving.loaded_export import LoadedExport
+from distgnn.serving.output import refuse_to_overwrite
+from distgnn.serving.predictions import ExportPredictor, GraphPredictor
+from distgnn.system.urls import Url
+from distgnn.tasks.task import Task, load_head
+from distgnn.training.options import EvalOptions
+
+_WATCHED = ("config.yaml", "metrics.json", "catalog", "checkpoints", "refit/checkpoints")
+
+
+def _stamp(path: Path | str) -> tuple[int, int, int] | None:
+    """A value that changes when a file is written or replaced, a folder gains or loses a name, or a link moves."""
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns
+
+
+class LoadedRun:
+    """A run's export, head and model, for its own data or for the new data that `values` name.
+
+    Each is loaded when a query first needs it. Threads may share the object.
+    """
+
+    def __init__(self, folder: RunFolder, values: Mapping[str, Any]) -> None:
+        self._stamps = {str(folder.path / name): _stamp(folder.path / name) for name in _WATCHED}
+        self._own_export = str(folder.embeddings)
+        self._run = StoredRun(RunFolder(folder.path.resolve()), values)  # a link such as `latest` may move meanwhile
+        self._has_data_keys = any(key.partition(".")[0] == "data" for key in values)
+        self._input_stamps = self._stamp_inputs()
+        self.has_new_data = self._run.has_data_keys
+        self.catalog = self._run.mended_catalog()  # of the run's own graph
+        self._export: LoadedExport | None = None
+        self._lock = threading.RLock()
+
+    def is_outdated(self) -> bool:
+        """Whether the run folder, the loaded export or the files that the data keys name have changed."""
+        changed = any(_stamp(path) != stamp for path, stamp in self._stamps.items())
+        return changed or self._input_stamps != self._stamp_inputs()
+
+    def _stamp_inputs(self) -> dict[Path, object]:
+        return {file: _stamp(file) for file in self._run.config.source.files()} if self._has_data_keys else {}
+
+    def is_export_being_replaced(self) -> bool:
+        """Whether the run's own export is loaded and its files are gone, as they are while a job replaces them."""
+        return self._export is not None and not self.has_new_data and _stamp(self._own_export) is None
+
+    def export(self) -> LoadedExport:
+        """The embeddings, which are exported first if they are missing."""
+        if self._export is None:
+            with self._lock:
+                self._export = self._export or self._load_export()
+        return self._export
+
+    def _load_export(self) -> LoadedExport:
+        run = self._run
+        scratch = Scratch(instantiate("eval", run.plain["eval"], EvalOptions).memory_gb, CPU)
+        if self.has_new_data:
+            folder = export_new_data(run)
+            catalog, files = Catalog(folder / "catalog"), folder / "embeddings"
+        else:
+            catalog, files = self.catalog, run.folder.embeddings
+            export_own_data(run, catalog)
+        while True:  # until no new export has come between the opening of one file and the next
+            stamp, export = _stamp(files), LoadedExport(catalog, files, scratch, run.device)
+            if _stamp(files) == stamp:
+                self._stamps = self._stamps | {str(files): stamp}  # a new dict, as other threads may be reading
+                return export
+
+    @cached_property
+    def _task(self) -> Task:
+        """Built apart from the rest of the configuration, so that a user's model class need not be imported."""
+        return instantiate("task", self._run.plain["task"], Task, self._run.origin)
+
+    def query_vectors(self, sources: Tensor) -> Tensor:
+        return self._task.queries(sources)
+
+    def predictor(self, needs_graph: bool) -> ExportPredictor | GraphPredictor:
+        with self._lock:
+            return self._graph_predictor if needs_graph else self._export_predictor
+
+    @cached_property
+    def _export_predictor(self) -> ExportPredictor:
+        export = self.export()
+        trained = self._run.folder.exported_by(export.model_id)
+        with torch.random.fork_rng(devices=[]):
+            head = self._task.build_head(export.width(export.node_type(None)), trained.catalog)
+        return ExportPredictor(
+            self._task, load_head(head, trained.checkpoint.dense("network")), trained.catalog, export
+        )
+
+    @cached_property
+    def _graph_predictor(self) -> GraphPredictor:
+        run = self._run
+        setup = run.setup(run.newer_graph() if self.has_new_data else run.own_graph())
+        return GraphPredictor(setup, run.folder.trained(), run.device)
+
+    def evaluate(self) -> dict[str, Any]:
+        with self._lock:
+            return evaluate(self._run)
+
+    def read_pairs(self, path: str) -> AskedPairs:
+        """Pairs to score, read as the run's own edge table was."""
+        catalog = self.catalog
+        assert catalog.target_relation is not None
+        relation, labelled = catalog.schema.relations[catalog.target_relation], catalog.row_feature_width is not None
+        head = (catalog.encoders.fitted or {}).get("heads", {}).get(relation.name)
+        return read_asked_pairs(path, self._run.config.source, relation.name, head, labelled and catalog.schema.timed)
+
+    def examples(self, split: Split) -> np.ndarray:
+        """A split of the run's own data."""
+        if (examples := self.catalog.examples(split)) is not None:
+            return examples
+        with self._lock:
+            return self._run.own_graph().nodes(split)
+
+    def check_out(self, out: Path | Url, read_files: Iterable[str] = ()) -> None:
+        """Refuse to write over the run, its inputs wherever they now are, the new data, or the `read_files`."""
+        inputs = self.catalog.inputs
+        refuse_to_overwrite(out, [*map(Path, inputs), *self._input_stamps, *read_files], set(inputs.values()))
