@@ -29,6 +29,28 @@ def test_newer_data_is_encoded_as_the_training_data_was(source):
     assert 'lacks "late"' in refusal(inheriting(source(newer), graph), NEWER)
 
 
+@pytest.mark.parametrize(
+    ("name", "change", "words"),
+    [
+        ("age", lambda age: age * 365, "another scale"),
+        ("income", lambda income: income / 1000, "another scale"),
+        ("score", lambda score: score / 100, "another scale"),
+        ("age", lambda age: np.where(np.arange(N) < 50, np.nan, age), "50 of 200 rows have no value"),
+        ("city", lambda city: np.where(np.arange(N) < 30, "Bern", city), "30 of 200 rows have a category"),
+    ],
+)
+def test_newer_data_that_differs_from_the_training_data_is_reported(source, name, change, words):
+    def columns(seed):
+        draw = random(seed)
+        numbers = {"age": draw.normal(40, 12, N), "income": draw.lognormal(10, 2, N), "score": draw.normal(size=N)}
+        return numbers | {"city": draw.choice(["Lima", "Oslo"], N)}
+
+    graph, newer = prepare(source(columns(0)), PAIRS), columns(1)
+    assert not prepare(inheriting(source(newer), graph), NEWER).report["warnings"]
+    (warning,) = prepare(inheriting(source(newer | {name: change(newer[name])}), graph), NEWER).report["warnings"]
+    assert f'"{name}"' in warning and words in warning
+
+
 def test_a_warm_start_keeps_each_encoding_unless_its_keys_change(source):
     x = random().normal(500, 100, N)
     graph = prepare(source({"x": x}), PAIRS)
@@ -84,7 +106,7 @@ def test_held_out_files_bring_their_edge_features_into_a_refit(write):
 @pytest.mark.parametrize("refit", [False, True])
 def test_every_relation_with_a_time_is_cut_at_the_same_moments(refit):
     def relation(times):
-        frame = pd.DataFrame({"user": np.arange(100) % 7, "item": range(100), **times})
+        frame = pd.DataFrame({"user": np.arange(100) % 7 + 7 * (not times), "item": range(100), **times})
         return {"path": stage(frame.iloc[: 100 - (len(times) == 0)]), "src_type": "user", "dst_type": "item"}
 
     edges = {"buys": relation({"time": range(100)}), "rates": relation({"date": np.arange(100) + 4.5})}

@@ -2,14 +2,17 @@
 
 import re
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from scipy import stats
 from sklearn.preprocessing import StandardScaler
 
-from distgnn.data import Interactions, describe, prepare, stage
+from distgnn.data import Interactions, Tables, TargetSpec, describe, prepare, stage
+from distgnn.data.features import text
 from distgnn.data.features.numbers import Number, looks_like_id
+from tests.data.advice import choices
 from tests.data.graphs import NODES, PAIRS, features
 from tests.data.node_tables import LABEL, NEWER, N, inheriting, line, random, raw_columns, refusal
 
@@ -124,6 +127,37 @@ def test_prices_and_percentages_are_numbers_and_addresses_and_tickets_are_not(so
     assert graph.features("node")[:3].tolist() == [[1200.5, 12], [-3, 7.5], [1e6, 0]]
 
 
+@pytest.mark.parametrize("form", ["csv", "parquet"])
+def test_targets_are_read_as_features_are(source, form):
+    cells = ["$413.50", "$1,200", "-$3", "1,000,000 €", "7.5 %", "n/a", "-999.00"]
+    tables = source({"x": cells, "label": cells}, form=form, scale="none", missing=[-999])
+    graph, wanted = prepare(tables, TargetSpec("values")), [413.5, 1200, -3, 1e6, 7.5]
+    assert graph.labels[:5].tolist() == graph.features("node")[:5, 0].tolist() == wanted
+    assert np.isnan(graph.labels[5:]).all() and graph.features("node")[5:, 1].all()
+
+
+def test_prices_on_edges_are_numbers_to_predict(write):
+    edges = write("e.csv", "src,dst,paid\n" + "".join(f"{i},{i + 1},${i}.50\n" for i in range(9)))
+    assert Tables(edges=edges, edge_label="paid").learnable() == "numbers"
+
+
+@pytest.mark.parametrize("unit", ["", " €"])
+def test_a_point_that_may_group_thousands_is_refused_unless_other_numbers_settle_it(write, unit):
+    def tables(other, **keys):
+        nodes = write("n.csv", f"id;rent;size\n0;1.200{unit};{other}\n1;950{unit};30\n")
+        return Tables(nodes=nodes, edges=write("e.csv", "src;dst\n0;1\n"), scale="none", **keys)
+
+    firsts = [prepare(tables(40, **keys), PAIRS).features("node")[0, 0] for keys in choices(refusal(tables(40), PAIRS))]
+    assert firsts == pytest.approx([1200, 1.2])
+    assert prepare(tables(40.5), PAIRS).features("node")[0, 0] == pytest.approx(1.2)
+
+
+def test_an_unreadable_date_is_refused_and_a_missing_one_is_not(source):
+    column = {"joined": ["2024-01-05", "2024-03-01", "2024-02-30", "NaT", "2023-07-09", "0000-00-00", "2023-01-01"]}
+    assert 'line 4, has no date under "joined": "2024-02-30"' in refusal(source(column), PAIRS)
+    assert "3 gaps" in line(prepare(source(column, missing="2024-02-30"), PAIRS), "joined")
+
+
 def test_a_word_among_numbers_is_refused_with_ways_out_that_work(source):
     column = {"x": ["refused", *random().integers(5, size=N - 1)]}
     assert "line 2" in (message := refusal(source(column), PAIRS))
@@ -135,7 +169,7 @@ def test_a_word_among_numbers_is_refused_with_ways_out_that_work(source):
 def test_lists_and_matrices_stay_as_they_are_with_gaps_filled_and_a_warning_of_wild_scales(source):
     graph = prepare(source({"features": [[1.0, 9e5], None, [3.0, 1e5]]}, form="parquet"), PAIRS)
     assert graph.features("node").tolist() == [[1, 9e5, 0], [2, 5e5, 1], [3, 1e5, 0]]
-    assert "values up to 9e+05" in describe(graph)
+    assert "values up to 9e+05" in graph.report["warnings"][0]
     matrix = random().normal(size=(N, 3)).astype(np.float32)
     graph = prepare(source({"age": range(N)}, features_path=stage(matrix)), PAIRS)
     assert (graph.features("node") == matrix).all() and not graph.report["warnings"]
@@ -168,6 +202,43 @@ def test_a_text_model_without_its_package_names_the_extra(source, monkeypatch):
     )
 
 
+@pytest.fixture
+def hub(monkeypatch):
+    """Stands in for the libraries: a model's embeddings show its revision, and `hub.main` is the newest."""
+
+    class Model:
+        def __init__(self, name, revision, trust_remote_code):
+            self.vector = [len(revision or hub.main)]
+
+        def encode(self, texts, **_):
+            return np.array([self.vector] * len(texts), np.float32)
+
+    hub = SimpleNamespace(main="a", SentenceTransformer=Model, snapshot_download=lambda *_, **__: f"all/{hub.main}")
+    monkeypatch.setitem(sys.modules, "sentence_transformers", hub)
+    monkeypatch.setitem(sys.modules, "huggingface_hub", hub)
+    yield hub
+    text._model.cache_clear()
+
+
+def test_newer_data_is_embedded_by_the_revision_that_the_run_used(source, hub):
+    keys = {"text": "about", "text_model": "some/model"}
+    graph = prepare(source({"about": ["a", "b", "c"]}, **keys), PAIRS)
+    hub.main = "bb"
+    text._model.cache_clear()
+    newer = source({"about": ["d", "e", "f"]}, **keys)
+    assert prepare(inheriting(newer, graph), NEWER).features("node")[0] == graph.features("node")[0] == 3
+    assert prepare(newer, PAIRS).features("node")[0] == 6
+
+
+def test_a_model_folder_that_has_changed_is_refused(source, hub, write, tmp_path):
+    write("model/weights", "1")
+    tables = source({"about": ["a", "b", "c"]}, text="about", text_model=str(tmp_path / "model"))
+    graph = prepare(tables, PAIRS)
+    write("model/weights", "2")
+    text._model.cache_clear()
+    assert "have changed" in refusal(inheriting(tables, graph), NEWER)
+
+
 @pytest.mark.slow
 def test_a_text_model_embeds_meaning_and_serves_newer_data(source):
     library, name = pytest.importorskip("sentence_transformers"), "sentence-transformers/all-MiniLM-L6-v2"
@@ -175,6 +246,7 @@ def test_a_text_model_embeds_meaning_and_serves_newer_data(source):
     graph = prepare(source({"about": texts}, text="about", text_model=name), PAIRS)
     x = graph.features("node")
     np.testing.assert_allclose(x[:3], 3 * library.SentenceTransformer(name).encode(texts[:3]), atol=1e-4)
+    assert re.search("at revision [0-9a-f]{8}", line(graph, "about"))
     assert x[0] @ x[1] > 2 * x[0] @ x[2] and not x[3].any()
     newer = prepare(inheriting(source({"about": texts[::-1]}), graph), NEWER)
     np.testing.assert_allclose(newer.features("node"), x[::-1], atol=1e-4)

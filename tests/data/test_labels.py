@@ -100,5 +100,5 @@ def test_a_node_that_the_table_lacks_has_missing_features_and_is_counted(source,
     columns = {"x": random().normal(size=N), "kind": ["a", "b", "c", "d"] * 50, "label": LABEL, "split": ["train"] * N}
     graph = prepare(source(columns, edges), NODES)
     assert graph.num_nodes == N + unknown and (graph.labels[N:] == -1).all()
-    assert graph.features("node")[-1, 1:].tolist() == [1, 0, 0, 0, 0] and f"{unknown} node ids" in describe(graph)
+    assert graph.features("node")[-1, 1:].tolist() == [1, 0, 0, 0, 0] and f"{unknown} node ids" in describe(graph, warnings=True)
     assert prepare(source(columns, edges, skip_bad_rows=True), NODES).num_nodes == N

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 
-from distgnn.data.cells import MATRIX, Cells, EncoderOptions, FeatureColumn
+from distgnn.data.cells import MATRIX, Cells, EncoderOptions, FeatureColumn, take
 from distgnn.data.features.categories import MAX_ONE_HOT, CategoryReader, Hashed, OneHot, split_values
 from distgnn.data.features.numbers import Date, Number, Vector, looks_like_id, wild_scale
 from distgnn.data.features.text import Sentences, Words
@@ -21,6 +21,7 @@ _STORED_AS: dict[str, Any] = {
     "sentences": Sentences,
 }  # fmt: skip
 _NARROW = 512
+_NOTICEABLE = 0.1  # the share of new rows that must differ from the training data for a warning
 _SAMPLE_ROWS, _SAMPLE_VALUES = 2**18, 2**24
 
 
@@ -108,7 +109,10 @@ class Encoder:
                 for column, each in zip(self.columns, self.encodings, strict=True)
                 if column.named != MATRIX and not isinstance(each, str)
             ]
-        return [[plain(self.columns[place].name), vars(encoding)] for place, encoding in self.used]
+        return [
+            [plain(self.columns[place].name), {key: value for key, value in vars(each).items() if key != "revision"}]
+            for place, each in self.used
+        ]
 
     def describe(self, cells: Cells, report: Report) -> None:
         """Add each column's line, with the gaps and new values that all of `cells` have."""
@@ -136,11 +140,27 @@ class Encoder:
                     f'{cells.table} has {counted(int(gaps[place]), "missing value")} under "{column.name}", which this '
                     "run's model gets as 0. Fill them in, or train a new run."
                 )
-            elif cells.inherited[place] and 2 * (new[place] + gaps[place] * (flagged is False)) > len(cells.rows):
+            elif cells.inherited[place] and (change := _change(encoding, cells, place, gaps[place], new[place])):
                 report.warn(
-                    f'Most rows of {cells.table} have a gap or a new value under "{column.name}", unlike those that '
-                    "the model was trained on. Check the column, or train a new run."
+                    f'Under "{column.name}", {cells.table} differs from the data that the model was trained on: '
+                    f"{change}. Check the column, or train a new run."
                 )
+
+
+def _change(encoding: Encoding, cells: Cells, place: int, gaps: int, new: int) -> str | None:
+    """How a column differs from the one that `encoding` was fitted on, if that affects many rows."""
+    rows = len(cells.rows)
+    if new > _NOTICEABLE * rows:
+        return f"{new:,} of {rows:,} rows have a category that the model has not seen"
+    if gaps > _NOTICEABLE * rows and getattr(encoding, "flagged", None) is False:
+        return f"{gaps:,} of {rows:,} rows have no value"
+    if isinstance(encoding, Number):
+        values = take(cells.values[place], cells.rows[:: rows // 4096 + 1])
+        if encoding.is_off_scale(known := values[~np.isnan(values)]):
+            return (
+                f"its values are on another scale, with the median {np.median(known):.4g} and not {encoding.fill:.4g}"
+            )
+    return None
 
 
 def _restored(stored: dict[str, Any]) -> Encoding | str:

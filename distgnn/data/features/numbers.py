@@ -60,6 +60,14 @@ class Number:
         x = x if self.limit is None else x.clip(-self.limit, self.limit)
         return np.column_stack([x, gaps]) if self.flagged else x[:, None]
 
+    def is_off_scale(self, known: np.ndarray) -> bool:
+        """Whether most values lie far outside the fitted ones, or all are pressed together, as in another unit."""
+        if len(known) < 20 or (self.limit is None and self.knots is None and (self.center, self.spread) == (0, 1)):
+            return False
+        x = self.apply(known)[:, 0]
+        far = _MODERATE if self.limit == _MODERATE else 2.5
+        return bool(np.median(np.abs(x)) >= far or (len(np.unique(known)) >= 10 and np.ptp(x) < 0.1))
+
     def __str__(self) -> str:
         if self.knots is not None:
             return "normal scores of its quantiles"

@@ -1,8 +1,12 @@
 """Encodings of free text and of long lists of tags. A missing value is null, and gives zeros."""
 
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
+from importlib import import_module
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -10,7 +14,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from distgnn.data.features.categories import split_values
+from distgnn.data.io.part_folders import is_hidden
+from distgnn.data.io.paths import sha256
 from distgnn.data.out_of_core import strings
+from distgnn.graph.store import digest
 from distgnn.system.errors import UserError
 
 BUCKETS = 512
@@ -64,17 +71,16 @@ class Words:
         return "hashed words" if self.separator is None else f'hashed lists, split at "{self.separator}"'
 
 
-@cache
-def _model(name: str) -> Any:
+@contextmanager
+def _loading(name: str) -> Iterator[None]:
+    """Turn a failure to load the text model into an error that says what to do."""
     try:
-        from sentence_transformers import SentenceTransformer
+        yield
     except ImportError as error:
         raise UserError(
             f'The text model "{name}" needs sentence-transformers: pip install sentence-transformers. '
             "With data.text_model=null a new run hashes the words instead."
         ) from error
-    try:
-        return SentenceTransformer(name, trust_remote_code=False)
     except (OSError, ValueError) as error:
         raise UserError(
             f'data.text_model is "{name}", which does not load: {str(error).splitlines()[0]} '
@@ -82,24 +88,54 @@ def _model(name: str) -> Any:
         ) from error
 
 
+def _current_revision(name: str) -> str:
+    """For a folder, a digest of its files. For a model on the hub, the commit at the head of its main branch."""
+    if (folder := Path(name)).is_dir():
+        files = {file.relative_to(folder): file for file in folder.rglob("*") if file.is_file()}
+        return digest({str(path): sha256(file) for path, file in files.items() if not is_hidden(path)})
+    from huggingface_hub import snapshot_download
+
+    if "/" not in name:  # sentence-transformers lets its own models go without their owner's name
+        with suppress(OSError):
+            return _current_revision(f"sentence-transformers/{name}")
+    return Path(snapshot_download(name, allow_patterns="modules.json")).name
+
+
+@cache
+def _model(name: str, revision: str | None) -> Any:
+    with _loading(name):
+        from sentence_transformers import SentenceTransformer
+
+        if revision and Path(name).is_dir() and _current_revision(name) != revision:
+            raise UserError(
+                f'The files of the text model "{name}" have changed since the run was trained, so its features would '
+                "mean something else. Restore them, or train a new run without train.init_from."
+            )
+        return SentenceTransformer(name, revision=revision, trust_remote_code=False)
+
+
 @dataclass(frozen=True)
 class Sentences:
-    """The embedding of a sentence-transformers model."""
+    """The embedding of a sentence-transformers model, at the revision that it had when the encoder was fitted."""
 
     model: str
     width: int
+    revision: str | None = None  # None takes the newest
 
     @classmethod
     def fit(cls, model: str) -> Self:
-        return cls(model, _model(model).encode([""], show_progress_bar=False).shape[1])
+        with _loading(model):
+            import_module("sentence_transformers")
+            revision = _current_revision(model)
+        return cls(model, _model(model, revision).encode([""], show_progress_bar=False).shape[1], revision)
 
     def apply(self, cells: pa.Array) -> np.ndarray:
         coded, vectors = cells.drop_null().dictionary_encode(), np.zeros((len(cells), self.width), np.float32)
         if len(coded):
             texts = coded.dictionary.to_pylist()
-            found = _model(self.model).encode(texts, normalize_embeddings=True, show_progress_bar=False)
+            found = _model(self.model, self.revision).encode(texts, normalize_embeddings=True, show_progress_bar=False)
             vectors[cells.is_valid().to_numpy(zero_copy_only=False)] = _LENGTH * found[coded.indices.to_numpy()]
         return vectors
 
     def __str__(self) -> str:
-        return f"embedded by {self.model}"
+        return f"embedded by {self.model}" + (f" at revision {self.revision[:8]}" if self.revision else "")

@@ -1,16 +1,19 @@
 """SQL that parses cells as ids, numbers, categories and splits, and the checks that report unreadable cells."""
 
 import re
+from dataclasses import replace
 
 from distgnn.data.io.columns import Column
 from distgnn.data.io.database import literal
 from distgnn.data.io.explaining import SKIP_HINT
 from distgnn.data.io.table import Check, Selection, Table
 from distgnn.data.raw_graph import TEST, TRAIN, UNUSED, VAL
+from distgnn.system.errors import UserError
 
 _SPACES = " \t\xa0"
 _ENTRY = r"[^\s,;\[\]]+"
 _GROUPS = "\xa0\u202f'"  # marks between thousands that are never decimal ones
+_UNIT = r"\s?[$€£%]\s?"
 _SPLITS = {TRAIN: ["train", "training"], VAL: ["val", "valid", "validation", "dev"], TEST: ["test", "testing"]}
 
 
@@ -41,7 +44,7 @@ def number(table: Table, column: Column, kind: str = "DOUBLE") -> str:
     cell = column.sql
     if not column.is_text:
         return f"TRY_CAST({cell} AS {kind})"
-    warn_of_thousands(table, column)
+    check_point_is_clear(table, column)
     has_commas = table.decimal_mark == "," if table.decimal_mark else table.has_decimal_commas
     mark = "." if has_commas else ","
     thousands = f"regexp_full_match({cell}, '\\s*-?[1-9]\\d{{0,2}}[{mark}]\\d{{3}}\\s*')"
@@ -54,28 +57,47 @@ def number(table: Table, column: Column, kind: str = "DOUBLE") -> str:
     return f"coalesce({', '.join(readings)}, CASE lower(trim({cell})) WHEN 'true' THEN 1 WHEN 'false' THEN 0 END)"
 
 
-def _may_be_grouped(column: Column, mark: str) -> str | None:
-    """An example, if every value that has the mark could be a whole number with the mark between its thousands."""
-    marked = [value for value in column.sample if mark in value] if column.is_text else []
-    grouped = all(re.fullmatch(rf"-?[1-9]\d{{0,2}}([{mark}]\d{{3}})+", value) for value in marked)
-    return marked[0] if marked and grouped else None
+def amount(table: Table, column: Column) -> str:
+    """`number`, also with a sign of currency or percent, and with commas that can only stand between thousands."""
+    if not column.is_text:
+        return number(table, column)
+    bare = f"regexp_replace({column.sql}, '{_UNIT}', '')"
+    grouped = f"regexp_full_match({bare}, '\\s*-?\\d{{1,3}}(,\\d{{3}})+(\\.\\d+|,\\d{{3}})\\s*')"
+    if not table.has_decimal_commas and table.decimal_mark != ",":
+        grouped += f" OR regexp_full_match({column.sql}, '\\s*-?[$£] ?-?[1-9]\\d{{0,2}},\\d{{3}}\\s*')"
+    digits = replace(column, sql=f"if({grouped}, replace({bare}, ',', ''), {bare})")
+    return f"coalesce({number(table, column)}, {number(table, digits)})"
 
 
-def warn_of_thousands(table: Table, column: Column) -> None:
-    """Where semicolons part the fields, the decimal mark is mostly the comma."""
-    dialect, example = table.form.dialect, _may_be_grouped(column, ".")
-    if example and dialect and dialect.separator == ";" and not table.decimal_mark and not table.has_decimal_commas:
-        table.warnings.append(
-            f'{table.name} has numbers like "{example}" under "{column.name}", whose point was read as a decimal one. '
-            "If it stands between thousands, set data.decimal=comma; if not, data.decimal=point."
+def _with_mark(columns: list[Column], mark: str) -> list[str]:
+    """The sampled cells that have the mark, without a sign of currency or percent."""
+    return [re.sub(_UNIT, "", cell) for column in columns if column.is_text for cell in column.sample if mark in cell]
+
+
+def _may_be_grouped(cell: str, mark: str) -> bool:
+    """Whether the cell could be a whole number with the mark between its thousands."""
+    return re.fullmatch(rf"-?[1-9]\d{{0,2}}([{mark}]\d{{3}})+", cell) is not None
+
+
+def check_point_is_clear(table: Table, column: Column) -> None:
+    """Stop at `1.200` between semicolons, where the point often groups thousands, unless other numbers settle it."""
+    dialect, cells = table.form.dialect, _with_mark([column], ".")
+    if not dialect or dialect.separator != ";" or table.decimal_mark or table.has_decimal_commas:
+        return
+    if not cells or not all(_may_be_grouped(cell, ".") for cell in cells):
+        return
+    others = (cell for each in table.columns if each.is_numeric for cell in _with_mark([each], "."))
+    if not any(re.fullmatch(r"-?\d*\.\d+", cell) and not _may_be_grouped(cell, ".") for cell in others):
+        raise UserError(
+            f'{table.name} has numbers like "{cells[0]}" under "{column.name}", which can be read in two ways. If the '
+            "point stands between thousands, set data.decimal=comma; if it is a decimal point, set data.decimal=point."
         )
 
 
 def number_hint(table: Table, columns: list[Column], otherwise: str) -> str:
     """The advice for a cell that is no number, which names `data.decimal` if the first rows have such as `1,234`."""
     mark, name, decimal = (".", "point", "comma") if table.has_decimal_commas else (",", "comma", "point")
-    cells = (value for column in columns if column.is_text for value in column.sample)
-    if table.decimal_mark or not any(re.fullmatch(rf"-?[1-9]\d{{0,2}}([{mark}]\d{{3}})+", value) for value in cells):
+    if table.decimal_mark or not any(_may_be_grouped(cell, mark) for cell in _with_mark(columns, mark)):
         return otherwise
     other = "" if table.has_decimal_commas else "; if it is a decimal one, data.decimal=comma"
     return f"If the {name} stands between thousands, set data.decimal={decimal}{other}."

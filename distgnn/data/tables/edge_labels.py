@@ -36,7 +36,7 @@ def holds_amounts(table: Table, spec: EdgeTable, keys: Keys) -> bool:
     columns = [table.named(keys("edge_label"), each) for each in listed(spec.edge_label)]
     if not all(column.is_numeric for column in columns):
         return False
-    numbers = f"unnest([{', '.join(values.number(table, column) for column in columns)}]) AS x"
+    numbers = f"unnest([{', '.join(values.amount(table, column) for column in columns)}]) AS x"
     summary = f"SELECT count(DISTINCT x) > 20 OR bool_or(x % 1 <> 0) FROM (SELECT {numbers} FROM"
     return bool(
         table.run(Selection(), lambda query: table.database.rows(f"{summary} ({query})) WHERE isfinite(x)"))[0][0]

@@ -30,6 +30,21 @@ def without_missing(cell: str, source: FileSource) -> str:
     return f"if(lower({cell}) IN ({marks}), NULL, {cell})" if marks else cell
 
 
+def is_gap(cell: str, source: FileSource) -> str:
+    """SQL that says whether a text stands for no number or date: it is empty, a word like NA, or in `data.missing`."""
+    marks = ", ".join(map(literal, ["", *NO_VALUE, *missing_marks(source)]))
+    return f"lower(trim(coalesce({cell}, ''), ' \t\xa0')) IN ({marks})"
+
+
+def missing_numbers(source: FileSource) -> list[float]:
+    """The values of `data.missing` that are numbers. They count in any spelling, such as -999.00."""
+    numbers = []
+    for mark in missing_marks(source):
+        with suppress(ValueError):
+            numbers.append(float(mark))
+    return numbers
+
+
 class CellReader:
     """`select` adds the columns to a query, `add` takes each batch of its result, and `cells` gives them all."""
 
@@ -66,8 +81,7 @@ class CellReader:
             if feature.kind == "vector":
                 self._take_vector(selection, column, name, feature.width)
             elif feature.kind == "date":
-                given = without_missing(values.text(column), self.source)
-                selection.values[name] = f"if({given} IS NULL, NULL, {seconds(self.table, column, self.source)})"
+                self._take_date(selection, column, name)
             elif column.is_list:
                 entries = f"coalesce(TRY_CAST({column.sql} AS VARCHAR[]), [{column.sql}::VARCHAR])"
                 known = f"list_transform({entries}, lambda cell: {without_missing('trim(cell)', self.source)})"
@@ -82,9 +96,16 @@ class CellReader:
             self._take_numbers(selection, numbers)
         return names + [self._numbers] * bool(numbers)
 
-    def _is_gap(self, cell: str) -> str:
-        marks = ", ".join(map(literal, ["", *NO_VALUE, *missing_marks(self.source)]))
-        return f"lower(trim(coalesce({cell}, ''), ' \t\xa0')) IN ({marks})"
+    def _take_date(self, selection: Selection, column: Column, name: str) -> None:
+        cell = f"{column.sql}::VARCHAR"
+        gap = f"({is_gap(cell, self.source)} OR {cell} = 'NaT' OR starts_with({cell}, '0000-00-00'))"  # pandas, MySQL
+        selection.values[name] = f"if({gap}, NULL, {seconds(self.table, column, self.source)})"
+        hint = (
+            "Mend it, list the value in data.missing, list the column in data.ignore, or set data.skip_bad_rows=true."
+        )
+        if column.is_text:
+            reason = f'have no date under "{column.name}"'
+            selection.checks.append(Check(f"{name} IS NULL AND NOT {gap}", reason, True, column.sql, hint))
 
     def _take_vector(self, selection: Selection, column: Column, name: str, width: int) -> None:
         """A cell is a gap, or a list of `width` finite numbers."""
@@ -93,7 +114,7 @@ class CellReader:
             entries = f"regexp_extract_all({cells}, '{values.list_entries(self.table, column)}')"
             if "," not in values.list_entries(self.table, column):
                 entries = f"list_transform({entries}, lambda entry: replace(entry, ',', '.'))"
-            cells, gap = entries, self._is_gap(cells)
+            cells, gap = entries, is_gap(cells, self.source)
         selection.values[parsed] = f"TRY_CAST({cells} AS FLOAT[])"
         selection.values[name] = f"CASE WHEN NOT {gap} THEN {parsed} END"
         whole = f"len({parsed}) = {width} AND list_count({parsed}) = {width} AND isfinite(list_sum({parsed}))"
@@ -105,16 +126,15 @@ class CellReader:
         cells = f"[{', '.join(f'{column.sql}::VARCHAR' for column in columns)}]"
         if any(column.is_text for column in columns):
             for column in columns:
-                values.warn_of_thousands(self.table, column)
-            number = values.number(self.table, Column("", "cell", "VARCHAR", []))
-            amount = values.number(self.table, Column("", self._bare("cell"), "VARCHAR", []))
-            each = f"coalesce({number}, {amount}, if({self._is_gap('cell')}, 'nan', 'inf')::DOUBLE)"
+                values.check_point_is_clear(self.table, column)
+            amount = values.amount(self.table, Column("", "cell", "VARCHAR", []))
+            each = f"coalesce({amount}, if({is_gap('cell', self.source)}, 'nan', 'inf')::DOUBLE)"
             if any(mark.lstrip("+-") in ("inf", "infinity") for mark in missing_marks(self.source)):
-                each = f"if({self._is_gap('cell')}, NULL, {each})"
+                each = f"if({is_gap('cell', self.source)}, NULL, {each})"
             selection.values[self._numbers] = f"list_transform({cells}, lambda cell: {each})"
         else:
             selection.values[self._numbers] = f"[{', '.join(values.number(self.table, column) for column in columns)}]"
-        listed_marks = "".join(f" AND x <> '{mark}'::DOUBLE" for mark in self._numeric_marks())
+        listed_marks = "".join(f" AND x <> '{mark}'::DOUBLE" for mark in missing_numbers(self.source))
         bad = f"abs(x) > 3e38 AND NOT isnan(x){'' if any(each.is_text for each in columns) else listed_marks}"
         place = f"list_position(list_transform({self._numbers}, lambda x: {bad}), true)"
         shown = f"concat([{', '.join(literal(column.name) for column in columns)}][{place}], ' = ', {cells}[{place}])"
@@ -123,23 +143,10 @@ class CellReader:
             Check(f"coalesce({place}, 0) > 0", reason, True, shown, values.number_hint(self.table, columns, _HINT))
         )
 
-    def _bare(self, cell: str) -> str:
-        """Without a sign of currency or percent, and without commas that can only group thousands."""
-        bare = f"regexp_replace({cell}, '\\s?[$€£%]\\s?', '')"
-        grouped = f"regexp_full_match({bare}, '\\s*-?\\d{{1,3}}(,\\d{{3}})+(\\.\\d+|,\\d{{3}})\\s*')"
-        return f"if({grouped}, replace({bare}, ',', ''), {bare})"
-
-    def _numeric_marks(self) -> list[float]:
-        marks = []
-        for mark in missing_marks(self.source):
-            with suppress(ValueError):
-                marks.append(float(mark))
-        return marks
-
     def add(self, batch: pa.RecordBatch) -> None:
         if self._numeric:
             numbers = batch[self._numbers].flatten().to_numpy(zero_copy_only=False).reshape(-1, len(self._numeric))
-            self._parts[self._numbers].append(np.where(np.isin(numbers, self._numeric_marks()), np.nan, numbers))
+            self._parts[self._numbers].append(np.where(np.isin(numbers, missing_numbers(self.source)), np.nan, numbers))
         for place, feature in enumerate(self.columns):
             if feature.kind == "number":
                 continue

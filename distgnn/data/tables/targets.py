@@ -4,14 +4,13 @@ import numpy as np
 import pyarrow as pa
 
 from distgnn.data.features.categories import CategoryReader
-from distgnn.data.features.labels import NO_VALUE, check_class_names, check_class_sizes
+from distgnn.data.features.labels import check_class_names, check_class_sizes
 from distgnn.data.io import values
 from distgnn.data.io.columns import Column
-from distgnn.data.io.database import literal
 from distgnn.data.io.table import Check, Selection, Table
 from distgnn.data.out_of_core import chunked, spill
 from distgnn.data.raw_graph import RawNodes, Report
-from distgnn.data.tables.feature_cells import without_missing
+from distgnn.data.tables.feature_cells import is_gap, missing_numbers, without_missing
 from distgnn.data.tables.feature_columns import missing_marks
 from distgnn.data.tables.specs import FileSource
 
@@ -93,10 +92,14 @@ def _take_targets(selection: Selection, table: Table, columns: list[Column], sou
     """SQL for a list with each column's number, which is NULL where the cell says that there is none."""
     table.taken["label"] = [column.name for column in columns]
     numbers, hint = [], "Mend it, list it in data.missing, or set data.skip_bad_rows=true."
+    listed = "".join(f", '{number}'::DOUBLE" for number in missing_numbers(source))
     for column in columns:
-        cell = without_missing(values.text(column), source)
-        given = f"coalesce(lower({cell}) NOT IN ({', '.join(map(literal, NO_VALUE))}), false)"
-        numbers.append(number := f"if({given}, {values.number(table, column)}, NULL)")
-        unreadable = f"{given} AND NOT coalesce(isfinite({number}), false)"
-        selection.checks.append(Check(unreadable, f'have no number under "{column.name}"', True, column.sql, hint))
+        amount = values.amount(table, column)
+        gap = f"({is_gap(f'{column.sql}::VARCHAR', source)} OR coalesce({amount} IN ('nan'::DOUBLE{listed}), false))"
+        numbers.append(f"if({gap}, NULL, {amount})")
+        unreadable, reason = (
+            f"NOT ({gap} OR coalesce(isfinite({amount}), false))",
+            f'have no number under "{column.name}"',
+        )
+        selection.checks.append(Check(unreadable, reason, True, column.sql, values.number_hint(table, [column], hint)))
     return f"[{', '.join(numbers)}]::DOUBLE[]"
