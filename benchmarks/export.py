@@ -11,14 +11,15 @@ from typing import Any
 
 from distgnn.config.compose import compose
 from distgnn.config.schema import check
-from distgnn.distributed import Local
 from distgnn.distributed.world import World, joined, launched
 from distgnn.inference.embedding_files import EmbeddingFiles
+from distgnn.launchers import Local
 from distgnn.launchers.local import spawn
 from distgnn.runs.export import export
 from distgnn.runs.folder import RunFolder
+from distgnn.runs.plan import phases
 from distgnn.runs.report import table
-from distgnn.runs.train import phases, train
+from distgnn.runs.train import train
 from distgnn.sampling.adjacency import CPU
 from distgnn.system.environment import set_env_defaults
 from distgnn.system.failures import serve
@@ -52,7 +53,7 @@ def take_turns(job: Job, world: World) -> dict[str, Any]:
         world.any_rank(False)
         start, used = time.perf_counter(), time.process_time()
         if world.rank < ranks:
-            export(folder, setup, progress, CPU, world if ranks == 2 else None)
+            export(folder, [setup], progress, CPU, world if ranks == 2 else None)
         used = max(world.gather(time.process_time() - used))
         return time.perf_counter() - start, used
 

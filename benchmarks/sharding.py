@@ -12,11 +12,11 @@ import psutil
 
 from distgnn.config.compose import compose
 from distgnn.config.schema import check
-from distgnn.distributed import Local
 from distgnn.distributed.world import World, joined, launched
+from distgnn.launchers import Local
 from distgnn.launchers.local import spawn
+from distgnn.runs.plan import phases
 from distgnn.runs.report import table
-from distgnn.runs.train import phases
 from distgnn.sampling.adjacency import CPU
 from distgnn.system.environment import set_env_defaults
 from distgnn.system.failures import serve

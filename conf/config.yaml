@@ -8,21 +8,20 @@ defaults:
   - experiment: null
 
 seed: 0  # random seed of training; the split has its own, data.seed
-defaults_version: null  # which release's defaults apply, 1 or 2; null: those of the run that is resumed or started from, else the newest
 
 run:
   dir: null  # the run folder; null: runs/<data>-<model>-<hash of the configuration>
 
 inputs:
   use: auto  # the first layer's input: auto, features, embedding, both, or structure (the sampler's features alone); or a mapping from node type to one of these
-  width: null  # width of learned embeddings and projected features; null: model.hidden, or else 64
+  width: auto  # width of learned embeddings and projected features; auto: model.hidden, or else 64
   init: 0.05  # standard deviation of the initial embeddings
   start: random  # how embeddings are initialised: random, or spectral (near the graph's leading eigenvectors)
 
 train:
   epochs: 200  # maximum number of epochs, and the length of the learning rate schedule; auto: chosen from the task and the size of the data
   max_steps: null  # stop after this many steps, without changing the schedule
-  batch_size: null  # examples per step, summed over all ranks; null: chosen from the size of the data; auto: from the task too
+  batch_size: auto  # examples per step, summed over all ranks; auto: chosen from the task and the size of the data
   lr: 0.01  # learning rate of the embedding table, and of the layers unless dense_lr is set
   dense_lr: null  # a separate learning rate for the layers
   encoder_lr: null  # for fine-tuning: the learning rate of everything but the task's head; 0 freezes it
@@ -36,7 +35,7 @@ train:
   clip: null  # clip the gradient's norm to this, embeddings included
   precision: float32  # float32, or bfloat16 to run the layers under autocast
   transfer: float32  # float32 or bfloat16: the type in which ranks exchange embedding rows and their gradients
-  monitor: null  # the validation metric that picks the best model; null: the task's first metric
+  monitor: auto  # the validation metric that picks the best model; auto: the task's first metric
   patience: 10  # early stopping: stop after this many validations without improvement; null turns it off
   checkpoint_every: null  # also write a checkpoint every this many steps
   checkpoint_minutes: 10  # write a checkpoint at least this often
@@ -46,7 +45,7 @@ train:
   profile: false  # write a torch profiler trace of five steps to <run.dir>/profile
 
 eval:
-  every: null  # epochs between validations; null: 1, and auto: 0.5, but at least 8 steps apart
+  every: auto  # epochs between validations; auto: 1, or 0.5 for a recommender with the softmax loss, but at least 8 steps apart
   sample: 50000  # rank at most this many users or edges of a split
   monitor_sample: null  # a smaller sample for the validations during training; null: eval.sample
   test: true  # false skips the test split, so that it stays unseen while you tune
@@ -56,7 +55,7 @@ export:
   ranks: 1  # 1: rank 0 computes the export on all of its host's cores; all: the ranks share it, and each writes a part
 
 loader:
-  workers: null  # sampling processes per rank; null: none on a CPU, and up to 4 with a GPU
+  workers: auto  # sampling processes per rank; auto: none on a CPU, and up to 4 with a GPU
   prefetch: 2  # batches that each worker keeps ready
   features: auto  # where features are kept: auto, device, sharded (by row over the ranks) or host (memory-mapped, with a cache on the GPU)
   graph: auto  # auto: sample neighbors on the GPU if the graph fits there; host: always sample on the CPU

@@ -4,12 +4,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from distgnn import data
-from distgnn.config.continuing import configure
 from distgnn.config.python_options import Options, plain_values
 from distgnn.config.schema import check
 from distgnn.runs import train as training
 from distgnn.runs.folder import RunFolder
+from distgnn.runs.plan import phases, plan_of
 from distgnn.runs.report import show_logs, warn_unless_ahead
+from distgnn.runs.resuming import configure
 from distgnn.runs.submit import is_submitted, submit_values
 from distgnn.serving.run import PathLike, Run
 from distgnn.system.machine import guest
@@ -30,12 +31,14 @@ def train(options: Options | None = None) -> Run:
     """
     show_logs()
     config = check(configure([], values := plain_values(options)))
+    data.keep_staged(values)
+    launch = {"launch.threads": config.launch.threads, "launch.backend": config.launch.backend}
     if is_submitted(config):
         submit_values(config, values)
     elif folder := training.train(config):
         warn_unless_ahead(folder.metrics() or {})
-        return Run(folder.path)
-    return Run(Path(config.run.dir or training.folder_of(config, training.phases(config)).path).expanduser())
+        return Run(folder.path, launch)
+    return Run(Path(config.run.dir).expanduser() if config.run.dir else plan_of(config).folder.path, launch)
 
 
 def load(run_dir: PathLike, options: Options | None = None, *, integer_ids: bool = False) -> Run:
@@ -54,4 +57,4 @@ def load(run_dir: PathLike, options: Options | None = None, *, integer_ids: bool
 def to_dgl(options: Options) -> "dgl.DGLGraph":
     """The graph that `train` would train on, as a DGL graph with its features, labels and masks."""
     config = check(configure([], plain_values(options)))
-    return data.to_dgl(training.phases(config)[0].graph)
+    return data.to_dgl(phases(config)[0].graph)

@@ -9,12 +9,12 @@ import numpy as np
 
 from distgnn import data
 from distgnn.config.checking import instantiate
-from distgnn.config.continuing import configure
 from distgnn.config.python_options import Options, plain_values
 from distgnn.config.targets import target_spec_of
 from distgnn.data.sources.in_memory import library_of, wrong_type
 from distgnn.graph import graph as stored
 from distgnn.runs.report import show_logs
+from distgnn.runs.resuming import configure
 from distgnn.system.environment import path_kept
 from distgnn.system.errors import UserError
 

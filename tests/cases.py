@@ -13,7 +13,7 @@ from distgnn.config.compose import compose
 from distgnn.config.schema import check
 from distgnn.data import stage
 from distgnn.distributed.world import World
-from distgnn.runs.train import phases
+from distgnn.runs.plan import phases
 from distgnn.training.loop import Trainer
 
 CPU = torch.device("cpu")

@@ -14,8 +14,8 @@ import torch
 
 import distgnn
 from distgnn import RunError, UserError
-from distgnn.distributed import Local
 from distgnn.distributed.world import World
+from distgnn.launchers import Local
 from distgnn.system import memory
 from distgnn.tasks import labelled, recommend
 from distgnn.training.footprint import Footprint

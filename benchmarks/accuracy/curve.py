@@ -16,7 +16,7 @@ from distgnn.config.compose import compose
 from distgnn.config.schema import check
 from distgnn.distributed.world import World
 from distgnn.ops.keyed import permuted
-from distgnn.runs.train import phases
+from distgnn.runs.plan import phases
 from distgnn.system.machine import configure_process
 from distgnn.tasks.task import Outputs
 from distgnn.training.loop import Trainer

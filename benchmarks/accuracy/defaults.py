@@ -14,7 +14,7 @@ from benchmarks.accuracy.runs import COMMON, OUT, public, train
 from distgnn.config.compose import compose
 from distgnn.config.schema import check
 from distgnn.data import stage
-from distgnn.runs.train import phases
+from distgnn.runs.plan import phases
 from distgnn.system.machine import configure_process
 from distgnn.training.loop import Trainer
 

@@ -84,7 +84,7 @@ def _run(job: Job) -> tuple[Any, Any, Any]:
     from distgnn.config.compose import compose
     from distgnn.config.schema import check
     from distgnn.runs.folder import RunFolder
-    from distgnn.runs.train import phases
+    from distgnn.runs.plan import phases
     from distgnn.sampling.adjacency import CPU
     from distgnn.system.machine import configure_process
 
@@ -132,7 +132,7 @@ def export(job: Job) -> Figures:
     _, setup, run = _run(job)
     remove(run.embeddings)
     progress, start = run.trained().checkpoint.progress, time.perf_counter()
-    export_run(run, setup, [progress], CPU)
+    export_run(run, [setup], [progress], CPU)
     return {"seconds": time.perf_counter() - start, "bytes": _bytes_in(run.embeddings)}
 
 

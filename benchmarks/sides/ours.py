@@ -18,7 +18,7 @@ from distgnn.config.compose import compose
 from distgnn.config.schema import check
 from distgnn.distributed.world import joined
 from distgnn.graph.graph import Graph
-from distgnn.runs.train import phases
+from distgnn.runs.plan import phases
 from distgnn.sampling.adjacency import Adjacency
 from distgnn.system.machine import choose_device, configure_process, local_size
 from distgnn.training.loop import Trainer

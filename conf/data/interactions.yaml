@@ -37,7 +37,6 @@ scale: auto  # scaling of numeric columns: auto (by their distribution), none, s
 missing: null  # cell values that count as missing in labels and features, such as [unknown,-1]; an id such as NULL that is listed here drops its row
 keep_classes: null  # classes that look like no label or no class, but are real, such as [unknown,-1]; true: all
 keep_ids: null  # ids that look like a missing value, a total or a misspelling of another id, but are real, such as [NA]
-version: 2  # version of the rules for reading tables; runs of the first release have 1, which leaves features unscaled
 encoding: utf-8  # encoding of text files: any codec that Python knows, such as cp1252 or utf-16
 separator: null  # field separator, such as ';', '::', tab or space; null: detected
 quotes: null  # false reads quotation marks as plain text, as in 12" vinyl

@@ -16,3 +16,5 @@ train:
   lr: 0.025
   schedule: linear
   refit: only
+eval:
+  every: 1

@@ -18,4 +18,5 @@ train:
   patience: null
   refit: true
 eval:
+  every: 1
   monitor_sample: null

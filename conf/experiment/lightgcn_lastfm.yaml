@@ -17,4 +17,5 @@ train:
   patience: null
   refit: true
 eval:
+  every: 1
   monitor_sample: null

@@ -17,3 +17,5 @@ train:
   dense_lr: 0.0005
   schedule: linear
   refit: only
+eval:
+  every: 1

@@ -1,4 +1,4 @@
-_target_: distgnn.distributed.Local
+_target_: distgnn.launchers.Local
 nproc: null  # ranks on this host; null: one per GPU, or else one; under torchrun, its own count applies
 device: auto  # auto, cpu or cuda
 backend: auto  # operator backend: auto, torch, or triton, which fails if Triton does not work on a GPU

@@ -1,4 +1,4 @@
-_target_: distgnn.distributed.Slurm
+_target_: distgnn.launchers.Slurm
 nodes: 1  # hosts to allocate
 gpus: 0  # GPUs per node: a number, or a type and a number such as a100:4
 cpus: null  # CPUs per node; null: the cluster's default, but at least one per thread of each rank

@@ -1,6 +1,6 @@
 _target_: distgnn.models.GAT
-hidden: 64  # width of each layer, summed over the heads
-layers: 2  # number of layers, which is the number of hops
+hidden: 64  # width of each layer and of the embeddings; under gat, summed over the heads
+layers: 2  # number of layers, which is the number of hops; auto: as many as sampler.fanouts lists, or else 2
 heads: 8  # attention heads per layer
 dropout: 0.3  # dropout probability before each layer
 attention_dropout: 0.0  # dropout probability on the attention weights

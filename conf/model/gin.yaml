@@ -1,8 +1,8 @@
 # @package _global_
 model:
   _target_: distgnn.models.GIN
-  hidden: 64  # width of each layer, and of the embedding
-  layers: 2  # number of layers, which is the number of hops
+  hidden: 64  # width of each layer and of the embeddings; under gat, summed over the heads
+  layers: 2  # number of layers, which is the number of hops; auto: as many as sampler.fanouts lists, or else 2
   dropout: 0.1  # dropout probability after each layer
   input_dropout: 0.0  # dropout probability before the first layer
 train:

@@ -1,6 +1,6 @@
 _target_: distgnn.models.SAGE
-hidden: 64  # width of each layer
-layers: 2  # number of layers, which is the number of hops
+hidden: 64  # width of each layer and of the embeddings; under gat, summed over the heads
+layers: 2  # number of layers, which is the number of hops; auto: as many as sampler.fanouts lists, or else 2
 dropout: 0.5  # dropout probability between layers
 input_dropout: 0.0  # dropout probability before the first layer
 aggregator: mean  # how neighbors are aggregated: mean, gcn, sum or pool

@@ -1,4 +1,4 @@
-_target_: distgnn.sampling.Neighbor
+_target_: distgnn.sampling.NeighborSampler
 fanouts: auto  # neighbors per node: one number, or a list with the input layer first; -1 takes all; auto: chosen from the size of the graph
 relation_fanouts: null  # different fanouts for some relations, such as {follows:[5,5]}
 weighted: false  # draw in proportion to the edge weights, with replacement

@@ -1,4 +1,4 @@
-_target_: distgnn.sampling.Saint
+_target_: distgnn.sampling.SaintSampler
 kind: walk  # what is drawn to make a subgraph: node, edge or walk
 budget: auto  # nodes drawn per subgraph; auto: half of the graph, and at most 20,000
 walk_length: 2  # edges per walk

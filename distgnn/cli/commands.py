@@ -13,9 +13,9 @@ from distgnn import data
 from distgnn.cli import queries
 from distgnn.config.checking import converted
 from distgnn.config.compose import values_of
-from distgnn.config.continuing import configure, source_of
 from distgnn.config.targets import target_spec_of
 from distgnn.runs.report import metrics_text, table, time_text, warn_unless_ahead
+from distgnn.runs.resuming import configure, source_of
 from distgnn.system.bounds import NonNegative
 from distgnn.system.environment import gc_paused
 from distgnn.system.errors import UserError

@@ -51,7 +51,6 @@ def _keys(folder: RunFolder) -> dict[str, Any]:
         is_class = key.endswith("._target_")
         is_ours = is_class and str(value).startswith("distgnn.")
         keys[key.removesuffix("._target_")] = value.rpartition(".")[2] if is_ours else value
-    keys.setdefault("defaults_version", 1)
     del keys["run.dir"]
     return keys
 

@@ -3,20 +3,22 @@
 import difflib
 import inspect
 from collections.abc import Iterator, Mapping
+from math import inf
 from typing import Any, TypeVar, get_type_hints
 
 from distgnn.config.importing import locate
-from distgnn.config.stored import RunOrigin
+from distgnn.config.origin import RunOrigin
 from distgnn.system.bounds import converted
 from distgnn.system.errors import UserError
 
 T = TypeVar("T")
 
 
-def flattened(plain: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def flattened(plain: Mapping[str, Any], prefix: str = "", depth: float = inf) -> Iterator[tuple[str, Any]]:
+    """The values under dotted keys of at most `depth` parts."""
     for key, value in plain.items():
-        if isinstance(value, dict) and value:
-            yield from flattened(value, f"{prefix}{key}.")
+        if isinstance(value, dict) and value and depth > 1:
+            yield from flattened(value, f"{prefix}{key}.", depth - 1)
         else:
             yield f"{prefix}{key}", value
 

@@ -3,15 +3,13 @@
 import os
 import re
 import shlex
-import shutil
-import tempfile
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from copy import deepcopy
 from itertools import product
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import hydra
 import yaml
@@ -25,20 +23,17 @@ from hydra.version import VersionBase
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from distgnn.config.checking import converted, flattened, instantiate, unknown_key
-from distgnn.config.choices import choice_for, choices
+from distgnn.config.checking import flattened, instantiate, unknown_key
+from distgnn.config.choices import GROUPS, OWN_GROUPS, Plain, choice_for, choices
 from distgnn.config.importing import is_built_in
-from distgnn.config.stored import GROUPS, OWN_GROUPS, with_added_keys
+from distgnn.config.targets import default_task
 from distgnn.data import Source
-from distgnn.old_defaults import ADDED, CHANGED, UNSET, values_in
 from distgnn.system.errors import UserError
 from distgnn.system.files import shipped
 
-Plain = dict[str, Any]
 # Hydra's own keys. These ask for nothing that is not so already, or are honoured.
 _HARMLESS = re.compile(r"\+*hydra(\.searchpath=|\.output_subdir=|\.job\.chdir=[fF]alse|/(job|hydra)_logging=)")
 _ONE_AT_A_TIME = threading.RLock()  # Hydra's state is global
-_GLOBAL = "# @package _global_\n"
 
 
 def parse(overrides: Sequence[str]) -> list[Override]:
@@ -81,24 +76,10 @@ def compose(overrides: Sequence[str], values: Mapping[str, Any] = {}, config_dir
             )
         if re.match(r"hydra([./]|$)", one.key_or_group) and not _HARMLESS.match(text):
             raise UserError(f"distgnn does not take {one.key_or_group}. {_instead_of(one.key_or_group)}")
-    version = values.get("defaults_version")
-    plain = _compose(overrides, values, config_dir, version)
+    plain = _compose(overrides, values, config_dir)
     for name in ("run", "train", *GROUPS[:-1]):
         if not isinstance(plain.get(name), dict):
             raise UserError(f"{name} is a section with keys of its own, and cannot be {plain.get(name)!r}.")
-    plain["defaults_version"] = converted("defaults_version", plain.get("defaults_version"), Literal[1, 2] | None)
-    if plain["defaults_version"] != 1:
-        return _with_layers(plain)
-    return with_added_keys(plain if version == 1 else _compose(overrides, values, config_dir, 1))
-
-
-def _with_layers(plain: Plain) -> Plain:
-    """A built-in model whose `layers` is null gets one for each listed fanout, or two."""
-    model, sampler = plain["model"], plain["sampler"]
-    if model.get("layers", 0) is None and str(model.get("_target_")).startswith("distgnn."):
-        by_relation = sampler.get("relation_fanouts")
-        fanouts = [sampler.get("fanouts"), *(by_relation.values() if isinstance(by_relation, dict) else ())]
-        model["layers"] = next((len(each) for each in fanouts if isinstance(each, list) and each), 2)
     return plain
 
 
@@ -111,7 +92,7 @@ def _instead_of(key: str) -> str:
     )
 
 
-def _compose(overrides: Sequence[str], values: Mapping[str, Any], config_dir: Path | None, version: object) -> Plain:
+def _compose(overrides: Sequence[str], values: Mapping[str, Any], config_dir: Path | None) -> Plain:
     search = [f"hydra.searchpath=[{_quoted(f'file://{config_dir.absolute()}')}]"] if config_dir else []
     groups = [f"{group}={values[group]}" for group in GROUPS if group in values]
     values = {key: value for key, value in values.items() if key not in GROUPS}
@@ -119,7 +100,7 @@ def _compose(overrides: Sequence[str], values: Mapping[str, Any], config_dir: Pa
 
     given_values = {**values_of(overrides), **values}
     own = {group: given_values[key] for group in OWN_GROUPS if (key := f"{group}._target_") in given_values}
-    with _hydra(version):
+    with _hydra():
         early = [text for text, key in zip(overrides, keys, strict=True) if key in GROUPS or key.startswith("data.")]
         plain, _ = _composed([*search, *groups, *early])
         if "sampler" in own and not any(text.startswith("sampler=") for text in (*groups, *early)):
@@ -128,7 +109,7 @@ def _compose(overrides: Sequence[str], values: Mapping[str, Any], config_dir: Pa
             task = choice_for("task", plain["task"]["_target_"])
         else:
             data = assigned(plain, {key: value for key, value in values.items() if key.startswith("data.")})["data"]
-            name = _file_for("task", own["task"]) if "task" in own else instantiate("data", data, Source).default_task()
+            name = _file_for("task", own["task"]) if "task" in own else default_task(instantiate("data", data, Source))
             groups.append(f"task={name}")
             task = next(choice for choice in choices("task") if choice.name == name)
         if "_target_" not in plain["model"]:
@@ -168,38 +149,16 @@ def _file_for(group: str, target: object) -> str:
 
 
 @contextmanager
-def _hydra(version: object) -> Iterator[None]:
-    """Hydra over conf/, as it is or with the first release's defaults. A caller's own Hydra is put back afterwards."""
+def _hydra() -> Iterator[None]:
+    """Hydra over conf/. A caller's own Hydra is put back afterwards."""
     with ExitStack() as stack:
-        conf = shipped("conf")
-        if version == 1:
-            conf = shutil.copytree(conf, Path(stack.enter_context(tempfile.TemporaryDirectory()), "conf"))
-            _write_old_defaults(conf)
         stack.enter_context(_ONE_AT_A_TIME)
         for kind in (GlobalHydra, VersionBase, JobRuntime):
             if kind in Singleton._instances:
                 stack.callback(Singleton._instances.__setitem__, kind, Singleton._instances.pop(kind))
             stack.callback(Singleton._instances.pop, kind, None)
-        with hydra.initialize_config_dir(str(conf), version_base="1.3"):
+        with hydra.initialize_config_dir(str(shipped("conf")), version_base="1.3"):
             yield
-
-
-def _write_old_defaults(conf: Path) -> None:
-    for path in conf.rglob("*.yaml"):
-        file = path.relative_to(conf).with_suffix("").as_posix()
-        if path.stem in ("auto", "custom") or not (old := values_in([*ADDED, *CHANGED], file)):
-            continue
-        content = yaml.safe_load(text := path.read_text(encoding="utf-8"))
-        if file != "config" and not text.startswith(_GLOBAL):
-            content = {path.parent.name: content}
-        for key, value in old.items():
-            section, _, name = key.rpartition(".")
-            holder = content.setdefault(section, {}) if section else content
-            holder[name] = value
-            if value is UNSET:
-                del holder[name]
-        path.unlink()  # it may have been installed read-only
-        path.write_text(_GLOBAL + yaml.safe_dump(content, sort_keys=False), encoding="utf-8")
 
 
 def _quoted(text: str) -> str:
@@ -254,7 +213,7 @@ def assigned(plain: Plain, values: Mapping[str, Any]) -> Plain:
     """A copy with the dotted keys set. `data=<group>` first replaces the data section."""
     plain = deepcopy(plain)
     if "data" in values:
-        with _hydra(plain.get("defaults_version")):
+        with _hydra():
             plain["data"] = _composed([f"data={values['data']}"])[0]["data"]
     _assign(plain, {key: value for key, value in values.items() if key != "data"})
     return plain

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from distgnn.config.modules import defining, find_module
-from distgnn.config.stored import RunOrigin
+from distgnn.config.origin import RunOrigin
 from distgnn.system.errors import UserError
 
 _TRUST = "If you trust the run, add run.trust_code=true."

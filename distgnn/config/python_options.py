@@ -8,9 +8,8 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from distgnn import data
-from distgnn.config.choices import Choice, choice_for, choices
+from distgnn.config.choices import GROUPS, OWN_GROUPS, Choice, choice_for, choices
 from distgnn.config.importing import is_built_in, locate
-from distgnn.config.stored import GROUPS, OWN_GROUPS
 from distgnn.graph.graph import Graph
 from distgnn.system.errors import UserError
 

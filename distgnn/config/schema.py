@@ -7,12 +7,11 @@ from typing import Any
 from torch import nn
 
 from distgnn.config.checking import checked, class_of, converted, instantiate, unknown_key
-from distgnn.config.continuing import source_of
 from distgnn.config.importing import is_built_in, locate, refuse_loading_from_inside
 from distgnn.config.modules import import_root, source_digest
-from distgnn.config.stored import RunOrigin
+from distgnn.config.origin import RunOrigin
 from distgnn.data import Source
-from distgnn.distributed import Local
+from distgnn.launchers import Local
 from distgnn.models.inputs import InputOptions
 from distgnn.models.network import CONTEXT, ModelSpec
 from distgnn.sampling.batch import Sampler
@@ -52,7 +51,7 @@ class Config:
 
 def check(plain: dict[str, Any], origin: RunOrigin | None = None) -> Config:
     """`origin` is given for a configuration that was made by another process."""
-    for key in plain.keys() - {*_SECTIONS, "defaults_version"}:
+    for key in plain.keys() - set(_SECTIONS):
         raise unknown_key(key, {section: plain[section] for section in _SECTIONS})
     run = instantiate("run", plain["run"], RunOptions)
     if origin and origin.untrusted:
@@ -69,7 +68,7 @@ def check(plain: dict[str, Any], origin: RunOrigin | None = None) -> Config:
         loader=instantiate("loader", plain["loader"], LoaderOptions),
         seed=converted("seed", plain["seed"], Whole),
     )
-    source = source_of(plain, origin)
+    source = instantiate("data", plain["data"], Source, origin)
     launch = instantiate("launch", plain["launch"], Local, origin)
     targets = {section: plain[section]["_target_"] for section in ("data", "model", "sampler", "task")}
     own = {target: locate(name, target, origin) for name, target in targets.items() if not is_built_in(target)}

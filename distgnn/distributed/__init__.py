@@ -1,6 +1,1 @@
-"""The process group and its collectives. `Local` and `Slurm` are here as the `_target_` paths of stored runs."""
-
-from distgnn.launchers.local import Local
-from distgnn.launchers.slurm import Slurm
-
-__all__ = ["Local", "Slurm"]
+"""The process group and its collectives, routing rows between ranks, sharded embeddings, and failed ranks."""

@@ -7,7 +7,7 @@ import shutil
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -30,9 +30,8 @@ def way_out_for(folder: Path) -> str:
     return f"Restore it, or have it rebuilt by `distgnn embed {shlex.quote(f'run.dir={folder.parent}')}`."
 
 
-def write_catalog(folder: Path, graph: Graph) -> None:
-    """Into a draft, which the caller publishes."""
-    manifest = {
+def manifest_of(graph: Graph) -> dict[str, Any]:
+    manifest: dict[str, Any] = {
         "format": FORMAT,
         "graph": graph.key,
         "inputs": graph.inputs,
@@ -42,12 +41,18 @@ def write_catalog(folder: Path, graph: Graph) -> None:
         "classes": graph.classes,
         "multilabel": graph.multilabel,
         "encodings": graph.report.get("encodings", {}),
+        "dropped": graph.report["dropped"],
     }
     manifest |= {} if graph.rows is None else {"row_feature_width": graph.row_feature_width}
     if graph.rows is not None and graph.rows.time is not None:
         manifest["last_time"] = float(max(graph.rows.time[graph.rows_of(split)].max(initial=0) for split in SPLITS[:2]))
+    return manifest
+
+
+def write_catalog(folder: Path, graph: Graph) -> None:
+    """Write into a draft, which the caller publishes."""
     folder.mkdir(exist_ok=True)
-    (folder / "catalog.json").write_text(json.dumps(manifest, indent=1), encoding="utf-8")
+    (folder / "catalog.json").write_text(json.dumps(manifest_of(graph), indent=1), encoding="utf-8")
     for position, kind in enumerate(graph.schema.node_types):
         shutil.copyfile(graph.ids_path(kind.name), folder / f"ids-{position}.parquet")
     if (graph.path / ENCODERS).exists():
@@ -79,6 +84,7 @@ class Catalog:
             self.last_time: float | None = manifest.get("last_time")  # of the rows that trained or validated
             self.multilabel: bool = manifest["multilabel"]
             self.encodings: dict[str, str] = manifest["encodings"]  # per node type, a digest of what its features mean
+            self.dropped: dict[str, int] = manifest.get("dropped", {})  # the rows that `prepare` left out, by reason
         for name in (self.graph_key, *(kind.name for kind in self.schema.node_types)):
             if not isinstance(name, str) or name in ("", ".", "..") or "/" in name:  # these become names of files
                 raise UserError(f"{folder / 'catalog.json'} is not as distgnn wrote it: {name!r} is no name.")
@@ -95,13 +101,14 @@ class Catalog:
         """The parts in which a graph is not the one that is described here, as far as their files can be read."""
         if self.schema != graph.schema:
             return ["numbers of nodes, features or relations"]
-        splits = SPLITS if self.target_relation is not None else ()
+        members = graph.nodes if self.target_relation is None else graph.pairs
+        stored = ((self.examples(split), members(split)) for split in SPLITS)
         same: dict[str, Callable[[], bool]] = {
             "ids": lambda: all(self._has_ids_of(graph, kind) for kind in self.schema.node_types),
             "classes": lambda: self.classes == graph.classes,
-            "nodes with edges": lambda: np.array_equal(self.connected, _connected(graph)),
+            "nodes with edges": lambda: self.schema.timed or np.array_equal(self.connected, _connected(graph)),
             "features": lambda: self.encodings == graph.report.get("encodings", {}),
-            "splits": lambda: all(np.array_equal(self._array(f"{name}_pairs"), graph.pairs(name)) for name in splits),
+            "splits": lambda: all(own is None or np.array_equal(own, other) for own, other in stored),
         }
         found = []
         for part, is_same in same.items():
@@ -148,6 +155,6 @@ class Catalog:
         return [self._array(f"{split}_pairs") for split in SPLITS]
 
     def examples(self, split: Split) -> np.ndarray | None:
-        """A split's pairs, [n, 2], or its nodes, [n]. None for the nodes of a catalog of the first release."""
+        """A split's pairs, [n, 2], or its nodes, [n]. None if the catalog lacks them: see `migrate.examples_of`."""
         path = self._folder / f"{split}_{'nodes' if self.target_relation is None else 'pairs'}.npy"
         return self._array(path.stem) if path.exists() else None

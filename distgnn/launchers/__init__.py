@@ -1,1 +1,6 @@
-"""Starting ranks, on this host or under torchrun or Slurm; their signals, failures and share of the machine."""
+"""Starting a job's ranks: on this host, under torchrun, or under Slurm."""
+
+from distgnn.launchers.local import Local
+from distgnn.launchers.slurm import Slurm
+
+__all__ = ["Local", "Slurm"]

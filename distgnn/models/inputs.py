@@ -10,7 +10,7 @@ from distgnn.graph.schema import NodeType, Schema
 from distgnn.loader.inputs import InputBatch
 from distgnn.ops import Gathered
 from distgnn.ops.gathered import dense
-from distgnn.system.bounds import Positive, Width
+from distgnn.system.bounds import Computed, Positive, Width
 from distgnn.system.errors import UserError
 
 Use = Literal["auto", "features", "embedding", "both", "structure"]
@@ -19,7 +19,7 @@ Use = Literal["auto", "features", "embedding", "both", "structure"]
 @dataclass(frozen=True, kw_only=True)
 class InputOptions:
     use: Use | dict[str, Use] = "auto"
-    width: Width | None = None
+    width: Computed[Width] = None
     init: Positive = 0.05
     start: Literal["random", "spectral"] = "random"
 

@@ -4,14 +4,13 @@ import json
 import resource
 import sys
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from distgnn.config.continuing import fixed_keys
 from distgnn.distributed.routing import ShardedRows, fill
 from distgnn.distributed.world import World
 from distgnn.graph.block import Block
@@ -24,6 +23,8 @@ from distgnn.inference.scratch import Scratch
 from distgnn.loader.features import Placement
 from distgnn.models.inputs import InputLayout
 from distgnn.runs.folder import FORMAT, RunFolder
+from distgnn.runs.report import baseline_warning
+from distgnn.runs.resuming import fixed_keys
 from distgnn.sampling.adjacency import CPU
 from distgnn.system.errors import UserError
 from distgnn.system.files import atomically, remove
@@ -62,7 +63,9 @@ def infer(setup: TrainingSetup, trained: Trained, device: torch.device, files: L
         raise UserError(f"{changed} Give it the same features, or train on with train.init_from.")
     read: Any = checkpoint.rows
     if graph.key != trained.catalog.graph_key:
-        read = InheritedRows(trained, graph, layout, lambda rows: torch.zeros(len(rows), layout.width))
+        read = InheritedRows(
+            trained, graph, layout, lambda rows: torch.zeros(len(rows), layout.width), graph.history is None
+        )
     table = ShardedRows(_table(read, layout, scratch, files), world)
     placement: Placement = "host" if setup.recipe.loader.features == "host" else "auto"
     store, lengths = setup.input_store(world, placement), setup.recipe.task.lengths(graph, network.head)
@@ -114,14 +117,25 @@ def _verdict(setup: TrainingSetup, report: dict[str, Any], split: Split) -> dict
     return {"split": split, "metric": metric, "beats_baseline": bool(beats), "beyond_chance": bool(clearly)}
 
 
+def _verdict_before_refit(setup: TrainingSetup, val: dict[str, float], world: World) -> dict[str, Any]:
+    """A refitted model may have no held-out data left. Its first phase then stands against the baseline."""
+    objective, limit = setup.validation_sample()
+    if not val or not (baseline := objective.baseline("val", world, limit)):
+        return {}
+    report = {"baseline": {"name": baseline[0], "val": baseline[1]}}
+    counts = {"val": objective.counts("val", limit)}
+    return report | {"verdict": _verdict(setup, report | {"val": val, "counts": counts}, "val")}
+
+
 @explaining_memory(_LESS_MEMORY)
 def export(
     folder: RunFolder,
-    setup: TrainingSetup,
+    setups: list[TrainingSetup],
     phases: list[Progress],
     device: torch.device,
     world: World | None = None,
     sources: Mapping[str, str] = {},
+    warnings: Sequence[str] = (),
 ) -> None:
     """Export the shipped model and measure it, unless that has been done. metrics.json is written last.
 
@@ -130,7 +144,7 @@ def export(
     from distgnn.inference.embedding_files import model_id_of
     from distgnn.inference.embedding_writer import write_embeddings, write_projector
 
-    world = world or World(device)
+    world, setup = world or World(device), setups[-1]
     if (trained := folder.to_export(phases[-1].step, setup.recipe.eval.test, world)) is None:
         return
     graph, leader = setup.graph, world.rank == 0
@@ -150,6 +164,10 @@ def export(
         write_projector(folder.path / "tensorboard", graph, inferred.embeddings, world)
         measured = measure(setup, replace(inferred.outputs, world=world)) | state
         del inferred  # NFS keeps a file, and so its folder, for as long as it is mapped
+        if "verdict" not in measured and len(setups) > 1:
+            measured |= _verdict_before_refit(setups[0], phases[0].best, world)
+        said = [*graph.report.get("warnings", []), *warnings, baseline_warning({"val": phases[0].best} | measured)]
+        measured["warnings"] = list(dict.fromkeys(filter(None, said)))
         world.together(lambda: _write_metrics(folder, measured, phases, started) if leader else None)
     if leader:
         remove(folder.path / LAYERS)

@@ -1,6 +1,5 @@
 """RunFolder: a run's files, its lock, and the check that a configuration may resume it."""
 
-import inspect
 import json
 import logging
 import time
@@ -11,14 +10,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from distgnn.config.checking import flattened
-from distgnn.config.continuing import RUNS, fixed_keys
+from distgnn.config.choices import Plain
+from distgnn.config.origin import RunOrigin
 from distgnn.config.schema import Config
-from distgnn.config.stored import RunOrigin, choice_of, read_config, write_config
 from distgnn.distributed.world import World
-from distgnn.graph.catalog import Catalog, write_catalog
+from distgnn.graph.catalog import Catalog, way_out_for, write_catalog
+from distgnn.graph.encoders import StoredEncoders, read_encoders
 from distgnn.graph.graph import Graph
-from distgnn.graph.store import digest, publish
+from distgnn.graph.store import graph_folder, publish
+from distgnn.runs.config_file import has_started, read_config, write_config
 from distgnn.sampling.adjacency import CPU
 from distgnn.system.damage import Damaged, reading
 from distgnn.system.errors import RunError, UserError
@@ -33,18 +33,6 @@ _LOCK_SECONDS = 5  # for the ranks of a job that was just killed to go
 _LEASE_SECONDS = 60
 _SHOW_SECONDS = 60  # that NFS may take to show one host what another wrote
 _CONTENTS = ("catalog", "checkpoints", "embeddings", "metrics.json", "refit")
-
-
-def common_keys(config: Config) -> dict[str, Any]:
-    """What all hosts of a job must agree on. Their paths and their shares of the machine are their own."""
-    own = ("data.", "launch.", "loader.workers", "loader.prefetch", "run.", "train.init_from")
-    return {key: value for key, value in flattened(config.plain) if not key.startswith(own)}
-
-
-def default_folder(config: Config, graph: Graph) -> Path:
-    """The same on every rank and after every restart, and another for another run."""
-    names = [choice_of(config.plain[group]) for group in ("data", "model")]
-    return RUNS / "-".join([*names, digest([graph.key, fixed_keys(config.plain, data=False)])[:8]])
 
 
 def _whole_catalog(folder: Path) -> Catalog:
@@ -76,6 +64,11 @@ class RunFolder:
                 return key
             raise Damaged(damage.fact, "Restore it, or train into a new run.dir.") from None
 
+    def has_cached_graph(self) -> bool:
+        with suppress(Damaged):
+            return bool(Graph(graph_folder(self.graph_key())))
+        return False
+
     def mended_catalog(self, own_graph: Callable[[], Graph]) -> Catalog:
         """The catalog. A damaged one is written again, from the graph that the run was trained on."""
         try:
@@ -98,7 +91,7 @@ class RunFolder:
     @property
     def started(self) -> bool:
         """Whether there is any work to lose."""
-        return any(self.path.glob("checkpoints/step-*")) or self.embeddings.exists() or self.metrics_path.exists()
+        return has_started(self.path)
 
     @property
     def metrics_path(self) -> Path:
@@ -121,6 +114,11 @@ class RunFolder:
 
     def stored(self) -> tuple[dict[str, Any], RunOrigin]:
         return read_config(self.path)
+
+    def encoders(self) -> StoredEncoders:
+        if migrated := self.stored()[1].encoders:
+            return StoredEncoders(migrated, migrated)
+        return read_encoders(self.path / "catalog", way_out_for(self.path / "catalog"))
 
     def trained(self, world: World | None = None) -> Trained:
         """The model that the run ships: the refitted one, or else the best so far."""
@@ -183,37 +181,14 @@ class RunFolder:
         if fact := self.export_damage(catalog):
             log.warning("%s Exporting again.", fact)
 
-    def check(self, config: Config, graph: Graph) -> None:
-        """Refuse a configuration that would overwrite or spoil what is here."""
+    def require_usable(self) -> None:
+        """Refuse a folder that has files under a run's names and is no run's, or whose configuration is damaged."""
         if self.path.exists() and not self.path.is_dir():
             raise UserError(f"run.dir is {self.path}, which is a file. Name a folder.")
-        if not (self.path / "config.yaml").exists() and not (self.path / "catalog/catalog.json").exists():
-            if taken := [name for name in _CONTENTS if (self.path / name).exists()]:
-                raise UserError(f"{self.path} is no run folder, but has {', '.join(taken)}. Choose another run.dir.")
-            return
-        before, now = fixed_keys(self.stored()[0]), fixed_keys(config.plain)
-        if not self.started:
-            return
-        same_graph = self.graph_key() == graph.key
-        changes = [
-            f"  {key}: {before[key]!r} there, {now.get(key)!r} now"
-            for key in before
-            if before[key] != now.get(key) and not (same_graph and key.startswith("data."))
-        ]
-        changes += [f"  {key}: {now[key]!r} is new" for key in now.keys() - before.keys() if self._is_news(key, config)]
-        if not same_graph:
-            edited = []
-            with suppress(Damaged):
-                inputs = Catalog(self.path / "catalog").inputs
-                edited = [path for path, value in graph.inputs.items() if inputs.get(path, value) != value]
-            changes.append("  the graph is another" + "".join(f"; {path} has changed" for path in edited))
-        if same_graph and not changes:
-            self.require_own(graph)
-        if changes:
-            raise UserError(
-                "\n".join([f"{self.path} holds another run:", *changes])
-                + f"\nChoose a new run.dir. To start from its model, add train.init_from={self.path}."
-            )
+        if (self.path / "config.yaml").exists() or (self.path / "catalog/catalog.json").exists():
+            self.stored()
+        elif taken := [name for name in _CONTENTS if (self.path / name).exists()]:
+            raise UserError(f"{self.path} is no run folder, but has {', '.join(taken)}. Choose another run.dir.")
 
     def warn_of_changed_code(self, config: Config, began: RunOrigin) -> None:
         for target in config.changed_sources(began):
@@ -223,29 +198,6 @@ class RunFolder:
                 target,
                 self.path,
             )
-
-    def require_own(self, graph: Graph) -> Graph:
-        """A reader that has since been corrected may make another graph under the run's key."""
-        parts = []
-        with suppress(Damaged):
-            parts = Catalog(self.path / "catalog").differences(graph)
-        if parts:
-            raise UserError(
-                f"The graph that {self.path} was trained on is no longer in the cache, and this release reads the "
-                f"same files differently: the {' and the '.join(parts)} differ. The run's exported answers still "
-                f"stand. To go on, restore graphs/{graph.key} in the cache, or train into a new run.dir."
-            )
-        return graph
-
-    @staticmethod
-    def _is_news(key: str, config: Config) -> bool:
-        """Whether a key that the stored run lacks changes it, and is not merely a later release's, at its default."""
-        section, _, name = key.partition(".")
-        if section == "data":
-            return False  # the graph's key tells
-        cls = config.recipe.model.cls if section == "model" else type(getattr(config.recipe, section))
-        parameter = inspect.signature(cls).parameters.get(name)
-        return parameter is None or parameter.default != config.plain[section][name]
 
     @contextmanager
     def claimed(self) -> Iterator[str]:
@@ -274,15 +226,14 @@ class RunFolder:
             time.sleep(0.2)
         raise UserError(f"{self.path} is not the same folder on all hosts. Put run.dir on a shared file system.")
 
-    def begin(self, config: Config, graph: Graph) -> None:
-        """Call with the folder claimed."""
-        self.check(config, graph)
+    def begin(self, config: Config, plain: Plain, graph: Graph) -> None:
+        """Store the configuration, with its computed keys, and the catalog. Call with the folder claimed."""
         origin = config.origin
         if self.started:  # the digests stay those of the code that began it
             began = self.stored()[1]
-            origin = replace(origin, sources=origin.sources | began.sources)
+            origin = replace(origin, sources=origin.sources | began.sources, encoders=began.encoders)
             self.warn_of_changed_code(config, began)
-        write_config(self.path, config.plain, replace(origin, graph=graph.key))
+        write_config(self.path, plain, replace(origin, graph=graph.key))
         if not self.started:
             remove_atomically(self.path / "catalog")
         self.warn_of_damaged_export(self._publish_catalog(graph))

@@ -10,8 +10,8 @@ from distgnn.system.environment import set_env_defaults
 if __name__ == "__main__":
     launcher, folder = os.getppid(), Path(sys.argv[1])
     set_env_defaults()
+    from distgnn.config.origin import RunOrigin
     from distgnn.config.schema import check
-    from distgnn.config.stored import RunOrigin
     from distgnn.runs.report import show_logs
     from distgnn.runs.train import train
     from distgnn.system.failures import serve

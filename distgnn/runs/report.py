@@ -2,7 +2,8 @@
 
 import logging
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 _SPLITS = ("train", "val", "test")
@@ -15,11 +16,32 @@ class _Lines(logging.Handler):
         sys.stderr.write(("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage() + "\n")
 
 
+class _Recorder(logging.Handler):
+    def __init__(self, messages: list[str]) -> None:
+        super().__init__(logging.WARNING)
+        self._messages = messages
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._messages.append(record.getMessage())
+
+
 def show_logs() -> None:
     logger = logging.getLogger("distgnn")
     if not logger.hasHandlers():
         logger.addHandler(_Lines())
         logger.setLevel(logger.level or logging.INFO)
+
+
+@contextmanager
+def recorded_warnings() -> Iterator[list[str]]:
+    """Yield a list that gets each of the package's warnings."""
+    messages: list[str] = []
+    logger, handler = logging.getLogger("distgnn"), _Recorder(messages)
+    logger.addHandler(handler)
+    try:
+        yield messages
+    finally:
+        logger.removeHandler(handler)
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
@@ -57,10 +79,15 @@ def metrics_text(metrics: dict[str, Any]) -> str:
 
 
 def warn_unless_ahead(metrics: dict[str, Any]) -> None:
-    """Warn of a model that is no better than its task's trivial answer, or better by no more than chance."""
+    if warning := baseline_warning(metrics):
+        logging.getLogger(__name__).warning("%s", warning)
+
+
+def baseline_warning(metrics: dict[str, Any]) -> str | None:
+    """For a model that is no better than its task's trivial answer, or better by no more than chance."""
     verdict = metrics.get("verdict")
     if verdict is None or verdict["beyond_chance"]:
-        return
+        return None
     split, metric, baseline = verdict["split"], verdict["metric"], metrics["baseline"]
     figures = f"{split} {metric} is {metrics[split][metric]:.4f}, against {baseline[split][metric]:.4f}"
     if verdict["beats_baseline"]:
@@ -69,7 +96,7 @@ def warn_unless_ahead(metrics: dict[str, Any]) -> None:
         )
     else:
         text = f'does not beat the "{baseline["name"]}" baseline: {figures}. Check what `distgnn prepare` reads.'
-    logging.getLogger(__name__).warning("The model %s", text)
+    return f"The model {text}"
 
 
 def time_text(metrics: dict[str, Any]) -> str:

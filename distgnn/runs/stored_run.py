@@ -1,35 +1,36 @@
-"""A run's stored configuration with a question's keys laid over it, and the graphs that it names."""
+"""A run's stored configuration with a query's keys laid over it, and the graphs that it names."""
 
 from collections.abc import Mapping
-from contextlib import chdir, nullcontext, suppress
+from contextlib import chdir, nullcontext
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from distgnn.config.appending import appending
 from distgnn.config.checking import instantiate
 from distgnn.config.compose import assigned
 from distgnn.config.importing import extend_path
 from distgnn.config.schema import Config, check
-from distgnn.data import prepare
-from distgnn.distributed import Local
+from distgnn.data import Source, prepare
 from distgnn.graph.catalog import Catalog
-from distgnn.graph.encoders import read_encoders
-from distgnn.graph.graph import Graph
-from distgnn.graph.store import graph_folder
+from distgnn.graph.graph import Graph, Split
+from distgnn.launchers import Local
 from distgnn.runs.folder import RunFolder
+from distgnn.runs.migrate import examples_of
+from distgnn.runs.own_graph import data_changes, own_graph
 from distgnn.system.bounds import converted
-from distgnn.system.damage import Damaged
 from distgnn.system.errors import UserError
 from distgnn.system.machine import choose_device, configure_process
 from distgnn.training.setup import TrainingSetup
 
 _OPEN = (
-    "data.", "eval.sample", "eval.memory_gb", "task.k", "task.measure_fallback", "launch.device", "launch.threads",
+    "data.", "eval.sample", "eval.memory_gb", "task.k", "launch.device", "launch.threads",
     "launch.backend", "loader.features", "run.trust_code",
 )  # fmt: skip
-_LAUNCH = {"_target_": "distgnn.distributed.Local", "device": "auto", "backend": "auto", "threads": None}
+_LAUNCH = {"_target_": "distgnn.launchers.Local", "device": "auto", "backend": "auto", "threads": None}
 
 
 def _is_data(key: str) -> bool:
@@ -71,34 +72,30 @@ class StoredRun:
             extend_path(self.origin)  # an earlier call may have imported the user's classes, and put sys.path back
         return TrainingSetup(self.config.recipe, graph, graph)
 
+    @property
+    def has_new_data(self) -> bool:
+        """Whether the data keys name other data than the run's own. Its own files under new paths are not new."""
+        if not self.has_data_keys:
+            return False
+        return bool(data_changes(self.folder, self.plain, instantiate("data", self.plain["data"], Source, self.origin)))
+
     def own_graph(self) -> Graph:
-        """From the cache, or else prepared again from the inputs, which data keys may say have moved."""
-        key, folder, why = self.folder.graph_key(), self.folder.path, "It is not in the cache"
-        if not self.has_data_keys and graph_folder(key).exists():
-            try:
-                return self.folder.require_own(Graph(graph_folder(key)))
-            except Damaged as damage:
-                why = damage.fact.removesuffix(".")
-        missing = f"This needs the graph that {folder} was trained on"
+        """The graph that the run was trained on. Data keys may say where its input files have moved."""
         elsewhere = not self.has_data_keys and Path(self.origin.folder).is_dir()
-        source, recipe = self.config.source, self.config.recipe
-        with suppress(Damaged):  # the graph's key shows whether they were needed
-            source = source.inheriting(read_encoders(folder / "catalog").inherited)
-        for refit in (False, True) if recipe.train.refit else (False,):
-            try:
-                with chdir(self.origin.folder) if elsewhere else nullcontext():
-                    graph = prepare(source, recipe.target_spec(inductive=False, refit=refit))
-            except UserError as error:
-                raise UserError(f"{missing}. {why}, and cannot be prepared again: {error}") from error
-            if graph.key == key:
-                return self.folder.require_own(graph)
-        raise UserError(f"{missing}. {why}, and the data now makes another. Point the data keys at the original files.")
+        with chdir(self.origin.folder) if elsewhere and not self.folder.has_cached_graph() else nullcontext():
+            return own_graph(self.folder, self.config)
+
+    def examples(self, split: Split) -> np.ndarray:
+        """The pairs or nodes of one of the run's splits."""
+        return examples_of(self.folder.catalog, split, self.own_graph)
 
     def newer_graph(self) -> Graph:
-        """That of the data keys, with the run's feature encoders and nothing held out."""
+        """The graph of the new data, encoded as in training, with no split."""
         catalog = self.folder.catalog
-        source = self.config.source.inheriting(catalog.encoders.fitted)
-        graph = prepare(source, self.config.recipe.target_spec(inductive=False, everything=True))
+        source = self.config.source.inheriting(self.folder.encoders().fitted)
+        graph = prepare(
+            source, self.config.recipe.target_spec(inductive=False, everything=True, temporal=catalog.schema.timed)
+        )
         before, now = ([(k.name, k.feature_width) for k in g.schema.node_types] for g in (catalog, graph))
         if before != now:
             raise UserError(f"The run was trained on (node type, feature width) {before}, and this data has {now}.")

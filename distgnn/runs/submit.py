@@ -5,11 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from distgnn.config.compose import overrides_of
-from distgnn.config.continuing import configure
 from distgnn.config.schema import Config
-from distgnn.distributed import Slurm
 from distgnn.distributed.world import launched
-from distgnn.launchers import slurm
+from distgnn.launchers import Slurm, slurm
+from distgnn.runs.resuming import configure
 from distgnn.system.errors import UserError
 
 

@@ -9,11 +9,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from distgnn.config.compose import overrides_of, sweep, values_of
-from distgnn.config.continuing import FREE_KEYS, configure, version_in
 from distgnn.config.schema import Config, check
 from distgnn.distributed.world import launched
 from distgnn.graph.store import digest
 from distgnn.runs.report import table, warn_unless_ahead
+from distgnn.runs.resuming import FREE_KEYS, configure
 from distgnn.runs.submit import is_submitted, submit
 from distgnn.runs.train import train
 from distgnn.system.errors import Interrupted, RunError, UserError
@@ -27,8 +27,6 @@ log = logging.getLogger(__name__)
 def run_sweep(overrides: Sequence[str], config_dir: Path | None) -> str | None:
     """The summary, on rank 0 of a sweep that ran here. A job that fails spares the rest, and then fails the sweep."""
     root, leader = _root(overrides), not launched() or os.environ["RANK"] == "0"
-    if any(version_in(job) == 1 for job in root.glob("*/")):  # the jobs to come must compare with those that ran
-        overrides = ["defaults_version=1", *overrides]
     jobs = [
         (" ".join(varied), [*job, *overrides_of({"run.dir": str(root / subfolder(varied))})])
         for job, varied in sweep([text for text in overrides if not text.startswith("run.dir=")])

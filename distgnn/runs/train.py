@@ -3,19 +3,21 @@
 import logging
 import os
 from contextlib import ExitStack
-from dataclasses import asdict, replace
-from pathlib import Path
+from dataclasses import asdict
+from functools import partial
 
 import torch
 
+from distgnn.config.checking import flattened
 from distgnn.config.schema import Config
-from distgnn.data import Source, describe, prepare
+from distgnn.data import describe
 from distgnn.distributed.world import World, alone, joined, launched
 from distgnn.launchers.local import spawn
 from distgnn.runs.export import export
-from distgnn.runs.folder import RunFolder, common_keys, default_folder
+from distgnn.runs.folder import RunFolder
+from distgnn.runs.plan import Plan, plan_of, require_same_run
+from distgnn.runs.report import recorded_warnings
 from distgnn.runs.warm_start import begin_phase
-from distgnn.sampling.adjacency import CPU
 from distgnn.system.errors import UserError
 from distgnn.system.machine import (
     choose_device,
@@ -29,51 +31,18 @@ from distgnn.system.machine import (
 from distgnn.system.memory import explaining_host_memory
 from distgnn.system.signals import before_numba
 from distgnn.training.checkpoint import Checkpoints, Progress
-from distgnn.training.footprint import Footprint
 from distgnn.training.loop import Trainer
-from distgnn.training.options import Recipe
 from distgnn.training.setup import TrainingSetup
-from distgnn.training.step import optimizer_of
-from distgnn.training.warm_start.transfer import inherit_calibration, inherit_weights
+from distgnn.training.warm_start.transfer import inherit_calibration
 
 log = logging.getLogger(__name__)
+# The hosts of a job must agree on all keys but these: their paths, and their shares of the machine.
+_PER_HOST = ("data.", "launch.", "loader.workers", "loader.prefetch", "run.", "train.init_from")
 _LESS_MEMORY = (
     "The run continues with loader.features=host, loader.graph=host, loader.table=host, a lower eval.memory_gb or more "
     "GPUs. For a new run, lower train.batch_size, sampler.fanouts (or a subgraph's size) or model.hidden, or set "
     "train.precision=bfloat16."
 )
-
-
-def build_setup(source: Source, recipe: Recipe, refit: bool) -> TrainingSetup:
-    target_spec = recipe.target_spec(refit=refit)
-    graph = prepare(source, replace(target_spec, inductive=False))
-    return TrainingSetup(recipe, graph, prepare(source, target_spec) if target_spec.inductive else graph)
-
-
-def phases(config: Config) -> list[TrainingSetup]:
-    """What is trained, in order. The last one's model is shipped."""
-    refit = config.recipe.train.refit
-    first = build_setup(config.source, config.recipe, refit=refit == "only")
-    return (
-        [first, build_setup(config.source, config.recipe, refit=True)] if refit is True and first.monitor else [first]
-    )
-
-
-def folder_of(config: Config, setups: list[TrainingSetup]) -> RunFolder:
-    return RunFolder(Path(config.run.dir or default_folder(config, setups[-1].graph)).expanduser())
-
-
-def validate(config: Config, setups: list[TrainingSetup], folder: RunFolder) -> None:
-    """Raise what a rank would, and fill the caches, so that no rank waits for that in a collective."""
-    folder.check(config, setups[-1].graph)
-    for setup in setups:
-        (footprint := Footprint(setup, config.launch)).check_model()
-        network = setup.network()
-        _ = setup.monitor, optimizer_of(network, config.recipe.train)
-        footprint.check_batch(network, setup.loader(network.depth, World(CPU)))
-    if config.recipe.train.init_from and not folder.started:
-        trained = RunFolder(config.recipe.train.init_from).trained()
-        inherit_weights(network, trained, setups[0].graph, setups[0].layout)
 
 
 @explaining_host_memory()
@@ -88,12 +57,10 @@ def train(config: Config) -> RunFolder | None:
         with config.launch.using_backend():
             return _run_rank(config, device)
     config.require_importable("Other ranks")
-    setups = phases(config)
-    folder = folder_of(config, setups)
-    validate(config, setups, folder)
-    job = {"plain": config.plain | {"run": {"dir": str(folder.path)}}, "origin": asdict(config.origin)}
+    plan = plan_of(config)
+    job = {"plain": plan.config.plain | {"run": {"dir": str(plan.folder.path)}}, "origin": asdict(config.origin)}
     spawn("distgnn.runs.rank", job, config.launch)
-    return folder
+    return plan.folder
 
 
 def _require_rendezvous() -> None:
@@ -109,10 +76,12 @@ def _require_rendezvous() -> None:
 
 def _run_rank(config: Config, device: torch.device) -> RunFolder | None:
     gpus = [device] if device.type == "cuda" else []
-    with ExitStack() as lock, torch.random.fork_rng(gpus):  # each step seeds torch's generator, which is the caller's
+    # Each step seeds torch's generator, which is the caller's.
+    with ExitStack() as lock, torch.random.fork_rng(gpus), recorded_warnings() as warnings:
         with joined(device, config.launch.timeout) as world:
             with explaining_memory(_LESS_MEMORY):
-                setups, folder = _assemble(config, world.patient(), lock)
+                plan = _assemble(config, world.patient(), lock)
+                folder, setups = plan.folder, plan.phases
                 configure_process(device, config.launch.threads)
                 threads = torch.get_num_threads()
                 log.info("rank %s of %s: %s, %s, %s thread(s)", world.rank, world.size, device, world.backend, threads)
@@ -120,36 +89,40 @@ def _run_rank(config: Config, device: torch.device) -> RunFolder | None:
                 if len(setups) > 1:
                     progress.append(_fit(_refitting(setups[1], progress[0], world, folder), folder, world))
             release_memory()
+            finish = partial(export, folder, setups, progress, device, sources=config.sources, warnings=warnings)
             if shared := config.recipe.export.ranks == "all" and world.size > 1:
-                export(folder, setups[-1], progress, device, world.patient(), config.sources)
+                finish(world=world.patient())
         with alone(world):
             if world.rank == 0 and not shared:
                 # The group is closed and this host's other ranks are gone: the export has all cores and no time limit.
                 use_threads(config.launch.threads or cores())
-                export(folder, setups[-1], progress, device, sources=config.sources)
+                finish()
     return folder if world.rank == 0 else None
 
 
-def _assemble(config: Config, world: World, lock: ExitStack) -> tuple[list[TrainingSetup], RunFolder]:
-    """Collective: each host prepares the graph, the ranks make sure that they run one job, and rank 0 claims it."""
-    setups: list[TrainingSetup] = []
-    world.together(lambda: setups.extend(phases(config)))
-    folder = folder_of(config, setups)
-    world.together(lambda: validate(config, setups, folder))
-    first, *others = world.gather(common_keys(config) | {"the graph": setups[0].graph.key})
+def _assemble(config: Config, world: World, lock: ExitStack) -> Plan:
+    """Collective: each host plans the job, the ranks make sure that they run the same one, and rank 0 claims it."""
+    plans: list[Plan] = []
+    world.together(lambda: plans.append(plan_of(config)))
+    (plan,) = plans
+    folder, graph = plan.folder, plan.phases[0].graph
+    common = {key: value for key, value in flattened(config.plain) if not key.startswith(_PER_HOST)}
+    first, *others = world.gather(common | {"the graph": graph.key})
     if differing := sorted({key for other in others for key in first | other if first.get(key) != other.get(key)}):
         raise UserError(f"The hosts differ in {', '.join(differing)}. Give each the same overrides and input files.")
 
     def claim() -> str:
-        folder.check(config, setups[-1].graph)
         mark = lock.enter_context(folder.claimed())
-        folder.begin(config, setups[-1].graph)
-        log.info("%s\nRun folder: %s", describe(setups[0].graph), folder.path)
+        require_same_run(folder, plan.config)  # another job may have used the folder since the plan was made
+        folder.begin(plan.config, plan.plain, plan.phases[-1].graph)
+        log.info("%s\nRun folder: %s", describe(graph), folder.path)
+        for warning in graph.report.get("warnings", []):
+            log.warning("%s", warning)
         return mark
 
     mark = world.together(lambda: claim() if world.rank == 0 else "")[0]
     world.together(lambda: folder.require_shared(mark, config.launch.timeout))
-    return setups, folder
+    return plan
 
 
 def _refitting(setup: TrainingSetup, tuned: Progress, world: World, folder: RunFolder) -> Trainer:

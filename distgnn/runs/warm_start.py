@@ -1,20 +1,21 @@
-"""Warm starts: choosing the model to start from, and detecting that it has trained on held-out examples.
+"""Warm starts: choosing the model to start from, and refusing one that has trained on held-out examples.
 
 Each phase records what its model has trained on, its ancestors' examples included, so earlier runs may be deleted.
 The record is the difference from the catalog's training examples, which is small.
 """
 
 import logging
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
+from distgnn.config.schema import check
 from distgnn.distributed.world import World
 from distgnn.graph.catalog import Catalog
 from distgnn.graph.graph import Graph, Split
-from distgnn.graph.store import graph_folder
 from distgnn.runs.folder import RunFolder
+from distgnn.runs.migrate import examples_of
+from distgnn.runs.own_graph import own_graph
 from distgnn.system.damage import Damaged, fact_about, reading
 from distgnn.system.errors import UserError
 from distgnn.system.files import atomically, check_format
@@ -27,7 +28,8 @@ log = logging.getLogger(__name__)
 FORMAT = 1
 _RECORD = "trained_on.npz"
 _ANOTHER_START = "Restore it, or name another run as train.init_from."
-_NOTABLE = 0.01  # of a split; a smaller leak is mentioned, but is no warning
+# Of a split. A smaller leak comes with any growing log: each user keeps one pair for training, which may be another.
+_NOTABLE = 0.01
 _NONE = np.empty(0, np.int64)
 
 
@@ -54,35 +56,34 @@ def _plan(run: RunFolder, phase: Path, setup: TrainingSetup) -> bool:
     if init_from:
         parent, task, val = RunFolder(init_from), run.stored()[0]["task"]["_target_"], _keys(graph, "val")
         inherited = _trained_on(parent, _shipped(parent), graph, task)
+        if phase == run.path:  # a refit has the same test examples, and must not be refused once training has begun
+            _refuse_leak(among(_keys(graph, "test"), inherited), "test", parent.path)
         refitted = _shipped(parent) == parent.refit
         if refitted and (leaked := among(val, inherited).sum()):
             before = _trained_on(parent, parent.path, graph, task)
             if among(val, before).sum() < leaked:
                 log.info("Validation starts from the model that %s had before its refit saw such data.", parent.path)
                 inherited, refitted = before, False
-        held_out: tuple[Split, ...] = ("val", "test") if is_last else ("val",)
-        for split in held_out:
-            _report_leak(among(_keys(graph, split), inherited), split, parent.path)
-    difference = np.setxor1d(np.union1d(_keys(graph, "train"), inherited), _training_keys(run.catalog), True)
+        _refuse_leak(among(val, inherited), "val", parent.path)
+    difference = np.setxor1d(np.union1d(_keys(graph, "train"), inherited), _training_keys(run), True)
     with atomically(phase / _RECORD) as draft, draft.open("wb") as file:
         np.savez(file, format=FORMAT, difference=difference)
     return refitted
 
 
-def _report_leak(leaked: np.ndarray, split: Split, parent: Path) -> None:
+def _refuse_leak(leaked: np.ndarray, split: Split, parent: Path) -> None:
     if not leaked.any():
         return
-    name = "validation" if split == "val" else split
     text = (
         f"The model in {parent}, or one that it started from, has trained on {leaked.sum():,} of this run's "
-        f"{len(leaked):,} {name} examples ({leaked.mean():.1%})."
+        f"{len(leaked):,} {'validation' if split == 'val' else split} examples ({leaked.mean():.1%})."
     )
-    if leaked.mean() < _NOTABLE:
-        log.info("%s", text)
-    else:
-        effect = "The validation figures, which choose the model," if split == "val" else "The test figures"
-        advice = "Start from a run that held them out too, with the same data.split and data.seed, or from none."
-        log.warning("%s %s will be too high. %s", text, effect, advice)
+    if leaked.mean() >= _NOTABLE:
+        raise UserError(
+            f"{text} This run's figures would be too high. Start from a run with the same data.split and data.seed, "
+            "or drop train.init_from. To train on without measuring, set data.val_fraction=0 data.test_fraction=0."
+        )
+    log.warning("%s They can raise that split's figures by about this share at most.", text)
 
 
 def _keys(graph: Graph, split: Split) -> np.ndarray:
@@ -93,12 +94,10 @@ def _keys(graph: Graph, split: Split) -> np.ndarray:
     return np.unique(keys) if split == "train" else np.setdiff1d(keys, _keys(graph, "train"))
 
 
-def _training_keys(catalog: Catalog) -> np.ndarray:
-    if (examples := catalog.examples("train")) is not None:
-        return keys_of(examples) if catalog.row_feature_width is None else np.unique(keys_of(examples))
-    with suppress(Damaged):  # the first release kept a classifier's splits only in the cache
-        return _keys(Graph(graph_folder(catalog.graph_key)), "train")
-    return _NONE
+def _training_keys(run: RunFolder) -> np.ndarray:
+    catalog = run.catalog
+    keys = keys_of(examples_of(catalog, "train", lambda: own_graph(run, check(*run.stored()))))
+    return keys if catalog.row_feature_width is None else np.unique(keys)
 
 
 def _shipped(run: RunFolder) -> Path:
@@ -120,7 +119,7 @@ def _trained_on(run: RunFolder, phase: Path, graph: Graph, task: str) -> np.ndar
             break
         if _has_same_target(catalog, graph, plain["task"]["_target_"] == task):
             is_due = origin.graph is not None and bool(plain["train"]["init_from"] or phase != _shipped(run))
-            keys, difference = _training_keys(catalog), _recorded(phase, is_due, phase == _shipped(run))
+            keys, difference = _training_keys(run), _recorded(phase, is_due, phase == _shipped(run))
             keys = keys if difference is None else np.setxor1d(keys, difference, True)
             found = np.union1d(found, Renumbering(catalog, graph)(keys))
             if difference is not None:

@@ -3,13 +3,13 @@
 import json
 from pathlib import Path
 
-from distgnn.config.continuing import fixed_keys
 from distgnn.graph.catalog import Catalog, write_catalog
 from distgnn.graph.store import derived_folder, digest, publish, whole
 from distgnn.inference.embedding_files import model_id_of
 from distgnn.inference.embedding_writer import write_embeddings
 from distgnn.runs.export import infer
 from distgnn.runs.folder import RunFolder
+from distgnn.runs.resuming import fixed_keys
 from distgnn.runs.stored_run import StoredRun
 from distgnn.system.damage import Damaged
 from distgnn.system.errors import UserError

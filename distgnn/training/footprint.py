@@ -8,8 +8,8 @@ from contextlib import suppress
 
 import torch
 
-from distgnn.distributed import Local
 from distgnn.distributed.world import launched
+from distgnn.launchers import Local
 from distgnn.loader.dataloader import DataLoader
 from distgnn.models.network import Network
 from distgnn.system.machine import local_size, usable_gpus

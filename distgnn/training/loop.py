@@ -46,7 +46,7 @@ class Trainer:
         self.loader = setup.loader(self.train_step.network.depth, world, self.store)
         self.checkpoints = Checkpoints(folder / "checkpoints", world)
         per_epoch = len(self.loader)
-        epochs = setup.objective.automatic_epochs(per_epoch) if recipe.train.epochs == "auto" else recipe.train.epochs
+        epochs = setup.epochs(per_epoch)
         self.progress = Progress(epochs * per_epoch, per_epoch, seconds=self.clock.seconds)
         self.last_step = min(self.progress.horizon, self.options.max_steps or self.progress.horizon, sys.maxsize)
 
@@ -54,7 +54,7 @@ class Trainer:
         """Train up to the last step, or until validation stops improving or a signal arrives."""
         options, progress, clock, monitored = self.options, self.progress, self.clock, self.setup.monitor
         steps = range(progress.step, self.last_step)
-        interval = self.setup.recipe.eval.interval(progress.steps_per_epoch)
+        interval = self.setup.interval(progress.steps_per_epoch)
         minutes, saved_at = options.checkpoint_minutes or float("inf"), time.monotonic()
         guard, curves = LossGuard(), Curves(self.folder / "tensorboard", steps.start + 1, options.lr, self.world)
         line = ProgressLine(steps, progress.steps_per_epoch, visible=self.world.rank == 0)
@@ -120,9 +120,7 @@ class Trainer:
     @cached_property
     def _validation(self) -> tuple[Objective, int, Pass]:
         """The objective, the size of its sample, and a pass that computes what that sample needs."""
-        objective, options = self.setup.objective, self.setup.recipe.eval
-        objective = objective.on_sample(options.monitor_sample) if options.monitor_sample else objective
-        limit = min(options.sample, options.monitor_sample or options.sample)
+        objective, limit = self.setup.validation_sample()
         return objective, limit, self._pass(lambda: objective.validation_nodes(limit))
 
     def validate(self, monitored: str) -> Metrics:
@@ -159,7 +157,7 @@ class Trainer:
     def start_from(self, trained: Trained) -> None:
         """Take another run's encoder, and its head if the classes are the same."""
         graph, layout, train_step = self.setup.training_graph, self.setup.layout, self.train_step
-        inherit_weights(train_step.network, trained, graph, layout)
+        inherit_weights(train_step.network, trained, graph, layout, warm_start=True)
         inherit_head(train_step.network, trained, graph)
         rows = InheritedRows(trained, graph, layout, train_step.table.initial_rows)
         fill(train_step.table.state["weight"], self.world, rows)

@@ -10,15 +10,15 @@ from distgnn.loader.features import Placement, SampleOn
 from distgnn.models.inputs import InputOptions
 from distgnn.models.network import ModelSpec
 from distgnn.sampling.batch import Sampler
-from distgnn.system.bounds import Count, Fraction, Multiple, NonNegative, Positive, Whole
+from distgnn.system.bounds import Computed, Count, Fraction, Multiple, NonNegative, Positive, Whole
 from distgnn.tasks.task import Task
 
 
 @dataclass(frozen=True, kw_only=True)
 class TrainOptions:
-    epochs: Count | Literal["auto"]
+    epochs: Computed[Count]
     max_steps: Count | None
-    batch_size: Count | Literal["auto"] | None
+    batch_size: Computed[Count]
     lr: Positive
     dense_lr: Positive | None
     encoder_lr: NonNegative | None
@@ -32,7 +32,7 @@ class TrainOptions:
     clip: Positive | None
     precision: Literal["float32", "bfloat16"]
     transfer: Literal["float32", "bfloat16"]
-    monitor: str | None
+    monitor: Computed[str]
     patience: Count | None
     checkpoint_every: Count | None
     checkpoint_minutes: Positive | None
@@ -44,17 +44,11 @@ class TrainOptions:
 
 @dataclass(frozen=True, kw_only=True)
 class EvalOptions:
-    every: Positive | Literal["auto"] | None
+    every: Computed[Positive]
     sample: Count
     monitor_sample: Count | None
     test: bool
     memory_gb: Positive
-
-    def interval(self, steps_per_epoch: int) -> int:
-        """Steps between validations. Where an epoch is a step or two, patience would otherwise run out on noise."""
-        if self.every == "auto":
-            return max(8, -(-steps_per_epoch // 2))
-        return max(1, round(min((self.every or -(-8 // steps_per_epoch)) * steps_per_epoch, 2**62)))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,7 +58,7 @@ class ExportOptions:
 
 @dataclass(frozen=True, kw_only=True)
 class LoaderOptions:
-    workers: Whole | None
+    workers: Computed[Whole]
     prefetch: Multiple
     features: Placement
     graph: SampleOn
@@ -83,10 +77,14 @@ class Recipe:
     loader: LoaderOptions
     seed: int
 
-    def target_spec(self, **changes: bool) -> TargetSpec:
+    def target_spec(self, **changes: Any) -> TargetSpec:
         """What the graph is prepared for: the task's target, with times if the sampler reads them."""
-        changed: dict[str, Any] = {"temporal": getattr(self.sampler, "temporal", False), **changes}
-        return replace(self.task.target_spec(), **changed)
+        temporal, weighted = (getattr(self.sampler, key, False) for key in ("temporal", "weighted"))
+        return replace(self.task.target_spec().with_sampler(temporal, weighted is True), **changes)
+
+    @property
+    def inductive(self) -> bool:
+        return self.task.target_spec().inductive
 
     def __post_init__(self) -> None:
         self.task.check_sampler(self.sampler)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from typing import Any
 
 import torch
 
@@ -15,12 +16,18 @@ from distgnn.loader.inputs import InputStore
 from distgnn.models.inputs import InputLayout
 from distgnn.models.network import Network
 from distgnn.ops.keyed import key_of
+from distgnn.sampling.batch import Sampler
 from distgnn.sampling.neighbor import InPlaceSampler, Neighborhoods, NeighborSampler
 from distgnn.sampling.per_example import Seeds, seed_subgraphs, structure_width
 from distgnn.system.errors import UserError
 from distgnn.system.machine import share_of_cores
 from distgnn.tasks.task import Objective
 from distgnn.training.options import Recipe
+
+
+def _is_ours(choice: object) -> bool:
+    """A user's subclass of a task or sampler need not take the keys of its base."""
+    return type(choice).__module__.startswith("distgnn.")
 
 
 @dataclass(frozen=True)
@@ -36,7 +43,7 @@ class TrainingSetup:
     @cached_property
     def layout(self) -> InputLayout:
         structure = structure_width(self.recipe.sampler, self.graph)
-        weak = () if self.recipe.task.target_spec().inductive else self.graph.report.get("weak_features", ())
+        weak = () if self.recipe.inductive else self.graph.report.get("weak_features", ())
         layout = self.recipe.model.layout(self.graph.schema, self.recipe.inputs, structure, weak)
         if self.training_graph.key != self.graph.key and layout.embedded:
             raise UserError(
@@ -55,10 +62,44 @@ class TrainingSetup:
 
     @property
     def batch_size(self) -> int:
-        """By default an epoch has 32 to 64 steps, within 256 to 8,192 examples a step."""
-        automatic = 1 << max(self.objective.example_sampler.num_examples // 64, 1).bit_length()
-        given = self.recipe.train.batch_size
-        return (self.objective.automatic_batch_size() if given == "auto" else given) or min(max(automatic, 256), 8192)
+        return self.recipe.train.batch_size or self.objective.automatic_batch_size()
+
+    def epochs(self, steps_per_epoch: int) -> int:
+        return self.recipe.train.epochs or self.objective.automatic_epochs(steps_per_epoch)
+
+    def interval(self, steps_per_epoch: int) -> int:
+        """The steps between validations."""
+        if (every := self.recipe.eval.every) is None:
+            return self.objective.automatic_interval(steps_per_epoch)
+        return max(1, round(min(every * steps_per_epoch, 2**62)))
+
+    def validation_sample(self) -> tuple[Objective, int]:
+        """The objective that validates during training, and the size of its sample."""
+        objective, options = self.objective, self.recipe.eval
+        objective = objective.on_sample(options.monitor_sample) if options.monitor_sample else objective
+        return objective, min(options.sample, options.monitor_sample or options.sample)
+
+    @cached_property
+    def sampler(self) -> Sampler:
+        """The recipe's sampler, with the fanouts that the model or the task decides."""
+        sampler = self.recipe.sampler
+        if isinstance(sampler, NeighborSampler) and sampler.fanouts is None and not sampler.is_temporal(self.graph):
+            reads_edges = getattr(self.recipe.model.cls, "reads_edges", True)
+            return replace(sampler, fanouts=self.objective.automatic_fanout() if reads_edges else 0)
+        return sampler
+
+    def computed(self, layers: int, steps_per_epoch: int) -> dict[str, Any]:
+        """The value of each computed key that shapes the result. A run stores them, and so outlives their rules."""
+        own = getattr(self.sampler, "computed", None) if _is_ours(self.sampler) else None
+        sections = {
+            "sampler": own(self.training_graph, layers, self.batch_size) if own else {},
+            "task": self.objective.computed if _is_ours(self.recipe.task) else {},
+            "inputs": {} if self.layout.raw else {"width": self.layout.width},
+            "train": {"batch_size": self.batch_size, "epochs": self.epochs(steps_per_epoch)},
+            "eval": {"every": self.recipe.eval.every or self.interval(steps_per_epoch) / steps_per_epoch},
+        }
+        sections["train"] |= {"monitor": self.monitor} if self.monitor else {}
+        return {f"{name}.{key}": value for name, keys in sections.items() for key, value in keys.items()}
 
     def network(self, trained_on: Catalog | None = None) -> Network:
         """With the same initial weights on every rank. The head is for this graph, or for that of a trained run."""
@@ -88,10 +129,7 @@ class TrainingSetup:
             raise UserError("The training split is empty, so there is nothing to learn from.")
         # On the CPU a worker would only take a core from the step.
         automatic = 0 if world.device.type == "cpu" else min(share_of_cores() - 1, 4)
-        sampler = recipe.sampler
-        if isinstance(sampler, NeighborSampler) and sampler.fanouts is None and not sampler.temporal:
-            reads_edges = getattr(recipe.model.cls, "reads_edges", True)
-            sampler = replace(sampler, fanouts=self.objective.automatic_fanout() if reads_edges else 0)
+        sampler = self.sampler
         at_hand = store and world.device.type == "cpu" and (world.size == 1 or options.features != "sharded")
         if type(sampler) is NeighborSampler and at_hand and recipe.model.reads_in_place(self.layout):
             sampler = InPlaceSampler(**vars(sampler))

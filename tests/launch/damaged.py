@@ -17,7 +17,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from distgnn.cli import main
-from distgnn.config import continuing
+from distgnn.runs import resuming
 
 COMMON = ["launch.device=cpu", "launch.threads=1"]
 SMALL = ["model.layers=1", "inputs.width=4", "train.epochs=3", "eval.every=1", "train.keep_checkpoints=2", *COMMON]
@@ -115,12 +115,12 @@ class Site:
     def entered(self):
         with pytest.MonkeyPatch.context() as patch:
             patch.setenv("DISTGNN_CACHE", str(self.root / "cache"))
-            patch.setattr(continuing, "compose", self._compose)
+            patch.setattr(resuming, "compose", self._compose)
             patch.setattr(os, "fsync", lambda descriptor: None)  # no power is lost here, and it waits for the disk
             patch.chdir(self.root)
             yield
 
-    def _compose(self, *arguments, compose=continuing.compose):
+    def _compose(self, *arguments, compose=resuming.compose):
         """Hydra takes most of a small command's time, and reads no file of the run."""
         if repr(arguments) not in self._composed:
             self._composed[repr(arguments)] = compose(*arguments)

@@ -11,10 +11,10 @@ import pyarrow.parquet as pq
 import pytest
 
 import distgnn
-from distgnn.config.stored import read_config
 from distgnn.data import stage
 from distgnn.graph.graph import Graph
 from distgnn.inference.embedding_files import part_name
+from distgnn.runs.config_file import read_config
 from distgnn.system.damage import Damaged
 from distgnn.system.errors import UserError
 from tests.launch.damaged import CLASSIFIER, RECOMMENDER, Site, delete, outcome, truncate

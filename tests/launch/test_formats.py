@@ -14,10 +14,10 @@ import pytest
 import yaml
 
 import distgnn
-from distgnn.config import stored as stored_config
 from distgnn.graph import catalog
 from distgnn.graph import graph as graphs
 from distgnn.inference import embedding_writer as export
+from distgnn.runs import config_file
 from distgnn.runs import folder as folders
 from distgnn.training import checkpoint
 from tests.launch.runs import embeddings
@@ -45,15 +45,8 @@ def test_a_stored_run_answers_and_its_checkpoint_and_graph_give_its_embeddings(s
 
 
 def test_a_stored_run_goes_on_training(stored):
-    plain = yaml.safe_load((stored / "config.yaml").read_text())
-    groups = {key: OPTIONS[key] for key in ("data", "model")}
-    keys = {
-        f"{name}.{key}": value
-        for name in plain.keys() - {"format", "origin", "seed", "defaults_version"}
-        for key, value in plain[name].items()
-    }
     steps = distgnn.load(stored).metrics["steps"]
-    run = distgnn.train(groups | keys | {"run.dir": stored, "train.epochs": 2, "launch.nproc": 1})
+    run = distgnn.train({"run.dir": stored, "train.epochs": 2, "launch.nproc": 1})
     assert run.metrics["steps"] == 2 * steps
 
 
@@ -64,7 +57,7 @@ def test_todays_version_of_each_format_has_a_fixture():
     assert graphs.FORMAT in versions("cache/graphs/*/graph.json")
     assert catalog.FORMAT in versions("run/catalog/catalog.json")
     assert checkpoint.FORMAT in versions("run/checkpoints/*/manifest.json")
-    assert stored_config.FORMAT in versions("run/config.yaml")
+    assert config_file.FORMAT in versions("run/config.yaml")
     assert folders.FORMAT in versions("run/metrics.json")
     metadata = [pq.read_schema(path).metadata[b"distgnn"] for path in FIXTURES.glob("*/run/embeddings/*")]
     assert export.FORMAT in {json.loads(text)["format"] for text in metadata}

@@ -44,7 +44,6 @@ class Reading:
     encoding: str = "utf-8"
     quotes: bool | None = None
     decimal: Literal["point", "comma"] | None = None
-    version: int = 2
     has_keys: bool = True  # false for a file that the data keys do not govern, so that no error advises one
 
 

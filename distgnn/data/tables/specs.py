@@ -133,7 +133,6 @@ class FileSource(Source):
     missing: str | list[str | None] | None = None  # YAML reads a bare NULL in the list as None
     keep_classes: KeepClasses = None
     keep_ids: str | list[str] | None = None
-    version: Literal[1, 2] = 2
     encoding: str = "utf-8"
     separator: str | None = None
     quotes: bool | None = None

@@ -1,5 +1,6 @@
 """Loading a trained model for another graph: dense weights by name, and embedding rows by the user's ids."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -8,6 +9,7 @@ import torch
 from torch import Tensor
 
 from distgnn.graph.catalog import Catalog
+from distgnn.graph.encoders import read_encoders
 from distgnn.graph.graph import Graph
 from distgnn.graph.schema import NodeType
 from distgnn.models.inputs import InputLayout
@@ -18,6 +20,7 @@ from distgnn.system.errors import UserError
 from distgnn.tasks.task import split_head
 from distgnn.training.checkpoint import Checkpoint
 
+_READS_INPUTS = re.compile(r"inputs\.|model\.layers\.0\.")
 _NEIGHBORS = 256  # of an unseen node, at most, that its row is the mean of
 
 
@@ -27,11 +30,21 @@ class Trained:
     catalog: Catalog
 
 
-def inherit_weights(network: Network, trained: Trained, graph: Graph, layout: InputLayout) -> None:
-    """Take all dense weights under the task's head. They must have the same names and shapes."""
+def inherit_weights(
+    network: Network, trained: Trained, graph: Graph, layout: InputLayout, warm_start: bool = False
+) -> None:
+    """Take all dense weights under the task's head. They must have the same names and shapes.
+
+    In a warm start from a run without feature encoders, the features are encoded anew and may get other columns. The
+    weights that read them then keep their initial values.
+    """
     checkpoint, catalog = trained.checkpoint, trained.catalog
     stored, own = (split_head(state)[0] for state in (checkpoint.dense("network"), network.state_dict()))
     wanted = own.keys() | stored.keys()
+    if warm_start and not catalog.encoders.fitted and read_encoders(graph.path).fitted:
+        reading = {name for name in wanted if _READS_INPUTS.match(name)}
+        if any(name not in stored or name not in own or stored[name].shape != own[name].shape for name in reading):
+            wanted -= reading
     where = f"The model in {checkpoint.path.parent.parent} does not fit"
     for name in sorted(wanted):
         there, here = (tuple(state[name].shape) if name in state else "absent" for state in (stored, own))
@@ -75,19 +88,29 @@ def trained_rows(trained: Trained, graph: Graph, kind: NodeType) -> np.ndarray:
     """For each node of one of the graph's types, the row that its id has in the checkpoint's table, or -1."""
     old = trained.catalog.schema.node_type(kind.name)
     positions = trained.catalog.positions(old, graph.ids(kind.name))
-    # A node that had no edge still has its random row. If it has edges now, it counts as unseen.
-    stale = ~trained.catalog.connected[old.start + positions] & (graph.in_degree[kind.start : kind.stop] > 0)
+    # A node that had no edge still has its random row. If it has edges now, it counts as unseen, unless examples
+    # see only their past: an input must not show whether the node gets edges later.
+    has_edges = graph.history is None and graph.in_degree[kind.start : kind.stop] > 0
+    stale = ~trained.catalog.connected[old.start + positions] & has_edges
     return np.where((positions < 0) | stale, -1, positions + trained.checkpoint.first_rows[kind.name])
 
 
 class InheritedRows:
-    """Rows of a new table. A trained id keeps its row, and another gets the mean of its trained neighbors'."""
+    """Rows of a new table. A trained id keeps its row, and another gets the mean of its trained neighbors'.
+
+    Without `from_neighbors`, and where it has none, it gets `otherwise`. A mean over later edges would leak.
+    """
 
     def __init__(
-        self, trained: Trained, graph: Graph, layout: InputLayout, otherwise: Callable[[Tensor], Tensor]
+        self,
+        trained: Trained,
+        graph: Graph,
+        layout: InputLayout,
+        otherwise: Callable[[Tensor], Tensor],
+        from_neighbors: bool = True,
     ) -> None:
         self._checkpoint, self._otherwise = trained.checkpoint, otherwise
-        self._neighborhoods = Neighborhoods(graph)
+        self._neighborhoods = Neighborhoods(graph) if from_neighbors else None
         self._nodes = torch.cat([torch.arange(0), *(torch.arange(kind.start, kind.stop) for kind in layout.embedded)])
         stored_rows = np.full(graph.num_nodes, -1)
         for kind in layout.embedded:
@@ -102,6 +125,8 @@ class InheritedRows:
             return values
         stored = self._stored_rows[nodes]
         values[stored >= 0] = self._checkpoint.rows(stored[stored >= 0])
+        if self._neighborhoods is None:
+            return values
         for unseen in (stored < 0).nonzero().squeeze(1).split(4096):
             block = self._neighborhoods.sample(nodes[unseen], [_NEIGHBORS], 0)
             sources = self._stored_rows[block.nodes]

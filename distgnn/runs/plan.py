@@ -1,0 +1,136 @@
+"""A training job's plan: its phases, its computed keys and its folder, all checked before any rank starts."""
+
+import logging
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from distgnn.config.choices import Plain, name_of
+from distgnn.config.compose import assigned
+from distgnn.config.schema import Config, check
+from distgnn.data import Source, prepare
+from distgnn.distributed.world import World
+from distgnn.graph.graph import Graph
+from distgnn.graph.store import digest
+from distgnn.runs.folder import RunFolder
+from distgnn.runs.own_graph import are_equal, data_changes, has_inputs, key_change, own_graph, own_source, path_keys
+from distgnn.runs.resuming import fixed_keys, source_of
+from distgnn.sampling.adjacency import CPU
+from distgnn.system.errors import UserError
+from distgnn.training.footprint import Footprint
+from distgnn.training.options import Recipe
+from distgnn.training.setup import TrainingSetup
+from distgnn.training.step import optimizer_of
+from distgnn.training.warm_start.transfer import inherit_weights
+
+log = logging.getLogger(__name__)
+RUNS = Path("runs")
+
+
+@dataclass(frozen=True)
+class Plan:
+    config: Config
+    phases: list[TrainingSetup]  # what is trained, in order; the last one's model is exported
+    computed: dict[str, Any]  # the values of the computed keys, which all phases use
+    folder: RunFolder
+
+    @property
+    def plain(self) -> Plain:
+        """The configuration as it is stored."""
+        return assigned(self.config.plain, self.computed)
+
+
+def plan_of(config: Config) -> Plan:
+    """Raise what a rank would, and fill the caches, so that no rank waits for that in a collective."""
+    if folder := _named_folder(config):
+        require_same_run(folder, config)
+    first, *refit = phases(config)
+    computed = _checked(first, config)
+    plain = assigned(config.plain, computed)
+    refit = [replace(setup, recipe=check(plain, config.origin).recipe) for setup in refit]
+    for setup in refit:
+        _checked(setup, config)
+    graph = (refit or [first])[0].graph
+    if folder is None:
+        names = f"{name_of(plain['data'])}-{name_of(plain['model'])}"
+        folder = RunFolder(RUNS / f"{names}-{digest([graph.key, fixed_keys(plain, data=False)])[:8]}")
+        others = [] if folder.started else sorted(RUNS.glob(f"{names}-????????"))
+        if stored := next(filter(None, (_as_stored(RunFolder(path), config, plain, graph) for path in others)), None):
+            return plan_of(stored)
+    if config.recipe.train.init_from and not folder.started:
+        parent = RunFolder(config.recipe.train.init_from).trained()
+        inherit_weights(first.network(), parent, first.graph, first.layout, warm_start=True)
+    return Plan(config, [first, *refit], computed, folder)
+
+
+def phases(config: Config) -> list[TrainingSetup]:
+    """One, or two under train.refit=true. A run that has started keeps its graph."""
+    recipe, refit, folder = config.recipe, config.recipe.train.refit, _named_folder(config)
+    if folder and folder.started:
+        # The run knows only its last phase's whole graph. Any other is built by today's rules, which must agree.
+        source, last = own_source(folder, config), own_graph(folder, config, refit is True or recipe.inductive)
+    else:
+        source, last = source_of(config.plain, config.origin), None
+    if refit is True and (first := _setup(source, recipe, refit=False)).monitor:
+        return [first, _setup(source, recipe, refit=True, graph=last)]
+    return [_setup(source, recipe, refit=refit == "only", graph=last)]
+
+
+def _setup(source: Source, recipe: Recipe, refit: bool, graph: Graph | None = None) -> TrainingSetup:
+    graph = graph or prepare(source, recipe.target_spec(refit=refit, inductive=False))
+    return TrainingSetup(recipe, graph, prepare(source, recipe.target_spec(refit=refit)) if recipe.inductive else graph)
+
+
+def _named_folder(config: Config) -> RunFolder | None:
+    return RunFolder(Path(config.run.dir).expanduser()) if config.run.dir else None
+
+
+def _checked(setup: TrainingSetup, config: Config) -> dict[str, Any]:
+    """Build what a rank would, within the memory that there is. Returns the values of the computed keys."""
+    (footprint := Footprint(setup, config.launch)).check_model()
+    network = setup.network()
+    _ = setup.monitor, optimizer_of(network, config.recipe.train)
+    footprint.check_batch(network, loader := setup.loader(network.depth, World(CPU)))
+    return setup.computed(network.depth, len(loader))
+
+
+def require_same_run(folder: RunFolder, config: Config) -> None:
+    """Refuse a configuration that would overwrite or spoil what the folder holds."""
+    folder.require_usable()
+    if not folder.started:
+        return
+    before, now = fixed_keys(folder.stored()[0], data=False), fixed_keys(config.plain, data=False)
+    keys = sorted(before.keys() | now.keys())
+    changes = [key_change(key, before, now) for key in keys if now.get(key) not in (before.get(key), "auto")]
+    changes += data_changes(folder, config.plain, config.source)
+    if changes:
+        raise UserError(
+            "\n  ".join([f"{folder.path} holds another run:", *changes])
+            + f"\nChoose a new run.dir. To start from its model, add train.init_from={folder.path}."
+        )
+
+
+def _as_stored(folder: RunFolder, config: Config, plain: Plain, graph: Graph) -> Config | None:
+    """The configuration that resumes the folder's run, if that run has the values of `plain` and this graph.
+
+    A folder's default name is a hash of its keys, and so changes when a release adds one.
+    """
+    with suppress(UserError):
+        stored, catalog = folder.stored()[0], folder.catalog
+        before, now, given = (fixed_keys(each, data=False) for each in (stored, plain, config.plain))
+        computed = {key: now[key] for key in now if now[key] != given.get(key) and before.get(key) in (None, "auto")}
+        is_alike = before | computed == now and stored["data"]["_target_"] == plain["data"]["_target_"]
+        if folder.started and is_alike and has_inputs(catalog.inputs, graph.inputs):
+            moved = path_keys(plain, config.source) | {"run.dir": str(folder.path)}
+            found = check(assigned(plain | {"data": stored["data"] | _per_command(plain)}, moved), config.origin)
+            if not set(catalog.differences(graph)) - {"features"} and are_equal(own_graph(folder, found), graph):
+                return found
+    return None
+
+
+def _per_command(plain: Plain) -> Plain:
+    """The data keys that a stored run does not decide."""
+    return {
+        key: value for key, value in plain["data"].items() if key.startswith(("memory_gb", "dataset", "text_model"))
+    }
