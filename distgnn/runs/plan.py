@@ -15,7 +15,7 @@ from distgnn.graph.graph import Graph
 from distgnn.graph.store import digest
 from distgnn.runs.folder import RunFolder
 from distgnn.runs.own_graph import are_equal, data_changes, has_inputs, key_change, own_graph, own_source, path_keys
-from distgnn.runs.resuming import fixed_keys, source_of
+from distgnn.runs.resuming import fixed_keys, resumed, source_of
 from distgnn.sampling.adjacency import CPU
 from distgnn.system.errors import UserError
 from distgnn.training.footprint import Footprint
@@ -122,15 +122,9 @@ def _as_stored(folder: RunFolder, config: Config, plain: Plain, graph: Graph) ->
         computed = {key: now[key] for key in now if now[key] != given.get(key) and before.get(key) in (None, "auto")}
         is_alike = before | computed == now and stored["data"]["_target_"] == plain["data"]["_target_"]
         if folder.started and is_alike and has_inputs(catalog.inputs, graph.inputs):
-            moved = path_keys(plain, config.source) | {"run.dir": str(folder.path)}
-            found = check(assigned(plain | {"data": stored["data"] | _per_command(plain)}, moved), config.origin)
+            length = {f"train.{key}": plain["train"][key] for key in ("epochs", "patience")}
+            own = path_keys(plain, config.source) | length | {"run.dir": str(folder.path)}
+            found = check(resumed(stored, config.plain, own), config.origin)
             if not set(catalog.differences(graph)) - {"features"} and are_equal(own_graph(folder, found), graph):
                 return found
     return None
-
-
-def _per_command(plain: Plain) -> Plain:
-    """The data keys that a stored run does not decide."""
-    return {
-        key: value for key, value in plain["data"].items() if key.startswith(("memory_gb", "dataset", "text_model"))
-    }

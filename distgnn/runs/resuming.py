@@ -43,7 +43,9 @@ def configure(overrides: Sequence[str], values: Mapping[str, Any] = {}, config_d
     stored, resumes = _earlier_run(plain["run"].get("dir"), plain["train"].get("init_from"))
     plain = _with_layers(plain, None)
     if resumes:
-        plain = _resumed(stored, plain, _set_keys(plain, given))
+        usual, plain = fixed_keys(plain), resumed(stored, plain, _set_keys(plain, given))
+        if kept := [f"{key}={x}" for key, x in fixed_keys(plain).items() if usual.get(key, x) not in (x, "auto")]:
+            log.info("The stored run keeps its own %s.", ", ".join(kept))
     elif stored:
         plain = _with_shape_of(stored, plain, _set_keys(plain, given))
     return _with_layers(plain, 2)
@@ -91,16 +93,13 @@ def _kept(stored: Plain, plain: Plain) -> dict[str, Any]:
     return {key: value for key, value in flattened(same, depth=2) if not key.startswith(_PER_COMMAND + _LOADS_CODE)}
 
 
-def _resumed(stored: Plain, plain: Plain, set_keys: dict[str, Any]) -> Plain:
+def resumed(stored: Plain, plain: Plain, set_keys: dict[str, Any]) -> Plain:
+    """The stored configuration with `set_keys`, and with the launcher and the other per-command keys of `plain`."""
     merged = {name: dict(keys) if isinstance(keys, dict) else keys for name, keys in plain.items()}
     for key, value in _kept(stored, plain).items():
         section, _, name = key.rpartition(".")
         (merged[section] if section else merged)[name] = value
-    merged = assigned(merged, set_keys)
-    own, usual = fixed_keys(merged), fixed_keys(plain)
-    if kept := [f"{key}={own[key]}" for key in usual if usual[key] not in (own.get(key, usual[key]), "auto")]:
-        log.info("The stored run keeps its own %s.", ", ".join(kept))
-    return merged
+    return assigned(merged, set_keys)
 
 
 def _with_shape_of(parent: Plain, plain: Plain, set_keys: dict[str, Any]) -> Plain:
