@@ -18,7 +18,7 @@ from distgnn.distributed.world import World
 from distgnn.launchers import Local
 from distgnn.system import memory
 from distgnn.tasks import labelled, recommend
-from distgnn.training.footprint import Footprint
+from distgnn.training.footprint import MemoryCheck
 from tests.cases import LOG, NODES, QUICK, setup_of
 
 REFUSED = (
@@ -55,7 +55,7 @@ def check_table(monkeypatch):
     def check(width, ranks=1):
         setup = setup_of(NODES | {"data.features": 0, "model.hidden": width})
         vars(setup)["layout"] = replace(setup.layout, embedded=(replace(setup.layout.embedded[0], stop=50_000_000),))
-        Footprint(setup, Local(nproc=ranks, device="cpu")).check_model()
+        MemoryCheck(setup, ranks, "cpu").check_model()
 
     return check
 

@@ -16,13 +16,13 @@ from distgnn.inference.coverage import EDGES_PER_NODE, Coverage, SomeRows, share
 from distgnn.inference.layer_files import LayerFiles
 from distgnn.inference.scratch import Scratch
 from distgnn.loader.features import Features, SampleOn, graph_device
+from distgnn.models.model import Readout
 from distgnn.ops.gathered import Gathered, dense
 from distgnn.ops.neighbors import ALL
 from distgnn.ops.rowwise import take
 from distgnn.sampling.neighbor import Neighborhoods
 
 Layer = Callable[[Block, Tensor | Gathered], Tensor]
-Readout = Callable[[list[Tensor]], Tensor]
 Finish = Callable[[Tensor, Tensor], Tensor]  # of nodes and their rows
 _LARGEST_CHUNK = 2**20  # edges
 _WORTH_SPARING = 0.75  # above this share of a layer's work, looking rows up costs about what leaving nodes out saves

@@ -44,8 +44,7 @@ class NetworkPass:
         layout = network.inputs.layout
         self._projects = bool(layout.featured) and not layout.raw
         features = max((kind.feature_width for kind in layout.featured), default=0)
-        only_sums = vars(type(network.model)).get("only_sums", False)  # a subclass may have other layers
-        widest = max(network.width, layout.width)
+        widest, only_sums = max(network.width, layout.width), network.model.only_sums
         self._pass = LayerwisePass(graph, world, scratch, widest, sample_on, features, files, only_sums)
         self._coverages = self._pass.coverages(wanted, network.depth + self._projects)
 
@@ -60,7 +59,7 @@ class NetworkPass:
             return network.layer(index, change(block), h)
 
         layers = [partial(layer, index) for index in range(network.depth)]
-        coverages, readout = self._coverages[-network.depth :], network.readout if network.reads_all else None
+        coverages, readout = self._coverages[-network.depth :], network.model.read_out if network.reads_all else None
         with evaluating(network):
             return self._pass.run_on(coverages, partial(self._inputs, table), layers, readout, self._scaled)
 

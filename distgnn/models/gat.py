@@ -10,6 +10,7 @@ from distgnn.graph.block import Block
 from distgnn.graph.schema import Schema
 from distgnn.models.ages import edge_width_of, with_ages
 from distgnn.models.layer import Dropout
+from distgnn.models.model import Model
 from distgnn.ops import Gathered, dropout, edge_softmax, sddmm, spmm
 from distgnn.ops.aggregate import aggregate_heads
 from distgnn.ops.dense import linear
@@ -103,7 +104,7 @@ def _with_loops(block: Block) -> Block:
     )
 
 
-class GAT(nn.Module):
+class GAT(Model):
     """`hidden` is the width of all heads together. Dropout comes before each layer, and ELU after all but the last."""
 
     embeds_weak_features = True

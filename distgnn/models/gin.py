@@ -5,6 +5,7 @@ from torch import Tensor, nn
 
 from distgnn.graph.block import Block
 from distgnn.models.layer import Dropout
+from distgnn.models.model import Model
 from distgnn.ops import spmm
 from distgnn.ops.rowwise import sum_rows
 from distgnn.system.bounds import Depth, DropRate, Width
@@ -26,7 +27,7 @@ class GINLayer(nn.Module):
         return self.after(block, self.rest(x))
 
 
-class GIN(nn.Module):
+class GIN(Model):
     """With z_v the outputs of all layers side by side, a seed's embedding is A z_seed + b + B mean_v z_v.
 
     The mean is over the seed's own subgraph. A sampler that gives it none leaves that term out.

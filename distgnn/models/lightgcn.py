@@ -4,6 +4,7 @@ from torch import Tensor, nn
 
 from distgnn.graph.block import Block
 from distgnn.models.layer import Dropout, symmetric_weights
+from distgnn.models.model import Model
 from distgnn.ops import spmm
 from distgnn.system.bounds import Depth, DropRate, Factor, Width
 
@@ -19,7 +20,7 @@ class LightGCNLayer(nn.Module):
         return self.dropout(block, spmm(block, "mul", "sum", h, symmetric_weights(block)))
 
 
-class LightGCN(nn.Module):
+class LightGCN(Model):
     """No weights of its own: all that it learns is in its inputs, which are `hidden` wide.
 
     The readout is the mean of the inputs and the layers' outputs, in which the inputs count `input_weight` times. The
@@ -28,7 +29,7 @@ class LightGCN(nn.Module):
 
     wants_embeddings = True
     takes_gathered = True
-    only_sums = True  # so inference need not number the sources of its blocks
+    only_sums = True
 
     def __init__(self, hidden: Width, layers: Depth, dropout: DropRate, input_weight: Factor = 1.0) -> None:
         super().__init__()

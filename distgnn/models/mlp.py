@@ -4,6 +4,7 @@ from torch import Tensor, nn
 
 from distgnn.graph.block import Block
 from distgnn.models.layer import Dropout
+from distgnn.models.model import Model
 from distgnn.ops.gathered import Gathered, dense
 from distgnn.system.bounds import Depth, DropRate, Width
 
@@ -25,7 +26,7 @@ class MLPLayer(nn.Module):
         return h
 
 
-class MLP(nn.Module):
+class MLP(Model):
     takes_gathered = True  # so that inference never reads the neighbors' features
     reads_edges = False
 

@@ -13,16 +13,12 @@ from distgnn.graph.schema import Schema
 from distgnn.loader.inputs import InputBatch
 from distgnn.models.inputs import InputLayer, InputLayout, InputOptions, lay_out
 from distgnn.models.layer import Dropout
+from distgnn.models.model import READOUTS, Model, as_model
 from distgnn.ops import Gathered
 from distgnn.ops.gathered import dense
 from distgnn.system.errors import UserError
 
 CONTEXT = ("in_width", "schema")  # given to a model's constructor if it names them
-READOUTS: dict[str, Callable[[list[Tensor]], Tensor]] = {
-    "last": lambda outputs: outputs[-1],
-    "concat": lambda outputs: torch.cat(outputs, 1),
-    "mean": lambda outputs: torch.stack(outputs).mean(0),
-}
 
 
 @dataclass(frozen=True)
@@ -32,23 +28,25 @@ class ModelSpec:
     cls: type
     options: dict[str, Any]
 
+    @property
+    def reads_edges(self) -> bool:
+        return as_model(self.cls).reads_edges
+
     def layout(self, schema: Schema, inputs: InputOptions, structure: int = 0, weak: Sequence[str] = ()) -> InputLayout:
-        hidden = self.options.get("hidden")
+        cls, hidden = as_model(self.cls), self.options.get("hidden")
         width = hidden if isinstance(hidden, int) else 64
-        weak = weak if getattr(self.cls, "embeds_weak_features", False) and not structure else ()
-        return lay_out(schema, inputs, width, getattr(self.cls, "wants_embeddings", False), structure, weak)
+        weak = weak if cls.embeds_weak_features and not structure else ()
+        return lay_out(schema, inputs, width, cls.wants_embeddings, structure, weak)
 
     def reads_in_place(self, layout: InputLayout) -> bool:
-        """Whether the first layer gets stored features, and computes nothing per source. A subclass is not trusted."""
-        judge = vars(self.cls).get("reads_in_place")
-        return judge is not None and layout.raw and judge(in_width=layout.model_width, **self.options)
+        """Whether the first layer gets the stored features as they are, and only sums its sources' rows."""
+        return layout.raw and as_model(self.cls).reads_in_place(self.options, layout.model_width)
 
-    def build(self, layout: InputLayout) -> Any:
+    def build(self, layout: InputLayout) -> Model:
         named = inspect.signature(self.cls).parameters
         context = zip(CONTEXT, (layout.model_width, layout.schema), strict=True)
-        model = self.cls(**self.options, **{name: value for name, value in context if name in named})
-        readout = getattr(model, "readout", "last")
-        layers = getattr(model, "layers", None)
+        model = as_model(self.cls)(**self.options, **{name: value for name, value in context if name in named})
+        layers, readout = getattr(model, "layers", None), model.readout
         if not isinstance(layers, nn.ModuleList) or not len(layers):
             raise UserError(
                 f"{self.cls.__name__} must be an nn.Module whose `layers` is an nn.ModuleList, each called as "
@@ -69,7 +67,7 @@ def checked_output(output: Tensor, block: Block, layer: str) -> Tensor:
 
 
 class Network(nn.Module):
-    """Training calls `forward`; inference calls the same `inputs`, `layer` and `readout`, a layer at a time."""
+    """Training calls `forward`; inference calls the same `inputs`, `layer` and `model.read_out`, layer by layer."""
 
     def __init__(
         self,
@@ -79,15 +77,13 @@ class Network(nn.Module):
         probe: Callable[[int], list[Block]],
         feature_dropout: float = 0.0,
     ) -> None:
-        """`probe(layers)` gives any small batch. A pass over it finds the model's width, and its faults."""
+        """`probe(layers)` gives the blocks of any small batch. They are used to find the width of the embeddings."""
         super().__init__()
         self.inputs = InputLayer(layout)
-        self.feature_dropout = Dropout(feature_dropout, name="features")  # spares the sampler's `structure`
+        self.feature_dropout = Dropout(feature_dropout, name="features")  # not applied to `Block.structure`
         self.model = spec.build(layout)
         self.depth = len(self.model.layers)
-        readout = getattr(self.model, "readout", "last")
-        self.reads_all = readout != "last"  # whether the readout needs more than the last layer's output
-        self.readout = readout if callable(readout) else READOUTS[readout]
+        self.reads_all = self.model.readout != "last"  # whether the readout needs more than the last layer's output
         with torch.no_grad():
             self.eval()
             blocks = probe(self.depth)
@@ -96,7 +92,7 @@ class Network(nn.Module):
         self.head = make_head(self.width)
 
     def layer(self, index: int, block: Block, h: Tensor | Gathered) -> Tensor:
-        output = self.model.layers[index](block, h if getattr(self.model, "takes_gathered", False) else dense(h))
+        output = self.model.layers[index](block, h if self.model.takes_gathered else dense(h))
         return checked_output(output, block, f"Layer {index} of {type(self.model).__name__}")
 
     def _encode(self, blocks: Sequence[Block], h: Tensor | Gathered) -> Tensor:
@@ -105,9 +101,9 @@ class Network(nn.Module):
         for index, block in enumerate(blocks):
             h = self.layer(index, block, h)
             outputs.append(h if len(h) == seeds else h[:seeds])
-        if blocks[-1].owner is not None and hasattr(self.model, "pool_subgraphs"):
+        if blocks[-1].owner is not None:
             return self.model.pool_subgraphs(blocks[-1], outputs)
-        return self.readout(outputs)
+        return self.model.read_out(outputs)
 
     def forward(self, blocks: Sequence[Block], input_batch: InputBatch, embeddings: Tensor) -> Tensor:
         """The embeddings of the last block's destinations. The task applies its head to them."""

@@ -6,6 +6,7 @@ from torch.nn.functional import normalize as unit_rows
 
 from distgnn.graph.block import Block
 from distgnn.models.layer import Dropout, symmetric_weights
+from distgnn.models.model import Model
 from distgnn.ops.dense import linear
 from distgnn.ops.interaction import sum_and_product
 from distgnn.system.bounds import Depth, DropRate, Width
@@ -33,7 +34,7 @@ class NGCFLayer(nn.Module):
         return self.activation(block, linear(sum_and_product(block, h, weights), torch.cat([self.w1, self.w2], 1)))
 
 
-class NGCF(nn.Module):
+class NGCF(Model):
     """The readout concatenates the input and each layer's output, which `normalize` scales to length one."""
 
     wants_embeddings = True

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from copy import deepcopy
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
@@ -12,6 +12,7 @@ from distgnn.graph.block import Block
 from distgnn.graph.schema import Schema
 from distgnn.models.ages import edge_width_of, with_ages
 from distgnn.models.layer import Dropout, mean_weights
+from distgnn.models.model import Model
 from distgnn.ops import Gathered, aggregate_linear, spmm
 from distgnn.ops.gathered import dense
 from distgnn.system.bounds import Depth, DropRate, Width
@@ -107,7 +108,7 @@ class SAGELayer(nn.Module):
         return self.after(block, self.norm(self.conv(block, self.before(block, h))))
 
 
-class SAGE(nn.Module):
+class SAGE(Model):
     """LayerNorm, ReLU and dropout follow each layer but the last. `normalize` scales the output to length one."""
 
     takes_gathered = True
@@ -148,9 +149,10 @@ class SAGE(nn.Module):
         self.readout = _normalized_last if normalize else "last"
 
     @staticmethod
-    def reads_in_place(in_width: int, hidden: int, input_dropout: float, aggregator: Aggregator, **_: object) -> bool:
-        """Whether the first layer only sums its sources' rows. One that narrows them may project them first."""
-        return not input_dropout and (aggregator == "gcn" or (aggregator != "pool" and in_width <= hidden))
+    def reads_in_place(options: dict[str, Any], in_width: int) -> bool:
+        """Not under dropout or "pool", nor if the layer narrows its inputs, since it may then project them first."""
+        aggregator, narrows = options["aggregator"], in_width > options["hidden"]
+        return not options["input_dropout"] and (aggregator == "gcn" or (aggregator != "pool" and not narrows))
 
 
 def _normalized_last(outputs: list[Tensor]) -> Tensor:

@@ -1,10 +1,11 @@
-"""Lower bounds on the host memory that a run needs, by which one that cannot fit is refused before it starts.
+"""Refusing a run that cannot fit in the host's memory, before it starts. The estimates are lower bounds.
 
-A GPU says so itself when it is full. The host's kernel kills the process instead, perhaps after hours.
+A full GPU raises an error. A full host kills the process instead, perhaps after hours.
 """
 
 import os
 from contextlib import suppress
+from typing import Any
 
 import torch
 
@@ -12,19 +13,20 @@ from distgnn.distributed.world import launched
 from distgnn.launchers import Local
 from distgnn.loader.dataloader import DataLoader
 from distgnn.models.network import Network
-from distgnn.system.machine import local_size, usable_gpus
+from distgnn.system.machine import Device, local_size, usable_gpus
 from distgnn.system.memory import PROCESS_BYTES, require_memory
 from distgnn.training.setup import TrainingSetup
 
-_FEW_WEIGHTS = 2**24  # fewer are not counted, since the meta device takes a second to start
+_FEW_WEIGHTS = 2**24  # a smaller model's weights are not counted, since counting takes a second
 
 
-class Footprint:
-    def __init__(self, setup: TrainingSetup, launch: Local) -> None:
+class MemoryCheck:
+    def __init__(self, setup: TrainingSetup, ranks: int, device: Device) -> None:
+        """`ranks` are those that will be started on this host. In a rank that runs already, its job's count."""
         self._setup, self._options = setup, setup.recipe.train
-        self._ranks = int(os.environ["WORLD_SIZE"]) if launched() else launch.ranks
-        self._ranks_here = local_size() if launched() else launch.ranks
-        self._on_cpu = launch.device == "cpu" or not usable_gpus()
+        self._ranks = int(os.environ["WORLD_SIZE"]) if launched() else ranks
+        self._ranks_here = local_size() if launched() else ranks
+        self._on_cpu = device == "cpu" or not usable_gpus()
         hidden = setup.recipe.model.options.get("hidden")
         self._hidden = hidden if isinstance(hidden, int) else setup.layout.width
 
@@ -62,7 +64,7 @@ class Footprint:
         return count
 
     def check_batch(self, network: Network, loader: DataLoader) -> None:
-        """By a rank's share of the first batch: the layers' outputs, and the rows of the loss with their gradient."""
+        """Estimate a step from a rank's share of the first batch: layer outputs, and the loss's rows and gradient."""
         if not self._on_cpu:
             return
         batches = loader.dataset.batches
@@ -76,3 +78,7 @@ class Footprint:
             f"A step with {outputs + entries:,} embeddings of width {network.width:,}",
             "Lower train.batch_size, task.negatives, sampler.fanouts (or the subgraphs' size), or the model's size.",
         )
+
+
+def Footprint(setup: TrainingSetup, launch: Any) -> MemoryCheck:
+    return MemoryCheck(setup, launch.ranks, launch.device)
