@@ -2,15 +2,16 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain
 
 import torch
 from torch import Tensor
 
 from distgnn.graph.block import Block
+from distgnn.graph.graph import Graph
 from distgnn.loader.features import TypeFeatures
 from distgnn.ops.gathered import dense
 from distgnn.sampling.batch import Examples
+from distgnn.sampling.examples.nodes import output_labels
 from distgnn.sampling.examples.pairs import PairSampler
 
 
@@ -42,23 +43,23 @@ class Batch:
 
 @dataclass(frozen=True)
 class NodeBatch(Batch):
-    def _per_output(self, values: list[Tensor]) -> Tensor:
-        rows, positions = torch.cat(values), torch.cat([examples.nodes for examples in self.examples])
-        return rows.new_zeros(self.blocks[-1].num_dst, *rows.shape[1:]).index_copy_(0, positions, rows)
+    graph: Graph
 
     @cached_property
     def y(self) -> Tensor | None:
-        """A label per output node, or 0 if it is not an example: int64 classes, or float32 0/1 rows or values."""
-        targets = list(chain.from_iterable(examples.targets for examples in self.examples))
-        if not targets:
-            return None
-        y = self._per_output(targets)
-        return y.float() if y.dtype == torch.uint8 or y.is_floating_point() else y.long()
+        """A label per output node: int64 classes, or float32 0/1 rows or values.
+
+        Under a subgraph sampler some output nodes are not examples. Their classes and rows are -100, which
+        `cross_entropy` ignores. Float labels are the true ones, or NaN for a node that has none.
+        """
+        return output_labels(self.graph, self.output_nodes, self.examples)
 
     @cached_property
     def weight(self) -> Tensor:
         """float32, per output node: averaged over the ranks, Σ weight · loss is the mean loss of the global batch."""
-        return self._per_output([examples.weight for examples in self.examples]) * self.world_size
+        weights = torch.cat([examples.weight for examples in self.examples]) * self.world_size
+        positions = torch.cat([examples.nodes for examples in self.examples])
+        return weights.new_zeros(self.blocks[-1].num_dst).index_copy_(0, positions, weights)
 
 
 @dataclass(frozen=True)

@@ -98,8 +98,10 @@ class DataLoader:
                     features = store.gather(sampled.blocks[0].nodes)
                 side_stream.hand_over(sampled, (x for part in features for x in part.tensors()))
                 fields = sampled.blocks, sampled.examples, features, self._world.size
-                examples = self._examples
-                yield PairBatch(*fields, examples) if isinstance(examples, PairSampler) else NodeBatch(*fields)
+                if isinstance(self._examples, PairSampler):
+                    yield PairBatch(*fields, self._examples)
+                else:
+                    yield NodeBatch(*fields, self._graph)
 
     def sample(self, steps: range) -> Generator[SampledBatch, None, None]:
         """The blocks and examples of the same batches, without features, on the device that sampled them."""
