@@ -1,7 +1,6 @@
 """ShardedEmbedding: learned embeddings, sharded by row and updated outside DDP. A step costs O(rows looked up)."""
 
 import logging
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -26,7 +25,7 @@ TablePlacement = Literal["auto", "device", "host"]
 Transfer = Literal["float32", "bfloat16"]
 _SHARE_OF_DEVICE = 0.7  # of a GPU's free memory; the steps need the rest
 Numbered = tuple[Tensor, Tensor | None]  # the distinct rows; and each lookup's place among them, if any row repeats
-_FORGOTTEN = 100  # lookups without a step
+_UNSTEPPED = 100  # gradients that may arrive before the first step()
 
 
 @dataclass(frozen=True)
@@ -83,9 +82,10 @@ class ShardedEmbedding(nn.Module):
         self.embedding_dim = converted("embedding_dim", embedding_dim, Annotated[Whole, Le(2**62)])
         self.lr, self.optimizer = converted("lr", lr, NonNegative), converted("optimizer", optimizer, RowOptimizer)
         self.world, self.steps = current_world(device, distributed), 0
-        self._key, self._std, self._learns = key_of(seed, "table"), std, True
+        self._key, self._std, self.learns = key_of(seed, "table"), std, True
         self._sent_as: torch.dtype = getattr(torch, converted("transfer", transfer, Transfer))
         self._lookups: list[tuple[Tensor, Lookup]] = []
+        self._unstepped: int | None = 0  # the lookups that have got a gradient; None after the first step()
         own = len(own_rows(self.num_embeddings, self.world))
         parts = ("weight", "mean", "square") if optimizer == "adam" else ("weight", "square")
         size = 4 * own * (len(parts) * self.embedding_dim + 1)
@@ -111,8 +111,24 @@ class ShardedEmbedding(nn.Module):
         """[…] → […, embedding_dim]."""
         if indices.is_cpu and indices.numel() and not 0 <= indices.min() <= indices.max() < self.num_embeddings:
             raise UserError(f"This table has rows 0 to {self.num_embeddings - 1}, and was asked for others.")
+        self.require_stepped(_UNSTEPPED)
         values = self.start_read(self.lookup(indices.flatten()))()
+        if self._unstepped is not None and values.requires_grad:
+            values.register_hook(self._count_gradient)
         return values if indices.dim() == 1 else values.view(*indices.shape, self.embedding_dim)
+
+    def _count_gradient(self, gradient: Tensor) -> None:
+        if self._unstepped is not None:
+            self._unstepped += 1
+
+    def require_stepped(self, gradients: int = 1) -> None:
+        """Raise if that many gradients have arrived and `step()` was never called, so that nothing was learned."""
+        if (self._unstepped or 0) >= gradients:
+            raise UserError(
+                "This ShardedEmbedding has got gradients, but its step() was never called, so it has learned nothing. "
+                "torch's optimisers do not update it: call step() after each backward pass. To keep it fixed, call "
+                "requires_grad_(False) on it. To accumulate gradients for longer, call step() once before the loop."
+            )
 
     def lookup(self, indices: Tensor, ahead: bool = False, distinct: bool = False) -> Lookup:
         """Collective. `ahead` of its step, it also numbers the rows for their gradient, which waits for the device."""
@@ -120,7 +136,7 @@ class ShardedEmbedding(nn.Module):
         requested = route.requested.to(self.state["weight"].device)
         if distinct and self.world.size == 1:
             return Lookup(route, requested, (requested, None))
-        return Lookup(route, requested, self._number(requested) if ahead and self._learns else None)
+        return Lookup(route, requested, self._number(requested) if ahead and self.learns else None)
 
     def _number(self, requested: Tensor) -> Numbered:
         rows, numbers = self._numbering(requested)
@@ -133,14 +149,13 @@ class ShardedEmbedding(nn.Module):
 
     def _remembered(self, lookup: Lookup, arrived: Callable[[], Tensor]) -> Tensor:
         values = arrived()
-        if self._learns and torch.is_grad_enabled():
+        if self.learns and torch.is_grad_enabled():
             self._lookups.append((values.requires_grad_(), lookup))
-            if len(self._lookups) == _FORGOTTEN:
-                warnings.warn("ShardedEmbedding learns only in step(). Call it, or use no_grad().", stacklevel=5)
         return values
 
     def step(self) -> None:
         """Update the rows that were looked up since the last step, by the ranks' average gradient, as DDP's is."""
+        self._unstepped = None
         if gradient := self.start_gradient()():
             gradient.values.div_(self.world.size)
             self.update(gradient, self.lr)
@@ -177,7 +192,7 @@ class ShardedEmbedding(nn.Module):
             values.grad = None
 
     def requires_grad_(self, requires_grad: bool = True) -> Self:
-        self._learns = requires_grad
+        self.learns = requires_grad
         return self
 
     def whole_state_dict(self) -> dict[str, Tensor]:

@@ -84,18 +84,29 @@ class Network(nn.Module):
         self.model = spec.build(layout)
         self.depth = len(self.model.layers)
         self.reads_all = self.model.readout != "last"  # whether the readout needs more than the last layer's output
+        self.probe_blocks = probe(self.depth)
+        x = torch.zeros(self.probe_blocks[0].num_src, layout.model_width)
         with torch.no_grad():
-            self.eval()
-            blocks = probe(self.depth)
-            self.width = self._encode(blocks, torch.zeros(blocks[0].num_src, layout.model_width)).shape[1]
-            self.train()
+            self.width = self.eval().encode(self.probe_blocks, x).shape[1]
+        self.train()
         self.head = make_head(self.width)
 
     def layer(self, index: int, block: Block, h: Tensor | Gathered) -> Tensor:
-        output = self.model.layers[index](block, h if self.model.takes_gathered else dense(h))
-        return checked_output(output, block, f"Layer {index} of {type(self.model).__name__}")
+        layer, name = self.model.layers[index], f"Layer {index} of {type(self.model).__name__}"
+        try:
+            output = layer(block, h if self.model.takes_gathered else dense(h))
+        except (AttributeError, TypeError, ValueError) as error:
+            if not type(layer).__module__.startswith(("dgl.", "torch_geometric.", "torch.nn.")):
+                raise
+            raise UserError(
+                f"{name} is a {type(layer).__name__}, which cannot be called as layer(block, h) with distgnn's Block. "
+                "Wrap it in a module whose forward(block, h) calls it, with block.to_dgl() for DGL or block.edge_index "
+                "for PyG, and applies the activation. docs/from-dgl.md has an example."
+            ) from error
+        return checked_output(output, block, name)
 
-    def _encode(self, blocks: Sequence[Block], h: Tensor | Gathered) -> Tensor:
+    def encode(self, blocks: Sequence[Block], h: Tensor | Gathered) -> Tensor:
+        """Run the model on the first block's input rows."""
         seeds = blocks[-1].num_dst
         outputs = [dense(h[:seeds])] if self.reads_all else []
         for index, block in enumerate(blocks):
@@ -109,11 +120,11 @@ class Network(nn.Module):
         """The embeddings of the last block's destinations. The task applies its head to them."""
         layout, structure = self.inputs.layout, blocks[0].structure
         if structure is None:
-            return self._encode(blocks, self.inputs(input_batch, embeddings))
+            return self.encode(blocks, self.inputs(input_batch, embeddings))
         if not layout.featured and not layout.embedded:
-            return self._encode(blocks, structure)
+            return self.encode(blocks, structure)
         own = self.feature_dropout(blocks[0], self.inputs(input_batch, embeddings))
-        return self._encode(blocks, torch.cat([dense(own), structure], 1))
+        return self.encode(blocks, torch.cat([dense(own), structure], 1))
 
     @property
     def depends_on_ranks(self) -> list[str]:

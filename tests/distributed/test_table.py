@@ -5,7 +5,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from distgnn import UserError
+from distgnn import ShardedEmbedding, UserError
 from distgnn.distributed.world import World
 from distgnn.ops import use_backend
 from distgnn.ops.rowwise import Numbering
@@ -20,6 +20,27 @@ def test_sharded_updates_equal_sparse_adam_and_adagrad(ranks):
         assert table_ranks.main() == 1
     else:
         assert torchrun(ranks, Path(table_ranks.__file__)).stdout.count(f"equal on {ranks} ranks") == ranks
+
+
+def backward_passes(table, count):
+    scale = torch.ones((), requires_grad=True)
+    for _ in range(count):
+        (scale * table(torch.tensor([1]))).sum().backward()
+
+
+def test_a_table_that_is_never_stepped_stops_the_loop():
+    backward_passes(table := ShardedEmbedding(4, 2), 100)
+    with pytest.raises(UserError, match=r"step\(\) was never called"):
+        table(torch.tensor([1]))
+
+
+def test_frozen_tables_lookups_without_gradients_and_announced_accumulation_are_not_stopped():
+    frozen, read, accumulating = (ShardedEmbedding(4, 2) for _ in range(3))
+    backward_passes(frozen.requires_grad_(False), 101)
+    assert len({read(torch.tensor([1])).sum().item() for _ in range(101)}) == 1
+    accumulating.step()
+    backward_passes(accumulating, 101)
+    assert accumulating.start_gradient()().values.tolist() == [[101, 101]]
 
 
 @given(st.lists(st.integers(0, 19), max_size=60), st.sets(st.integers(0, 19)))

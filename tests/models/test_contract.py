@@ -1,10 +1,12 @@
 """What a model must define, and what is refused because training would ignore it."""
 
+import pytest
 import torch
 from torch import nn
 
-from distgnn import ops
+from distgnn import ShardedEmbedding, UserError, ops
 from distgnn.models import LightGCN
+from distgnn.models.checks import require_trainable
 from distgnn.models.model import Model, as_model
 from tests.cases import NODES, setup_of
 
@@ -51,3 +53,87 @@ def test_a_subclass_inherits_preferences_but_no_promise_about_its_layers():
         pass
 
     assert as_model(Changed).wants_embeddings and LightGCN.only_sums and not as_model(Changed).only_sums
+
+
+class Looping(Plain):
+    """Its forward is what distgnn computes, also in what it draws at random."""
+
+    def __init__(self, in_width):
+        super().__init__(in_width)
+        self.layers[0].register_forward_hook(lambda layer, _, h: nn.functional.dropout(h, 0.5, layer.training))
+        self.gate = nn.Parameter(torch.zeros(()))
+
+    def between(self, h):
+        return h
+
+    def forward(self, blocks, x):
+        return self.layers[1](blocks[1], self.between(self.layers[0](blocks[0], x)))
+
+
+class Activating(Looping):
+    def between(self, h):
+        return h.relu()
+
+
+class Dropping(Looping):
+    def between(self, h):
+        return nn.functional.dropout(h, 0.5, self.training)
+
+
+class Gated(Looping):
+    def between(self, h):
+        return h + self.gate * h.tanh()
+
+
+class Classifying(Looping):
+    def forward(self, blocks, x):
+        return super().forward(blocks, x)[:, :4]
+
+
+class LikePyg(Plain):
+    def forward(self, x, edge_index):
+        return x[edge_index[0]]
+
+
+class Renamed(Plain):
+    def on_whole_graph(self, x, edge_index):
+        return x[edge_index[0]]
+
+
+@pytest.mark.parametrize("cls", [Activating, Dropping, Gated, Classifying, LikePyg])
+def test_a_forward_that_differs_from_the_layers_is_refused(cls):
+    with pytest.raises(UserError, match=f"{cls.__name__} has a forward method, which distgnn never calls"):
+        require_trainable(network_of(cls))
+
+
+@pytest.mark.parametrize("cls", [Plain, WithReadoutModule, Looping, Renamed])
+def test_a_model_of_which_nothing_is_ignored_passes_unchanged(cls):
+    require_trainable(network := network_of(cls))
+    torch.testing.assert_close(network.state_dict(), network_of(cls).state_dict(), rtol=0, atol=0)
+
+
+class WithTable(Plain):
+    def __init__(self, in_width):
+        super().__init__(in_width)
+        self.table = ShardedEmbedding(300, in_width)
+
+
+def test_a_table_inside_a_model_is_refused_unless_it_is_frozen():
+    with pytest.raises(UserError, match=r"WithTable\.table is a ShardedEmbedding.*inputs\.use=embedding"):
+        require_trainable(network := network_of(WithTable))
+    network.model.table.requires_grad_(False)
+    require_trainable(network)
+
+
+class Foreign(nn.Module):
+    def __init__(self, library: str):
+        super().__init__()
+        module = pytest.importorskip(library)
+        makers = {"torch.nn": lambda: module.ReLU(), "dgl.nn": lambda: module.SAGEConv(8, 8, "mean")}
+        self.layers = nn.ModuleList([makers.get(library, lambda: module.SAGEConv(8, 8))()])
+
+
+@pytest.mark.parametrize("library", ["torch.nn", "dgl.nn", pytest.param("torch_geometric.nn", marks=pytest.mark.slow)])
+def test_another_librarys_layer_is_told_to_be_wrapped(library):
+    with pytest.raises(UserError, match=r"Layer 0 of Foreign is a \w+, which cannot be called as layer\(block, h\)"):
+        setup_of(NODES | {"model._target_": f"{__name__}.Foreign", "model.library": library}).network()
