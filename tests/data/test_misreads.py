@@ -3,7 +3,6 @@
 import io
 import os
 import shlex
-import zipfile
 from dataclasses import replace
 
 import numpy as np
@@ -16,7 +15,7 @@ from distgnn.data import OGB, Interactions, Tables, prepare, read_ids, stage
 from distgnn.data.io.names import override
 from distgnn.system.errors import UserError
 from tests.data.advice import choices, message_of
-from tests.data.graphs import NODES, PAIRS, features, ids, messages, pairs
+from tests.data.graphs import NODES, PAIRS, features, messages, pairs
 
 WHOLE = {"val_fraction": 0, "test_fraction": 0}
 LOG = [(f"u{n // 4}", f"i{n * 7 % 9}") for n in range(24)]
@@ -59,20 +58,6 @@ def test_the_ids_of_a_neo4j_node_table_are_found(write):
     assert read(edges(write("ring.csv", RING), nodes=nodes), NODES).classes == ["A", "B"]
 
 
-@pytest.mark.parametrize("source", [edges, log])
-def test_the_relation_in_headerless_triples_does_not_become_a_node_in_silence(write, source):
-    path = write("triples.tsv", lines(((a, ["owns", "likes"][n % 2], b) for n, (a, b) in enumerate(LOG)), "\t"))
-    assert pairs(followed(source(path), "head, relation and tail")) == set(LOG)
-    assert "owns" in ids(followed(source(path), "head, relation and tail", choice=1))
-
-
-@pytest.mark.parametrize("header", [('"V1"', '"V2"'), ("wer", "was")])
-def test_an_unknown_header_above_words_does_not_become_an_edge_in_silence(write, header):
-    source = edges(write("edges.csv", [header, *LOG]))
-    assert pairs(followed(source, "first row")) == set(LOG)
-    assert len(pairs(followed(source, "first row", choice=1))) == len(LOG) + 1
-
-
 @pytest.mark.parametrize("symmetry", ["general", "symmetric"])
 @pytest.mark.parametrize("field", ["pattern", "real"])
 def test_matrix_market_is_read_whatever_its_comments_say(write, field, symmetry):
@@ -91,23 +76,6 @@ def test_arrays_and_sparse_matrices_are_tables_of_edges():
     assert pairs(read(edges(stage(index)))) == pairs(read(edges(stage(index.T)))) == set(RING)
     assert messages(read(edges(stage(matrix)))) == {(a, "edge", b): 2.5 for a, b in RING}
     assert "data.features_path" in message_of(edges(stage(np.ones((3, 4)))))
-
-
-def test_a_workbook_is_not_taken_for_text_in_another_encoding(write):
-    with zipfile.ZipFile(packed := io.BytesIO(), "w") as archive:
-        archive.writestr("xl/workbook.xml", "<workbook/>")
-    message = message_of(log(write("log.xlsx", packed.getvalue())))
-    assert "workbook" in message and not choices(message)
-
-
-@pytest.mark.parametrize(
-    ("one", "other"),
-    [("2", "2.0"), ("New York", "New\xa0York"), ("Zo\xeb", "Zoe\u0308"), ("ann", "Ann"), ("bob", "\u200bbob")],
-)
-def test_ids_that_look_alike_stay_apart_with_a_warning(write, one, other):
-    graph = prepare(edges(write("edges.csv", [("src", "dst"), (one, "x"), ("x", other)])), PAIRS)
-    (warning,) = graph.report["warnings"]
-    assert graph.num_nodes == 3 and ascii(one)[1:-1] in warning and ascii(other)[1:-1] in warning
 
 
 @pytest.mark.parametrize("cell", ["0,1 1,5 2,25", "[0,1; 1,5; 2,25]", "[0.1,1.5,2.25]", "0.1 1.5 2.25"])
@@ -134,10 +102,6 @@ def test_stray_quotes_are_noticed_in_the_last_of_many_files(write):
     assert pairs(followed(log(paths), "join 26 lines")) == {row for rows in parts for row in rows}
 
 
-def test_a_review_over_several_lines_is_no_stray_quote(write):
-    read(log(write("log.csv", [("user", "item", "review"), *((*row, '"good,\nvery good"') for row in LOG)])))
-
-
 def test_a_title_that_begins_with_a_quote_is_read(write):
     rows = [*LOG, ("u3", '"Heroes" (live)')]
     assert pairs(read(log(write("log.tsv", lines([("user", "item"), *rows], "\t"))))) == set(rows)
@@ -149,29 +113,6 @@ def test_a_title_that_begins_with_a_quote_is_read(write):
 def test_lines_that_a_spreadsheet_wrapped_in_quotes_are_refused(write, line):
     with pytest.raises(UserError, match="each line in quotes as one cell"):
         prepare(log(write("log.csv", "".join(line.format(*row) for row in [("User-ID", "ISBN"), *LOG]))), PAIRS)
-
-
-@pytest.mark.parametrize("header", [[("user id", "item", "event")], []])
-def test_ids_that_stand_for_gaps_get_a_filter_that_keeps_the_users_own(write, header):
-    rows = [*((*row, "buy") for row in LOG), ("NULL", "i1", "buy"), ("\\N", "i2", "buy"), ("u1", "nan", "buy")]
-    source = log(write("log.csv", [*header, *rows, ("u7", "i7", "view")]), filter="2 = buy")
-    assert pairs(followed(source, '"NULL"')) == set(LOG)
-
-
-@pytest.mark.parametrize(
-    ("row", "cause"),
-    [(("u1", "9.78031E+12"), "rounds"), (("# exported 2024-01-01", " 24 rows"), "remark"), (("Total", 24), "total")],
-)
-def test_rounded_ids_and_closing_remarks_are_named(write, row, cause):
-    message = message_of(log(write("log.csv", [("user", "item"), *LOG, row])))
-    assert cause in message and (f'"{row[0]}"' in message or f'"{row[1]}"' in message)
-
-
-def test_a_total_or_an_unknown_header_in_a_node_table_is_named(write):
-    ring, rows = write("ring.csv", LOG), [(name, "red") for name in sorted({name for row in LOG for name in row})]
-    assert '"Total"' in message_of(edges(ring, nodes=write("a.csv", [("id", "kind"), *rows, ("Total", "")])))
-    assert 'column of ids "id"' in message_of(edges(ring, nodes=write("b.csv", [("who", "kind"), *rows])))
-    assert "id" not in ids(read(edges(ring, nodes=write("c.csv", [("id", "kind"), *rows]))))
 
 
 @pytest.mark.parametrize(

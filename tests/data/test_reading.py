@@ -98,7 +98,8 @@ def test_lists_of_items_are_read_also_where_the_held_out_ones_are_equally_long(w
 def test_ids_that_look_like_numbers_or_gaps_stay_as_given(write, name):
     users = ["007", "7", "NA", "null", "1e5", "100000", str(2**53), str(2**53 + 1), "Пётр", "用户", "=1+1", "it's"]
     lines = "".join(json.dumps({"user": user, "item": 7}) + "\n" for user in users)
-    graph = whole(write(name, lines if "json" in name else [("user", "item"), *((user, 7) for user in users)]))
+    path = write(name, lines if "json" in name else [("user", "item"), *((user, 7) for user in users)])
+    graph = whole(path, keep_ids=["NA", "null"])
     assert pairs(graph) == {(user, "7") for user in users}
     assert graph.num_nodes == len(users) + 1  # the user 7 and the item 7 are two
 
@@ -155,7 +156,7 @@ BAD = [
     ('user,item\na,b\nc,"d\ne,f\n', {}, "line 3, has a quote that is not closed"),
     ("a\nb,c\nd,e\nf,g\n", {}, "line 1, is incomplete"),
     ('user,item\r\n"a","b"\n', {}, "mixes Windows and Unix line ends"),
-    ('user,item\n1,2\r\n3,4\n5,"6\n7,8\n', {}, "line 4, has a quote that is not closed"),
+    ('user,item\n1,2\r\n3,4\n5,"6\n7,8\n', {}, 'join 2 lines that look like rows, as from "5,6"'),
     ("user,rating\n1,5\n", {}, "no evident item column"),
     ("user,item\n", {}, "has no rows"),
     ("", {}, "has no rows"),

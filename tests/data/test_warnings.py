@@ -13,7 +13,7 @@ def test_a_warning_is_shown_for_a_cached_graph_too(empty_cache):
             return raw
 
     for _ in range(2):
-        assert describe(prepare(Doubtful(), PAIRS)).endswith("\nWarning: Look at line 3.")
+        assert describe(prepare(Doubtful(), PAIRS), warnings=True).endswith("\nWarning: Look at line 3.")
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])

@@ -48,10 +48,34 @@ class Column:
 class Columns:
     """The part of a `Table` that needs no query. `taken` has the names of the columns that have a role, by role."""
 
-    def __init__(self, name: str, first_file: Path, form: Form, columns: list[Column], reading: Reading) -> None:
-        self.name, self.form, self.columns, self.reading = name, form, columns, reading
+    def __init__(self, name: str, first_file: Path, form: Form, reading: Reading) -> None:
+        self.name, self.form, self.reading = name, form, reading
+        self.columns: list[Column] = []
         self.has_header, self.taken = form.names is not None, dict[str, Any]()
-        self._first_file, self._names = first_file, [column.name for column in columns]
+        self._first_file = first_file
+
+    @property
+    def _names(self) -> list[str]:
+        return [column.name for column in self.columns]
+
+    @property
+    def is_matrix(self) -> bool:
+        """Whether all columns after the first hold nothing but 0 and 1, or mostly zeros and gaps among numbers."""
+        columns = self.columns[1:]
+        if len(columns) < 4 or not all(each.is_text and all(map(is_number, each.sample)) for each in columns):
+            return False
+        rows = max(len(column.sample) for column in self.columns)
+        entries = [[cell for cell in column.sample if cell.strip("0.,")] for column in columns]
+        is_sparse = [2 * len(cells) <= rows or {cell.partition(".")[0] for cell in cells} == {"1"} for cells in entries]
+        return rows > 3 and is_sparse[0] and 2 * sum(is_sparse) > len(is_sparse)
+
+    @property
+    def matrix_advice(self) -> str:
+        return (
+            f"{self.name} looks like a matrix, with a row and a column for each id. A table has a row for each pair. "
+            "From a DataFrame of the matrix, `frame.stack().loc[lambda cell: cell > 0].rename_axis(['src', 'dst'])"
+            ".to_csv('pairs.csv')` writes one."
+        )
 
     @cached_property
     def has_decimal_commas(self) -> bool:
@@ -117,6 +141,8 @@ class Columns:
         """The error for a missing column. It advises one whose name is `evident`, or else lists all that `fits`."""
         if len(self.columns) == 1 and self.form.dialect and self.columns[0].sample:
             return self._one_column(self.columns[0].sample[0])
+        if self.is_matrix and not self.reading.of_nodes and re.search(r"\.(user|item|src|dst)$", key):
+            return UserError(f"{self.matrix_advice} If it does list pairs, name their columns, as with {key}.")
 
         def advice(column: Column) -> str:
             by_name = self.has_header and self._names.count(column.name) == 1

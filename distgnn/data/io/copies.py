@@ -1,7 +1,9 @@
-"""Temporary copies of files that DuckDB cannot scan: UTF-8 for other encodings, and Parquet for matrices."""
+"""Temporary copies of the files that DuckDB cannot scan: Parquet for matrices and graphs, and UTF-8 for the rest."""
 
 import codecs
+import re
 import shutil
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile, ZipFile
@@ -10,35 +12,79 @@ import numpy as np
 import pyarrow as pa
 
 from distgnn.data.io.dialect import Reading, open_text
+from distgnn.data.io.formats import GRAPH_FORMATS, format_of
 from distgnn.graph.store import digest
 from distgnn.system.errors import UserError
 
-MATRIX_MARKET = "%%matrixmarket"
+
+@dataclass(frozen=True)
+class Scannable:
+    """The user's file `original`, the file `path` that is scanned for it, and what its format says about the graph."""
+
+    original: Path
+    path: Path
+    format: str
+    directed: bool | None = None
+    is_bipartite: bool = False  # the two ends of an edge are numbered apart, as the rows and columns of a matrix are
+    dialect: dict[str, Any] = field(default_factory=dict)  # the fields of Reading that are fixed for a copy
 
 
-def scannable(path: Path, reading: Reading, scratch: Path) -> Path:
-    """The file itself, or its copy in the folder `scratch`. The form is told by the first bytes."""
-    with path.open("rb") as file:
-        magic = file.read(6)
-    copy = scratch / f"copy-{digest(str(path))}"
-    if magic.startswith(b"PAR1"):
-        return path
-    if magic == b"\x93NUMPY":
-        return _parquet(_edge_array(path), copy)
-    if magic.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0")):
-        return _parquet(_sparse_matrix(path), copy)
+def scannable(path: Path, reading: Reading, scratch: Path) -> Scannable:
+    """The file itself, or its copy in the folder `scratch`."""
+    copy = scratch / f"copy-{digest([str(path), reading.of_nodes])}"
+    file_format = format_of(path)
+    file_format = _format_of_zip(path) if file_format == "zip" else file_format
     is_utf8 = codecs.lookup(reading.encoding).name in ("utf-8", "utf-8-sig")
     encoding = "utf-8-sig" if is_utf8 else reading.encoding
+    if file_format == "Parquet":
+        return Scannable(path, path, file_format)
+    if file_format == "NumPy":
+        return Scannable(path, _parquet(_edge_array(path), copy), "matrix")
+    if file_format in ("SciPy", "Matrix Market"):
+        is_text = file_format == "Matrix Market"
+        columns, shape = _matrix_market(_utf8(path, encoding, copy), path) if is_text else _sparse_matrix(path)
+        return Scannable(path, _parquet(columns, copy), "matrix", is_bipartite=shape[0] != shape[1])
+    if file_format in GRAPH_FORMATS:
+        from distgnn.data.io.graph_files import read_graph
+        from distgnn.data.io.networkx_tables import edge_table, node_table
+
+        graph = read_graph(path, file_format, encoding)
+        table = node_table(graph) if reading.of_nodes else edge_table(graph)
+        return Scannable(path, _parquet(table, copy), file_format, graph.is_directed())
+    if file_format == "workbook":
+        from distgnn.data.io.workbooks import write_csv
+
+        dialect = {"separator": ",", "quotes": True, "lists": False} if write_csv(path, copy, reading) > 1 else {}
+        return Scannable(path, copy, file_format, dialect=dialect)
     with open_text(path, encoding) as text:
-        is_matrix = text.read(len(MATRIX_MARKET)).lower() == MATRIX_MARKET
-    if is_utf8 and not is_matrix:
-        return path
+        is_konect_bipartite = re.match(r"% bip\s", text.read(6)) is not None
+    scanned = path if is_utf8 else _utf8(path, encoding, copy)
+    return Scannable(path, scanned, file_format, is_bipartite=is_konect_bipartite)
+
+
+def _format_of_zip(path: Path) -> str:
+    """ "SciPy" or "workbook". Any other zip archive is refused."""
+    try:
+        with ZipFile(path) as archive:
+            names = archive.namelist()
+    except BadZipFile as error:
+        raise UserError(f"{path} is a workbook or a zip archive that is cut off or damaged. Copy it again.") from error
+    if "format.npy" in names:
+        return "SciPy"
+    if any(name.startswith("xl/") or name == "content.xml" for name in names):
+        return "workbook"
+    if any(name.endswith("edge_index.npy") for name in names):
+        raise UserError(f"{path} holds a whole graph, not a table. Give it as data.path with data=arrays.")
+    raise UserError(f"{path} is a zip archive. Unpack it, and give the table inside.")
+
+
+def _utf8(path: Path, encoding: str, copy: Path) -> Path:
     with open_text(path, encoding) as text, copy.open("w", encoding="utf-8") as written:
         shutil.copyfileobj(text, written)
-    return _parquet(_matrix_market(copy, path), copy) if is_matrix else copy
+    return copy
 
 
-def _parquet(columns: dict[str, Any], path: Path) -> Path:
+def _parquet(columns: dict[str, Any] | pa.Table, path: Path) -> Path:
     import pyarrow.parquet as pq
 
     pq.write_table(pa.table(columns), path)
@@ -46,7 +92,7 @@ def _parquet(columns: dict[str, Any], path: Path) -> Path:
 
 
 def _edge_array(path: Path) -> dict[str, Any]:
-    """[2, edges] as in PyG, or [edges, 2]."""
+    """The columns of an .npy file of shape [2, edges], as in PyG, or [edges, 2]."""
     try:
         array = np.lib.format.open_memmap(path, mode="r")
     except (ValueError, OSError) as error:
@@ -60,29 +106,20 @@ def _edge_array(path: Path) -> dict[str, Any]:
     return {"src": np.ascontiguousarray(src), "dst": np.ascontiguousarray(dst)}
 
 
-def _sparse_matrix(path: Path) -> dict[str, Any]:
-    """A file of scipy.sparse.save_npz. Any other archive is refused."""
+def _sparse_matrix(path: Path) -> tuple[dict[str, Any], tuple[int, int]]:
+    """The entries and the shape of a file from scipy.sparse.save_npz."""
     from scipy import sparse
 
-    try:
-        with ZipFile(path) as archive:
-            names = archive.namelist()
-    except BadZipFile:
-        names = []
-    if any(name.endswith("edge_index.npy") for name in names):
-        raise UserError(f"{path} holds a whole graph, not a table. Give it as data.path with data=arrays.")
-    if "format.npy" not in names:
-        raise UserError(f'{path} is a workbook or an archive. Save the sheet as "CSV UTF-8", or unpack the archive.')
     try:
         matrix = sparse.load_npz(path).tocoo()
     except (ValueError, KeyError, NotImplementedError, BadZipFile) as error:
         raise UserError(f"{path} is not a file of scipy.sparse.save_npz: {error}.") from error
     matrix.eliminate_zeros()
-    return {"src": matrix.row, "dst": matrix.col, "weight": matrix.data.real.astype(np.float64)}
+    return {"src": matrix.row, "dst": matrix.col, "weight": matrix.data.real.astype(np.float64)}, matrix.shape
 
 
-def _matrix_market(text: Path, path: Path) -> dict[str, Any]:
-    """The ids count from 1, as in the file."""
+def _matrix_market(text: Path, path: Path) -> tuple[dict[str, Any], tuple[int, int]]:
+    """The entries and the shape of `text`, which is a copy of `path`. The ids count from 1, as in the file."""
     from scipy import io, sparse
 
     try:
@@ -91,4 +128,5 @@ def _matrix_market(text: Path, path: Path) -> dict[str, Any]:
         matrix = sparse.coo_array(io.mmread(text))
     except (ValueError, OverflowError, RuntimeError) as error:
         raise UserError(f"{path} is not a whole Matrix Market file. {error}") from error
-    return {"src": matrix.row.astype(np.int64) + 1, "dst": matrix.col.astype(np.int64) + 1, "value": matrix.data.real}
+    src, dst = matrix.row.astype(np.int64) + 1, matrix.col.astype(np.int64) + 1
+    return {"src": src, "dst": dst, "value": matrix.data.real}, matrix.shape

@@ -9,10 +9,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
+from statistics import median_low
 from typing import Literal, TextIO
 
-import pyarrow as pa
-
+from distgnn.data.io.formats import open_bytes
 from distgnn.data.io.names import KNOWN, UNMISTAKABLE, plain
 from distgnn.system.errors import UserError
 
@@ -44,6 +44,9 @@ class Reading:
     encoding: str = "utf-8"
     quotes: bool | None = None
     decimal: Literal["point", "comma"] | None = None
+    missing: tuple[str, ...] = ()
+    keep_ids: tuple[str, ...] = ()
+    of_nodes: bool = False  # true for a node table, which a graph file or a workbook may hold beside the edges
     has_keys: bool = True  # false for a file that the data keys do not govern, so that no error advises one
 
 
@@ -57,6 +60,7 @@ class Dialect:
     header: tuple[str, ...] | None
     lists: bool = False
     quotes: bool = True  # false: a quotation mark is a character like any other
+    empty_fields: int = 0  # at the end of a row, beyond the header's names
 
 
 def is_number(text: str) -> bool:
@@ -76,16 +80,10 @@ def encoding_hint(start: bytes = b"") -> str:
     return f"{SAVE_AS_UTF8}, or name its encoding, as in data.encoding={'utf-16' if 0 in start else 'cp1252'}."
 
 
-def compression(path: Path) -> str | None:
-    with path.open("rb") as file:
-        start = file.read(4)
-    return "gzip" if start[:2] == b"\x1f\x8b" else "zstd" if start == b"\x28\xb5\x2f\xfd" else None
-
-
 @contextmanager
 def open_text(path: Path, encoding: str = "utf-8-sig") -> Iterator[TextIO]:
     try:
-        with io.TextIOWrapper(pa.input_stream(str(path), compression=compression(path)), encoding) as file:
+        with io.TextIOWrapper(open_bytes(path), encoding) as file:
             yield file
     except UnicodeError as error:
         name = "UTF-8" if encoding == "utf-8-sig" else encoding
@@ -224,8 +222,34 @@ def find_dialect(path: Path, reading: Reading) -> Dialect | None:
     elif lists:
         return Dialect(separator, remarks + bool(header), 2, None, lists=True, quotes=quotes)
 
-    skip, columns = _header(rows[remarks:], width, header, set(reading.names))
-    return Dialect(separator, remarks + skip, width if columns is None else len(columns), columns, quotes=quotes)
+    rows = rows[remarks:]
+    filled = max(2, *map(_filled_width, rows))  # columns beyond it are empty
+    trimmed = [row[:filled] for row in rows]
+    skip, columns = _header(trimmed, min(width, filled), header, set(reading.names))
+    _refuse_short_header(path, trimmed, columns, reading)
+    if columns is None:
+        return Dialect(separator, remarks + skip, width, None, quotes=quotes)
+    padded = max(len(columns), *(len(row) for row in rows if _filled_width(row) <= len(columns)))
+    return Dialect(separator, remarks + skip, len(columns), columns, quotes=quotes, empty_fields=padded - len(columns))
+
+
+def _filled_width(row: list[str]) -> int:
+    return max((place for place, cell in enumerate(row, start=1) if cell), default=0)
+
+
+def _refuse_short_header(path: Path, rows: list[list[str]], columns: tuple | None, reading: Reading) -> None:
+    """Refuse a header with fewer names than most rows have fields, which would else be called a bad row."""
+    width = median_low(_filled_width(row) for row in rows if any(row))
+    fix = "Give each field a name there"
+    if columns is None or (reading.header and any(map(is_number, columns))):
+        first = next(place for place, row in enumerate(rows) if len(row) >= width)
+        above = rows[first - 1] if first else []
+        is_header = reading.header or any(plain(cell) in KNOWN for cell in above)
+        may_skip = reading.header is False or (reading.skip_bad_rows and not reading.header)
+        columns = tuple(above) if len(above) > 1 and is_header and not may_skip else None
+        fix += ", or set data.header=false data.skip_bad_rows=true and give the columns by position"
+    if columns and len(columns) < width:
+        raise UserError(f"The header of {path} has {len(columns)} names, but its rows have {width} fields. {fix}.")
 
 
 def _is_wrapped(lines: list[str]) -> bool:
@@ -255,8 +279,8 @@ def _header(rows: list[list[str]], width: int, header: bool | None, names: set[s
         short = sum(map(bool, rows[0])) < width
         return int(apart and (short or (width > 1 and _looks_like_header(rows[0][:1], rows[2:])))), None
     columns = rows[place]
-    if len(columns) == width - 1 and all(len(row) == width and row[-1] for row in rows[place + 1 :] if any(row)):
+    below = [row for row in rows[place + 1 :] if any(row)]
+    is_numbered = len({row[0] for row in below}) == len(below)
+    if len(columns) == width - 1 and is_numbered and all(len(row) == width and row[-1] for row in below):
         columns = ["", *columns]  # R leaves out the name of its row numbers
-    while columns and not columns[-1]:
-        columns.pop()
-    return place + 1, tuple(columns)
+    return place + 1, tuple(columns[: _filled_width(columns)])

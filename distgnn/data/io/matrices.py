@@ -28,6 +28,7 @@ def read_ids(path: str) -> list[str]:
         require(len(columns) == 1, f"{path} has the columns {names}. Give a file with one column of ids.")
         selection = Selection()
         take_id(selection, columns[0], "id", "id")
+        table.check(selection, Report())
         found = table.run(selection, lambda query: database.arrow(f"SELECT id FROM ({query}) WHERE fate = 0"))
     require(len(found), f"{path} has no rows.")
     return found.column(0).to_pylist()
@@ -49,6 +50,7 @@ def read_pairs(path: str, key: str, roles: tuple[str, str]) -> pa.Table:
         for role, column in zip(roles, found, strict=True):
             take_id(selection, column or others.pop(0), f"{role}_id", role)
         selection.checks = [replace(check, fault=False) for check in selection.checks]  # a gap pairs nothing
+        table.check(selection, Report())
         chosen = ", ".join(selection.values)
         return table.run(selection, lambda query: database.arrow(f"SELECT {chosen} FROM ({query}) WHERE fate = 0"))
 
@@ -62,15 +64,14 @@ def read_matrix(path: Path, kind: str, report: Report) -> np.ndarray:
         if kind != "LABEL":
             sound = f"list_count(cells) = {width} AND isfinite(list_sum(cells)::DOUBLE)"
             selection.checks.append(Check(f"NOT ({sound})", "have a field that is no finite number", hint="Mend it."))
-        keep = "fate <= 1" if kind == "LABEL" else "fate = 0"  # pandas writes a missing label as ""
-        count = table.run(selection, lambda query: database.rows(f"SELECT count(*) FROM ({query}) WHERE {keep}"))[0][0]
+        table.taken["columns"] = [column.name for column in table.columns]
+        selection.keeps_empty_rows = kind == "LABEL"  # pandas writes a missing label as ""
+        count = table.check(selection, report)
         require(count, f"{path} has no rows.")
         matrix, done = spill.zeros((count, width), np.int64 if kind == "BIGINT" else np.float32), 0
-        for batch in database.batches(f"SELECT cells FROM ({table.query(selection)}) WHERE {keep}", 8 * width):
+        for batch in table.batches(selection, ["cells"], count):
             matrix[done : done + len(batch)] = batch.column(0).flatten().to_numpy(False).reshape(-1, width)
             done += len(batch)
-        table.taken["columns"] = [column.name for column in table.columns]
-        table.account(selection, {0: count}, report)
     return matrix
 
 

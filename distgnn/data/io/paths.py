@@ -24,7 +24,7 @@ def local_path(given: str, key: str) -> Path:
     return local_copy(place, key) if isinstance(place, Url) else place.absolute()
 
 
-def expand(paths: Paths, key: str, links: bool = True) -> dict[Path, dict[str, str]]:
+def expand(paths: Paths, key: str) -> dict[Path, dict[str, str]]:
     """The files of a file, folder, glob, URL or list of these, each with the Hive columns that its folders give."""
     files: dict[Path, dict[str, str]] = {}
     for given in paths if isinstance(paths, list) else [paths]:
@@ -100,7 +100,7 @@ def sha256(path: Path) -> str:
         raise UserError(f"Could not read {path}: {error.strerror}.") from error
 
 
-def content(paths: Paths | None, key: str, links: bool = True) -> object:
+def content(paths: Paths | None, key: str) -> object:
     """What stands for a path key in a graph's identity."""
     if paths is None:
         return None

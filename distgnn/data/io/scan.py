@@ -2,6 +2,7 @@
 
 import glob
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -15,11 +16,12 @@ from distgnn.data.io.dialect import (
     WHOLE_LINE,
     Dialect,
     Reading,
-    compression,
     find_dialect,
     head,
     refuse_long_lines,
 )
+from distgnn.data.io.formats import compression, format_of
+from distgnn.data.io.names import KNOWN, plain
 from distgnn.system.errors import UserError
 
 # DuckDB's fast, strict reader stops with these words at line breaks in quotes, mixed line ends and Spark's \".
@@ -28,6 +30,7 @@ RETRIES = {
     "state machine": {"strict_mode": "false"},
     "unterminated quote": {"escape": "'\\'"},
 }
+_MOST_JSON_KEYS = 5000
 
 
 @dataclass(frozen=True)
@@ -43,7 +46,7 @@ class Form:
     def width(self) -> int:
         return self.dialect.width if self.dialect else len(self.names or ())
 
-    def scan(self, files: list[Path], skip_bad_rows: bool, needs: set[str]) -> str:
+    def scan(self, files: list[Path], skip_bad_rows: bool, retries: Iterable[str]) -> str:
         """`broken` says what is wrong with a row's shape, if anything; `blank` that it is empty."""
         columns = ", ".join(f"c{place}" for place in range(self.width))
         if self.kind == "parquet":
@@ -54,11 +57,11 @@ class Form:
             broken = "if(f IS NULL, 'is not JSON', NULL)"
             return f"SELECT {self._spread()}, {broken} AS broken, false AS blank FROM ({fields})"
 
-        # An empty field is '' and an absent one NULL, and a spare column catches one too many.
+        # An empty field is '' and an absent one NULL, and `surplus` has what follows the last column.
         options: dict[str, object] = {"auto_detect": False, "header": False, "null_padding": True, "nullstr": "chr(30)"}
         options |= {"skip": self.dialect.skip, "max_line_size": MAX_LINE, "store_rejects": skip_bad_rows}
         options |= {"compression": literal(self.compression or "uncompressed"), "quote": "'\"'", "escape": "'\"'"}
-        options |= {name: value for need in needs for name, value in RETRIES[need].items()}
+        options |= {name: value for sign in retries for name, value in RETRIES[sign].items()}
         options |= {} if self.dialect.quotes else {"quote": "''", "escape": "''"}
 
         def read(**own: str) -> str:
@@ -71,19 +74,21 @@ class Form:
             rows = f"SELECT {self._tokens(self.dialect)} AS f FROM {lines}"
             if self.dialect.lists:
                 return f"SELECT f[1] AS c0, unnest(f[2:]) AS c1, NULL AS broken, false AS blank FROM ({rows})"
-            rows = f"SELECT {self._spread()}, f[{self.width + 1}] AS c{self.width} FROM ({rows})"
+            rows = f"SELECT {self._spread()}, f[{self.width + 1}] AS surplus FROM ({rows})"
         else:
-            types = ", ".join(f"c{place}: 'VARCHAR'" for place in range(self.width + 1))
-            rows = f"FROM {read(delim=literal(self.dialect.separator), columns=f'{{{types}}}')}"
+            names = [f"c{place}" for place in range(self.width + max(self.dialect.empty_fields, 1))]
+            types = ", ".join(f"{name}: 'VARCHAR'" for name in names)
+            fields = read(delim=literal(self.dialect.separator), columns=f"{{{types}}}")
+            rows = f"SELECT {columns}, concat({', '.join(names[self.width :])}) AS surplus FROM {fields}"
         last = f"c{self.width - 1}"
         # Unless it is strict, the reader lets an open quote run on to the end of the file.
         runs_on = f"WHEN contains({last}, chr(10)) THEN 'has a quote that is not closed on its line'"
         broken = (
             f"CASE WHEN {last} IS NULL THEN 'is incomplete: it has fewer than {self.width} fields' "
-            f"WHEN trim(c{self.width}) <> '' THEN 'has more than {self.width} fields' "
+            f"WHEN trim(surplus) <> '' THEN 'has more than {self.width} fields' "
             f"{runs_on if 'strict_mode' in options else ''} END"
         )
-        is_empty = f"regexp_full_match(concat({columns}, c{self.width}), '\\s*({FENCE}\\s*)?')"
+        is_empty = f"regexp_full_match(concat({columns}, surplus), '\\s*({FENCE}\\s*)?')"
         blank = f"if(c0 IS NULL OR c0 < '!' OR starts_with(c0, '`'), {is_empty}, false)"
         return f"SELECT {columns}, {broken} AS broken, {blank} AS blank FROM ({rows})"
 
@@ -111,22 +116,32 @@ def _objects(files: list[Path], packing: str | None) -> str:
     return f"read_json_objects({_listed(files)}, {options})"
 
 
-def _is_parquet(path: Path) -> bool:
-    with path.open("rb") as file:
-        return file.read(4) == b"PAR1"
+def _json_columns(database: Database, path: Path, packing: str | None, reading: Reading) -> tuple[str, ...]:
+    """The keys of the file's objects. Refuses a file whose keys are not the names of columns, but ids."""
+    objects = _objects([path], packing)
+    query = f"SELECT DISTINCT unnest(json_keys(json)) FROM {objects} ORDER BY ALL LIMIT {_MOST_JSON_KEYS + 1}"
+    keys = tuple(key for (key,) in database.rows(query))
+    if not keys:
+        raise UserError(f"{path} has no line that is a whole JSON object.")
+    types, *others = database.rows(f"SELECT json_type(json, '$.*') FROM {objects} LIMIT 2")
+    is_nested = set(types[0] or ()) <= {"OBJECT", "ARRAY"} or {"nodes", "links"} <= set(keys)
+    is_unnamed = len(keys) > 2 and (KNOWN | reading.names).isdisjoint(map(plain, keys))
+    if len(keys) > _MOST_JSON_KEYS or (not others and (is_nested or is_unnamed)):
+        raise UserError(
+            f'{path} is {"JSON" if others else "one JSON object"} keyed by ids or parts, such as "{keys[0]}", and not '
+            'a table. Write an object for each row, on a line of its own or in one array, like {"id": 7, "age": 30}.'
+        )
+    return keys
 
 
 def find_form(database: Database, path: Path, reading: Reading) -> Form | None:
     """By content, since a graph's key knows nothing of file names. None for an empty file."""
-    if _is_parquet(path):
+    if format_of(path) == "Parquet":
         names = database.rows(f"DESCRIBE FROM read_parquet({_listed([path])})")
         return Form("parquet", tuple(row[0] for row in names))
     packing = compression(path)
     if re.match(r'\s*(\[\s*)?\{\s*"', "".join(head(path)[:5])):
-        keys = database.rows(f"SELECT DISTINCT unnest(json_keys(json)) FROM {_objects([path], packing)} ORDER BY ALL")
-        if not keys:
-            raise UserError(f"{path} has no line that is a whole JSON object.")
-        return Form("json", tuple(key for (key,) in keys), packing)
+        return Form("json", _json_columns(database, path, packing, reading), packing)
     dialect = find_dialect(path, reading)
     if not reading.skip_bad_rows:
         refuse_long_lines(path)

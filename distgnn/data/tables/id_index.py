@@ -92,9 +92,13 @@ class IdIndex:
         return f"(SELECT * REPLACE (id::VARCHAR AS id) FROM {name})"
 
     def named_in(self, file: str, counts: spill.GrowingArray) -> str:
-        """Note how often a column of an edge table names each code. Returns SQL for its ids, with the counts as `n`."""
+        """Record how often a column of an edge table names each code.
+
+        Returns SQL for that column's ids, with the counts as `n`, and `listed`: whether a node table has the id.
+        """
         counts.extend(len(self) - len(counts))
-        self._named.append(f"(SELECT *, {literal(file)} AS file FROM {self.table(n=counts.array)} WHERE n > 0)")
+        columns = f"*, {literal(file)} AS file, code < {self.listed or 0} AS listed"
+        self._named.append(f"(SELECT {columns} FROM {self.table(n=counts.array)} WHERE n > 0)")
         return self._named[-1]
 
     @property

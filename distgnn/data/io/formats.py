@@ -1,0 +1,78 @@
+"""Telling a file's format from its first bytes. Importing this module loads no heavy library."""
+
+import re
+from contextlib import suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from distgnn.system.errors import UserError
+
+GRAPH_FORMATS = ("GraphML", "GEXF", "GML", "Pajek")
+_XML = rb"\s*(<[?!].*?)?<"
+_SIGNATURES = {
+    "Parquet": rb"PAR1",
+    "NumPy": rb"\x93NUMPY",
+    "zip": rb"PK\x03\x04",
+    "workbook": rb"\xd0\xcf\x11\xe0",  # .xls; the newer kinds are zip archives
+    "Matrix Market": rb"(?i)%%matrixmarket",
+    "GraphML": _XML + rb"graphml[\s>]",
+    "GEXF": _XML + rb"gexf[\s>]",
+    "GML": rb"\s*((#|Creator|Version)[^\n]*\n\s*)*graph\s*\[",
+    "Pajek": rb"(?i)\s*(%[^\n]*\n\s*)*\*(network|vertices)\s",
+}
+_SAVE_AS_TABLE = "Save its rows as CSV or Parquet, and give that file."
+# What a file is and what to do about it, by signature.
+_UNREADABLE = {
+    rb"SQLite format 3\x00": "an SQLite database. Export each table that you need as CSV, and give those files.",
+    rb".{8}DUCK.\x00": "a DuckDB database. Export each table that you need as Parquet, and give those files.",
+    rb".{257}ustar[\x00 ]{2}|.{257}ustar\x0000": "a tar archive. Unpack it, and give the table inside.",
+    rb"7z\xbc\xaf|Rar!\x1a": "an archive. Unpack it, and give the table inside.",
+    rb"BZh\d1AY&SY|\xfd7zXZ\x00": "compressed with bzip2 or xz. Unpack it, or use gzip or zstd.",
+    rb"ARROW1\x00": f"an Arrow or Feather file. {_SAVE_AS_TABLE}",
+    rb"\x89HDF": f"an HDF5 file. {_SAVE_AS_TABLE}",
+    rb"\x80[\x02-\x05]": f"a pickle, which is not opened because it can run code. {_SAVE_AS_TABLE}",
+    rb"(?i)\s*<(\?xml|!doctype|html)[\s>]": f"XML or HTML, and neither GraphML nor GEXF. {_SAVE_AS_TABLE}",
+}
+
+
+def compression(path: Path) -> str | None:
+    with path.open("rb") as file:
+        start = file.read(4)
+    return "gzip" if start[:2] == b"\x1f\x8b" else "zstd" if start == b"\x28\xb5\x2f\xfd" else None
+
+
+def open_bytes(path: Path) -> BinaryIO:
+    """The file's content, unpacked if it is compressed."""
+    if (codec := compression(path)) is None:
+        return path.open("rb")
+    import pyarrow as pa
+
+    return pa.input_stream(str(path), compression=codec)
+
+
+def format_of(path: Path) -> str:
+    """A key of `_SIGNATURES`, or else "text". A format that is known and cannot be read is refused."""
+    try:
+        with open_bytes(path) as file:
+            start = file.read(4096).removeprefix(b"\xef\xbb\xbf")
+    except OSError as error:
+        raise UserError(f"Could not read {path}: {error}.") from error
+    for name, signature in _SIGNATURES.items():
+        if re.match(signature, start, re.DOTALL):
+            if name in ("Parquet", "NumPy", "zip", "workbook") and compression(path):
+                raise UserError(f"{path} is a compressed {name} file. Unpack it.")
+            return name
+    for signature, advice in _UNREADABLE.items():
+        if re.match(signature, start, re.DOTALL):
+            raise UserError(f"{path} is {advice}")
+    return "text"
+
+
+def is_graph_file(given: object) -> bool:
+    """Whether a path key names one file of both nodes and edges. For a file that is not on this disk, its name says."""
+    if not isinstance(given, str):
+        return False
+    with suppress(OSError, RuntimeError, UserError):
+        if (path := Path(given).expanduser()).is_file():
+            return format_of(path) in GRAPH_FORMATS
+    return re.search(r"\.(graphml|gexf|gml|net)(\.gz|\.zst)?(\?.*)?$", given, re.IGNORECASE) is not None
