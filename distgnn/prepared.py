@@ -9,9 +9,9 @@ import numpy as np
 
 from distgnn import data
 from distgnn.config.checking import instantiate
-from distgnn.config.python_options import Options, plain_values
+from distgnn.config.python_options import Options, is_recommending, plain_values
 from distgnn.config.targets import target_spec_of
-from distgnn.data.sources.in_memory import library_of, wrong_type
+from distgnn.data.sources.in_memory import library_of, scipy_arrays, wrong_type
 from distgnn.graph import graph as stored
 from distgnn.runs.report import show_logs
 from distgnn.runs.resuming import configure
@@ -36,8 +36,8 @@ def prepare(options: Options | None = None) -> "Graph":
     source = instantiate("data", plain["data"], data.Source)
     target_spec = target_spec_of(plain, refit=plain["train"]["refit"] == "only")
     if isinstance(source, data.Arrays) and not values.keys() & {"task", "task._target_"}:
-        target_spec, fields = replace(target_spec, kind="given"), source.field_names()
-        if "y" not in fields or fields & {"train_mask", "val_mask", "test_mask"}:
+        target_spec = replace(target_spec, kind="given")
+        if not source.needs_split():
             unasked: dict[str, Any] = {
                 key: 0.0 for key in ("val_fraction", "test_fraction") if f"data.{key}" not in values
             }
@@ -69,7 +69,7 @@ class Graph(stored.Graph):
         return f"Graph(num_nodes={self.num_nodes}, num_edges={self.num_edges})"
 
     def __str__(self) -> str:
-        return data.describe(self)
+        return data.describe(self, warnings=True)
 
     def split(self, name: stored.Split) -> "Tensor":
         """The node indices [n] of "train", "val" or "test"; under `link` and `recommend`, its pairs [m, 2]."""
@@ -103,12 +103,12 @@ class Graph(stored.Graph):
 
     @staticmethod
     def from_pyg(graph: Any, *, options: Options | None = None) -> "Graph":
-        """From a `Data` or `HeteroData`, with the fields that `from_edges` takes."""
+        """From a `Data` or `HeteroData`, with its features, labels, weights, times, edge types and splits."""
         return prepare({**(options or {}), "data": _of_library(graph, "PyG", "a Data or a HeteroData")})
 
     @staticmethod
     def from_dgl(graph: Any, *, options: Options | None = None) -> "Graph":
-        """From a `DGLGraph`, with its `feat`, `label`, `weight` and masks."""
+        """From a `DGLGraph`, with its `feat`, `label`, `weight`, `time`, `etype` and masks."""
         return prepare({**(options or {}), "data": _of_library(graph, "DGL", "a DGLGraph")})
 
     @staticmethod
@@ -116,8 +116,9 @@ class Graph(stored.Graph):
         """From a sparse matrix, whose entry (i, j) is the weight of the edge i → j.
 
         If it is not square, the node types are `user` and `item`, with edges both ways; `x` and `y` are the users'.
+        So they are under the task `recommend`, unless the matrix is symmetric.
         """
-        fields = data.graph_arrays(_of_library(matrix, "SciPy", "a sparse matrix or array"))
+        fields = scipy_arrays(_of_library(matrix, "SciPy", "a sparse matrix or array"), is_recommending(options or {}))
         rows = "" if "edge_index" in fields else "user/"
         return prepare({**(options or {}), "data": {**fields, f"{rows}x": x, f"{rows}y": y}})
 

@@ -1,5 +1,7 @@
 _target_: distgnn.data.Arrays
 path: null  # an .npz file with edge_index, x, y and the other arrays under PyG's names
+keep_classes: null  # negative classes that are real, such as -1, which otherwise mean no label; true: skip the checks of the classes
+split: auto  # time, or random, which ignores all times; auto: time if the examples have times. The data's own split is kept either way
 seed: 0  # random seed of the split
 val_fraction: 0.1  # share held out for validation, unless the data has its own validation split
 test_fraction: 0.1  # share held out for the test, unless the data has its own split

@@ -2,6 +2,7 @@ _target_: distgnn.data.OGB
 path: null  # the folder that holds raw/ and split/
 split: null  # which folder in split/ to use, if there are several
 edge_features: false  # read the edge features too
+keep_classes: null  # negative classes that are real, such as -1, which otherwise mean no label; true: skip the checks of the classes
 seed: 0  # random seed of the split
 val_fraction: 0.1  # share held out for validation, unless the data has its own validation split
 test_fraction: 0.1  # share held out for the test, unless the data has its own split

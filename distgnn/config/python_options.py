@@ -10,6 +10,7 @@ from omegaconf.errors import OmegaConfBaseException
 from distgnn import data
 from distgnn.config.choices import GROUPS, OWN_GROUPS, Choice, choice_for, choices
 from distgnn.config.importing import is_built_in, locate
+from distgnn.data.sources.in_memory import library_of, scipy_arrays
 from distgnn.graph.graph import Graph
 from distgnn.system.errors import UserError
 
@@ -86,15 +87,28 @@ def _choice_of(group: str, cls: type) -> Choice | None:
 def _with_graph_staged(options: dict[str, Any]) -> dict[str, Any]:
     """A graph in memory may stand for the data group, or for the path of `data=arrays`."""
     group, path = options.get("data", ""), options.get("data.path")
+    others = {key: value for key, value in options.items() if key != "data"}
     if isinstance(group, Graph):
         sections = ("data",) if "task" in options else ("data", "task")
         own = {key: value for key, value in getattr(group, "_options", {}).items() if key.split(".")[0] in sections}
-        return own | {key: value for key, value in options.items() if key != "data"}
-    if not isinstance(group, str | type):
-        return options | {"data": "arrays", "data.path": data.stage_graph(group)}
-    if group == "arrays" and not isinstance(path, str | os.PathLike | None):
-        return options | {"data.path": data.stage_graph(path)}
-    return options
+        return own | others
+    if library_of(group) == "NetworkX":
+        from distgnn.data.io.networkx_tables import edge_table, node_table
+
+        tables = {"data.edges": edge_table(group), "data.nodes": node_table(group)}
+        return {"data": "tables", "data.directed": group.is_directed()} | tables | others
+    if isinstance(group, str | type):
+        if group != "arrays" or isinstance(path, str | os.PathLike | None):
+            return options
+        group = path
+    if library_of(group) == "SciPy":
+        group = scipy_arrays(group, is_recommending(options))
+    return options | {"data": "arrays", "data.path": data.stage_graph(group)}
+
+
+def is_recommending(options: Options) -> bool:
+    """Whether the options choose the task `recommend`, by its name or its class."""
+    return _with_classes_named(_with_sections_flat(dict(options))).get("task") == "recommend"
 
 
 def _plain(key: str, value: Any) -> Any:

@@ -1,5 +1,6 @@
 """RawGraph: a source's nodes and edges by index, before they are merged, split and stored."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -116,10 +117,10 @@ class RawNodes:
         self.labelled = chunked.computed(lambda some: ~np.isnan(some).all(axis=1), rows)
         self.classes = names or (["y"] if rows.shape[1] == 1 else [f"y{place}" for place in range(rows.shape[1])])
 
-    def set_numeric_labels(self, values: np.ndarray, place: str) -> None:
-        """Take class numbers [n], negative or NaN where there is none, or flags [n, classes]."""
+    def set_numeric_labels(self, values: np.ndarray, place: str, negative: Sequence[int] = ()) -> None:
+        """Take class numbers [n], or flags [n, classes]. NaN is no label, nor is a number below 0 not in `negative`."""
         values = values.reshape(self.size, -1)
-        known = chunked.computed(lambda some: some.min(axis=1) >= 0, values)
+        known = chunked.computed(lambda some: (some.min(axis=1) >= 0) | np.isin(some[:, 0], negative), values)
         if values.shape[1] > 1:
             if chunked.count(lambda some, own: ~np.isin(some[own], (0, 1)), values, known):
                 raise UserError(f"{place} has several labels a node, so each must be 0 or 1. Or set task=regress.")

@@ -1,8 +1,10 @@
 """`infer`: the layer-wise pass over a user's own layers."""
 
+import inspect
 import sys
+import threading
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any, Literal
 
@@ -26,6 +28,7 @@ from distgnn.system.bounds import Positive, converted
 from distgnn.system.errors import UserError
 
 _USUAL_WIDTH = 256  # what the layers are taken to make, where the inputs are narrower
+_EDGE_WIDTHS, _ANY_WIDTH = ("edge_dim", "in_edge_channels", "dim"), -1
 
 
 def infer(
@@ -42,9 +45,10 @@ def infer(
 ) -> Tensor:
     """Exact layer-wise inference over full neighborhoods: the outputs of `nodes`, or of all nodes, on the CPU.
 
-    A layer is called as `layer(block, h)`, and a PyG layer as `layer((h, h[:block.num_dst]), block.edge_index)`.
-    Modules are in evaluation mode during the call. `activation` follows each layer but the last. `x` has a row per
-    node; by default it is the graph's features. What exceeds `memory_gb` goes to disk, the result included.
+    A layer is called as `layer(block, h)`, and a PyG layer as `layer((h, h[:block.num_dst]), block.edge_index)`, with
+    the graph's `edge_weight`, `edge_attr` and `edge_type` if it takes them. Each module that runs is in evaluation mode
+    during the call. `activation` follows each layer but the last. `x` has a row per node; by default it is the graph's
+    features. What exceeds `memory_gb` goes to disk, the result included.
 
     With `distributed`, all ranks of torch.distributed's default group must call this. They share the work, and each
     gets the whole result.
@@ -58,7 +62,8 @@ def infer(
     scratch = Scratch(converted("memory_gb", memory_gb, Positive), CPU)
     calls = [partial(_call, layer, i, activation if i + 1 < len(layers) else None) for i, layer in enumerate(layers)]
     combine = None if readout == "last" else readout if callable(readout) else READOUTS[readout]
-    with evaluating(*(part for part in (*layers, activation) if isinstance(part, nn.Module))):
+    owners = [getattr(part, "__self__", part) for part in (*layers, activation)]  # a method's is its module
+    with evaluating(*(part for part in owners if isinstance(part, nn.Module))), _evaluating_whatever_runs():
         h = LayerwisePass(graph, world, scratch, max(width, _USUAL_WIDTH)).run(inputs, calls, combine)
     if wanted is None and world.size == 1:
         return h.shard
@@ -78,6 +83,20 @@ def evaluating(*modules: nn.Module) -> Iterator[None]:
     finally:
         for part, training in before:
             part.training = training
+
+
+@contextmanager
+def _evaluating_whatever_runs() -> Iterator[None]:
+    """`evaluating`, for each module that this thread calls: a layer may be a plain function that calls modules."""
+    thread = threading.get_ident()
+    with ExitStack() as switched:
+
+        def switch(module: nn.Module, _inputs: object) -> None:
+            if module.training and threading.get_ident() == thread:
+                switched.enter_context(evaluating(module))
+
+        with nn.modules.module.register_module_forward_pre_hook(switch):
+            yield
 
 
 def _inputs(graph: Graph, x: Tensor | ShardedEmbedding | None, world: World) -> tuple[Features, int]:
@@ -100,6 +119,21 @@ def _call(
     if not (pyg and isinstance(layer, pyg.MessagePassing)):
         h = layer(block, h)
     else:
-        h = layer((h, h[: block.num_dst]), block.edge_index)
+        h = layer((h, h[: block.num_dst]), block.edge_index, **_edge_arguments(layer, block))
     h = checked_output(h, block, f"Layer {index}")
     return h if activation is None else activation(h)
+
+
+def _edge_arguments(layer: nn.Module, block: Block) -> dict[str, Tensor]:
+    """What the block has, and a PyG layer's `forward` takes, of weights, edge features and relations."""
+    features = block.edge_features
+    # Many layers accept edge_attr whether or not they were built for it. These attributes say for how many columns.
+    width = next((getattr(layer, name) for name in _EDGE_WIDTHS if hasattr(layer, name)), _ANY_WIDTH)
+    if not width:
+        features = None
+    elif features is None and width == 1 and block.weight is not None:
+        features = block.weight[:, None]
+    types = block.indices.new_zeros(block.num_edges) if block.relation is None else block.relation
+    offered = {"edge_weight": block.weight, "edge_attr": features, "edge_type": types.long()}
+    taken = inspect.signature(layer.forward).parameters
+    return {name: value for name, value in offered.items() if value is not None and name in taken}

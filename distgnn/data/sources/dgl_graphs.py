@@ -1,31 +1,23 @@
 """DGL's graphs as a source, and a prepared graph as DGL's."""
 
-import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
 
+from distgnn.data.features.labels import KeepClasses
 from distgnn.data.io.paths import content, expand, remembered
-from distgnn.data.out_of_core import chunked
-from distgnn.data.raw_graph import TRAIN, UNUSED, RawEdges, RawGraph, RawNodes, pack, reverse_name
-from distgnn.data.source import Source, TargetSpec, TaskName, require
-from distgnn.data.sources.arrays import MASKS, as_matrix, split_by_masks
-from distgnn.data.sources.tables import check_names
+from distgnn.data.raw_graph import RawGraph
+from distgnn.data.source import Learnable, Source, TargetSpec, require
+from distgnn.data.sources.array_fields import Stores
+from distgnn.data.sources.array_graph import ArrayReader, learnable_in, require_order
+from distgnn.data.sources.in_memory import dgl_arrays
 from distgnn.graph.dgl_block import import_dgl
 from distgnn.graph.graph import SPLITS, Graph
 from distgnn.system.errors import RunError, UserError
 
-USUAL_FIELDS = {
-    "features": ("feat", "features", "feature", "x", "h"),
-    "label": ("label", "labels", "y"),
-    "weight": ("weight", "w"),
-    "edge_features": ("feat", "features", "feature"),
-    "train_mask": ("train_mask",),
-    "val_mask": ("val_mask", "valid_mask"),
-    "test_mask": ("test_mask",),
-}
+_FIELD_KEYS = ("features", "label", "weight", "edge_features", "train_mask", "val_mask", "test_mask")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,6 +35,7 @@ class DGL(Source):
     train_mask: str | None = None
     val_mask: str | None = None
     test_mask: str | None = None
+    keep_classes: KeepClasses = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -50,6 +43,7 @@ class DGL(Source):
             (self.path is None) != (self.dataset is None),
             "data=dgl needs either data.path, a file of dgl.save_graphs, or data.dataset, a class of dgl.data.",
         )
+        require_order(self)
 
     def identity(self) -> dict[str, object]:
         return super().identity() | {"path": content(self.path, "data.path")}
@@ -57,13 +51,15 @@ class DGL(Source):
     def files(self) -> list[Path]:
         return [] if self.path is None else list(expand(self.path, "data.path"))
 
-    def default_task(self) -> TaskName:
-        def look() -> str:
-            graph = self._load()
-            labelled = any(self._field(graph.nodes[name].data, "label") is not None for name in graph.ntypes)
-            return "classify" if labelled else "link"
+    def learnable(self) -> Learnable:
+        found = cast(Learnable, remembered(["learnable", self.identity()], lambda: learnable_in(self._stores())))
+        return "pairs within a type" if found == "pairs between types" else found  # so the default task is `link`
 
-        return cast(TaskName, remembered(["task", self.identity()], look))
+    def read(self, target_spec: TargetSpec) -> RawGraph:
+        return ArrayReader(self._stores(), target_spec, self.directed, self.keep_classes, as_listed=False).read()
+
+    def _stores(self) -> Stores:
+        return Stores(dgl_arrays(self._load(), {key: getattr(self, key) for key in _FIELD_KEYS}))
 
     def _load(self) -> Any:
         dgl = import_dgl()
@@ -86,68 +82,6 @@ class DGL(Source):
         require(0 <= self.index < len(graphs), f"data.index is {self.index}, and there are {len(graphs)} graphs.")
         graph = graphs[self.index]
         return graph[0] if isinstance(graph, tuple) else graph
-
-    def _field(self, data: Any, key: str) -> np.ndarray | None:
-        given = getattr(self, key)
-        found = [name for name in (USUAL_FIELDS[key] if given is None else [given]) if name in data]
-        require(len(found) < 2, f"The graph has the fields {' and '.join(found)}. Set data.{key} to one of them.")
-        if not found:
-            return None
-        values = data[found[0]].detach()
-        return (values.float() if values.is_floating_point() else values).numpy()
-
-    def _split(self, data: Any, size: int) -> np.ndarray | None:
-        return split_by_masks({code: self._field(data, name) for code, name in MASKS.items()}, size)
-
-    def read(self, target_spec: TargetSpec) -> RawGraph:
-        graph = self._load()
-        frames = [graph.nodes[name].data for name in graph.ntypes]
-        frames += [graph.edges[triple].data for triple in graph.canonical_etypes]
-        present = sorted({name for frame in frames for name in frame})
-        for key in USUAL_FIELDS:
-            given = getattr(self, key)
-            require(
-                given in (None, "none", *present),
-                f'data.{key} is "{given}", and the graph has no such field. Its fields are {", ".join(present)}.',
-            )
-        types = {name: "node" if name == "_N" else re.sub(r"[^\w-]", "_", name) for name in graph.ntypes}
-        check_names(list(types.values()), "node type")
-        raw = RawGraph({}, {})
-        for name, own in types.items():
-            data, nodes = graph.nodes[name].data, RawNodes(own, graph.num_nodes(name))
-            nodes.features = as_matrix(self._field(data, "features"))
-            if target_spec.kind != "pairs" and (labels := self._field(data, "label")) is not None:
-                nodes.set_labels(labels, target_spec.kind == "values", f'The label field of "{own}"')
-                nodes.split = self._split(data, nodes.size)
-            raw.nodes[own] = nodes
-        for triple in graph.canonical_etypes:
-            edges = self._edges(graph, triple, types[triple[0]], types[triple[2]])
-            raw.edges[edges.name] = edges
-        return raw
-
-    def _edges(self, graph: Any, triple: tuple[str, str, str], src: str, dst: str) -> RawEdges:
-        name = "edge" if triple[1] == "_E" else re.sub(r"[^\w-]", "_", triple[1])
-        name = name if graph.etypes.count(triple[1]) == 1 else f"{src}_{name}_{dst}"
-        pairs = pack(*(end.numpy() for end in graph.edges(etype=triple)))
-        data, edges = (
-            graph.edges[triple].data,
-            RawEdges(name, src, dst, pairs, reverse_name(name, src, dst, self.directed)),
-        )
-        if (features := as_matrix(self._field(data, "edge_features"))) is not None:
-            edges.features = chunked.copy(features)
-        require(
-            edges.features is None or np.isfinite(edges.features).all(), f'An edge feature of "{name}" is not finite.'
-        )
-        if (weight := as_matrix(self._field(data, "weight"))) is not None:
-            require(
-                weight.shape[1] == 1 and (np.isfinite(weight) & (weight > 0)).all(),
-                f'The weights of "{name}" must be one positive number an edge. Mend them, or set data.weight=none.',
-            )
-            edges.weight = chunked.copy(weight[:, 0])
-        edges.split = self._split(data, len(pairs))
-        if edges.split is not None:
-            edges.split[edges.split == UNUSED] = TRAIN
-        return edges
 
 
 def to_dgl(graph: Graph) -> Any:

@@ -1,4 +1,4 @@
-"""A node-property data set in the Open Graph Benchmark's raw folder layout, with its official split."""
+"""A data set of nodes or links in the Open Graph Benchmark's raw folder layout, with its official split."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,6 +7,7 @@ from zipfile import BadZipFile
 
 import numpy as np
 
+from distgnn.data.features.labels import KeepClasses
 from distgnn.data.io.paths import expand, local_path, sha256
 from distgnn.data.raw_graph import (
     TEST,
@@ -21,7 +22,9 @@ from distgnn.data.raw_graph import (
     pack,
     reverse_name,
 )
-from distgnn.data.source import Source, TargetSpec, TaskName, require
+from distgnn.data.source import Learnable, Order, Source, TargetSpec, require
+from distgnn.data.sources.array_graph import take_classes
+from distgnn.data.sources.ogb_links import ONE_RELATION, has_link_split, take_link_split
 from distgnn.data.sources.tables import check_names
 from distgnn.system.errors import UserError
 
@@ -29,8 +32,9 @@ from distgnn.system.errors import UserError
 @dataclass(frozen=True, kw_only=True)
 class OGB(Source):
     path: str | None = None
-    split: str | None = None
+    split: str | None = None  # type: ignore[assignment]
     edge_features: bool = False
+    keep_classes: KeepClasses = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -42,8 +46,12 @@ class OGB(Source):
         require((root / "raw").is_dir(), f"{root} has no folder raw/. Set data.path to the folder above it.")
         return root
 
-    def default_task(self) -> TaskName:
-        return "classify"
+    @property
+    def order(self) -> Order:
+        return "auto"  # `split` names one of the data set's own splits
+
+    def learnable(self) -> Learnable:
+        return "pairs within a type" if any(map(has_link_split, self._root.glob("split/*"))) else "classes"
 
     def files(self) -> list[Path]:
         folders = [str(self._root / name) for name in ("raw", "split") if (self._root / name).is_dir()]
@@ -59,9 +67,6 @@ class OGB(Source):
         require(self.split in schemes, f"Set data.split to one of the folders in split/: {', '.join(schemes)}.")
         return self._root / "split" / str(self.split)
 
-    def _is_for_links(self) -> bool:
-        return self._root.name.startswith("ogbl") or any(self._root.glob("split/*/*.pt"))
-
     def read(self, target_spec: TargetSpec) -> RawGraph:
         raw, graph = self._root / "raw", RawGraph({}, {})
         folder = _Folder(raw, graph.report)
@@ -74,15 +79,13 @@ class OGB(Source):
             nodes.features = folder.get(f"node-feat/{name}/node-feat" if typed else "node-feat", "FLOAT", size)
             labels = folder.get(f"node-label/{name}/node-label" if typed else "node-label", "LABEL", size)
             if labels is not None and target_spec.kind != "pairs":
-                nodes.set_labels(labels, target_spec.kind == "values", f"The node-label file of {name}")
+                if target_spec.kind == "values":
+                    nodes.set_values(labels)
+                else:
+                    checked = target_spec.kind == "nodes" and not target_spec.everything
+                    take_classes(nodes, labels, f"The node-label file of {name}", "node", self.keep_classes, checked)
                 if scheme := self._split_folder():
                     nodes.split = _Folder(scheme / name if typed else scheme, graph.report).split(size)
-        if target_spec.kind == "pairs" and not target_spec.everything and self._is_for_links():
-            graph.report.warn(
-                f"{self._root.name} is one of OGB's link data sets, whose official split and negatives are not read. "
-                "Its training edges are split at random, so the figures do not compare with OGB's. For the official "
-                "pairs, save them as CSV files and use data=tables with data.val_path and data.test_path."
-            )
         triples = [path.name.split("___") for path in sorted(raw.glob("relations/*___*___*"))]
         for src, name, dst in triples if typed else [("node", "edge", "node")]:
             place = f"relations/{src}___{name}___{dst}/" if typed else ""
@@ -96,7 +99,17 @@ class OGB(Source):
             edges = RawEdges(name, src, dst, pack(rows[:, 0], rows[:, 1]), reverse_name(name, src, dst, self.directed))
             edges.features = folder.get(f"{place}edge-feat", "FLOAT", len(rows)) if self.edge_features else None
             graph.edges[name] = edges
+        if target_spec.kind == "pairs" and self.learnable() != "classes" and (scheme := self._split_folder()):
+            require(not typed, f"{self._root.name} is a knowledge graph. {ONE_RELATION}")
+            take_link_split(graph.edges["edge"], scheme, sizes["node"])
+        if unread := sorted({file.name for file in raw.rglob("*") if _is_unread(file, self.edge_features)}):
+            graph.report.notes.append(f"Not used, of the files in raw/: {', '.join(unread)}.")
         return graph
+
+
+def _is_unread(file: Path, edge_features: bool) -> bool:
+    """OGB calls a data set's additional files node_year, edge_reltype and so on."""
+    return file.name.startswith(("node_", "edge_")) or (file.name.startswith("edge-feat.") and not edge_features)
 
 
 @dataclass(frozen=True)

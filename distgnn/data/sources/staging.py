@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from distgnn.data.io.paths import sha256
-from distgnn.data.sources.in_memory import graph_arrays, library_of, to_numpy, type_name
+from distgnn.data.sources.in_memory import graph_arrays, library_of, to_numpy, type_name, wrong_type
 from distgnn.graph.store import cache_root
 from distgnn.system.errors import RunError, UserError
 from distgnn.system.files import flush
@@ -25,6 +25,8 @@ def stage(value: Any) -> str:
     library = library_of(value)
     if library == "PyG":
         return stage_graph(value)
+    if library == "NetworkX":
+        raise wrong_type(value, "a file", "a table, an array or a sparse matrix")
     if library == "DGL":
         import dgl
 
