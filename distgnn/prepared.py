@@ -12,7 +12,8 @@ from distgnn.config.checking import instantiate
 from distgnn.config.python_options import Options, is_recommending, plain_values
 from distgnn.config.targets import target_spec_of
 from distgnn.data.sources.in_memory import library_of, scipy_arrays, wrong_type
-from distgnn.graph import graph as stored
+from distgnn.graph.graph import SPLITS, Split
+from distgnn.graph.graph import Graph as StoredGraph
 from distgnn.runs.report import show_logs
 from distgnn.runs.resuming import configure
 from distgnn.system.environment import path_kept
@@ -51,7 +52,7 @@ def prepare(options: Options | None = None) -> "Graph":
     return graph
 
 
-class Graph(stored.Graph):
+class Graph(StoredGraph):
     """A read-only, memory-mapped graph. Get one from `prepare` or from a `from_` method.
 
     The `from_` methods keep the node indices, and hold out no edges. Their `options` are those of `prepare`, such as
@@ -60,7 +61,7 @@ class Graph(stored.Graph):
 
     def __init__(self, path: Path, options: Options | None = None) -> None:
         super().__init__(path)
-        self._options = dict(options or {})  # by which it stands for its data in `train`
+        self._options = dict(options or {})  # so that `train({"data": graph})` can prepare the same data
 
     def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
         return Graph, (self.path, self._options)
@@ -71,12 +72,12 @@ class Graph(stored.Graph):
     def __str__(self) -> str:
         return data.describe(self, warnings=True)
 
-    def split(self, name: stored.Split) -> "Tensor":
+    def split(self, name: Split) -> "Tensor":
         """The node indices [n] of "train", "val" or "test"; under `link` and `recommend`, its pairs [m, 2]."""
         import torch
 
-        if name not in stored.SPLITS:
-            raise UserError(f'There is no split "{name}". The splits are {", ".join(stored.SPLITS)}.')
+        if name not in SPLITS:
+            raise UserError(f'There is no split "{name}". The splits are {", ".join(SPLITS)}.')
         members = self.nodes(name) if self.target_relation is None else self.pairs(name)
         return torch.from_numpy(members.astype(np.int64))
 

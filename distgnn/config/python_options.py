@@ -41,7 +41,7 @@ def _resolved(value: Any) -> Any:
 
 
 def _with_sections_flat(options: dict[str, Any]) -> dict[str, Any]:
-    """`{"train": {"lr": 0.1}}` sets train.lr. In a group's mapping, a `_target_` of ours chooses its file."""
+    """`{"train": {"lr": 0.1}}` sets train.lr. In a group's mapping, a built-in `_target_` chooses its file."""
     flat: dict[str, Any] = {}
     for name, keys in options.items():
         if "." in name or not isinstance(keys, Mapping) or (name == "data" and not _is_section(keys)):
@@ -54,7 +54,7 @@ def _with_sections_flat(options: dict[str, Any]) -> dict[str, Any]:
 
 
 def _is_section(data: Mapping[str, Any]) -> bool:
-    """As against a graph's arrays by name."""
+    """Whether a mapping given as "data" holds keys of that group, and not a graph's arrays."""
     return "_target_" in data or not any(str(key).endswith("edge_index") for key in data)
 
 
@@ -79,7 +79,7 @@ def _with_classes_named(options: dict[str, Any]) -> dict[str, Any]:
 
 
 def _choice_of(group: str, cls: type) -> Choice | None:
-    """A task or sampler of ours brings the defaults of its file. A model's class has always stood for itself alone."""
+    """The built-in task or sampler with this class, whose file has its defaults. A model's class brings none."""
     ours = [choice for choice in choices(group) if group != "model" and is_built_in(choice.keys.get("_target_"))]
     return next((choice for choice in ours if locate(group, choice.keys["_target_"]) is cls), None)
 

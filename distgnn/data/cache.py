@@ -61,7 +61,7 @@ def _graph(folder: Path) -> Entry:
 
 
 def entries() -> list[Entry]:
-    """The most recently used first."""
+    """All entries of the cache, the most recently used first."""
     found = []
     for folder in cache_root().glob("graphs/[!.]*"):
         with suppress(FileNotFoundError):  # pruned meanwhile
@@ -103,7 +103,7 @@ def _delete(entry: Entry) -> bool:
 
 
 def _sweep() -> None:
-    """What killed processes left, and what was derived from graphs that are gone."""
+    """Remove what killed processes left behind, and what was derived from graphs that are gone."""
     root = cache_root()
     for draft in [*root.glob("graphs/.*.partial"), *root.glob("graphs/.*.pruned")]:
         with suppress(Busy, RunError), writing(draft.with_name(draft.stem[1:]), wait=0):
@@ -119,7 +119,7 @@ def _sweep() -> None:
 
 
 def prune(older_than_days: float | None = None, max_gb: float | None = None, run_inputs: bool = False) -> list[Entry]:
-    """Remove what was last used longer ago, and then the least recently used until the rest fits. Returns those.
+    """Remove entries unused for that many days, then the least recently used until the rest fits. Returns those.
 
     A graph that any process has open is spared, where the file system has locks. So is a run's input from memory,
     which may have no other copy, unless `run_inputs` is set.

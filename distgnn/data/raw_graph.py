@@ -52,7 +52,7 @@ def check_size(nodes: int, rows: int) -> None:
 
 
 def check_flags(rows: int, labelled: int, classes: int, advice: str) -> None:
-    """Several labels a row are stored as a byte for each class, and training counts them in wider copies."""
+    """Stop if multi-label targets do not fit in memory: a byte per row and class, and training's wider copies."""
     what = f"Training on {classes:,} labels for each of {rows:,} examples"
     require_memory(classes * (rows + 3 * labelled), what, advice)
 
@@ -88,7 +88,7 @@ class RawNodes:
     time_key: str | None = None
 
     def keep(self, kept: np.ndarray, numbered: bool = True) -> None:
-        """With `numbered`, nodes without ids keep their old numbers as ids."""
+        """Keep the nodes of a mask. With `numbered`, nodes without ids get their old indices as ids."""
         import pyarrow as pa
 
         if self.ids is None and numbered:
@@ -96,7 +96,7 @@ class RawNodes:
         self.take(chunked.flatnonzero(kept))
 
     def take(self, rows: np.ndarray) -> None:
-        """Narrow or reorder the nodes."""
+        """Keep the nodes at these indices, in this order."""
         from distgnn.data.out_of_core import strings
 
         self.size, self.ids = len(rows), None if self.ids is None else strings.take(self.ids, rows)
@@ -105,6 +105,7 @@ class RawNodes:
                 setattr(self, name, _taken(getattr(self, name), rows))
 
     def set_labels(self, array: np.ndarray, as_values: bool, place: str) -> None:
+        """Take numbers to predict, or else classes. `place` names the array in messages."""
         return self.set_values(array) if as_values else self.set_numeric_labels(array, place)
 
     def set_values(self, values: np.ndarray, names: list[str] | None = None) -> None:
@@ -123,7 +124,7 @@ class RawNodes:
         known = chunked.computed(lambda some: (some.min(axis=1) >= 0) | np.isin(some[:, 0], negative), values)
         if values.shape[1] > 1:
             if chunked.count(lambda some, own: ~np.isin(some[own], (0, 1)), values, known):
-                raise UserError(f"{place} has several labels a node, so each must be 0 or 1. Or set task=regress.")
+                raise UserError(f"{place} has several labels per node, so each must be 0 or 1. Or set task=regress.")
             self.labels, self.labelled = chunked.computed(lambda some: (some == 1).astype(np.uint8), values), known
             self.classes = [str(column) for column in range(values.shape[1])]
             return
@@ -148,12 +149,12 @@ class RawEdges:
     cells     the columns that an encoder makes `features` of, before the rows are merged
     time      float64 [m], with `dated` and `time_key` as for nodes
     split     int8 [m], where the source has its own
-    reverse   the name of the relation that holds the same edges turned round: its own for an undirected relation
+    reverse   the name of the relation that holds the same edges reversed: its own for an undirected relation
               within one type, and None for a directed one
     loops     loops that stay in the graph, as a directed relation of their own; those among `pairs` are dropped
     examples  where the rows are labelled, their labels, ids and the head's features, as those of m nodes
     row       int64 [m]: each row's place among the examples
-    parallel  whether a pair may stand several times when the graph is stored
+    parallel  whether the stored graph may have several edges for one pair
     given_pairs  for "val" or "test", the positives and negatives to measure on, by indices within the types
     """
 
@@ -188,30 +189,31 @@ class RawEdges:
         return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
 
     def copy(self) -> "RawEdges":
-        """With arrays of its own, since merging changes them in place."""
+        """A copy with arrays of its own, since merging changes them in place."""
         copies: dict[str, Any] = {name: chunked.copy(array) for name, array in self.arrays().items()}
         return replace(self, **copies)
 
     def keep(self, rows: np.ndarray) -> None:
-        """Narrow or reorder the rows, one array at a time, so that only one is ever held twice."""
+        """Keep the rows of a mask, or those at some indices. Only one array at a time is held twice."""
         for name in () if rows.dtype == bool and rows.all() else list(self.arrays()):
             in_place = name == "pairs" and rows.dtype == bool
             setattr(self, name, (chunked.compact if in_place else _taken)(getattr(self, name), rows))
 
     def drop_loops(self) -> int:
-        """Returns how many there were."""
+        """Remove the edges from a node to itself, and return their number."""
         rows = len(self.pairs)
         if self.src == self.dst:
             self.keep(chunked.computed(lambda pairs: np.not_equal(*ends(pairs)), self.pairs))
         return rows - len(self.pairs)
 
     def renumber(self, sources: np.ndarray | None, destinations: np.ndarray | None) -> None:
-        """The arguments have the new index of each old one, or are None where the indices stay."""
+        """Give the ends new indices. Each argument maps old indices to new ones, or is None to leave them."""
         if sources is not None or destinations is not None:
             chunked.update(lambda pairs: pack(*map(_new, (sources, destinations), ends(pairs))), self.pairs)
 
 
 def reverse_name(name: str, src: str, dst: str, directed: bool, both_ways: bool = False) -> str | None:
+    """A relation's `RawEdges.reverse`. With `both_ways`, the reverse is a relation of its own even within one type."""
     return f"rev_{name}" if both_ways else None if directed else name if src == dst else f"rev_{name}"
 
 
@@ -226,7 +228,7 @@ class Report:
     graded: list[str] = field(default_factory=list)  # the relations whose weights come from events or age
 
     def warn(self, message: str) -> None:
-        """Say that the data may have been misread, and what to set if it was. Shown whenever the graph is used."""
+        """Add a warning, which is shown whenever the graph is used. A result that is probably wrong needs a stop."""
         if message not in self.warnings:
             self.warnings.append(message)
 

@@ -27,7 +27,7 @@ from distgnn.sampling.adjacency import CPU
 from distgnn.system.bounds import Positive, converted
 from distgnn.system.errors import UserError
 
-_USUAL_WIDTH = 256  # what the layers are taken to make, where the inputs are narrower
+_USUAL_WIDTH = 256  # assumed of the layers' outputs, to choose the size of a chunk
 _EDGE_WIDTHS, _ANY_WIDTH = ("edge_dim", "in_edge_channels", "dim"), -1
 
 

@@ -49,14 +49,14 @@ def test_a_file_that_changes_while_it_is_read_leaves_no_graph(write, monkeypatch
 
 def test_a_cached_graph_is_opened_without_heavy_imports(write):
     source = Tables(nodes=write("nodes.csv", "id,label\na,1\nb,1\n"), edges=write("edges.csv", "a,b\n"))
-    key = source.default_task() and prepare(source, NODES).key
+    key = source.learnable() and prepare(source, NODES).key
     script = (
         "import pickle, sys; from distgnn.data import *; source = pickle.load(sys.stdin.buffer); "
         "graph = prepare(source, TargetSpec('nodes')); describe(graph); "
-        "print(source.default_task(), graph.key, *{'duckdb', 'pyarrow', 'torch', 'scipy', 'numba'} & set(sys.modules))"
+        "print(source.learnable(), graph.key, *{'duckdb', 'pyarrow', 'torch', 'scipy', 'numba'} & set(sys.modules))"
     )
     result = subprocess.run([sys.executable, "-c", script], input=pickle.dumps(source), capture_output=True, check=True)
-    assert result.stdout.decode().split() == ["classify", key]
+    assert result.stdout.decode().split() == ["classes", key]
 
 
 def test_two_processes_prepare_one_graph():
@@ -92,5 +92,5 @@ def test_pruning_takes_the_old_and_the_least_used_and_spares_open_graphs():
 def test_each_data_group_lists_every_key_with_its_default_and_a_comment(path):
     keys = yaml.safe_load(path.read_text())
     kind = getattr(distgnn.data, keys.pop("_target_").removeprefix("distgnn.data."))
-    assert keys == {field.name: field.default for field in dataclasses.fields(kind)}
+    assert keys == {field.name: field.default for field in dataclasses.fields(kind) if field.init}
     assert all("  # " in line for line in path.read_text().splitlines()[1:])

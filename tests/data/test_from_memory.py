@@ -10,6 +10,7 @@ from scipy import sparse
 
 import distgnn
 from distgnn import Graph, UserError
+from distgnn.config.targets import default_task
 from distgnn.data import Arrays, stage_graph
 
 EDGES = torch.tensor([[0, 1, 2, 10, 3, 3], [1, 0, 10, 3, 3, 1]])  # one pair both ways, a loop, and isolated nodes
@@ -80,7 +81,7 @@ def test_float_targets_stay_floats(y):
 
 def test_the_default_task_follows_the_graph():
     graphs = [{"edge_index": EDGES, "y": y} for y in (Y, Y.float(), Y / 4, None)] + [sparse.eye(3, 4)]
-    tasks = [Arrays(path=stage_graph(graph)).default_task() for graph in graphs]
+    tasks = [default_task(Arrays(path=stage_graph(graph))) for graph in graphs]
     assert tasks == ["classify", "classify", "regress", "link", "recommend"]
 
 

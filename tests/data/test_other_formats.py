@@ -20,7 +20,7 @@ def test_a_graph_comes_back_from_dgl_unchanged(dgl, keys):
     graph = prepare(Synthetic(nodes=80, edges=400, **keys), NODES)
     source = DGL(path=stage(to_dgl(graph)))
     again = prepare(source, NODES)
-    assert source.default_task() == "classify" and messages(again) == messages(graph)
+    assert source.learnable() == "classes" and messages(again) == messages(graph)
     for name, own in zip(["features", "nodes"], [graph.target_type, "test"], strict=True):
         read = features if name == "features" else members
         assert read(again, own) == read(graph, own)
@@ -39,7 +39,7 @@ def test_a_typed_dgl_graph_keeps_its_fields_and_hides_held_out_edges(dgl):
     graph.nodes["item"].data["vector"] = torch.tensor([[1.0, 2], [3, 4]])
     source = DGL(path=stage(graph), weight="cost", features="vector", val_fraction=0)
     found = prepare(source, TargetSpec("pairs", "buys"))
-    assert source.default_task() == "link" and pairs(found, "test") == {("0", "1")}
+    assert source.learnable() == "pairs within a type" and pairs(found, "test") == {("0", "1")}
     assert messages(found) == {
         ("0", "buys", "0"): 2,
         ("0", "sold", "0"): 2,

@@ -68,7 +68,7 @@ def served(tmp_path, monkeypatch, empty_cache):
 def test_a_download_is_checked_and_made_once(served, write, monkeypatch):
     files = {"train.txt": b"0 0 1\n", "valid.txt": b"0 2\n", "test.txt": b"0 3\n"}
     hashes = {name: hashlib.sha256(data).hexdigest() for name, data in files.items()}
-    monkeypatch.setattr(Gowalla, "origin", named.RunOrigin("tiny", "commit", hashes))
+    monkeypatch.setattr(Gowalla, "download", named.Download("tiny", "commit", hashes))
     with pytest.raises(RunError, match=r"Could not download .*\$DISTGNN_DATA/tiny"):
         prepare(Gowalla(), PAIRS)
     write("served/commit/train.txt", b"9 9\n")

@@ -4,7 +4,7 @@ import hashlib
 import os
 import pickle
 import warnings
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
@@ -12,7 +12,7 @@ import numpy as np
 
 from distgnn.data.io.paths import sha256
 from distgnn.data.raw_graph import TEST, TRAIN, UNUSED, VAL, RawEdges, RawGraph, RawNodes, pack, reverse_name
-from distgnn.data.source import Source, TargetSpec, TaskName, require
+from distgnn.data.source import Learnable, Source, TargetSpec, require
 from distgnn.data.sources.interactions import Interactions
 from distgnn.data.tables.specs import EdgeTable, Keys
 from distgnn.graph.store import cache_root
@@ -22,12 +22,15 @@ HOST = "https://raw.githubusercontent.com"
 
 
 @dataclass(frozen=True)
-class RunOrigin:
+class Download:
+    """Where the files of a data set are published, and the SHA-256 of each. `folder` is below $DISTGNN_DATA."""
+
     folder: str
     address: str  # below HOST, at a fixed commit
     hashes: dict[str, str]
 
     def fetch(self, name: str) -> str:
+        """The path of a checked local copy."""
         if data := os.environ.get("DISTGNN_DATA"):
             path = Path(data, self.folder, name).absolute()
             if path.is_file():
@@ -44,23 +47,24 @@ class RunOrigin:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Named(Source):
-    """The files are fixed, so a cached graph needs neither them nor the network."""
+class PublicDataSet(Source):
+    """A published data set. Its files are fixed, so a cached graph needs neither them nor the network."""
 
-    origin: ClassVar[RunOrigin]
+    download: ClassVar[Download]
+    split: str = field(default="auto", init=False)  # no key: there are no times or columns to split by
 
-    def _log(self, **files: str) -> Interactions:
-        options = {field.name: getattr(self, field.name) for field in fields(Source)}
-        options |= {key: self.origin.fetch(name) for key, name in files.items()}
+    def _interactions(self, **files: str) -> Interactions:
+        options = {each.name: getattr(self, each.name) for each in fields(Source)}
+        options |= {key: self.download.fetch(name) for key, name in files.items()}
         return Interactions(**options)
 
 
 @dataclass(frozen=True, kw_only=True)
-class LastFM(Named):
+class LastFM(PublicDataSet):
     friends: bool = False
     weight: Literal["none", "plays"] = "none"
 
-    origin = RunOrigin(
+    download = Download(
         "lastfm",
         "gusye1234/LightGCN-PyTorch/947ca2b3b1d2d3545b114145710cb06c4e57b3d2/data/lastfm",
         {
@@ -70,25 +74,25 @@ class LastFM(Named):
         },
     )
 
-    def default_task(self) -> TaskName:
-        return "recommend"
+    def learnable(self) -> Learnable:
+        return "pairs between types"
 
     def read(self, target_spec: TargetSpec) -> RawGraph:
         from distgnn.data.tables.loading import load
 
         log = replace(
-            self._log(path="data1.txt", test_path="test1.txt"), weight=2 if self.weight == "plays" else "none"
+            self._interactions(path="data1.txt", test_path="test1.txt"), weight=2 if self.weight == "plays" else "none"
         )
         plan = log.plan()
         if self.friends:
-            friends = EdgeTable(path=self.origin.fetch("trustnetwork.txt"), src_type="user", dst_type="user")
+            friends = EdgeTable(path=self.download.fetch("trustnetwork.txt"), src_type="user", dst_type="user")
             plan.edges["friends"] = friends, Keys("data.friends")
         return load(log, plan, target_spec)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Gowalla(Named):
-    origin = RunOrigin(
+class Gowalla(PublicDataSet):
+    download = Download(
         "gowalla",
         "geon0325/LightGCNpp/a394f79a7aceb8f485f6bcb549b4865fe83f1d49/data/gowalla",
         {
@@ -98,19 +102,19 @@ class Gowalla(Named):
         },
     )
 
-    def default_task(self) -> TaskName:
-        return "recommend"
+    def learnable(self) -> Learnable:
+        return "pairs between types"
 
     def read(self, target_spec: TargetSpec) -> RawGraph:
-        log = self._log(path="train.txt", val_path="valid.txt", test_path="test.txt")
+        log = self._interactions(path="train.txt", val_path="valid.txt", test_path="test.txt")
         return replace(log, lists=True).read(target_spec)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Cora(Named):
+class Cora(PublicDataSet):
     """With the split of Yang et al. 2016: the first 140 nodes train, the next 500 validate, and test.index tests."""
 
-    origin = RunOrigin(
+    download = Download(
         "planetoid",
         "kimiyoung/planetoid/af6abf468a772cc055bec88c52e4d6f51b7c37e3/data",
         {
@@ -123,21 +127,21 @@ class Cora(Named):
         },
     )
 
-    def default_task(self) -> TaskName:
-        return "classify"
+    def learnable(self) -> Learnable:
+        return "classes"
 
     def _unpickle(self, part: str) -> Any:
-        """Only the very bytes that were hashed reach pickle."""
+        """The bytes are hashed again once they are read, so that only the published ones are unpickled."""
         name = f"ind.cora.{part}"
-        path = Path(self.origin.fetch(name))
+        path = Path(self.download.fetch(name))
         data = path.read_bytes()
-        require(hashlib.sha256(data).hexdigest() == self.origin.hashes[name], f"{path} is not the published file.")
+        require(hashlib.sha256(data).hexdigest() == self.download.hashes[name], f"{path} is not the published file.")
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # Python 2 pickles name modules of numpy and scipy that have moved
             return pickle.loads(data, encoding="latin1")
 
     def read(self, target_spec: TargetSpec) -> RawGraph:
-        test = np.loadtxt(self.origin.fetch("ind.cora.test.index"), dtype=np.int64)
+        test = np.loadtxt(self.download.fetch("ind.cora.test.index"), dtype=np.int64)
         features = np.vstack([self._unpickle(part).toarray() for part in ("allx", "tx")]).astype(np.float32)
         labels = np.vstack([self._unpickle(part) for part in ("ally", "ty")]).argmax(axis=1)
         last = slice(len(labels) - len(test), None)

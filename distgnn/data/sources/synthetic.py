@@ -1,6 +1,6 @@
 """`data=synthetic`: generated graphs of any size, with power-law degrees and planted communities."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
@@ -17,7 +17,7 @@ from distgnn.data.raw_graph import (
     pack,
     reverse_name,
 )
-from distgnn.data.source import Source, TargetSpec, TaskName, require
+from distgnn.data.source import Learnable, Source, TargetSpec, require
 from distgnn.system.memory import require_memory
 
 _DRAWS = 2**18  # pairs at a time; another number would give other graphs
@@ -29,7 +29,7 @@ _SIGNAL = 1.5  # the length of a community's mean feature vector, under noise of
 class Synthetic(Source):
     """The node of rank r is in community r mod `classes` and draws edges in proportion to 1/√r.
 
-    Ranks are shuffled into indices, so that memory is no kinder to a sampler than it is on a real graph. A node's
+    Ranks are shuffled into indices, so that a sampler's reads are as scattered as on a real graph. A node's
     label is its community; under `multilabel` it also has the next one where its first feature's noise is positive.
     """
 
@@ -39,6 +39,7 @@ class Synthetic(Source):
     features: int | None = None
     classes: int = 8
     multilabel: bool = False
+    split: str = field(default="auto", init=False)  # no key: there are no times or columns to split by
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -56,8 +57,8 @@ class Synthetic(Source):
             f"data.edges is {self.edges:,}. With data.nodes={self.nodes} it must be 2 to {most:,}: half of all pairs.",
         )
 
-    def default_task(self) -> TaskName:
-        return "classify" if self.kind == "nodes" else "recommend"
+    def learnable(self) -> Learnable:
+        return "classes" if self.kind == "nodes" else "pairs between types"
 
     @property
     def _width(self) -> int:
