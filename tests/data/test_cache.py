@@ -1,4 +1,5 @@
 import dataclasses
+import gc
 import os
 import pickle
 import subprocess
@@ -94,3 +95,14 @@ def test_each_data_group_lists_every_key_with_its_default_and_a_comment(path):
     kind = getattr(distgnn.data, keys.pop("_target_").removeprefix("distgnn.data."))
     assert keys == {field.name: field.default for field in dataclasses.fields(kind) if field.init}
     assert all("  # " in line for line in path.read_text().splitlines()[1:])
+
+
+def test_pruning_spares_the_only_copy_of_a_runs_input(tmp_path):
+    log = pa.table({"user": np.arange(300) % 20, "item": np.arange(300) % 23})
+    options = {"train.epochs": 1, "launch.threads": 1, "run.dir": tmp_path / "run"}
+    wanted = distgnn.train({"data": "interactions", "data.path": log} | options).evaluate()
+    stage(log), stage(log.slice(1))
+    gc.collect()  # closes the graph
+    assert sorted(entry.kind for entry in cache.prune(0, 0)) == ["graph", "staged"]
+    assert distgnn.load((tmp_path / "run").rename(tmp_path / "moved")).evaluate() == wanted
+    assert "run input" in {entry.kind for entry in cache.prune(0, 0, run_inputs=True)}
