@@ -224,7 +224,9 @@ def test_a_networkx_graph_keeps_its_ids_weights_attributes_and_direction(directe
     ids = graph.ids("node").to_pylist()
     found = {(ids[a], ids[b]): weight for (a, b), weight in zip(messages(graph), graph.weight, strict=True)}
     assert found == {(a, b): weight for a, b, weight in ring.to_directed().edges(data="weight")}
-    assert {name: graph.classes[label] for name, label in zip(ids, graph.labels, strict=True)} == dict(ring.nodes("label"))
+    assert {name: graph.classes[label] for name, label in zip(ids, graph.labels, strict=True)} == dict(
+        ring.nodes("label")
+    )
     assert [ids[node] for node in graph.features("node")[:, 0].argsort()] == list(ring)
     bare = distgnn.prepare({"data": nx.path_graph([30, 10, 20]), "data.test_fraction": 0, "data.val_fraction": 0})
     assert sorted(bare.ids("node").to_pylist()) == ["10", "20", "30"] and bare.num_edges == 4
@@ -266,8 +268,13 @@ def test_labelled_nodes_that_no_message_reaches_stop_in_every_source(write):
     data = shop()
     data["buyer"].y = torch.arange(60) % 2
     edges = write("edges.csv", [["src", "dst"], *([f"a{i}", f"b{i % 3}"] for i in range(30))])
-    nodes = write("nodes.csv", [["id", "label"], *([f"a{i}", i % 2] for i in range(30)), *([f"b{i}", ""] for i in range(3))])
-    for options in ({"data": data}, {"data": "tables", "data.edges": edges, "data.nodes": nodes, "data.directed": True}):
+    nodes = write(
+        "nodes.csv", [["id", "label"], *([f"a{i}", i % 2] for i in range(30)), *([f"b{i}", ""] for i in range(3))]
+    )
+    for options in (
+        {"data": data},
+        {"data": "tables", "data.edges": edges, "data.nodes": nodes, "data.directed": True},
+    ):
         with pytest.raises(UserError, match=r"No message reaches.*data\.directed=false"):
             distgnn.prepare(options | {"task": "classify"})
         graph = distgnn.prepare(options | {"task": "classify", "data.directed": False})
