@@ -144,7 +144,7 @@ def test_labelled_pairs_need_not_be_edges_and_undirected_labels_count_once():
 def test_edge_labels_train_and_predict_by_column(tmp_path):
     data = shop()
     data["rates"].edge_label = (data["ware"].x[data["rates"].edge_index[1], 0] > 0).long()
-    run = distgnn.train({"data": data, "train.epochs": 25, "launch.threads": 1, "run.dir": tmp_path})
+    run = distgnn.train({"data": data, "train.epochs": 8, "train.lr": 0.03, "launch.threads": 1, "run.dir": tmp_path})
     found = run.predict().to_pandas()
     assert (found.label.astype(int) == data["rates"].edge_label[found.id.astype(int).tolist()].numpy()).mean() > 0.85
 
@@ -219,7 +219,7 @@ def test_a_networkx_graph_keeps_its_ids_weights_attributes_and_direction(directe
     ring.add_weighted_edges_from((f"n{i}", f"n{(i + 1) % 30}", 1.0 + i) for i in range(30))
     ring.add_node("alone")
     for place, name in enumerate(ring):
-        ring.nodes[name].update(label="ab"[place % 2], size=float(place))
+        ring.nodes[name].update(label="ab"[place % 2], size=place**1.5)
     graph = distgnn.prepare({"data": ring})
     ids = graph.ids("node").to_pylist()
     found = {(ids[a], ids[b]): weight for (a, b), weight in zip(messages(graph), graph.weight, strict=True)}

@@ -30,8 +30,8 @@ def scores_of(path, tmp_path):
     """A run's test metrics, and the [N, N] scores of its exported embeddings."""
     options = {"train.epochs": 2, "launch.threads": 1, "run.dir": tmp_path / "run"}
     run = distgnn.train({"data": "ogb", "data.path": path} | options)
-    ids, vectors = run.embeddings("node")
-    vectors = np.asarray(vectors)[np.argsort(np.asarray(ids).astype(int))]
+    table = run.embeddings().to_pydict()
+    vectors = np.array(table["embedding"])[np.argsort(np.array(table["id"]).astype(int))]
     return run.metrics["test"], vectors @ vectors.T
 
 

@@ -105,35 +105,32 @@ def find_undirected(edges: RawEdges, labels: np.ndarray | None = None) -> None:
             edges.keep(np.less_equal(*ends(edges.pairs)))
 
 
-def labelled_pairs(store: Store) -> tuple[np.ndarray, np.ndarray | None] | None:
-    """`edge_label_index`, and its `edge_label` if there is one. Separate positives and negatives get 1 and 0."""
-    if (columns := store.index("edge_label_index")) is not None:
-        labels = store.get("edge_label", per_row=False)
-        require(
-            labels is None or labels.shape[:1] == columns.shape[1:],
-            f"{store.names.get('edge_label')} needs a row for each of the {columns.shape[1]:,} columns of "
-            f"{store.names['edge_label_index']}.",
-        )
-        return columns, labels
-    if (positives := store.index("pos_edge_label_index")) is None:
-        return None
-    negatives = store.index("neg_edge_label_index")
-    columns = positives if negatives is None else np.hstack([positives, negatives])
-    return columns, np.arange(columns.shape[1]) < positives.shape[1]
+def labelled_pairs(store: Store) -> tuple[np.ndarray, np.ndarray] | None:
+    """`edge_label_index` and `edge_label`, which may come in a `pos_` and a `neg_` part. Labels default to 1 and 0."""
+    all_columns, all_labels = [], []
+    for part in ("",) if "edge_label_index" in store.names else ("pos_", "neg_"):
+        if (columns := store.index(f"{part}edge_label_index")) is not None:
+            labels = store.get(f"{part}edge_label", rows=columns.shape[1])
+            all_columns.append(columns)
+            all_labels.append(np.full(columns.shape[1], part != "neg_") if labels is None else labels)
+    return (np.hstack(all_columns), np.concatenate(all_labels)) if all_columns else None
 
 
-def are_links(labels: np.ndarray | None) -> bool:
-    """Whether labels may just say that a pair is an edge or is none."""
-    return labels is None or (labels.size == len(labels) and bool(np.isin(labels, (0, 1)).all()))
+def are_links(store: Store, columns: np.ndarray, labels: np.ndarray) -> bool:
+    """Whether the labels of these pairs only say which are edges: they are 0 or 1, and no edge has a 0."""
+    edges = store.index("edge_index")
+    assert edges is not None
+    is_binary = labels.size == len(labels) and np.isin(labels, (0, 1)).all()
+    return bool(is_binary and not np.isin(pack(*columns[:, labels.ravel() == 0]), pack(*edges)).any())
 
 
 def hold_out_given(edges: RawEdges, store: Store, raw: RawGraph) -> None:
-    """Make the store's labelled pairs the test split: label 0 is a negative, and any other a positive."""
+    """Make the store's labelled pairs the test split: those with a label above 0 are edges, and the rest negatives."""
     if (given := labelled_pairs(store)) is None:
         return
     columns, labels = given
     _require_nodes(columns, edges, raw)
-    is_edge = np.ones(columns.shape[1], bool) if labels is None else labels.reshape(len(labels), -1).any(axis=1)
+    is_edge = (labels > 0).any(axis=tuple(range(1, labels.ndim)))
     positives, either_way = pack(*columns[:, is_edge]), edges.src == edges.dst
     listed = _places(edges.pairs, positives, either_way) >= 0
     if listed.all() or not len(positives):

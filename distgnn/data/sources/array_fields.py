@@ -25,6 +25,10 @@ _SPLIT_FIELDS = {
     "val_idx": ("valid_idx",),
     "test_idx": (),
 }
+EDGE_LABEL_FIELDS = (
+    "edge_label", "edge_label_index", "edge_label_time",
+    "pos_edge_label", "pos_edge_label_index", "neg_edge_label", "neg_edge_label_index",
+)  # fmt: skip
 NODE_FIELDS = {"num_nodes": (), "x": (), "y": (), **_SPLIT_FIELDS, "time": ("node_time",)}
 EDGE_FIELDS = {
     "edge_index": (),
@@ -33,11 +37,7 @@ EDGE_FIELDS = {
     **{f"edge_{name}": (name, *others) for name, others in _SPLIT_FIELDS.items()},
     "edge_time": ("time",),
     "edge_type": (),
-    "edge_label": (),
-    "edge_label_index": (),
-    "edge_label_time": (),
-    "pos_edge_label_index": (),
-    "neg_edge_label_index": (),
+    **dict.fromkeys(EDGE_LABEL_FIELDS, ()),
 }
 KNOWN_NAMES = dict.fromkeys(
     name for table in (NODE_FIELDS, EDGE_FIELDS) for own, others in table.items() for name in (own, *others)
@@ -67,18 +67,23 @@ class Store:
     noun: str
     size: int = 0
 
-    def get(self, name: str, per_row: bool = True) -> np.ndarray | None:
-        """With `per_row`, the array must have a row for each node or edge."""
+    def get(self, name: str, rows: int | None = None) -> np.ndarray | None:
+        """A field with a row for each node or edge, or with that many `rows`."""
+        array, rows = self._numbers(name), self.size if rows is None else rows
+        if array is not None:
+            require(
+                array.shape[:1] == (rows,),
+                f"{self.names[name]} has the shape {list(array.shape)}. It needs a row for each of the "
+                f"{counted(rows, self.noun)}.",
+            )
+        return array
+
+    def _numbers(self, name: str) -> np.ndarray | None:
         if name not in self.names:
             return None
         array = self.arrays[name := self.names[name]]
         self.left.pop(name, None)
         require(array.dtype.kind in "biuf", f"{name} holds {array.dtype.name}, where numbers are needed.")
-        require(
-            not per_row or array.shape[:1] == (self.size,),
-            f"{name} has the shape {list(array.shape)}. It needs a row for each of the "
-            f"{counted(self.size, self.noun)}.",
-        )
         return array
 
     def column(self, name: str, kinds: str, size: int | None = None) -> np.ndarray | None:
@@ -135,7 +140,7 @@ class Store:
             if (count := mask[:1].size) > 1:
                 report.warn(f"{name} holds {count} splits side by side. The first is used; for another, give [:, k].")
             return (mask if mask.ndim == 1 else mask[:, 0]) != 0
-        if (indices := self.get(f"{part}_idx", per_row=False)) is None:
+        if (indices := self._numbers(f"{part}_idx")) is None:
             return None
         is_mask = indices.dtype.kind == "b" and indices.shape == (self.size,)
         is_list = indices.dtype.kind in "iu" and indices.squeeze().ndim <= 1
@@ -147,7 +152,7 @@ class Store:
 
     def index(self, name: str) -> np.ndarray | None:
         """int64 [2, columns]: a field with the form of `edge_index`."""
-        if (columns := self.get(name, per_row=False)) is None:
+        if (columns := self._numbers(name)) is None:
             return None
         name, shape = self.names[name], list(columns.shape)
         advice = " Transpose it." if shape[1:] == [2] else ""

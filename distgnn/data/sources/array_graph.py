@@ -5,15 +5,14 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from distgnn.data.features.labels import KeepClasses, check_classes, kept_classes
-from distgnn.data.raw_graph import MAX_CLASSES, RawEdges, RawGraph, RawNodes, pack, reverse_name
+from distgnn.data.raw_graph import MAX_CLASSES, RawEdges, RawGraph, RawNodes, reverse_name
 from distgnn.data.source import Learnable, Source, TargetSpec, require
 from distgnn.data.sources import array_edges
 from distgnn.data.sources.array_edges import as_matrix
-from distgnn.data.sources.array_fields import Store, Stores, Triple
+from distgnn.data.sources.array_fields import EDGE_LABEL_FIELDS, Store, Stores, Triple
 from distgnn.data.sources.tables import check_names
 
 _MOST_RATINGS = 20  # more different whole numbers on edges are amounts, as they are in a table
-_PAIR_FIELDS = ("edge_label", "edge_label_index", "edge_label_time", "pos_edge_label_index", "neg_edge_label_index")
 
 
 def require_order(source: Source) -> None:
@@ -30,16 +29,10 @@ def learnable_in(stores: Stores) -> Learnable:
     if (main := stores.main) is None:
         return "pairs within a type"
     store = stores.relations[main]
-    if given := array_edges.labelled_pairs(store):
-        (columns, own), edges = given, store.index("edge_index")
-        assert edges is not None
-        if array_edges.are_links(own) and (
-            own is None or not np.isin(pack(*columns[:, own.ravel() == 0]), pack(*edges)).any()
-        ):
-            return "pairs within a type"  # whatever the types are, since only that task uses given negatives
-    elif (own := store.get("edge_label")) is None:
+    if (given := array_edges.labelled_pairs(store)) and array_edges.are_links(store, *given):
+        return "pairs within a type"  # whatever the types are, since only that task uses given negatives
+    if (own := given[1] if given else store.get("edge_label")) is None:
         return "pairs within a type" if main[0] == main[2] else "pairs between types"
-    assert own is not None
     return "numbers" if _has_fractions(own) or len(np.unique(own)) > _MOST_RATINGS else "classes"
 
 
@@ -144,9 +137,9 @@ class ArrayReader:
             store.skip("edge_type", f"all edges are predicted alike. For links of one type, set task.target={name}_0")
             store.skip("edge_label", "the task predicts pairs. To predict the labels, set task=classify or regress")
         elif triple[1].startswith("rev_"):
-            store.pass_over(*_PAIR_FIELDS)
+            store.pass_over(*EDGE_LABEL_FIELDS)
         else:
-            for each in _PAIR_FIELDS:
+            for each in EDGE_LABEL_FIELDS:
                 store.skip(each, f"it needs task=link, classify or regress, with task.target={name}")
 
     def _set_direction(self, edges: RawEdges, labels: np.ndarray | None = None) -> None:
