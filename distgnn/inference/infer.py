@@ -16,12 +16,13 @@ from distgnn.distributed.routing import ShardedRows, fill
 from distgnn.distributed.world import World, current_world
 from distgnn.graph.block import Block
 from distgnn.graph.graph import Graph
-from distgnn.inference.layerwise import LayerwisePass, Readout
+from distgnn.inference.layerwise import LayerwisePass
 from distgnn.inference.scratch import Scratch
 from distgnn.loader.dataloader import require_graph
 from distgnn.loader.features import Features, place
 from distgnn.loader.seeds import node_indices
-from distgnn.models.network import READOUTS, checked_output
+from distgnn.models.model import READOUTS, Readout
+from distgnn.models.network import checked_output
 from distgnn.ops.gathered import Gathered, dense
 from distgnn.sampling.adjacency import CPU
 from distgnn.system.bounds import Positive, converted
@@ -104,6 +105,7 @@ def _inputs(graph: Graph, x: Tensor | ShardedEmbedding | None, world: World) -> 
     if x is None and not others and (features := graph.features(kind.name)) is not None:
         return place(features, graph.out_degree, "auto", world), kind.feature_width
     if isinstance(x, ShardedEmbedding) and x.num_embeddings == graph.num_nodes:
+        x.require_stepped()
         return x.rows, x.embedding_dim
     if isinstance(x, Tensor) and x.dim() == 2 and len(x) == graph.num_nodes:
         return ShardedRows(x.detach(), World(world.device)), x.shape[1]

@@ -151,6 +151,7 @@ class ArrayReader:
         """A row's id is its column in `edge_label_index`, or else in `edge_index`."""
         import pyarrow as pa
 
+        labels: np.ndarray | None
         if given := array_edges.labelled_pairs(store):
             columns, labels = given
             self._set_direction(edges)
