@@ -129,7 +129,7 @@ def test_prices_and_percentages_are_numbers_and_addresses_and_tickets_are_not(so
 
 @pytest.mark.parametrize("form", ["csv", "parquet"])
 def test_targets_are_read_as_features_are(source, form):
-    cells = ["$413.50", "$1,200", "-$3", "1,000,000 €", "7.5 %", "n/a", "-999.00"]
+    cells = ["$413.50", "$1,200", "−$3", "1,000,000 €", "7.5 %", "n/a", "-999.00"]
     tables = source({"x": cells, "label": cells}, form=form, scale="none", missing=[-999])
     graph, wanted = prepare(tables, TargetSpec("values")), [413.5, 1200, -3, 1e6, 7.5]
     assert graph.labels[:5].tolist() == graph.features("node")[:5, 0].tolist() == wanted

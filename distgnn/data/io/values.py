@@ -61,7 +61,7 @@ def amount(table: Table, column: Column) -> str:
     """`number`, also with a sign of currency or percent, and with commas that can only stand between thousands."""
     if not column.is_text:
         return number(table, column)
-    bare = f"regexp_replace({column.sql}, '{_UNIT}', '')"
+    bare = f"regexp_replace(replace({column.sql}, '−', '-'), '{_UNIT}', '')"
     grouped = f"regexp_full_match({bare}, '\\s*-?\\d{{1,3}}(,\\d{{3}})+(\\.\\d+|,\\d{{3}})\\s*')"
     if not table.has_decimal_commas and table.decimal_mark != ",":
         grouped += f" OR regexp_full_match({column.sql}, '\\s*-?[$£] ?-?[1-9]\\d{{0,2}},\\d{{3}}\\s*')"
