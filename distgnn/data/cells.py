@@ -17,7 +17,7 @@ _BATCH_CHUNKS = 8
 
 @dataclass(frozen=True)
 class FeatureColumn:
-    """`named` is the key that lists the column, such as features or text; or empty, if it was merely found."""
+    """`named` is the key under which the user listed the column, such as features or text. It is empty if none does."""
 
     name: str
     kind: Kind
@@ -41,7 +41,7 @@ class EncoderOptions:
 
 
 def take(values: Any, rows: np.ndarray) -> Any:
-    """Rows of a column. Row -1 is a gap."""
+    """Select rows of a column. The index -1 gives a missing value."""
     absent = rows < 0
     if not isinstance(values, np.ndarray):
         import pyarrow as pa
@@ -60,7 +60,7 @@ class Cells:
 
     table      the table's name, for messages
     values     per column, in the file's order: float64 [m] for numbers and dates (Unix seconds) and [m, width] for
-               vectors, with NaN in the gaps; Arrow strings for categories and text, with nulls
+               vectors, with NaN where missing; Arrow strings for categories and text, with nulls
     rows       int [n]: the row of each node or edge, or -1 where the table lacks it
     inherited  per column, its stored entry in the encoder of an earlier run, or None where it is to be fitted
     lines      what `prepare` prints about the table's columns; the encoder adds to it
@@ -81,7 +81,7 @@ class Cells:
         return replace(self, rows=self.rows[index] if isinstance(index, slice) else chunked.take(self.rows, index))
 
     def batches(self, width: int) -> Iterator[tuple[slice, list[Any]]]:
-        """Each column's values for one range of the n after another, in ranges that suit `width` values a row."""
+        """Yield batches of rows, as a slice and each column's values. The larger `width` is, the fewer the rows."""
         texts = [values for values in self.values if not isinstance(values, np.ndarray)]
         width += sum(values.nbytes // max(len(values), 1) for values in texts) // 4
         for part in chunked.chunks(len(self.rows), -(-width // _BATCH_CHUNKS)):

@@ -16,8 +16,8 @@ FILE = "encoders.json"
 class StoredEncoders:
     """The contents of the file.
 
-    Each field maps "nodes" and "edges" to the encoders by node type or relation, and "weak" to the node types whose
-    features need an embedding beside them. It is None where no table has features. `fitted` made the graph's
+    Each field maps "nodes", "edges" and "heads" to the encoders by node type or relation, and "weak" to the node types
+    whose features need an embedding beside them. It is None where no table has features. `fitted` made the graph's
     features, and `inherited` are those of the run that the graph was prepared for.
     """
 

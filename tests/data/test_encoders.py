@@ -23,8 +23,8 @@ def test_newer_data_is_encoded_as_the_training_data_was(source):
     found = prepare(inheriting(source(newer), graph), NEWER)
     assert found.report["encodings"] == graph.report["encodings"] and found.key != prepare(source(newer), NEWER).key
     assert (found.features("node")[2:] == graph.features("node")[162:170]).all()
-    assert "1 row with a value that the fit did not see" in line(found, "country")
-    assert line(found, "active").endswith("1 gap filled")
+    assert "1 row with a category that the encoder was not fitted on" in line(found, "country")
+    assert line(found, "active").endswith("1 missing value filled")
     del newer["late"]
     assert 'lacks "late"' in refusal(inheriting(source(newer), graph), NEWER)
 

@@ -90,7 +90,7 @@ def test_each_column_of_a_raw_table_gets_its_role_and_a_line(source, form):
         "country": "category: .*DE, FR, NA",
         "tags": "category: .*a, b, c ",
         "joined": "date: .*standardised, weekday, season",
-        "late": "number: .*150 gaps filled and flagged",
+        "late": "number: .*150 missing values filled and flagged",
         "active": "number: .*as it is",
     }
     assert {name: line(graph, name) for name, form in wanted.items() if not re.match(form, line(graph, name))} == {}
@@ -117,7 +117,7 @@ def test_dates_are_the_same_features_in_any_form(source, form):
 def test_a_gap_is_filled_with_the_median_flagged_and_counted(source, gap, keys):
     graph = prepare(source({"x": [gap, "10", "20", "90"]}, scale="none", **keys), PAIRS)
     assert graph.features("node").tolist() == [[20, 1], [10, 0], [20, 0], [90, 0]]
-    assert "1 gap filled and flagged" in line(graph, "x")
+    assert "1 missing value filled and flagged" in line(graph, "x")
 
 
 def test_prices_and_percentages_are_numbers_and_addresses_and_tickets_are_not(source):
@@ -155,7 +155,7 @@ def test_a_point_that_may_group_thousands_is_refused_unless_other_numbers_settle
 def test_an_unreadable_date_is_refused_and_a_missing_one_is_not(source):
     column = {"joined": ["2024-01-05", "2024-03-01", "2024-02-30", "NaT", "2023-07-09", "0000-00-00", "2023-01-01"]}
     assert 'line 4, has no date under "joined": "2024-02-30"' in refusal(source(column), PAIRS)
-    assert "3 gaps" in line(prepare(source(column, missing="2024-02-30"), PAIRS), "joined")
+    assert "3 missing values" in line(prepare(source(column, missing="2024-02-30"), PAIRS), "joined")
 
 
 def test_a_word_among_numbers_is_refused_with_ways_out_that_work(source):

@@ -1,4 +1,4 @@
-"""Columns of classes as labels, and encodings of columns of categories."""
+"""Reading columns of classes or categories, and encoding categories as features."""
 
 import hashlib
 import re
@@ -23,7 +23,7 @@ def natural(name: str) -> tuple[list[object], str]:
 
 
 def _spelling(name: str) -> str:
-    """What `Sport`, `sport` and `sport.` have in common. Single letters, such as grades, keep their case."""
+    """One form for `Sport`, `sport` and `sport.`. Single letters, such as grades, keep their case."""
     return name if len(name) == 1 else unicodedata.normalize("NFKC", name).casefold().rstrip(".")
 
 
@@ -33,7 +33,7 @@ def _hashed_places(names: list[str], width: int) -> np.ndarray:
 
 
 def split_values(cells: pa.Array, separator: str) -> tuple[np.ndarray, pa.Array]:
-    """The values between the separators, without padding and empty ones, and the row of each."""
+    """Split the cells at the separator. Returns each value's row, and the values: trimmed, without empty ones."""
     lists = pc.split_pattern(cells, separator)
     values = pc.utf8_trim_whitespace(pc.list_flatten(lists))
     filled = pc.not_equal(values, "")
@@ -42,7 +42,7 @@ def split_values(cells: pa.Array, separator: str) -> tuple[np.ndarray, pa.Array]
 
 @dataclass(frozen=True)
 class OneHot:
-    """A flag for each fitted value, in any spelling. A gap or a new value sets none."""
+    """A flag for each fitted value, in any spelling. A missing or new value sets none."""
 
     names: list[str]
     separator: str
@@ -70,7 +70,7 @@ class OneHot:
 
 @dataclass(frozen=True)
 class Hashed:
-    """Each value sets three flags, at places that depend on the value alone. A gap sets none."""
+    """Each value sets three flags, at places that depend on the value alone. A missing value sets none."""
 
     width: int
     separator: str
@@ -130,7 +130,7 @@ class CategoryReader:
         self._size += len(cells)
 
     def categories(self, place: str, report: Report) -> Categories:
-        """Of several spellings of a value, the commonest stands for all."""
+        """All that was added. Different spellings of a value are merged under the commonest one."""
         counts = dict(zip(self._values, chunked.bincount(self._codes.array, len(self._values)).tolist(), strict=True))
         names = sorted(counts, key=lambda name: (-counts[name], name))
         commonest = {_spelling(name): name for name in reversed(names)}

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from distgnn.data.cells import MATRIX, Cells, EncoderOptions, FeatureColumn, take
 from distgnn.data.features.categories import MAX_ONE_HOT, CategoryReader, Hashed, OneHot, split_values
-from distgnn.data.features.numbers import Date, Number, Vector, looks_like_id, wild_scale
+from distgnn.data.features.numbers import Date, Number, Vector, extreme_scale, looks_like_id
 from distgnn.data.features.text import Sentences, Words
 from distgnn.data.io.names import plain
 from distgnn.data.out_of_core import chunked
@@ -26,7 +26,7 @@ _SAMPLE_ROWS, _SAMPLE_VALUES = 2**18, 2**24
 
 
 def smallest(keys: np.ndarray, size: int, allowed: np.ndarray | None = None) -> np.ndarray:
-    """The places of the `size` smallest uint64 keys and of those that tie with the last, in the order of the keys."""
+    """The indices of the `size` smallest uint64 keys among the `allowed`, with any ties, in the order of the keys."""
     places, bound = np.empty(0, np.int64), np.uint64(2**64 - 1)
     for part in chunked.chunks(len(keys)):
         below = keys[part] <= bound
@@ -43,7 +43,7 @@ def sample_size(columns: list[FeatureColumn]) -> int:
     return min(max(_SAMPLE_VALUES // sum(column.width for column in columns), 4096), _SAMPLE_ROWS)
 
 
-def count_gaps(values: Any) -> int:
+def count_missing(values: Any) -> int:
     if isinstance(values, np.ndarray):
         return int(np.isnan(values).reshape(len(values), -1).any(1).sum())
     return values.null_count
@@ -51,7 +51,7 @@ def count_gaps(values: Any) -> int:
 
 @dataclass(frozen=True)
 class Encoder:
-    """Per column its encoding or, as text, why it is unused."""
+    """Turns a table's columns into features. `encodings` has each column's encoding, or the reason why it is unused."""
 
     columns: list[FeatureColumn]
     encodings: list[Encoding | str]
@@ -59,7 +59,7 @@ class Encoder:
 
     @classmethod
     def fit(cls, cells: Cells, sampled: list[Any], report: Report) -> Self:
-        """`sampled` has some rows of each column. A column with an inherited encoding keeps that."""
+        """Fit on `sampled`, which has some rows of each column. A column keeps an encoding from an earlier run."""
         encodings = [
             _fit(column, values, cells, report) if stored is None else _restored(stored)
             for column, values, stored in zip(cells.columns, sampled, cells.inherited, strict=True)
@@ -100,7 +100,7 @@ class Encoder:
 
     @property
     def meaning(self) -> list[Any]:
-        """What the features stand for. A model serves the features of any encoder with an equal meaning."""
+        """A description of the features, as JSON. A model can take features from any encoder with an equal one."""
         if self.options.plain_numbers:  # the numbers have no parameters
             return [
                 [plain(column.name), getattr(each, "names", each.width)]
@@ -115,11 +115,11 @@ class Encoder:
         ]
 
     def describe(self, cells: Cells, report: Report) -> None:
-        """Add each column's line, with the gaps and new values that all of `cells` have."""
+        """Add each column's line to the report, and warn where the data differs from that of an earlier run."""
         gaps, new = np.zeros((2, len(self.columns)), np.int64)
         for _, batch in cells.batches(sum(column.width for column in self.columns)):
             for place, used in self.used:
-                gaps[place] += count_gaps(batch[place])
+                gaps[place] += count_missing(batch[place])
                 if isinstance(used, OneHot):
                     rows, places = used.places(batch[place])
                     new[place] += len(np.unique(rows[places < 0]))
@@ -131,9 +131,9 @@ class Encoder:
             facts = [f"{encoding}{f' ({encoding.width:,} features)' * (encoding.width > 1)}"]
             if gaps[place]:
                 how = {None: "", False: " filled", True: " filled and flagged"}[flagged]
-                facts.append(counted(int(gaps[place]), "gap") + how)
+                facts.append(counted(int(gaps[place]), "missing value") + how)
             if new[place]:
-                facts.append(f"{counted(int(new[place]), 'row')} with a value that the fit did not see")
+                facts.append(f"{counted(int(new[place]), 'row')} with a category that the encoder was not fitted on")
             cells.lines.append([column.kind, column.name, "; ".join(facts)])
             if self.options.plain_numbers and gaps[place] and flagged is False:
                 report.warn(
@@ -178,7 +178,7 @@ def _fit(column: FeatureColumn, values: Any, cells: Cells, report: Report) -> En
         return Vector.fit(values)
     if column.kind == "text":
         return Words.fit(values) if options.text_model is None else Sentences.fit(options.text_model)
-    if not column.named and count_gaps(values) == len(values):
+    if not column.named and count_missing(values) == len(values):
         return "it is empty"
     if column.kind == "category":
         return _fit_category(column, values, options, place, report)
@@ -218,7 +218,7 @@ def _fit_category(
 
 
 def warn_of_scale(matrix: np.ndarray, place: str, report: Report) -> None:
-    if problem := wild_scale(matrix):
+    if problem := extreme_scale(matrix):
         report.warn(
             f"{place} {problem}. Lists and matrices are not scaled: give the values as columns of the table, "
             "scale them yourself, or set data.normalize_features=true."

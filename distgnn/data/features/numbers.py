@@ -21,7 +21,7 @@ _UNIX_SECONDS = (6.3e8, 2.2e9)  # 1990 to 2039
 class Number:
     """(x - center) / spread within ±limit or, with `knots`, the piecewise linear function through those points.
 
-    A gap counts as `fill`. With `flagged`, a second feature is 1 in the gaps.
+    A missing value is replaced by `fill`. With `flagged`, a second feature is 1 where that happened.
     """
 
     fill: float
@@ -115,7 +115,7 @@ def looks_like_id(values: np.ndarray, rows: int) -> bool:
 
 @dataclass(frozen=True)
 class Date:
-    """The standardised time, and the sine and cosine of each cycle that the fitted dates resolve and span twice."""
+    """The standardised time, and a sine and cosine per cycle (hour, weekday, season) that the dates span twice."""
 
     fill: float
     flagged: bool
@@ -148,7 +148,7 @@ class Date:
 
 @dataclass(frozen=True)
 class Vector:
-    """The values as they are, and their means `fill` in the gaps. With `flagged`, a last feature is 1 in those rows."""
+    """The values as they are, with `fill` for missing ones. With `flagged`, a last feature is 1 in rows with those."""
 
     fill: list[float]
     flagged: bool
@@ -172,8 +172,8 @@ class Vector:
         return "as it is"
 
 
-def wild_scale(values: np.ndarray) -> str | None:
-    """What is wrong with the magnitude of a matrix that goes to the model as it is."""
+def extreme_scale(values: np.ndarray) -> str | None:
+    """For a warning: how the values of an unscaled matrix are very large or very small. None if they are not."""
     sizes = np.abs(np.nan_to_num(values[:: len(values) // 4096 + 1].astype(np.float64), posinf=0, neginf=0))
     largest = sizes.max(initial=0)
     if largest > 1e4 or sizes.mean(0).max(initial=0) > 50:

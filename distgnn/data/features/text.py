@@ -21,7 +21,7 @@ from distgnn.graph.store import digest
 from distgnn.system.errors import UserError
 
 BUCKETS = 512
-_LENGTH = 3.0  # of a row: that of nine standardised columns
+_LENGTH = 3.0  # the L2 norm of a row, so that a text weighs as much as nine standardised columns
 
 
 def _words(cells: pa.Array) -> tuple[np.ndarray, pa.Array]:
@@ -33,7 +33,7 @@ def _words(cells: pa.Array) -> tuple[np.ndarray, pa.Array]:
 
 
 def _presence(cells: pa.Array, separator: str | None) -> tuple[np.ndarray, np.ndarray]:
-    """The distinct (row, bucket) pairs."""
+    """Which hash buckets the words of each row fall into, as distinct (row, bucket) pairs."""
     rows, words = _words(cells) if separator is None else split_values(pc.utf8_lower(cells), separator)
     coded = words.dictionary_encode()
     buckets = np.array([zlib.crc32(word.encode()) % BUCKETS for word in coded.dictionary.to_pylist()], np.int64)

@@ -18,7 +18,7 @@ _SPLITS = {TRAIN: ["train", "training"], VAL: ["val", "valid", "validation", "de
 
 
 def text(column: Column) -> str:
-    """Without padding, and NULL for an empty cell. A whole number is the same text in any column type."""
+    """SQL for a cell as trimmed text, or NULL if it is empty. A whole number gives the same text in any column type."""
     cell = column.sql
     if column.type in ("FLOAT", "DOUBLE"):
         return f"CASE WHEN isnan({cell}) THEN NULL ELSE regexp_replace({cell}::VARCHAR, '\\.0$', '') END"
@@ -40,7 +40,7 @@ def take_id(selection: Selection, column: Column, name: str, role: str) -> None:
 
 
 def number(table: Table, column: Column, kind: str = "DOUBLE") -> str:
-    """`1,234` and `1.234` are read only where the table's other numbers, or `data.decimal`, show what the mark is."""
+    """SQL for a cell as a number. `1,234` is NULL unless other numbers, or `data.decimal`, show the decimal mark."""
     cell = column.sql
     if not column.is_text:
         return f"TRY_CAST({cell} AS {kind})"
@@ -95,7 +95,7 @@ def check_point_is_clear(table: Table, column: Column) -> None:
 
 
 def number_hint(table: Table, columns: list[Column], otherwise: str) -> str:
-    """The advice for a cell that is no number, which names `data.decimal` if the first rows have such as `1,234`."""
+    """Advice for a bad number: to set `data.decimal` if the first rows have one like `1,234`, or `otherwise`."""
     mark, name, decimal = (".", "point", "comma") if table.has_decimal_commas else (",", "comma", "point")
     if table.decimal_mark or not any(_may_be_grouped(cell, mark) for cell in _with_mark(columns, mark)):
         return otherwise
@@ -104,7 +104,7 @@ def number_hint(table: Table, columns: list[Column], otherwise: str) -> str:
 
 
 def list_entries(table: Table, column: Column) -> str:
-    """The pattern of one entry of a list in text. In `0,1 1,5 2,25` spaces part the entries, so commas are decimal."""
+    """The pattern of one entry of a list written as text. In `0,1 1,5 2,25` the commas are decimal marks."""
     spaced = re.compile(r"\[?\s*-?\d+(,\d+)?([eE][-+]?\d+)?([\s;]+-?\d+(,\d+)?([eE][-+]?\d+)?)+\s*\]?")
     with_commas = [value for value in column.sample if column.is_text and "," in value]
     is_decimal = with_commas and all(map(spaced.fullmatch, with_commas))
@@ -118,7 +118,7 @@ def take_number(selection: Selection, table: Table, column: Column, name: str) -
 
 
 def take_category(selection: Selection, column: Column, name: str, separator: str | None) -> None:
-    """A cell's class, or list of classes. pandas writes the class 3 as 3.0 in a column with a gap."""
+    """Select a cell's class or list of classes. 3.0 becomes 3, as pandas writes that in a column with empty cells."""
     filled = f"{text(column)} IS NOT NULL"
     if column.is_list:
         cells = f"TRY_CAST({column.sql} AS VARCHAR[])"

@@ -74,7 +74,7 @@ class Interactions(FileSource):
 
 
 def _partners(pairs: np.ndarray, indptr: np.ndarray, nodes: np.ndarray) -> Iterator[np.ndarray]:
-    """The second ends of the sorted `pairs` whose first is one of `nodes`, a chunk at a time."""
+    """Yield the neighbors of `nodes`, a chunk at a time. `pairs` is sorted, and `indptr` has each node's start."""
     for (some,) in chunked.pieces(nodes):
         stops = np.cumsum(indptr[some + 1] - indptr[some])
         for part in chunked.chunks(int(stops[-1])):
@@ -106,11 +106,14 @@ def _core(pairs: np.ndarray, sizes: tuple[int, int], k: int) -> list[np.ndarray]
 
 
 def keep_core(raw: RawGraph, k: int) -> None:
-    """Remove users and items until each that is left has k different partners, counting all splits."""
+    """Remove users and items until each one left has at least k different neighbors, counting all splits."""
     progress.begin(f"finding the {k}-core")
     edges, users, items = raw.edges[RELATION], raw.nodes["user"], raw.nodes["item"]
     alive = _core(edges.pairs, (users.size, items.size), k)
-    require(alive[0].any(), f"No user and item has {k} interactions with others that do. Lower data.k_core.")
+    require(
+        alive[0].any(),
+        f"No user or item is left once those with fewer than {k} neighbors are removed. Lower data.k_core.",
+    )
     rows = len(edges.pairs)
     edges.keep(kept_rows := chunked.computed(lambda src, dst: alive[0][src] & alive[1][dst], *ends(edges.pairs)))
     if edges.examples is not None:

@@ -11,7 +11,7 @@ from distgnn.data.tables.specs import ColumnKey, EdgeTable, FileSource, Keys, No
 
 
 def check_names(names: list[str], kind: str) -> None:
-    """Node types become file names, also where case does not count, and relations become parameters' names."""
+    """Refuse names that cannot name a file, even where the file system ignores case, or a model's parameter."""
     for name in names:
         require(
             re.fullmatch(r"\w[\w-]{0,59}", name),
@@ -34,7 +34,7 @@ def edge_label_kind(source: FileSource) -> Learnable | None:
 
 @dataclass(frozen=True, kw_only=True)
 class Tables(FileSource):
-    """With paths for `nodes` and `edges` the other keys name their columns. A mapping brings its own for each entry."""
+    """`nodes` and `edges` are paths, whose columns the other keys name; or mappings whose entries have such keys."""
 
     nodes: Paths | dict[str, Paths | NodeTable] | None = None
     edges: Paths | dict[str, Paths | EdgeTable] | None = None

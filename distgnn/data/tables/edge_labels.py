@@ -44,7 +44,7 @@ def holds_amounts(table: Table, spec: EdgeTable, keys: Keys) -> bool:
 
 
 class ExampleReader:
-    """`select` adds a file's columns to its query, `add` takes each batch of the result, and `rows` gives them all."""
+    """Reads labelled edges: `select` adds their columns to a query, `add` takes its batches, `rows` returns them."""
 
     def __init__(self, name: str, spec: EdgeTable, keys: Keys, source: FileSource, target_spec: TargetSpec) -> None:
         self.name, self.spec, self.keys, self.source, self.target_spec = name, spec, keys, source, target_spec
@@ -54,7 +54,7 @@ class ExampleReader:
         self._labels, self._ids = LabelReader(source), GrowingStrings()
 
     def label_columns(self, table: Table) -> list[Column]:
-        """Newer data may have none."""
+        """The table's label columns. New data that is only to be scored may have none."""
         names, present = listed(self.spec.edge_label), {plain(column.name) for column in table.columns}
         if self.target_spec.everything and not all(isinstance(each, int) or plain(each) in present for each in names):
             return []

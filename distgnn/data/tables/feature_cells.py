@@ -30,7 +30,7 @@ def without_missing(cell: str, source: FileSource) -> str:
     return f"if(lower({cell}) IN ({marks}), NULL, {cell})" if marks else cell
 
 
-def is_gap(cell: str, source: FileSource) -> str:
+def is_missing(cell: str, source: FileSource) -> str:
     """SQL that says whether a text stands for no number or date: it is empty, a word like NA, or in `data.missing`."""
     marks = ", ".join(map(literal, ["", *NO_VALUE, *missing_marks(source)]))
     return f"lower(trim(coalesce({cell}, ''), ' \t\xa0')) IN ({marks})"
@@ -46,7 +46,7 @@ def missing_numbers(source: FileSource) -> list[float]:
 
 
 class CellReader:
-    """`select` adds the columns to a query, `add` takes each batch of its result, and `cells` gives them all."""
+    """Reads feature columns: `select` adds them to a query, `add` takes its batches, and `cells` returns them."""
 
     def __init__(self, table: Table, chosen: Chosen, source: FileSource, prefix: str = "") -> None:
         """Two readers of one query need different prefixes."""
@@ -98,7 +98,9 @@ class CellReader:
 
     def _take_date(self, selection: Selection, column: Column, name: str) -> None:
         cell = f"{column.sql}::VARCHAR"
-        gap = f"({is_gap(cell, self.source)} OR {cell} = 'NaT' OR starts_with({cell}, '0000-00-00'))"  # pandas, MySQL
+        gap = (
+            f"({is_missing(cell, self.source)} OR {cell} = 'NaT' OR starts_with({cell}, '0000-00-00'))"  # pandas, MySQL
+        )
         selection.values[name] = f"if({gap}, NULL, {seconds(self.table, column, self.source)})"
         hint = (
             "Mend it, list the value in data.missing, list the column in data.ignore, or set data.skip_bad_rows=true."
@@ -108,13 +110,13 @@ class CellReader:
             selection.checks.append(Check(f"{name} IS NULL AND NOT {gap}", reason, True, column.sql, hint))
 
     def _take_vector(self, selection: Selection, column: Column, name: str, width: int) -> None:
-        """A cell is a gap, or a list of `width` finite numbers."""
+        """Select a column whose cells are missing, or lists of `width` finite numbers."""
         cells, gap, parsed = column.sql, f"{column.sql} IS NULL", f"{name}_parsed"
         if column.is_text:
             entries = f"regexp_extract_all({cells}, '{values.list_entries(self.table, column)}')"
             if "," not in values.list_entries(self.table, column):
                 entries = f"list_transform({entries}, lambda entry: replace(entry, ',', '.'))"
-            cells, gap = entries, is_gap(cells, self.source)
+            cells, gap = entries, is_missing(cells, self.source)
         selection.values[parsed] = f"TRY_CAST({cells} AS FLOAT[])"
         selection.values[name] = f"CASE WHEN NOT {gap} THEN {parsed} END"
         whole = f"len({parsed}) = {width} AND list_count({parsed}) = {width} AND isfinite(list_sum({parsed}))"
@@ -122,15 +124,15 @@ class CellReader:
         selection.checks.append(Check(f"NOT ({gap} OR coalesce({whole}, false))", reason, True, column.sql))
 
     def _take_numbers(self, selection: Selection, columns: list[Column]) -> None:
-        """As one list with one check, since DuckDB plans a thousand expressions slowly. Infinity marks a bad cell."""
+        """Select all numbers as one list, as DuckDB plans a thousand expressions slowly. Infinity marks a bad cell."""
         cells = f"[{', '.join(f'{column.sql}::VARCHAR' for column in columns)}]"
         if any(column.is_text for column in columns):
             for column in columns:
                 values.check_point_is_clear(self.table, column)
             amount = values.amount(self.table, Column("", "cell", "VARCHAR", []))
-            each = f"coalesce({amount}, if({is_gap('cell', self.source)}, 'nan', 'inf')::DOUBLE)"
+            each = f"coalesce({amount}, if({is_missing('cell', self.source)}, 'nan', 'inf')::DOUBLE)"
             if any(mark.lstrip("+-") in ("inf", "infinity") for mark in missing_marks(self.source)):
-                each = f"if({is_gap('cell', self.source)}, NULL, {each})"
+                each = f"if({is_missing('cell', self.source)}, NULL, {each})"
             selection.values[self._numbers] = f"list_transform({cells}, lambda cell: {each})"
         else:
             selection.values[self._numbers] = f"[{', '.join(values.number(self.table, column) for column in columns)}]"
@@ -165,7 +167,7 @@ class CellReader:
         self._matrix = matrix
 
     def cells(self, rows: np.ndarray, others: Sequence["CellReader"] = ()) -> Cells | None:
-        """`rows` counts through the added rows, and then through those of `others`, which have the same columns."""
+        """The columns that were read. `rows` indexes this reader's rows and then those of `others`."""
         taken = {name for names in self.table.taken.values() for name in listed(names)}
         taken |= {column.name for column, _, _ in self.chosen.columns}
         lines = [["unused", name, why] for name, why in self.chosen.unused.items() if name not in taken]

@@ -32,7 +32,12 @@ Entry = dict[str, Any]  # a column of a stored encoder
 
 @dataclass
 class Chosen:
-    """The columns to read, each with its entry in an earlier run's encoder if it keeps that; and why others are not."""
+    """The feature columns of a table.
+
+    columns  each with its entry in an earlier run's encoder, if it keeps that encoding
+    unused   for each other column, why it is left out
+    matrix   the earlier run's entry for the .npy file
+    """
 
     options: EncoderOptions
     columns: list[tuple[Column, FeatureColumn, Entry | None]] = field(default_factory=list)
@@ -58,8 +63,9 @@ def choose_columns(
     stored: dict[str, Any] | None,
     exactly: bool,
 ) -> Chosen:
-    """`named` maps features, categorical and text to the columns that they list; `free` ones may be taken unasked.
+    """Decide which columns are features, and of what kind.
 
+    `named` maps the keys features, categorical and text to their columns. `free` has the columns without another role.
     `stored` is the table's encoder in an earlier run. With `exactly` its columns are read, and no others. Without, a
     column that it knows keeps its encoding, unless the keys that shape it have changed.
     """
@@ -86,7 +92,7 @@ def choose_columns(
 
 
 def same_columns(table: Table, chosen: Chosen, key: str, source: FileSource, gaps: bool = False) -> Chosen:
-    """The columns of a further file with the names of those chosen from the first. With `gaps` it may lack some."""
+    """Find in another file the columns that were chosen in the first. With `gaps`, absent ones count as empty."""
     names = [column.name if table.has_header else int(column.sql[1:]) for column, _, _ in chosen.columns]
     present = {plain(column.name) for column in table.columns}
     kept = [name for name in names if not gaps or isinstance(name, int) or plain(name) in present]
@@ -137,7 +143,7 @@ def _plain_numbers(table: Table, named: dict[str, list[Column]], free: list[Colu
 def _candidates(
     named: dict[str, list[Column]], free: list[Column], source: FileSource, unused: dict[str, str]
 ) -> list[Column]:
-    """The named columns and, unless the features are named, a list column `features` or else all others, by name."""
+    """The columns to consider: the named ones and, if no features are named, a list column `features` or all."""
     ignored = {plain(name) for name in listed(source.ignore)}
     given = [column for columns in named.values() for column in columns]
     vectors = [each for each in free if _is_vector_by_name(each) and plain(each.name) not in ignored]
@@ -161,7 +167,7 @@ def missing_marks(source: FileSource) -> list[str]:
 
 
 def _sampled(table: Table, columns: list[Column], source: FileSource) -> list[Column]:
-    """The columns with samples that hold no gaps. Where the first rows are mostly gaps, the whole table is searched."""
+    """The columns, with no missing values in their samples. If few values are left, the whole table is searched."""
     marks = {"", *NO_VALUE, *missing_marks(source)}
     samples = {
         each.sql: [cell for cell in each.sample if not each.is_text or cell.lower() not in marks] for each in columns
@@ -186,7 +192,7 @@ def _entries(table: Table, column: Column) -> list[list[Any]]:
 
 
 def _is_vector_by_name(column: Column) -> bool:
-    """In text, the numbers of a column `features` need no brackets."""
+    """Whether the name marks a column of vectors. Under the name `features`, a list in text needs no brackets."""
     name = plain(column.name)
     return (name in _VECTOR_NAMES and column.is_list) or (name == "features" and not column.is_numeric)
 
@@ -202,7 +208,7 @@ def _is_code(column: Column) -> bool:
 def _kind(
     table: Table, column: Column, named: str, finds_categories: bool, source: FileSource, unused: dict[str, str]
 ) -> Kind | None:
-    """None for a column that is left out, whose reason goes into `unused`."""
+    """The column's kind. For one that is left out, returns None and puts the reason into `unused`."""
     if named in ("categorical", "edge_categorical", "text"):
         return "text" if named == "text" else "category"
     if column.type.count("[") > 1 and not named:

@@ -40,7 +40,7 @@ def feature_file(spec: NodeTable, keys: Keys) -> np.ndarray:
 
 
 class NodeReader:
-    """`check` and `read` are the two passes over the table. `nodes` numbers its rows, once the edges are read too."""
+    """Reads a node table in two passes, `check` and `read`. `nodes` gives the result, once the edges are read too."""
 
     def __init__(self, table: Table, name: str, spec: NodeTable, keys: Keys, source: FileSource) -> None:
         self.table, self.name, self.spec, self.keys, self.source = table, name, spec, keys, source
@@ -92,7 +92,7 @@ class NodeReader:
         return 4 * self.size * self.features.width
 
     def read(self, index: IdIndex) -> None:
-        """The ids go into `index`, which is empty."""
+        """The second pass. It puts the table's ids into `index`, which must be empty."""
         self._values: dict[str, spill.GrowingArray] = {
             name: spill.GrowingArray(dtype, self.size) for name, dtype in _DTYPES.items() if name in self._roles
         }
@@ -123,7 +123,7 @@ class NodeReader:
         )
 
     def _take_time(self, selection: Selection, column: Column) -> None:
-        """An empty cell is a node that has always been there, which a node with a label cannot be."""
+        """Select the nodes' times. An empty cell means that a node has always existed; a labelled node needs a time."""
         self.table.taken["time"] = column.name
         times.take_time(selection, self.table, column, self.source.time_format)
         needed = f"{values.text(column)} IS NOT NULL"
@@ -146,7 +146,7 @@ class NodeReader:
         return array if kept.all() else chunked.take(array, kept)
 
     def nodes(self, index: IdIndex, target_spec: TargetSpec, report: Report) -> tuple[RawNodes, np.ndarray]:
-        """With each node's code."""
+        """The nodes in their final order, and the code that `index` has for each."""
         count = len(index) if self._adds_unknown(index, report) else self.size
         warn_of_idle_rows(self.table, self.id, index, report)
         nodes, codes = index.numbered(count)
@@ -165,7 +165,7 @@ class NodeReader:
         return nodes, codes
 
     def _adds_unknown(self, index: IdIndex, report: Report) -> bool:
-        """Whether the edges bring nodes of their own. Refuses where the table's ids seem not to be theirs."""
+        """Whether to add the nodes that only the edges name. Stops if the table seems to use other ids than they do."""
         table, source = self.table.name, self.source
         count, example = index.unlisted()
         if not count:
@@ -197,7 +197,7 @@ class NodeReader:
         return True
 
     def _best_id_column(self, index: IdIndex) -> tuple[Column, int]:
-        """Of the columns without repeats, the one that has most of the edges' ids, and how many."""
+        """Among the columns of distinct values, the one that has most of the edges' ids, and how many it has."""
         columns = [column for column in self.table.columns[:_CANDIDATES] if not column.is_list]
         cells = f"unnest([{', '.join(map(values.text, columns))}]) AS id, unnest(range({len(columns)})) AS place"
         ends = f"(SELECT DISTINCT id, true AS hit FROM {index.named})"

@@ -62,7 +62,7 @@ class EdgeTable:
 
 
 def half_life_of(given: float | str, key: str) -> tuple[float, bool]:
-    """The half-life, and whether it has a unit, which makes it seconds. A bare number is in the times' own unit."""
+    """Parse a half-life. Returns (seconds, True) if it has a unit, else (the number, False), in the times' unit."""
     match = re.fullmatch(rf"(\d*\.?\d+(?:e[+-]?\d+)?) *({'|'.join(_SECONDS)})", str(given).strip())
     if not match or not float(match[1]):
         raise UserError(
@@ -78,7 +78,7 @@ def listed(value: Any) -> list[Any]:
 
 @dataclass(frozen=True)
 class Keys:
-    """What the configuration calls a table's fields, for messages."""
+    """Gives the configuration key of a table's field, such as data.edges.buys.time, for messages."""
 
     prefix: str = "data"
     renamed: dict[str, str] = field(default_factory=dict)
@@ -89,7 +89,7 @@ class Keys:
 
 @dataclass(frozen=True)
 class Plan:
-    """A graph in files. Node types are in the order of `nodes`; one without a table has the ids that edges name."""
+    """The tables of a graph, by node type and relation. A node type without a file has the ids that edges name."""
 
     nodes: dict[str, tuple[NodeTable, Keys]]
     edges: dict[str, tuple[EdgeTable, Keys]]
@@ -206,7 +206,7 @@ class FileSource(Source):
         return (self.inherited or {}).get(group, {}).get(name)
 
     def columns_of(self, key: str, edge_features: Any, on_edges: bool) -> Any:
-        """The names in `categorical` or `text` that are among the edge features, or the others."""
+        """The part of `categorical` or `text` that names edge features or, without `on_edges`, node features."""
         given, on_rows = getattr(self, key), [*listed(edge_features), *listed(self.head_features)]
         edge_names = {plain(each) for each in on_rows if isinstance(each, str)}
         shared = [each for each in listed(given) if plain(str(each)) in edge_names]
@@ -227,7 +227,7 @@ class FileSource(Source):
 
 
 def _moment(key: str, given: float | str | None) -> float | None:
-    """A number as it is, and a date as seconds since 1970. Without a zone, a date is in UTC."""
+    """Parse a time: a number as it is, and a date as seconds since 1970. A date without a zone is in UTC."""
     if given is None:
         return None
     with suppress(ValueError):

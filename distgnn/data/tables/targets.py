@@ -10,7 +10,7 @@ from distgnn.data.io.columns import Column
 from distgnn.data.io.table import Check, Selection, Table
 from distgnn.data.out_of_core import chunked, spill
 from distgnn.data.raw_graph import RawNodes, Report
-from distgnn.data.tables.feature_cells import is_gap, missing_numbers, without_missing
+from distgnn.data.tables.feature_cells import is_missing, missing_numbers, without_missing
 from distgnn.data.tables.feature_columns import missing_marks
 from distgnn.data.tables.specs import FileSource
 
@@ -23,7 +23,7 @@ def take_labels(
     separator: str | None,
     source: FileSource,
 ) -> None:
-    """As `label`. A list of nothing but values of `data.missing` is no label, where an empty list is no class."""
+    """Select "label". An empty list is a label with no class; a list of only `data.missing` values is no label."""
     if as_values or len(columns) > 1:
         selection.values["label"] = _take_targets(selection, table, columns, source)
         return
@@ -67,7 +67,7 @@ class LabelReader:
         report: Report,
         noun: str = "node",
     ) -> None:
-        """With the `key` that names the column, it is checked to hold classes."""
+        """Give `examples` their labels. If `key`, the column's configuration key, is given, check the classes too."""
         given = self._given.array
         if self._numbers is not None:
             places = chunked.cumsum(given)
@@ -95,7 +95,9 @@ def _take_targets(selection: Selection, table: Table, columns: list[Column], sou
     listed = "".join(f", '{number}'::DOUBLE" for number in missing_numbers(source))
     for column in columns:
         amount = values.amount(table, column)
-        gap = f"({is_gap(f'{column.sql}::VARCHAR', source)} OR coalesce({amount} IN ('nan'::DOUBLE{listed}), false))"
+        gap = (
+            f"({is_missing(f'{column.sql}::VARCHAR', source)} OR coalesce({amount} IN ('nan'::DOUBLE{listed}), false))"
+        )
         numbers.append(f"if({gap}, NULL, {amount})")
         unreadable, reason = (
             f"NOT ({gap} OR coalesce(isfinite({amount}), false))",
