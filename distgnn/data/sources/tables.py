@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, fields
 from typing import Any, cast
 
+from distgnn.data.io.formats import is_graph_file
 from distgnn.data.io.paths import Paths, remembered
 from distgnn.data.raw_graph import RawGraph
 from distgnn.data.source import Learnable, TargetSpec, require
@@ -84,9 +85,12 @@ class Tables(FileSource):
             own = {field.name: getattr(self, field.name) for field in fields(NodeTable) if field.name != "path"}
             own |= {key: self.columns_of(key, self.edge_features, on_edges=False) for key in ("categorical", "text")}
             stray = [key for key, value in own.items() if value is not None and key != "features_path"]
-            require(self.nodes or not stray, f"data.{''.join(stray[:1])} is about a node table. Set data.nodes.")
-            given = self.nodes is not None or self.features_path is not None
-            nodes = {"node": (NodeTable(path=self.nodes, **own), Keys(renamed={"path": "nodes"}))} if given else {}
+            path = self.edges if self.nodes is None and is_graph_file(self.edges) else self.nodes
+            require(path or not stray, f"data.{''.join(stray[:1])} is about a node table. Set data.nodes.")
+            given = path is not None or self.features_path is not None
+            nodes = (
+                {"node": (NodeTable(path=cast(Paths, path), **own), Keys(renamed={"path": "nodes"}))} if given else {}
+            )
         linked = list(dict.fromkeys(name for table, _ in edges.values() for name in (table.src_type, table.dst_type)))
         for name in nodes:
             require(
@@ -109,8 +113,11 @@ class Tables(FileSource):
 
         if kind := edge_label_kind(self):
             return kind
+        has_node_table = any(table.path for table, _ in self.plan().nodes.values())
         return (
-            cast(Learnable, remembered(["node labels", self.identity()], look)) if self.nodes else "pairs within a type"
+            cast(Learnable, remembered(["node labels", self.identity()], look))
+            if has_node_table
+            else "pairs within a type"
         )
 
     def read(self, target_spec: TargetSpec) -> RawGraph:

@@ -17,7 +17,7 @@ from distgnn.data.source import TargetSpec
 from distgnn.data.tables.edge_tables import split_column
 from distgnn.data.tables.feature_cells import CellReader
 from distgnn.data.tables.feature_columns import choose_columns, named_columns
-from distgnn.data.tables.id_checks import warn_of_idle_rows
+from distgnn.data.tables.id_checks import check_node_ids, drop_missing_ids
 from distgnn.data.tables.id_index import IdIndex
 from distgnn.data.tables.specs import FileSource, Keys, NodeTable, listed
 from distgnn.data.tables.targets import LabelReader, take_labels
@@ -74,6 +74,7 @@ class NodeReader:
             again = " AND ".join(f"{each.sql}::VARCHAR = {literal(each.name)}" for each in table.columns[:3])
             selection.checks.append(Check(again, "repeat the header", fault=False))
         values.take_id(selection, self.id, "id", "id")
+        drop_missing_ids(selection, table, "id")
         table.taken["id"] = self.id.name
         if target_spec.kind != "pairs" and self.labels:
             as_values = target_spec.kind == "values" and target_spec.target in (None, self.name)
@@ -148,7 +149,7 @@ class NodeReader:
     def nodes(self, index: IdIndex, target_spec: TargetSpec, report: Report) -> tuple[RawNodes, np.ndarray]:
         """The nodes in their final order, and the code that `index` has for each."""
         count = len(index) if self._adds_unknown(index, report) else self.size
-        warn_of_idle_rows(self.table, self.id, index, report)
+        check_node_ids(self.table, self.id, index, report)
         nodes, codes = index.numbered(count)
         order = chunked.computed(
             lambda own: np.where(own < self.size, self._row_of_code.take(own, mode="clip"), -1), codes
