@@ -1,11 +1,15 @@
-"""Keeping other relations from giving away the target relation's pairs.
+"""Keeping other relations from giving away the pairs of the target relation.
 
-An edge *mirrors* a pair if it belongs to another relation and joins the same two nodes, in either direction, as a
-review mirrors a purchase. It is harmless only if it is known to be earlier than the pair. The rule is per edge, so it
-does not matter how much of either relation the two have in common.
+A *mirror* is another relation that joins the target's pairs, in either direction, as reviews and views do purchases.
+It joins more of them than chance would, by three standard deviations, or the two share half of either one's edges. If
+the target's rows have labels, any relation between its two node types is a mirror.
+
+A mirror's edge is harmless only if it is known to be earlier than the pair that it joins. Here the others are kept from
+held-out pairs, and `distgnn.sampling.exclusion` keeps them from a step's training pairs.
 """
 
-from collections.abc import Callable, Iterable
+import math
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -13,6 +17,7 @@ import numpy as np
 
 from distgnn.data.build.merging import places_in, turn
 from distgnn.data.out_of_core import chunked
+from distgnn.data.out_of_core.chunked import firsts
 from distgnn.data.out_of_core.sorting import lexsort, sort_values
 from distgnn.data.raw_graph import RawEdges, RawGraph, Report, ends, pack
 from distgnn.graph.graph import mapped
@@ -42,51 +47,82 @@ def _is_transpose(other: RawEdges, edges: RawEdges) -> bool:
     return not chunked.count(np.not_equal, transposed, edges.pairs)
 
 
-def drop_held_out_mirrors(raw: RawGraph, name: str, earlier: set[str], starts: dict[str, int], folder: Path) -> None:
-    """Remove the merged edges that mirror a validation or test pair of the relation `name`.
+def hide_mirrors(
+    raw: RawGraph, name: str, earlier: set[str], history: list[RawEdges], starts: dict[str, int], folder: Path
+) -> None:
+    """Keep the mirrors of the merged relation `name` from giving its pairs away.
 
-    Those pairs are read from `folder`, where each node type is numbered from its entry in `starts`. The relations in
-    `earlier` are left alone: all of their training edges precede the held-out pairs.
+    earlier  the relations whose training edges all precede the held-out pairs, and so may stay
+    history  the unmerged rows of each relation, if the graph is for temporal sampling
+    starts   each node type's first global index
+    folder   where the held-out pairs have been written
     """
     target = raw.edges[name]
-    others = [edges for edges in _between_same_types(raw.edges.values(), target) if edges.name not in earlier]
-    if not others:
-        return
+    mirrors = _mirrors_of(target, raw)
+    if late := [edges for edges in mirrors if edges.name not in earlier]:
+        _drop_pairs(late, target, _held_out(target, starts, folder), raw.report)
+    rows = {each.name: each for each in history}
+    if undated := [rows[edges.name] for edges in mirrors if rows and rows[edges.name].time is None]:
+        _date_rows(undated, rows[name], raw.report)
 
-    def packed(pairs: np.ndarray) -> np.ndarray:
-        return pack(pairs[:, 0] - starts[target.src], pairs[:, 1] - starts[target.dst])
 
-    splits = [chunked.computed(packed, mapped(folder / f"{split}_pairs.npy")) for split in ("val", "test")]
-    held_out = sort_values(chunked.computed(partial(_keys, target, target), chunked.concatenate(splits)))
-    for edges in others:
-        kept = _looked_up(edges, target, held_out, lambda places: places < 0)
-        reason = f"{edges.name}: edges that mirror a held-out pair of {name}, and would give it away"
-        raw.report.drop(reason, len(kept) - np.count_nonzero(kept))
+def _mirrors_of(target: RawEdges, raw: RawGraph) -> list[RawEdges]:
+    types = {target.src, target.dst}
+    others = [edges for edges in raw.edges.values() if edges is not target and {edges.src, edges.dst} == types]
+    if not others or target.examples is not None:  # which of the pairs an edge joins may tell their labels
+        return others
+    keys = sort_values(chunked.computed(partial(_keys, target, target), target.pairs))
+    sources, destinations = raw.nodes[target.src].size, raw.nodes[target.dst].size
+    count = int(np.count_nonzero(firsts(keys)))
+    density = count / max(sources * destinations if len(types) == 2 else math.comb(sources, 2), 1)
+
+    def is_mirror(edges: RawEdges) -> bool:
+        shared = int(np.count_nonzero(_looked_up(edges, target, keys, lambda places: places >= 0)))
+        by_chance = density * len(edges.pairs)
+        return shared > min(by_chance + 3 * math.sqrt(by_chance), count / 2, len(edges.pairs) / 2)
+
+    return list(filter(is_mirror, others))
+
+
+def _held_out(target: RawEdges, starts: dict[str, int], folder: Path) -> np.ndarray:
+    """The keys of the validation and test pairs, ascending."""
+
+    def keys(pairs: np.ndarray) -> np.ndarray:
+        return _keys(target, target, pack(pairs[:, 0] - starts[target.src], pairs[:, 1] - starts[target.dst]))
+
+    splits = [chunked.computed(keys, mapped(folder / f"{split}_pairs.npy")) for split in ("val", "test")]
+    return sort_values(chunked.concatenate(splits))
+
+
+def _drop_pairs(mirrors: list[RawEdges], target: RawEdges, keys: np.ndarray, report: Report) -> None:
+    for edges in mirrors:
+        kept = _looked_up(edges, target, keys, lambda places: places < 0)
+        reason = f"{edges.name}: edges that mirror a held-out pair of {target.name}, and would give it away"
+        report.drop(reason, len(kept) - np.count_nonzero(kept))
         edges.keep(kept)
 
 
-def date_mirrors(tables: list[RawEdges], name: str, report: Report) -> None:
-    """For temporal sampling: a row without a time that mirrors a pair of `name` gets the time of that pair's last row.
-
-    It would otherwise count as earlier than every example, its own included.
-    """
-    target = next(rows for rows in tables if rows.name == name)
-    undated = [rows for rows in _between_same_types(tables, target) if rows.time is None]
-    if not undated or target.time is None or not len(target.pairs):
+def _date_rows(mirrors: list[RawEdges], target: RawEdges, report: Report) -> None:
+    """Give each row the time of the target's last row between its nodes. Without one it would precede them all."""
+    if target.time is None or not len(target.pairs):
         return
     keys = chunked.computed(partial(_keys, target, target), target.pairs)
     order = lexsort((chunked.computed(np.negative, target.time), keys))  # a pair's last row comes first
     keys, times = chunked.take(keys, order), chunked.take(target.time, order)
-    for rows in undated:
-        time = _looked_up(rows, target, keys, lambda places: np.where(places < 0, -np.inf, times[places]))
-        if count := chunked.count(lambda some: some > -np.inf, time):
-            rows.time = time
-            reason = f"{rows.name}: rows without a time that mirror a pair of {name}, only until that pair's last row"
-            report.drop(reason, count)
+    for rows in mirrors:
+        rows.time = _looked_up(rows, target, keys, lambda places: np.where(places < 0, -np.inf, times[places]))
+        reason = f"{rows.name}: rows without a time that mirror a pair of {target.name}, only until its last row"
+        report.drop(reason, chunked.count(np.isfinite, rows.time))
 
 
-def _between_same_types(relations: Iterable[RawEdges], target: RawEdges) -> list[RawEdges]:
-    return [each for each in relations if each is not target and {each.src, each.dst} == {target.src, target.dst}]
+def drop_held_out_mirrors(raw: RawGraph, name: str, earlier: set[str], starts: dict[str, int], folder: Path) -> None:
+    hide_mirrors(raw, name, earlier, [], starts, folder)
+
+
+def date_mirrors(tables: list[RawEdges], name: str, report: Report) -> None:
+    target = next(rows for rows in tables if rows.name == name)
+    types = {target.src, target.dst}
+    _date_rows([rows for rows in tables if rows.time is None and {rows.src, rows.dst} == types], target, report)
 
 
 def _keys(edges: RawEdges, target: RawEdges, pairs: np.ndarray) -> np.ndarray:
