@@ -2,6 +2,7 @@
 
 import os
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from distgnn.data.io.paths import sha256
@@ -29,13 +30,14 @@ def prepare(source: Source, target_spec: TargetSpec) -> Graph:
         "Laplacian positions differ between the training graph and the whole, so an inductive model cannot use them. "
         "Set data.laplacian_positions=0.",
     )
+    whole_graph_key = source.whole_graph_key
     require(
-        not (target_spec.temporal and (source.laplacian_positions or source.degree_encoding)),
-        "Degree encodings and Laplacian positions are those of the whole graph, so they would show an example its "
-        "future. Set data.degree_encoding=0 and data.laplacian_positions=0; temporal sampling gives degrees itself.",
+        target_spec.temporal is not True or not whole_graph_key,
+        f"{whole_graph_key} is computed from the whole graph, so it would show an example its future. Drop it, or "
+        "drop sampler.temporal=true. Temporal sampling itself gives the model each node's degrees and each edge's age.",
     )
     require(
-        not (target_spec.temporal and target_spec.inductive),
+        target_spec.temporal is not True or not target_spec.inductive,
         "With sampler.temporal=true no example sees a later node, so there is no need of task.inductive. Drop it.",
     )
     identity = source.identity()
@@ -45,8 +47,9 @@ def prepare(source: Source, target_spec: TargetSpec) -> Graph:
     def write(folder: Path) -> None:
         from distgnn.data.build.builder import build
 
+        possible = replace(target_spec, temporal=False) if whole_graph_key or target_spec.inductive else target_spec
         with limited_to(source.memory_gb), progress.reported():
-            build(source, target_spec, folder, {"key": key, "inputs": inputs})
+            build(source, possible, folder, {"key": key, "inputs": inputs})
         require(source.identity() == identity, "An input file changed while it was read. Try again when it is whole.")
 
     graph = publish(graph_folder(key), write, Graph)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 from distgnn.data.out_of_core.spill import DEFAULT_GB
-from distgnn.data.raw_graph import RawGraph
+from distgnn.data.raw_graph import RawEdges, RawGraph, RawNodes
 from distgnn.system.errors import UserError
 
 TaskName = Literal["recommend", "classify", "regress", "link"]
@@ -56,11 +56,6 @@ class TargetSpec:
 def require(condition: object, message: str) -> None:
     if not condition:
         raise UserError(message)
-
-
-def added_key(default: object, *, released: object) -> Any:
-    """A field that the first release lacked. `released` is the value with which it behaves as that release did."""
-    return field(default=default, metadata={"released": released})
 
 
 def identifying_keys(keys: Any) -> dict[str, Any]:
@@ -136,6 +131,20 @@ class Source(ABC):
         """How `data.split` asks for the examples to be split, where the data has no split of its own."""
         orders: dict[str, Order] = {"random": "random", COLUMN_OR_RANDOM: "random", "last": "last", "time": "time"}
         return orders.get(self.split, "auto")
+
+    def wants_times(self, target_spec: TargetSpec) -> Literal["yes", "if present", "no"]:
+        """Whether the examples' times are used: because a key asks for that, by default, or not at all."""
+        asked = self.order in ("time", "last") or self.split_starts() != (None, None)
+        if target_spec.temporal is True or (asked and not target_spec.everything):
+            return "yes"
+        by_default = target_spec.by_time and target_spec.kind != "unlabelled" and self.order in ("auto", "time")
+        return "if present" if by_default and (target_spec.temporal or not target_spec.everything) else "no"
+
+    def ignoring_times(self, table: RawNodes | RawEdges | None, target_spec: TargetSpec) -> str:
+        """For advice: the keys that make the graph ignore the times of a table or, with None, all times."""
+        if table is not None and table.time_key:
+            return f"{table.time_key}=none"
+        return "data.split=random" + " and sampler.temporal=false" * (target_spec.temporal is True)
 
     @property
     def whole_graph_key(self) -> str | None:

@@ -12,13 +12,15 @@ import numpy as np
 
 from distgnn.data.build.csr import adjacency, homes_for_loops, stored_relations
 from distgnn.data.build.edge_examples import edges_of_rows, write_rows
-from distgnn.data.build.encoding import encode_edges, encode_examples, fit_nodes, store_encoders
+from distgnn.data.build.encoding import check_label_copies, encode_edges, encode_examples, fit_nodes, store_encoders
 from distgnn.data.build.examples import target_of, write_labels, write_pairs
 from distgnn.data.build.files import save_arrays, save_rows, write_ids
-from distgnn.data.build.history import history, node_times
+from distgnn.data.build.history import history, messages, node_times
 from distgnn.data.build.merging import merge, unmerged
 from distgnn.data.build.mirrors import date_mirrors, drop_held_out_mirrors, fold_reverses
-from distgnn.data.build.time_splits import cut_other_relations, split_in_time
+from distgnn.data.build.time_reach import latest_examples, require_drawable
+from distgnn.data.build.time_splits import cut_later_edges
+from distgnn.data.build.timing import Timing, settle_times
 from distgnn.data.build.weak_features import neighbors_say_more
 from distgnn.data.features.encoder import Encoder, warn_of_scale
 from distgnn.data.features.structure import degree_encoding, laplacian_positions
@@ -45,14 +47,19 @@ def build(source: Source, target_spec: TargetSpec, folder: Path, origin: dict[st
     on_rows = target in raw.edges and raw.edges[target].examples is not None
     on_nodes = target_spec.kind != "pairs" and not on_rows
 
-    own_split = not on_nodes and raw.edges[target].split is not None
-    cut = _split_by_time(raw, nodes[target] if on_nodes else raw.edges[target], source, target_spec)
+    target_table = nodes[target] if on_nodes else raw.edges[target]
+    timing = settle_times(raw, target_table, source, target_spec)
+    asked, target_spec = target_spec, timing.target_spec
     encoders = {name: fit_nodes(each, raw) for name, each in nodes.items() if each.cells is not None}
+    check_label_copies(raw, target, target_spec, encoders)
     edge_encoders = {name: encode_edges(each, report) for name, each in raw.edges.items() if each.cells is not None}
     head_encoders = {}
     if on_rows:
         head_encoders = {target: head} if (head := encode_examples(raw.edges[target], report)) else {}
         examples = write_rows(raw, raw.edges[target], source, target_spec, starts, folder)
+    cut = _cut(raw, target_table, timing)
+    checks_reach = target_spec.temporal and not target_spec.everything and target_spec.kind != "given"
+    latest = latest_examples(nodes, starts, target_table) if checks_reach else None
     rows = {name: edges.copy() for name, edges in raw.edges.items() if target_spec.temporal or source.keeps_repeats}
     _merge(raw, target, target_spec, source.keeps_repeats)
     if on_nodes:
@@ -61,9 +68,7 @@ def build(source: Source, target_spec: TargetSpec, folder: Path, origin: dict[st
         examples = write_pairs(raw, raw.edges[target], source, target_spec, starts, folder)
     timed = [replace(rows[name], reverse=each.reverse) for name, each in raw.edges.items() if target_spec.temporal]
     if not on_nodes:
-        drop_held_out_mirrors(raw, target, set() if own_split else cut, starts, folder)
-        if timed:
-            date_mirrors(timed, target, report)
+        drop_held_out_mirrors(raw, target, set(timing.earlier), starts, folder)
     apart = source.keeps_repeats and not timed
     relations = [unmerged(rows[name], edges) if apart else edges for name, edges in raw.edges.items()]
     del rows
@@ -96,7 +101,12 @@ def build(source: Source, target_spec: TargetSpec, folder: Path, origin: dict[st
         arrays["row_edges"] = edges_of_rows(arrays.pop("row"), labelled.size)
     save_arrays(folder, arrays)
     if timed:
-        save_arrays(folder, history(schema, timed, loops, node_times(schema, nodes)))
+        born = node_times(schema, nodes)
+        if latest is not None:
+            require_drawable(messages(schema, timed, born)[0], latest, source, asked, report, target)
+        if not on_nodes:
+            date_mirrors(timed, target, report)
+        save_arrays(folder, history(schema, timed, loops, born))
     degrees = _write_nodes(schema, nodes, encoders, arrays, source, report, folder)
 
     weak = _weakly_featured(schema, encoders, arrays, source, target_spec, target, folder)
@@ -153,31 +163,17 @@ def _write_nodes(
     return quantiles
 
 
-def _split_by_time(raw: RawGraph, target: RawNodes | RawEdges, source: Source, target_spec: TargetSpec) -> set[str]:
-    """Hold out the latest examples if the order asks for it. Returns the relations that were cut."""
-    if target_spec.everything:
-        for edges in raw.edges.values():
-            edges.split = None
-    tables: list[RawNodes | RawEdges] = [*raw.nodes.values(), *raw.edges.values()]
-    timed = any(each.time is not None for each in tables)
-    require(
-        not target_spec.temporal or target.time is not None or (timed and target_spec.everything),
-        f'sampler.temporal=true needs a time for each example, and "{target.name}" has none. Use data=tables or '
-        "data=interactions, with data.time for edges or data.node_time for labelled nodes.",
-    )
-    if raw.order != "time":
-        return set()
-    require(target.time is not None, f'"{target.name}" has no times. Set data.node_time, or another data.split.')
-    assert target.time is not None
-    labelled = target if isinstance(target, RawNodes) else target.examples
-    counted = None if labelled is None else labelled.labelled
-    target.split = split_in_time(target.time, target.split, counted, source, raw.report)
-    if isinstance(target, RawNodes):
-        return set()
-    cut_other_relations(raw, target, bool(target_spec.temporal))
-    cut = {name for name, edges in raw.edges.items() if edges.time is not None}
-    for edges in raw.edges.values() if not target_spec.temporal else ():
-        edges.time = None if edges.examples is None else edges.time
+def _cut(raw: RawGraph, target: RawNodes | RawEdges, timing: Timing) -> set[str]:
+    """Hold out later edges, and forget the times that nothing else reads. Returns the relations split by time."""
+    target_spec, cut = timing.target_spec, set[str]()
+    if timing.period is not None:
+        cut = {name for name, edges in raw.edges.items() if edges.time is not None and isinstance(target, RawEdges)}
+        # A History makes the cut needless. It is still made for nodes, for whoever reads the graph without one.
+        needed = not target_spec.temporal or isinstance(target, RawNodes)
+        if needed and target_spec.by_time and target_spec.kind not in ("given", "unlabelled"):
+            cut |= cut_later_edges(raw, target, timing.period, target_spec)
+        for edges in raw.edges.values() if not target_spec.temporal else ():
+            edges.time = None
     return cut
 
 

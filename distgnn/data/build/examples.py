@@ -10,7 +10,6 @@ from distgnn.data.build import splits
 from distgnn.data.build.files import save_arrays, save_rows
 from distgnn.data.build.given_pairs import write_given_pairs
 from distgnn.data.build.reach import require_messages
-from distgnn.data.build.time_splits import require_order_in_time
 from distgnn.data.out_of_core import chunked, progress, spill
 from distgnn.data.raw_graph import TRAIN, VAL, RawEdges, RawGraph, RawNodes, ends
 from distgnn.data.source import Source, TargetSpec, require
@@ -61,7 +60,6 @@ def write_pairs(
         chunked.replace_value(split, VAL, TRAIN)
     sizes = {name: chunked.count(partial(np.equal, np.int8(code)), split) for code, name in enumerate(SPLITS)}
     if target_spec.temporal and edges.time is not None:
-        require_order_in_time(edges)
         for code, name in enumerate(SPLITS):
             times = (time[own == code] for time, own in chunked.pieces(edges.time, split))
             save_rows(folder / f"{name}_times.npy", (sizes[name],), edges.time.dtype, times)

@@ -13,7 +13,7 @@ from distgnn.data.source import require
 from distgnn.graph.schema import Schema
 
 
-class _Messages(NamedTuple):
+class Messages(NamedTuple):
     """A table's rows in one direction, with global nodes."""
 
     rows: RawEdges
@@ -39,12 +39,11 @@ def node_times(schema: Schema, nodes: dict[str, RawNodes]) -> np.ndarray | None:
     return chunked.concatenate([_always(each.size) if each.time is None else each.time for each in listed])
 
 
-def history(schema: Schema, tables: list[RawEdges], loops: set[str], born: np.ndarray | None) -> dict[str, np.ndarray]:
-    """`born` is `node_times`. The relations named in `loops` get a loop at every node, which has always been there."""
-    progress.begin("ordering the edges in time")
+def messages(schema: Schema, tables: list[RawEdges], born: np.ndarray | None) -> tuple[list[Messages], list[Messages]]:
+    """The rows in each direction that passes messages, and turned round where none does. `born` is `node_times`."""
     number = {relation.name: index for index, relation in enumerate(schema.relations)}
-    parts: list[_Messages] = []
-    one_way: list[_Messages] = []  # turned round, for the out-degrees of relations without a reverse
+    parts: list[Messages] = []
+    one_way: list[Messages] = []
     for rows in tables:
         rows.drop_loops()
         ends_of = zip(ends(rows.pairs), (rows.src, rows.dst), strict=True)
@@ -53,17 +52,25 @@ def history(schema: Schema, tables: list[RawEdges], loops: set[str], born: np.nd
         forward, backward = (
             own if born is None else chunked.computed(partial(_not_before, born), own, end) for end in (src, dst)
         )
-        parts.append(_Messages(rows, number[rows.name], src, dst, forward))
+        parts.append(Messages(rows, number[rows.name], src, dst, forward))
         (one_way if rows.reverse is None else parts).append(
-            _Messages(rows, number.get(rows.reverse or "", 0), dst, src, backward)
+            Messages(rows, number.get(rows.reverse or "", 0), dst, src, backward)
         )
+    return parts, one_way
+
+
+def history(schema: Schema, tables: list[RawEdges], loops: set[str], born: np.ndarray | None) -> dict[str, np.ndarray]:
+    """The arrays of a History. The relations named in `loops` get a loop at every node, which has always been there."""
+    progress.begin("ordering the edges in time")
+    number = {relation.name: index for index, relation in enumerate(schema.relations)}
+    parts, one_way = messages(schema, tables, born)  # the second gives the out-degrees of relations without a reverse
     for name in sorted(loops):
         relation = schema.relations[number[name]]
         kind = schema.node_type(relation.dst)
         every, always = chunked.arange(kind.stop, np.int32)[kind.start :], _always(kind.size)
         rows = RawEdges(name, kind.name, kind.name, chunked.computed(pack, every, every), name)
-        parts.append(_Messages(rows, number[name], every, every, always))
-        one_way += [] if relation.reverse is not None else [_Messages(rows, 0, every, every, always)]
+        parts.append(Messages(rows, number[name], every, every, always))
+        one_way += [] if relation.reverse is not None else [Messages(rows, 0, every, every, always)]
 
     arrays, order = _timeline("history", parts, schema.num_nodes, len(number))
     arrays["history_indices"] = chunked.take(chunked.concatenate([part.src for part in parts]), order)
@@ -76,7 +83,7 @@ def history(schema: Schema, tables: list[RawEdges], loops: set[str], born: np.nd
     return arrays | {"history_end": np.array([_end(sort_values(chunked.concatenate(times)))])}
 
 
-def _timeline(name: str, parts: list[_Messages], nodes: int, relations: int) -> tuple[dict, np.ndarray]:
+def _timeline(name: str, parts: list[Messages], nodes: int, relations: int) -> tuple[dict, np.ndarray]:
     """The arrays, and which of all parts' edges stands at each place."""
     segments, start = spill.zeros(sum(len(part.dst) for part in parts), np.int64), 0
     for part in parts:
@@ -97,7 +104,7 @@ def _timeline(name: str, parts: list[_Messages], nodes: int, relations: int) -> 
     return arrays, order
 
 
-def _features(parts: list[_Messages], order: np.ndarray, width: int) -> np.ndarray:
+def _features(parts: list[Messages], order: np.ndarray, width: int) -> np.ndarray:
     features, places, start = spill.zeros((len(order), width), np.float32), chunked.inverse(order), 0
     for part in parts:
         if part.rows.features is not None:

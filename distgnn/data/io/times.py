@@ -1,6 +1,8 @@
 """SQL that parses cells as times, and the advice for dates that can be read in several ways."""
 
 import re
+from collections.abc import Callable
+from dataclasses import replace
 
 from distgnn.data.io.columns import Column
 from distgnn.data.io.database import literal
@@ -9,6 +11,15 @@ from distgnn.data.io.table import Check, Selection, Table
 from distgnn.data.io.values import number, text
 from distgnn.system.errors import UserError
 
+NO_TIME = "none"  # the value of `data.time` and `data.node_time` for a table whose rows have always existed
+_DAYS = (
+    r"\d{4}[-./]\d\d?[-./]\d\d?",
+    r"\d\d?[-./]\d\d?[-./]\d{4}",
+    r"\d\d?/\d\d?/\d\d",
+    r"(\d\d?[ -])?(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*[ -](\d\d?,? )?\d{4}",
+)
+_DATE = re.compile(f"({'|'.join(_DAYS)})([ ,T].*)?", re.IGNORECASE)
+_ISO_OR_UNIX = re.compile(r"\d{4}-\d\d-\d\d.*|\d{9,}(\.\d*)?")
 _SHORT_DATE = re.compile(r"\d\d?([-./])(\d\d?|[A-Za-z]{3})\1\d\d?(,? .*)?")
 _NAMED_MONTHS = ["%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y"]
 _CLOCKS = ["", " %H:%M:%S", " %H:%M", " %H:%M:%S.%f", " %I:%M:%S %p", " %I:%M %p"]
@@ -20,9 +31,44 @@ _ORDERS = {
 }
 
 
+def with_cells(table: Table, column: Column) -> Column:
+    """The column with a sample to judge it by, which a table has only of text, and only from its first rows."""
+    if column.sample or column.is_list:
+        return column
+    query = f"SELECT {text(column)} AS cell FROM ({{}}) WHERE cell IS NOT NULL LIMIT 100"
+    cells = table.run(Selection(), lambda rows: table.database.rows(query.replace("{}", rows, 1)))
+    return replace(column, sample=[cell for (cell,) in cells])
+
+
+def mostly(column: Column, fits: Callable[[str], object]) -> bool:
+    """Whether most of the column's first cells fit."""
+    return 2 * sum(bool(fits(str(cell).strip())) for cell in column.sample) > len(column.sample)
+
+
+def holds_dates(column: Column) -> bool:
+    return mostly(column, _DATE.fullmatch) if column.is_text else column.type.startswith(("DATE", "TIMESTAMP"))
+
+
+def is_dated(table: Table, column: Column, time_format: str | None) -> bool:
+    """Whether the times are read from dates, and are not numbers as they stand."""
+    return not with_cells(table, column).is_numeric or _own_format(table, column, time_format) is not None
+
+
+def _own_format(table: Table, column: Column, time_format: str | None) -> str | None:
+    """`data.time_format`, unless it is meant for another table: it reads no cell here, and these need no format."""
+    if time_format is None or not mostly(column := with_cells(table, column), _ISO_OR_UNIX.fullmatch):
+        return time_format
+    tries = (f"try_strptime({literal(str(cell))}, {literal(time_format)}) IS NOT NULL" for cell in column.sample[:20])
+    return (
+        time_format
+        if table.run(Selection(), lambda _: table.database.rows(f"SELECT {' OR '.join(tries)}"))[0][0]
+        else None
+    )
+
+
 def seconds(table: Table, column: Column, time_format: str | None) -> str:
     """SQL for a date as seconds since 1970, and for a number as it is. A date without a zone is in UTC."""
-    cell = text(column)
+    cell, time_format = text(column), _own_format(table, column, time_format)
     if time_format is not None:
         return f"epoch(try_strptime({cell}, {literal(time_format)}))"
     if not column.is_text:
@@ -55,7 +101,7 @@ def _day_and_month(table: Table, column: Column) -> list[str]:
 def take_time(selection: Selection, table: Table, column: Column, time_format: str | None) -> None:
     """Select the column as "time", and check that every row has one."""
     selection.values["time"] = seconds(table, column, time_format)
-    hint = "Mend it, set data.time_format, or set data.skip_bad_rows=true."
+    hint = "Mend it, set data.time_format, or set data.skip_bad_rows=true. Or ignore all times, with data.split=random."
     short = [value for value in column.sample if _SHORT_DATE.fullmatch(value)] if time_format is None else []
     if 2 * len(short) > len(column.sample) and (advice := _advise_format(table, text(column), short[0], "%y")):
         hint = f"A year of two digits does not show the order of a date. {advice}"

@@ -6,34 +6,53 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from distgnn.data.build.time_scales import Times, require_one_scale
 from distgnn.data.features.encoder import Encoder
 from distgnn.data.io import values
 from distgnn.data.io.database import connect
 from distgnn.data.io.names import EVIDENT, is_index, plain
 from distgnn.data.io.table import Column, Selection, Table
-from distgnn.data.io.times import take_time
-from distgnn.data.raw_graph import Report
+from distgnn.data.io.times import is_dated, take_time
+from distgnn.data.raw_graph import RawNodes, Report
 from distgnn.data.source import Source, require
 from distgnn.data.sources.tables import Tables
 from distgnn.data.tables.feature_cells import CellReader
 from distgnn.data.tables.feature_columns import choose_columns
 from distgnn.data.tables.loading import reading_of
 from distgnn.data.tables.specs import EdgeTable, FileSource
+from distgnn.data.tables.time_columns import other_dates
+from distgnn.graph.graph import Graph
+
+_SAMPLE = 2**16  # of a graph's times, from which their unit is told
 
 
 @dataclass(frozen=True)
 class AskedPairs:
-    """n pairs in the table's order."""
+    """The n pairs that `score` was given, in their order."""
 
     src: pa.Array
     dst: pa.Array
     features: np.ndarray  # float32 [n, F]: what the head sees of each
     time: np.ndarray | None = None
     ids: pa.Array | None = None
+    dated: bool = False  # whether the times were read from dates
+
+    def times_for(self, graph: Graph) -> np.ndarray | None:
+        """The times on the scale of the graph's labelled rows. Raises a UserError if they are of another kind."""
+        if self.time is None or graph.rows is None or graph.rows.time is None:
+            return self.time
+        sample = graph.rows.time[:: len(graph.rows.time) // _SAMPLE + 1]
+        run = Times(RawNodes("the run's data", len(sample), time=sample, dated=graph.report["dated"]))
+        pairs = Times(table := RawNodes("pairs", len(self.time), time=self.time, dated=self.dated))
+        if require_one_scale(
+            [run, pairs], lambda _: "Pairs without a column of times are scored as of the data's end."
+        ):
+            pairs.convert(run.unit)
+        return table.time
 
 
 def read_asked_pairs(path: str, source: Source, relation: str, head: dict[str, Any] | None, timed: bool) -> AskedPairs:
-    """Columns have the run's names or evident ones. `head` is the stored encoder of the head's columns."""
+    """Columns are found by the run's names or evident ones. `head` is the stored encoder of `data.head_features`."""
     files = source if isinstance(source, FileSource) else Tables(edges=path)
     spec = files.plan().edges.get(relation, (EdgeTable(path=path),))[0]
     reading = replace(reading_of(files, files.plan()), separator=None, header=None, lists=False, skip_bad_rows=False)
@@ -41,8 +60,9 @@ def read_asked_pairs(path: str, source: Source, relation: str, head: dict[str, A
         table, selection = Table(database, path, "pairs", reading), Selection()
         for end, column in zip(("src", "dst"), _ends(table, spec), strict=True):
             values.take_id(selection, column, end, end)
-        if timed and (time := _found(table, spec.time, "time")):
+        if time := _time(table, spec) if timed else None:
             take_time(selection, table, time, files.time_format)
+        dated = time is not None and is_dated(table, time, files.time_format)
         if own := _found(table, spec.edge_id, None):
             selection.values["id"] = values.text(own)
         names = list(selection.values)
@@ -60,7 +80,17 @@ def read_asked_pairs(path: str, source: Source, relation: str, head: dict[str, A
     src, dst, ids = (
         rows[name].cast(pa.large_string()).combine_chunks() if name in names else None for name in ("src", "dst", "id")
     )
-    return AskedPairs(src, dst, features, rows["time"].cast(pa.float64()).to_numpy() if "time" in names else None, ids)
+    times = rows["time"].cast(pa.float64()).to_numpy() if "time" in names else None
+    return AskedPairs(src, dst, features, times, ids, dated)
+
+
+def _time(table: Table, spec: EdgeTable) -> Column | None:
+    """Found as in the run's own table: by the key, by an evident name, or as the only column of dates."""
+    if column := _found(table, spec.time, "time"):
+        return column
+    named = [spec.src, spec.dst, spec.edge_id, spec.edge_label, spec.edge_features, spec.head_features]
+    dates = [each for each in other_dates(table, named) if each not in _ends(table, spec)]
+    return dates[0] if len(dates) == 1 and spec.time is None else None
 
 
 def _found(table: Table, name: str | int | None, role: str | None) -> Column | None:
@@ -70,7 +100,7 @@ def _found(table: Table, name: str | int | None, role: str | None) -> Column | N
 
 
 def _ends(table: Table, spec: EdgeTable) -> list[Column]:
-    """By name or else, without a header or any third column, by place."""
+    """The columns of sources and destinations: by name or, without a header or a third column, by position."""
     found = [_found(table, spec.src, "src"), _found(table, spec.dst, "dst")]
     columns = [column for column in table.columns if not is_index(column.name)]
     wanted = [name if isinstance(name, str) else end for name, end in ((spec.src, "src"), (spec.dst, "dst"))]

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Literal
 
 import numpy as np
 import pyarrow as pa
@@ -11,10 +10,10 @@ import pyarrow as pa
 from distgnn.data.io import values
 from distgnn.data.io.columns import Column
 from distgnn.data.io.database import Database, literal
-from distgnn.data.io.dialect import Reading, is_date, is_time
+from distgnn.data.io.dialect import Reading, is_time
 from distgnn.data.io.names import EVIDENT, for_type, is_index, plain
 from distgnn.data.io.table import Check, Selection, Table
-from distgnn.data.io.times import take_time
+from distgnn.data.io.times import NO_TIME, holds_dates
 from distgnn.data.out_of_core import spill
 from distgnn.data.raw_graph import TEST, TRAIN, VAL, RawEdges, Report, check_size, pack, reverse_name
 from distgnn.data.source import COLUMN_OR_RANDOM, TargetSpec, require
@@ -30,7 +29,6 @@ from distgnn.data.tables.weights import decay, take_event_weight
 from distgnn.system.errors import UserError
 
 ORDERS = ("random", "last", "time")
-Timed = Literal["always", "if evident", "never"]  # when a relation's times are read
 _NO_IDS = {name for role in ("time", "rating", "weight", "split") for name in EVIDENT[role][0]}
 
 
@@ -41,9 +39,12 @@ def split_column(table: Table, split: str) -> Column | None:
 
 
 @dataclass
-class _Scan:
+class Scan:
+    """One of a relation's tables, with what is selected from it and how many of its rows are kept."""
+
     table: Table
     selection: Selection
+    held_out: bool  # whether it is the table of val_path or test_path
     kept: int = 0
 
 
@@ -55,20 +56,17 @@ class EdgeReader:
         plan: Plan,
         source: FileSource,
         reading: Reading,
-        timed: Timed,
         target_spec: TargetSpec,
         labelled: bool,
     ) -> None:
         self.database, self.name, self.plan, self.source = database, name, plan, source
         self.spec: EdgeTable = plan.edges[name][0]
         self.keys: Keys = plan.edges[name][1]
-        self.serving, self.temporal, self.dated = target_spec.everything, target_spec.temporal, False
+        self.serving, self.dated = target_spec.everything, False
         self.examples = ExampleReader(name, self.spec, self.keys, source, target_spec) if labelled else None
         self.example_names: dict[Table, list[str]] = {}
         self.cells: dict[Table, tuple[CellReader, list[str]]] = {}  # with the names of its values in the query
-        self.scans: list[_Scan] = []
-        self._keeps_times = timed != "never"
-        timed = timed if self.spec.half_life is None else "always"
+        self.scans: list[Scan] = []
         self._columns: dict[Table, tuple[Column, Column]] = {}  # of the two ends
         for split, key in ((TRAIN, "path"), (TRAIN, "append"), (VAL, "val_path"), (TEST, "test_path")):
             if (paths := getattr(self.spec, key)) is None:
@@ -78,10 +76,10 @@ class EdgeReader:
                 raise UserError(f"{table.name} has no rows.")
             if table.form.dialect and table.form.dialect.lists:
                 reading = replace(reading, lists=True)  # in a held-out file, all lists may be equally long
-            selection = self._selection(table, timed) if split == TRAIN else self._held_out(table, split)
+            selection = self._selection(table) if split == TRAIN else self._held_out(table, split)
             if self.examples is not None:
                 self.example_names[table] = self.examples.select(table, selection)
-            self.scans.append(_Scan(table, selection))
+            self.scans.append(Scan(table, selection, held_out=split != TRAIN))
         self.has_split = any("split" in scan.selection.values for scan in self.scans)
 
     def _ends(self, table: Table) -> tuple[Column, Column]:
@@ -109,21 +107,16 @@ class EdgeReader:
             raise UserError(f'{self.keys("src")} and {self.keys("dst")} are both the column "{src.name}".')
         return src, dst
 
-    def _column(self, table: Table, role: str, key: str, given: str | int | None) -> Column:
-        """Without a header, a time is the only column of dates or Unix times, and a rating the only other number."""
-        column = table.find(key, given, EVIDENT[role])
+    def _rating(self, table: Table) -> Column:
+        """Without a header, the ratings are the only other column of numbers that are no Unix times."""
+        column = table.find("data.rating", self.plan.rating, EVIDENT["rating"])
         if column is None and not table.has_header:
             free = [each for each in table.columns if each.name not in table.taken.values() and each.sample]
-            times = [each for each in free if all(map(is_time, each.sample))]
-            fitting = times if role == "time" else [each for each in free if each.is_numeric and each not in times]
+            fitting = [each for each in free if each.is_numeric and not all(map(is_time, each.sample))]
             column = fitting[0] if len(fitting) == 1 else None
         if column is None:
-            raise table.lacks(
-                f"evident {role} column",
-                key,
-                fits=lambda each: each.is_numeric or (role == "time" and _may_be_time(each)),
-            )
-        table.taken[role] = column.name
+            raise table.lacks("evident rating column", "data.rating", fits=lambda each: each.is_numeric)
+        table.taken["rating"] = column.name
         return column
 
     def _pairs(self, table: Table, main: bool) -> Selection:
@@ -139,9 +132,7 @@ class EdgeReader:
         for end, column in (("src", src), ("dst", dst)):
             values.take_id(selection, column, end, self.keys.renamed.get(end, end))
         if self.plan.min_rating is not None and same_columns:
-            values.take_number(
-                selection, table, self._column(table, "rating", "data.rating", self.plan.rating), "stars"
-            )
+            values.take_number(selection, table, self._rating(table), "stars")
             low = f"stars < {literal(self.plan.min_rating)}::FLOAT"
             selection.checks.append(Check(low, f"are rated below {self.plan.min_rating:g}", fault=False))
         return selection
@@ -186,20 +177,11 @@ class EdgeReader:
             reader = CellReader(table, chosen, source)
             self.cells[table] = reader, reader.select(selection)
 
-    def _time(self, table: Table, selection: Selection) -> None:
-        column = self._column(table, "time", self.keys("time"), self.spec.time)
-        take_time(selection, table, column, self.source.time_format)
-        self.dated = not column.is_numeric or self.source.time_format is not None
-
-    def _selection(self, table: Table, timed: Timed) -> Selection:
+    def _selection(self, table: Table) -> Selection:
         selection = self._pairs(table, main=True)
         self._weight(table, selection)
         self._features(table, selection)
-        if timed == "always" or (
-            timed == "if evident" and table.find(self.keys("time"), self.spec.time, EVIDENT["time"])
-        ):
-            self._time(table, selection)
-        elif self.spec.time is not None:
+        if self.spec.time not in (None, NO_TIME):
             table.find(self.keys("time"), self.spec.time)
         if own := split_column(table, self.source.split):
             table.taken["split"] = own.name
@@ -211,8 +193,6 @@ class EdgeReader:
         if len(table.columns) > 2:
             self._weight(table, selection)
             self._features(table, selection)
-        if (self.temporal or self.examples is not None) and "time" in self.scans[0].selection.values:
-            self._time(table, selection)
         selection.values["split"] = f"{split}::TINYINT"
         return selection
 
@@ -240,7 +220,7 @@ class EdgeReader:
         return rows * (8 + 4 * ("weight" in given) + 8 * ("time" in given))
 
     def _coded(
-        self, scan: _Scan, names: list[str], indices: dict[str, IdIndex | DenseIds], report: Report
+        self, scan: Scan, names: list[str], indices: dict[str, IdIndex | DenseIds], report: Report
     ) -> Iterator[tuple[np.ndarray, pa.RecordBatch]]:
         """Each batch's pairs of codes, and its values of `names`. A row at a node that is not listed is a bad one."""
         sides = {"src": indices[self.spec.src_type], "dst": indices[self.spec.dst_type]}
@@ -261,7 +241,7 @@ class EdgeReader:
         warn_of_ends(scan.table, columns, named, self.spec, self.keys, report)
         warn_of_triples(scan.table, columns, self.spec, self.keys, report)
 
-    def read(self, indices: dict[str, IdIndex | DenseIds], report: Report) -> RawEdges:
+    def read(self, indices: dict[str, IdIndex | DenseIds], is_split_by_time: bool, report: Report) -> RawEdges:
         """The second pass. The pairs are of the codes that `indices` gives the ids, and are yet to be renumbered."""
         spec, total = self.spec, sum(scan.kept for scan in self.scans)
         directed = self.source.directed if spec.directed is None else spec.directed
@@ -270,9 +250,9 @@ class EdgeReader:
         edges = RawEdges(self.name, spec.src_type, spec.dst_type, spill.zeros(total, np.int64), reverse)
         given = {name for scan in self.scans for name in scan.selection.values}
         edges.weight = spill.full(total, 1, np.float32) if "weight" in given else None
-        edges.time = spill.zeros(total, np.float64) if "time" in given else None
+        edges.time = spill.full(total, np.inf, np.float64) if "time" in given else None
         edges.split = spill.zeros(total, np.int8) if self.has_split else None
-        filled, dated, featured = 0, 0, []
+        filled, aged, featured = 0, 0, []
         for scan in self.scans:
             names = [name for name in edges.arrays() if name in scan.selection.values]
             cells, cell_names = self.cells.get(scan.table, (None, []))
@@ -289,16 +269,15 @@ class EdgeReader:
                 if self.examples is not None:
                     self.examples.add(scan.table, batch)
                 filled += len(batch)
-            dated = filled if "time" in names else dated
+            aged = filled if "time" in names and (self.examples is not None or not scan.held_out) else aged
         report.drop(f"{self.name}: rows that name a node which the node table lacks", total - filled)
         for name, array in edges.arrays().items():
             setattr(edges, name, array[:filled])
         report.graded += [self.name] if spec.event_weights or spec.half_life is not None else []
-        if spec.half_life is not None and dated:
-            is_cut = self.source.split == "time" and not self.serving
-            held_out = self.source.val_fraction + self.source.test_fraction if is_cut else 0
-            decay(edges, dated, 1 - held_out, spec, self.keys, report)
-            edges.time = edges.time if self._keeps_times else None
+        edges.dated, edges.time_key = self.dated, self.keys("time")
+        if spec.half_life is not None and aged:
+            held_out = self.source.val_fraction + self.source.test_fraction if is_split_by_time else 0
+            decay(edges, aged, 1 - held_out, spec, self.keys, report)
         if featured:
             first, *others = (reader for reader, _ in self.cells.values())
             edges.cells = first.cells(_numbered(featured, filled), others)
@@ -314,8 +293,8 @@ class EdgeReader:
     def label(self, edges: RawEdges, report: Report) -> None:
         """Where the rows are examples, add their labels."""
         if self.examples is not None:
-            edges.examples, edges.dated = self.examples.rows(len(edges.pairs), report), self.dated
-            self.examples.advise(report, False)
+            edges.examples = self.examples.rows(len(edges.pairs), report)
+            self.examples.advise(report)
 
 
 def _unused(table: Table, features: list[str]) -> dict[str, list[str]]:
@@ -334,14 +313,4 @@ def _numbered(ranges: list[slice], length: int) -> np.ndarray:
 
 def _may_hold_ids(column: Column) -> bool:
     is_amount = column.is_numeric and any(re.fullmatch(r"-?\d+[.,]\d*[1-9]\d*", cell) for cell in column.sample)
-    return not (plain(column.name) in _NO_IDS or column.is_list or is_amount or _holds_dates(column))
-
-
-def _holds_dates(column: Column) -> bool:
-    if not column.is_text:
-        return column.type.startswith(("DATE", "TIMESTAMP"))
-    return bool(column.sample) and all(map(is_date, column.sample))
-
-
-def _may_be_time(column: Column) -> bool:
-    return _holds_dates(column) or any(re.search(r"\d\d", str(cell)) for cell in column.sample[:1])
+    return not (plain(column.name) in _NO_IDS or column.is_list or is_amount or holds_dates(column))

@@ -5,20 +5,23 @@ from typing import Any
 
 import numpy as np
 
+from distgnn.data.io.columns import Column
 from distgnn.data.io.database import Database, connect
 from distgnn.data.io.dialect import Reading
 from distgnn.data.io.names import plain
 from distgnn.data.io.table import Table
+from distgnn.data.io.times import is_dated
 from distgnn.data.out_of_core import chunked, progress, spill
 from distgnn.data.raw_graph import RawEdges, RawGraph, RawNodes, Report, counted
 from distgnn.data.source import COLUMN_OR_RANDOM, TargetSpec, require
 from distgnn.data.tables.dense_ids import DenseIds, dense_ids
 from distgnn.data.tables.edge_labels import holds_amounts
-from distgnn.data.tables.edge_tables import ORDERS, EdgeReader, Timed
+from distgnn.data.tables.edge_tables import ORDERS, EdgeReader
 from distgnn.data.tables.id_checks import warn_of_twins
 from distgnn.data.tables.id_index import IdIndex
 from distgnn.data.tables.node_tables import NodeReader, feature_file
 from distgnn.data.tables.specs import FileSource, Plan, listed
+from distgnn.data.tables.time_columns import choose_times
 
 
 def reading_of(source: FileSource, plan: Plan) -> Reading:
@@ -86,49 +89,16 @@ def _labelled_relation(plan: Plan, target_spec: TargetSpec) -> str | None:
     return target_spec.target or next(iter(labelled), None)
 
 
-def _order(source: FileSource, target_spec: TargetSpec) -> Any:
-    """How the examples are split where the tables do not say."""
-    if target_spec.everything:
-        return "random"
-    if source.split in ORDERS:
-        return source.split
-    return "time" if target_spec.temporal or source.split_starts() != (None, None) else "random"
-
-
 def load(source: FileSource, plan: Plan, target_spec: TargetSpec) -> RawGraph:
-    order, labelled, report = _order(source, target_spec), _labelled_relation(plan, target_spec), Report()
-    require(
-        target_spec.kind == "pairs" or order != "last",
-        "data.split=last holds out each user's last pairs. Split labelled examples by time, by a column, or at random.",
-    )
-    require(
-        not target_spec.temporal or target_spec.kind != "pairs" or order == "time" or target_spec.everything,
-        f"With sampler.temporal=true, pairs must be split by time, and data.split is {order}. Set data.split=time.",
-    )
-    for table, keys in plan.edges.values() if target_spec.temporal else ():
-        require(
-            table.half_life is None,
-            f"{keys('half_life')} weighs each row by the newest, which an example must not know of. Drop it: with "
-            "sampler.temporal=true, sage and gat learn from each edge's age.",
-        )
+    labelled, report = _labelled_relation(plan, target_spec), Report()
     main = plan.main or (next(iter(plan.edges)) if len(plan.edges) == 1 else None)
     target = (target_spec.target or main) if target_spec.kind == "pairs" else labelled
-    needs_time, on_nodes = order != "random" or target_spec.temporal, target_spec.kind != "pairs" and not labelled
-
-    def timed(name: str) -> Timed:
-        if needs_time and name == target:
-            return "always"
-        is_cut = order == "time" and not on_nodes
-        return "if evident" if is_cut or target_spec.temporal else "never"
-
     with connect() as database:
         tables = _node_readers(database, source, plan)
         for node_reader in tables.values() if labelled else ():
             node_reader.labels = []  # they stay out of the features all the same
         relations = [
-            EdgeReader(
-                database, name, plan, source, reading_of(source, plan), timed(name), target_spec, name == labelled
-            )
+            EdgeReader(database, name, plan, source, reading_of(source, plan), target_spec, name == labelled)
             for name in plan.edges
         ]
         if source.split not in ("auto", COLUMN_OR_RANDOM, *ORDERS):
@@ -138,8 +108,12 @@ def load(source: FileSource, plan: Plan, target_spec: TargetSpec) -> RawGraph:
                 f'data.split is "{source.split}", and no table has such a column. '
                 "Set it to auto, random, last, time or a column's name.",
             )
-        nodes, edges = _read(database, source, plan, tables, relations, target_spec, needs_time and on_nodes, report)
-    return RawGraph(nodes, edges, report, order, main)
+        node_times = choose_times(source, target_spec, tables, relations, target)
+        nodes, edges = _read(database, source, plan, tables, relations, target_spec, node_times, report)
+        for name, column in node_times.items():
+            nodes[name].dated = is_dated(tables[name].table, column, source.time_format)
+            nodes[name].time_key = tables[name].keys("node_time")
+    return RawGraph(nodes, edges, report, main=main)
 
 
 def _read(
@@ -149,11 +123,11 @@ def _read(
     tables: dict[str, NodeReader],
     relations: list[EdgeReader],
     target_spec: TargetSpec,
-    timed_nodes: bool,
+    node_times: dict[str, Column],
     report: Report,
 ) -> tuple[dict[str, RawNodes], dict[str, RawEdges]]:
     """Check all tables, read them with a code for each id, and then put the nodes' indices in place of the codes."""
-    feature_bytes = sum(reader.check(target_spec, timed_nodes, report) for reader in tables.values())
+    feature_bytes = sum(reader.check(target_spec, node_times.get(name), report) for name, reader in tables.items())
     row_bytes = sum(reader.check(report) for reader in relations)
     _check_disk(feature_bytes, row_bytes, np.dtype(source.feature_dtype).itemsize)
     indices: dict[str, IdIndex | DenseIds] = {}
@@ -170,7 +144,8 @@ def _read(
                 dense_ids(name, [each for reader in relations for each in reader.id_ranges(name)]) or listing
             )
     database.keep_order(False)
-    edges = {reader.name: reader.read(indices, report) for reader in relations}
+    by_time = not target_spec.everything and (source.order == "time" or source.wants_times(target_spec) == "if present")
+    edges = {reader.name: reader.read(indices, by_time, report) for reader in relations}
     index_of_code: dict[str, np.ndarray | None] = {}
     for name, (spec, _) in plan.nodes.items():
         index = indices.pop(name)
