@@ -68,6 +68,7 @@ def read_asked_pairs(path: str, source: Source, relation: str, head: dict[str, A
         names = list(selection.values)
         reader = CellReader(table, choose_columns(table, {}, [], files, None, head, True), files) if head else None
         names += reader.select(selection) if reader else []
+        table.check(selection, Report())
         query = f"SELECT {', '.join(names)} FROM ({{}}) WHERE fate = 0"
         rows = table.run(selection, lambda selected: database.arrow(query.replace("{}", selected, 1)))
     require(len(rows), f"{table.name} has no rows.")

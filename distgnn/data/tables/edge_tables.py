@@ -22,8 +22,9 @@ from distgnn.data.tables.edge_labels import ExampleReader, edge_columns
 from distgnn.data.tables.feature_cells import CellReader
 from distgnn.data.tables.feature_columns import choose_columns, same_columns
 from distgnn.data.tables.filters import take_filter
-from distgnn.data.tables.id_checks import warn_of_ends, warn_of_triples
+from distgnn.data.tables.id_checks import check_edge_ids, drop_missing_ids
 from distgnn.data.tables.id_index import IdIndex
+from distgnn.data.tables.layout_checks import check_layout, is_directed
 from distgnn.data.tables.specs import EdgeTable, FileSource, Keys, Plan, listed
 from distgnn.data.tables.weights import decay, take_event_weight
 from distgnn.system.errors import UserError
@@ -131,6 +132,7 @@ class EdgeReader:
             take_filter(selection, table, self.keys("filter"), condition, self.source.time_format)
         for end, column in (("src", src), ("dst", dst)):
             values.take_id(selection, column, end, self.keys.renamed.get(end, end))
+        drop_missing_ids(selection, table, "src", "dst")
         if self.plan.min_rating is not None and same_columns:
             values.take_number(selection, table, self._rating(table), "stars")
             low = f"stars < {literal(self.plan.min_rating)}::FLOAT"
@@ -210,6 +212,7 @@ class EdgeReader:
     def check(self, report: Report) -> int:
         """The first pass. Returns the bytes that the rows will take at least."""
         for scan in self.scans:
+            check_layout(scan.table, self._columns[scan.table], self.spec, self.keys)
             scan.kept = scan.table.check(scan.selection, report)
             if not scan.kept and scan is self.scans[0]:
                 reasons = [reason for reason in report.dropped if reason.startswith(scan.table.name)]
@@ -238,13 +241,13 @@ class EdgeReader:
             pairs = pack(*codes.values())
             yield (pairs, batch) if known.all() else (pairs[known], batch.filter(known))
         named = {int(end == "dst"): index.named_in(scan.table.name, counts[end]) for end, index in hashed.items()}
-        warn_of_ends(scan.table, columns, named, self.spec, self.keys, report)
-        warn_of_triples(scan.table, columns, self.spec, self.keys, report)
+        check_edge_ids(scan.table, columns, named, report)
 
     def read(self, indices: dict[str, IdIndex | DenseIds], is_split_by_time: bool, report: Report) -> RawEdges:
         """The second pass. The pairs are of the codes that `indices` gives the ids, and are yet to be renumbered."""
         spec, total = self.spec, sum(scan.kept for scan in self.scans)
-        directed = self.source.directed if spec.directed is None else spec.directed
+        given_direction = self.source.directed if spec.directed is None else spec.directed
+        directed = is_directed(self.scans[0].table, given_direction, self.keys)
         both_ways = self.examples is not None if self.source.reverse_edges is None else self.source.reverse_edges
         reverse = reverse_name(self.name, spec.src_type, spec.dst_type, directed, both_ways)
         edges = RawEdges(self.name, spec.src_type, spec.dst_type, spill.zeros(total, np.int64), reverse)

@@ -17,7 +17,7 @@ from distgnn.data.source import COLUMN_OR_RANDOM, TargetSpec, require
 from distgnn.data.tables.dense_ids import DenseIds, dense_ids
 from distgnn.data.tables.edge_labels import holds_amounts
 from distgnn.data.tables.edge_tables import ORDERS, EdgeReader
-from distgnn.data.tables.id_checks import warn_of_twins
+from distgnn.data.tables.id_checks import check_spellings
 from distgnn.data.tables.id_index import IdIndex
 from distgnn.data.tables.node_tables import NodeReader, feature_file
 from distgnn.data.tables.specs import FileSource, Plan, listed
@@ -31,11 +31,12 @@ def reading_of(source: FileSource, plan: Plan) -> Reading:
     separator = {"tab": "\t", "\\t": "\t", "space": " "}.get(source.separator or "", source.separator)
     given = frozenset(plain(name) for name in names if isinstance(name, str))
     same = ("header", "lists", "skip_bad_rows", "encoding", "quotes", "decimal")
-    return Reading(separator, names=given, **{key: getattr(source, key) for key in same})
+    marks = {key: tuple(mark or "null" for mark in listed(getattr(source, key))) for key in ("missing", "keep_ids")}
+    return Reading(separator, names=given, **{key: getattr(source, key) for key in same} | marks)
 
 
 def _node_readers(database: Database, source: FileSource, plan: Plan) -> dict[str, NodeReader]:
-    reading = replace(reading_of(source, plan), lists=False)
+    reading = replace(reading_of(source, plan), lists=False, of_nodes=True)
     tables = {
         name: Table(database, spec.path, keys("path"), reading)
         for name, (spec, keys) in plan.nodes.items()
@@ -164,7 +165,7 @@ def _read(
         nodes[name], codes = tables[name].nodes(index, target_spec, report) if name in tables else index.numbered()
         index_of_code[name] = chunked.inverse(codes, np.int32)
         if not index.is_integer:
-            warn_of_twins(database, nodes[name], report)
+            check_spellings(database, nodes[name], listed(source.keep_ids), report)
     for reader in relations:
         progress.begin(f"numbering the rows of {reader.name}")
         edges[reader.name].renumber(index_of_code[reader.spec.src_type], index_of_code[reader.spec.dst_type])

@@ -120,7 +120,8 @@ def other_dates(table: Table, named: list[Names]) -> list[Column]:
     return [
         each
         for each in free
-        if holds_dates(each) or (_NAME_OF_A_TIME.search(each.name) and mostly(with_cells(table, each), _DATE_AS_NUMBER.fullmatch))
+        if holds_dates(each)
+        or (_NAME_OF_A_TIME.search(each.name) and mostly(with_cells(table, each), _DATE_AS_NUMBER.fullmatch))
     ]
 
 
