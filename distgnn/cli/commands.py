@@ -10,7 +10,6 @@ from typing import Any
 import yaml
 
 from distgnn import data
-from distgnn.cli import queries
 from distgnn.config.checking import converted
 from distgnn.config.compose import values_of
 from distgnn.config.targets import target_spec_of
@@ -33,8 +32,14 @@ def run(options: Namespace) -> None:
         from distgnn.cli.compare import comparison
 
         print("\n\n".join(comparison(overrides)))
-    elif command in queries.OWN_KEYS:
-        queries.run_query(command, overrides)
+    elif command == "check":
+        from distgnn.cli.check import check_run
+
+        print(check_run(overrides))
+    elif command not in ("train", "prepare"):
+        from distgnn.cli.queries import run_query
+
+        run_query(command, overrides)
     elif options.cfg:
         print(yaml.safe_dump(configure(overrides, {}, options.config_dir), sort_keys=False, allow_unicode=True), end="")
     elif command == "prepare":
@@ -59,7 +64,6 @@ def _prepare(plain: dict[str, Any]) -> None:
 
 def _train(overrides: Sequence[str], config_dir: Path | None) -> None:
     with gc_paused():
-        from distgnn.api import Run
         from distgnn.config.schema import check
         from distgnn.runs.submit import is_submitted, submit
         from distgnn.runs.train import train
@@ -70,12 +74,16 @@ def _train(overrides: Sequence[str], config_dir: Path | None) -> None:
     folder = train(config)
     if folder is None:
         return
-    trained, catalog = Run(folder.path), folder.catalog
-    print(f"\n{metrics_text(trained.metrics)}\n\n{time_text(trained.metrics)}\n")
-    if plain["data"]["_target_"].endswith(".Demo") and catalog.target_relation is not None:
-        print(queries.rows_text(trained.recommend(queries.first_users(trained, 2), k=3)), end="\n\n")
+    metrics = folder.require_metrics()
+    print(f"\n{metrics_text(metrics)}\n\n{time_text(metrics)}\n")
+    if plain["data"]["_target_"].endswith(".Demo") and folder.catalog.target_relation is not None:
+        from distgnn.cli.queries import first_users, rows_text
+        from distgnn.serving.run import Run
+
+        demo = Run(folder.path, {"launch.threads": config.launch.threads})
+        print(rows_text(demo.recommend(first_users(demo, 2), k=3)), end="\n\n")
     print(f"Embeddings: {folder.embeddings}", flush=True)
-    warn_unless_ahead(trained.metrics)
+    warn_unless_ahead(metrics)
 
 
 def _cache(overrides: Sequence[str]) -> None:

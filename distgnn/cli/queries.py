@@ -4,19 +4,19 @@ import csv
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from distgnn import data
+import pyarrow as pa
+
+from distgnn.api import load
 from distgnn.config.checking import converted
 from distgnn.config.compose import values_of
 from distgnn.runs.report import metrics_text, table
+from distgnn.serving.arguments import Ids, IdsWithFile
+from distgnn.serving.output import refuse_to_overwrite
+from distgnn.serving.run import Run
 from distgnn.system.errors import UserError
 from distgnn.system.urls import is_url, location
-
-if TYPE_CHECKING:
-    import pyarrow as pa
-
-    from distgnn.serving.run import Run
 
 _SHOWN = 20  # users or nodes, where all are asked for and no file is named
 _LISTS = ("users", "history", "items", "exclude", "similar")
@@ -24,7 +24,7 @@ _LIST_FILES = tuple(f"{name}_from" for name in _LISTS)
 _TABLES = ("exclude_pairs", "categories")
 _RULES = ("exclude_seen", "per_category", "unknown", "unknown_items", "mark_popular")
 _OUTPUT = ("out", "escape", "integer_ids")
-OWN_KEYS = {
+_OWN_KEYS = {
     "recommend": ("k", "node_type", *_LISTS, *_LIST_FILES, *_TABLES, *_RULES, *_OUTPUT),
     "predict": ("ids", "ids_from", *_OUTPUT),
     "score": ("pairs", *_OUTPUT),
@@ -36,11 +36,8 @@ OWN_KEYS = {
 
 def run_query(command: str, overrides: Sequence[str]) -> None:
     """The command's own keys stay text as typed, so that the id 007 does not become 7. Hydra parses the others."""
-    from distgnn.api import load
-    from distgnn.serving.output import refuse_to_overwrite
-
     pairs = [text.partition("=") for text in overrides]
-    own = {key: value for key, _, value in pairs if key in ("run.dir", *OWN_KEYS[command])}
+    own = {key: value for key, _, value in pairs if key in ("run.dir", *_OWN_KEYS[command])}
     values = values_of([text for text, (key, _, _) in zip(overrides, pairs, strict=True) if key not in own])
     if not own.get("run.dir"):
         raise UserError(f"Name the run: distgnn {command} run.dir=<folder>")
@@ -53,7 +50,7 @@ def run_query(command: str, overrides: Sequence[str]) -> None:
     if command == "evaluate":
         print(metrics_text(run.evaluate()))
     elif command == "embed":
-        if out is None and any(key.partition(".")[0] == "data" for key in values):
+        if out is None and run._load().has_new_data:
             raise UserError("The embeddings of new data need a folder of their own. Add out=<folder>.")
         print(f"Embeddings: {run.embed(out)}")
     elif command == "recommend":
@@ -63,7 +60,7 @@ def run_query(command: str, overrides: Sequence[str]) -> None:
         print(f"Wrote {out}" if answer is None else rows_text(answer[:_SHOWN]) + _more(len(answer) > _SHOWN))
 
 
-def _answer(run: "Run", command: str, own: dict[str, Any], output: dict[str, Any]) -> "pa.Table | None":
+def _answer(run: Run, command: str, own: dict[str, Any], output: dict[str, Any]) -> pa.Table | None:
     if command == "predict":
         return run.predict(_listed(own, "ids"), **output)
     if command == "split":
@@ -73,7 +70,7 @@ def _answer(run: "Run", command: str, own: dict[str, Any], output: dict[str, Any
     return run.score(_path(own["pairs"]), **output)
 
 
-def _recommend(run: "Run", own: dict[str, str], output: dict[str, Any]) -> None:
+def _recommend(run: Run, own: dict[str, str], output: dict[str, Any]) -> None:
     users, history, items, exclude, similar = (_listed(own, name) for name in _LISTS)
     options: dict[str, Any] = {"k": own.get("k", 10), "items": items, **output}
     rules: dict[str, Any] = {key: _path(own[key]) for key in _TABLES if key in own}
@@ -92,7 +89,7 @@ def _recommend(run: "Run", own: dict[str, str], output: dict[str, Any]) -> None:
     print(f"Wrote {output['out']}" if answer is None else rows_text(answer) + _more(cut))
 
 
-def first_users(run: "Run", count: int) -> list[str]:
+def first_users(run: Run, count: int) -> list[str]:
     return run._recommender().users.ids[:count].to_pylist()
 
 
@@ -104,14 +101,14 @@ def _path(text: str) -> str:
     return text if is_url(text) else str(Path(text).expanduser())
 
 
-def _listed(own: dict[str, str], name: str) -> list[str] | None:
-    if name not in own and f"{name}_from" not in own:
-        return None
+def _listed(own: dict[str, str], name: str) -> Ids:
     typed = next(csv.reader([own.get(name, "")], skipinitialspace=True), [])
-    return typed + (data.read_ids(_path(own[f"{name}_from"])) if f"{name}_from" in own else [])
+    if f"{name}_from" in own:
+        return IdsWithFile(typed, _path(own[f"{name}_from"]))
+    return typed if name in own else None
 
 
-def rows_text(answer: "pa.Table | None") -> str:
+def rows_text(answer: pa.Table | None) -> str:
     assert answer is not None
     return table(answer.column_names, zip(*(column.to_pylist() for column in answer.columns), strict=True))
 

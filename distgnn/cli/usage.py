@@ -21,6 +21,7 @@ COMMANDS = {
     "evaluate": "measure a run beside the trivial baseline",
     "split": "the training, validation or test examples by id",
     "compare": "two runs' differing keys, their metrics, and the overlap of their lists",
+    "check": "fail if a run loses to its baseline, or serves far fewer users than an earlier one",
     "cache": "list or prune the prepared graphs",
 }
 _KEYS = {
@@ -50,6 +51,9 @@ An id is taken as typed. Put one that has a comma in double quotes.""",
     "compare": """\
 The lists are the top 10 recommendations if both runs can recommend, and otherwise each node's 10 most similar nodes.
 They are compared for up to 1,000 of the ids that both runs have. The change is the second run's minus the first's.""",
+    "check": """\
+The exit status is 1 if the run in the first folder loses to its baseline, or if it has recommendations of their own
+for fewer than half as many users as the run in the second.""",
     "cache": """\
   older_than_days=N   remove what has not been used for so long
   max_gb=N            remove the least recently used until the rest fits
@@ -70,7 +74,9 @@ def help_text(command: str | None) -> str:
             "`distgnn <command> --help` lists a command's keys."
         )
     if command in _KEYS:
-        needed = {"cache": "", "compare": " FOLDER FOLDER"}.get(command, " run.dir=FOLDER")
+        needed = {"cache": "", "compare": " FOLDER FOLDER", "check": " FOLDER [EARLIER_FOLDER]"}.get(
+            command, " run.dir=FOLDER"
+        )
         return f"distgnn {command}{needed}: {COMMANDS[command]}\n\n{_KEYS[command]}"
     conf = shipped("conf")
     groups = "\n".join(

@@ -17,7 +17,7 @@ from distgnn.system.files import check_format
 FORMAT = 1
 _BATCH_VALUES = 2**22
 _BATCH_BYTES = 2**26  # on average, which leaves long ids far below the 2 GiB that an array of strings holds
-_WAY_OUT = "Restore it, or have it exported again by `distgnn embed`."
+_WAY_OUT = "Restore it, or have it exported again by `distgnn embed`, with the same run.dir and data keys."
 
 
 def part_name(number: int) -> str:
@@ -49,7 +49,7 @@ class EmbeddingFiles:
         self._notes: list[dict[str, Any]] = []
         for path in self.paths:
             with reading(path, _WAY_OUT):
-                self._files.append(pq.ParquetFile(path.absolute(), pre_buffer=False))
+                self._files.append(pq.ParquetFile(path.absolute(), pre_buffer=False, page_checksum_verification=True))
                 self._notes.append(self._note(self._files[-1], path))
         if self.paths[0].parent != folder:
             for number in range(self._notes[0].get("parts", 1)):
@@ -94,8 +94,20 @@ class EmbeddingFiles:
                     yield batch["id"], torch.tensor(batch["embedding"].flatten().to_numpy()).view(-1, width)
 
 
+def damage_in(folder: Path, kinds: tuple[NodeType, ...], verify: bool = False) -> str | None:
+    """A sentence that names a missing or damaged file, if there is one. Only `verify` reads more than the footers."""
+    try:
+        for kind in kinds:
+            files = EmbeddingFiles(folder, kind.name)
+            for _ in files.pieces() if verify else ():
+                pass
+    except Damaged as damage:
+        return damage.fact
+    return None
+
+
 def model_id_of(folder: Path, kinds: tuple[NodeType, ...]) -> str | None:
-    """The origin that all files of the folder were written with, if all are there and whole."""
+    """The id of the model that wrote the folder's files. None if one is missing, damaged, or from another model."""
     try:
         origins = {EmbeddingFiles(folder, kind.name).origin for kind in kinds}
     except Damaged:

@@ -16,6 +16,7 @@ from distgnn.graph.schema import NodeType
 from distgnn.inference.embedding_files import FORMAT, batch_rows, part_name
 from distgnn.inference.layer_files import writing_together
 from distgnn.inference.passes import Embeddings
+from distgnn.system.damage import reading
 from distgnn.system.errors import RunError
 from distgnn.system.files import atomically, draft_of, flush, remove_atomically
 from distgnn.tasks.task import fixed_positions
@@ -62,7 +63,8 @@ def write_embeddings(
 def _write_part(
     path: Path, columns: pa.Schema, graph: Graph, kind: NodeType, part: slice, embeddings: Embeddings
 ) -> None:
-    with pq.ParquetWriter(path, columns, use_dictionary=False, compression="none", write_statistics=["id"]) as writer:
+    options = {"use_dictionary": False, "compression": "none", "write_statistics": ["id"], "write_page_checksum": True}
+    with pq.ParquetWriter(path, columns, **options) as writer:
         for start, ids in _ids(graph, kind, part, embeddings.width):
             values = embeddings.fetch(torch.arange(len(ids)) + (kind.start + start)).cpu().numpy()
             if not np.isfinite(values).all():
@@ -73,16 +75,18 @@ def _write_part(
 
 def _ids(graph: Graph, kind: NodeType, part: slice, width: int) -> Iterator[tuple[int, pa.Array]]:
     """A range of a type's ids in pieces, each with its position. No more than a row group is read at a time."""
-    file, start = pq.ParquetFile(graph.ids_path(kind.name), pre_buffer=False, buffer_size=2**20), 0
-    rows = batch_rows(file, width)
-    for group in range(file.num_row_groups):
-        stop = start + file.metadata.row_group(group).num_rows
-        for batch in file.iter_batches(rows, [group]) if start < part.stop and stop > part.start else ():
-            first, last = max(start, part.start), min(start + len(batch), part.stop)
-            if first < last:
-                yield first, batch["id"][first - start : last - start]
-            start += len(batch)
-        start = stop
+    path, start = graph.ids_path(kind.name), 0
+    with reading(path, f"Delete {graph.path}, and it is built again."):
+        file = pq.ParquetFile(path, pre_buffer=False, buffer_size=2**20, page_checksum_verification=True)
+        rows = batch_rows(file, width)
+        for group in range(file.num_row_groups):
+            stop = start + file.metadata.row_group(group).num_rows
+            for batch in file.iter_batches(rows, [group]) if start < part.stop and stop > part.start else ():
+                first, last = max(start, part.start), min(start + len(batch), part.stop)
+                if first < last:
+                    yield first, batch["id"][first - start : last - start]
+                start += len(batch)
+            start = stop
 
 
 def write_projector(folder: Path, graph: Graph, embeddings: Embeddings, world: World) -> None:

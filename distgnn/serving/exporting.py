@@ -1,60 +1,78 @@
-"""Exporting the embeddings that a query needs: those of new data, or the run's own if they are missing or damaged."""
+"""Exporting the embeddings that a query needs: those of new data, or the run's own if they are missing or damaged.
 
-import json
+With `verify`, an existing export is read whole, so that it is also replaced if a page fails its checksum.
+"""
+
+import logging
 from pathlib import Path
 
+import numpy as np
+
 from distgnn.graph.catalog import Catalog, write_catalog
+from distgnn.graph.graph import Graph
 from distgnn.graph.store import derived_folder, digest, publish, whole
-from distgnn.inference.embedding_files import model_id_of
+from distgnn.inference.embedding_files import damage_in, model_id_of
 from distgnn.inference.embedding_writer import write_embeddings
 from distgnn.runs.export import infer
-from distgnn.runs.folder import RunFolder
 from distgnn.runs.resuming import fixed_keys
 from distgnn.runs.stored_run import StoredRun
+from distgnn.serving.new_data import earlier_pairs
 from distgnn.system.damage import Damaged
 from distgnn.system.errors import UserError
-from distgnn.training.warm_start.matching import Overlap, overlap_of
 
-_SERVED_FORMAT = 2
+log = logging.getLogger(__name__)
+EARLIER_PAIRS = "earlier_pairs.npy"
+_FORMAT = 3  # of the folder that export_new_data writes
 
 
-def export_own_data(run: StoredRun, catalog: Catalog) -> None:
-    """Make sure that the run's folder has an export."""
-    folder = run.folder
-    if _is_exported(folder, catalog):
-        return
+def export_own_data(run: StoredRun, catalog: Catalog, verify: bool) -> Path:
+    """Return the run's embeddings/ folder. While a finished run is trained further, its earlier export still counts."""
+    folder, kinds = run.folder, catalog.schema.node_types
+
+    def damage() -> str | None:
+        was_exported = folder.embeddings.exists() or folder.metrics_path.exists()
+        return damage_in(folder.embeddings, kinds, verify) if was_exported else None
+
+    def is_exported() -> bool:
+        model = model_id_of(folder.embeddings, kinds)
+        is_current = model is not None and (
+            folder.metrics() is not None or model == folder.trained().checkpoint.identity
+        )
+        return is_current and not (verify and damage())
+
+    if is_exported():
+        return folder.embeddings
     try:
         graph = run.own_graph()
         with folder.claimed():
-            if not _is_exported(folder, catalog):  # by whoever held the folder
+            if not is_exported():  # the job that held the folder may have exported it
                 trained = folder.trained()
-                folder.warn_of_damaged_export(catalog)
+                if fact := damage():
+                    log.warning("%s Exporting again.", fact)
                 embeddings = infer(run.setup(graph), trained, run.device).embeddings
                 write_embeddings(folder.embeddings, graph, embeddings, trained.checkpoint.identity)
     except UserError as error:
-        if fact := folder.export_damage(catalog):
+        if fact := damage():
             raise Damaged(fact, f"It cannot be exported again: {error}") from error
         raise
+    return folder.embeddings
 
 
-def _is_exported(folder: RunFolder, catalog: Catalog) -> bool:
-    """While a finished run is being trained further, its earlier export still counts."""
-    origin = model_id_of(folder.embeddings, catalog.schema.node_types)
-    return origin is not None and (folder.metrics() is not None or origin == folder.trained().checkpoint.identity)
-
-
-def export_new_data(run: StoredRun) -> Path:
-    """Return a folder in the cache with the embeddings/ and the catalog/ of the new data."""
-    config, trained, graph = run.config, run.folder.trained(), run.newer_graph()
+def export_new_data(run: StoredRun, graph: Graph, verify: bool) -> Path:
+    """Return the embeddings/ folder of the new data, in the cache. Its catalog/ and EARLIER_PAIRS lie beside it."""
+    config, trained = run.config, run.folder.trained()
 
     def write(folder: Path) -> None:
         embeddings = infer(run.setup(graph), trained, run.device).embeddings
         write_embeddings(folder / "embeddings", graph, embeddings, trained.checkpoint.identity)
         write_catalog(folder / "catalog", graph)
-        (folder / "overlap.json").write_text(json.dumps(vars(overlap_of(trained, graph))), encoding="utf-8")
+        if graph.target_relation is not None and graph.rows is None:
+            np.save(folder / EARLIER_PAIRS, earlier_pairs(trained.catalog, graph))
 
-    shaping = [trained.checkpoint.identity, trained.catalog.graph_key, fixed_keys(config.plain, data=False)]
-    name = f"served-{digest([_SERVED_FORMAT, *shaping, config.sources])}"
-    folder = publish(derived_folder(graph.key) / name, write, whole)
-    Overlap(**json.loads((folder / "overlap.json").read_text(encoding="utf-8"))).report()
-    return folder
+    def read(folder: Path) -> Path:
+        if fact := damage_in(whole(folder) / "embeddings", graph.schema.node_types, verify):
+            raise Damaged(fact)
+        return folder / "embeddings"
+
+    model = [trained.checkpoint.identity, trained.catalog.graph_key, fixed_keys(config.plain, data=False)]
+    return publish(derived_folder(graph.key) / f"served-{digest([_FORMAT, *model, config.sources])}", write, read)

@@ -14,8 +14,9 @@ _PAIRS = 2**14  # rows gathered at a time
 
 
 class FoldIn:
-    """user = mean length · unit(x W), where x = unit(Σ_i (1 + n_i)^-¼ · unit(item i)) and item i has n_i users.
+    """user = mean length · unit(x W), where x = unit(Σ_i w_i (1 + n_i)^-¼ · unit(item i)).
 
+    Item i has n_i users, and the weight w_i in the history.
     W is the ridge regression, pulled toward the identity, of the trained users' directions on their own x. So it
     imitates whatever the model does with a user's items, and needs nothing of the model but the export.
     """
@@ -32,7 +33,11 @@ class FoldIn:
         self._map = torch.linalg.solve(x.T @ x + prior, x.T @ normalize(users) + prior).numpy()
         self._length = float(users.norm(dim=1).mean())
 
-    def __call__(self, history: np.ndarray) -> Tensor:
-        """float32 [1, width]."""
-        user = self._weights[history] @ self._items[history] @ self._map
+    def __call__(self, history: np.ndarray, weights: np.ndarray) -> Tensor:
+        """float32 [1, width], from the positions of the user's items and their weights."""
+        user = (
+            (self._weights[history] * (weights / weights.max(initial=0)).astype(np.float32))
+            @ self._items[history]
+            @ self._map
+        )
         return torch.from_numpy(user[None] * (self._length / max(math.sqrt(user @ user), _TINY)))

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from distgnn.graph.catalog import Catalog
 from distgnn.graph.graph import Graph
 from distgnn.graph.schema import NodeType
+from distgnn.serving.escaping import looks_escaped, needs_escape, unescaped
 from distgnn.system.errors import UserError
 
 _CHUNK = 2**16
@@ -68,6 +69,28 @@ class IdIndex:
             raise UserError(f"The list of {self.name} ids is empty.")
         return pa.array(names, self.ids.type), self.positions(names) if advice is None else self.require(names, advice)
 
+    def unescape(self, ids: pa.Array) -> pa.Array:
+        """Undo the escaping of our CSV output, where that gives known ids. A column with a bare formula had none."""
+        marked = looks_escaped(ids)
+        if not marked.true_count or marked.true_count < needs_escape(ids).true_count:
+            return ids
+        plain = unescaped(ids)
+        return pc.if_else(pa.array(self.positions(plain) >= 0), plain, ids)
+
+    def refuse_other_spelling(self, ids: pa.Array, source: str) -> None:
+        """For unknown ids: stop if one differs from a known id only by letter case, leading zeros or a final `.0`."""
+        matches = pc.index_in(_simplified(ids), value_set=self._simplified_ids)
+        if (first := pc.index(matches.is_valid(), True).as_py()) >= 0:
+            given, known = ids[first].as_py(), self.ids[matches[first].as_py()].as_py()
+            raise UserError(
+                f"{source} has none of the run's {self.name} ids. It has {given!r} where the run has {known!r}. "
+                "Write the ids as in the data that the run was trained on."
+            )
+
+    @cached_property
+    def _simplified_ids(self) -> pa.Array:
+        return _simplified(self.ids)
+
     def at(self, positions: np.ndarray) -> pa.Array:
         return self.ids.take(positions).cast(pa.string())
 
@@ -92,6 +115,10 @@ def in_one_array(ids: pa.ChunkedArray) -> pa.Array:
 def as_strings(ids: pa.Array) -> pa.Array:
     """Ids as plain Arrow strings. A slice is copied first, since its offsets may be beyond 2 GiB."""
     return pa.concat_arrays([ids]).cast(pa.string())
+
+
+def _simplified(ids: pa.Array) -> pa.Array:
+    return pc.replace_substring_regex(pc.utf8_lower(ids.cast(pa.large_string())), r"^0*(\d+)(\.0+)?$", r"\1")
 
 
 def _hashes(names: Sequence[str]) -> np.ndarray:

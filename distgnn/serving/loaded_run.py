@@ -14,7 +14,7 @@ from torch import Tensor
 from distgnn.config.checking import instantiate
 from distgnn.data.sources.asked_pairs import AskedPairs, read_asked_pairs
 from distgnn.graph.catalog import Catalog
-from distgnn.graph.graph import Split
+from distgnn.graph.graph import Graph, Split
 from distgnn.inference.scratch import Scratch
 from distgnn.runs.folder import RunFolder
 from distgnn.runs.stored_run import StoredRun
@@ -22,6 +22,7 @@ from distgnn.sampling.adjacency import CPU
 from distgnn.serving.evaluate import evaluate
 from distgnn.serving.exporting import export_new_data, export_own_data
 from distgnn.serving.loaded_export import LoadedExport
+from distgnn.serving.new_data import checked_graph
 from distgnn.serving.output import refuse_to_overwrite
 from distgnn.serving.predictions import ExportPredictor, GraphPredictor
 from distgnn.system.urls import Url
@@ -50,9 +51,8 @@ class LoadedRun:
         self._stamps = {str(folder.path / name): _stamp(folder.path / name) for name in _WATCHED}
         self._own_export = str(folder.embeddings)
         self._run = StoredRun(RunFolder(folder.path.resolve()), values)  # a link such as `latest` may move meanwhile
-        self._has_data_keys = any(key.partition(".")[0] == "data" for key in values)
         self._input_stamps = self._stamp_inputs()
-        self.has_new_data = self._run.has_data_keys
+        self.has_new_data = self._run.has_new_data
         self.catalog = self._run.mended_catalog()  # of the run's own graph
         self._export: LoadedExport | None = None
         self._lock = threading.RLock()
@@ -63,7 +63,7 @@ class LoadedRun:
         return changed or self._input_stamps != self._stamp_inputs()
 
     def _stamp_inputs(self) -> dict[Path, object]:
-        return {file: _stamp(file) for file in self._run.config.source.files()} if self._has_data_keys else {}
+        return {file: _stamp(file) for file in self._run.config.source.files()} if self._run.has_data_keys else {}
 
     def is_export_being_replaced(self) -> bool:
         """Whether the run's own export is loaded and its files are gone, as they are while a job replaces them."""
@@ -76,20 +76,26 @@ class LoadedRun:
                 self._export = self._export or self._load_export()
         return self._export
 
+    def export_folder(self, verify: bool = False) -> Path:
+        """The folder of Parquet files. With `verify` all their checksums are checked, and damage is repaired."""
+        with self._lock:
+            if self.has_new_data:
+                return export_new_data(self._run, self._new_graph, verify)
+            return export_own_data(self._run, self.catalog, verify)
+
     def _load_export(self) -> LoadedExport:
-        run = self._run
-        scratch = Scratch(instantiate("eval", run.plain["eval"], EvalOptions).memory_gb, CPU)
-        if self.has_new_data:
-            folder = export_new_data(run)
-            catalog, files = Catalog(folder / "catalog"), folder / "embeddings"
-        else:
-            catalog, files = self.catalog, run.folder.embeddings
-            export_own_data(run, catalog)
+        scratch = Scratch(instantiate("eval", self._run.plain["eval"], EvalOptions).memory_gb, CPU)
+        files = self.export_folder()
+        catalog = Catalog(files.with_name("catalog")) if self.has_new_data else self.catalog
         while True:  # until no new export has come between the opening of one file and the next
-            stamp, export = _stamp(files), LoadedExport(catalog, files, scratch, run.device)
+            stamp, export = _stamp(files), LoadedExport(catalog, files, scratch, self._run.device)
             if _stamp(files) == stamp:
                 self._stamps = self._stamps | {str(files): stamp}  # a new dict, as other threads may be reading
                 return export
+
+    @cached_property
+    def _new_graph(self) -> Graph:
+        return checked_graph(self._run)
 
     @cached_property
     def _task(self) -> Task:
@@ -116,27 +122,25 @@ class LoadedRun:
     @cached_property
     def _graph_predictor(self) -> GraphPredictor:
         run = self._run
-        setup = run.setup(run.newer_graph() if self.has_new_data else run.own_graph())
+        setup = run.setup(self._new_graph if self.has_new_data else run.own_graph())
         return GraphPredictor(setup, run.folder.trained(), run.device)
 
     def evaluate(self) -> dict[str, Any]:
         with self._lock:
-            return evaluate(self._run)
+            return evaluate(self._run, self._new_graph if self.has_new_data and self.catalog.classes else None)
 
     def read_pairs(self, path: str) -> AskedPairs:
         """Pairs to score, read as the run's own edge table was."""
         catalog = self.catalog
         assert catalog.target_relation is not None
         relation, labelled = catalog.schema.relations[catalog.target_relation], catalog.row_feature_width is not None
-        head = (catalog.encoders.fitted or {}).get("heads", {}).get(relation.name)
+        head = (self._run.folder.encoders().fitted or {}).get("heads", {}).get(relation.name)
         return read_asked_pairs(path, self._run.config.source, relation.name, head, labelled and catalog.schema.timed)
 
     def examples(self, split: Split) -> np.ndarray:
         """A split of the run's own data."""
-        if (examples := self.catalog.examples(split)) is not None:
-            return examples
         with self._lock:
-            return self._run.own_graph().nodes(split)
+            return self._run.examples(split)
 
     def check_out(self, out: Path | Url, read_files: Iterable[str] = ()) -> None:
         """Refuse to write over the run, its inputs wherever they now are, the new data, or the `read_files`."""

@@ -1,11 +1,13 @@
 """Writing query results as Parquet or CSV, and copying an export, to a disk or to object storage."""
 
+import json
 import logging
 import re
 import shutil
 import tempfile
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from itertools import chain
 from pathlib import Path
 
@@ -17,6 +19,7 @@ import pyarrow.parquet as pq
 from distgnn.data.io.paths import sha256
 from distgnn.data.io.remote import is_copy_from
 from distgnn.graph.store import cache_root
+from distgnn.serving.escaping import escaped, needs_escape
 from distgnn.system.errors import RunError, UserError
 from distgnn.system.files import atomically, remove_atomically
 from distgnn.system.urls import Url, location
@@ -24,8 +27,6 @@ from distgnn.system.urls import Url, location
 log = logging.getLogger(__name__)
 _RUN_PARTS = ("catalog", "checkpoints", "embeddings", "refit", "tensorboard", "config.yaml", "metrics.json")
 _PART = re.compile(r"part-\d{5}\.parquet")
-_FORMULA = r"^[=+\-@\t\r]"
-_NUMBER = r"^-\d+(\.\d+)?$"
 
 
 def refuse_to_overwrite(out: Path | Url, sources: Iterable[str | Path | Url], digests: Collection[str] = ()) -> None:
@@ -53,7 +54,7 @@ def _names_below(place: Path | Url) -> list[str]:
 
 
 def copy_embeddings(copies: Mapping[Path, Path | Url]) -> None:
-    """Each node type's file or folder of parts to its place, where it may replace an earlier one of either form."""
+    """Copy each node type's file, or folder of parts. A copy may replace an earlier export, but nothing else."""
     for copy in copies.values():
         if not all(map(_PART.fullmatch, _names_below(copy))):
             raise UserError(f"out would replace the folder {copy}, which has files of yours. Choose another out.")
@@ -69,7 +70,7 @@ def copy_embeddings(copies: Mapping[Path, Path | Url]) -> None:
 
 @contextmanager
 def _uploaded(url: Url) -> Iterator[Path]:
-    """By way of the cache's disk, since Arrow would complete an upload that an error has cut short."""
+    """Yield a local file, and upload it when it is whole. Arrow would complete an upload that an error cut short."""
     if url.names():
         raise UserError(f"out is {url}, which is a folder. Name a file.")
     try:
@@ -81,38 +82,43 @@ def _uploaded(url: Url) -> Iterator[Path]:
         raise RunError(f"Could not write to {cache_root()}: {error.strerror or error}. Set DISTGNN_CACHE.") from error
 
 
-def write_answer(batches: Iterator[pa.RecordBatch], path: Path | Url, escape: bool) -> None:
-    """With `escape`, CSV text that a spreadsheet would run gets an apostrophe in front."""
+def write_answer(batches: Iterator[pa.RecordBatch], path: Path | Url, escape: bool, classes: Sequence[str]) -> None:
+    """With `escape`, CSV text that a spreadsheet would run gets an apostrophe in front. Lists hold `classes`."""
     suffix = path.suffix.lower()
     if suffix not in (".parquet", ".csv"):
         raise UserError(f"out is {path}. Name a file that ends in .parquet or .csv.")
     if suffix == ".csv":
-        batches = _for_csv(batches, escape)
+        batches = _for_csv(batches, escape, classes)
     first = next(batches)
-    writer = pq.ParquetWriter if suffix == ".parquet" else csv.CSVWriter
+    writer = partial(pq.ParquetWriter, write_page_checksum=True) if suffix == ".parquet" else csv.CSVWriter
     target = _uploaded(path) if isinstance(path, Url) else atomically(path)
     with target as draft, writer(str(draft), first.schema) as file:
         for batch in chain([first], batches):
             file.write_batch(batch)
 
 
-def _for_csv(batches: Iterator[pa.RecordBatch], escape: bool) -> Iterator[pa.RecordBatch]:
-    escaped = 0
+def _for_csv(batches: Iterator[pa.RecordBatch], escape: bool, classes: Sequence[str]) -> Iterator[pa.RecordBatch]:
+    """Lists are joined by semicolons. They are written as JSON if a class could then not be read back exactly."""
+    is_joinable = not any(";" in name for name in classes) and not needs_escape(pa.array(classes, "string")).true_count
+    changed = 0
     for batch in batches:
         columns = []
         for column in batch.columns:
-            column = pc.binary_join(column, ";") if pa.types.is_list(column.type) else column
-            if escape and pa.types.is_string(column.type):
-                risky = pc.and_not(
-                    pc.match_substring_regex(column, _FORMULA), pc.match_substring_regex(column, _NUMBER)
-                )
-                escaped += risky.true_count
-                column = pc.if_else(risky, pc.binary_join_element_wise("'", column, ""), column)
+            if column.type == pa.list_(pa.string()) and is_joinable:
+                column = pc.binary_join(column, ";")
+            elif pa.types.is_nested(column.type):
+                column = pa.array([json.dumps(cell, ensure_ascii=False) for cell in column.to_pylist()], pa.string())
+            elif pa.types.is_dictionary(column.type):
+                column = column.dictionary_decode()
+            if escape and column.type in (pa.string(), pa.large_string()):
+                changed += needs_escape(column).true_count
+                column = escaped(column)
             columns.append(column)
-        yield pa.record_batch(columns, names=batch.schema.names)
-    if escaped:
+        header = batch.schema.names
+        yield pa.record_batch(columns, names=escaped(pa.array(header)).to_pylist() if escape else header)
+    if changed:
         log.warning(
-            "%s value(s) that a spreadsheet would take for formulas start with an added apostrophe. "
-            "Parquet, or escape=false, keeps them exactly.",
-            f"{escaped:,}",
+            "%s value(s) that a spreadsheet would take for formulas start with an added apostrophe. Queries "
+            "remove it when they read the file. For training or other programs, write Parquet or set escape=false.",
+            f"{changed:,}",
         )

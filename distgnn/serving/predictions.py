@@ -3,8 +3,7 @@
 Most come from the export. Those that depend on a time, or must not see an example's own edge, need the graph.
 """
 
-import logging
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from copy import deepcopy
 from functools import cached_property
 from typing import Any
@@ -24,6 +23,7 @@ from distgnn.runs.export import infer
 from distgnn.sampling.adjacency import pair_keys
 from distgnn.sampling.examples.edges import EdgeSampler
 from distgnn.sampling.examples.nodes import NodeSampler
+from distgnn.serving.arguments import Ids, ids_of
 from distgnn.serving.ids import IdIndex, as_strings, example_types, in_one_array
 from distgnn.serving.loaded_export import LoadedExport
 from distgnn.system.errors import UserError
@@ -32,14 +32,13 @@ from distgnn.tasks.task import Outputs, Task
 from distgnn.training.setup import TrainingSetup
 from distgnn.training.warm_start.transfer import Trained
 
-log = logging.getLogger(__name__)
 _CHUNK = 2**14
 _FOLDS = 8
 _NEW_NODES = " To ask about new nodes, pass data that has them."
 
 
 class _Predictor:
-    """A task's trained head. `types` and `indices` are by column: `id`, or the two ends of a pair."""
+    """A task's trained head. `indices` has the ids of each column: `id`, or the two ends of a pair."""
 
     def __init__(self, task: Task, head: nn.Module, trained_on: Catalog) -> None:
         self._task, self._head, self._trained_on = task, head, trained_on
@@ -61,13 +60,13 @@ class ExportPredictor(_Predictor):
         self._export, self._types = export, example_types(export.catalog)
         self.indices = {column: export.index(kind) for column, kind in self._types.items()}
 
-    def predict(self, ids: Sequence[str] | None) -> Iterator[pa.RecordBatch]:
+    def predict(self, ids: Ids) -> Iterator[pa.RecordBatch]:
         kind = self._export.node_type(None)
         pieces: Iterable[tuple[pa.Array, Tensor]]
         if ids is None:
             pieces = self._export.pieces(kind)
         else:
-            names, positions = self._export.index(kind).select(ids, _NEW_NODES)
+            names, positions = (index := self._export.index(kind)).select(ids_of(ids, index), _NEW_NODES)
             pieces = [(as_strings(names), self._export.matrix(kind)[positions])]
         return (self._predicted({"id": names}, embeddings) for names, embeddings in pieces)
 
@@ -93,18 +92,18 @@ class GraphPredictor(_Predictor):
         by_type = {kind: IdIndex(kind.name, in_one_array(graph.ids(kind.name))) for kind in set(self._types.values())}
         self.indices = {column: by_type[kind] for column, kind in self._types.items()}
 
-    def predict(self, ids: Sequence[str] | None) -> Iterator[pa.RecordBatch]:
+    def predict(self, ids: Ids) -> Iterator[pa.RecordBatch]:
         return self._nodes(ids) if self._graph.rows is None else self._rows(ids)
 
-    def _nodes(self, ids: Sequence[str] | None) -> Iterator[pa.RecordBatch]:
+    def _nodes(self, ids: Ids) -> Iterator[pa.RecordBatch]:
         """Each node as of its own time."""
-        names, positions = self.indices["id"].select(ids, _NEW_NODES)
+        names, positions = self.indices["id"].select(ids_of(ids, self.indices["id"]), _NEW_NODES)
         for part in _parts(len(positions)):
             nodes = positions[part] + self._types["id"].start
             embeddings = self._inferred.outputs.fetch(torch.from_numpy(nodes), NodeSampler(self._graph).times(nodes))
             yield self._predicted({"id": as_strings(names[part])}, embeddings)
 
-    def _rows(self, ids: Sequence[str] | None) -> Iterator[pa.RecordBatch]:
+    def _rows(self, ids: Ids) -> Iterator[pa.RecordBatch]:
         """The rows of the labelled edge table, in order of time if they have one. None sees its own edge."""
         graph, labelled, row_ids = self._graph, LabelledEdges(self._graph), self._graph.row_ids()
         row_ids, rows = None if row_ids is None else in_one_array(row_ids), labelled.example_sampler.rows
@@ -166,13 +165,12 @@ class GraphPredictor(_Predictor):
         return float(times.min(where=np.isfinite(times), initial=end)), end
 
     def _check_times(self, times: np.ndarray) -> None:
-        """Such as a spreadsheet's serial dates, or milliseconds where the data has seconds."""
+        """Refuse times in another unit, such as milliseconds, or a spreadsheet's serial dates."""
         first, end = self._period
-        if count := int(((times < first) | (times > end + 100 * max(abs(first), abs(end)))).sum()):
-            log.warning(
-                "%s pair(s) have a time before the run's data begins, or far beyond its end, so their scores know "
-                "nothing of what happened lately. Write the times in the form and unit of the run's own.",
-                f"{count:,}",
+        if (times > end + 100 * max(abs(first), abs(end))).any() or (first > 0 and (times < first / 1000).all()):
+            raise UserError(
+                f"The pairs have times from {times.min():.10g} to {times.max():.10g}, and the run's data from "
+                f"{first:.10g} to {end:.10g}. Write them in the same unit, or leave the column out to score as of now."
             )
 
 
@@ -185,10 +183,11 @@ def _id_columns(asked: AskedPairs, part: slice) -> dict[str, pa.Array]:
     return {name: as_strings(ids[part]) for name, ids in named.items() if ids is not None}
 
 
-def _rows_named(row_ids: pa.Array | None, ids: Sequence[str]) -> np.ndarray:
+def _rows_named(row_ids: pa.Array | None, ids: Ids) -> np.ndarray:
     if row_ids is None:
         raise UserError("This run's rows have no ids. Name their column with data.edge_id, or give pairs to score.")
-    names, _ = IdIndex("row", pc.unique(row_ids).drop_null()).select(ids, "")
+    index = IdIndex("row", pc.unique(row_ids).drop_null())
+    names, _ = index.select(ids_of(ids, index), "")
     return np.flatnonzero(pc.is_in(row_ids, names).to_numpy(zero_copy_only=False))
 
 

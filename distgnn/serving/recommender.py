@@ -1,7 +1,7 @@
 """Recommendations for known users, or for a new user's history, with the filters of a request."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,8 +10,11 @@ import pyarrow.compute as pc
 import torch
 from torch import Tensor
 
+from distgnn.graph.graph import mapped
 from distgnn.serving.categories import CategoryCap
+from distgnn.serving.exporting import EARLIER_PAIRS
 from distgnn.serving.fold_in import FoldIn
+from distgnn.serving.ids import IdIndex, in_one_array
 from distgnn.serving.lists import Candidates, as_batch, parts
 from distgnn.serving.loaded_export import LoadedExport
 from distgnn.system.errors import UserError
@@ -22,6 +25,7 @@ from distgnn.tasks.task import fixed_sample
 log = logging.getLogger(__name__)
 _FITTED_USERS = 10_000  # that the fold-in is fitted to
 _DEEPER = 4  # if the limit per category leaves a list short, this many times as many items are ranked
+_FEW_UNKNOWN = 20  # so many distinct excluded ids may all be unknown just because they are new
 _NONE = np.empty(0, np.int64)
 Lists = tuple[np.ndarray, np.ndarray]  # scores, and positions among the items; a short list ends in -1
 
@@ -57,6 +61,7 @@ class Recommender:
         self._undirected = relation.reverse == catalog.target_relation
         self._src, self._dst = catalog.schema.node_type(relation.src), catalog.schema.node_type(relation.dst)
         self._pairs, self._connected = export.cached("pairs", lambda: (catalog.pairs, catalog.connected))
+        self._seen_pairs = export.cached("seen", lambda: self._pairs + _earlier_pairs(export))
         self.users, self.items = export.index(self._src), export.index(self._dst)
 
     @property
@@ -75,11 +80,11 @@ class Recommender:
         cold = (positions < 0) | gets_popular(src, self._connected[src.start + positions])
         if known_cold := int((cold & (positions >= 0)).sum()):
             log.warning(
-                "%s user(s) have no training edge, and get the popular items with no score. train.refit=true or "
-                "passing the data again gives them their own.",
+                "%s user(s) have no training edge, and get the popular items with no score. To train on the held-out "
+                "pairs too, set train.refit=true and data.test_fraction=0.",
                 f"{known_cold:,}",
             )
-        rank, excluded = self._ranker(rules, len(names)), self._excluded_pairs(names, rules.exclude_pairs)
+        rank, excluded = self._ranker(rules, len(names)), self._excluded_pairs(names, rules)
         slots = new = 0
         for part in parts(len(names), min(rules.k, dst.size)):
             nodes = np.where(positions[part] < 0, -1, positions[part] + src.start)
@@ -87,6 +92,7 @@ class Recommender:
             if len(excluded):
                 hidden = np.union1d(hidden, excluded[slice(*excluded.searchsorted([first, part.stop << 31]))] - first)
             queries = self._query_vectors(torch.from_numpy(self._export.matrix(src).numpy()[positions[part]]))
+            cold[part] |= ~queries.numpy().any(1)  # a new user whom no trained node reaches
             scores, best = rank(queries, cold[part], hidden)
             if users is None and dst.feature_width:
                 slots, new = slots + (best >= 0).sum(), new + (self._counts[best[best >= 0]] == 0).sum()
@@ -94,12 +100,14 @@ class Recommender:
         if slots and (count := int((self._counts == 0).sum())):
             log.info("%s", f"The {count:,} new items, which have no pair yet, fill {new / slots:.1%} of the lists.")
 
-    def for_history(self, history: Sequence[str], rules: Rules) -> Iterator[pa.RecordBatch]:
+    def for_history(self, history: Mapping[str, float], rules: Rules) -> Iterator[pa.RecordBatch]:
         """One list, whose user is null. Without an item that the model knows, it has the popular items."""
-        known = self._known(history, rules) if history else _NONE
-        trained = known[~gets_popular(self._dst, self._connected[self._dst.start + known])]
-        cold = np.array([not len(trained)])
-        query = self._export.cached("fold-in", self._fit_fold_in)(trained)
+        positions = self._positions(list(history), rules) if history else _NONE
+        order = np.argsort(positions)[np.count_nonzero(positions < 0) :]
+        known, weights = positions[order], np.fromiter(history.values(), np.float64)[order]
+        counted = (weights > 0) & ~gets_popular(self._dst, self._connected[self._dst.start + known])
+        cold = np.array([not counted.any()])
+        query = self._export.cached("fold-in", self._fit_fold_in)(known[counted], weights[counted])
         scores, best = self._ranker(rules, 1)(query, cold, known if rules.exclude_seen else _NONE)
         yield self._batch(pa.nulls(1, pa.string()), scores, best, cold, rules)
 
@@ -110,41 +118,45 @@ class Recommender:
         queries = self._query_vectors(self._export.matrix(src)[users])
         return FoldIn(self._export.matrix(dst), self._counts, queries, histories)
 
-    def _known(self, items: Sequence[str], rules: Rules) -> np.ndarray:
-        """The ascending positions of the listed items."""
+    def _positions(self, items: Sequence[str], rules: Rules) -> np.ndarray:
+        """Of the distinct items. An unknown one, if the rules allow it, has -1."""
         advice = None if rules.ignore_unknown_items else " To skip such ids, set unknown_items=ignore."
-        positions = self.items.select(items, advice)[1]
-        return np.sort(positions[positions >= 0])
+        return self.items.select(items, advice)[1]
 
     def _seen(self, nodes: np.ndarray, exclude_seen: bool) -> np.ndarray:
-        """Ascending keys row << 31 | item: what each node has in any split, and itself. Unknown nodes are -1."""
+        """Ascending keys row << 31 | item: each node's items in any split, and the node itself. Unknown ones are -1."""
         order = np.argsort(nodes)[np.count_nonzero(nodes < 0) :]
         own = [np.stack([nodes[order]] * 2, 1)] if self._src == self._dst else []
-        keys = partners(nodes[order], (self._pairs if exclude_seen else []) + own, self._undirected) - self._dst.start
+        keys = (
+            partners(nodes[order], (self._seen_pairs if exclude_seen else []) + own, self._undirected) - self._dst.start
+        )
         return np.sort(order[keys >> 31] << 31 | keys & (2**31 - 1))
 
-    def _excluded_pairs(self, users: pa.Array, pairs: pa.Table | None) -> np.ndarray:
-        """The excluded pairs, as ascending keys: place among `users` << 31 | item."""
-        if pairs is None or not len(pairs):
+    def _excluded_pairs(self, users: pa.Array, rules: Rules) -> np.ndarray:
+        """Ascending keys: place among `users` << 31 | item."""
+        if rules.exclude_pairs is None or not len(rules.exclude_pairs):
             return _NONE
-        rows = np.array(pc.index_in(pairs.column(0).cast(users.type), value_set=users).fill_null(-1), np.int64)
-        items = self.items.positions(pairs.column(1))
-        self._warn_if_none_known("exclude_pairs", items, pairs.column(1)[0])
+        first, second = map(in_one_array, rules.exclude_pairs.columns)
+        rows = np.array(pc.index_in(first.cast(users.type), value_set=users).fill_null(-1), np.int64)
+        if (items := self.items.positions(second)).max() < 0:
+            if self.items.positions(first).max() >= 0 and self.users.positions(second).max() >= 0:
+                raise UserError("exclude_pairs has the items first and the users second. Swap them.")
+            _report_no_known_id("exclude_pairs", second, self.items, rules)
+        elif rows.max() < 0 and self.users.positions(first).max() < 0:
+            _report_no_known_id("exclude_pairs", first, self.users, rules)
         return np.unique((rows << 31 | items)[(rows >= 0) & (items >= 0)])
-
-    def _warn_if_none_known(self, key: str, positions: np.ndarray, example: object) -> None:
-        if (positions < 0).all():
-            log.warning("%s excludes nothing: this run knows none of its items, such as %r.", key, str(example))
 
     def _ranker(self, rules: Rules, lists: int) -> Callable[[Tensor, np.ndarray, np.ndarray], Lists]:
         """Return rank(queries, cold, hidden). `cold` queries get the popular items; `hidden` is as `_seen` gives."""
-        allowed, excluded = None if rules.items is None else self._known(rules.items, rules), _NONE
-        if rules.items and allowed is not None and not len(allowed):
-            log.warning("The lists are empty: this run knows none of the allowed items, such as %r.", rules.items[0])
+        allowed, excluded = None, _NONE
+        if rules.items is not None:
+            allowed = np.sort((positions := self._positions(rules.items, rules))[positions >= 0])
+            if not len(allowed):
+                log.warning("The lists are empty: the run knows no allowed item, such as %r.", rules.items[0])
         if rules.exclude:
-            excluded = self.items.positions(rules.exclude)
-            self._warn_if_none_known("exclude", excluded, rules.exclude[0])
-            excluded = np.unique(excluded[excluded >= 0])
+            excluded = np.unique((positions := self.items.positions(rules.exclude))[positions >= 0])
+            if not len(excluded):
+                _report_no_known_id("exclude", pa.array(rules.exclude), self.items, rules)
         # For a few lists, masking some items is cheaper than copying all the others.
         if len(excluded) and (allowed is not None or lists * len(excluded) > self._dst.size):
             allowed, excluded = np.setdiff1d(np.arange(self._dst.size) if allowed is None else allowed, excluded), _NONE
@@ -197,3 +209,20 @@ class Recommender:
         batch = as_batch(("user", "item"), users, self.items.ids, best, scores, cold)
         marked = rules.mark_popular or rules.unknown_users_get_popular
         return batch.append_column("popular", batch["score"].is_null()) if marked else batch
+
+
+def _earlier_pairs(export: LoadedExport) -> list[np.ndarray]:
+    """For the export of new data: the pairs that only the run's own data has. They still count as seen."""
+    path = export.folder.with_name(EARLIER_PAIRS)
+    return [mapped(path)] if path.exists() else []
+
+
+def _report_no_known_id(key: str, ids: pa.Array, index: IdIndex, rules: Rules) -> None:
+    """An exclusion names only unknown ids. Stop if they are probably known ones, written in another way."""
+    ids = pc.unique(ids)
+    fact = f"{key} excludes nothing: the run knows none of its {index.name} ids, such as {ids[0].as_py()!r}."
+    if not rules.ignore_unknown_items:
+        index.refuse_other_spelling(ids, key)
+        if len(ids) > _FEW_UNKNOWN:
+            raise UserError(f"{fact} Give the run's own ids or, if these are all new, set unknown_items=ignore.")
+    log.warning("%s", fact)

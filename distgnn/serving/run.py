@@ -4,6 +4,7 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import wraps
 from pathlib import Path
 from typing import Any, Literal, TypeVar, cast, overload
@@ -17,7 +18,17 @@ from distgnn.graph.graph import Split
 from distgnn.ops.backends.choice import BackendName, use_backend
 from distgnn.runs.folder import RunFolder
 from distgnn.runs.report import warn_unless_ahead
-from distgnn.serving.arguments import PairTable, count_of, ids_of, is_chosen, pairs_of, require_room
+from distgnn.serving.arguments import (
+    Ids,
+    PairTable,
+    as_read_back,
+    count_of,
+    ids_of,
+    is_chosen,
+    pairs_of,
+    require_room,
+    weights_of,
+)
 from distgnn.serving.ids import IdIndex, example_types, with_integer_ids
 from distgnn.serving.lists import parts, similar_nodes
 from distgnn.serving.loaded_run import LoadedRun
@@ -28,7 +39,6 @@ from distgnn.system.errors import UserError
 from distgnn.system.machine import guest
 from distgnn.system.urls import location
 
-Ids = Iterable[object] | str | None
 PathLike = str | os.PathLike[str]
 
 Method = TypeVar("Method", bound=Callable[..., Any])
@@ -99,12 +109,12 @@ class Run:
 
     @_query
     def embed(self, out: PathLike | None = None) -> Path | str:
-        """The folder with a Parquet file, or a folder of parts, per node type. It is exported if it is missing.
+        """The folder with a Parquet file, or a folder of parts, per node type. It is exported if missing or damaged.
 
         If `out` is a URL, that is returned.
         """
         place, loaded = None if out is None else location(out, "out"), self._load()
-        folder, own = loaded.export().folder, self._folder.embeddings
+        folder, own = loaded.export_folder(verify=True), self._folder.embeddings
         folder = own if folder == own.resolve() else folder
         if place is None or (isinstance(place, Path) and place.resolve() == folder.resolve()):
             return folder
@@ -129,7 +139,7 @@ class Run:
         users: Ids = None,
         *,
         k: int = 10,
-        history: Ids = None,
+        history: Ids | Mapping[Any, float] = None,
         items: Ids = None,
         exclude: Ids = None,
         exclude_pairs: PairTable = None,
@@ -146,6 +156,7 @@ class Run:
 
         The columns are `user`, `rank`, `item` and `score`.
 
+        history        a list of items, or a mapping from each to its weight
         items          list only these items
         exclude        list these items for nobody
         exclude_pairs  do not list these (user, item) pairs
@@ -161,28 +172,28 @@ class Run:
             raise UserError(
                 "A limit per category needs both categories, a table of (item, category), and per_category."
             )
+        recommender = self._recommender()
+        user_ids, item_ids = recommender.users, recommender.items
         rules = Rules(
             k=count_of("k", k),
-            items=ids_of(items),
-            exclude=ids_of(exclude),
-            exclude_pairs=pairs_of(exclude_pairs, "exclude_pairs", ("user", "item")),
+            items=ids_of(items, item_ids),
+            exclude=ids_of(exclude, item_ids),
+            exclude_pairs=pairs_of(exclude_pairs, "exclude_pairs", ("user", "item"), [user_ids, item_ids]),
             exclude_seen=converted("exclude_seen", exclude_seen, bool),
-            categories=pairs_of(categories, "categories", ("item", "category")),
+            categories=pairs_of(categories, "categories", ("item", "category"), [item_ids]),
             per_category=None if per_category is None else count_of("per_category", per_category),
             unknown_users_get_popular=is_chosen("unknown", unknown, "popular"),
             ignore_unknown_items=is_chosen("unknown_items", unknown_items, "ignore"),
             mark_popular=converted("mark_popular", mark_popular, bool),
         )
-        recommender = self._recommender()
         if history is None:
-            asked = ids_of(users)
+            asked = ids_of(users, user_ids)
             if out is None and rules.per_category is None:
-                require_room(asked, recommender.users, rules.items, recommender.items, rules.k)
+                require_room(asked, user_ids, rules.items, item_ids, rules.k)
             batches = recommender.for_users(asked, rules)
         else:
-            batches = recommender.for_history(ids_of(history) or [], rules)
-        columns = {"user": recommender.users, "item": recommender.items}
-        return self._deliver(batches, columns, out, escape, [exclude_pairs, categories])
+            batches = recommender.for_history(weights_of(history, item_ids), rules)
+        return self._deliver(batches, {"user": user_ids, "item": item_ids}, out, escape, [exclude_pairs, categories])
 
     @_query
     def similar(
@@ -201,11 +212,12 @@ class Run:
         """
         export = self._load(only_export=True).export()
         kind = export.node_type(node_type)
-        asked, among, k = ids_of(ids), ids_of(items), count_of("k", k)
+        index = export.index(kind)
+        asked, among, k = ids_of(ids, index), ids_of(items, index), count_of("k", k)
         if out is None:
-            require_room(asked, export.index(kind), among, export.index(kind), k)
+            require_room(asked, index, among, index, k)
         batches = similar_nodes(export, kind, asked, among, k)
-        return self._deliver(batches, dict.fromkeys(("id", "similar"), export.index(kind)), out, escape)
+        return self._deliver(batches, dict.fromkeys(("id", "similar"), index), out, escape)
 
     @_query
     def predict(self, ids: Ids = None, *, out: PathLike | None = None, escape: bool = True) -> pa.Table | None:
@@ -217,7 +229,7 @@ class Run:
         catalog = (loaded := self._load()).catalog
         timed_nodes = catalog.schema.timed and catalog.target_type is not None
         predictor = loaded.predictor(needs_graph=timed_nodes or catalog.row_feature_width is not None)
-        return self._deliver(predictor.predict(ids_of(ids)), predictor.indices, out, escape)
+        return self._deliver(predictor.predict(ids), predictor.indices, out, escape)
 
     @_query
     def score(self, pairs: PairTable, *, out: PathLike | None = None, escape: bool = True) -> pa.Table | None:
@@ -234,7 +246,8 @@ class Run:
             raise UserError("There are no pairs to score.")
         asked = loaded.read_pairs(os.fspath(pairs) if is_file else data.stage(table))
         predictor = loaded.predictor(needs_graph=catalog.schema.timed and catalog.row_feature_width is not None)
-        return self._deliver(predictor.score(asked), predictor.indices, out, escape, [pairs])
+        src, dst = (as_read_back(getattr(asked, end), pairs, index) for end, index in predictor.indices.items())
+        return self._deliver(predictor.score(replace(asked, src=src, dst=dst)), predictor.indices, out, escape, [pairs])
 
     @_query
     def split(self, name: Split, *, out: PathLike | None = None, escape: bool = True) -> pa.Table | None:
@@ -266,5 +279,5 @@ class Run:
         if out is None:
             return pa.Table.from_batches(batches)
         files = [os.fspath(each) for each in arguments if isinstance(each, str | os.PathLike)]
-        self._load().check_out(path := location(out, "out"), files)
-        return write_answer(batches, path, escape)
+        (loaded := self._load()).check_out(path := location(out, "out"), files)
+        return write_answer(batches, path, escape, loaded.catalog.classes)

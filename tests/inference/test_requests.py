@@ -101,19 +101,38 @@ def test_pairs_may_be_a_mapping_a_table_or_a_file_with_columns_in_any_order(run,
 
 
 def test_a_rule_that_cannot_act_is_not_passed_over_in_silence(run, caplog):
-    run.recommend("7", exclude=[1.0], exclude_pairs={"g0-1": "7"})
+    run.recommend("7", exclude=["announced"], exclude_pairs={"7": "announced"})
     assert "exclude excludes nothing" in caplog.text and "exclude_pairs excludes nothing" in caplog.text
     assert len(run.recommend("7", items=["announced"], unknown_items="ignore")) == 0 and "are empty" in caplog.text
     for rules, message in [
         ({"per_category": 1}, "needs both"),
         ({"per_category": 1, "categories": {"g0": "g0-1"}}, 'names no item of this run, such as "g0"'),
         ({"items": ["announced"]}, "unknown_items=ignore"),
+        ({"exclude": ["G0-1"]}, "It has 'G0-1' where the run has 'g0-1'"),
+        ({"exclude": range(100)}, "knows none of its item ids.*unknown_items=ignore"),
+        ({"exclude_pairs": {"g0-1": "7"}}, "Swap them"),
+        ({"exclude_pairs": {7.0: "g0-1"}}, "It has '7.0' where the run has '7'"),
         ({"exclude_pairs": ITEMS}, r"\(user, item\) pairs"),
         ({"history": ITEMS[:1]}, "one new user"),
     ]:
         with pytest.raises(UserError, match=message):
             run.recommend("7", **rules)
+    assert run.recommend("7", exclude=range(100), unknown_items="ignore") == run.recommend("7")
     assert main(["recommend", f"run.dir={run.dir}", "similar=g0-1", "exclude=g0-2"]) == 2
+
+
+def test_the_weights_of_a_history_decide_its_list(run):
+    def groups(history):
+        return {item[:2] for item in run.recommend(history=history, k=5)["item"].to_pylist()}
+
+    first, second = ITEMS[:3], ITEMS[20:23]
+    assert groups(dict.fromkeys(first, 50) | dict.fromkeys(second, 1)) == {"g0"}
+    assert groups(dict.fromkeys(second, 50) | dict.fromkeys(first, 1)) == {"g1"}
+    assert run.recommend(history=dict.fromkeys(first + second, 1e300)) == run.recommend(history=second + first)
+    assert run.recommend(history={"g0-1": 1, "g0-2": 0}) == run.recommend(history=["g0-1"], exclude=["g0-2"])
+    for weight in (-1, float("nan"), "much"):
+        with pytest.raises(UserError, match="A weight is a number from 0 up"):
+            run.recommend(history={"g0-1": weight})
 
 
 def test_a_history_gets_unseen_items_of_its_taste_without_the_graph_and_writes_nothing(run, tmp_path, monkeypatch):
