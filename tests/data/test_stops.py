@@ -105,11 +105,12 @@ def test_two_spellings_of_an_id_stop_a_small_graph(write, one, other):
     assert [set(ids(graph)) for graph in ways_on(source, "look alike")] == [{one, other, "x"}]
 
 
-def test_a_rare_pair_of_titles_that_differ_in_case_passes_and_a_float_never_does(write):
+def test_a_rare_pair_of_titles_that_differ_in_case_passes_and_a_number_in_two_forms_never_does(write):
     chain = [("src", "dst"), *pairwise(WORDS)]
     graph = prepare(edges(write("a.csv", [*chain, ("Red meat", "Red Meat")])), PAIRS)
     assert ("Red meat", "Red Meat") in pairs(graph) and "look alike" in graph.report["warnings"][0]
     stop(edges(write("b.csv", [*chain, ("Red meat", "Red Meat"), (17, 17.0)])), '"17" and "17.0"')
+    stop(edges(write("c.csv", [*chain, (1004, '"1,004"')])), '"1,004" and "1004"')
 
 
 @pytest.mark.parametrize("header", [('"V1"', '"V2"'), ("wer", "was")])
@@ -129,6 +130,13 @@ def test_the_relation_of_headerless_triples_is_no_node(write, source):
     path = write("triples.tsv", lines(((a, ["owns", "likes"][n % 2], b) for n, (a, b) in enumerate(LOG)), "\t"))
     triples, as_given = ways_on(source(path), "head, relation and tail")
     assert pairs(triples) == set(LOG) and "owns" in ids(as_given)
+
+
+@pytest.mark.parametrize("relation", ["{}", "_kind_{}"])
+def test_triples_of_numbered_nodes_and_many_relations_are_noticed_too(write, relation):
+    rows = [(n, relation.format(n % 12), (n * 7 + 1) % 200) for n in range(200)]
+    triples, _ = ways_on(edges(write("triples.tsv", lines(rows, "\t"))), "head, relation and tail")
+    assert pairs(triples) == {(str(head), str(tail)) for head, _, tail in rows}
 
 
 @pytest.mark.parametrize(

@@ -127,7 +127,8 @@ def too_many(
         )
     first = _SKIP_ADVICE.sub("", first or _first_fault(files, selection, skip=True) or "")
     share = f"{counts.bad:,} of the {counts.total:,} rows of {files.name} are bad, which is too many to skip."
-    return UserError(f"{first} {share} {_filter_advice(files, selection, columns)}".strip())
+    advice = _filter_advice(files, selection, columns) if counts.bad < counts.total else ""
+    return UserError(f"{first} {share} {advice}".strip())
 
 
 def _filter_advice(files: TableFiles, selection: Selection, columns: Columns) -> str:

@@ -22,6 +22,7 @@ from distgnn.system.errors import UserError
 _GAP = r"(?i:null|\(null\)|na|#?n/a|<na>|nan|none|nil|undefined|\\n|-|\?|#ref!)"
 _REMARK = r"(?i:(grand |sub-?)?totals?:?|sum|summe|gesamt|average|(#+|%+|--|//) .*)"
 _ROUNDED = r"\d([.,]\d+)?[eE]\+(1[1-9]|[2-9]\d)"  # a spreadsheet shows numbers of 12 digits and more like this
+_GROUPED = r"[1-9]\d{0,2}((['\x{a0}, ]\d{3})+|(\.\d{3}){2,})"  # a whole number with marks between its thousands
 _ONLY_A_GAP = r"NULL|NaN|.*[/\\(<!].*"  # the other gaps are words or signs too
 _VOCABULARY = 1000  # among so many words, some are likely to be "none" or "total"
 _UNLIKELY = 0.02  # the chance below which a coincidence is not believed
@@ -159,13 +160,16 @@ def _refuse_header(table: Table, columns: Sequence[Column], chance: float, fix: 
 def _simplified(ids: pa.Array) -> pa.Array:
     if not pc.all(pc.string_is_ascii(ids)).as_py():
         ids = pc.replace_substring_regex(pc.utf8_normalize(ids, "NFKD"), r"\p{Cf}", "")
+    if pc.any(is_grouped := pc.match_substring_regex(ids, f"^{_GROUPED}$")).as_py():
+        ids = pc.if_else(is_grouped, pc.replace_substring_regex(ids, r"\D", ""), ids)
     return pc.replace_substring_regex(pc.utf8_lower(ids), r"\.0*$|(\s)\s+", r"\1")
 
 
 def check_spellings(database: Database, nodes: RawNodes, keep_ids: Sequence[str], report: Report) -> None:
-    """Find ids that differ only in case, Unicode form, spaces, a final full stop or the `.0` of a float.
+    """Find ids that differ only in case, Unicode form, spaces, a final full stop, or the form of a number.
 
-    Names and titles have a few such pairs that are really two things. Many of them are refused, and so is any `.0`.
+    Names and titles have a few such pairs that are really two things. Many of them are refused, and so is any number
+    that is written in two ways, such as 2 and 2.0.
     """
     assert nodes.ids is not None
     if all(_simplified(ids).equals(ids) for ids in strings.pieces(nodes.ids, chunked.CHUNK)):
@@ -174,14 +178,14 @@ def check_spellings(database: Database, nodes: RawNodes, keep_ids: Sequence[str]
     for ids in strings.pieces(nodes.ids, chunked.CHUNK):
         keys.append(_simplified(ids))
     table = database.register({"key": keys.array, "id": nodes.ids})
-    is_float = "bool_or(regexp_full_match(id, '-?\\d+\\.0+'))"
+    is_number = f"bool_or(regexp_full_match(id, {literal(f'-?[0-9]+[.]0+|{_GROUPED}')}))"
     groups = (
-        f"SELECT min(id) AS one, max(id) AS other, {is_float} AS is_float, "
+        f"SELECT min(id) AS one, max(id) AS other, {is_number} AS is_number, "
         f"bool_or({_among('id', keep_ids)}) AS is_kept FROM {table} GROUP BY key HAVING count(*) > 1"
     )
-    example = "first([one, other] ORDER BY is_float DESC, one)"
-    cases, has_floats, is_kept, pair = database.rows(
-        f"SELECT count(*), bool_or(is_float), bool_or(is_kept), {example} FROM ({groups})"
+    example = "first([one, other] ORDER BY is_number DESC, one)"
+    cases, has_numbers, is_kept, pair = database.rows(
+        f"SELECT count(*), bool_or(is_number), bool_or(is_kept), {example} FROM ({groups})"
     )[0]
     if not cases or is_kept:
         return
@@ -190,9 +194,9 @@ def check_spellings(database: Database, nodes: RawNodes, keep_ids: Sequence[str]
         f'The {nodes.name} ids "{one}" and "{other}" are two nodes, as in {counted(cases, "case")} of ids that look '
         "alike. If they mean the same, write them alike."
     )
-    if has_floats:
-        message += " A column of floats writes 2 as 2.0, so store ids as integers or text."
-    if has_floats or cases > _UNLIKELY * nodes.size:
+    if has_numbers:
+        message += " A column of floats or amounts changes how a number is written, so store ids as text."
+    if has_numbers or cases > _UNLIKELY * nodes.size:
         fix = override("data.keep_ids", [*keep_ids, pair[0]])
         raise UserError(f"{message} If such ids do differ, name one, as in {fix}.")
     report.warn(message)

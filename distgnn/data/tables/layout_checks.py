@@ -36,16 +36,17 @@ def check_layout(table: Table, ends: tuple[Column, Column], spec: EdgeTable, key
     if any(name in (2, third_column.name) for names in roles for name in listed(names)):
         return
     first, second, third = table.first_cells(table.columns[:3], _ROWS)
+    one_type = spec.src_type == spec.dst_type
     start = f"{table.name} has no header, so its first two columns would be the pair."
-    if _is_first_no_end(first, second, third, spec.src_type == spec.dst_type):
+    if _is_first_no_end(first, second, third, one_type):
         time = f" {keys('time')}=0" if _ascends(first) or all(map(is_time, first)) else ""
         raise UserError(
             f'{start} But the first, with values like "{first[0]}", looks like a time or a row number. If so, set '
             f"{keys('src')}=1 {keys('dst')}=2{time}; if not, {as_given}."
         )
-    if _is_second_a_relation(first, second, third):
+    if _is_second_a_relation(first, second, third, one_type):
         raise UserError(
-            f'{start} But the second repeats words like "{second[0]}", as in rows of head, relation and tail. If the '
+            f'{start} But the second repeats values like "{second[0]}", as in rows of head, relation and tail. If the '
             f"third is the other end, set {keys('src')}=0 {keys('dst')}=2; if not, {as_given}."
         )
 
@@ -101,14 +102,18 @@ def _is_first_no_end(first: list[str], second: list[str], third: list[str], one_
     return one_type and _overlap(second, third) > 0.5 and _overlap(first, second) < 0.25
 
 
-def _is_second_a_relation(first: list[str], second: list[str], third: list[str]) -> bool:
-    """Whether the second column repeats a few words of its own, and the third has more values, which act like ids."""
-    words, others = set(second), set(third)
-    if any(map(is_number, words)) or any(map(_is_amount_or_time, others)) or not words.isdisjoint(first):
+def _is_second_a_relation(first: list[str], second: list[str], third: list[str], one_type: bool) -> bool:
+    """Whether the second column repeats a few values, and the third has more, which look like the first's ids."""
+    heads, kinds, tails = set(first), set(second), set(third)
+    if any(map(_is_amount_or_time, tails)) or is_number(third[0]) != is_number(first[0]):
         return False
-    if 3 * len(words) > 2 * min(len(others), len(second)) or is_number(third[0]) != is_number(first[0]):
+    shares_ids = not heads.isdisjoint(tails)
+    is_far_fewer = 10 * len(kinds) <= min(len(heads), len(tails))
+    if any(map(is_number, kinds)):
+        return one_type and shares_ids and is_far_fewer
+    if 3 * len(kinds) > 2 * min(len(tails), len(second)) or not kinds.isdisjoint(heads):
         return False
-    return len(words) <= _FEW or (not is_number(third[0]) and not others.isdisjoint(first))
+    return len(kinds) <= _FEW or (shares_ids and (is_far_fewer or not is_number(third[0])))
 
 
 def _is_amount_or_time(cell: str) -> bool:
