@@ -20,6 +20,7 @@ from distgnn.runs.folder import RunFolder
 from distgnn.runs.plan import phases
 from distgnn.runs.report import table
 from distgnn.runs.train import train
+from distgnn.runs.trained import trained_model
 from distgnn.sampling.adjacency import CPU
 from distgnn.system.environment import set_env_defaults
 from distgnn.system.failures import serve
@@ -45,7 +46,7 @@ def config_of(job: Job) -> Any:
 def take_turns(job: Job, world: World) -> dict[str, Any]:
     """Rank 1 sleeps while rank 0 works alone. The first round loads the kernels and is not counted."""
     setup, folder = phases(config_of(job))[0], RunFolder(Path(job["folder"]))
-    progress, names = [folder.trained().checkpoint.progress], [kind.name for kind in setup.graph.schema.node_types]
+    progress, names = [trained_model(folder).checkpoint.progress], [kind.name for kind in setup.graph.schema.node_types]
     rounds, equal = [], True
 
     def timed(ranks: int) -> tuple[float, float]:

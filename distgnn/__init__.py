@@ -14,15 +14,16 @@ if TYPE_CHECKING:
     from distgnn.loader.dataloader import DataLoader
     from distgnn.loader.seeds import Pairs
     from distgnn.models.layer import Dropout
+    from distgnn.models.model import Model
     from distgnn.prepared import Graph, prepare
     from distgnn.sampling import ClusterSampler, EgoSampler, NeighborSampler, SaintSampler
     from distgnn.sampling.custom import BlockSampler, SubgraphSampler
     from distgnn.tasks.custom import NodeTask
 
 __all__ = [
-    "Block", "BlockSampler", "ClusterSampler", "DataLoader", "Dropout", "EgoSampler", "Graph", "NeighborSampler",
-    "NodeTask", "Pairs", "Run", "RunError", "SaintSampler", "ShardedEmbedding", "SubgraphSampler", "UserError", "infer",
-    "load", "ops", "prepare", "to_dgl", "train",
+    "Block", "BlockSampler", "ClusterSampler", "DataLoader", "Dropout", "EgoSampler", "Graph", "Model",
+    "NeighborSampler", "NodeTask", "Pairs", "Run", "RunError", "SaintSampler", "ShardedEmbedding",
+    "SubgraphSampler", "UserError", "infer", "load", "ops", "prepare", "to_dgl", "train",
 ]  # fmt: skip
 
 _MODULES = {
@@ -33,6 +34,7 @@ _MODULES = {
     "loader.dataloader": ("DataLoader",),
     "loader.seeds": ("Pairs",),
     "models.layer": ("Dropout",),
+    "models.model": ("Model",),
     "prepared": ("Graph", "prepare"),
     "sampling": ("ClusterSampler", "EgoSampler", "NeighborSampler", "SaintSampler"),
     "sampling.custom": ("BlockSampler", "SubgraphSampler"),

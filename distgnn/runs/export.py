@@ -25,6 +25,7 @@ from distgnn.models.inputs import InputLayout
 from distgnn.runs.folder import FORMAT, RunFolder
 from distgnn.runs.report import baseline_warning
 from distgnn.runs.resuming import fixed_keys
+from distgnn.runs.trained import model_to_export
 from distgnn.sampling.adjacency import CPU
 from distgnn.system.errors import UserError
 from distgnn.system.files import atomically, remove
@@ -145,7 +146,7 @@ def export(
     from distgnn.inference.embedding_writer import write_embeddings, write_projector
 
     world, setup = world or World(device), setups[-1]
-    if (trained := folder.to_export(phases[-1].step, setup.recipe.eval.test, world)) is None:
+    if (trained := model_to_export(folder, phases[-1].step, setup.recipe.eval.test, world)) is None:
         return
     graph, leader = setup.graph, world.rank == 0
     state = {"model": trained.checkpoint.identity, "steps": phases[-1].step, "tested": setup.recipe.eval.test}

@@ -1,6 +1,5 @@
 """A training job's plan: its phases, its computed keys and its folder, all checked before any rank starts."""
 
-import logging
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,18 +12,19 @@ from distgnn.data import Source, prepare
 from distgnn.distributed.world import World
 from distgnn.graph.graph import Graph
 from distgnn.graph.store import digest
+from distgnn.models.checks import require_trainable
 from distgnn.runs.folder import RunFolder
 from distgnn.runs.own_graph import are_equal, data_changes, has_inputs, key_change, own_graph, own_source, path_keys
 from distgnn.runs.resuming import fixed_keys, resumed, source_of
+from distgnn.runs.trained import trained_model
 from distgnn.sampling.adjacency import CPU
 from distgnn.system.errors import UserError
-from distgnn.training.footprint import Footprint
+from distgnn.training.footprint import MemoryCheck
 from distgnn.training.options import Recipe
 from distgnn.training.setup import TrainingSetup
 from distgnn.training.step import optimizer_of
 from distgnn.training.warm_start.transfer import inherit_weights
 
-log = logging.getLogger(__name__)
 RUNS = Path("runs")
 
 
@@ -46,7 +46,7 @@ def plan_of(config: Config) -> Plan:
     if folder := _named_folder(config):
         require_same_run(folder, config)
     first, *refit = phases(config)
-    computed = _checked(first, config)
+    computed = _checked(first, config, is_new=not (folder and folder.started))
     plain = assigned(config.plain, computed)
     refit = [replace(setup, recipe=check(plain, config.origin).recipe) for setup in refit]
     for setup in refit:
@@ -59,7 +59,7 @@ def plan_of(config: Config) -> Plan:
         if stored := next(filter(None, (_as_stored(RunFolder(path), config, plain, graph) for path in others)), None):
             return plan_of(stored)
     if config.recipe.train.init_from and not folder.started:
-        parent = RunFolder(config.recipe.train.init_from).trained()
+        parent = trained_model(RunFolder(config.recipe.train.init_from))
         inherit_weights(first.network(), parent, first.graph, first.layout, warm_start=True)
     return Plan(config, [first, *refit], computed, folder)
 
@@ -86,12 +86,14 @@ def _named_folder(config: Config) -> RunFolder | None:
     return RunFolder(Path(config.run.dir).expanduser()) if config.run.dir else None
 
 
-def _checked(setup: TrainingSetup, config: Config) -> dict[str, Any]:
+def _checked(setup: TrainingSetup, config: Config, is_new: bool = False) -> dict[str, Any]:
     """Build what a rank would, within the memory that there is. Returns the values of the computed keys."""
-    (footprint := Footprint(setup, config.launch)).check_model()
+    (memory := MemoryCheck(setup, config.launch.ranks, config.launch.device)).check_model()
     network = setup.network()
+    if is_new:  # a stored run goes on as it was trained
+        require_trainable(network)
     _ = setup.monitor, optimizer_of(network, config.recipe.train)
-    footprint.check_batch(network, loader := setup.loader(network.depth, World(CPU)))
+    memory.check_batch(network, loader := setup.loader(network.depth, World(CPU)))
     return setup.computed(network.depth, len(loader))
 
 

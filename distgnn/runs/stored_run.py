@@ -18,9 +18,11 @@ from distgnn.data import Source, prepare
 from distgnn.graph.catalog import Catalog
 from distgnn.graph.graph import Graph, Split
 from distgnn.launchers import Local
+from distgnn.runs.claim import warn_of_changed_code
 from distgnn.runs.folder import RunFolder
 from distgnn.runs.migrate import examples_of
 from distgnn.runs.own_graph import data_changes, own_graph
+from distgnn.runs.repair import mended_catalog
 from distgnn.system.bounds import converted
 from distgnn.system.errors import UserError
 from distgnn.system.machine import choose_device, configure_process
@@ -59,13 +61,13 @@ class StoredRun:
     @cached_property
     def config(self) -> Config:
         config = check(self.plain, self.origin)
-        self.folder.warn_of_changed_code(config, self.origin)
+        warn_of_changed_code(self.folder, config, self.origin)
         return config
 
-    def mended_catalog(self) -> Catalog:
+    def mended_catalog(self, verify: bool = False) -> Catalog:
         """The run's catalog, which is written again if it is damaged."""
         own = {key: value for key, value in self._values.items() if not _is_data(key)}
-        return self.folder.mended_catalog(lambda: StoredRun(self.folder, own).own_graph())
+        return mended_catalog(self.folder, lambda: StoredRun(self.folder, own).own_graph(), verify)
 
     def setup(self, graph: Graph) -> TrainingSetup:
         if self.config.sources:

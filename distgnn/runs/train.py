@@ -13,6 +13,7 @@ from distgnn.config.schema import Config
 from distgnn.data import describe
 from distgnn.distributed.world import World, alone, joined, launched
 from distgnn.launchers.local import spawn
+from distgnn.runs.claim import begin, claimed, require_shared
 from distgnn.runs.export import export
 from distgnn.runs.folder import RunFolder
 from distgnn.runs.plan import Plan, plan_of, require_same_run
@@ -112,16 +113,16 @@ def _assemble(config: Config, world: World, lock: ExitStack) -> Plan:
         raise UserError(f"The hosts differ in {', '.join(differing)}. Give each the same overrides and input files.")
 
     def claim() -> str:
-        mark = lock.enter_context(folder.claimed())
+        mark = lock.enter_context(claimed(folder))
         require_same_run(folder, plan.config)  # another job may have used the folder since the plan was made
-        folder.begin(plan.config, plan.plain, plan.phases[-1].graph)
+        begin(folder, plan.config, plan.plain, plan.phases[-1].graph)
         log.info("%s\nRun folder: %s", describe(graph), folder.path)
         for warning in graph.report.get("warnings", []):
             log.warning("%s", warning)
         return mark
 
     mark = world.together(lambda: claim() if world.rank == 0 else "")[0]
-    world.together(lambda: folder.require_shared(mark, config.launch.timeout))
+    world.together(lambda: require_shared(folder, mark, config.launch.timeout))
     return plan
 
 

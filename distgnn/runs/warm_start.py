@@ -16,6 +16,7 @@ from distgnn.graph.graph import Graph, Split
 from distgnn.runs.folder import RunFolder
 from distgnn.runs.migrate import examples_of
 from distgnn.runs.own_graph import own_graph
+from distgnn.runs.trained import trained_model
 from distgnn.system.damage import Damaged, fact_about, reading
 from distgnn.system.errors import UserError
 from distgnn.system.files import atomically, check_format
@@ -41,7 +42,7 @@ def begin_phase(run: RunFolder, phase: Path, setup: TrainingSetup, world: World)
         return None
     parent = RunFolder(init_from)
     if refitted or _shipped(parent) == parent.path:
-        return parent.trained(world)
+        return trained_model(parent, world)
     if best := Checkpoints(parent.path / "checkpoints", world).best():
         return Trained(best, parent.catalog)
     raise Damaged(fact_about(parent.path / "checkpoints"), _ANOTHER_START)

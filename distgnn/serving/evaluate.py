@@ -6,12 +6,13 @@ from typing import Any
 from distgnn.graph.graph import Graph
 from distgnn.runs.export import infer, measure
 from distgnn.runs.stored_run import StoredRun
+from distgnn.runs.trained import trained_model
 from distgnn.sampling.examples.edges import EdgeSampler
 from distgnn.training.newer_labels import as_test_data
 
 
 def evaluate(run: StoredRun, new_graph: Graph | None) -> dict[str, Any]:
-    trained = run.folder.trained()
+    trained = trained_model(run.folder)
     setup = run.setup(run.own_graph() if new_graph is None else as_test_data(new_graph, trained.catalog))
     setup = replace(setup, recipe=replace(setup.recipe, eval=replace(setup.recipe.eval, test=True)))
     inferred, graph = infer(setup, trained, run.device), setup.graph

@@ -13,9 +13,11 @@ from distgnn.graph.graph import Graph
 from distgnn.graph.store import derived_folder, digest, publish, whole
 from distgnn.inference.embedding_files import damage_in, model_id_of
 from distgnn.inference.embedding_writer import write_embeddings
+from distgnn.runs.claim import claimed
 from distgnn.runs.export import infer
 from distgnn.runs.resuming import fixed_keys
 from distgnn.runs.stored_run import StoredRun
+from distgnn.runs.trained import trained_model
 from distgnn.serving.new_data import earlier_pairs
 from distgnn.system.damage import Damaged
 from distgnn.system.errors import UserError
@@ -36,7 +38,7 @@ def export_own_data(run: StoredRun, catalog: Catalog, verify: bool) -> Path:
     def is_exported() -> bool:
         model = model_id_of(folder.embeddings, kinds)
         is_current = model is not None and (
-            folder.metrics() is not None or model == folder.trained().checkpoint.identity
+            folder.metrics() is not None or model == trained_model(folder).checkpoint.identity
         )
         return is_current and not (verify and damage())
 
@@ -44,9 +46,9 @@ def export_own_data(run: StoredRun, catalog: Catalog, verify: bool) -> Path:
         return folder.embeddings
     try:
         graph = run.own_graph()
-        with folder.claimed():
+        with claimed(folder):
             if not is_exported():  # the job that held the folder may have exported it
-                trained = folder.trained()
+                trained = trained_model(folder)
                 if fact := damage():
                     log.warning("%s Exporting again.", fact)
                 embeddings = infer(run.setup(graph), trained, run.device).embeddings
@@ -60,7 +62,7 @@ def export_own_data(run: StoredRun, catalog: Catalog, verify: bool) -> Path:
 
 def export_new_data(run: StoredRun, graph: Graph, verify: bool) -> Path:
     """Return the embeddings/ folder of the new data, in the cache. Its catalog/ and EARLIER_PAIRS lie beside it."""
-    config, trained = run.config, run.folder.trained()
+    config, trained = run.config, trained_model(run.folder)
 
     def write(folder: Path) -> None:
         embeddings = infer(run.setup(graph), trained, run.device).embeddings

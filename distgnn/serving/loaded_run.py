@@ -18,6 +18,7 @@ from distgnn.graph.graph import Graph, Split
 from distgnn.inference.scratch import Scratch
 from distgnn.runs.folder import RunFolder
 from distgnn.runs.stored_run import StoredRun
+from distgnn.runs.trained import model_of_export, trained_model
 from distgnn.sampling.adjacency import CPU
 from distgnn.serving.evaluate import evaluate
 from distgnn.serving.exporting import export_new_data, export_own_data
@@ -112,7 +113,7 @@ class LoadedRun:
     @cached_property
     def _export_predictor(self) -> ExportPredictor:
         export = self.export()
-        trained = self._run.folder.exported_by(export.model_id)
+        trained = model_of_export(self._run.folder, export.model_id)
         with torch.random.fork_rng(devices=[]):
             head = self._task.build_head(export.width(export.node_type(None)), trained.catalog)
         return ExportPredictor(
@@ -123,7 +124,7 @@ class LoadedRun:
     def _graph_predictor(self) -> GraphPredictor:
         run = self._run
         setup = run.setup(self._new_graph if self.has_new_data else run.own_graph())
-        return GraphPredictor(setup, run.folder.trained(), run.device)
+        return GraphPredictor(setup, trained_model(run.folder), run.device)
 
     def evaluate(self) -> dict[str, Any]:
         with self._lock:

@@ -5,12 +5,10 @@ A full GPU raises an error. A full host kills the process instead, perhaps after
 
 import os
 from contextlib import suppress
-from typing import Any
 
 import torch
 
 from distgnn.distributed.world import launched
-from distgnn.launchers import Local
 from distgnn.loader.dataloader import DataLoader
 from distgnn.models.network import Network
 from distgnn.system.machine import Device, local_size, usable_gpus
@@ -78,7 +76,3 @@ class MemoryCheck:
             f"A step with {outputs + entries:,} embeddings of width {network.width:,}",
             "Lower train.batch_size, task.negatives, sampler.fanouts (or the subgraphs' size), or the model's size.",
         )
-
-
-def Footprint(setup: TrainingSetup, launch: Any) -> MemoryCheck:
-    return MemoryCheck(setup, launch.ranks, launch.device)

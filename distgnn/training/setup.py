@@ -84,8 +84,7 @@ class TrainingSetup:
         """The recipe's sampler, with the fanouts that the model or the task decides."""
         sampler = self.recipe.sampler
         if isinstance(sampler, NeighborSampler) and sampler.fanouts is None and not sampler.is_temporal(self.graph):
-            reads_edges = getattr(self.recipe.model.cls, "reads_edges", True)
-            return replace(sampler, fanouts=self.objective.automatic_fanout() if reads_edges else 0)
+            return replace(sampler, fanouts=self.objective.automatic_fanout() if self.recipe.model.reads_edges else 0)
         return sampler
 
     def computed(self, layers: int, steps_per_epoch: int) -> dict[str, Any]:
@@ -142,7 +141,7 @@ class TrainingSetup:
             seed=recipe.seed,
             num_workers=automatic if options.workers is None else options.workers,
             prefetch_factor=options.prefetch,
-            features=store or options.features,
+            features=options.features,
             sample_on=options.graph,
             distributed=world,
         )

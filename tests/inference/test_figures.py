@@ -11,6 +11,7 @@ import torch
 import distgnn
 from distgnn.cli import main
 from distgnn.runs.folder import RunFolder
+from distgnn.runs.trained import trained_model
 from tests.cases import LOG, NO_HOLDOUT, NODES, QUICK, scalars
 
 SHORT = QUICK | {"data": "interactions", "model.hidden": 16, "task.negatives": 32, "train.epochs": 3, "train.lr": 0.03}
@@ -94,7 +95,7 @@ def test_the_command_warns_of_a_model_that_has_learned_nothing_and_not_of_a_good
 
 
 def table_of(folder):
-    return RunFolder(folder).trained().checkpoint.rows(torch.arange(400))
+    return trained_model(RunFolder(folder)).checkpoint.rows(torch.arange(400))
 
 
 def test_a_warm_start_from_a_refitted_run_validates_on_pairs_that_it_has_not_seen(tmp_path, caplog):
@@ -153,7 +154,7 @@ def test_runs_with_one_checkpoint_and_other_keys_do_not_share_their_answers_for_
             rows = distgnn.load(run.dir, {"data.path": log}).embeddings()["embedding"]
         lengths.append(np.linalg.norm(np.stack(rows.to_numpy()), axis=1))
     assert torch.equal(
-        *(RunFolder(tmp_path / name).trained().checkpoint.rows(torch.arange(9)) for name in ("0", "0.5"))
+        *(trained_model(RunFolder(tmp_path / name)).checkpoint.rows(torch.arange(9)) for name in ("0", "0.5"))
     )
     assert lengths[0] == pytest.approx(1) and lengths[1].min() > 1.3
     assert "150 of the new data's 160 user ids reuse their trained rows" in caplog.text

@@ -12,7 +12,9 @@ import pytest
 
 from distgnn.data import Demo, cache, prepare
 from distgnn.graph.store import publish, whole
-from distgnn.runs import folder as folders
+from distgnn.runs import claim
+from distgnn.runs.claim import claimed
+from distgnn.runs.folder import RunFolder
 from distgnn.system.errors import UserError
 from distgnn.system.locks import Busy, locked
 from tests.data.graphs import PAIRS
@@ -74,11 +76,11 @@ def test_of_those_who_want_an_entry_at_once_one_writes_it_and_pruning_spares_its
 
 
 def test_a_second_job_in_a_run_folder_is_refused(file_system, run, monkeypatch):
-    monkeypatch.setattr(folders, "_LOCK_SECONDS", 0)
-    folder = folders.RunFolder(run)
-    with folder.claimed() as first, pytest.raises(UserError, match="Another job is running"), folder.claimed():
+    monkeypatch.setattr(claim, "_LOCK_SECONDS", 0)
+    folder = RunFolder(run)
+    with claimed(folder) as first, pytest.raises(UserError, match="Another job is running"), claimed(folder):
         pass
-    with folder.claimed() as second:
+    with claimed(folder) as second:
         assert second != first
 
 

@@ -5,13 +5,13 @@ import pytest
 
 from distgnn.cli import main
 from distgnn.system.errors import RunError
-from distgnn.training.step import TrainStep
+from distgnn.training.pipeline import Pipeline
 from tests.launch.runs import same_bits, tiny, train
 
 
 @pytest.mark.slow
 def test_a_killed_loader_worker_gets_one_sentence_and_the_run_goes_on(run, one_rank, monkeypatch, capsys):
-    step, others, done = TrainStep.step, set(multiprocessing.active_children()), []
+    step, others, done = Pipeline.step, set(multiprocessing.active_children()), []
 
     def killing(*arguments):
         done.append(None)
@@ -21,7 +21,7 @@ def test_a_killed_loader_worker_gets_one_sentence_and_the_run_goes_on(run, one_r
             time.sleep(0.5)  # so that the news arrives in the middle of a step
         return step(*arguments)
 
-    monkeypatch.setattr(TrainStep, "step", killing)
+    monkeypatch.setattr(Pipeline, "step", killing)
     assert main(["train", *tiny(run, "loader.workers=1")]) == RunError.status
     assert capsys.readouterr().err.splitlines()[-1] == (
         "Loader worker 0 of rank 0 was ended by signal 9 (Killed), as happens when the host runs out of memory. "

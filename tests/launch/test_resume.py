@@ -10,10 +10,13 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import distgnn
-from distgnn.runs import folder as folders
+from distgnn.runs import claim
+from distgnn.runs.claim import claimed
+from distgnn.runs.folder import RunFolder
+from distgnn.runs.trained import trained_model
 from distgnn.system.errors import Interrupted, RunError, UserError
 from distgnn.training.checkpoint import Checkpoints
-from distgnn.training.step import TrainStep
+from distgnn.training.pipeline import Pipeline
 from tests.cases import NODES, QUICK, labelled_edges
 from tests.launch.runs import STEPS, TINY, cosine, same_bits, saved_steps, train
 
@@ -25,7 +28,7 @@ def signal_at(monkeypatch):
     """Sends this process signals during its so-manyth step from now."""
 
     def arrange(count, *numbers):
-        step, done = TrainStep.step, []
+        step, done = Pipeline.step, []
 
         def counted(*arguments):
             done.append(None)
@@ -33,7 +36,7 @@ def signal_at(monkeypatch):
                 signal.raise_signal(number)
             return step(*arguments)
 
-        monkeypatch.setattr(TrainStep, "step", counted)
+        monkeypatch.setattr(Pipeline, "step", counted)
 
     return arrange
 
@@ -172,8 +175,8 @@ def test_a_folder_with_someones_files_under_our_names_is_left_alone(run):
 
 
 def test_two_live_jobs_cannot_share_a_folder(run, monkeypatch):
-    monkeypatch.setattr(folders, "_LOCK_SECONDS", 0)
-    with folders.RunFolder(run).claimed(), pytest.raises(UserError, match="Another job is running"):
+    monkeypatch.setattr(claim, "_LOCK_SECONDS", 0)
+    with claimed(RunFolder(run)), pytest.raises(UserError, match="Another job is running"):
         train(run)
 
 
@@ -239,7 +242,7 @@ def test_while_a_run_is_extended_its_export_is_never_read_with_a_later_head(run,
     signal_at(4 * first, signal.SIGTERM)
     with pytest.raises(Interrupted):
         distgnn.train(options | {"train.epochs": 9})
-    assert folders.RunFolder(run).trained().checkpoint.progress.step > first
+    assert trained_model(RunFolder(run)).checkpoint.progress.step > first
     assert distgnn.load(run).predict() == before
     shutil.rmtree(run / f"checkpoints/step-{first:09d}")
     with pytest.raises(UserError, match="no longer has the model that exported"):

@@ -14,6 +14,7 @@ from distgnn import UserError
 from distgnn.data import stage, to_dgl
 from distgnn.distributed.world import World
 from distgnn.runs.folder import RunFolder
+from distgnn.runs.trained import trained_model
 from tests.cases import CPU, NODES, QUICK, edges_of, exported, scalars, setup_of, typed_tables
 from tests.docs import blocks, save_files
 
@@ -33,7 +34,7 @@ def files_from_the_docs(tmp_path, monkeypatch):
 
 def trained_network(options, run):
     setup = setup_of(options)
-    network, checkpoint = setup.network(), RunFolder(run.dir).trained().checkpoint
+    network, checkpoint = setup.network(), trained_model(RunFolder(run.dir)).checkpoint
     network.load_state_dict(checkpoint.dense("network"))
     return setup.graph, network.eval(), checkpoint
 

@@ -16,6 +16,7 @@ from distgnn import UserError
 from distgnn.cli import main
 from distgnn.data import stage
 from distgnn.runs.folder import RunFolder
+from distgnn.runs.trained import trained_model
 from distgnn.system.files import shipped
 from distgnn.training.warm_start.transfer import InheritedRows
 from tests.cases import LOG, NODES, QUICK, exported, scalars, setup_of, trainer_of
@@ -51,7 +52,7 @@ def test_users_that_training_never_saw_are_served_without_retraining(model, tmp_
 
 
 def test_rows_follow_their_ids_and_an_unseen_id_gets_its_trained_neighbors_mean(tmp_path):
-    trained = RunFolder(distgnn.train(SHORT | {"data.path": OLD, "run.dir": tmp_path}).dir).trained()
+    trained = trained_model(RunFolder(distgnn.train(SHORT | {"data.path": OLD, "run.dir": tmp_path}).dir))
     stored = trained.checkpoint.rows(torch.arange(160))
     old = {
         name: row
@@ -87,7 +88,7 @@ def test_a_link_encoder_starts_a_classifier_on_another_graph_frozen_or_at_its_ow
     options = shape | {"data.edges": 3500, "train.init_from": pretrained.dir, "train.encoder_lr": encoder_lr}
     options |= {"task.calibrate": False}  # so that all of the head's state is trained
     tuned = distgnn.train(options | {"train.max_steps": 1, "run.dir": tmp_path / "classify"})
-    before, after = (RunFolder(run.dir).trained().checkpoint for run in (pretrained, tuned))
+    before, after = (trained_model(RunFolder(run.dir)).checkpoint for run in (pretrained, tuned))
     start = trainer_of(options, tmp_path).train_step.network.state_dict() | before.dense("network")
     moved = {name: float((x - start[name]).abs().max()) for name, x in after.dense("network").items()}
     # Adam's first step moves a parameter by its rate.

@@ -1,17 +1,12 @@
 """Matching a graph's nodes and examples, by id, with those of the graph that a model was trained on."""
 
-import logging
-from dataclasses import dataclass
 
 import numpy as np
 
 from distgnn.graph.catalog import Catalog
 from distgnn.graph.graph import Graph
-from distgnn.training.warm_start.transfer import Trained, trained_rows
 
-log = logging.getLogger(__name__)
 _CHUNK = 2**22
-_SAMPLE = 2**20  # of the run's pairs, that are looked for in newer data
 
 
 def keys_of(examples: np.ndarray) -> np.ndarray:
@@ -54,37 +49,3 @@ class Renumbering:
             moved = self.keys(nodes)
             found.append(moved[moved >= 0])  # a -1 at either end makes a key negative
         return np.concatenate(found)
-
-
-@dataclass(frozen=True)
-class Overlap:
-    """How much of a run is found again in newer data."""
-
-    rows: dict[str, tuple[int, int]]  # per node type with learned rows: the ids that reuse one, and all ids
-    pairs: float | None  # the share of the run's training pairs that the data has
-
-    def report(self) -> None:
-        for name, (reused, total) in self.rows.items():
-            counts = f"{reused:,} of the newer data's {total:,} {name} ids reuse their trained rows."
-            if reused:
-                log.info("%s", counts)
-            else:
-                log.warning("%s Check that the ids are written as in the run's own data.", counts)
-        if self.pairs is not None and self.pairs < 0.5:
-            log.warning(
-                "%s",
-                f"The newer data has only {self.pairs:.0%} of the run's pairs. It replaces the run's data, so users "
-                "may get items that they already have. To add rows to the run's own, pass them as data.append.",
-            )
-
-
-def overlap_of(trained: Trained, graph: Graph) -> Overlap:
-    """`graph` holds nothing out."""
-    kinds = [kind for kind in graph.schema.node_types if kind.name in trained.checkpoint.first_rows]
-    rows = {kind.name: (int((trained_rows(trained, graph, kind) >= 0).sum()), kind.size) for kind in kinds}
-    if graph.target_relation is None or graph.rows is not None:  # nothing is recommended
-        return Overlap(rows, None)
-    known = trained.catalog.pairs[0]
-    sample = keys_of(known[:: -(-len(known) // _SAMPLE)])
-    kept = among(Renumbering(trained.catalog, graph)(sample), keys_of(graph.pairs("train")))
-    return Overlap(rows, float(kept.sum() / len(sample)))
