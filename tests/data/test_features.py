@@ -143,11 +143,15 @@ def test_prices_on_edges_are_numbers_to_predict(write):
 
 @pytest.mark.parametrize("unit", ["", " €"])
 def test_a_point_that_may_group_thousands_is_refused_unless_other_numbers_settle_it(write, unit):
-    def tables(other, **keys):
-        nodes = write("n.csv", f"id;rent;size\n0;1.200{unit};{other}\n1;950{unit};30\n")
-        return Tables(nodes=nodes, edges=write("e.csv", "src;dst\n0;1\n"), scale="none", **keys)
+    small = "".join(f"{row};{row}{unit};30\n" for row in range(2, 150))
+    ring = write("e.csv", "src;dst\n" + "".join(f"{row};{(row + 1) % 150}\n" for row in range(150)))
 
-    firsts = [prepare(tables(40, **keys), PAIRS).features("node")[0, 0] for keys in choices(refusal(tables(40), PAIRS))]
+    def tables(other, **keys):
+        nodes = write("n.csv", f"id;rent;size\n1;950{unit};{other}\n{small}0;1.200{unit};30\n")
+        return Tables(nodes=nodes, edges=ring, scale="none", **keys)
+
+    ways = choices(refusal(tables(40), PAIRS))[:2]
+    firsts = [prepare(tables(40, **keys), PAIRS).features("node")[0, 0] for keys in ways]
     assert firsts == pytest.approx([1200, 1.2])
     assert prepare(tables(40.5), PAIRS).features("node")[0, 0] == pytest.approx(1.2)
 

@@ -94,11 +94,19 @@ def test_a_table_with_none_of_the_edges_ids_is_not_advised_to_drop_them_all(sour
     assert 'like "n0"' in message and "skip_bad_rows" not in message
 
 
+@pytest.mark.parametrize("keys", [{}, {"skip_bad_rows": True}])
+def test_a_table_with_few_of_the_edges_ids_is_refused_even_if_bad_rows_are_skipped(source, keys):
+    message = refusal(source({"id": np.arange(N) + N - 20, "label": LABEL}, **keys))
+    assert "only 20 of their 200 ids" in message and "skip_bad_rows" not in message
+
+
 @pytest.mark.parametrize("unknown", [2, 900])
 def test_a_node_that_the_table_lacks_has_missing_features_and_is_counted(source, unknown):
     edges = {"src": np.arange(N + unknown), "dst": np.roll(np.arange(N + unknown), 1)}
     columns = {"x": random().normal(size=N), "kind": ["a", "b", "c", "d"] * 50, "label": LABEL, "split": ["train"] * N}
     graph = prepare(source(columns, edges), NODES)
     assert graph.num_nodes == N + unknown and (graph.labels[N:] == -1).all()
-    assert graph.features("node")[-1, 1:].tolist() == [1, 0, 0, 0, 0] and f"{unknown} node ids" in describe(graph, warnings=True)
+    assert graph.features("node")[-1, 1:].tolist() == [1, 0, 0, 0, 0] and f"{unknown} node ids" in describe(
+        graph, warnings=True
+    )
     assert prepare(source(columns, edges, skip_bad_rows=True), NODES).num_nodes == N

@@ -8,7 +8,6 @@ from distgnn.data.io.database import literal
 from distgnn.data.io.explaining import SKIP_HINT
 from distgnn.data.io.table import Check, Selection, Table
 from distgnn.data.raw_graph import TEST, TRAIN, UNUSED, VAL
-from distgnn.system.errors import UserError
 
 _SPACES = " \t\xa0"
 _ENTRY = r"[^\s,;\[\]]+"
@@ -44,12 +43,12 @@ def number(table: Table, column: Column, kind: str = "DOUBLE") -> str:
     cell = column.sql
     if not column.is_text:
         return f"TRY_CAST({cell} AS {kind})"
-    check_point_is_clear(table, column)
     has_commas = table.decimal_mark == "," if table.decimal_mark else table.has_decimal_commas
     mark = "." if has_commas else ","
-    thousands = f"regexp_full_match({cell}, '\\s*-?[1-9]\\d{{0,2}}[{mark}]\\d{{3}}\\s*')"
+    unclear = ".," if _neither_mark_is_known(table) else mark
+    thousands = f"regexp_full_match({cell}, '\\s*-?[1-9]\\d{{0,2}}[{unclear}]\\d{{3}}\\s*')"
     either = f"if({thousands}, NULL, TRY_CAST(replace(trim({cell}), ',', '.') AS {kind}))"
-    readings = [either] if has_commas else [f"TRY_CAST({cell} AS {kind})", either]
+    readings = [either] if "." in unclear else [f"TRY_CAST({cell} AS {kind})", either]
     groups = f"[{_GROUPS}{mark + ' ' if table.decimal_mark else ''}]"  # `1 200` may be a list
     is_grouped = literal(rf"\s*-?[1-9]\d{{0,2}}({groups}\d{{3}})+([{table.decimal_mark or '.,'}]\d+)?\s*")
     bare = f"replace(regexp_replace(trim({cell}), {literal(groups)}, '', 'g'), ',', '.')"
@@ -79,23 +78,19 @@ def _may_be_grouped(cell: str, mark: str) -> bool:
     return re.fullmatch(rf"-?[1-9]\d{{0,2}}([{mark}]\d{{3}})+", cell) is not None
 
 
-def check_point_is_clear(table: Table, column: Column) -> None:
-    """Stop at `1.200` between semicolons, where the point often groups thousands, unless other numbers settle it."""
-    dialect, cells = table.form.dialect, _with_mark([column], ".")
+def _neither_mark_is_known(table: Table) -> bool:
+    """Between semicolons the point in `1.200` often groups thousands, so a number like 0.5 must show otherwise."""
+    dialect = table.form.dialect
     if not dialect or dialect.separator != ";" or table.decimal_mark or table.has_decimal_commas:
-        return
-    if not cells or not all(_may_be_grouped(cell, ".") for cell in cells):
-        return
-    others = (cell for each in table.columns if each.is_numeric for cell in _with_mark([each], "."))
-    if not any(re.fullmatch(r"-?\d*\.\d+", cell) and not _may_be_grouped(cell, ".") for cell in others):
-        raise UserError(
-            f'{table.name} has numbers like "{cells[0]}" under "{column.name}", which can be read in two ways. If the '
-            "point stands between thousands, set data.decimal=comma; if it is a decimal point, set data.decimal=point."
-        )
+        return False
+    cells = (cell for each in table.columns if each.is_numeric for cell in _with_mark([each], "."))
+    return not any(re.fullmatch(r"-?\d*\.\d+", cell) and not _may_be_grouped(cell, ".") for cell in cells)
 
 
 def number_hint(table: Table, columns: list[Column], otherwise: str) -> str:
     """Advice for a bad number: to set `data.decimal` if the first rows have one like `1,234`, or `otherwise`."""
+    if _neither_mark_is_known(table):
+        return f"If 1.200 means 1200 here, set data.decimal=comma; if 1,200 does, data.decimal=point. Else: {otherwise}"
     mark, name, decimal = (".", "point", "comma") if table.has_decimal_commas else (",", "comma", "point")
     if table.decimal_mark or not any(_may_be_grouped(cell, mark) for cell in _with_mark(columns, mark)):
         return otherwise

@@ -113,12 +113,9 @@ class Tables(FileSource):
 
         if kind := edge_label_kind(self):
             return kind
-        has_node_table = any(table.path for table, _ in self.plan().nodes.values())
-        return (
-            cast(Learnable, remembered(["node labels", self.identity()], look))
-            if has_node_table
-            else "pairs within a type"
-        )
+        if not any(table.path for table, _ in self.plan().nodes.values()):
+            return "pairs within a type"
+        return cast(Learnable, remembered(["node labels", self.identity()], look))
 
     def read(self, target_spec: TargetSpec) -> RawGraph:
         from distgnn.data.tables.loading import load

@@ -127,8 +127,6 @@ class CellReader:
         """Select all numbers as one list, as DuckDB plans a thousand expressions slowly. Infinity marks a bad cell."""
         cells = f"[{', '.join(f'{column.sql}::VARCHAR' for column in columns)}]"
         if any(column.is_text for column in columns):
-            for column in columns:
-                values.check_point_is_clear(self.table, column)
             amount = values.amount(self.table, Column("", "cell", "VARCHAR", []))
             each = f"coalesce({amount}, if({is_missing('cell', self.source)}, 'nan', 'inf')::DOUBLE)"
             if any(mark.lstrip("+-") in ("inf", "infinity") for mark in missing_marks(self.source)):

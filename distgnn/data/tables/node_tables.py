@@ -180,7 +180,7 @@ class NodeReader:
                 self.keys("id"), self.table.columns.index(better) if is_index(better.name) else better.name
             )
             raise UserError(f'{problem} Its column "{better.name}" has {found:,} of their {total:,} ids. Set {advice}.')
-        if source.skip_bad_rows and matched:
+        if source.skip_bad_rows and matched and (not most or 2 * matched >= self.size):
             return False
         if not matched:
             raise UserError(
@@ -189,11 +189,15 @@ class NodeReader:
             )
         is_part = matched >= max(0.9 * self.size, 10)  # as when only the labelled nodes are listed
         if most and not is_part:
-            raise UserError(f"{problem} Add the nodes, or set data.skip_bad_rows=true to drop those edges.")
+            raise UserError(
+                f"{problem} It has only {matched:,} of their {total:,} ids. Write the ids alike in both files, or add "
+                "those nodes to the table; their other cells may be empty."
+            )
         idle = self.size - matched
         report.warn(
-            f"{problem} They are nodes with missing features and no label; data.skip_bad_rows=true drops their edges "
-            f"instead.{f' The table has {idle:,} that no edge names.' if idle else ''}"
+            f"{problem} They are kept as nodes with missing features and no label."
+            + " To drop their edges instead, set data.skip_bad_rows=true." * (not most)
+            + f" The table has {idle:,} that no edge names." * bool(idle)
         )
         return True
 
