@@ -107,7 +107,7 @@ class ExampleReader:
             rows.cells = cells and replace(cells, lines=lines)
         return rows
 
-    def advise(self, report: Report, is_drawn: bool = False) -> None:
+    def advise(self, report: Report) -> None:
         """Point out `head_features` if it is not set and the table has unused columns."""
         table = next(iter(self.labels))
         unused = [] if self.target_spec.everything else listed(table.taken.get("unused"))
