@@ -83,6 +83,13 @@ def compose(overrides: Sequence[str], values: Mapping[str, Any] = {}, config_dir
     return plain
 
 
+def listed_layers(plain: Plain) -> int | None:
+    """The number of layers that the sampler's fanouts are listed for, if they are a list."""
+    by_relation = plain["sampler"].get("relation_fanouts")
+    fanouts = [plain["sampler"].get("fanouts"), *(by_relation.values() if isinstance(by_relation, dict) else ())]
+    return next((len(each) for each in fanouts if isinstance(each, list) and each), None)
+
+
 def _instead_of(key: str) -> str:
     if key in ("hydra.run.dir", "hydra.sweep.dir", "hydra.sweep.subdir"):
         return "A run's folder, and a sweep's, is run.dir."

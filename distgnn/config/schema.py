@@ -7,6 +7,7 @@ from typing import Any
 from torch import nn
 
 from distgnn.config.checking import checked, class_of, converted, instantiate, unknown_key
+from distgnn.config.compose import assigned, listed_layers
 from distgnn.config.importing import is_built_in, locate, refuse_loading_from_inside
 from distgnn.config.modules import import_root, source_digest
 from distgnn.config.origin import RunOrigin
@@ -53,6 +54,8 @@ def check(plain: dict[str, Any], origin: RunOrigin | None = None) -> Config:
     """`origin` is given for a configuration that was made by another process."""
     for key in plain.keys() - set(_SECTIONS):
         raise unknown_key(key, {section: plain[section] for section in _SECTIONS})
+    if plain["model"].get("layers", 0) in ("auto", None) and is_built_in(plain["model"].get("_target_")):
+        plain = assigned(plain, {"model.layers": listed_layers(plain) or 2})
     run = instantiate("run", plain["run"], RunOptions)
     if origin and origin.untrusted:
         refuse_loading_from_inside(plain, origin)

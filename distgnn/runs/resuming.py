@@ -9,7 +9,7 @@ from typing import Any
 
 from distgnn.config.checking import flattened, instantiate
 from distgnn.config.choices import Plain, choice_for, defaults_for
-from distgnn.config.compose import assigned, compose, parse
+from distgnn.config.compose import assigned, compose, listed_layers, parse
 from distgnn.config.origin import RunOrigin
 from distgnn.data import Source
 from distgnn.graph.catalog import way_out_for
@@ -41,14 +41,13 @@ def configure(overrides: Sequence[str], values: Mapping[str, Any] = {}, config_d
     plain = compose([*choices, *overrides], values, config_dir)
     refuse_credentials(value for _, value in flattened(plain))
     stored, resumes = _earlier_run(plain["run"].get("dir"), plain["train"].get("init_from"))
-    plain = _with_layers(plain, None)
     if resumes:
         usual, plain = fixed_keys(plain), resumed(stored, plain, _set_keys(plain, given))
         if kept := [f"{key}={x}" for key, x in fixed_keys(plain).items() if usual.get(key, x) not in (x, "auto")]:
             log.info("The stored run keeps its own %s.", ", ".join(kept))
     elif stored:
         plain = _with_shape_of(stored, plain, _set_keys(plain, given))
-    return _with_layers(plain, 2)
+    return plain
 
 
 def _earlier_run(run_dir: object, init_from: object) -> tuple[Plain, bool]:
@@ -109,21 +108,13 @@ def _with_shape_of(parent: Plain, plain: Plain, set_keys: dict[str, Any]) -> Pla
         for key, value in _kept(parent, plain).items()
         if (key.startswith("model.") and not key.endswith("dropout")) or key == "inputs.use"
     }
+    if plain["model"].get("layers") in ("auto", None) and listed_layers(plain):
+        shape.pop("model.layers", None)
     if parent["sampler"].get("temporal") is False and plain["sampler"].get("temporal") == "auto":
         shape["sampler.temporal"] = False  # temporal sampling adds inputs, and weights for the edges' ages
     if "model.hidden" not in set_keys and parent["inputs"]["width"] != parent["model"].get("hidden"):
         shape["inputs.width"] = parent["inputs"]["width"]
     return assigned(plain, shape | set_keys)
-
-
-def _with_layers(plain: Plain, otherwise: int | None) -> Plain:
-    """The rule for a built-in model's `layers=auto`: one for each listed fanout."""
-    model, sampler = plain["model"], plain["sampler"]
-    if model.get("layers", 0) in ("auto", None) and str(model.get("_target_")).startswith("distgnn."):
-        by_relation = sampler.get("relation_fanouts")
-        fanouts = [sampler.get("fanouts"), *(by_relation.values() if isinstance(by_relation, dict) else ())]
-        model["layers"] = next((len(each) for each in fanouts if isinstance(each, list) and each), otherwise or "auto")
-    return plain
 
 
 def source_of(plain: Plain, origin: RunOrigin | None = None) -> Source:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from distgnn.config.compose import overrides_of
-from distgnn.config.schema import Config
+from distgnn.config.schema import Config, check
 from distgnn.distributed.world import launched
 from distgnn.launchers import Slurm, slurm
 from distgnn.runs.resuming import configure
@@ -31,6 +31,6 @@ def submit(jobs: Sequence[tuple[Config, Sequence[str]]], config_dir: Path | None
 def submit_values(config: Config, values: Mapping[str, Any]) -> None:
     """For Python's options, which reach the job as a command line."""
     overrides = overrides_of(values)
-    if configure(overrides) != config.plain:
+    if check(configure(overrides)).plain != config.plain:
         raise UserError(f"These options do not survive a command line: {overrides}. Put them in an experiment file.")
     submit([(config, overrides)])

@@ -5,6 +5,4 @@ from distgnn.sampling.ego import EgoSampler
 from distgnn.sampling.neighbor import NeighborSampler
 from distgnn.sampling.saint import SaintSampler
 
-
-
 __all__ = ["ClusterSampler", "EgoSampler", "NeighborSampler", "SaintSampler"]

@@ -8,6 +8,7 @@ from distgnn.graph.catalog import Catalog
 from distgnn.graph.graph import Graph
 from distgnn.graph.schema import NodeType
 from distgnn.runs.stored_run import StoredRun
+from distgnn.runs.trained import trained_model
 from distgnn.serving.escaping import looks_escaped, unescaped
 from distgnn.serving.ids import IdIndex, in_one_array
 from distgnn.system.errors import UserError
@@ -19,7 +20,7 @@ log = logging.getLogger(__name__)
 
 def checked_graph(run: StoredRun) -> Graph:
     """The graph of the new data. The warnings of reading it are logged, even if it comes from the cache."""
-    graph, trained = run.newer_graph(), run.folder.trained()
+    graph, trained = run.newer_graph(), trained_model(run.folder)
     for warning in graph.report.get("warnings", ()):
         log.warning("%s", warning)
     for kind in graph.schema.node_types:

@@ -8,8 +8,8 @@ import yaml
 from distgnn.config.checking import flattened
 from distgnn.config.choices import GROUPS, choice_for, defaults_for
 from distgnn.config.compose import compose
+from distgnn.config.schema import check
 from distgnn.runs.migrate import migrated
-from distgnn.runs.resuming import configure
 
 RELEASED = yaml.safe_load(Path(__file__).with_name("release_1_conf.yaml").read_text(encoding="utf-8"))
 USUAL = {"data": "demo", "sampler": "neighbor", "task": "link", "model": "sage", "launch": "local"}
@@ -33,8 +33,8 @@ def test_a_run_of_the_oldest_format_gets_every_key_of_today(file, tmp_path):
 
 def test_three_fanouts_still_suit_the_default_recommender():
     three = ["sampler.fanouts=[5,5,5]"], ["sampler.relation_fanouts={interacts:[5,5,5]}"]
-    assert [configure(overrides)["model"]["layers"] for overrides in ([], *three)] == [2, 3, 3]
-    assert configure([*three[0], "model.layers=2"])["model"]["layers"] == 2
+    assert [check(compose(overrides)).plain["model"]["layers"] for overrides in ([], *three)] == [2, 3, 3]
+    assert compose([*three[0], "model.layers=2"])["model"]["layers"] == 2
 
 
 def test_a_recommenders_experiment_still_takes_another_task():
