@@ -9,14 +9,7 @@ from distgnn.data.out_of_core.spill import DEFAULT_GB
 from distgnn.data.raw_graph import RawEdges, RawGraph, RawNodes
 from distgnn.system.errors import UserError
 
-TaskName = Literal["recommend", "classify", "regress", "link"]
 Learnable = Literal["classes", "numbers", "pairs between types", "pairs within a type"]
-_TASKS: dict[Any, Any] = {
-    "classes": "classify",
-    "numbers": "regress",
-    "pairs between types": "recommend",
-    "pairs within a type": "link",
-}
 Order = Literal["auto", "random", "last", "time"]
 MAX_STRUCTURAL_WIDTH = 256
 COLUMN_OR_RANDOM = "column or random"  # a value of `data.split` in migrated runs: `auto` that ignores all times
@@ -98,12 +91,9 @@ class Source(ABC):
                 0 <= width <= MAX_STRUCTURAL_WIDTH, f"data.{key} is {width}. It must be 0 to {MAX_STRUCTURAL_WIDTH}."
             )
 
+    @abstractmethod
     def learnable(self) -> Learnable:
         """What the data offers to learn, from which the default task follows: its labels, or else its pairs."""
-        return next(offer for offer, task in _TASKS.items() if task == self.default_task())
-
-    def default_task(self) -> TaskName:
-        return _TASKS[self.learnable()]
 
     @abstractmethod
     def read(self, target_spec: TargetSpec) -> RawGraph:

@@ -27,8 +27,8 @@ class Listed(Source):
     weighted: bool = False
     size: int = 6
 
-    def default_task(self):
-        return "link"
+    def learnable(self):
+        return "pairs within a type"
 
     def read(self, target_spec):
         found = RawGraph({name: RawNodes(name, self.size) for name in "ab"}, {}, main=self.relations[0][0])

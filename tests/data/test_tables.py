@@ -34,7 +34,7 @@ def tables(write):
 )
 def test_features_reach_their_nodes_from_any_form(tables, nodes):
     source = tables(nodes)
-    assert source.default_task() == "link"
+    assert source.learnable() == "pairs within a type"
     assert features(prepare(source, PAIRS)) == WANTED
 
 
@@ -83,7 +83,7 @@ def test_a_new_category_changes_the_meaning_of_no_hashed_column(tables):
 def test_lists_of_labels_become_flags(tables, nodes, keys):
     source = tables(nodes, **keys)
     graph = prepare(source, NODES)
-    assert source.default_task() == "classify" and graph.classes == ["2", "10"] and graph.features("node") is None
+    assert source.learnable() == "classes" and graph.classes == ["2", "10"] and graph.features("node") is None
     assert graph.labels.tolist() == [[1, 1], [0, 0], [1, 0]] and graph.nodes("train").tolist() == [0, 2]
 
 
@@ -170,7 +170,7 @@ def test_a_typed_graph_serves_its_nodes_and_each_relation(shop):
         ("a", "follows", "b"),
     }
     assert messages(graph).keys() == wanted
-    assert (source.default_task(), graph.target_type, graph.features("user")) == ("classify", "item", None)
+    assert (source.learnable(), graph.target_type, graph.features("user")) == ("classes", "item", None)
     assert pairs(prepare(source, TargetSpec("pairs", "buys"))) == {("a", "x"), ("b", "y")}
     assert pairs(prepare(source, TargetSpec("pairs", "follows"))) == {("a", "b")}
     with pytest.raises(UserError, match=r"task\.target to one of buys, follows"):

@@ -16,6 +16,7 @@ from tests.data.graphs import members, stored
 FRAME = payments(400, 10)
 DATED = FRAME.assign(time=pd.Timestamp("2024-01-01") + pd.to_timedelta(FRAME["time"], "D"))
 EDGES = labelled_edges(FRAME) | {"data.edge_id": "tx", "data.scale": "none"}
+UNTIMED = {"data.split": "random"}
 TEMPORAL = {"sampler.temporal": True}
 
 
@@ -39,7 +40,9 @@ def test_each_row_keeps_its_ends_label_time_and_own_columns():
     assert [relation.name for relation in graph.schema.relations] == ["edge", "rev_edge"]
 
 
-@pytest.mark.parametrize("options", [{}, {"data.multigraph": True}, TEMPORAL], ids=["merged", "multigraph", "temporal"])
+@pytest.mark.parametrize(
+    "options", [UNTIMED, UNTIMED | {"data.multigraph": True}, TEMPORAL], ids=["merged", "multigraph", "temporal"]
+)
 def test_the_order_of_the_rows_changes_nothing(options):
     shuffled = {"data.edges": FRAME.sample(frac=1, random_state=1)}
     assert stored(distgnn.prepare(EDGES | options)) == stored(distgnn.prepare(EDGES | options | shuffled))
@@ -47,7 +50,7 @@ def test_the_order_of_the_rows_changes_nothing(options):
 
 @pytest.mark.parametrize("split", ["random", "time"])
 def test_a_multigraph_has_an_edge_each_way_for_each_training_row_and_none_for_the_others(split):
-    graph = distgnn.prepare(EDGES | {"data.multigraph": True, "data.split": split})
+    graph = distgnn.prepare(EDGES | {"data.multigraph": True, "data.split": split, "sampler.temporal": False})
     train = FRAME[FRAME["tx"].isin(rows_in(graph, "train"))]
     assert 280 < len(train) < 360
     assert message_pairs(graph) == Counter(zip(train["src"], train["dst"], strict=True))
@@ -59,14 +62,14 @@ def test_a_multigraph_has_an_edge_each_way_for_each_training_row_and_none_for_th
 
 
 def test_without_a_multigraph_all_rows_between_two_nodes_are_in_one_split():
-    graph = distgnn.prepare(EDGES)
+    graph = distgnn.prepare(EDGES | UNTIMED)
     train, val, test = ({frozenset(pair) for pair in graph.pairs(name).tolist()} for name in ("train", "val", "test"))
     assert val and test and not train & (val | test)
     assert set(map(frozenset, message_pairs(graph))) == train and max(message_pairs(graph).values()) == 1
 
 
 def test_a_multigraph_for_links_keeps_the_repeats_of_training_pairs_alone():
-    graph = distgnn.prepare({"data": "tables", "data.edges": FRAME, "data.multigraph": True})
+    graph = distgnn.prepare({"data": "tables", "data.edges": FRAME, "data.multigraph": True} | UNTIMED)
     train = set(map(frozenset, graph.pairs("train").tolist()))
     rows = [pair for pair in zip(FRAME["src"], FRAME["dst"], strict=True) if frozenset(pair) in train]
     assert len(rows) < len(FRAME) and message_pairs(graph) == Counter(rows + [pair[::-1] for pair in rows])
@@ -84,7 +87,7 @@ def test_dates_cut_rows_pairs_and_nodes():
     nodes = pd.DataFrame(
         {"id": range(10), "date": pd.date_range("2024-04-25", periods=10, freq="5D"), "label": [0, 1] * 5}
     )
-    graph = distgnn.prepare({"data": "tables", "data.edges": FRAME, "data.nodes": nodes} | cuts)
+    graph = distgnn.prepare({"data": "tables", "data.edges": DATED, "data.nodes": nodes} | cuts)
     assert [members(graph, name) for name in ("train", "test")] == [{"0", "1"}, {"8", "9"}]
     assert not graph.schema.node_types[0].feature_width
 
@@ -109,7 +112,7 @@ def test_the_task_follows_from_the_labels():
 
 def test_a_label_called_weight_does_not_weigh_the_messages():
     frame = FRAME.rename(columns={"amount": "weight"})
-    options = {"data": "tables", "data.edges": frame, "data.edge_label": "weight", "data.multigraph": True}
+    options = {"data": "tables", "data.edges": frame, "data.edge_label": "weight", "data.multigraph": True} | UNTIMED
     assert distgnn.prepare(options).weight is None
 
 
@@ -117,7 +120,7 @@ def test_what_flatters_the_metrics_is_warned_of():
     def warnings(options):
         return " ".join(distgnn.prepare(EDGES | options).report["warnings"])
 
-    assert "sampler.temporal=true" in warnings({}) and not warnings(TEMPORAL) and not warnings({"data.split": "random"})
+    assert not warnings({}) and not warnings({"data.split": "random"})
     assert '"chargeback"' in warnings(TEMPORAL | {"data.head_features": ["amount", "chargeback"]})
 
 

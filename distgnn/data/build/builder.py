@@ -15,10 +15,10 @@ from distgnn.data.build.edge_examples import edges_of_rows, write_rows
 from distgnn.data.build.encoding import check_label_copies, encode_edges, encode_examples, fit_nodes, store_encoders
 from distgnn.data.build.examples import target_of, write_labels, write_pairs
 from distgnn.data.build.files import save_arrays, save_rows, write_ids
-from distgnn.data.build.history import history, messages, node_times
+from distgnn.data.build.history import history, node_times
 from distgnn.data.build.merging import merge, unmerged
-from distgnn.data.build.mirrors import date_mirrors, drop_held_out_mirrors, fold_reverses
-from distgnn.data.build.time_reach import latest_examples, require_drawable
+from distgnn.data.build.mirrors import fold_reverses, hide_mirrors
+from distgnn.data.build.time_reach import require_drawable
 from distgnn.data.build.time_splits import cut_later_edges
 from distgnn.data.build.timing import Timing, settle_times
 from distgnn.data.build.weak_features import neighbors_say_more
@@ -58,8 +58,6 @@ def build(source: Source, target_spec: TargetSpec, folder: Path, origin: dict[st
         head_encoders = {target: head} if (head := encode_examples(raw.edges[target], report)) else {}
         examples = write_rows(raw, raw.edges[target], source, target_spec, starts, folder)
     cut = _cut(raw, target_table, timing)
-    checks_reach = target_spec.temporal and not target_spec.everything and target_spec.kind != "given"
-    latest = latest_examples(nodes, starts, target_table) if checks_reach else None
     rows = {name: edges.copy() for name, edges in raw.edges.items() if target_spec.temporal or source.keeps_repeats}
     _merge(raw, target, target_spec, source.keeps_repeats)
     if on_nodes:
@@ -67,8 +65,10 @@ def build(source: Source, target_spec: TargetSpec, folder: Path, origin: dict[st
     elif not on_rows:
         examples = write_pairs(raw, raw.edges[target], source, target_spec, starts, folder)
     timed = [replace(rows[name], reverse=each.reverse) for name, each in raw.edges.items() if target_spec.temporal]
+    if timed:
+        require_drawable(raw, timed, target, starts, source, asked)
     if not on_nodes:
-        drop_held_out_mirrors(raw, target, set(timing.earlier), starts, folder)
+        hide_mirrors(raw, target, set(timing.earlier), timed, starts, folder)
     apart = source.keeps_repeats and not timed
     relations = [unmerged(rows[name], edges) if apart else edges for name, edges in raw.edges.items()]
     del rows
@@ -101,12 +101,7 @@ def build(source: Source, target_spec: TargetSpec, folder: Path, origin: dict[st
         arrays["row_edges"] = edges_of_rows(arrays.pop("row"), labelled.size)
     save_arrays(folder, arrays)
     if timed:
-        born = node_times(schema, nodes)
-        if latest is not None:
-            require_drawable(messages(schema, timed, born)[0], latest, source, asked, report, target)
-        if not on_nodes:
-            date_mirrors(timed, target, report)
-        save_arrays(folder, history(schema, timed, loops, born))
+        save_arrays(folder, history(schema, timed, loops, node_times(nodes)))
     degrees = _write_nodes(schema, nodes, encoders, arrays, source, report, folder)
 
     weak = _weakly_featured(schema, encoders, arrays, source, target_spec, target, folder)

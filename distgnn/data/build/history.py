@@ -14,10 +14,10 @@ from distgnn.graph.schema import Schema
 
 
 class Messages(NamedTuple):
-    """A table's rows in one direction, with global nodes."""
+    """A table's rows in one direction, with global node indices."""
 
     rows: RawEdges
-    relation: int
+    relation: str | None  # None for a direction that passes no messages, and only counts in out-degrees
     src: np.ndarray
     dst: np.ndarray
     time: np.ndarray
@@ -27,68 +27,73 @@ def _always(count: int) -> np.ndarray:
     return np.broadcast_to(-np.inf, count)
 
 
-def _not_before(born: np.ndarray, time: np.ndarray, nodes: np.ndarray) -> np.ndarray:
-    return np.maximum(time, born[nodes])
+def _not_before(node_time: np.ndarray, time: np.ndarray, nodes: np.ndarray) -> np.ndarray:
+    return np.maximum(time, node_time[nodes])
 
 
-def node_times(schema: Schema, nodes: dict[str, RawNodes]) -> np.ndarray | None:
-    """float64 [N], with -inf for a node without a time. None where none has one."""
+def node_times(nodes: dict[str, RawNodes]) -> np.ndarray | None:
+    """float64 [N], with -inf for a node without a time. None where no node has one."""
     if all(each.time is None for each in nodes.values()):
         return None
-    listed = [nodes[kind.name] for kind in schema.node_types]
-    return chunked.concatenate([_always(each.size) if each.time is None else each.time for each in listed])
+    return chunked.concatenate([_always(each.size) if each.time is None else each.time for each in nodes.values()])
 
 
-def messages(schema: Schema, tables: list[RawEdges], born: np.ndarray | None) -> tuple[list[Messages], list[Messages]]:
-    """The rows in each direction that passes messages, and turned round where none does. `born` is `node_times`."""
-    number = {relation.name: index for index, relation in enumerate(schema.relations)}
+def messages(
+    tables: list[RawEdges], starts: dict[str, int], node_time: np.ndarray | None
+) -> tuple[list[Messages], list[Messages]]:
+    """The rows in each direction that passes messages, and the rows of directed relations turned round.
+
+    This drops the tables' loops. `starts` has the global index of each type's first node.
+    """
     parts: list[Messages] = []
     one_way: list[Messages] = []
     for rows in tables:
         rows.drop_loops()
         ends_of = zip(ends(rows.pairs), (rows.src, rows.dst), strict=True)
-        src, dst = (chunked.computed(partial(np.add, schema.node_type(name).start), end) for end, name in ends_of)
+        src, dst = (chunked.computed(partial(np.add, starts[name]), end) for end, name in ends_of)
         own = _always(len(src)) if rows.time is None else rows.time
         forward, backward = (
-            own if born is None else chunked.computed(partial(_not_before, born), own, end) for end in (src, dst)
+            own if node_time is None else chunked.computed(partial(_not_before, node_time), own, end)
+            for end in (src, dst)
         )
-        parts.append(Messages(rows, number[rows.name], src, dst, forward))
-        (one_way if rows.reverse is None else parts).append(
-            Messages(rows, number.get(rows.reverse or "", 0), dst, src, backward)
-        )
+        parts.append(Messages(rows, rows.name, src, dst, forward))
+        (one_way if rows.reverse is None else parts).append(Messages(rows, rows.reverse, dst, src, backward))
     return parts, one_way
 
 
-def history(schema: Schema, tables: list[RawEdges], loops: set[str], born: np.ndarray | None) -> dict[str, np.ndarray]:
+def history(
+    schema: Schema, tables: list[RawEdges], loops: set[str], node_time: np.ndarray | None
+) -> dict[str, np.ndarray]:
     """The arrays of a History. The relations named in `loops` get a loop at every node, which has always been there."""
     progress.begin("ordering the edges in time")
-    number = {relation.name: index for index, relation in enumerate(schema.relations)}
-    parts, one_way = messages(schema, tables, born)  # the second gives the out-degrees of relations without a reverse
+    number: dict[str | None, int] = {relation.name: index for index, relation in enumerate(schema.relations)}
+    parts, one_way = messages(tables, {kind.name: kind.start for kind in schema.node_types}, node_time)
     for name in sorted(loops):
         relation = schema.relations[number[name]]
         kind = schema.node_type(relation.dst)
         every, always = chunked.arange(kind.stop, np.int32)[kind.start :], _always(kind.size)
         rows = RawEdges(name, kind.name, kind.name, chunked.computed(pack, every, every), name)
-        parts.append(Messages(rows, number[name], every, every, always))
-        one_way += [] if relation.reverse is not None else [Messages(rows, 0, every, every, always)]
+        parts.append(Messages(rows, name, every, every, always))
+        one_way += [] if relation.reverse is not None else [Messages(rows, None, every, every, always)]
 
-    arrays, order = _timeline("history", parts, schema.num_nodes, len(number))
+    arrays, order = _timeline("history", parts, schema.num_nodes, number)
     arrays["history_indices"] = chunked.take(chunked.concatenate([part.src for part in parts]), order)
     if schema.edge_feature_width:
         arrays["history_edge_features"] = _features(parts, order, schema.edge_feature_width)
     if one_way:
-        arrays |= _timeline("history_out", one_way, schema.num_nodes, 1)[0]
-    times = [part.time for part in parts] + ([] if born is None else [born])
-    arrays |= {} if born is None else {"node_time": born}
+        arrays |= _timeline("history_out", one_way, schema.num_nodes, {None: 0})[0]
+    times = [part.time for part in parts] + ([] if node_time is None else [node_time])
+    arrays |= {} if node_time is None else {"node_time": node_time}
     return arrays | {"history_end": np.array([_end(sort_values(chunked.concatenate(times)))])}
 
 
-def _timeline(name: str, parts: list[Messages], nodes: int, relations: int) -> tuple[dict, np.ndarray]:
-    """The arrays, and which of all parts' edges stands at each place."""
+def _timeline(name: str, parts: list[Messages], nodes: int, number: dict[str | None, int]) -> tuple[dict, np.ndarray]:
+    """A Timeline's arrays, and the order into which it puts the parts' edges. `number` numbers the relations."""
+    relations = len(number)
     segments, start = spill.zeros(sum(len(part.dst) for part in parts), np.int64), 0
     for part in parts:
         for own, dst in chunked.pieces(segments[start : (start := start + len(part.dst))], part.dst):
-            own[:] = dst.astype(np.int64) * relations + part.relation
+            own[:] = dst.astype(np.int64) * relations + number[part.relation]
     time, src = chunked.concatenate([part.time for part in parts]), chunked.concatenate([part.src for part in parts])
     digests = chunked.concatenate([row_digests(len(part.src), part.rows.weight, part.rows.features) for part in parts])
     order = lexsort((digests, src, time, segments))
@@ -114,7 +119,7 @@ def _features(parts: list[Messages], order: np.ndarray, width: int) -> np.ndarra
 
 
 def _end(times: np.ndarray) -> float:
-    """A typical gap after the last of the ascending `times`, so that the latest edges have an age, as in training."""
+    """The last of the ascending `times` plus their median gap, so that even the latest edge has a usual age."""
     times = times[times.searchsorted(-np.inf, "right") : times.searchsorted(np.inf)]
     distinct = chunked.take(times, chunked.firsts(times))
     require(

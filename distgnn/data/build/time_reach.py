@@ -4,17 +4,17 @@ from collections.abc import Callable
 
 import numpy as np
 
-from distgnn.data.build.history import Messages
+from distgnn.data.build.history import Messages, messages, node_times
 from distgnn.data.build.time_splits import labelled_in
 from distgnn.data.out_of_core import chunked, spill
-from distgnn.data.raw_graph import RawEdges, RawNodes, Report, ends
+from distgnn.data.raw_graph import RawEdges, RawGraph, RawNodes, ends
 from distgnn.data.source import Source, TargetSpec
 from distgnn.system.errors import UserError
 
 _HOPS = 4
 
 
-def latest_examples(types: dict[str, RawNodes], starts: dict[str, int], target: RawNodes | RawEdges) -> np.ndarray:
+def _latest_examples(types: dict[str, RawNodes], starts: dict[str, int], target: RawNodes | RawEdges) -> np.ndarray:
     """float64 [N]: the time of the latest example at each node, or -inf. Any node may be a pair's negative."""
     assert target.time is not None
     latest = spill.full(sum(each.size for each in types.values()), -np.inf, np.float64)
@@ -47,26 +47,32 @@ def _drawn(parts: list[Messages], examples: np.ndarray, sees: Callable[..., np.n
 
 
 def require_drawable(
-    parts: list[Messages], examples: np.ndarray, source: Source, target_spec: TargetSpec, report: Report, target: str
+    raw: RawGraph, tables: list[RawEdges], target: str, starts: dict[str, int], source: Source, target_spec: TargetSpec
 ) -> None:
-    """Stop at a relation that the examples would reach but for its times. `examples` is from `latest_examples`."""
+    """Stop at a relation that the examples would reach but for its times. `tables` are the relations' unmerged rows."""
+    if target_spec.everything or target_spec.kind == "given":
+        return
+    on_edges = target_spec.kind == "pairs" or (target in raw.edges and raw.edges[target].examples is not None)
+    own = next(rows for rows in tables if rows.name == target) if on_edges else raw.nodes[target]
+    examples = _latest_examples(raw.nodes, starts, own)
+    parts = messages(tables, starts, node_times(raw.nodes))[0]
     drawn = _drawn(parts, examples, np.less)
     if all(part.rows.name in drawn for part in parts):
         return
     hidden = _drawn(parts, examples, lambda time, now: now > -np.inf) - drawn
     with_ties = _drawn(parts, examples, np.less_equal)
     # A relation without times may only be hidden behind one that has them, so those come first.
-    for rows in sorted({part.rows.name: part.rows for part in parts}.values(), key=lambda rows: rows.time is None):
+    for rows in sorted(tables, key=lambda rows: rows.time is None):
         if rows.name not in hidden:
             continue
         problem = f'No edge of "{rows.name}" is earlier than an example that it could reach, so none is ever drawn.'
         overlaps = min(part.time.min() for part in parts if part.rows is rows) < examples.max()
         if source.order == "time" and overlaps and rows.name not in with_ties:
             # The user has said that these times order the examples, and by them the examples have no such past.
-            report.warn(f"{problem} The model and its metrics do without them.")
+            raw.report.warn(f"{problem} The model and its metrics do without them.")
             continue
-        own = rows if rows.time is not None and rows.name != target else None
+        culprit = rows if rows.time is not None and rows is not own else None
         raise UserError(
             f"{problem} If the edges were known before the labels, give each example the time of its label, or set "
-            f"{source.ignoring_times(own, target_spec)}. If they were not, leave them out."
+            f"{source.ignoring_times(culprit, target_spec)}. If they were not, leave them out."
         )

@@ -31,7 +31,9 @@ def reading_of(source: FileSource, plan: Plan) -> Reading:
     separator = {"tab": "\t", "\\t": "\t", "space": " "}.get(source.separator or "", source.separator)
     given = frozenset(plain(name) for name in names if isinstance(name, str))
     same = ("header", "lists", "skip_bad_rows", "encoding", "quotes", "decimal")
-    marks = {key: tuple(mark or "null" for mark in listed(getattr(source, key))) for key in ("missing", "keep_ids")}
+    marks: dict[str, Any] = {
+        key: tuple(mark or "null" for mark in listed(getattr(source, key))) for key in ("missing", "keep_ids")
+    }
     return Reading(separator, names=given, **{key: getattr(source, key) for key in same} | marks)
 
 
