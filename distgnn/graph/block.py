@@ -1,4 +1,4 @@
-"""Block: the sampled edges that one layer passes messages along, from source nodes to destination nodes."""
+"""Block: the sampled edges along which one layer passes messages, from source nodes to destination nodes."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields, replace
@@ -20,8 +20,12 @@ class Block:
     """One layer's sampled bipartite graph: E edges from S sources to D destinations, which are the first D sources.
 
     Σ_e correction_e · x_e over a destination's edges estimates that sum over its edges in the full graph.
-    Under per-example sampling, each seed gets its own copy of a node, and no edge joins two seeds' copies.
-    In the first block of an `InPlaceSampler` a node is repeated for each of its edges, and `src_degree` is empty.
+
+    A layer finds an edge's source through `indices`, never by its node index, because `nodes` may repeat a node:
+
+    - Temporal, ego and subgraph samplers give each time, seed or subgraph its own copy of it. No edge crosses over.
+    - A layer that only sums its sources' rows, and whose Model says so, may get a block with *a source per edge*, which
+      is quicker to make. Edge e then comes from source D + e, and `src_degree` is empty. No other layer gets one.
     """
 
     indptr: Tensor  # int64 [D + 1]: destination i has edges indptr[i]:indptr[i + 1]
@@ -36,10 +40,10 @@ class Block:
     relation: Tensor | None = None  # uint8 [E]: indices into schema.relations, where there are several
     relation_degree: Tensor | None = None  # float32 [D, relations]
     edge_features: Tensor | None = None  # float32 [E, width]
-    key: int = 0  # of this step and layer, for keyed draws
-    owner: Tensor | None = None  # int64 [S]: under per-example sampling, the position of the seed whose copy this is
-    num_seeds: int = 0  # where there is `owner`; they are the first nodes
-    copies: Tensor | None = None  # int64 [S]: stands in for `nodes` in keyed draws that should differ between copies
+    key: int = 0  # seeds this step's and layer's random numbers, such as dropout's
+    owner: Tensor | None = None  # int64 [S]: under ego sampling, the position of the seed whose subgraph has the node
+    num_seeds: int = 0  # under ego sampling, how many of the first nodes are seeds
+    copies: Tensor | None = None  # int64 [S]: a number per copy of a node, so that each gets its own dropout mask
     structure: Tensor | None = None  # float32 [S, width]: the sampler's own input features, such as positions
     age: Tensor | None = None  # float32 [E]: under temporal sampling, how long before its seed; inf without a time
     _memo: dict[object, Any] = field(default_factory=dict, init=False, repr=False)
@@ -73,7 +77,7 @@ class Block:
         return self.correction if self.weight is None else self.correction * self.weight
 
     def memo(self, name: object, compute: Callable[[], T]) -> T:
-        """Remember something that follows from the edges alone. Blocks made by `keyed` share it."""
+        """Compute something that depends only on the edges, once. Copies made by `keyed` share the result."""
         if name not in self._memo:
             self._memo[name] = compute()
         return self._memo[name]
@@ -106,7 +110,7 @@ class Block:
         return part.keyed(self.key)
 
     def positions(self, node_type: str, count: int) -> Tensor:
-        """Where, among the first `count` nodes, those of a type are."""
+        """int64: the positions of a type's nodes among the first `count` nodes."""
         kind, nodes = self.schema.node_type(node_type), self.nodes[:count]
         return self.memo((kind, count), lambda: ((nodes >= kind.start) & (nodes < kind.stop)).nonzero().squeeze(1))
 

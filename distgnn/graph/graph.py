@@ -22,17 +22,17 @@ from distgnn.system.resources import total_memory
 if TYPE_CHECKING:
     import pyarrow as pa
 
-FORMAT = 3  # 2 allows float16 features, and 3 hides a target pair in every relation
+FORMAT = 3  # 2 allows float16 features, and 3 implies `hides_mirrors`
 HUGE_PAGE = 2**21  # bytes
 Split = Literal["train", "val", "test"]
 SPLITS: tuple[Split, ...] = ("train", "val", "test")
 
 
 def mapped(path: Path, way_out: str = RUN_AGAIN) -> np.ndarray:
-    """An .npy file as a plain read-only array: `np.memmap` makes every slice slow.
+    """Memory-map an .npy file as a plain read-only array, since slicing an `np.memmap` is slow.
 
-    Scattered reads are a third quicker through huge pages. Those are read from disk whole, so a file that cannot stay
-    in memory does not ask for them.
+    Huge pages make scattered reads a third quicker. Each is read from disk whole, so they are used only for files that
+    can stay in memory. `way_out` is the advice to give if the file is damaged.
     """
     with reading(path, way_out):
         array = np.load(path, mmap_mode="r")
@@ -53,7 +53,7 @@ class Graph:
     """N nodes, E message edges and R relations. Held-out edges are not among the E.
 
     A graph is prepared for one target: the labelled nodes of `target_type`, or the edges of `target_relation`.
-    Pickling one sends its path. While it is open it holds a shared lock on graph.json, which pruning respects.
+    Pickling a graph stores only its path. An open graph holds a shared lock on graph.json, so it is never pruned.
 
     indptr           int64 [N + 1]    node v's in-edges are indptr[v]:indptr[v + 1], ordered by (relation, source)
     indices          int32 [E]        each edge's source; only in a multigraph does a (relation, source) repeat
@@ -105,7 +105,7 @@ class Graph:
         self.row_feature_width = None if self.rows is None else self.rows.features.shape[1]
 
     def _check_unlisted(self) -> None:
-        """An older release kept no list of the files, so the manifest and the degrees must tell which there were."""
+        """Check a folder that has no sizes.json. The manifest and the degrees tell which files it must have."""
         schema, kinds = self.schema, list(enumerate(self.schema.node_types))
         arrays = ["indptr", "indices", "in_degree", "out_degree"]
         arrays += [f"features-{position}" for position, kind in kinds if kind.feature_width]
@@ -146,7 +146,7 @@ class Graph:
         return tuple(index for index, each in enumerate(relations) if {each.src, each.dst} == {own.src, own.dst})
 
     def relabelled(self, labels: np.ndarray, classes: list[str], splits: dict[Split, np.ndarray]) -> "Graph":
-        """The same graph, for this process alone, with other labels and splits of its labelled nodes or rows."""
+        """A copy with other labels and splits for its nodes or rows. It is not stored, so pickling loses them."""
         graph, kind = Graph(self.path), "nodes" if self.rows is None else "rows"
         graph.labels, graph.classes = labels, classes
         graph._arrays |= {f"{split}_{kind}": members for split, members in splits.items()}
@@ -156,7 +156,7 @@ class Graph:
         return self.schema.node_types.index(self.schema.node_type(node_type))
 
     def features(self, node_type: str) -> np.ndarray | None:
-        """[nodes of the type, feature width], in float32 or, under data.feature_dtype=float16, in that."""
+        """[nodes of the type, feature width], in the type that data.feature_dtype names. None without features."""
         return self._arrays.get(f"features-{self._position(node_type)}")
 
     def ids_path(self, node_type: str) -> Path:
@@ -173,8 +173,8 @@ class Graph:
     def pairs(self, split: Split) -> np.ndarray:
         """int32 [m, 2], ascending: the split's (source, destination) edges of the target relation.
 
-        No pair is a loop or is in two splits. An undirected edge within one type stands once, smaller index first.
-        Labelled rows are the exception: they stand as the table has them.
+        No pair is a loop or is in two splits. An undirected edge within one type is listed once, smaller index first.
+        Labelled rows are the exception: each is listed as the table has it.
         """
         return self._arrays[f"{split}_pairs"]
 
@@ -183,7 +183,7 @@ class Graph:
         return self._arrays.get(f"{split}_times")
 
     def rows_of(self, split: Split) -> np.ndarray:
-        """int64 [m], ascending: the split's labelled rows, as places in `rows`."""
+        """int64 [m], ascending: the split's labelled rows, as indices into `rows`."""
         return self._arrays[f"{split}_rows"]
 
     def row_ids(self) -> "pa.ChunkedArray | None":

@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass
 from typing import Any, Self
 
 MAX_NODES = 2**31 - 1  # node indices are stored as int32
-MAX_RELATIONS = 64  # the store keeps a degree per node and relation
+MAX_RELATIONS = 64  # a graph stores a degree for each node and relation
 
 
 @dataclass(frozen=True)
@@ -23,8 +23,8 @@ class NodeType:
 class Relation:
     """Edges that carry messages from `src` nodes to `dst` nodes.
 
-    `reverse` is the index of the relation that holds the same edges turned round: this one's own for an undirected
-    relation within one type, and None for a directed one.
+    `reverse` is the index of the relation that holds the same edges in the other direction. It is this relation's own
+    index if it is undirected and within one type, and None if it is directed.
     """
 
     name: str
@@ -57,4 +57,4 @@ class Schema:
         )
 
     def to_json(self) -> dict[str, Any]:
-        return {name: value for name, value in asdict(self).items() if name != "timed" or value}
+        return asdict(self)

@@ -36,6 +36,7 @@ class Pairs:
 
 
 def example_sampler_of(graph: Graph, seeds: Any) -> NodeSampler | PairSampler:
+    """From `Pairs`, an array of pairs, or anything that `node_indices` takes."""
     if isinstance(seeds, Pairs):
         return _pairs(graph, seeds)
     if not _is_typed(seeds) and (array := _array(seeds, "seeds")).ndim == 2 and 2 in array.shape:

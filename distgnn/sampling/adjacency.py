@@ -18,7 +18,7 @@ _copies: WeakValueDictionary[tuple[str, torch.device], "Adjacency"] = WeakValueD
 
 
 class Adjacency:
-    """On the CPU these are the mapped arrays themselves."""
+    """A graph's edge arrays as tensors on a device. On the CPU they share the memory of the mapped files."""
 
     def __init__(self, graph: Graph, device: torch.device = CPU) -> None:
         def optional(array: np.ndarray | None) -> Tensor | None:
@@ -36,7 +36,7 @@ class Adjacency:
 
     @staticmethod
     def shared(graph: Graph, device: torch.device) -> "Adjacency":
-        """A device holds one copy of a graph, for as long as a loader or an inference pass uses it."""
+        """The device's one copy of the graph, which lives as long as a loader or an inference pass uses it."""
         if device.type == "cpu":
             return Adjacency(graph)
         return _copies.get((graph.key, device)) or _copies.setdefault((graph.key, device), Adjacency(graph, device))
@@ -48,6 +48,8 @@ class Adjacency:
     def block(
         self, indptr: Tensor, indices: Tensor, nodes: Tensor, edges: Tensor, correction: Tensor, src_degree: bool = True
     ) -> Block:
+        """A Block of the given structure, with the graph's degrees, weights, relations and edge features."""
+
         def of(values: Tensor | None, index: Tensor) -> Tensor | None:
             return None if values is None else take(values, index)
 
@@ -79,7 +81,7 @@ def pair_keys(first: Tensor, second: Tensor) -> Tensor:
 
 
 def neighborhood_of_edges(block: Block) -> tuple[Tensor, int]:
-    """A number per edge that its destination's edges of the same relation share, and how many numbers there are."""
+    """Number the (destination, relation) groups of edges. Returns each edge's group, and the number of groups."""
     if block.relation is None:
         return block.destinations, block.num_dst
     relations = len(block.schema.relations)
@@ -87,7 +89,7 @@ def neighborhood_of_edges(block: Block) -> tuple[Tensor, int]:
 
 
 def renormalised(block: Block) -> Block:
-    """The block with corrections that make each neighborhood's weight that of the full graph."""
+    """Scale the corrections so that a node's edges of each relation add up to its degree in the full graph."""
     if block.relation_degree is None:
         backend, pattern = backend_for(block.indptr), pattern_of(block)
         present = backend.weighted_sum(pattern.entries, block.scale[:, None, None], None).flatten()

@@ -1,6 +1,7 @@
 """The contract between tasks, samplers and the loader.
 
-A task's ExampleSampler turns example numbers, or a subgraph, into Examples. A Sampler puts Blocks around them.
+A task's ExampleSampler turns example numbers, or a subgraph, into Examples. A Sampler is a choice of `sampler=`: bound
+to a Setting, it gives Batches, which sample the Blocks around each step's Examples.
 """
 
 from collections.abc import Callable
@@ -23,8 +24,8 @@ class Examples:
     nodes: Tensor  # int64: the nodes whose embeddings the loss needs, in an order that the task knows
     weight: Tensor  # float32 [examples]
     targets: tuple[Tensor, ...] = ()
-    times: Tensor | None = None  # per entry of `nodes`: when it is looked at, for a sampler that keeps the future out
-    draws: Tensor | None = None  # int64, per entry: entries of one node get independent subgraphs where these differ
+    times: Tensor | None = None  # float64, per entry of `nodes`: temporal sampling sees only earlier edges
+    draws: Tensor | None = None  # int64, per entry: a node gets an independent ego subgraph for each number
 
     def apply(self, function: Callable[[Tensor], Tensor]) -> Self:
         targets = tuple(map(function, self.targets))
@@ -41,7 +42,7 @@ class SampledBatch:
     examples: list[Examples]  # at least one; their nodes are positions among the last block's destinations
 
     def apply(self, function: Callable[[Tensor], Tensor]) -> "SampledBatch":
-        # Under a subgraph sampler the layers share their edges, and go on doing so.
+        # Under a subgraph sampler all layers have the same edges, which are moved or pinned only once.
         distinct = {id(block.indices): block for block in self.blocks}
         applied = {edges: block.apply(function) for edges, block in distinct.items()}
         blocks = [applied[id(block.indices)].keyed(block.key) for block in self.blocks]
@@ -62,6 +63,8 @@ class Subgraph:
 
 @dataclass(frozen=True)
 class SampledExamples:
+    """A rank's examples for one step or subgraph."""
+
     examples: Examples
     excluded: ExcludedEdges | None = None  # edges that must pass no message in this step
 
@@ -86,7 +89,7 @@ def no_examples(example_sampler: ExampleSampler) -> Examples:
 
 @dataclass(frozen=True)
 class Setting:
-    """All that a sampler needs beside its own options."""
+    """What batches are to be made: of which graph and examples, how deep, how large, and in which order."""
 
     graph: Graph
     example_sampler: ExampleSampler
@@ -113,5 +116,7 @@ class Batches(Protocol):
 
 @runtime_checkable
 class Sampler(Protocol):
+    """The options of a way to sample Blocks around examples."""
+
     def bind(self, setting: Setting, device: torch.device) -> Batches:
-        """`device` is where the graph fits; a sampler may stay on the CPU all the same."""
+        """`device` has room for the graph's edges. A sampler may ignore it, and sample on the CPU."""

@@ -48,9 +48,12 @@ class ClusterSampler:
 
 
 def partition(graph: Graph, parts: int) -> dict[str, np.ndarray]:
-    """Each node's "part", the nodes in "order" of their parts, the parts' "bounds" there, and the share "cut".
+    """The cached METIS partition, without its empty parts.
 
-    Parts that METIS leaves empty are dropped.
+    part    each node's part
+    order   the nodes, sorted by part
+    bounds  where each part begins in `order`
+    cut     the share of the edges that join two parts
     """
 
     def compute() -> dict[str, np.ndarray]:
@@ -85,7 +88,7 @@ def partition(graph: Graph, parts: int) -> dict[str, np.ndarray]:
 
 
 class ClusterBatches(SubgraphBatches):
-    """A round deals all parts into subgraphs, in a keyed order. Aggregation is renormalised within a subgraph."""
+    """Each round shuffles the parts and groups them into subgraphs. Kept edges make up for those that are cut."""
 
     def __init__(self, setting: Setting, parts: dict[str, np.ndarray], per_subgraph: int, per_step: int) -> None:
         self._order, self._bounds, self._cut = parts["order"], parts["bounds"], float(parts["cut"][0])

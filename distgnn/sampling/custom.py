@@ -1,4 +1,4 @@
-"""Base classes for users' own samplers. A subclass says what is drawn; these make the blocks and deal them to ranks."""
+"""Base classes for users' own samplers. A subclass chooses edges or nodes, and these build the blocks."""
 
 from abc import ABC, abstractmethod
 from typing import Any

@@ -20,8 +20,8 @@ from distgnn.system.bounds import Computed, Count, Fraction, Multiple, WalkLengt
 from distgnn.system.errors import UserError
 from distgnn.system.memory import require_memory
 
-_MOST_NODES = 512  # the positions take time in the cube of this
-_OWN_LEVELS, _FULL_LEVELS = 8, 15  # columns for a node's degree in its subgraph, and in the graph
+_MOST_NODES = 512  # the time for a subgraph's eigenvectors grows with the cube of its size
+_OWN_LEVELS, _FULL_LEVELS = 8, 15  # feature columns for a node's degree in its subgraph, and in the graph
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,7 +69,7 @@ class EgoSubgraphs:
         self.summary = f"ego subgraphs of up to {options.nodes} nodes"
 
     def sample(self, seeds: Seeds, key: int) -> tuple[list[Block], Tensor]:
-        options, count, graph = self._options, len(seeds.nodes), self._arrays(seeds)
+        options, count, graph = self._options, len(seeds.nodes), self._kernel_graph(seeds)
         draws = torch.zeros_like(seeds.nodes) if seeds.draws is None else seeds.draws
         keys = fold_tensor(fold_tensor(key, seeds.nodes), draws)
         what = f"{count:,} ego subgraphs of up to {options.nodes} nodes"
@@ -77,7 +77,7 @@ class EgoSubgraphs:
         roots = seeds.nodes.contiguous().numpy()
         members, counts = walk(keys.numpy(), roots, options.nodes, self._steps, options.restart, graph)
 
-        # The seeds lead, and the other nodes follow, a subgraph after another.
+        # The seeds come first, and then the other nodes of each subgraph in turn.
         owner, number = np.nonzero(members[:, 1:] >= 0)
         owner, number = np.concatenate([np.arange(count), owner]), np.concatenate([np.zeros(count, int), number + 1])
         places = np.empty_like(members)
@@ -96,8 +96,8 @@ class EgoSubgraphs:
         block = replace(block, owner=owners, num_seeds=count, structure=structure, copies=copies)
         return [block] * self._layers, torch.arange(count)
 
-    def _arrays(self, seeds: Seeds) -> tuple[np.ndarray, ...]:
-        """The kernels' `graph`."""
+    def _kernel_graph(self, seeds: Seeds) -> tuple[np.ndarray, ...]:
+        """The argument `graph` that `ego_kernels` describes."""
         adjacency, excluded = self._adjacency, seeds.excluded
         relation = np.empty(0, np.uint8) if adjacency.relation is None else adjacency.relation.numpy()
         pairs = np.empty(0, np.int64) if excluded is None else excluded.pairs.numpy()
@@ -106,12 +106,12 @@ class EgoSubgraphs:
 
 
 def _levels(degree: Tensor, width: int) -> Tensor:
-    """float32 [n, width]: column j is how far log₂(1 + degree) has got from j to j + 1."""
+    """float32 [n, width]: column j is log₂(1 + degree) - j, clamped to 0 … 1."""
     return ((1 + degree).double().log2().float()[:, None] - torch.arange(width)).clamp_(0, 1)
 
 
 def _with_own_degrees(block: Block) -> Block:
-    """The block as a graph of its own, so that a layer's mean is over the neighbors that are there."""
+    """Count degrees within the block, so that a layer's mean is over the neighbors that were drawn."""
     size, scale, by_relation = block.num_dst, block.scale, None
     if block.relation is not None:
         relations = len(block.schema.relations)

@@ -40,7 +40,7 @@ class NeighborSampler:
     weighted: bool = False
     temporal: bool | Literal["auto"] = "auto"
     latest: bool = False
-    _numbers_inputs: ClassVar[bool] = True
+    _distinct_inputs: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         check_fields(self)
@@ -79,6 +79,7 @@ class NeighborSampler:
         return np.array([_per_layer(special.get(name, usual), layers) for name in names], np.int64).T.copy()
 
     def per_example(self, graph: Graph, layers: int) -> TemporalSubgraphs | None:
+        """The temporal sampler, which inference uses too. None if sampling is not temporal."""
         if not self.is_temporal(graph):
             return None
         fanouts = self._fanouts(graph, layers, batch_size=1)
@@ -98,27 +99,27 @@ class NeighborSampler:
         fanouts = self._fanouts(graph, setting.layers, setting.batch_size)
         if self.weighted and graph.weight is None:
             raise UserError("sampler.weighted=true needs edge weights, and this graph has none.")
-        # Where each node type receives one relation, as in a user–item graph, a node's edges need no dividing.
-        divided = len(relations) > 1 and (
+        # Where each node type receives only one relation, as in a user–item graph, one draw per node will do.
+        by_relation = len(relations) > 1 and (
             bool(self.relation_fanouts) or len({r.dst for r in relations}) < len(relations)
         )
-        neighborhoods = Neighborhoods(graph, device, by_relation=divided, weighted=self.weighted)
-        by_layer = (fanouts if divided else fanouts[:, :1]).tolist()
+        neighborhoods = Neighborhoods(graph, device, by_relation=by_relation, weighted=self.weighted)
+        by_layer = (fanouts if by_relation else fanouts[:, :1]).tolist()
 
         def draw_block(nodes: Tensor, layer: int, key: int) -> Block:
-            return neighborhoods.sample(nodes, by_layer[layer], key, numbered=layer > 0 or self._numbers_inputs)
+            return neighborhoods.sample(nodes, by_layer[layer], key, numbered=layer > 0 or self._distinct_inputs)
 
         return NeighborBatches(setting, neighborhoods.numbering, draw_block, device, _summary(fanouts))
 
 
 class InPlaceSampler(NeighborSampler):
-    """The same draws, for a first layer that reads its sources' features where they are stored, and not their degrees.
+    """Draws the same edges, but gives the input layer a block with a source per edge, as `Block` describes.
 
-    The first block then has a source for each edge and an empty `src_degree`, which spares two scattered passes over
-    the largest hop.
+    It is for a layer that sums stored features where they lie. Repeated sources then cost nothing, and not finding the
+    distinct ones and their degrees saves two scattered passes over the largest block.
     """
 
-    _numbers_inputs = False
+    _distinct_inputs = False
 
 
 def _summary(fanouts: np.ndarray) -> str:
@@ -138,7 +139,7 @@ def _per_layer(fanouts: int | list[int], layers: int) -> list[int]:
 
 
 class Neighborhoods:
-    """Blocks around given nodes, in O(fanout) per node."""
+    """Samples the in-edges of given nodes into a Block, in O(fanout) per node."""
 
     def __init__(
         self, graph: Graph, device: torch.device = CPU, by_relation: bool = False, weighted: bool = False
@@ -149,7 +150,10 @@ class Neighborhoods:
         self._cumulative = shared_tensor(_cumulative_weight(graph) if weighted else np.empty(0)).to(device)
 
     def sample(self, nodes: Tensor, fanouts: Sequence[int], key: int, numbered: bool = True) -> Block:
-        """`nodes` are distinct, with a fanout per relation. A node's draw depends on the key and on itself alone."""
+        """Draw around the distinct `nodes`, with a fanout per relation. A node's draw depends only on it and the key.
+
+        Unless `numbered`, the block has a source per edge.
+        """
         graph = self._offsets, self.adjacency.indices, self._cumulative
         drawn = draw_neighbors(key, nodes, fanouts, *graph, self.numbering if numbered else None)
         return self.adjacency.block(*drawn, src_degree=numbered)
@@ -159,6 +163,8 @@ class Neighborhoods:
 
 
 class NeighborBatches(ExampleBatches):
+    """Expands each step's examples one layer at a time, from the output layer to the input layer."""
+
     def __init__(
         self,
         setting: Setting,
@@ -167,7 +173,7 @@ class NeighborBatches(ExampleBatches):
         device: torch.device,
         method: str,
     ) -> None:
-        """`draw_block(nodes, layer, key)` samples the in-edges of distinct nodes."""
+        """`draw_block(nodes, layer, key)` samples the in-edges of distinct nodes. `method` describes it for the log."""
         super().__init__(setting, method)
         self._numbering, self._draw_block, self.device = numbering, draw_block, device
 
@@ -187,14 +193,16 @@ class NeighborBatches(ExampleBatches):
 
 
 def _relation_offsets(graph: Graph) -> np.ndarray:
+    """int64 [N · R + 1]: where node v's in-edges of relation r begin, at v · R + r."""
+
     def compute() -> dict[str, np.ndarray]:
-        return {"offsets": _divide(graph.indptr, graph.relation, len(graph.schema.relations))}
+        return {"offsets": _offsets_by_relation(graph.indptr, graph.relation, len(graph.schema.relations))}
 
     return derived(graph, "relations", {"format": 1}, compute)["offsets"]
 
 
 @serial
-def _divide(indptr: np.ndarray, relation: np.ndarray, relations: int) -> np.ndarray:
+def _offsets_by_relation(indptr: np.ndarray, relation: np.ndarray, relations: int) -> np.ndarray:
     offsets = np.full((len(indptr) - 1) * relations + 1, indptr[-1])
     for node in range(len(indptr) - 1):
         for r in range(relations):
@@ -203,7 +211,7 @@ def _divide(indptr: np.ndarray, relation: np.ndarray, relations: int) -> np.ndar
 
 
 def _cumulative_weight(graph: Graph) -> np.ndarray:
-    """float64 [E + 1]. Weights are taken relative to their node's sum, so that a heavy node rounds no other's away."""
+    """float64 [E + 1]: running sums of the weights, each divided by its node's total to keep small ones precise."""
 
     def compute() -> dict[str, np.ndarray]:
         sums = np.zeros(graph.num_edges + 1)

@@ -54,7 +54,7 @@ class SaintSampler:
         return SaintBatches(setting, self, nodes, counts)
 
     def _nodes(self, graph: Graph, budget: int, key: int) -> np.ndarray:
-        """The distinct ones of about `budget` drawn nodes, ascending."""
+        """Draw about `budget` nodes, and return the distinct ones in ascending order."""
         if self.kind == "node":
             drawn = by_degree(key, budget, graph.num_nodes, graph.indices)
         else:
@@ -65,7 +65,7 @@ class SaintSampler:
 
 
 def _presample(graph: Graph, draw: Callable[[int], np.ndarray], coverage: float) -> dict[str, np.ndarray]:
-    """How many of N subgraphs hold each node and each edge, a count of zero being taken as one."""
+    """Draw N subgraphs, and count those with each node (C_v) and each edge (C_uv). No count is below 1."""
     inducer = Inducer(graph)
     node_counts, edge_counts = np.zeros(graph.num_nodes, np.int32), np.zeros(graph.num_edges, np.int32)
     subgraphs = held = 0
@@ -82,7 +82,7 @@ def _presample(graph: Graph, draw: Callable[[int], np.ndarray], coverage: float)
 
 
 class SaintBatches(SubgraphBatches):
-    """A message u→v is scaled by C_v / C_uv, a node's loss by N / C_v, and an edge's by N / C_uv."""
+    """With `_presample`'s counts, a message u→v weighs C_v / C_uv, a node's loss N / C_v, and an edge's N / C_uv."""
 
     def __init__(
         self, setting: Setting, options: SaintSampler, draw: Callable[[int], np.ndarray], counts: dict[str, np.ndarray]

@@ -122,7 +122,7 @@ def _search(
 
 @serial
 def by_degree(key: int, count: int, num_nodes: int, indices: np.ndarray) -> np.ndarray:
-    """Nodes in proportion to their out-degree plus one, with replacement."""
+    """Draw nodes in proportion to their out-degree plus one, with replacement."""
     slots, nodes = np.empty(count, np.int64), np.empty(count, np.int32)
     for i in range(count):
         slots[i] = below(key, i, num_nodes + len(indices)) - num_nodes
@@ -134,7 +134,7 @@ def by_degree(key: int, count: int, num_nodes: int, indices: np.ndarray) -> np.n
 
 @serial
 def walks(key: int, count: int, length: int, indptr: np.ndarray, indices: np.ndarray) -> np.ndarray:
-    """The nodes of walks against the edges from uniform roots, with repeats. A walk stays at a dead end."""
+    """The nodes, with repeats, of walks along in-edges from uniformly drawn roots. A walk stays at a dead end."""
     nodes, edges = np.empty((length + 1, count), np.int32), np.empty(count, np.int64)
     for i in range(count):
         nodes[0, i] = below(key, i, len(indptr) - 1)
@@ -153,7 +153,7 @@ def walks(key: int, count: int, length: int, indptr: np.ndarray, indices: np.nda
 
 @serial
 def distinct(nodes: np.ndarray, num_nodes: int) -> np.ndarray:
-    """`np.unique` in int64, by a radix sort. It spoils the int32 `nodes`."""
+    """`np.unique` in int64, by a radix sort. It overwrites the int32 `nodes`."""
     spare, shift = np.empty_like(nodes), 0
     while num_nodes >> shift:
         places = np.zeros(2**_DIGIT + 1, np.int64)

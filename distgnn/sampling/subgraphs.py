@@ -20,12 +20,12 @@ from distgnn.system.memory import require_memory
 
 
 def usual_size(graph: Graph) -> int:
-    """Nodes per subgraph by default. A small share of a small graph keeps too few of each node's edges."""
+    """The default nodes per subgraph. Less than half of a small graph would keep too few of each node's edges."""
     return min(-(-graph.num_nodes // 2), 20_000)
 
 
 class Inducer:
-    """The block of all edges among given nodes, in time proportional to those nodes' degrees."""
+    """Finds all edges among given nodes, in time proportional to those nodes' degrees."""
 
     def __init__(self, graph: Graph) -> None:
         self.adjacency = Adjacency(graph)
@@ -42,7 +42,7 @@ class Inducer:
         return self.adjacency.block(indptr, indices, torch.from_numpy(nodes), edges, torch.ones(len(edges)))
 
     def renormalised_block(self, nodes: np.ndarray) -> Block:
-        """Each neighborhood weighs what it does in the full graph. Edges that are all alike need only be counted."""
+        """`renormalised(self.block(nodes))`, with a quicker way for a graph of one relation without weights."""
         if self.adjacency.weight is not None or self.adjacency.relation_degree is not None:
             return renormalised(self.block(nodes))
         indptr, indices, edges = map(torch.from_numpy, self.edges(nodes))
@@ -56,13 +56,13 @@ class SubgraphBatches(ABC):
     summary: str
 
     def __init__(self, setting: Setting, per_step: int, probes: int) -> None:
-        """An epoch's length is set by the examples in the first `probes` subgraphs."""
+        """The steps per epoch are estimated from the number of examples in the first `probes` subgraphs."""
         self._setting, self._per_step, self._probes = setting, per_step, probes
         self.inducer = Inducer(setting.graph)
 
     @abstractmethod
     def subgraph(self, number: int) -> Subgraph:
-        """The subgraph at this place of an endless sequence, which depends on the seed alone."""
+        """The subgraph with this number, counted over all steps. It depends only on the number and the seed."""
 
     @cached_property
     def steps_per_epoch(self) -> int:

@@ -1,4 +1,4 @@
-"""From rows to edges: no loops, each pair once, in ascending order. Large arrays are changed in place."""
+"""Merging rows into edges: each pair once, in ascending order, and no loops. Large arrays are changed in place."""
 
 from bisect import bisect_right
 
@@ -30,6 +30,7 @@ def row_digests(count: int, *arrays: np.ndarray | None) -> np.ndarray:
 
 
 def turn(pairs: np.ndarray) -> None:
+    """Swap the two ends of each packed pair."""
     chunked.update(lambda some: pack(*ends(some)[::-1]), pairs)
 
 
@@ -38,14 +39,14 @@ def put_smaller_first(pairs: np.ndarray) -> None:
 
 
 def runs(values: np.ndarray) -> list[slice]:
-    """Chunks of a sorted array that cut no run of equal values."""
+    """Slices of about a chunk each that cover a sorted array, and keep equal values together."""
     # np.searchsorted would copy a strided view whole.
     stops = sorted({bisect_right(values, values[part.stop - 1]) for part in chunks(len(values))})
     return [slice(start, stop) for start, stop in zip([0, *stops], stops, strict=False)]
 
 
 def sort(edges: RawEdges) -> None:
-    """By pair. Sorting numbers is several times as fast as finding their order, so a split rides in the spare bits."""
+    """Sort the rows by pair. `np.sort` is much faster than `argsort`, so a split is packed into a pair's spare bits."""
     if edges.arrays().keys() - {"pairs", "split"}:
         for name, array in zip(edges.arrays(), sort_rows(list(edges.arrays().values()), edges.parallel), strict=True):
             setattr(edges, name, array)
@@ -122,7 +123,7 @@ def merge(edges: RawEdges, report: Report, multigraph: bool = False, temporal: b
 
 
 def places_in(ascending: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """Where each value stands, or -1."""
+    """Each value's first index in `ascending`, or -1."""
     if not len(ascending):
         return np.full(len(values), -1)
     places = np.minimum(ascending.searchsorted(values), len(ascending) - 1)
@@ -130,7 +131,7 @@ def places_in(ascending: np.ndarray, values: np.ndarray) -> np.ndarray:
 
 
 def unmerged(rows: RawEdges, merged: RawEdges) -> RawEdges:
-    """For a multigraph: those of the `rows` whose pair is in `merged`, none in an earlier split than that pair."""
+    """For a multigraph: the `rows` whose pair is still in `merged`. None is in an earlier split than its pair."""
     if rows.symmetric:
         put_smaller_first(rows.pairs)
     rows.keep(lexsort((row_digests(len(rows.pairs), rows.weight, rows.features, rows.row), rows.pairs)))

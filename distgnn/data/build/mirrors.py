@@ -33,7 +33,9 @@ def fold_reverses(raw: RawGraph, target: str) -> None:
                 folded |= {edges.name, other.name}
                 edges.reverse = edges.name if edges.symmetric else other.name
                 del raw.edges[other.name]
-                raw.report.notes.append(f"{other.name} lists the edges of {edges.name} turned round: read as one.")
+                raw.report.notes.append(
+                    f"{other.name} is exactly the reverse of {edges.name}, so the two are read as one."
+                )
 
 
 def _is_transpose(other: RawEdges, edges: RawEdges) -> bool:

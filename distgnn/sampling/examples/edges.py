@@ -19,14 +19,14 @@ from distgnn.system.errors import UserError
 
 
 def directions(schema: Schema, relation: int) -> int:
-    """Those in which a pair can have earlier edges of the relation that the head is told of."""
+    """In how many directions the head gets a pair's earlier edges: 0 without time, and 2 if u→v and v→u differ."""
     own = schema.relations[relation]
     return 0 if not schema.timed else 2 if own.src == own.dst and own.reverse != relation else 1
 
 
 @dataclass(frozen=True)
 class EdgeSampler:
-    """An example's targets are its label, and then what `described` gives."""
+    """The labelled rows of an edge table as examples. Their targets are the label, and the result of `described`."""
 
     graph: Graph
 
@@ -95,10 +95,10 @@ class EdgeSampler:
         return derived(self.graph, "twins", {"format": 1}, compute)["twins"]
 
     def described(self, pairs: np.ndarray, times: np.ndarray | None, features: np.ndarray) -> tuple[Tensor, Tensor]:
-        """What the head knows of int64 pairs [n, 2] beside their nodes: float32 [n, …], and ages [n, directions].
+        """The head's inputs beside the embeddings, for int64 pairs [n, 2]: float32 [n, …], and ages [n, directions].
 
-        That is their own `features` and, under temporal sampling, the pair's past in each direction: the log of one
-        plus the number of its earlier edges, and the latest one's features and age. Two embeddings cannot tell that.
+        They are the rows' own `features` and, under temporal sampling, each pair's past in each direction: log(1 + the
+        number of its earlier edges), and the latest one's features and age.
         """
         graph, relation, history = self.graph, self.graph.target_relation, self.graph.history
         assert relation is not None

@@ -7,7 +7,7 @@ from distgnn.sampling.batch import SampledExamples, Setting
 
 
 class ExampleBatches:
-    """An epoch is a keyed permutation of the examples, cut into global batches; the last may be short."""
+    """An epoch is a seeded permutation of the examples, cut into global batches; the last may be short."""
 
     def __init__(self, setting: Setting, method: str) -> None:
         self._setting = setting

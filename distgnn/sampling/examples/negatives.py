@@ -1,4 +1,4 @@
-"""Negative examples, and the test for known pairs that keeps them negative."""
+"""Drawing negative examples, and finding those that are in fact training pairs."""
 
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ _SIEVE = 2**15
 
 
 class TargetEdges(NamedTuple):
-    """A graph's or a block's in-edges, and the one relation among them that counts."""
+    """A graph's or a block's in-edges as the kernels take them, and which relation holds the training pairs."""
 
     indptr: np.ndarray
     indices: np.ndarray
@@ -54,7 +54,7 @@ def is_known(edges: TargetEdges, anchor: int, other: int) -> bool:
 def draw_negatives(
     key: int, edges: TargetEdges, anchors: np.ndarray, first: int, count: int, pool: np.ndarray
 ) -> np.ndarray:
-    """int64 [anchors, count]: uniform draws from the entries of `pool` unknown to the anchor, or -1 if none is.
+    """int64 [anchors, count]: uniform draws from the nodes in `pool` that the anchor has no pair with, or -1.
 
     The draws of anchors[i] are keyed by first + i.
     """
@@ -76,7 +76,7 @@ def draw_negatives(
 
 @serial
 def known_among(edges: TargetEdges, anchors: np.ndarray, candidates: np.ndarray) -> np.ndarray:
-    """The known pairs in anchors × candidates, as flat positions. The candidates are distinct and ascending."""
+    """The training pairs in anchors × candidates, as flat positions. The candidates are distinct and ascending."""
     sieve = np.zeros(_SIEVE, np.bool_)
     for node in candidates:
         sieve[node % _SIEVE] = True

@@ -37,7 +37,7 @@ def _values_of(graph: Graph, nodes: np.ndarray) -> Tensor:
 
 @dataclass(frozen=True)
 class NodeSampler:
-    """None stands for the graph's own mapped array, which a loader's worker then need not be sent."""
+    """Nodes as examples. A field that is None uses the graph's own array, so that workers need not be sent a copy."""
 
     graph: Graph
     seeds: np.ndarray | None = None  # global node indices; by default the training split

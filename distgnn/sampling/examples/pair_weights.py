@@ -13,7 +13,7 @@ def _keys(src: np.ndarray, dst: np.ndarray) -> np.ndarray:
 
 
 class PairWeights:
-    """A pair's weight over the mean of its source's pairs. So each user counts as much as without weights."""
+    """A pair's edge weight divided by the mean over its source's pairs, so that each user's total stays the same."""
 
     def __init__(self, graph: Graph) -> None:
         arrays = derived(graph, "pair-weights", {"format": 1}, lambda: _compute(graph))

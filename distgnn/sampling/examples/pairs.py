@@ -1,7 +1,7 @@
 """Examples that are pairs of nodes, with negatives.
 
-Their nodes are n anchors, the anchors' n positives, and then the negatives: so many per anchor, or one set that all
-anchors of the global batch (or of the subgraph) share.
+A pair's first node is its anchor, and the second its positive. `Examples.nodes` holds n anchors, their n positives, and
+then the negatives: the same number for each anchor, or one set that the whole batch or subgraph shares.
 """
 
 from dataclasses import dataclass, replace
@@ -85,7 +85,7 @@ class PairSampler:
         return self._flattened(self._pairs.reshape(-1) if self._undirected else self._pairs[:, 1])
 
     def _flattened(self, pool: np.ndarray) -> np.ndarray:
-        """A node that is in the pool n times is then in it n^negative_power times, rounded."""
+        """The pool with each node's count n changed to n^negative_power, rounded."""
         if self._options.negative_power == 1:
             return pool
         nodes, counts = _counted(pool, self._graph.num_nodes)
@@ -122,11 +122,11 @@ class PairSampler:
 
     @property
     def in_order_of_time(self) -> np.ndarray | None:
-        """The examples' numbers, where those of a batch must be close in time since they share their negatives."""
+        """The examples sorted by time, if they share negatives and a batch must therefore be close in time."""
         return np.argsort(self._times, kind="stable") if self._times is not None and self._options.shared else None
 
     def _entry_times(self, times: np.ndarray, share: slice, examples: Examples) -> np.ndarray:
-        """Negatives are seen as of their anchor's time, or a node's state alone would tell it from a positive."""
+        """A time for each of `examples.nodes`. Negatives get their anchor's, or the time would give them away."""
         if self._options.shared:
             return np.full(len(examples.nodes), times.min())
         return np.concatenate([times[share], times[share], times[share].repeat(self._options.negatives)])
@@ -187,7 +187,7 @@ class PairSampler:
             targets = (torch.from_numpy(repeats).float().log(), torch.from_numpy(known))
         else:
             negatives = draw_negatives(key, self.edges, anchors, first, count, pool)
-            weight = weight * (negatives[:, :1] >= 0).all(1)  # an anchor that knows every node teaches nothing
+            weight = weight * (negatives[:, :1] >= 0).all(1)  # an anchor that is paired with every node has no negative
             negatives = np.where(negatives < 0, positives[:, None], negatives).ravel()
         nodes = torch.from_numpy(np.concatenate([anchors, positives, negatives]))
         return Examples(nodes, torch.from_numpy(weight), targets)
@@ -202,7 +202,7 @@ class PairSampler:
 
 
 def _counted(nodes: np.ndarray, num_nodes: int) -> tuple[np.ndarray, np.ndarray]:
-    """The distinct nodes, ascending, and how often each occurs. All pairs of a large graph are not copied for it."""
+    """The distinct nodes, ascending, and how often each occurs. A long `nodes` is counted without a sorted copy."""
     if len(nodes) < num_nodes:
         return np.unique(nodes, return_counts=True)
     counts = occurrences(nodes, num_nodes)
