@@ -89,7 +89,7 @@ def aggregate_heads(block: Block, x: Tensor, w: Tensor, weight: Tensor) -> Tenso
 
 
 def own_and_sum(block: Block, x: Tensor | Gathered, w: Tensor) -> Tensor:
-    """[D, 2, in] in at least float32: x_v and Σ_e w_e · x_src(e). As one sum, its gradient is one pass too."""
+    """[D, 2, in] in at least float32: x_v and Σ_e w_e · x_src(e). Fused, the two take one pass in each direction."""
     check_rows("x", x, block.num_src, "source node")
     check_rows("w", w, block.num_edges, "edge")
     pattern, w = pattern_of(block), w.detach().to(working_type(x.dtype))
@@ -123,7 +123,7 @@ def reduce_pattern(pattern: Pattern, op: str, reduce: str, x: Tensor, w: Tensor 
 
 
 class _Reciprocal(torch.autograd.Function):
-    """Its gradient takes one tensor of edges × width, where torch's own takes three."""
+    """1 / w. Its gradient takes one tensor of edges × width, where torch's own takes three."""
 
     @staticmethod
     def forward(ctx: Any, w: Tensor) -> Tensor:

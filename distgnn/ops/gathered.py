@@ -41,7 +41,7 @@ class Gathered:
 
 
 class Widened(Gathered):
-    """Rows of a float16 table that stand for their values in float32. Only the rows that are read are converted."""
+    """Rows of a float16 table that act as float32. Only the rows that are read are converted."""
 
     def dense(self) -> Tensor:
         return super().dense().float()

@@ -29,7 +29,7 @@ def draw_neighbors(
     """A Block's indptr, indices, nodes, edges and correction, around distinct int64 `nodes`.
 
     There is a fanout per relation. `cumulative` is float64 [E + 1], or empty for a uniform draw. Without a
-    `numbering` each edge has a source of its own, so a node may stand among the sources many times.
+    `numbering` the block has a source per edge, as `Block` describes.
     """
     backend, graph = backend_for(nodes), (offsets, indices, cumulative)
     if numbering is not None:

@@ -20,13 +20,13 @@ def check_rows(name: str, x: Sized, count: int, thing: str) -> None:
 
 
 def check_lengths(lengths: Tensor, rows: int) -> None:
-    """Lengths on an accelerator are trusted: reading them would wait for it."""
+    """Lengths on an accelerator are not checked, since reading them would wait for the device."""
     if lengths.device.type == "cpu" and (int(lengths.sum()) != rows or bool((lengths < 0).any())):
         raise ValueError(f"lengths must be 0 or more and add up to the {rows} rows of x.")
 
 
 def check_index(index: Tensor, count: int, thing: str) -> None:
-    """An index on an accelerator is trusted, for the same reason."""
+    """An index on an accelerator is not checked, since reading it would wait for the device."""
     if index.device.type == "cpu" and len(index) and not 0 <= index.min() <= index.max() < count:
         raise ValueError(f"index must lie in 0 … {count - 1}, one value per {thing}.")
 
@@ -76,7 +76,7 @@ def by_head(x: Tensor, w: Tensor | None) -> tuple[Tensor, Tensor | None, torch.S
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: type) -> np.ndarray:
-    """For rows that are read at random: NumPy asks for huge pages, as torch does not, and rows start at cache lines."""
+    """An array for rows that are read at random. It starts at a cache line, and NumPy gives it huge pages."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     room = np.empty(size + 64, np.uint8)
     return room[-room.ctypes.data % 64 :][:size].view(dtype).reshape(shape)

@@ -33,12 +33,12 @@ class Pattern:
 
     @cached_property
     def entries(self) -> "Pattern":
-        """The same rows, fed by values that belong to the entries and not to their columns."""
+        """The same rows with a column for each entry, so that a sum over it adds up values per edge, not per node."""
         places = segments(self.indptr, len(self.columns)).columns if self.origin is None else self.origin
         return Pattern(self.indptr, places, len(self.columns))
 
     def memo(self, name: str, compute: Callable[[], T]) -> T:
-        """Remember what a backend derives from the structure."""
+        """Compute something that depends only on the structure, such as its transpose, once."""
         if name not in self._memo:
             self._memo[name] = compute()
         return self._memo[name]
@@ -52,5 +52,5 @@ def pattern_of(block: Block) -> Pattern:
 
 
 def segments(indptr: Tensor, total: int) -> Pattern:
-    """Row i is fed by columns indptr[i]:indptr[i + 1]."""
+    """The pattern whose row i has the consecutive columns indptr[i]:indptr[i + 1]."""
     return Pattern(indptr, torch.arange(total, dtype=torch.int32, device=indptr.device), total)

@@ -20,7 +20,7 @@ def shared_tensor(mapped: np.ndarray) -> Tensor:
 
 
 def table_of_zeros(rows: int, width: int, device: torch.device) -> Tensor:
-    """On the host it lies on huge pages, or each row of a large table would cost a walk through the page tables."""
+    """float32 [rows, width]. On the host it uses huge pages, or each row of a large table would miss the TLB."""
     if device.type != "cpu":
         return torch.zeros(rows, width, device=device)
     return torch.from_numpy(aligned_empty((rows, width), np.float32)).zero_()

@@ -42,7 +42,7 @@ def softmax(pattern: Pattern, scores: Tensor) -> Tensor:
 
 
 def transpose_ahead(block: Block) -> None:
-    """Sort the block's edges by source now, which the backward pass of a sum over them would do."""
+    """Sort the block's edges by source now, so that the backward pass need not."""
     backend_for(block.indptr).transposed(pattern_of(block))
 
 

@@ -22,8 +22,8 @@ TRITON_DEVICES = {"cuda"}
 _REFERENCE: Backend = Backend()
 _CPU: Backend = CpuBackend()
 _chosen: BackendName = "auto"
-_asked: dict[object, BackendName] = {}  # by the open `use_backend` blocks, which threads may leave in any order
-_asking = threading.Lock()
+_open_blocks: dict[object, BackendName] = {}  # of `use_backend`, which threads may leave in any order
+_choosing = threading.Lock()
 _checked: dict[torch.device, Backend | str] = {}  # Triton's backend, or why it cannot be used
 _checking = threading.RLock()
 
@@ -54,14 +54,14 @@ def use_backend(name: BackendName) -> Iterator[None]:
     global _chosen
     check_choice("The backend", name, get_args(BackendName))
     block = object()
-    with _asking:
-        _chosen = _asked[block] = name
+    with _choosing:
+        _chosen = _open_blocks[block] = name
     try:
         yield
     finally:
-        with _asking:
-            del _asked[block]
-            _chosen = next(reversed(_asked.values()), "auto")
+        with _choosing:
+            del _open_blocks[block]
+            _chosen = next(reversed(_open_blocks.values()), "auto")
 
 
 def _check_triton(device: torch.device) -> None:

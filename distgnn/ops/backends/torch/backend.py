@@ -57,7 +57,7 @@ class Backend:
         return pattern.memo("transposed", lambda: self.transpose(pattern))
 
     def through(self, pattern: Pattern, index: Tensor, num_columns: int) -> Pattern:
-        """Column c replaced by index[c]."""
+        """The pattern with each column c replaced by index[c]."""
         return Pattern(pattern.indptr, self.take(index.int(), pattern.columns), num_columns)
 
     # Over a pattern's entries
@@ -99,7 +99,7 @@ class Backend:
         return torch.cat([widened(own)[:, None], self.weighted_sum(pattern, x[:, None], w[:, None])], 1)
 
     def own_and_sum_gradient(self, pattern: Pattern, grad: Tensor, w: Tensor) -> Tensor:
-        """[columns, F]: the gradient of x."""
+        """[columns, F]: the gradient of `own_and_sum` with respect to x."""
         out = self.weighted_sum(self.transposed(pattern), grad[:, 1:], w[:, None])[:, 0]
         out[: len(grad)] += grad[:, 0]
         return out
@@ -198,7 +198,7 @@ class Backend:
         return None
 
     def offer(self, tile: Tensor, offset: int, bounds: Tensor, excluded: Tensor, scores: Tensor, best: Tensor) -> None:
-        """Update each query's best `scores` and their indices with a tile of later candidates, which is spoilt.
+        """Update each query's best `scores` and their indices with a tile of later candidates, which is overwritten.
 
         Ties go to the lower index. `bounds` and `excluded` are on the host.
         """
@@ -264,7 +264,7 @@ class Backend:
     def draw_edges(
         self, key: int, nodes: Tensor, fanouts: Sequence[int], graph: tuple[Tensor, Tensor, Tensor]
     ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """The draw before its numbering: indptr, edges, `nodes` followed by each edge's source, and corrections."""
+        """`draw` with a source per edge: indptr, edges, `nodes` followed by each edge's source, and corrections."""
         limits = torch.tensor(fanouts).to(nodes.device, non_blocking=True)
         indptr, edges, sources, correction = neighbors.draw(key, nodes, limits, *graph)
         return indptr, edges, torch.cat([nodes, sources]), correction
@@ -292,6 +292,6 @@ class Backend:
 
 
 def _pieces(count: int, size: int) -> Iterator[slice]:
-    """Slices of `count` things of `size` values each."""
+    """Slices over `count` items of `size` values each, with about `_PIECE` values in a slice."""
     step = max(_PIECE // max(size, 1), 1)
     return (slice(start, start + step) for start in range(0, count, step))

@@ -15,7 +15,7 @@ from distgnn.ops.backends.triton.launch import KernelError, launch, launch_flat,
 from distgnn.ops.pattern import Pattern
 
 Method = TypeVar("Method", bound=Callable[..., Any])
-_UNCOUNTED = 2**22  # edges for which a draw makes room before it would rather wait to learn their number
+_UNCOUNTED = 2**22  # the most edges that a draw allocates unseen; beyond that it waits for their count
 _DEPTH, _SOFTMAX_DEPTH = 4, 16  # entries of a row whose loads are in flight together
 _REFERENCE = Backend()
 
@@ -216,7 +216,7 @@ def _softmax(pattern: Pattern, x: Tensor, grad: Tensor | None) -> Tensor:
 
 
 def _number_marked(seen: Tensor, first: Tensor, values: Tensor, filled: Tensor | None) -> tuple[Tensor, Tensor]:
-    """Of `values`, the first `filled[0]` count. This waits for the device, once."""
+    """Number the first `filled[0]` of `values`. This waits for the device, once."""
     total = len(first) + len(values)
     earliest, is_new, numbers = seen.new_empty(total), seen.new_empty(total), seen.new_empty(len(values))
     distinct, sizes = first.new_empty(min(total, len(seen))), first.new_empty(2)

@@ -43,7 +43,7 @@ def tiled(count: int, width: int) -> tuple[tuple[int, int], dict[str, int]]:
 
 
 def launch_flat(function: Any, count: int, *arguments: Any, **constants: Any) -> None:
-    """Launch a kernel over `count` things, two for each thread."""
+    """Launch a kernel over `count` items, two for each thread."""
     launch(function, (-(-count // (TILE // 2)), 1), *arguments, BLOCK=TILE // 2, **constants)
 
 
