@@ -36,10 +36,10 @@ class RowGradient:
 
 @dataclass(frozen=True)
 class Lookup:
-    """All that a lookup needs but the table's values. Those change with every step, and this can be made earlier."""
+    """The routing of a lookup. It does not depend on the table's values, so it can be made a step ahead."""
 
     route: Route
-    requested: Tensor  # the route's, where the shard is
+    requested: Tensor  # `route.requested`, on the device that holds the shard
     numbered: Numbered | None = None
 
     def tensors(self) -> list[Tensor]:
@@ -89,7 +89,7 @@ class ShardedEmbedding(nn.Module):
         own = len(own_rows(self.num_embeddings, self.world))
         parts = ("weight", "mean", "square") if optimizer == "adam" else ("weight", "square")
         size = 4 * own * (len(parts) * self.embedding_dim + 1)
-        device = _home(converted("placement", placement, TablePlacement), size, self.world)
+        device = _shard_device(converted("placement", placement, TablePlacement), size, self.world)
         if device.type == "cpu":
             what = f"{own:,} rows of width {self.embedding_dim:,}, with their optimiser's state,"
             require_memory(size, what, "Make the table smaller, or shard it over more hosts.")
@@ -131,7 +131,11 @@ class ShardedEmbedding(nn.Module):
             )
 
     def lookup(self, indices: Tensor, ahead: bool = False, distinct: bool = False) -> Lookup:
-        """Collective. `ahead` of its step, it also numbers the rows for their gradient, which waits for the device."""
+        """Collective: tell the owners which rows are wanted.
+
+        `ahead` of its step, it also finds the distinct rows now, since that waits for the device. `distinct` promises
+        that no index repeats.
+        """
         route = Route(indices.to(self.world.device, torch.int64), self.world, ahead)
         requested = route.requested.to(self.state["weight"].device)
         if distinct and self.world.size == 1:
@@ -143,11 +147,11 @@ class ShardedEmbedding(nn.Module):
         return rows, None if len(rows) == len(numbers) else numbers.to(self.world.device, non_blocking=True)
 
     def start_read(self, lookup: Lookup) -> Callable[[], Tensor]:
-        """Collective: send the rows as they are now. The function that is returned waits for them."""
+        """Collective: start sending the rows' present values. Returns a function that waits for them."""
         rows = rows_on(self.world.device, self.state["weight"], lookup.requested)
-        return partial(self._remembered, lookup, lookup.route.start_from_owners(rows, self._sent_as))
+        return partial(self._await_rows, lookup, lookup.route.start_from_owners(rows, self._sent_as))
 
-    def _remembered(self, lookup: Lookup, arrived: Callable[[], Tensor]) -> Tensor:
+    def _await_rows(self, lookup: Lookup, arrived: Callable[[], Tensor]) -> Tensor:
         values = arrived()
         if self.learns and torch.is_grad_enabled():
             self._lookups.append((values.requires_grad_(), lookup))
@@ -161,16 +165,16 @@ class ShardedEmbedding(nn.Module):
             self.update(gradient, self.lr)
 
     def start_gradient(self) -> Callable[[], RowGradient | None]:
-        """Collective: send each owner its rows' gradients, and forget the lookups.
+        """Collective: start sending each owner its rows' gradients, and forget the lookups.
 
-        The function that is returned waits for this rank's, which are None without lookups.
+        Returns a function that waits for the gradient of this rank's rows, which is None if nothing was looked up.
         """
         made, self._lookups = self._lookups, []
         gradients = [(torch.zeros_like(x) if x.grad is None else x.grad, lookup) for x, lookup in made]
         arriving = [lookup.route.start_to_owners(gradient, self._sent_as) for gradient, lookup in gradients]
-        return lambda: self._summed([arrived() for arrived in arriving], [lookup for _, lookup in made])
+        return lambda: self._sum_by_row([arrived() for arrived in arriving], [lookup for _, lookup in made])
 
-    def _summed(self, received: list[Tensor], lookups: list[Lookup]) -> RowGradient | None:
+    def _sum_by_row(self, received: list[Tensor], lookups: list[Lookup]) -> RowGradient | None:
         if not lookups:
             return None
         if len(lookups) == 1:
@@ -188,7 +192,7 @@ class ShardedEmbedding(nn.Module):
             adagrad_rows(state["weight"], state["square"], rows, values, lr)
 
     def zero_grad(self, set_to_none: bool = True) -> None:
-        for values, _ in self._lookups:  # they stay, since this may come between the forward and the backward pass
+        for values, _ in self._lookups:  # they are kept, since this may be called before the backward pass
             values.grad = None
 
     def requires_grad_(self, requires_grad: bool = True) -> Self:
@@ -207,7 +211,7 @@ class ShardedEmbedding(nn.Module):
     def _load_from_state_dict(
         self, stored: dict[str, Any], prefix: str, metadata: Any, strict: bool, missing: list[str], *_: Any
     ) -> None:
-        """This rank's own shard, or a whole table. Moments that are absent start from zero."""
+        """Load this rank's own shard, or a whole table. Moments that are absent start from zero."""
         if prefix + "weight" not in stored:
             missing.append(prefix + "weight")
             return
@@ -226,14 +230,14 @@ class ShardedEmbedding(nn.Module):
         self.steps = int(stored.get(prefix + "steps", 0))
 
     def _apply(self, function: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        """`model.to(device)` would otherwise leave the table behind in silence."""
+        """Refuse `model.to(another device)`, which would silently leave the table where it is."""
         probe = torch.empty(0, device=self.world.device)
         if (device := function(probe).device) != probe.device:
             raise UserError(f"A ShardedEmbedding stays where it was made. Make it with device={str(device)!r}.")
         return self
 
 
-def _home(placement: TablePlacement, size: int, world: World) -> torch.device:
+def _shard_device(placement: TablePlacement, size: int, world: World) -> torch.device:
     """Where a shard of `size` bytes is kept. No collective depends on it, so each rank chooses for itself."""
     if placement == "auto" and size > _SHARE_OF_DEVICE * free_memory(world.device):
         log.info("rank %s: its %.1f GB of embeddings and moments stay on the host", world.rank, size / 2**30)

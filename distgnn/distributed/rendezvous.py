@@ -15,10 +15,10 @@ _POLL_SECONDS = 0.02
 
 
 def meet(shared: dist.Store, rank: int, size: int, limit: timedelta) -> dist.Store:
-    """Wait for all ranks, and return a part of the store that nobody has used.
+    """Wait for all ranks, and return a view of the store under a new key prefix.
 
-    The store outlives restarts, and each host counts those for itself. So every rank asks under a new name of its
-    own, and rank 0 answers with the name of the part.
+    The store keeps its keys across restarts, and the hosts do not agree on a count of those. So each rank posts a
+    random name, and rank 0 answers under that name with the prefix.
     """
     name = uuid.uuid4().hex
     if rank > 0:
@@ -53,7 +53,7 @@ def _late(ranks: list[int]) -> Lost:
 
 
 def announce(store: dist.Store, failure: Failure | None) -> None:
-    """Tell the other ranks why this one leaves; None once the whole job is done."""
+    """Tell the other ranks why this one stops. None means that the job has succeeded."""
     with suppress(RuntimeError):  # the store's host may be what failed
         store.set("outcome", encode(failure) if failure else "")
 
@@ -73,7 +73,7 @@ def await_outcome(store: dist.Store) -> None:
 
 
 def roll_call(store: dist.Store, rank: int, size: int, error: Exception) -> Failure:
-    """Why a collective failed with `error`: what a rank has announced, or else who does not report here."""
+    """Find out why a collective failed: a rank has announced a failure, or else some rank no longer answers."""
     try:
         store.set("roll call", "")
         answer_roll_call(store, rank)

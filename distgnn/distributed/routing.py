@@ -18,9 +18,9 @@ class Route:
     """The all-to-all between a rank that wants some rows and their owners. Making and using one is collective."""
 
     def __init__(self, rows: Tensor, world: World, ahead: bool = False) -> None:
-        """`ahead` of its step, a route is made on the staging communicator. It is used on the world's own."""
+        """A route that is made `ahead` of its step is made on `world.staging`. Rows always travel on `world`."""
         self._world, maker = world, world.staging if ahead else world
-        self.requested = rows  # of this rank, by all ranks, as rows of its shard
+        self.requested = rows  # the rows of this rank's shard that the ranks want, rank after rank
         if world.size > 1:
             by_owner = backend_for(rows).group(rows % world.size, world.size)
             self._order = by_owner.columns.long()
@@ -35,14 +35,14 @@ class Route:
         return [self.requested] if self._world.size == 1 else [self.requested, self._order, self._places]
 
     def start_to_owners(self, values: Tensor, sent_as: torch.dtype) -> Callable[[], Tensor]:
-        """A value per wanted row → a value per requested row. The function that is returned waits for them."""
+        """Send a value per wanted row to its owner. Returns a function that waits for a value per `requested` row."""
         if self._world.size == 1:
             return lambda: values.to(sent_as).to(values.dtype)
         arrived = self._world.start_all_to_all(take(values, self._order).to(sent_as), self._send, self._receive)
         return lambda: arrived().to(values.dtype)
 
     def start_from_owners(self, values: Tensor, sent_as: torch.dtype) -> Callable[[], Tensor]:
-        """A value per requested row → a value per wanted row. Rows that stay on their rank are rounded like others."""
+        """The other way. Rows that stay on their rank are rounded to `sent_as` too, so ranks change no value."""
         sent, dtype = values.to(sent_as), values.dtype
         if self._world.size == 1:
             return lambda: sent.to(dtype)
@@ -66,7 +66,7 @@ def own_rows(count: int, world: World) -> range:
 
 
 def fill(shard: Tensor, world: World, read: Callable[[Tensor], Tensor]) -> Tensor:
-    """Set a rank's shard from `read(global rows)`, a piece at a time. Rows are named on the CPU."""
+    """Fill a rank's shard, a piece at a time, from `read(rows)`. Those are global row numbers, on the CPU."""
     step = max(1, _FILL_VALUES // max(shard.shape[1], 1))
     for start in range(0, len(shard), step):
         stop = min(start + step, len(shard))
@@ -96,6 +96,6 @@ class ShardedRows:
         return fill(torch.empty(count, self.width), World(torch.device("cpu")), self.fetch)
 
     def view(self, rows: Tensor) -> Tensor | Gathered:
-        """`fetch`, without the copy where all rows are at hand."""
+        """Like `fetch`, but without a copy if the whole matrix is on this rank's device."""
         at_hand = self.world.size == 1 and self.shard.device == self.world.device
         return Gathered(self.shard, rows.to(self.shard.device)) if at_hand else self.fetch(rows)

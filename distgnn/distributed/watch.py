@@ -14,13 +14,13 @@ import torch.distributed as dist
 from distgnn.distributed.rendezvous import absent_ranks, announce, answer_roll_call, lost_ranks, store_lost
 from distgnn.system.failures import Failure, decode, report_and_exit
 
-WATCHDOG_DELAY = 60  # seconds from launch.timeout until NCCL's own watchdog aborts the process without a word
+WATCHDOG_DELAY = 60  # seconds from launch.timeout until NCCL's own watchdog aborts the process with no message
 POLL_SECONDS = 0.5
 GRACE_SECONDS = 5  # for the main thread to meet the same failure, and for the other ranks to read this one's
 
 
 class Watch:
-    """`issued()` counts this rank's collectives. All ranks issue the same ones, so a rank that hangs has the fewest."""
+    """The watching thread. `issued()` counts this rank's collectives: a rank that hangs has issued the fewest."""
 
     def __init__(self, store: dist.Store, rank: int, size: int, timeout: float, issued: Callable[[], int]) -> None:
         self._store = store.clone()  # type: ignore[attr-defined]  # the main thread may block its own connection
@@ -67,6 +67,6 @@ class Watch:
         return None
 
     def _behind(self, own: int) -> list[int]:
-        """The ranks with the fewest collectives, unless this is one of them. Those between wait for them too."""
+        """The ranks that have issued the fewest collectives; none if this rank is among them."""
         counts = [self._store.add(f"issued/{rank}", 0) for rank in range(self._size)]  # 0 for a key that is not set
         return [rank for rank, count in enumerate(counts) if count == min(counts) < own]

@@ -22,16 +22,16 @@ from distgnn.system.signals import handled
 
 T = TypeVar("T")
 CUDA_BACKEND = "cpu:gloo,cuda:nccl"  # sizes and flags are on the host, and travel by gloo
-_groups = count()  # a sweep makes one after another
+_groups = count()  # how many this process has joined; a sweep joins one per job
 
 
 @dataclass
 class Traffic:
-    """What a rank's collectives have amounted to so far."""
+    """The number of collectives that a rank has issued, and their bytes."""
 
     issued: int = 0
     bytes: int = 0  # sent to other ranks
-    timer: Callable[[], AbstractContextManager[None]] = nullcontext  # around each one that is waited for
+    timer: Callable[[], AbstractContextManager[None]] = nullcontext  # times each wait for a collective
 
 
 @dataclass(frozen=True)
@@ -44,15 +44,14 @@ class World:
     device: torch.device
     rank: int = 0
     size: int = 1
-    store: dist.Store | None = None  # of a group that we have made ourselves
+    store: dist.Store | None = None  # None in a user's own process group
     traffic: Traffic = field(default_factory=Traffic)
     group: dist.ProcessGroup | None = None  # None is the default group
-    staging_group: dist.ProcessGroup | None = None  # beside a GPU
+    staging_group: dist.ProcessGroup | None = None  # only on GPUs
 
     @property
     def staging(self) -> "World":
-        """The same ranks, for preparing the next batch. A communicator runs its collectives one after another, so on
-        the step's own they would wait for the step."""
+        """The same ranks on a second communicator, so that staging the next batch need not queue behind the step."""
         return self if self.staging_group is None else replace(self, group=self.staging_group)
 
     @property
@@ -73,7 +72,7 @@ class World:
         return tensor
 
     def start_all_reduce(self, tensor: Tensor) -> dist.Work:
-        """`all_reduce` in the background. It needs a group."""
+        """Start `all_reduce`. It needs a process group."""
         self.traffic.issued += 1
         self.traffic.bytes += self._ring_bytes(tensor)
         with _as_dist_error():
@@ -83,7 +82,7 @@ class World:
         return 2 * tensor.nbytes * (self.size - 1) // self.size
 
     def start_any_rank(self, *flags: bool) -> Callable[[], list[bool]]:
-        """`any_rank` in the background. The function that is returned waits for the answer."""
+        """Start `any_rank`. Returns a function that waits for the answer."""
         if self.size == 1:
             return lambda: list(flags)
         work = self.start_all_reduce(counts := torch.tensor(flags, dtype=torch.int32))
@@ -108,7 +107,7 @@ class World:
         return values
 
     def together(self, action: Callable[[], T]) -> list[T]:
-        """Every rank's result of `action`. If it fails with one of our errors on any rank, it does on all."""
+        """Run `action`, and return every rank's result. A UserError or RunError on any rank is raised on all."""
         outcome: T | Exception
         try:
             outcome = action()
@@ -125,7 +124,7 @@ class World:
         return self.start_all_to_all(tensor, send, receive)()
 
     def start_all_to_all(self, tensor: Tensor, send: list[int], receive: list[int]) -> Callable[[], Tensor]:
-        """`all_to_all` in the background. The function that is returned waits for the rows."""
+        """Start `all_to_all`. Returns a function that waits for the rows."""
         result = tensor.new_empty(sum(receive), *tensor.shape[1:])
         with self._collective(tensor.nbytes * (len(tensor) - send[self.rank]) // max(len(tensor), 1)):
             work = dist.all_to_all_single(result, tensor.contiguous(), receive, send, self.group, async_op=True)
@@ -144,7 +143,7 @@ class World:
         return replace(self, group=dist.new_group(timeout=FOREVER, backend="gloo"), traffic=Traffic())
 
     def share(self, count: int) -> slice:
-        """This rank's part of `count` things. Lower ranks get the odd ones."""
+        """This rank's part of `count` things. The parts differ by at most one, and rank 0's is never the smaller."""
         return slice(-(-count * self.rank // self.size), -(-count * (self.rank + 1) // self.size))
 
     def chunks(self, count: int, size: int) -> Iterator[slice]:
@@ -163,19 +162,19 @@ class World:
 
 @contextmanager
 def _as_dist_error() -> Iterator[None]:
-    """gloo's errors have no class of their own."""
+    """Raise gloo's errors, which are plain RuntimeErrors, as DistError."""
     try:
         yield
-    except (torch.OutOfMemoryError, torch.AcceleratorError):  # this rank's own, and no fault of the group
+    except (torch.OutOfMemoryError, torch.AcceleratorError):  # these are local to this rank
         raise
     except RuntimeError as error:
         raise dist.DistError(str(error)) from error
 
 
-def _is_of_a_collective(error: Exception) -> bool:
-    """DDP raises gloo's errors from its own collectives and from ours, as plain RuntimeErrors.
+def _is_collective_error(error: Exception) -> bool:
+    """Whether a collective has failed. DDP raises gloo's errors as plain RuntimeErrors, so the text must tell.
 
-    Each names a source file of gloo, but for the one that a timeout gives to all other pending collectives.
+    Each names a source file of gloo, except the one that other pending collectives get after a timeout.
     """
     of_gloo = type(error) is RuntimeError and ("/gloo/" in str(error) or "timeout caused pair closure" in str(error))
     return of_gloo or isinstance(error, dist.DistError)
@@ -217,13 +216,13 @@ def _rendezvous(limit: timedelta) -> tuple[dist.Store, int, int]:
 def joined(device: torch.device, timeout: float) -> Iterator[World]:
     """Join the job's process group, if there is one, and close it afterwards. One rank's error is raised on all.
 
-    On GPUs that holds for an error that all ranks meet. After any other, each rank reports it and ends its process.
+    On GPUs an error is raised only if all ranks meet it. Otherwise each rank reports it and ends its process.
     """
     if not launched():
         yield World(device)
         return
-    # DDP would import this later, and its default arguments would then hold the group open for good. The others would
-    # wait for a rank that has failed and gone on to a sweep's next job.
+    # Imported before the group exists. Otherwise DDP imports it later, its default arguments keep the group open for
+    # good, and the other ranks wait for one that has failed and gone on to a sweep's next job.
     import_module("torch.distributed.nn")
     limit = timedelta(seconds=min(timeout, 10**8))  # the clocks of torch and Python overflow beyond some years
     shared, rank, size = _rendezvous(limit)
@@ -239,7 +238,7 @@ def joined(device: torch.device, timeout: float) -> Iterator[World]:
         dist.init_process_group(backend, store=store, rank=rank, world_size=size, timeout=limit)
         yield replace(world, staging_group=dist.new_group(timeout=limit)) if watch else world
     except Exception as error:
-        broken = _is_of_a_collective(error)
+        broken = _is_collective_error(error)
         if broken:
             with handled(lambda number: None):  # the agent is ending its ranks just now
                 failure = roll_call(store, rank, size, error)
@@ -269,9 +268,9 @@ def joined(device: torch.device, timeout: float) -> Iterator[World]:
 
 @contextmanager
 def alone(world: World) -> Iterator[None]:
-    """What rank 0 does after the group has closed. Under torchrun the ranks of the other hosts sleep until it ends.
+    """Wraps what rank 0 does after the group has closed. Under torchrun, other hosts' ranks wait until it is done.
 
-    Their agents would else give up after 300 s, and one of them may hold the rendezvous that rank 0's agent needs.
+    Otherwise their agents give up after 300 s, and one of them may hold the rendezvous that rank 0's agent needs.
     """
     if world.store is None or "TORCHELASTIC_RUN_ID" not in os.environ:
         yield

@@ -12,7 +12,7 @@ from distgnn.distributed.world import World
 from distgnn.graph.graph import Graph
 from distgnn.ops.gathered import Gathered
 
-EDGES_PER_NODE = 8  # what a node counts as, for the rows that a layer makes of it
+EDGES_PER_NODE = 8  # computing a node's own row costs about as much as this many edges
 _BLOCK = 2**22  # nodes whose degrees are read at a time
 
 
@@ -42,10 +42,10 @@ class SomeRows:
 
 
 class Coverage:
-    """All nodes, or the ascending `nodes`. They are dealt to the ranks in turn, as the rows of ShardedRows are.
+    """The nodes that a layer computes: all, or the sorted `nodes`. The i-th belongs to rank i mod the world size.
 
-    `chunks` are ranges of this rank's nodes that cost about `edges` each, a node counting as its in-edges and
-    `per_node` more. All ranks have equally many chunks, so making a Coverage is collective.
+    `chunks` are ranges of this rank's nodes that cost about `edges` each, where a node costs its in-degree plus
+    `per_node`. All ranks have equally many chunks, so making a Coverage is collective.
     """
 
     def __init__(
@@ -72,13 +72,13 @@ class Coverage:
         return torch.from_numpy(self._own[start:stop].astype(np.int64)).to(self._device)
 
     def matrix(self, shard: Tensor) -> ShardedRows | SomeRows:
-        """From a row for each of this rank's nodes."""
+        """The matrix of all covered nodes, given this rank's rows of it."""
         rows = ShardedRows(shard, self._world)
         return rows if self._places is None else SomeRows(rows, self._places)
 
 
 def share_of_work(graph: Graph, nodes: np.ndarray) -> float:
-    """Of a layer over all nodes, the part that is spent on these."""
+    """The cost of computing a layer for these nodes, as a fraction of that for all nodes."""
     edges = sum(int(_degrees(graph, nodes[first : first + _BLOCK]).sum()) for first in range(0, len(nodes), _BLOCK))
     return (edges + EDGES_PER_NODE * len(nodes)) / (graph.num_edges + EDGES_PER_NODE * graph.num_nodes)
 

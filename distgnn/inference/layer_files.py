@@ -1,7 +1,7 @@
-"""An export's layer outputs as files, by which ranks share the pass and an interrupted one continues.
+"""The export's layer outputs as files. Ranks share the work through them, and an interrupted export resumes from them.
 
 A layer is `<name>.float32`, its rows in node order. `<name>.json` is written after it, with its shape, a checksum and
-the key of the model and graph. Nothing is forced to the disk: a layer that a crash has spoiled fails its checksum.
+the key of the model and graph. Nothing is fsynced: a layer that a crash has damaged fails its checksum.
 """
 
 import json
@@ -32,51 +32,58 @@ _LINE_SECONDS = 30
 class LayerFiles:
     """A folder that the ranks of `world` share. Making this and every method are collective.
 
-    `key` stands for all that the layers depend on. Those of another key are deleted.
+    `key` is a digest of everything that the layers depend on. Files with another key are deleted.
     """
 
     def __init__(self, folder: Path, key: str, world: World) -> None:
         self._folder, self._stamp, self._world = folder, {"format": FORMAT, "key": key}, world
-        self._notes: dict[str, dict[str, Any]] = self._as_leader(self._open)
+        self._manifests: dict[str, dict[str, Any]] = self._on_rank_0(self._open)
         self._checked: set[str] = set()
 
     def _open(self) -> dict[str, dict[str, Any]]:
         self._folder.mkdir(parents=True, exist_ok=True)
-        notes = {}
+        manifests = {}
         for path in self._folder.glob("*.json"):
             with suppress(ValueError, KeyError, TypeError, AttributeError, OSError):
-                note = json.loads(path.read_bytes())
+                manifest = json.loads(path.read_bytes())
                 size = self._path(path.stem).stat().st_size
-                if self._stamp.items() <= note.items() and size == 4 * note["rows"] * note["width"] and "sum" in note:
-                    notes[path.stem] = note
+                if (
+                    self._stamp.items() <= manifest.items()
+                    and size == 4 * manifest["rows"] * manifest["width"]
+                    and "sum" in manifest
+                ):
+                    manifests[path.stem] = manifest
         for path in self._folder.iterdir():
-            if path.stem not in notes:
+            if path.stem not in manifests:
                 remove(path)
-        return notes
+        return manifests
 
     def _path(self, name: str, suffix: str = "float32") -> Path:
         return self._folder / f"{name}.{suffix}"
 
     def is_finished(self, name: str) -> bool:
-        """Whether the matrix is here, as it was written."""
-        if name in self._notes and name not in self._checked:
-            share = self._world.share(self._notes[name]["rows"])
-            if sum(self._together(lambda: _checksum(self._mapped(name)[share]))) % 2**64 == self._notes[name]["sum"]:
+        """Whether the matrix was written to its end, and passes its checksum."""
+        if name in self._manifests and name not in self._checked:
+            share = self._world.share(self._manifests[name]["rows"])
+            if (
+                sum(self._together(lambda: _checksum(self._mapped(name)[share]))) % 2**64
+                == self._manifests[name]["sum"]
+            ):
                 self._checked.add(name)
                 self._say("The export continues with %s, which an earlier attempt finished.", name)
             else:
                 self._say("%s is damaged, and is computed again.", self._path(name))
                 self.discard(name)
-        return name in self._notes
+        return name in self._manifests
 
     def matrix(self, name: str, chunks: Sequence[tuple[int, int]], compute: Callable[[int, int], Tensor]) -> Tensor:
         """The whole matrix, mapped read-only. Unless it is finished, the ranks take turns at computing its chunks."""
         if not self.is_finished(name):
-            self._as_leader(self._path(name).touch)
+            self._on_rank_0(self._path(name).touch)
             widths, sums = zip(*self._together(lambda: self._write(name, chunks, compute)), strict=True)
-            note = self._stamp | {"rows": chunks[-1][1], "width": max(widths), "sum": sum(sums) % 2**64}
-            self._as_leader(lambda: self._path(name, "json").write_text(json.dumps(note), encoding="utf-8"))
-            self._notes[name] = note
+            manifest = self._stamp | {"rows": chunks[-1][1], "width": max(widths), "sum": sum(sums) % 2**64}
+            self._on_rank_0(lambda: self._path(name, "json").write_text(json.dumps(manifest), encoding="utf-8"))
+            self._manifests[name] = manifest
             self._checked.add(name)
         return shared_tensor(self._mapped(name))
 
@@ -98,24 +105,24 @@ class LayerFiles:
         return width, total
 
     def _mapped(self, name: str) -> np.ndarray:
-        note = self._notes[name]
+        manifest = self._manifests[name]
         with self._path(name).open("rb") as file:
             memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-        return np.ndarray((note["rows"], note["width"]), np.float32, memory)
+        return np.ndarray((manifest["rows"], manifest["width"]), np.float32, memory)
 
     def discard(self, *names: str) -> None:
         def delete() -> None:
             for name, suffix in product(names, ("json", "float32")):
                 remove(self._path(name, suffix))
 
-        self._notes = {name: note for name, note in self._notes.items() if name not in names}
-        self._as_leader(delete)
+        self._manifests = {name: manifest for name, manifest in self._manifests.items() if name not in names}
+        self._on_rank_0(delete)
 
     def _say(self, message: str, *values: object) -> None:
         if self._world.rank == 0:
             log.info(message, *values)
 
-    def _as_leader(self, action: Callable[[], Any]) -> Any:
+    def _on_rank_0(self, action: Callable[[], Any]) -> Any:
         return self._together(action if self._world.rank == 0 else lambda: None)[0]
 
     def _together(self, action: Callable[[], T]) -> list[T]:
@@ -124,7 +131,7 @@ class LayerFiles:
 
 
 def writing_together(world: World, action: Callable[[], T], path: Path, advice: str) -> list[T]:
-    """`World.together`, where a rank that cannot write stops all of them with one message."""
+    """Run `action` on every rank. If one cannot write, all raise the same error, which names `path`."""
 
     def attempt() -> T:
         try:

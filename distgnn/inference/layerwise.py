@@ -23,17 +23,18 @@ from distgnn.ops.rowwise import take
 from distgnn.sampling.neighbor import Neighborhoods
 
 Layer = Callable[[Block, Tensor | Gathered], Tensor]
-Finish = Callable[[Tensor, Tensor], Tensor]  # of nodes and their rows
+Finish = Callable[[Tensor, Tensor], Tensor]  # (nodes, their rows) → the rows to keep
 _LARGEST_CHUNK = 2**20  # edges
-_WORTH_SPARING = 0.75  # above this share of a layer's work, looking rows up costs about what leaving nodes out saves
+_MOST_OF_A_LAYER = 0.75  # above this share of a layer's work, computing all nodes is as fast as computing only some
 
 
 class LayerwisePass:
     """Each rank computes the rows that it owns, and every method is collective.
 
-    `widest` is the most values per node that a layer reads or writes, and `feature_width` the most that a node's own
-    inputs are made from. With `files`, `world` is this rank alone: their ranks share the work, and each sees all rows.
-    `only_sums` says that the layers compute nothing per source, so a block may have a source for each edge.
+    widest          the largest width of a layer's input or output, which sets the size of a chunk
+    feature_width   the largest width of the features that the input layer projects
+    files           keep the layers in files, through which their ranks share the work; `world` is then this rank alone
+    only_sums       see `Model`
     """
 
     def __init__(
@@ -59,12 +60,12 @@ class LayerwisePass:
         return self._coverage(None)
 
     def coverages(self, wanted: np.ndarray | None, count: int) -> list[Coverage]:
-        """What the last `count` layers must compute, the first one's first, for the outputs of the ascending `wanted`.
+        """The nodes that each of `count` layers must compute, so that the last gives the sorted nodes `wanted`.
 
-        Where that is most of a layer's work, it and the layers before it compute all nodes.
+        A layer that would do most of its full work anyway computes all nodes, and so do those before it.
         """
         found: list[Coverage] = []
-        while wanted is not None and share_of_work(self._graph, wanted) <= _WORTH_SPARING:
+        while wanted is not None and share_of_work(self._graph, wanted) <= _MOST_OF_A_LAYER:
             found.insert(0, self._coverage(wanted))
             wanted = self._sources(found[0]) if len(found) < count else None
         return [*(self.whole for _ in range(count - len(found))), *found]
@@ -103,7 +104,7 @@ class LayerwisePass:
             return finish(nodes, h.float())
 
         names, last = [f"layer-{number}" for number in range(1, len(layers) + 1)], len(layers) - 1
-        # Where no later step reads the layers before it, a finished one is all that is needed, and all that is kept.
+        # `enough` has the layers after which no earlier output is read. The pass can resume from one of them.
         enough = [last] if readout else range(len(layers))
         first = next((i for i in reversed(enough) if self._files and self._files.is_finished(names[i])), 0)
         kept = [] if first else [inputs()]
@@ -115,7 +116,7 @@ class LayerwisePass:
         return h
 
     def _block(self, nodes: Tensor) -> Block:
-        """Numbering the sources takes one thread, and on a large graph finds few that a chunk has twice."""
+        """All in-edges of the nodes. If it may, it repeats sources: finding the few duplicates takes longer."""
         if self._numbered:
             return self._neighborhoods.whole(nodes)
         block = self._neighborhoods.sample(nodes, [ALL], 0, numbered=False)
@@ -127,7 +128,7 @@ class LayerwisePass:
         return dense(layer.view(nodes))
 
     def each_node(self, name: str, compute: Callable[[Tensor], Tensor], coverage: Coverage) -> ShardedRows | SomeRows:
-        """The matrix whose rows are `compute(nodes)`. The nodes are where the graph is."""
+        """The matrix of the covered nodes, from `compute(nodes)` on each chunk. `nodes` are on the graph's device."""
         if self._files:
             stored = self._files.matrix(name, coverage.chunks, lambda *chunk: compute(coverage.nodes(*chunk)))
             return coverage.matrix(self._scratch.near(stored))

@@ -36,9 +36,9 @@ class NetworkPass:
         wanted: np.ndarray | None = None,
         files: LayerFiles | None = None,
     ) -> None:
-        """Collective. With `lengths`, one per node, the network gives an embedding only its direction.
+        """Collective. With `lengths`, each node's embedding is rescaled to its length.
 
-        With the ascending `wanted`, only those nodes' embeddings may be fetched.
+        With the sorted nodes `wanted`, only those nodes' embeddings may be fetched.
         """
         self._network, self._store, self._world, self._lengths = network, store, world, lengths
         layout = network.inputs.layout

@@ -36,7 +36,7 @@ def pass_for(
     wanted: Callable[[], np.ndarray | None] = lambda: None,
     files: LayerFiles | None = None,
 ) -> Pass:
-    """`wanted` gives the only nodes that will be fetched. The sampled pass computes on demand, and has no layers."""
+    """`wanted()` gives the only nodes that will be fetched. The sampled pass needs neither that nor `files`."""
     if subgraphs := seed_subgraphs(sampler, graph, network.depth):
         return SampledPass(network, subgraphs, store, world, scratch, lengths)
     return NetworkPass(network, graph, store, world, scratch, lengths, sample_on, wanted(), files)

@@ -17,12 +17,12 @@ from distgnn.system.errors import RunError
 
 
 class Scratch:
-    """Matrices get half of the budget, and the chunk in hand the rest. Files are nameless, so none is left."""
+    """Matrices may fill half of the budget; the rest is for the current chunk. Files are unlinked, so none is left."""
 
     def __init__(self, gigabytes: float, device: torch.device) -> None:
         self.budget, self._device = int(min(gigabytes, 2**30) * 2**30), device
         self._used = 0
-        self._idle: list[mmap.mmap] = []  # for the next matrices of their size, since fresh pages are slow to come by
+        self._idle: list[mmap.mmap] = []  # reused for matrices of the same size, since new pages are slow to get
 
     def matrix(self, rows: int, width: int) -> Tensor:
         size = 4 * rows * width
@@ -38,7 +38,7 @@ class Scratch:
         return torch.from_numpy(array)
 
     def near(self, mapped: Tensor) -> Tensor:
-        """A matrix that is in a file, copied to the accelerator if there is one with room for it."""
+        """Copy a memory-mapped matrix to the GPU, if there is one and it has room."""
         return mapped.to(self._device) if mapped.nbytes < room_on(self._device) else mapped
 
     def _release(self, memory: mmap.mmap) -> None:
@@ -47,7 +47,7 @@ class Scratch:
 
 
 def _in_memory(size: int) -> mmap.mmap:
-    """Not from the allocator, which keeps what it is given and may not find a place for the next matrix there."""
+    """Mapped directly, because malloc keeps freed memory and may be unable to reuse it for the next matrix."""
     memory = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
     with suppress(AttributeError, OSError):  # where the system has large pages, scattered rows are read faster
         memory.madvise(mmap.MADV_HUGEPAGE)

@@ -19,12 +19,12 @@ from distgnn.system.machine import free_memory
 
 Placement = Literal["auto", "device", "sharded", "host"]
 SampleOn = Literal["auto", "host"]
-_SHARE_OF_DEVICE = 0.4  # of a GPU's free memory, for one thing that is optional there
+_SHARE_OF_DEVICE = 0.4  # of a GPU's free memory, that a graph or a matrix may take if it could also stay on the host
 
 
 class Features(Protocol):
     def view(self, rows: Tensor) -> Tensor | Gathered:
-        """The rows, on the rank's device. It may be collective."""
+        """These rows of the matrix, on the rank's device. Collective if the matrix is sharded."""
 
 
 @dataclass(frozen=True)
@@ -81,12 +81,12 @@ def locate(nodes: Tensor, kinds: Sequence[NodeType], schema: Schema) -> tuple[Te
 
 
 def room_on(device: torch.device) -> float:
-    """Bytes for a graph or for features. The host maps either, so it has no limit."""
+    """The bytes that a graph or a matrix may take on the device. The CPU has no limit, since it maps files."""
     return _SHARE_OF_DEVICE * free_memory(device)
 
 
 def graph_device(graph: Graph, device: torch.device, sample_on: SampleOn) -> torch.device:
-    """Where neighbors are drawn: on the device if it has a copy of the graph, or room for one."""
+    """Where to sample neighbors: on the device if it has a copy of the graph or room for one, else on the CPU."""
     fits = Adjacency.is_on(graph, device) or adjacency_bytes(graph) < room_on(device)
     return device if sample_on == "auto" and fits else CPU
 

@@ -1,4 +1,4 @@
-"""torch's DataLoader over our DistributedSampler: each rank samples its share of a step, in workers if asked."""
+"""Sampling a rank's share of each step through torch's DataLoader, in worker processes if asked."""
 
 import os
 import signal
@@ -26,7 +26,7 @@ _NO_SHARED_MEMORY = (
 
 @dataclass(frozen=True)
 class Steps(Dataset[SampledBatch]):
-    """Batches by (step, share). A worker gets the options and the graph's path, and maps the arrays anew."""
+    """A dataset of batches, indexed by (step, share). A worker gets it without the arrays, and maps them itself."""
 
     sampler: Sampler
     setting: Setting
@@ -60,12 +60,15 @@ class StepSampler(DistributedSampler[tuple[int, slice]]):
 def load(
     dataset: Steps, steps: range, world: World, workers: int, prefetch: int
 ) -> Generator[SampledBatch, None, None]:
-    """Workers are spawned, since a process forked after a threaded kernel aborts. Sampling on a GPU takes none."""
+    """Yield this rank's share of each step. Workers are used only for sampling on the CPU.
+
+    They are spawned, because a process that is forked after a threaded kernel has run aborts.
+    """
     on_host = dataset.batches.device.type == "cpu"
     options: dict[str, Any] = {}
     if workers and on_host:
         options = {"num_workers": workers, "prefetch_factor": prefetch, "multiprocessing_context": "spawn"}
-        options |= {"persistent_workers": True, "worker_init_fn": _start_worker, "collate_fn": _shared}
+        options |= {"persistent_workers": True, "worker_init_fn": _start_worker, "collate_fn": _to_shared_memory}
         start_resource_tracker()
     loader = DataLoader(
         dataset,
@@ -86,16 +89,16 @@ def load(
     except (RuntimeError, OSError, EOFError) as error:
         if "shared memory" in str(error):
             raise UserError(_NO_SHARED_MEMORY) from error
-        if options and (death := _death_among(batches._workers, world)):
+        if options and (death := _dead_worker(batches._workers, world)):
             raise death from error
         raise
     finally:
-        if options:  # at exit they would get SIGTERM, and be waited for in vain
+        if options:  # torch would stop them at exit with SIGTERM, which they block, and wait for them
             batches._shutdown_workers()
 
 
-def _death_among(workers: list[Any], world: World) -> Failure | None:
-    """A worker's connection may break just before it can be seen to have ended."""
+def _dead_worker(workers: list[Any], world: World) -> Failure | None:
+    """The error for a worker that has died, if any. It waits up to a second, since the connection breaks first."""
     for number, worker in enumerate(workers):
         worker.join(1 / len(workers))
         if not (status := worker.exitcode):
@@ -105,8 +108,8 @@ def _death_among(workers: list[Any], world: World) -> Failure | None:
         end = f"ended with status {status}" if status > 0 else f"was ended by signal {-status}"
         end += f" ({signal.strsignal(-status)})" if status < 0 else ""
         end += ", as happens when the host runs out of memory" if status == -signal.SIGKILL else ""
-        is_ours = role.get() is not None or REPORTS in os.environ  # and not a user's own loop
-        return Lost(f"Loader worker {number} of rank {world.rank} {end}." + f" {CONTINUES}" * is_ours)
+        can_resume = role.get() is not None or REPORTS in os.environ  # a user's own loop has no checkpoints
+        return Lost(f"Loader worker {number} of rank {world.rank} {end}." + f" {CONTINUES}" * can_resume)
     return None
 
 
@@ -114,6 +117,6 @@ def _start_worker(worker: int) -> None:
     use_threads(1)
 
 
-def _shared(batch: Any) -> SampledBatch:
-    """The worker's queue would do this in a thread, where a failure loses the batch and the rank waits forever."""
+def _to_shared_memory(batch: Any) -> SampledBatch:
+    """Done here, because the worker's queue would do it in a thread, where a failure leaves the rank waiting."""
     return batch.apply(torch.Tensor.share_memory_)

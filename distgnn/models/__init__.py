@@ -1,4 +1,4 @@
-"""Models: stateless layers and a readout. The input layer before them and a task's head after them."""
+"""The built-in models, the `Model` contract that they follow, and the input layer before them."""
 
 from distgnn.models.gat import GAT
 from distgnn.models.gin import GIN

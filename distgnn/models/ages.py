@@ -18,7 +18,7 @@ _ENCODED_WIDTH = 16
 def age_features(age: Tensor) -> Tensor:
     """[E] → [E, 8]: sin and cos of ω log(age) for ω = 1, ½, ¼, ⅛, and zeros for an edge without a time.
 
-    Another unit of time only turns the phases, so seconds, days and steps serve alike, and nothing is fitted.
+    Changing the unit of time only shifts the phases, so any unit works, and nothing has to be fitted.
     """
     timed = age.isfinite()
     angles = age.where(timed, 1).clamp(min=1e-30).log()[:, None] * 0.5 ** torch.arange(_FREQUENCIES, device=age.device)
@@ -26,7 +26,7 @@ def age_features(age: Tensor) -> Tensor:
 
 
 def edge_width_of(schema: Schema | None, edge_features: bool) -> int:
-    """Of the edge features that the layers get, once `with_ages` has wrapped them."""
+    """The width of the edge features that a layer gets, including the encoded ages that `with_ages` appends."""
     return 0 if schema is None else schema.edge_feature_width * edge_features + _ENCODED_WIDTH * schema.timed
 
 
@@ -35,8 +35,10 @@ def with_ages(layer: nn.Module, schema: Schema | None, edge_features: bool) -> n
 
 
 class AgedLayer(nn.Module):
-    """A layer whose edge features e are followed by ReLU(W [age features ‖ relation ‖ e] + b), so that they can count
-    for more or less as the edge gets older."""
+    """Appends ReLU(W [age features ‖ relation ‖ e] + b) to each edge's features e, and then calls the layer.
+
+    So an edge can count for more or less as it gets older.
+    """
 
     def __init__(self, layer: nn.Module, schema: Schema, edge_features: bool) -> None:
         super().__init__()

@@ -41,7 +41,7 @@ class GATLayer(nn.Module):
     def _attend(
         self, block: Block, h: Tensor | Gathered, of_edges: Tensor | None = None
     ) -> tuple[Block, Tensor, Tensor]:
-        """The block with loops, its α [E + D, heads], and the sums [D, heads, F]. `of_edges` joins the scores."""
+        """The block with self-loops, α [E + D, heads], and the sums [D, heads, F]. `of_edges` adds to the scores."""
         block = block.memo("looped", lambda: _with_loops(block)).keyed(block.key)
         x, weight = dense(self.dropout(block, h)), self.weight.unflatten(0, (self.heads, -1))
         # a·z is (aᵀW) h, which spares four passes over z, and more over its gradient.
@@ -60,9 +60,9 @@ class GATLayer(nn.Module):
 
 
 class EdgeGATLayer(GATLayer):
-    """With edge features e, c·e_uv joins the argument of LeakyReLU, and U Σ_u α_uv e_uv joins the output, per head.
+    """With edge features e, each head adds c·e_uv inside LeakyReLU, and U Σ_u α_uv e_uv to its output.
 
-    A node's edge to itself has e = 0. Per edge, nothing is held that is wider than the features or the heads.
+    A node's edge to itself has e = 0. No per-edge tensor is wider than the features or the number of heads.
     """
 
     def __init__(
@@ -84,7 +84,7 @@ class EdgeGATLayer(GATLayer):
 
 
 def _with_loops(block: Block) -> Block:
-    """The block with one more edge v→v at the end of each row, numbered -1 - v, and all scales as corrections."""
+    """Add a self-loop, with edge index -1 - v, to each destination v. Edge weights are folded into `correction`."""
     own = torch.arange(block.num_dst, device=block.nodes.device)
     old, new = torch.arange(block.num_edges, device=own.device) + block.destinations, block.indptr[1:] + own
 

@@ -26,18 +26,18 @@ class InputOptions:
 
 @dataclass(frozen=True)
 class InputLayout:
-    """Which node types have features, and which have learned embeddings: rows of the table, type after type."""
+    """Which node types give the model features, and which a learned embedding. The table has them type after type."""
 
     schema: Schema
     featured: tuple[NodeType, ...]
     embedded: tuple[NodeType, ...]
     width: int
-    deviation: float  # of new embeddings, and at first of projected features that have deviation 1
+    deviation: float  # the initial standard deviation of embeddings, and of projected standardised features
     structure: int = 0  # the width of `Block.structure`, which the model gets after the nodes' own inputs
 
     @property
     def model_width(self) -> int:
-        """Of the first layer's input."""
+        """The width of the first layer's input."""
         return (self.width if self.featured or self.embedded else 0) + self.structure
 
     @property

@@ -21,10 +21,10 @@ class LightGCNLayer(nn.Module):
 
 
 class LightGCN(Model):
-    """No weights of its own: all that it learns is in its inputs, which are `hidden` wide.
+    """It has no weights: it learns only its input embeddings, which are `hidden` wide.
 
     The readout is the mean of the inputs and the layers' outputs, in which the inputs count `input_weight` times. The
-    paper's is 1. A small one leaves a node little of its own to overfit with, and still places one that has no edges.
+    paper's is 1. A small weight overfits less, and still gives an embedding to a node without edges.
     """
 
     wants_embeddings = True

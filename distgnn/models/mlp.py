@@ -10,7 +10,7 @@ from distgnn.system.bounds import Depth, DropRate, Width
 
 
 class MLPLayer(nn.Module):
-    """All linear maps, with ReLU and dropout between them. As one layer it takes one hop, whose edges it ignores."""
+    """The whole MLP, as a single layer that ignores its block's edges. ReLU and dropout follow all but the last map."""
 
     def __init__(self, in_width: int, width: int, depth: int, p: float) -> None:
         super().__init__()

@@ -16,7 +16,7 @@ class NGCFLayer(nn.Module):
     """h'_v = LeakyReLU_0.2(W₁(h_v + a_v) + W₂(h_v ⊙ a_v)), where a_v = Σ_u h_u / √(d_u d_v).
 
     That is the paper's sum of a message per edge, since both of its terms are linear in h_u. W₁ starts as the identity
-    and W₂ as zero, so that training starts from plain propagation. Node dropout silences all of a source's messages.
+    and W₂ as zero, so that training starts from plain propagation. Node dropout drops all of a source's messages.
     """
 
     def __init__(self, in_width: int, width: int, dropout: float, node_dropout: float) -> None:

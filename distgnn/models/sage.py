@@ -18,7 +18,7 @@ from distgnn.ops.gathered import dense
 from distgnn.system.bounds import Depth, DropRate, Width
 
 Aggregator = Literal["mean", "gcn", "sum", "pool"]
-_LAST_GAIN = 0.2  # large dot products at the start make a loss on pairs collapse all outputs
+_LAST_GAIN = 0.2  # on the last layer's initial weights; with large dot products, a loss on pairs collapses all outputs
 Combine = Literal["sum", "mean", "max"]
 _REDUCE: dict[str, Callable[[Tensor, int], Tensor]] = {"sum": torch.sum, "mean": torch.mean, "max": torch.amax}
 
@@ -32,7 +32,7 @@ class SAGEConv(nn.Module):
     gcn   h'_v = W (h_v + Σ_u w h_u) / (d_v + 1) + b
 
     With an `edge_width`, U Σ_u w e_uv / d_v is added for the edge features e, under "sum" without the division. The sum
-    is taken first, so nothing wider than the features is held per edge.
+    is taken first, so no per-edge tensor is wider than the features.
     """
 
     def __init__(self, in_width: int, width: int, aggregator: Aggregator, edge_width: int = 0) -> None:

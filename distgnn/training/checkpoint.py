@@ -1,4 +1,7 @@
-"""checkpoints/step-<n>/: manifest.json, dense.safetensors and a table-<rank>.safetensors per rank that wrote it."""
+"""Saving checkpoints, and finding the newest or best one that is undamaged.
+
+A checkpoint is a folder step-<n>/ with manifest.json, dense.safetensors, and a table-<rank>.safetensors from each rank.
+"""
 
 import hashlib
 import json
@@ -26,8 +29,8 @@ FORMAT = 1
 T = TypeVar("T")
 _UNREADABLE = (OSError, ValueError, KeyError, TypeError)
 _WAY_OUT = (
-    "Restore it, or run the training command again, which goes on from what is whole. If no step is left to train, "
-    "raise train.epochs and train.patience."
+    "Restore it, or run the training command again, which resumes from an undamaged checkpoint. If no step is left to "
+    "train, raise train.epochs and train.patience."
 )
 
 
@@ -37,8 +40,8 @@ class Progress:
     steps_per_epoch: int
     step: int = 0  # steps done
     best_step: int | None = None
-    best: dict[str, float] = field(default_factory=dict)  # the validation metrics there
-    stale: int = 0  # validations since then
+    best: dict[str, float] = field(default_factory=dict)  # the validation metrics at best_step
+    stale: int = 0  # validations since best_step
     seconds: dict[str, float] = field(default_factory=dict)
 
 
@@ -46,11 +49,11 @@ class Checkpoint:
     def __init__(self, path: Path) -> None:
         self.path = path
         manifest = json.loads((path / "manifest.json").read_text(encoding="utf-8"))
-        check_format(max(manifest["format"], 1), FORMAT, path)  # a later release's is refused; nonsense is damage
+        check_format(max(manifest["format"], 1), FORMAT, path)  # refuses a newer format; one below 1 fails the checksum
         if manifest.pop("checksum") != _checksum_of(manifest):
             raise ValueError("the manifest has changed")
         self.progress = Progress(**manifest["progress"])
-        self.first_rows: dict[str, int] = manifest["first_rows"]  # in the table, per node type that has rows
+        self.first_rows: dict[str, int] = manifest["first_rows"]  # where each embedded node type starts in the table
         self._ranks: int = manifest["ranks"]
         self._checksums: dict[str, str] = manifest["files"]
         if any(Path(name).name != name for name in self._checksums):
@@ -58,10 +61,11 @@ class Checkpoint:
 
     @property
     def identity(self) -> str:
+        """A digest of the weights and the optimisers' state."""
         return _checksum_of(self._checksums)
 
     def damaged_file(self, world: World) -> Path | None:
-        """Collective: the ranks share the reading."""
+        """Collective: a file that fails its checksum, if there is one. Each rank reads some of the files."""
         mine = list(self._checksums.items())[world.rank :: world.size]
         damaged = next((name for name, value in mine if not _has_checksum(self.path / name, value)), None)
         return next((self.path / name for name in world.gather(damaged) if name), None)
@@ -108,7 +112,7 @@ def _checksum_of(value: object) -> str:
 
 @dataclass(frozen=True)
 class Checkpoints:
-    """A folder that all ranks share. Every method is collective."""
+    """A run's checkpoints, in a folder that all ranks share. Every method is collective."""
 
     folder: Path
     world: World
@@ -139,10 +143,10 @@ class Checkpoints:
         return Damaged(fact_about(path if path.parent.exists() else path.parent), _WAY_OUT)
 
     def newest(self) -> tuple[Checkpoint, Checkpoint | None] | None:
-        """The checkpoint to go on from, and its best model. None in an empty folder.
+        """The checkpoint to resume from, and the best checkpoint up to it. None if there are no checkpoints.
 
-        It is the newest that is whole and has a whole best model, so that training repeats what was lost. If all best
-        models are lost, it is the newest whole one.
+        This is the newest one for which both are undamaged, so that training repeats the steps that were lost. If every
+        best checkpoint is damaged, it is the newest undamaged one, and None.
         """
         facts: list[str] = []
         found: tuple[Checkpoint, Checkpoint | None] | None = None
@@ -162,17 +166,17 @@ class Checkpoints:
         return found
 
     def best(self, finished: tuple[int, str] | None = None) -> Checkpoint | None:
-        """The best model so far, and never another in its place. None in an empty folder.
+        """The checkpoint of the best model so far, or None if there are no checkpoints. Raises if it is damaged.
 
-        `finished` is the last step and the model's identity of a run that has ended, which tell the best model where
-        the newest checkpoint no longer can.
+        For a run that has ended, `finished` is its last step and its model's `identity`. They find the best model even
+        if the last checkpoint, which records the best step, is damaged.
         """
         while True:
             steps = self.world.gather(self._steps())[0]
             try:
                 return self._best_among(steps, finished)
             except Damaged:
-                if self.world.gather(self._steps())[0] == steps:  # or else a running job has just pruned it
+                if self.world.gather(self._steps())[0] == steps:  # otherwise a running job has just deleted it
                     raise
 
     def _best_among(self, steps: list[int], finished: tuple[int, str] | None) -> Checkpoint | None:
@@ -186,7 +190,7 @@ class Checkpoints:
         return self._open(best_step) if best_step else None
 
     def find(self, identity: str) -> Checkpoint | None:
-        """The checkpoint of a model, if it is still kept."""
+        """The checkpoint with this `identity`, if it is still kept."""
         step = self._step_of(identity, self.world.gather(self._steps())[0])
         return self._open(step) if step else None
 
@@ -228,11 +232,11 @@ class Checkpoints:
             text = json.dumps(manifest | {"checksum": _checksum_of(manifest)}, indent=1)
             (draft / "manifest.json").write_text(text, encoding="utf-8")
             flush(draft)
-            for step in self._steps():  # later ones are damaged, or the run would have gone on from them
+            for step in self._steps():  # later ones are damaged, or the run would have resumed from them
                 if step >= progress.step:
                     remove_atomically(self._path(step))
             draft.rename(path)
-            flush(self.folder)  # the new name is on the disk before an old one goes
+            flush(self.folder)  # so that the new checkpoint is on the disk before an old one is deleted
             self._prune(keep)
 
         self._together(draft, begin if leader else lambda: None)
@@ -256,7 +260,7 @@ class Checkpoints:
             raise
 
     def _prune(self, keep: int) -> None:
-        """Keep the last few, and the best model of each, so that any of them can be fallen back to."""
+        """Keep the last `keep` checkpoints, and the best one up to each, so that a run can resume from any of them."""
         steps = self._steps()
         needed: set[int | None] = set(steps[-keep:])
         for step in steps[-keep:]:

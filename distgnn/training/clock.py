@@ -14,7 +14,7 @@ from distgnn.distributed.world import Traffic
 from distgnn.sampling.adjacency import CPU
 
 PARTS = ("sampling", "fetching", "compute", "communication", "validation", "checkpoints")
-_SYNCHRONOUS = ("validation", "checkpoints")  # they end by reading from the device, so the host's time is right
+_SYNCHRONOUS = ("validation", "checkpoints")  # these wait for the device at their end, so the host can time them
 
 
 class _HostEvent:
@@ -45,8 +45,8 @@ class _Span:
 class Clock:
     """`with clock(part)` times a part. Collectives count as communication, except within validation and checkpoints.
 
-    On a GPU a part lies between two events on the current stream, and enters `seconds` once the device has passed
-    both. So the clock never waits, and `seconds` may be a step behind.
+    On a GPU a part is timed by two CUDA events on the current stream, and is added to `seconds` once the device has
+    passed both. So the clock never waits for the device, and `seconds` may be a step behind.
     """
 
     def __init__(self, traffic: Traffic, device: torch.device = CPU) -> None:

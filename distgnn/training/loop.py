@@ -119,7 +119,7 @@ class Trainer:
 
     @cached_property
     def _validation(self) -> tuple[Objective, int, Pass]:
-        """The objective, the size of its sample, and a pass that computes what that sample needs."""
+        """The objective, the size of its validation sample, and a pass that computes only the nodes for that."""
         objective, limit = self.setup.validation_sample()
         return objective, limit, self._pass(lambda: objective.validation_nodes(limit))
 
@@ -155,7 +155,7 @@ class Trainer:
                 start_spectrally(self.train_step.table.rows, graph, scratch, recipe.loader.graph)
 
     def start_from(self, trained: Trained) -> None:
-        """Take another run's encoder, and its head if the classes are the same."""
+        """Warm start: take another run's layers and embeddings, and its head if the classes are the same."""
         graph, layout, train_step = self.setup.training_graph, self.setup.layout, self.train_step
         inherit_weights(train_step.network, trained, graph, layout, warm_start=True)
         inherit_head(train_step.network, trained, graph)

@@ -15,7 +15,7 @@ from distgnn.training.options import TrainOptions
 
 
 def rate_factor(options: TrainOptions, step: int, horizon: int) -> float:
-    """What the learning rates are multiplied by at a step. Past the horizon it stays at its last value."""
+    """The factor on all learning rates at a step: warm-up, then decay until step `horizon`, then constant."""
     if step < options.warmup_steps:
         return (step + 1) / options.warmup_steps
     done = min((step - options.warmup_steps) / max(horizon - 1 - options.warmup_steps, 1), 1)
@@ -41,7 +41,7 @@ def dense_optimizer(parameters: Mapping[str, Tensor], rates: dict[str, float], o
 
 
 class TorchOptimizer:
-    """The class of torch.optim that train.optimizer names."""
+    """Any optimiser of torch.optim, named by train.optimizer."""
 
     def __init__(self, parameters: Mapping[str, Tensor], rates: dict[str, float], options: TrainOptions) -> None:
         unfit = ("Optimizer", "LBFGS", "SparseAdam")  # these need a closure, or sparse gradients
@@ -84,7 +84,7 @@ class TorchOptimizer:
 
 
 class DenseAdam:
-    """The default: torch's fused Adam as a function, since `torch.optim`'s classes import the compiler, slowly."""
+    """The default. It calls torch's fused Adam directly, since torch.optim's classes load the compiler, slowly."""
 
     def __init__(self, parameters: Mapping[str, Tensor], rates: dict[str, float], weight_decay: float) -> None:
         self._parameters, self._rates, self._weight_decay = parameters, rates, weight_decay

@@ -14,7 +14,7 @@ _SKIPPED, _TRACED = 2, 5
 
 
 def traced(steps: Iterator[T], path: Path) -> Iterator[T]:
-    """The same steps. The first few load kernels, and are left out of the trace."""
+    """Yield the same steps, and write a trace of a few to `path`. The first load kernels, and are left out."""
     yield from islice(steps, _SKIPPED)
     with torch.profiler.profile(record_shapes=True) as profile:
         yield from islice(steps, _TRACED)

@@ -23,14 +23,14 @@ from distgnn.ops.backends.choice import backend_for
 from distgnn.ops.dense import linear
 
 ROUNDS = 4
-_RANDOM_SHARE = 0.02  # of a random row that stays, so that a node without edges has a direction too
-_NEGLIGIBLE = 1e-4  # of the largest variance; directions far below it are rounding, and are dropped
+_RANDOM_SHARE = 0.02  # of each random row is kept, so that a node without edges has a direction too
+_NEGLIGIBLE = 1e-4  # times the largest variance; directions far below that are rounding errors, and are dropped
 _CHUNK = 2**14  # rows
 
 
 @torch.no_grad()
 def start_spectrally(table: ShardedRows, graph: Graph, scratch: Scratch, sample_on: SampleOn = "auto") -> None:
-    """Collective: turn the random rows of `table`, one per node, in place. Each keeps its length."""
+    """Collective: give each node's random row in `table` a new direction, in place. Its length stays."""
     layerwise, x = LayerwisePass(graph, table.world, scratch, table.width, sample_on), table
     for _ in range(ROUNDS):
         x = layerwise.run(x, [_propagate, _propagate], lambda outputs: outputs[1] + outputs[2])
