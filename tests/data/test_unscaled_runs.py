@@ -44,8 +44,8 @@ def test_other_runs_need_no_encoders():
     assert unscaled_encoders({"_target_": "distgnn.data.Synthetic"}, CATALOG) is None
 
 
-def test_all_bare_numbers_are_taken_as_they_are_and_nothing_else(source):
-    columns = {"x10": [5e5, 20, 7], "x2": [1, 1, 1], "zip": [10, 11, 12], "city": list("aab"), "fee": ["$1"] * 3}
+def test_all_numbers_are_taken_as_they_are_and_nothing_else(source):
+    columns = {"x10": [5e5, 20, 7], "x2": [1, 1, 1], "zip": [10, 11, 12], "city": list("aab")}
     graph = prepare(unscaled(source(columns)), PAIRS)
     assert graph.features("node").tolist() == [[1, 5e5, 10], [1, 20, 11], [1, 7, 12]]
     assert graph.report["encodings"] == {"node": digest([3, [["x2", "x10", "zip"], [False, 0, 0]]])}

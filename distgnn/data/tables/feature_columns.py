@@ -128,10 +128,10 @@ def _plain_numbers(table: Table, named: dict[str, list[Column]], free: list[Colu
     """The named features, or else a list column `features`, or else all numbers; and then the named categories."""
     categories = named.get("categorical", [])
     free = sorted((each for each in free if each not in categories), key=lambda each: natural(each.name))
-    bare = [each for each in free if each.is_numeric and not re.search(r"[$€£%'()−\s]", "".join(each.sample))]
+    numbers = [each for each in free if each.is_numeric]
     vectors = sorted(filter(_is_vector_by_name, free), key=lambda each: plain(each.name) == "embedding")
     chosen = Chosen(options, unused={column.name: "the run did not use it" for column in free})
-    for column in named.get("features", named.get("edge_features", vectors[:1] or bare)):
+    for column in named.get("features", named.get("edge_features", vectors[:1] or numbers)):
         is_vector = column.is_list or _is_vector_by_name(column)
         width = len(next(iter(_entries(table, column)), [])) if is_vector else 1
         feature = FeatureColumn(column.name, "vector" if is_vector else "number", "features", width)
