@@ -1,4 +1,4 @@
-"""A table's columns: what their first rows show, which of them a key means, and the advice where none fits."""
+"""A table's columns: their kinds, finding the one that a key names, and the error if there is none."""
 
 import difflib
 import re
@@ -19,7 +19,7 @@ class Column:
     name: str
     sql: str
     type: str
-    sample: list[Any]  # of the values that are not empty
+    sample: list[Any]  # the cells of the first rows that are not empty, for a column of text or lists
 
     @property
     def is_text(self) -> bool:
@@ -46,7 +46,7 @@ class Column:
 
 
 class Columns:
-    """The part of a `Table` that needs no query. `taken` has the names of the columns that have a role, by role."""
+    """What a `Table` knows from its first rows. Readers note in `taken` which columns they use for which role."""
 
     def __init__(self, name: str, first_file: Path, form: Form, reading: Reading) -> None:
         self.name, self.form, self.reading = name, form, reading
@@ -84,7 +84,7 @@ class Columns:
 
     @cached_property
     def decimal_mark(self) -> str | None:
-        """The point or the comma, where `data.decimal` or a number like 1,234.5 says which. The other groups digits."""
+        """The decimal mark, if `data.decimal` names it or a number like 1,234.5 shows it."""
         if self.reading.decimal:
             return "." if self.reading.decimal == "point" else ","
         texts = [value for column in self.columns if column.is_text and column.is_numeric for value in column.sample]
@@ -101,7 +101,10 @@ class Columns:
         return column.name if is_plain else str(self.columns.index(column))
 
     def find(self, key: str, given: str | int | None, evident: Sequence[set[str]] = ()) -> Column | None:
-        """The column that the user named or numbered under `key`, or else the only one with an evident name."""
+        """The column that the user named or numbered under `key`, or else the only one with a usual name.
+
+        `evident` has sets of usual names, the most telling first.
+        """
         if isinstance(given, int):
             if not 0 <= given < len(self.columns):
                 raise self.lacks(f"column {given}, counting from 0", key)
@@ -138,7 +141,11 @@ class Columns:
         fits: Callable[[Column], bool] = lambda column: True,
         value: Callable[[Column], object] | None = None,
     ) -> UserError:
-        """The error for a missing column. It advises one whose name is `evident`, or else lists all that `fits`."""
+        """The error for a missing column.
+
+        It advises a column with one of the `evident` names, or else lists those that `fits` accepts. `value` gives
+        the key's value for a column, if that is not just its name.
+        """
         if len(self.columns) == 1 and self.form.dialect and self.columns[0].sample:
             return self._one_column(self.columns[0].sample[0])
         if self.is_matrix and not self.reading.of_nodes and re.search(r"\.(user|item|src|dst)$", key):
@@ -179,7 +186,7 @@ class Columns:
         has_mark = marks and len(mark.encode()) <= 4
         return UserError(
             f'{self.name} reads as one column, with rows like "{row[:60]}". '
-            + (fix if has_mark else "It needs more; if something does part the fields, name it in data.separator.")
+            + (fix if has_mark else "It needs more columns. If it has a separator, name it in data.separator.")
         )
 
 

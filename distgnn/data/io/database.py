@@ -1,4 +1,4 @@
-"""The DuckDB connection that reads users' files, and how their text enters a query."""
+"""The DuckDB connection that reads users' files, and the quoting of their text for SQL."""
 
 import tempfile
 from collections.abc import Iterator
@@ -35,28 +35,24 @@ class Database:
         return self.connection.sql(query).to_arrow_table()
 
     def batches(self, query: str, row_bytes: int = 0) -> pa.RecordBatchReader:
-        """Of a few megabytes each, if `row_bytes` is about right."""
+        """The query's rows in batches of a few megabytes, given about how many bytes a row takes."""
         return self.connection.sql(query).to_arrow_reader(chunked.CHUNK // max(row_bytes // 32, 2) + 1)
 
     def register(self, columns: dict[str, Any]) -> str:
-        """The name of a table that reads the arrays where they lie."""
+        """Make the arrays a table without copying them, and return its name."""
         name = f"registered{next(self._numbers)}"
         table = pa.table(columns)
         self.connection.register(name, pa.Table.from_batches(table.to_batches(chunked.CHUNK), table.schema))
         return name
 
     def keep_order(self, keep: bool) -> None:
-        """Rows in the files' order cost memory and threads."""
+        """Set whether queries return rows in the files' order, which takes more memory and time."""
         self.connection.execute(f"SET preserve_insertion_order = {keep}")
 
 
 @contextmanager
 def connect() -> Iterator[Database]:
-    try:
-        (cache_root() / "scratch").mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise RunError(f"Could not write {cache_root()}: {error.strerror}. Set DISTGNN_CACHE.") from error
-    with tempfile.TemporaryDirectory(dir=cache_root() / "scratch") as scratch:
+    with tempfile.TemporaryDirectory(dir=spill.scratch_folder()) as scratch:
         memory = max(spill.budget().for_work, _LEAST_MEMORY)  # beyond it DuckDB spills to the cache's disk
         settings: dict[str, str | bool | int | float | list[str]] = {
             "memory_limit": f"{memory}B",

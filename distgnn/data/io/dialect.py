@@ -34,7 +34,7 @@ _DATE = re.compile(r"\d{1,4}[-./]\d{1,2}[-./]\d{1,4}.*")
 
 @dataclass(frozen=True)
 class Reading:
-    """The keys that say how files are read. None leaves the choice to the file."""
+    """The data keys that say how files are read. What is None is detected."""
 
     separator: str | None = None
     header: bool | None = None
@@ -52,7 +52,10 @@ class Reading:
 
 @dataclass(frozen=True)
 class Dialect:
-    """`skip` records, the header among them, precede the rows. `lists` are lines of `user item item …`."""
+    """How a text file is laid out.
+
+    `skip` is the number of records before the first row, with the header. With `lists`, a line is `user item item …`.
+    """
 
     separator: str
     skip: int
@@ -72,7 +75,7 @@ def is_date(text: str) -> bool:
 
 
 def is_time(text: str) -> bool:
-    """A date, or a number as long as a Unix time."""
+    """Whether the text is a date, or a number with as many digits as a Unix time."""
     return is_date(text) or (is_number(text) and len(text.partition(".")[0]) >= 9)
 
 
@@ -95,6 +98,7 @@ def open_text(path: Path, encoding: str = "utf-8-sig") -> Iterator[TextIO]:
 
 
 def head(path: Path) -> list[str]:
+    """The first lines of a text file."""
     with open_text(path) as file:
         lines = list(islice(iter(lambda: file.readline(MAX_LINE), ""), _HEAD))
     if nuls := [number for number, line in enumerate(lines, start=1) if "\0" in line]:
@@ -146,9 +150,9 @@ def line_of(path: Path, dialect: Dialect, row: int) -> int:
 
 
 def _separator(lines: list[str], quotes: bool) -> str:
-    """The one that cuts the most lines into equally many fields, or spaces where none cuts half of them.
+    """The separator that cuts the most lines into equally many fields; spaces if none cuts half of the lines.
 
-    DuckDB's sniffer is not asked: a title, one short row or a column of `a|b|c` leads it to another, in silence.
+    DuckDB's own detection is not used, because a title, one short row or a column of `a|b|c` misleads it.
     """
 
     def fit(separator: str) -> tuple[float, int]:
@@ -162,7 +166,7 @@ def _separator(lines: list[str], quotes: bool) -> str:
 
 
 def _named_header(rows: list[list[str]], width: int, names: set[str]) -> int | None:
-    """The row near the top with the most column names.
+    """The position of the row near the top that has the most known column names, if there is one.
 
     An id may be a word like `book` or `user`. So a cell that comes up in other rows is no name, one everyday word is
     not enough, and it takes more to call full rows above it a title.
@@ -182,7 +186,7 @@ def _named_header(rows: list[list[str]], width: int, names: set[str]) -> int | N
 
 
 def _looks_like_header(row: list[str], below: list[list[str]]) -> bool:
-    """Words above columns of numbers or dates, or the `,0,1,…` that pandas writes."""
+    """Whether the row has words above columns of numbers or dates, or is the `,0,1,…` that pandas writes."""
     if row == ["", *map(str, range(len(row) - 1))]:
         return True
     if any(is_number(cell) or is_date(cell) for cell in row):
@@ -192,7 +196,7 @@ def _looks_like_header(row: list[str], below: list[list[str]]) -> bool:
 
 
 def find_dialect(path: Path, reading: Reading) -> Dialect | None:
-    """None for a file without text. The separator of one column is `WHOLE_LINE`."""
+    """The file's dialect, or None if it is empty. A file of one column gets the separator `WHOLE_LINE`."""
     lines = head(path)
     for number, line in enumerate(lines, start=1):
         if len(line) >= MAX_LINE:

@@ -23,7 +23,7 @@ _CAUSES = {
 
 @contextmanager
 def explaining(table: object) -> Iterator[None]:
-    """`table` names the place, unless the error names a file."""
+    """Raise DuckDB's errors as UserErrors about the file that they name, or else about `table`."""
     try:
         yield
     except (duckdb.OutOfMemoryException, duckdb.InterruptException):

@@ -5,7 +5,7 @@ import shlex
 
 
 def plain(name: str) -> str:
-    """`User ID`, `userId` and RecBole's `user_id:token` are all `userid`."""
+    """A name as it is compared: `User ID`, `userId` and RecBole's `user_id:token` all give `userid`."""
     if marked := re.fullmatch(r".*:((START_|END_)?ID)(\(.*\))?", name):  # Neo4j's `:START_ID(Person)` and `name:ID`
         name = marked[1]
     return re.sub(r":(token|float)(_seq)?$|[\W_]", "", name.casefold())
@@ -36,7 +36,7 @@ EVIDENT: dict[str, tuple[set[str], ...]] = {
     "features": ({"features", "feature", "feat"}, {"embedding"}),
 }
 KNOWN = {name for tiers in EVIDENT.values() for names in tiers for name in names}
-# Those that hardly anyone uses as an id.
+# The names that hardly anyone uses as an id, so that one of them marks a header.
 UNMISTAKABLE = {name for name in KNOWN if name.endswith(("id", "idx"))} | {"user", "item", "src", "dst", "node"}
 UNMISTAKABLE |= {"label", "labels", "features", "timestamp", "rating"}
 

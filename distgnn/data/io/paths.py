@@ -19,7 +19,7 @@ Paths = str | list[str]
 
 
 def local_path(given: str, key: str) -> Path:
-    """Absolute. For a URL, the copy in the cache."""
+    """The absolute path, or for a URL the path of its copy in the cache."""
     place = location(given, key)
     return local_copy(place, key) if isinstance(place, Url) else place.absolute()
 
@@ -48,7 +48,7 @@ def expand(paths: Paths, key: str) -> dict[Path, dict[str, str]]:
 
 
 def _below(folder: Path) -> list[Path]:
-    """Each subfolder is read once, so that a link such as `latest` to a folder beside it doubles no row."""
+    """All paths below a folder, through links too. No subfolder is listed twice, or its rows would be doubled."""
     found = sorted(folder.rglob("*"))
     entered = [folder.resolve()]
     for path in found:  # the list grows as links are followed
@@ -70,13 +70,13 @@ def check_no_log(paths: Paths, files: Iterable[Path], key: str) -> None:
                 raise has_log(folder, log, key)
 
 
-def remembered(question: object, answer: Callable[[], str]) -> str:
-    """`answer()`, kept in the cache under `question`."""
-    note = cache_root() / "notes" / digest(question)
+def remembered(key: object, compute: Callable[[], str]) -> str:
+    """The result of `compute()`, which is cached on disk under `key`."""
+    note = cache_root() / "notes" / digest(key)
     with suppress(OSError):
         if (text := note.read_text(encoding="utf-8")).endswith("\n"):  # without it, the writer has not finished
             return text[:-1]
-    text = answer()
+    text = compute()
     with suppress(OSError):
         note.parent.mkdir(parents=True, exist_ok=True)
         note.write_text(text + "\n", encoding="utf-8")
@@ -84,7 +84,10 @@ def remembered(question: object, answer: Callable[[], str]) -> str:
 
 
 def sha256(path: Path) -> str:
-    """Remembered by path, size and times, unless the file is so fresh that it could change within the clock's tick."""
+    """The file's hash, cached by its path, size and times.
+
+    That of a file that has just been written is not cached, since it could change again without a new time stamp.
+    """
 
     def compute() -> str:
         with path.open("rb") as file:
@@ -101,7 +104,7 @@ def sha256(path: Path) -> str:
 
 
 def content(paths: Paths | None, key: str) -> object:
-    """What stands for a path key in a graph's identity."""
+    """The hashes and Hive columns of a path key's files, which stand for the key in a graph's identity."""
     if paths is None:
         return None
     return [[sha256(file), columns] for file, columns in expand(paths, key).items()]

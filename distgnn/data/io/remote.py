@@ -1,6 +1,6 @@
-"""Inputs in object storage → copies in the cache, which are then read and hashed like any other files.
+"""Copying inputs from object storage into the cache, where they are read and hashed like any other files.
 
-So a graph's key is that of the content, wherever it is kept. Each look asks the store for the objects' versions, and
+So a graph's key depends on the content, wherever it is kept. Each use asks the store for the objects' versions, and
 fetches only those that have changed.
 """
 
@@ -61,7 +61,7 @@ def local_copy(url: Url, key: str) -> Path:
 
 
 def _objects(store: Any, prefix: str, url: Url, key: str) -> dict[str, Any]:
-    """Arrow's FileInfo by key. For a glob there may be too many, since the copy is matched again."""
+    """The URL's objects, as Arrow's FileInfo by key. A glob may give extra ones, since it is matched again later."""
     from pyarrow.fs import FileSelector, FileType
 
     info = store.get_file_info((prefix + url.key).rstrip("/"))
@@ -87,19 +87,19 @@ def _objects(store: Any, prefix: str, url: Url, key: str) -> dict[str, Any]:
 
 
 def _is_wanted(name: PurePosixPath, base: str) -> bool:
-    """A key may be any text, and one that starts with / or has .. in it would leave the copy's folder."""
+    """Whether to copy this key. One that starts with / or contains .. would leave the copy's folder."""
     return not name.is_absolute() and name.is_relative_to(base) and not is_hidden(name.relative_to(base))
 
 
 def _version(store: Any, info: Any) -> list[Any]:
-    """The time alone is in whole seconds."""
+    """An object's size, time and ETag. The time alone would not do, since it is in whole seconds."""
     with store.open_input_file(info.path) as file:
         tags = [value.decode() for name, value in file.metadata().items() if name.lower() == "etag"]
     return [info.size, info.mtime_ns, *tags]
 
 
 def _check_no_log_above(store: Any, prefix: str, url: Url, key: str) -> None:
-    """The listing has shown only what is below the URL."""
+    """Refuse a part of a Delta Lake or Hudi table whose log lies above the URL, where the listing did not look."""
     from pyarrow.fs import FileType
 
     for folder in PurePosixPath(url.key).parents:
@@ -110,7 +110,7 @@ def _check_no_log_above(store: Any, prefix: str, url: Url, key: str) -> None:
 
 
 def _held(url: Url) -> Versions:
-    """Those of the copies that are whole."""
+    """The versions of the objects in the cache. That of an incomplete copy is empty."""
     try:
         versions = json.loads((_folder(url) / _VERSIONS).read_bytes())
     except (OSError, ValueError):

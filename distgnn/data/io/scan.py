@@ -35,7 +35,10 @@ _MOST_JSON_KEYS = 5000
 
 @dataclass(frozen=True)
 class Form:
-    """Files of one form are read by one scan. `names` is None where there is no header."""
+    """A file's format, columns and dialect. Files of one form are read by one scan.
+
+    `names` is None where there is no header.
+    """
 
     kind: Literal["parquet", "json", "text"]
     names: tuple[str, ...] | None
@@ -47,7 +50,7 @@ class Form:
         return self.dialect.width if self.dialect else len(self.names or ())
 
     def scan(self, files: list[Path], skip_bad_rows: bool, retries: Iterable[str]) -> str:
-        """`broken` says what is wrong with a row's shape, if anything; `blank` that it is empty."""
+        """SQL for the files' rows. `broken` says what is wrong with a row's shape, and `blank` whether it is empty."""
         columns = ", ".join(f"c{place}" for place in range(self.width))
         if self.kind == "parquet":
             return f"SELECT *, NULL AS broken, false AS blank FROM read_parquet({_listed(files)}) AS part({columns})"
@@ -111,7 +114,7 @@ def _listed(files: list[Path]) -> str:
 
 
 def _objects(files: list[Path], packing: str | None) -> str:
-    """A line that is not JSON gives NULL."""
+    """SQL for the JSON objects in the files. A line that is not JSON gives NULL."""
     options = f"compression = '{packing or 'uncompressed'}', format = 'auto', ignore_errors = true"
     return f"read_json_objects({_listed(files)}, {options})"
 
@@ -135,7 +138,7 @@ def _json_columns(database: Database, path: Path, packing: str | None, reading: 
 
 
 def find_form(database: Database, path: Path, reading: Reading) -> Form | None:
-    """By content, since a graph's key knows nothing of file names. None for an empty file."""
+    """The file's form, or None if it is empty. The content decides, since a graph's cache key ignores file names."""
     if format_of(path) == "Parquet":
         names = database.rows(f"DESCRIBE FROM read_parquet({_listed([path])})")
         return Form("parquet", tuple(row[0] for row in names))

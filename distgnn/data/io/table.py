@@ -28,7 +28,6 @@ class Table(Columns):
 
     def __init__(self, database: Database, paths: Paths, key: str, reading: Reading) -> None:
         self.database, self.files = database, TableFiles(database, paths, key, reading)
-        self.warnings: list[str] = []
         super().__init__(self.files.name, self.files.first.path, self.files.form, reading)
         sample, types = self._explained(Selection(), lambda: self._first_rows("* EXCLUDE (broken, blank)", _SAMPLE))
         self.is_empty, self._row_bytes = not len(sample), sample.nbytes // max(len(sample), 1)
@@ -73,8 +72,6 @@ class Table(Columns):
         for fate, check in selection.by_fate().items():
             report.drop(f"{self.name}: rows that {check.reason}", counts.by_fate.get(fate))
         report.drop(f"{self.name}: rows that cannot be parsed", counts.unparsed)
-        for warning in self.warnings:
-            report.warn(warning)
         entry = {"name": self.name, "files": len(self.files.forms), "form": self.files.describe()}
         report.read.append(entry | {"rows": sum(counts.by_fate.values()), "columns": self.taken})
         return counts.by_fate.get(0, 0)

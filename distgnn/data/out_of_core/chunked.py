@@ -35,7 +35,7 @@ def in_threads(function: Callable[[slice], Result], parts: Iterable[slice]) -> I
 
 
 def for_each(function: Callable[[slice], object], parts: Iterable[slice]) -> None:
-    """`in_threads`, for a function that changes its own part of some arrays."""
+    """Call `function` on each part, in threads. Each call may change only its own part of an array."""
     deque(in_threads(function, parts), maxlen=0)
 
 
@@ -127,13 +127,13 @@ def bincount(values: np.ndarray, length: int) -> np.ndarray:
 
 
 def cumsum(values: np.ndarray) -> np.ndarray:
-    """In int64. NumPy would convert all values at once."""
+    """Running sums in int64. `np.cumsum` would make a converted copy of all values first."""
     sums = computed(lambda some: some.astype(np.int64), values)
     return np.cumsum(sums, out=sums)
 
 
 def inverse(order: np.ndarray, dtype: Any = np.int64) -> np.ndarray:
-    """The place of each number in a permutation."""
+    """The inverse of the permutation `order`."""
     places = spill.zeros(len(order), dtype)
     for part in chunks(len(order)):
         places[order[part]] = np.arange(part.start, part.stop)
@@ -146,7 +146,7 @@ def replace_value(array: np.ndarray, old: int, new: int) -> None:
 
 
 def firsts(values: np.ndarray) -> np.ndarray:
-    """Which places of a sorted array begin a run of equal values."""
+    """A mask of the entries of a sorted array that differ from the one before."""
     first = np.ones(len(values), bool) if len(values) <= 2 * CHUNK else spill.full(len(values), True, bool)
     np.not_equal(values[1:], values[:-1], out=first[1:])
     return first

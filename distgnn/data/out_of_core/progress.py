@@ -30,7 +30,7 @@ _stage: ContextVar[_Stage] = ContextVar("stage")
 
 @contextmanager
 def reported() -> Iterator[None]:
-    """A thread does the logging, since one query or one sort can take minutes."""
+    """Log the progress within this block. A thread does it, since one query or one sort can take minutes."""
     stage, finished, started = _Stage(), threading.Event(), time.monotonic()
 
     def report() -> None:
@@ -48,7 +48,7 @@ def reported() -> Iterator[None]:
 
 
 def begin(name: str, total: int = 0) -> None:
-    """Name what is done from now on. With a `total`, `advance` counts towards it."""
+    """Start the stage `name`. With a `total`, `advance` counts towards it."""
     log.debug("Preparing the graph: %s", name)
     if stage := _stage.get(None):
         vars(stage).update(name=name, total=total, done=0)
@@ -60,7 +60,7 @@ def advance(count: int) -> None:
 
 
 def counting(parts: Iterable[Part]) -> Iterator[Part]:
-    """Advance by the length of each."""
+    """Yield the parts, and advance the stage by the length of each."""
     for part in parts:
         advance(len(part))
         yield part

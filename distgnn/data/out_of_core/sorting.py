@@ -1,4 +1,4 @@
-"""External merge sort: runs that fit the memory budget are sorted where they lie, and then merged a block at a time."""
+"""External merge sort: runs that fit the memory budget are sorted in place, and then merged a block at a time."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -12,7 +12,7 @@ _BLOCKS = 4  # chunks of rows that a step of the merge holds
 
 
 def sort_rows(columns: Sequence[np.ndarray], stable: bool = False) -> list[np.ndarray]:
-    """The rows of equally long arrays in ascending order of the first. The arrays are overwritten."""
+    """Sort equally long arrays together, by the first. The given arrays are overwritten, so use the result."""
     columns, length = list(columns), len(columns[0])
     row_bytes = sum(column[:1].nbytes for column in columns) + 16 * (len(columns) > 1)  # the order, and its sort
     run = max(spill.budget().for_work // max(row_bytes, 1), 2)
@@ -33,7 +33,7 @@ def sort_rows(columns: Sequence[np.ndarray], stable: bool = False) -> list[np.nd
 
 
 def sort_values(values: np.ndarray) -> np.ndarray:
-    """In ascending order. `values` is overwritten."""
+    """Sort in ascending order. `values` is overwritten, so use the result."""
     return sort_rows([values])[0]
 
 
@@ -46,7 +46,7 @@ def lexsort(keys: Sequence[np.ndarray]) -> np.ndarray:
 
 
 def _sort_numbers(values: np.ndarray) -> None:
-    """Parted at the median, and the halves at theirs, until each thread has a part to sort."""
+    """Sort in place, in threads: partition at medians until each thread has a part, and then sort the parts."""
     parts = [slice(0, len(values))]
     while 2 * len(parts) <= min(spill.budget().threads, len(values) // chunked.CHUNK):
         chunked.for_each(lambda part: values[part].partition(len(values[part]) // 2), parts)
@@ -56,7 +56,7 @@ def _sort_numbers(values: np.ndarray) -> None:
 
 
 def _sort_in_place(columns: list[np.ndarray], stable: bool) -> None:
-    """NumPy's stable sort finds the runs that are in order already, and only merges them."""
+    """Sort by the first column. For a merge, NumPy's stable sort is fast, since it finds the sorted runs."""
     if len(columns) == 1:
         columns[0].sort(kind="stable" if stable else None)
         return
@@ -66,7 +66,10 @@ def _sort_in_place(columns: list[np.ndarray], stable: bool) -> None:
 
 
 def _merge(columns: list[np.ndarray], run: int, merged: list[np.ndarray]) -> None:
-    """Stable. Each step looks at the next block of every run, and takes all that precedes the least of their ends."""
+    """Merge the sorted runs of length `run` into `merged`, keeping the order of equal keys.
+
+    Each step reads the next block of every run, and takes the rows up to the least of those blocks' last keys.
+    """
     keys, done = columns[0], 0
     left = [range(start, min(start + run, len(keys))) for start in range(0, len(keys), run)]
     block = max(_BLOCKS * chunked.CHUNK // sum(column[:1].size for column in columns) // len(left), 1)

@@ -37,9 +37,9 @@ Shape = int | tuple[int, ...]
 
 @dataclass
 class Budget:
-    """Bytes in all. `resident` counts the arrays that are in memory now.
+    """`total` is the budget in bytes, and `resident` the bytes of the arrays that are in memory now.
 
-    Those get three quarters. The rest is for the work in hand, which is a query or a sort and never both.
+    Arrays get three quarters of the budget. The rest is for the one query or sort that runs at a time.
     """
 
     total: int
@@ -58,7 +58,11 @@ class Budget:
         return min(cores(), _MOST_THREADS, max(self.for_work // _THREAD_BYTES, 2))
 
     def holds(self, size: int) -> bool:
-        """No one array gets all of the share, so that those with a value per node, read at random, find room."""
+        """Whether an array of `size` bytes stays in memory.
+
+        No one array gets the whole share. That leaves room for the arrays with a value per node, which are read at
+        random and would be slow on disk.
+        """
         return size < _SMALL or size <= min(self.for_arrays * 3 // 4, self.for_arrays - self.resident)
 
     def release(self, size: int) -> None:
@@ -81,13 +85,16 @@ def limited_to(gigabytes: float) -> Iterator[None]:
         _budget.reset(token)
 
 
-def _scratch_folder() -> Path:
-    (folder := cache_root() / "scratch").mkdir(parents=True, exist_ok=True)
+def scratch_folder() -> Path:
+    try:
+        (folder := cache_root() / "scratch").mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise RunError(f"Could not write {cache_root()}: {error.strerror}. Set DISTGNN_CACHE.") from error
     return folder
 
 
 def _lack_of_disk(size: int, clause: str) -> str | None:
-    free = shutil.disk_usage(_scratch_folder()).free
+    free = shutil.disk_usage(scratch_folder()).free
     if size <= free:
         return None
     return (
@@ -98,7 +105,7 @@ def _lack_of_disk(size: int, clause: str) -> str | None:
 
 
 def require_disk(size: int, purpose: str) -> None:
-    """Stop now, and not after an hour, if the cache's disk has not so many bytes free."""
+    """Stop now, and not after an hour, if the cache's disk has less than `size` bytes free."""
     if message := _lack_of_disk(size, f"for {purpose}"):
         raise RunError(message)
 
@@ -109,12 +116,12 @@ def warn_of_disk(size: int, condition: str) -> None:
 
 
 def write_header(file: IO[bytes], shape: tuple[int, ...], dtype: Any) -> None:
-    """That of an .npy file."""
+    """Write the header of an .npy file."""
     np.lib.format.write_array_header_1_0(file, {"descr": np.dtype(dtype).str, "fortran_order": False, "shape": shape})
 
 
 def zeros(shape: Shape, dtype: Any, home: Path | None = None) -> np.ndarray:
-    """In memory while the budget lasts. After that in a nameless file or, given one, in the .npy file `home`."""
+    """An array in memory while the budget lasts, and else on disk: in the .npy file `home`, or a temporary file."""
     shape = tuple(map(int, shape)) if isinstance(shape, tuple) else (int(shape),)
     size, current = math.prod(shape) * np.dtype(dtype).itemsize, budget()
     if not size or current.holds(size):
@@ -123,7 +130,7 @@ def zeros(shape: Shape, dtype: Any, home: Path | None = None) -> np.ndarray:
         weakref.finalize(array, current.release, size)
         return array
     require_disk(size, "an array that data.memory_gb has no room for")
-    with home.open("w+b") if home else tempfile.TemporaryFile(dir=_scratch_folder()) as file:
+    with home.open("w+b") if home else tempfile.TemporaryFile(dir=scratch_folder()) as file:
         if home:
             write_header(file, shape, dtype)
         start = file.tell()
@@ -141,7 +148,7 @@ def is_on_disk(array: np.ndarray) -> bool:
 
 
 def _reserve(file: IO[bytes], size: int) -> None:
-    """Or a full disk would be a bus error later. Not every system and file system can do it."""
+    """Allocate the file's blocks now, where the system can. Otherwise a full disk is a bus error later."""
     try:
         if hasattr(os, "posix_fallocate"):
             os.posix_fallocate(file.fileno(), 0, size)
@@ -157,7 +164,7 @@ def full(shape: Shape, value: Any, dtype: Any, home: Path | None = None) -> np.n
 
 
 class GrowingArray:
-    """Rows that are added at the end. `capacity` is how many are expected; beyond it the storage doubles."""
+    """An array that rows are appended to. `capacity` is how many are expected; beyond it the storage doubles."""
 
     def __init__(self, dtype: Any, capacity: int = 0, row_shape: tuple[int, ...] = ()) -> None:
         self._storage, self._length = zeros((capacity, *row_shape), dtype), 0
@@ -170,7 +177,7 @@ class GrowingArray:
         return self._storage[: self._length]
 
     def extend(self, count: int) -> np.ndarray:
-        """Add so many rows of zeros, and return them."""
+        """Add `count` rows of zeros, and return them."""
         start, stop = self._length, self._length + count
         if stop > len(self._storage):
             larger = zeros((max(stop, 2 * len(self._storage)), *self._storage.shape[1:]), self._storage.dtype)

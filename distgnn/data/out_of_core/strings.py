@@ -11,7 +11,7 @@ _PIECE_BYTES = 2**26
 
 
 class GrowingStrings:
-    """Strings or nulls that are added at the end. `capacity` is how many are expected."""
+    """An array that strings or nulls are appended to. `capacity` is how many are expected."""
 
     def __init__(self, capacity: int = 0) -> None:
         self._offsets, self._text = spill.GrowingArray(np.int64, capacity + 1), spill.GrowingArray(np.uint8)
@@ -44,7 +44,7 @@ def _offsets(values: pa.Array) -> np.ndarray:
 
 
 def pieces(values: pa.Array, rows: int) -> Iterator[pa.Array]:
-    """Slices of an array of strings or numbers, of at most so many rows and about 64 MB of text."""
+    """Slices of an array of strings or numbers, of at most `rows` rows and about 64 MB of text."""
     offsets, start = _offsets(values) if pa.types.is_large_string(values.type) and len(values) else None, 0
     while start < len(values):
         stop = len(values) if offsets is None else int(offsets.searchsorted(offsets[start] + _PIECE_BYTES))

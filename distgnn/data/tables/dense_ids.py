@@ -7,11 +7,11 @@ from distgnn.data.out_of_core import chunked, spill
 from distgnn.data.raw_graph import RawNodes
 from distgnn.graph.schema import MAX_NODES
 
-_SPARSEST = 4  # numbers in the range for each cell that names one
+_SPARSEST = 4  # the range of the ids may be this many times the number of cells
 
 
 class DenseIds:
-    """In place of an `IdIndex`, for a type that has no table: an id is its own code."""
+    """Replaces an `IdIndex` for a node type that has no node table. An id is its own code."""
 
     is_integer, listed = True, None
 
@@ -36,7 +36,7 @@ class DenseIds:
 
 
 def dense_ids(name: str, ranges: list[tuple[int, int, int]]) -> DenseIds | None:
-    """From each column's least and greatest id and number of cells. None unless the ids are dense enough."""
+    """A DenseIds if the ids are dense enough. `ranges` has each column's least id, greatest id and cell count."""
     if not ranges:
         return None
     least, greatest, cells = zip(*ranges, strict=True)

@@ -200,19 +200,3 @@ def check_spellings(database: Database, nodes: RawNodes, keep_ids: Sequence[str]
         fix = override("data.keep_ids", [*keep_ids, pair[0]])
         raise UserError(f"{message} If such ids do differ, name one, as in {fix}.")
     report.warn(message)
-
-
-# Until edge_tables.py, node_tables.py and loading.py use the names above.
-warn_of_idle_rows = check_node_ids
-
-
-def warn_of_ends(table, ends, named, spec, keys, report):  # type: ignore[no-untyped-def]
-    check_edge_ids(table, ends, named, report)
-
-
-def warn_of_triples(table, ends, spec, keys, report):  # type: ignore[no-untyped-def]
-    pass
-
-
-def warn_of_twins(database, nodes, report):  # type: ignore[no-untyped-def]
-    check_spellings(database, nodes, (), report)

@@ -35,7 +35,7 @@ class IdIndex:
 
     @property
     def ids(self) -> pa.Array:
-        """By code."""
+        """The ids, in the order of their codes."""
         return pa.array(self._ids.array) if self.is_integer else self._ids.array
 
     def select(self, column: str, text: str, name: str) -> str:
@@ -44,7 +44,7 @@ class IdIndex:
         return f"{key} AS {name}_key, (hash({key}) >> 32)::UINTEGER AS {name}_hash"
 
     def codes(self, batch: pa.RecordBatch, name: str) -> np.ndarray:
-        """int32: the code of each row's id. An id that is new gets the next."""
+        """The code of each row's id, as int32. A new id gets the next free code."""
         ids, hashes = batch[f"{name}_key"], batch[f"{name}_hash"].to_numpy()
         ids = ids if self.is_integer else ids.cast(pa.large_string())
         self._make_room(len(self) + len(ids))
@@ -65,7 +65,7 @@ class IdIndex:
         return codes
 
     def _claim(self, slots: np.ndarray) -> np.ndarray:
-        """Which of those who want the free `slots` get them: one for each. The caller then fills them."""
+        """A mask that picks one of the entries for each distinct free slot. The caller then fills those slots."""
         marks = np.arange(-len(slots), 0, dtype=np.int32)
         self._slots[slots] = marks
         return self._slots[slots] == marks
@@ -107,7 +107,7 @@ class IdIndex:
         return f"({' UNION ALL '.join(self._named)})"
 
     def unlisted(self) -> tuple[int, str]:
-        """How many ids the edges name beyond the listed ones, and a sentence's end with an example."""
+        """How many ids the edges name that the node table lacks, and an example for the message."""
         if self.listed is None or self.listed == len(self):
             return 0, ""
         query = f"SELECT min(id), arg_min(file, id) FROM {self.named} WHERE code >= {self.listed}"
@@ -115,8 +115,9 @@ class IdIndex:
         return len(self) - self.listed, f'such as "{example}" in {file}'
 
     def numbered(self, count: int | None = None) -> tuple[RawNodes, np.ndarray]:
-        """The first `count` ids as nodes, whole numbers ascending and then the rest bytewise, and each node's code.
+        """The first `count` ids as nodes, and each node's code.
 
+        Whole numbers come first, in ascending order, and then the other ids in byte order.
         No id can be added after this.
         """
         count = len(self) if count is None else count
