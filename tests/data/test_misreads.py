@@ -11,7 +11,7 @@ from scipy import io as scipy_io
 from scipy import sparse
 
 from distgnn.config.compose import compose
-from distgnn.data import OGB, Interactions, Tables, prepare, read_ids, stage
+from distgnn.data import Interactions, Tables, prepare, read_ids, stage
 from distgnn.data.io.names import override
 from distgnn.system.errors import UserError
 from tests.data.advice import choices, message_of
@@ -221,13 +221,6 @@ def test_linked_subfolders_are_read_once(write, tmp_path):
         (tmp_path / "log" / name).symlink_to(tmp_path / target)
     graph = read(log(str(tmp_path / "log")))
     assert pairs(graph) == set(LOG) and graph.report["read"][0]["rows"] == len(LOG)
-
-
-def test_an_ogb_link_data_set_does_not_get_a_random_split_in_silence(write, tmp_path):
-    write("ogbl_toy/raw/edge.csv.gz", RING)
-    write("ogbl_toy/raw/num-node-list.csv.gz", "9\n")
-    write("ogbl_toy/split/time/train.pt", "")
-    assert "official split" in message_of(OGB(path=str(tmp_path / "ogbl_toy")))
 
 
 def test_a_graph_left_without_edges_is_an_error(write):

@@ -231,7 +231,7 @@ def test_a_filter_keeps_the_rows_that_meet_it(write, condition, users):
     rows = "a,x,buy,5.0,2024-01-01\nb,x,view,9,2024-01-31\nc,x,buy,10,2024-02-01\nd,x,,,\n"
     path = write("log.csv", "user,item,event,price,day\n" + rows)
     if users:
-        assert pairs(whole(path, filter=condition)) == {(user, "x") for user in users}
+        assert pairs(whole(path, filter=condition, split="random")) == {(user, "x") for user in users}
     else:
         with pytest.raises(UserError, match="No row"):
             whole(path, filter=condition)

@@ -229,6 +229,7 @@ def with_notes(changes, count=300):
     [
         {(50, 2): '"Weird', (250, 2): 'vinyl 12"', (100, 3): "ok\n"},
         {(50, 2): '"Weird', (51, 2): 'vinyl 12"'},
+        {(50, 2): '"Weird', (60, 2): 'vinyl 12"'} | {(n, 0): WORDS[n] for n in range(1, 300, 2)},
         {(50, 2): '"Weird', (60, 3): 'vinyl 12"'},
     ],
 )

@@ -60,21 +60,27 @@ def _text_cells(files: TableFiles) -> list[str]:
 def _refuse_stray_quotes(files: TableFiles, skip: bool) -> None:
     """Two stray quotation marks make one cell of all that lies between them.
 
-    Then nearly each line of that row looks like a row itself: it has as many fields, and its first field has a digit
-    if the row's has. Text over several lines does so only by chance, so one such row among many is let pass.
+    Then nearly each line of that row looks like a row itself. Text over several lines does so only by chance, so a few
+    short rows of that kind among many are let pass.
     """
     for form in {form for form in files.forms.values() if form.dialect and form.dialect.quotes}:
         assert form.dialect is not None
-        mark = literal(form.dialect.separator)
+        scan, mark = files.own_scan(form, skip), literal(form.dialect.separator)
         row = f"concat_ws({mark}, {', '.join(f'c{place}' for place in range(form.width))})"
         lines = f"list_filter(string_split({row}, chr(10)), lambda line: trim(line, ' ' || chr(13)) <> '')"
-        has_digit = f"regexp_matches(split_part({{}}, {mark}, 1), '\\d')"
-        fits = f"len(string_split(line, {mark})) BETWEEN {form.width} AND {form.width + form.dialect.empty_fields}"
-        fits += f" AND {has_digit.replace('{}', 'line', 1)} = {has_digit.replace('{}', 'lines[1]', 1)}"
+        # A line looks like a row if it has as many fields, and the first has a digit, or none, as some row's does.
+        first_cells = files.database.rows(
+            f"SELECT regexp_matches(c0, '[0-9]') FROM ({scan}) WHERE NOT blank LIMIT 1000"
+        )
+        has_digit = sorted({bool(each) for (each,) in first_cells}) or [False, True]
+        fits = (
+            f"len(string_split(line, {mark})) BETWEEN {form.width} AND {form.width + form.dialect.empty_fields} "
+            f"AND regexp_matches(split_part(line, {mark}, 1), '[0-9]') IN {has_digit}"
+        )
         joined = f"FILTER (len(list_filter(lines, lambda line: {fits})) >= 0.9 * len(lines))"
         all_lines, joined_lines, longest, first = files.database.rows(
             f"SELECT sum(len(lines)), sum(len(lines)) {joined}, max(len(lines)) {joined}, min(lines[1]) {joined} "
-            f"FROM (SELECT {lines} AS lines FROM ({files.own_scan(form, skip)})) WHERE len(lines) > 1"
+            f"FROM (SELECT {lines} AS lines FROM ({scan})) WHERE len(lines) > 1"
         )[0]
         if joined_lines and (2 * joined_lines > all_lines or longest >= 50 or form.dialect.separator == "\t"):
             raise StrayQuotes(
