@@ -11,7 +11,6 @@ from distgnn.distributed.world import World, current_world
 from distgnn.graph.graph import Graph
 from distgnn.loader.batch import Batch, NodeBatch, PairBatch
 from distgnn.loader.features import FeatureStore, Placement, SampleOn, graph_device
-from distgnn.loader.inputs import InputStore
 from distgnn.loader.prefetch import SideStream
 from distgnn.loader.seeds import example_sampler_of
 from distgnn.loader.workers import Steps, load
@@ -51,7 +50,7 @@ class DataLoader:
         device: torch.device | str = "cpu",
         num_workers: int = 0,
         prefetch_factor: int = 2,
-        features: Placement | InputStore = "auto",
+        features: Placement = "auto",
         sample_on: SampleOn = "auto",
         distributed: bool | World = True,
     ) -> None:
@@ -64,7 +63,7 @@ class DataLoader:
         require_memory(
             self._workers * PROCESS_BYTES, f"{self._workers:,} workers", "Lower loader.workers, or num_workers."
         )
-        self._features = converted("features", features, Placement | InputStore)
+        self._features = converted("features", features, Placement)
         self._examples = seeds if hasattr(seeds, "sample_within") else example_sampler_of(graph, seeds)
         if not self._examples.num_examples:
             raise UserError("There are no seeds, so there is nothing to load.")
@@ -118,8 +117,6 @@ class DataLoader:
 
     @cached_property
     def _store(self) -> FeatureStore:
-        if isinstance(self._features, InputStore):
-            return self._features.features
         featured = [kind for kind in self._graph.schema.node_types if kind.feature_width]
         return FeatureStore(self._graph, featured, self._features, self._world)
 
