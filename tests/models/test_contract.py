@@ -4,11 +4,12 @@ import pytest
 import torch
 from torch import nn
 
+import distgnn
 from distgnn import ShardedEmbedding, UserError, ops
 from distgnn.models import LightGCN
 from distgnn.models.checks import require_trainable
 from distgnn.models.model import Model, as_model
-from tests.cases import NODES, setup_of
+from tests.cases import NODES, QUICK, setup_of
 
 
 class Layer(nn.Linear):
@@ -110,6 +111,17 @@ def test_a_forward_that_differs_from_the_layers_is_refused(cls):
 def test_a_model_of_which_nothing_is_ignored_passes_unchanged(cls):
     require_trainable(network := network_of(cls))
     torch.testing.assert_close(network.state_dict(), network_of(cls).state_dict(), rtol=0, atol=0)
+
+
+def test_a_new_run_is_refused_before_it_begins_and_a_stored_one_resumes(tmp_path, monkeypatch):
+    options = QUICK | NODES | {"model._target_": f"{__name__}.Activating", "run.dir": tmp_path / "run"}
+    with pytest.raises(UserError, match="has a forward method"):
+        distgnn.train(options)
+    assert not (tmp_path / "run").exists()
+    with monkeypatch.context() as patch:
+        patch.delattr(Looping, "forward")
+        distgnn.train(options | {"train.max_steps": 1})
+    assert distgnn.train(options | {"train.max_steps": 2}).metrics["steps"] == 2
 
 
 class WithTable(Plain):
