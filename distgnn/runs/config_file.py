@@ -34,14 +34,14 @@ def read_config(folder: Path) -> tuple[Plain, RunOrigin]:
         for name in _SECTIONS:
             if not isinstance(stored.get(name), dict):
                 raise _no_config(folder, f"its config.yaml has no section {name}")
+        for name, keys in stored.items():
+            if name not in GROUPS and isinstance(keys, dict) and "_target_" in keys:
+                raise UserError(f"{path} has {name}._target_, which no run has. Nothing of it was run.")
         plain = migrated(stored, folder)
         origin = _origin_of(plain.pop("origin"), folder)
     except (OSError, ValueError, yaml.YAMLError, KeyError, AttributeError, TypeError):
         problem = "its config.yaml is not a run's" if path.exists() else "it has no config.yaml"
         raise _no_config(folder, problem) from None
-    for name, keys in plain.items():
-        if name not in GROUPS and isinstance(keys, dict) and "_target_" in keys:
-            raise UserError(f"{path} has {name}._target_, which no run has. Nothing of it was run.")
     return plain, origin
 
 

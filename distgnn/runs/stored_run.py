@@ -93,11 +93,12 @@ class StoredRun:
 
     def newer_graph(self) -> Graph:
         """The graph of the new data, encoded as in training, with no split."""
-        catalog = self.folder.catalog
-        source = self.config.source.inheriting(self.folder.encoders().fitted)
-        graph = prepare(
-            source, self.config.recipe.target_spec(inductive=False, everything=True, temporal=catalog.schema.timed)
-        )
+        catalog, source = self.folder.catalog, self.config.source.inheriting(self.folder.encoders().fitted)
+        target_spec = self.config.recipe.target_spec(inductive=False, everything=True, temporal=catalog.schema.timed)
+        if catalog.row_feature_width is not None and catalog.target_relation is not None:
+            # New data may come without labels, and then does not show which edges are to be predicted.
+            target_spec = replace(target_spec, target=catalog.schema.relations[catalog.target_relation].name)
+        graph = prepare(source, target_spec)
         before, now = ([(k.name, k.feature_width) for k in g.schema.node_types] for g in (catalog, graph))
         if before != now:
             raise UserError(f"The run was trained on (node type, feature width) {before}, and this data has {now}.")

@@ -18,6 +18,7 @@ from tests.config import reference
 
 CHOICES = [path for path in sorted(shipped("conf").glob("*/*.yaml")) if path.stem not in ("auto", "custom")]
 CLASSES = [path for path in CHOICES if path.parent.name != "experiment"]
+SET_BY_THE_MIGRATION = ("measure_fallback", "monitor_auc", "fit_label_threshold")
 
 
 def name_of(path):
@@ -29,7 +30,7 @@ def test_each_file_lists_and_explains_exactly_its_classs_arguments(path):
     group, listed = path.parent.name, yaml.safe_load(path.read_text(encoding="utf-8"))
     listed = listed if "_target_" in listed else listed[group]
     parameters = inspect.signature(locate(group, listed.pop("_target_"))).parameters
-    assert set(listed) == set(parameters) - set(CONTEXT)
+    assert set(listed) == set(parameters) - {*CONTEXT, *SET_BY_THE_MIGRATION}
     assert {f"{group}.{key}" for key in listed} <= {key for key, _, _ in reference.keys_of(path, group)}
 
 
@@ -95,7 +96,7 @@ def test_the_task_follows_the_data_and_the_model_the_task(overrides, task, model
         ("train run.dir=${nothing}", "nothing"),
         ("recommend", "run.dir=<folder>"),
         ("recommend run.dir=nowhere", "nowhere is no run folder"),
-        ("cache age=3", "older_than_days and max_gb"),
+        ("cache age=3", "older_than_days, max_gb and run_inputs"),
     ],
 )
 def test_a_mistake_exits_with_2_names_its_cause_and_leaves_nothing(arguments, message, tmp_path, monkeypatch, capsys):

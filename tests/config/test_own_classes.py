@@ -90,7 +90,7 @@ def test_classes_stand_for_their_targets():
     assert (recipe.task, recipe.sampler) == (mine.Scaled(3.0), mine.Every(2))
     ours = {"task": import_module("distgnn.tasks").Link, "sampler": import_module("distgnn.sampling").Cluster}
     assert compose([], plain_values(ours)) == compose(["task=link", "sampler=cluster"])
-    named = ["task._target_=distgnn.tasks.Link", "sampler._target_=distgnn.sampling.Cluster"]
+    named = ["task._target_=distgnn.tasks.Link", "sampler._target_=distgnn.sampling.ClusterSampler"]
     assert compose(named) == compose(["task=link", "sampler=cluster"])
 
 
@@ -126,7 +126,7 @@ def test_a_class_is_never_dropped_or_taken_for_another_kind(options, message):
 @pytest.mark.parametrize("choice", [each for each in choices("task") if "targets" in each.facts], ids=lambda c: c.name)
 def test_what_a_tasks_file_says_of_its_targets_is_what_the_task_says(choice):
     plain = compose([f"task={choice.name}", *(["task.target=x"] if "target" in choice.keys else [])])
-    assert target_spec_of(plain, refit=True) == replace(check(plain).recipe.task.target_spec(), refit=True)
+    assert target_spec_of(plain, refit=True) == check(plain).recipe.target_spec(refit=True)
 
 
 def test_a_change_in_the_users_code_is_told_whenever_the_run_is_used(caplog):
