@@ -12,7 +12,7 @@ import numpy as np
 from distgnn.config.schema import check
 from distgnn.distributed.world import World
 from distgnn.graph.catalog import Catalog
-from distgnn.graph.graph import Graph, Split
+from distgnn.graph.graph import SPLITS, Graph, Split
 from distgnn.runs.folder import RunFolder
 from distgnn.runs.migrate import examples_of
 from distgnn.runs.own_graph import own_graph
@@ -88,11 +88,12 @@ def _refuse_leak(leaked: np.ndarray, split: Split, parent: Path) -> None:
 
 
 def _keys(graph: Graph, split: Split) -> np.ndarray:
-    """Distinct and ascending. Labelled rows may repeat a pair; one that this graph trains on too is not held out."""
+    """Distinct and ascending. Labelled rows may repeat a pair; one that an earlier split has too is not held out."""
     keys = keys_of(graph.nodes(split) if graph.target_relation is None else graph.pairs(split))
     if graph.rows is None:
         return keys
-    return np.unique(keys) if split == "train" else np.setdiff1d(keys, _keys(graph, "train"))
+    earlier = [_keys(graph, other) for other in SPLITS[: SPLITS.index(split)]]
+    return np.setdiff1d(keys, np.concatenate([_NONE, *earlier]))
 
 
 def _training_keys(run: RunFolder) -> np.ndarray:

@@ -28,6 +28,7 @@ def test_null_and_auto_are_one_rule_and_its_values_are_stored_and_train_the_same
         f"{section}.{key}": value
         for section in ("sampler", "task", "train", "eval", "model")
         for key, value in stored[section].items()
+        if key != "_target_"
     }
     assert {key for key, value in left_open.items() if value == "auto"} <= {"task.new_item_prior", "task.threshold"}
     nulls = dict.fromkeys(["train.batch_size", "eval.every", "train.monitor", "inputs.width"])
