@@ -18,8 +18,8 @@ from distgnn.config.targets import default_task
 from distgnn.data import Interactions, Tables, prepare, read_ids
 from tests.data.advice import choices, message_of
 from tests.data.graphs import NODES, PAIRS, features, ids, members, messages, pairs, stored_for
+from tests.data.small_files import WHOLE
 
-WHOLE = {"val_fraction": 0, "test_fraction": 0}
 WRITERS = {"graphml": nx.write_graphml, "gexf": nx.write_gexf, "gml": nx.write_gml, "net": nx.write_pajek}
 
 
@@ -64,6 +64,11 @@ def test_the_attributes_of_nodes_are_labels_and_features(write, suffix):
         given.nodes(data="kind")
     )
     assert stored_for(replace(source, nodes=source.edges), NODES) == stored_for(source, NODES)
+
+
+def test_the_numbers_of_nodes_that_gexf_repeats_as_labels_are_no_feature(write):
+    graph = prepare(Tables(edges=write("ring.gexf", saved(nx.cycle_graph(12), "gexf"))), PAIRS)
+    assert graph.schema.node_types[0].feature_width == 0
 
 
 def test_what_gephi_adds_for_drawing_is_no_feature_and_no_class(write):

@@ -11,33 +11,14 @@ from scipy import io as scipy_io
 from scipy import sparse
 
 from distgnn.config.compose import compose
-from distgnn.data import Interactions, Tables, prepare, read_ids, stage
+from distgnn.data import Interactions, prepare, read_ids, stage
 from distgnn.data.io.names import override
 from distgnn.system.errors import UserError
 from tests.data.advice import choices, message_of
 from tests.data.graphs import NODES, PAIRS, features, messages, pairs
+from tests.data.small_files import LOG, edges, lines, log, read
 
-WHOLE = {"val_fraction": 0, "test_fraction": 0}
-LOG = [(f"u{n // 4}", f"i{n * 7 % 9}") for n in range(24)]
 RING = [(str(n), str(n % 8 + 1)) for n in range(1, 9)]
-
-
-def lines(rows, separator=","):
-    return "".join(separator.join(map(str, row)) + "\n" for row in rows)
-
-
-def log(path, **keys):
-    return Interactions(path=path, **WHOLE, **keys)
-
-
-def edges(path, **keys):
-    return Tables(edges=path, **WHOLE, **{"directed": True} | keys)
-
-
-def read(source, target_spec=PAIRS):
-    graph = prepare(source, target_spec)
-    assert graph.report["warnings"] == []
-    return graph
 
 
 def followed(source, cause, choice=0, target_spec=PAIRS):

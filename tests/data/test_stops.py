@@ -11,40 +11,21 @@ import pytest
 from scipy import io as scipy_io
 from scipy import sparse
 
-from distgnn.data import Interactions, Tables, prepare, read_ids
+from distgnn.data import prepare, read_ids
 from distgnn.data.io.matrices import read_matrix, read_pairs
 from distgnn.data.raw_graph import Report
 from distgnn.system.errors import UserError
 from tests.data.advice import choices
 from tests.data.graphs import PAIRS, ids, pairs
+from tests.data.small_files import LOG, edges, lines, log, read
 
-WHOLE = {"val_fraction": 0, "test_fraction": 0}
-LOG = [(f"u{n // 4}", f"i{n * 7 % 9}") for n in range(24)]
 WORDS = ["".join(letters) for letters in np.random.default_rng(0).choice(list("bcdfghjk"), (1500, 8))]
-
-
-def lines(rows, separator=","):
-    return "".join(separator.join(map(str, row)) + "\n" for row in rows)
-
-
-def log(path, **keys):
-    return Interactions(path=path, **WHOLE, **keys)
-
-
-def edges(path, **keys):
-    return Tables(edges=path, **WHOLE, **{"directed": True} | keys)
 
 
 def stop(source, cause):
     with pytest.raises(UserError, match=re.escape(cause)) as caught:
         prepare(source, PAIRS)
     return str(caught.value)
-
-
-def read(source):
-    graph = prepare(source, PAIRS)
-    assert graph.report["warnings"] == []
-    return graph
 
 
 def ways_on(source, cause):

@@ -141,13 +141,8 @@ def _filter_advice(files: TableFiles, selection: Selection, columns: Columns) ->
     """A filter that drops the bad rows of an edge table, if most of them are empty in one column that has a role."""
     used = [column for column in columns.columns if column.name in columns.taken.values()]
     faults = [fate for fate, check in selection.by_fate().items() if check.fault and fate != _MALFORMED]
-    if (
-        files.reading.of_nodes
-        or not files.key.startswith("data.")
-        or not files.reading.has_keys
-        or not used
-        or not faults
-    ):
+    has_filter_key = files.key.startswith("data.") and files.reading.has_keys and not files.reading.of_nodes
+    if not (has_filter_key and used and faults):
         return ""
     shares = ", ".join(f"avg((coalesce(trim({column.sql}::VARCHAR), '') = '')::INTEGER)" for column in used)
     rows = selection.query(files.scan(True), stop=False)

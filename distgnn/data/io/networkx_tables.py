@@ -22,13 +22,16 @@ def edge_table(graph: Any) -> pa.Table:
 def node_table(graph: Any) -> pa.Table:
     """The column `id` and the attributes, for isolated nodes too.
 
-    Drawing programs keep a node's name in `label`. That is no class to predict, so it becomes `display_name`.
+    Drawing programs keep a node's name in `label`. That is no class to predict, so it becomes `display_name`, or is
+    left out if it only repeats the id.
     """
     table = _table({"id": list(graph)}, [own for _, own in graph.nodes(data=True)], graph.graph.get("node_default", {}))
-    labels = [label for _, label in graph.nodes(data="label") if isinstance(label, str)]
-    if 2 * len(set(labels)) > len(labels):
-        return table.rename_columns(["display_name" if name == "label" else name for name in table.column_names])
-    return table
+    labels = {node: label for node, label in graph.nodes(data="label") if isinstance(label, str)}
+    if 2 * len(set(labels.values())) <= len(labels) or not labels:
+        return table
+    if all(label == str(node) for node, label in labels.items()):
+        return table.drop_columns("label")
+    return table.rename_columns(["display_name" if name == "label" else name for name in table.column_names])
 
 
 def _table(ids: dict[str, list[Any]], rows: list[dict[str, Any]], defaults: dict[str, Any]) -> pa.Table:
