@@ -117,16 +117,6 @@ def _date_rows(mirrors: list[RawEdges], target: RawEdges, report: Report) -> Non
         report.drop(reason, chunked.count(np.isfinite, rows.time))
 
 
-def drop_held_out_mirrors(raw: RawGraph, name: str, earlier: set[str], starts: dict[str, int], folder: Path) -> None:
-    hide_mirrors(raw, name, earlier, [], starts, folder)
-
-
-def date_mirrors(tables: list[RawEdges], name: str, report: Report) -> None:
-    target = next(rows for rows in tables if rows.name == name)
-    types = {target.src, target.dst}
-    _date_rows([rows for rows in tables if rows.time is None and {rows.src, rows.dst} == types], target, report)
-
-
 def _keys(edges: RawEdges, target: RawEdges, pairs: np.ndarray) -> np.ndarray:
     """Some `pairs` of `edges`, each turned so that it equals the key of any pair of `target` that it mirrors."""
     src, dst = ends(pairs)
