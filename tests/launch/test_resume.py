@@ -156,7 +156,7 @@ def test_launch_logging_and_duration_keys_may_change_and_the_folder_may_move(sto
 
 @pytest.mark.parametrize(
     "change, shown",
-    [({"train.lr": 0.5}, r"train.lr: 0.01 there, 0.5 now"), ({"seed": 1}, "seed"), ({"data.edges": 3200}, "graph is")],
+    [({"train.lr": 0.5}, r"train.lr: 0.01 there, 0.5 now"), ({"seed": 1}, "seed"), ({"data.edges": 3200}, "data.edges: 3000 there")],
 )
 def test_any_other_change_is_refused_and_shown(stopped, change, shown):
     before = (stopped / "config.yaml").read_text()
