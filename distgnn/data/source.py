@@ -25,6 +25,7 @@ class TargetSpec:
     inductive   leave out every edge at a node of the target type that is not in the training split
     refit       move the validation examples into training
     everything  for serving newer data: hold out no edge, and allow labels to be absent
+    until       with `everything`: edges later than this pass no messages. None reads no times, unless `temporal`
     temporal    add the History that temporal sampling reads. auto: if the examples have times
     by_time     if the examples have times, split them by time and hide later edges, unless `data.split` says otherwise
 
@@ -38,6 +39,7 @@ class TargetSpec:
     everything: bool = False
     temporal: bool | Literal["auto"] = False
     by_time: bool = True
+    until: float | None = None
 
     def with_sampler(self, temporal: bool | Literal["auto"], weighted: bool) -> Self:
         """Add the sampler's keys of these names. `auto` becomes false if the task or the sampler rules it out."""
@@ -128,7 +130,8 @@ class Source(ABC):
         if target_spec.temporal is True or (asked and not target_spec.everything):
             return "yes"
         by_default = target_spec.by_time and target_spec.kind != "unlabelled" and self.order in ("auto", "time")
-        return "if present" if by_default and (target_spec.temporal or not target_spec.everything) else "no"
+        has_a_use = target_spec.temporal or target_spec.until is not None or not target_spec.everything
+        return "if present" if by_default and has_a_use else "no"
 
     def ignoring_times(self, table: RawNodes | RawEdges | None, target_spec: TargetSpec) -> str:
         """For advice: the keys that make the graph ignore the times of a table or, with None, all times."""

@@ -1,6 +1,7 @@
 """Newer labelled data as a test split for a trained model."""
 
 import logging
+from collections.abc import Callable
 
 import numpy as np
 
@@ -12,13 +13,15 @@ from distgnn.training.warm_start.matching import Renumbering, among, keys_of
 log = logging.getLogger(__name__)
 
 
-def as_test_data(graph: Graph, trained_on: Catalog) -> Graph:
+def as_test_data(graph: Graph, trained_on: Catalog, until: Callable[[float], Graph] | None = None) -> Graph:
     """The graph with the run's classes, whose test split is the examples that the run neither trained nor validated on.
 
     The others become its training split, from which the baseline is made. If there are none, all examples do.
+    `until(time)` gives the graph without later edges, for a run that was split by time but not sampled by time.
     """
-    on_edges = graph.rows is not None
-    members = np.sort(np.concatenate([(graph.rows_of if on_edges else graph.nodes)(split) for split in SPLITS]))
+    if until and trained_on.last_time is not None and not trained_on.schema.timed:
+        graph = until(_start_of_test(until(np.inf), trained_on))
+    on_edges, members = graph.rows is not None, _examples(graph)
     if graph.labels is None or not len(members):
         raise UserError("The newer data has no labels to measure against. For answers without them, use predict.")
     labels = _in_classes(graph, trained_on)
@@ -40,6 +43,16 @@ def as_test_data(graph: Graph, trained_on: Catalog) -> Graph:
             raise UserError(f"The newer data has none of the run's classes, such as {trained_on.classes[0]!r}.")
     splits: dict[Split, np.ndarray] = {"train": train, "val": members[:0], "test": members[~used]}
     return graph.relabelled(labels, trained_on.classes, splits)
+
+
+def _examples(graph: Graph) -> np.ndarray:
+    return np.sort(np.concatenate([(graph.nodes if graph.rows is None else graph.rows_of)(split) for split in SPLITS]))
+
+
+def _start_of_test(graph: Graph, trained_on: Catalog) -> float:
+    """The time of the earliest example that is new to the run, or infinity."""
+    members, times = _examples(graph), graph.node_time if graph.rows is None else graph.rows.time
+    return np.inf if times is None else float(times[members[~_used(graph, trained_on, members)]].min(initial=np.inf))
 
 
 def _in_classes(graph: Graph, trained_on: Catalog) -> np.ndarray:

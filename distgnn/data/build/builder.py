@@ -100,8 +100,10 @@ def build(source: Source, target_spec: TargetSpec, folder: Path, origin: dict[st
     if labelled is not None and "row" in arrays:
         arrays["row_edges"] = edges_of_rows(arrays.pop("row"), labelled.size)
     save_arrays(folder, arrays)
+    if (node_time := node_times(nodes)) is not None:
+        save_arrays(folder, {"node_time": node_time})
     if timed:
-        save_arrays(folder, history(schema, timed, loops, node_times(nodes)))
+        save_arrays(folder, history(schema, timed, loops, node_time))
     degrees = _write_nodes(schema, nodes, encoders, arrays, source, report, folder)
 
     weak = _weakly_featured(schema, encoders, arrays, source, target_spec, target, folder)

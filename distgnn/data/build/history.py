@@ -83,7 +83,6 @@ def history(
     if one_way:
         arrays |= _timeline("history_out", one_way, schema.num_nodes, {None: 0})[0]
     times = [part.time for part in parts] + ([] if node_time is None else [node_time])
-    arrays |= {} if node_time is None else {"node_time": node_time}
     return arrays | {"history_end": np.array([_end(sort_values(chunked.concatenate(times)))])}
 
 

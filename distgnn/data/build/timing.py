@@ -13,7 +13,7 @@ from distgnn.data.build.splits import to_hold_out
 from distgnn.data.build.time_scales import DAY, Times, require_one_scale
 from distgnn.data.build.time_splits import Period, cut_other_relations, labelled_in, period_of, split_in_time
 from distgnn.data.out_of_core import chunked
-from distgnn.data.raw_graph import TRAIN, RawEdges, RawGraph, RawNodes
+from distgnn.data.raw_graph import TEST, TRAIN, VAL, RawEdges, RawGraph, RawNodes
 from distgnn.data.source import Source, TargetSpec, require
 from distgnn.system.errors import UserError
 
@@ -43,6 +43,9 @@ def settle_times(raw: RawGraph, target: RawNodes | RawEdges, source: Source, tar
 
     _require_times(target, bool(tables), raw, target_spec)
     _put_on_one_scale(raw, tables, source, target_spec)
+    if target_spec.until is not None:
+        limits = dict.fromkeys((VAL, TEST), target_spec.until)
+        return Timing(replace(target_spec, temporal=False), Period(limits, limits, has_all_times=True))
     if raw.order != "time":
         return Timing(replace(target_spec, temporal=bool(target_spec.temporal)))
     has_own_split = target.split is not None
