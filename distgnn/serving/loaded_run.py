@@ -82,7 +82,8 @@ class LoadedRun:
         with self._lock:
             if self.has_new_data:
                 return export_new_data(self._run, self._new_graph, verify)
-            return export_own_data(self._run, self.catalog, verify)
+            catalog = self._run.mended_catalog(verify=True) if verify else self.catalog
+            return export_own_data(self._run, catalog, verify)
 
     def _load_export(self) -> LoadedExport:
         scratch = Scratch(instantiate("eval", self._run.plain["eval"], EvalOptions).memory_gb, CPU)

@@ -143,7 +143,8 @@ class GraphPredictor(_Predictor):
     def score(self, asked: AskedPairs) -> Iterator[pa.RecordBatch]:
         """Each pair as of its time, or of the end of the data. A node of a type without inputs may be a new one."""
         assert self._graph.history is not None
-        times = np.full(len(asked.src), self._graph.history.end) if asked.time is None else asked.time
+        given = asked.times_for(self._graph)
+        times = np.full(len(asked.src), self._graph.history.end) if given is None else given
         self._check_times(times)
         pairs, end_times = np.empty((len(times), 2), np.int64), np.stack([times, times], 1)
         for column, (end, kind) in enumerate(self._types.items()):

@@ -14,6 +14,7 @@ from tests.cases import NODES, QUICK, exported, setup_of
 USERS = ["007", "7", "NA", "null", "1e5", str(2**53 + 1), "Ωμέγα", "a,b", *(f"u{n}" for n in range(22))]
 ITEMS = ["7", "=1+1", "[red]", "\x1b[31m", "-5", *(f"i{n}" for n in range(25))]
 SHORT = QUICK | {"train.epochs": 8, "model.hidden": 8, "task.negatives": 16, "data": "interactions"}
+SHORT |= {"data.keep_ids": ["NA", "null", "007"]}
 
 
 def make_log():

@@ -13,7 +13,7 @@ from distgnn.cli import main
 from tests.cases import QUICK
 
 SHORT = QUICK | {"model.hidden": 8, "train.max_steps": 1}
-ODD = ["=1+1", "'=1+1", "''=1+1", "@anna", "+49 170", "-5", "'-5", "-x", "'tis", 'say "hi"', "a,b", "a;b"]
+ODD = ["=1+1", "'=1+1", "''=1+1", "@anna", "+49 170", "-5", "'-5", "-x", "'tis", 'say "hi"', "a,b", "a;b", "NA"]
 USERS, ITEMS = [*ODD, *(f"u{n}" for n in range(8))], [*ODD, *(f"i{n}" for n in range(8))]
 
 
@@ -29,8 +29,8 @@ def is_safe(cell):
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     random = np.random.default_rng(0)
-    rows = [(user, ITEMS[item]) for user in USERS for item in random.choice(20, 8, replace=False)]
-    keys = {"data": "interactions", "data.path": pd.DataFrame(rows, columns=["user", "item"])}
+    rows = [(user, ITEMS[item]) for user in USERS for item in random.choice(21, 8, replace=False)]
+    keys = {"data": "interactions", "data.path": pd.DataFrame(rows, columns=["user", "item"]), "data.keep_ids": ["NA"]}
     return distgnn.train(SHORT | keys | {"run.dir": tmp_path_factory.mktemp("csv")})
 
 

@@ -9,6 +9,7 @@ import pytest
 import torch
 
 import distgnn
+from distgnn import UserError
 from distgnn.cli import main
 from distgnn.runs.folder import RunFolder
 from distgnn.runs.trained import trained_model
@@ -77,7 +78,7 @@ def test_a_classifier_that_only_matches_the_commonest_class_says_so(tmp_path, ca
     assert run.metrics["test"]["accuracy"] == run.metrics["baseline"]["test"]["accuracy"] > 0.6
     assert not run.metrics["verdict"]["beats_baseline"]
     assert main(["evaluate", f"run.dir={tmp_path}"]) == 0
-    assert caplog.text.count('does not beat the "commonest" baseline: test accuracy') == 2
+    assert caplog.text.count('does not beat the "commonest" baseline: test roc_auc') == 2
 
 
 @pytest.mark.parametrize("task", ["recommend", "link"])
@@ -110,27 +111,24 @@ def test_a_warm_start_from_a_refitted_run_validates_on_pairs_that_it_has_not_see
     assert not torch.allclose(table_of(third.dir), table_of(second.dir), atol=1e-3)
 
 
-@pytest.mark.parametrize("recorded", [True, False], ids=["with its ancestor deleted", "in runs of the first release"])
-def test_a_warm_start_warns_where_an_ancestor_has_trained_on_its_held_out_pairs(recorded, tmp_path, caplog):
-    log, options = arrivals(), SHORT | STILL
-    everything = distgnn.train(options | NO_HOLDOUT | {"data.path": log[:800], "run.dir": tmp_path / "a"})
-    parent = distgnn.train(options | {"data.path": log, "train.init_from": everything.dir, "run.dir": tmp_path / "b"})
-    shutil.rmtree(everything.dir) if recorded else (parent.dir / "trained_on.npz").unlink()
-    caplog.clear()
-    run = distgnn.train(options | {"data.path": log[100:], "train.init_from": parent.dir, "run.dir": tmp_path / "c"})
-    for split, name in (("val", "validation"), ("test", "test")):
-        pairs = run.split(split).to_pandas()
-        assert f"has trained on {len(pairs.merge(log[:800]))} of this run's {len(pairs)} {name}" in caplog.text
-    assert "will be too high" in caplog.text
+@pytest.mark.parametrize("recorded", [True, False], ids=["with its ancestor deleted", "without a record"])
+def test_a_warm_start_is_refused_where_an_ancestor_has_trained_on_its_held_out_pairs(recorded, tmp_path):
+    log, options = arrivals().drop(columns="time"), SHORT | STILL | NO_HOLDOUT
+    held_out = log[::20]
+    ancestor = distgnn.train(options | {"data.path": log[:800], "run.dir": tmp_path / "a"})
+    options |= {"data.path": log.drop(held_out.index)}
+    parent = distgnn.train(options | {"train.init_from": ancestor.dir, "run.dir": tmp_path / "b"})
+    shutil.rmtree(ancestor.dir) if recorded else (parent.dir / "trained_on.npz").unlink()
+    with pytest.raises(UserError, match="has trained on 40 of this run's 80 test examples"):
+        distgnn.train(options | {"data.test_path": held_out, "train.init_from": parent.dir, "run.dir": tmp_path / "c"})
 
 
-def test_a_warm_start_warns_of_labels_that_it_has_seen_but_not_of_an_encoder_that_saw_none(tmp_path, caplog):
+def test_a_warm_start_is_refused_for_labels_that_it_has_seen_but_not_for_an_encoder_that_saw_none(tmp_path):
     options = QUICK | NODES | STILL | {"model.hidden": 8}
     link = distgnn.train(options | {"task": "link", "run.dir": tmp_path / "link"})
     tuned = distgnn.train(options | {"train.init_from": link.dir, "run.dir": tmp_path / "a"})
-    assert "has trained on" not in caplog.text
-    distgnn.train(options | {"train.init_from": tuned.dir, "data.seed": 1, "run.dir": tmp_path / "b"})
-    assert "test examples" in caplog.text
+    with pytest.raises(UserError, match="test examples"):
+        distgnn.train(options | {"train.init_from": tuned.dir, "data.seed": 1, "run.dir": tmp_path / "b"})
 
 
 def test_labelled_rows_that_repeat_a_pair_are_no_leak_but_another_split_of_them_is(tmp_path, caplog):
@@ -141,8 +139,8 @@ def test_labelled_rows_that_repeat_a_pair_are_no_leak_but_another_split_of_them_
     first = distgnn.train(options | {"train.refit": True, "run.dir": tmp_path / "a"})
     second = distgnn.train(options | {"train.init_from": first.dir, "run.dir": tmp_path / "b"})
     assert "has trained on" not in caplog.text
-    distgnn.train(options | {"train.init_from": second.dir, "data.seed": 1, "run.dir": tmp_path / "c"})
-    assert "will be too high" in caplog.text
+    with pytest.raises(UserError, match="would be too high"):
+        distgnn.train(options | {"train.init_from": second.dir, "data.seed": 1, "run.dir": tmp_path / "c"})
 
 
 def test_runs_with_one_checkpoint_and_other_keys_do_not_share_their_answers_for_newer_data(tmp_path, caplog):

@@ -17,7 +17,7 @@ def runs(tmp_path_factory):
     root = tmp_path_factory.mktemp("compared")
     options = {
         "first": LOG,
-        "train.lr=0.1": LOG | {"train.lr": 0.1, "task.k": [5, 20]},
+        "train.lr=0.1": LOG | {"train.lr": 0.1, "task.k": [20, 5]},
         "more": LOG | {"data.nodes": 500},
         "classes": NODES,
         "link": NODES | {"task": "link"},
@@ -50,7 +50,7 @@ def overlap(first, second):
 
 def test_it_shows_the_differing_keys_the_metrics_and_the_overlap_of_recommendations(compare):
     keys, metrics, lists = compare("first", "train.lr=0.1").split("\n\n")
-    assert rows(keys) == [["task.k", "[20]", "[5, 20]"], ["train.lr", "0.008", "0.1"]]
+    assert rows(keys) == [["task.k", "[20]", "[20, 5]"], ["train.lr", "0.008", "0.1"]]
     both = [distgnn.load(name) for name in ("first", "train.lr=0.1")]
     before, after = (run.metrics["test"]["recall@20"] for run in both)
     assert ["test recall@20", f"{before:.4f}", f"{after:.4f}", f"{after - before:+.4f}"] in rows(metrics)
@@ -90,10 +90,10 @@ def test_an_unfinished_run_is_compared_by_its_keys_and_left_as_it_is(compare, ru
     assert sorted(stopped.rglob("*")) == before
 
 
-def test_a_run_of_the_first_release_has_its_own_defaults(compare, tmp_path):
+def test_a_run_of_the_first_release_is_compared_by_its_migrated_keys(compare, tmp_path):
     old = shutil.copytree(FIXTURE / "runs/classify", tmp_path / "old")
     report = compare(old, "classes")
-    assert ["defaults_version", "1", "2"] in rows(report.split("\n\n")[0]) and "test accuracy" in report
+    assert ["task.calibrate", "false", "true"] in rows(report.split("\n\n")[0]) and "test accuracy" in report
     assert "overlap by 100.0%" in compare(old, old)
 
 

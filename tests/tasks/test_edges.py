@@ -144,10 +144,13 @@ def test_score_gives_given_pairs_in_their_order_what_predict_gives_those_rows(ru
         runs[case].score([(1, 2)])
 
 
-@pytest.mark.parametrize(("time", "warns"), [(0, False), (3000, False), (-1, True), (300_000, True)])
-def test_scoring_at_a_time_that_must_be_in_another_unit_warns(runs, caplog, time, warns):
-    runs["uniform"].score(pd.DataFrame({"src": [1], "dst": [5], "time": [FRAME["time"][0] + time], "amount": [30.0]}))
-    assert ("1 pair(s) have a time before" in caplog.text) == warns
+def test_scoring_at_a_time_that_must_be_in_another_unit_is_refused(runs):
+    pair = pd.DataFrame({"src": [1], "dst": [5], "amount": [30.0]})
+    for time in (-1, 0, 3000):
+        assert len(runs["uniform"].score(pair.assign(time=FRAME["time"][0] + time))) == 1
+    with pytest.raises(UserError, match="same unit, or leave the column out"):
+        runs["uniform"].score(pair.assign(time=300_000))
+    assert len(runs["uniform"].score(pair)) == 1
 
 
 def test_a_new_account_is_scored_as_one_without_a_past_unless_it_needs_an_embedding(runs):
