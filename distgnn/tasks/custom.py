@@ -68,8 +68,14 @@ class _OwnObjective(SupervisedObjective):
         if targets is not None and len(targets := np.asarray(targets)) != len(graph.labels):
             raise UserError(f"{self._name}.targets gave {len(targets):,} rows for {len(graph.labels):,} nodes.")
         super().__init__(LabelledNodes(graph, targets))
+        self._has_classes = targets is None and graph.labels.dtype.kind == "i"
         self.metrics = tuple(dict.fromkeys([*task.metrics, "loss"]))
         self.lower_is_better = (*task.lower_is_better, "loss")
+
+    def members(self, split: Split) -> np.ndarray:
+        """New data may have classes that the model has never seen. A user's loss cannot take those examples."""
+        members = super().members(split)
+        return members[self.labelled.targets(members).numpy() >= 0] if self._has_classes else members
 
     def _losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
         losses = self._task.loss(outputs, targets)

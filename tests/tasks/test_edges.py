@@ -17,6 +17,7 @@ FRAME = payments()
 SMALL = QUICK | {"model.hidden": 8, "train.max_steps": 20, "train.batch_size": 128, "eval.every": 100}
 EDGES = SMALL | labelled_edges() | {"data.edge_id": "tx"}
 TEMPORAL = {"sampler.temporal": True, "sampler.fanouts": 3}
+STATIC = {"data.split": "random", "sampler.temporal": False}
 ACCOUNTS = pd.DataFrame(
     {"id": range(40), "time": np.arange(40) * 7, "size": np.sin(np.arange(40)), "label": [0, 1] * 20}
 )
@@ -30,8 +31,10 @@ def runs(tmp_path_factory):
         "uniform": EDGES | TEMPORAL | {"model.dropout": 0, "sampler.fanouts": [1, 6], "train.max_steps": 60},
         "latest": EDGES | TEMPORAL | {"sampler.latest": True, "model": "gat", "data.weight": "amount"},
         "nodes": SMALL | TEMPORAL | nodes | {"data.directed": True, "task.calibrate": False},
-        "merged": EDGES,
-        "multigraph": EDGES | {"data.multigraph": True, "data.edge_label": "amount", "data.head_features": None},
+        "merged": EDGES | STATIC,
+        "multigraph": EDGES
+        | STATIC
+        | {"data.multigraph": True, "data.edge_label": "amount", "data.head_features": None},
     }
     cases["multigraph"] |= {"data.edge_features": ["amount"]}
     return {name: distgnn.train(options | {"run.dir": root / name}) for name, options in cases.items()}
@@ -104,7 +107,7 @@ def test_a_temporal_model_learns_from_earlier_labels_and_predict_repeats_its_met
 @pytest.mark.parametrize("multigraph", [False, True])
 def test_in_training_no_examples_own_edge_carries_a_message(multigraph):
     frame = FRAME.assign(mark=np.arange(len(FRAME)) + 1.0)
-    options = labelled_edges(frame) | {"data.edge_features": ["mark"], "data.head_features": ["mark"]}
+    options = STATIC | labelled_edges(frame) | {"data.edge_features": ["mark"], "data.head_features": ["mark"]}
     _, batches = batches_of(options | {"data.scale": "none", "data.multigraph": multigraph, "train.batch_size": 50})
     batch = batches.sample(0, slice(0, 50))
     (examples,) = batch.examples

@@ -124,18 +124,19 @@ def test_a_label_that_does_not_suit_the_task_is_refused(nodes, label, keys, mess
         distgnn.train(options(nodes, label) | keys | {"run.dir": tmp_path})
 
 
-def test_evaluate_measures_newer_labels_that_the_run_has_not_used(nodes, tmp_path, caplog):
+def test_evaluate_measures_newer_labels_that_the_run_has_not_used(nodes, tmp_path):
     old = nodes[:1000].assign(kind=np.where(nodes["a"][:1000] > 0, "up", "down"))
     run = distgnn.train(options(old, "kind") | {"run.dir": tmp_path})
     # A new class sorts first, so the newer data numbers its classes otherwise.
     newer = nodes.assign(kind=np.where(nodes["b"] > 2, "across", np.where(nodes["a"] > 0, "up", "down")))
     opened = distgnn.load(tmp_path, {"data.nodes": newer})
-    metrics, fresh = opened.evaluate(), newer[(newer.index >= 1000) | (newer["split"] == "test")].query("b <= 2")
+    metrics, fresh = opened.evaluate(), newer[(newer.index >= 1000) | (newer["split"] == "test")]
     assert metrics["counts"]["test"]["nodes"] == len(fresh) and "val" not in metrics
     assert metrics["test"]["accuracy"] == pytest.approx(
         sk.accuracy_score(fresh["kind"], opened.predict(fresh["id"])["label"].to_pylist())
     )
-    assert metrics["test"]["accuracy"] > 0.9 and "such as 'across'" in caplog.text
+    assert metrics["test"]["micro_f1"] == pytest.approx(metrics["test"]["accuracy"])
+    assert 0.9 < metrics["test"]["accuracy"] <= (fresh["kind"] != "across").mean() < 1
     with pytest.raises(UserError, match="no labelled example that the run did not"):
         distgnn.load(run.dir, {"data.nodes": old.assign(kind=old["kind"].where(old["split"] != "test"))}).evaluate()
 
