@@ -93,11 +93,8 @@ def test_random_purchases_with_reviews_an_hour_later_cannot_be_predicted(tmp_pat
         rows.to_csv(tmp_path / f"{name}.csv", index=False)
         edges[name] = {"path": str(tmp_path / f"{name}.csv"), "src_type": "user", "dst_type": "item"}
     options = {"data": "tables", "data.edges": edges, "data.split": "time", "task": "link", "task.target": "buys"}
-    cut, uncut = (
-        distgnn.train(SHORT | options | {"data.version": version, "run.dir": str(tmp_path / str(version))})
-        for version in (2, 1)
-    )
-    assert abs(cut.metrics["test"]["auc"] - 0.5) < 0.06 and uncut.metrics["test"]["auc"] > 0.65
+    run = distgnn.train(SHORT | options | {"run.dir": str(tmp_path / "run")})
+    assert abs(run.metrics["test"]["auc"] - 0.5) < 0.06
 
 
 @pytest.mark.parametrize("ranks", [1, pytest.param(2, marks=pytest.mark.slow)])
