@@ -113,7 +113,7 @@ def test_dates_are_the_same_features_in_any_form(source, form):
     np.testing.assert_allclose(found[:, 1], np.sin((days.day_of_week - 3) / 7 * 2 * np.pi), atol=1e-5)
 
 
-@pytest.mark.parametrize(("gap", "keys"), [("", {}), ("NA", {}), ("nan", {}), ("-999.0", {"missing": [-999]})])
+@pytest.mark.parametrize(("gap", "keys"), [("", {}), ("NA", {}), ("nan", {}), ("-999.0", {"missing": ["-999"]})])
 def test_a_gap_is_filled_with_the_median_flagged_and_counted(source, gap, keys):
     graph = prepare(source({"x": [gap, "10", "20", "90"]}, scale="none", **keys), PAIRS)
     assert graph.features("node").tolist() == [[20, 1], [10, 0], [20, 0], [90, 0]]
@@ -130,7 +130,7 @@ def test_prices_and_percentages_are_numbers_and_addresses_and_tickets_are_not(so
 @pytest.mark.parametrize("form", ["csv", "parquet"])
 def test_targets_are_read_as_features_are(source, form):
     cells = ["$413.50", "$1,200", "−$3", "1,000,000 €", "7.5 %", "n/a", "-999.00"]
-    tables = source({"x": cells, "label": cells}, form=form, scale="none", missing=[-999])
+    tables = source({"x": cells, "label": cells}, form=form, scale="none", missing=["-999"])
     graph, wanted = prepare(tables, TargetSpec("values")), [413.5, 1200, -3, 1e6, 7.5]
     assert graph.labels[:5].tolist() == graph.features("node")[:5, 0].tolist() == wanted
     assert np.isnan(graph.labels[5:]).all() and graph.features("node")[5:, 1].all()

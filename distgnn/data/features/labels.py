@@ -24,11 +24,9 @@ def as_cell(value: object) -> str:
 
 def kept_classes(keep: KeepClasses) -> set[str]:
     """The classes that `data.keep_classes` names, in lower case."""
-    return (
-        set()
-        if keep is None or isinstance(keep, bool)
-        else set(map(as_cell, [keep] if isinstance(keep, str) else keep))
-    )
+    if keep is None or isinstance(keep, bool):
+        return set()
+    return set(map(as_cell, keep if isinstance(keep, list) else [keep]))
 
 
 def check_classes(examples: RawNodes, place: str, keep: KeepClasses, noun: str = "node") -> None:
@@ -38,9 +36,8 @@ def check_classes(examples: RawNodes, place: str, keep: KeepClasses, noun: str =
         return
     counts = Counter[int]()
     for (some,) in chunked.pieces(labels):
-        counts.update(
-            dict(zip(*(each.tolist() for each in np.unique(some[some >= 0], return_counts=True)), strict=True))
-        )
+        codes, found = np.unique(some[some >= 0], return_counts=True)
+        counts.update(dict(zip(codes.tolist(), found.tolist(), strict=True)))
     sizes = {examples.classes[code] if examples.classes else str(code): counts[code] for code in sorted(counts)}
     if len(sizes) == 1 and (unlabelled := examples.size - counts.total()):
         raise UserError(
