@@ -122,8 +122,8 @@ def test_in_training_no_examples_own_edge_carries_a_message(multigraph):
 )
 def test_without_time_no_row_is_predicted_from_its_own_message(runs, case, feature, column):
     changed = FRAME.assign(**{feature: FRAME[feature].mask(FRAME["tx"] == "t7", 1 if case == "merged" else 900)})
-    before, after = (predicted(runs[case], {"data.edges": frame})[column] for frame in (FRAME, changed))
-    assert len(after) == len(FRAME) and (after - before).abs().max() > 1e-3
+    before, after = (predicted(runs[case], {"data.edges": frame[1:]})[column] for frame in (FRAME, changed))
+    assert len(after) == len(FRAME) - 1 and (after - before).abs().max() > 1e-3
     assert after["t7"] == pytest.approx(before["t7"], abs=1e-4)
 
 

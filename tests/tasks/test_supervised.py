@@ -104,10 +104,10 @@ def test_regression_answers_in_the_users_units_and_passes_over_unknown_targets(n
     assert [line.split()[0] for line in capsys.readouterr().out.splitlines()] == ["id", "n7", "n3"]
 
 
-def test_a_column_that_gives_the_target_away_gets_a_warning(nodes):
+def test_a_column_that_gives_the_target_away_is_refused(nodes):
     table = nodes[["id", "a", "price"]].assign(log_price=np.log(nodes["price"]))
-    graph = distgnn.prepare(options(table, "price", task="regress") | {"data.features": None})
-    assert [warning.split('"')[1] for warning in graph.report["warnings"]] == ["log_price"]
+    with pytest.raises(UserError, match=r'"log_price" .* gives the label away'):
+        distgnn.prepare(options(table, "price", task="regress") | {"data.features": None})
 
 
 @pytest.mark.parametrize(
