@@ -64,7 +64,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + signal.SIGPIPE if options.command == "train" else 0
     if os.environ.get("LOCAL_RANK", "0") != "0":
-        gc.collect()  # the error's frames hold the connections that other ranks are waiting on
+        gc.collect()  # close the connections that the error's frames hold, since other ranks wait on them
         # If the host's first rank has this error too, it prints it, and torchrun then ends this process.
         time.sleep(_WAIT_FOR_LEADER)
     print(message, file=sys.stderr)

@@ -38,7 +38,7 @@ def batch_rows(file: pq.ParquetFile, width: int) -> int:
 
 
 class EmbeddingFiles:
-    """A node type's exported ids and embeddings, in either form.
+    """A node type's exported ids and embeddings, in one file or in parts.
 
     The files are opened at once, so all that is read is of one model even if a newer export replaces them.
     """
@@ -58,7 +58,7 @@ class EmbeddingFiles:
 
     @property
     def origin(self) -> str | None:
-        """The model that wrote the files, unless they are from several."""
+        """The id of the model that wrote the files, or None if they are from several."""
         notes = self._notes
         same = all(note["origin"] == notes[0]["origin"] and note.get("parts", 1) == len(notes) for note in notes)
         return notes[0]["origin"] if same else None

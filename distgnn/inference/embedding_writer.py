@@ -28,7 +28,7 @@ _LABEL = 1000  # characters of an id that the projector shows
 def write_embeddings(
     folder: Path, graph: Graph, embeddings: Embeddings, origin: str, world: World | None = None
 ) -> None:
-    """The folder appears whole, so its files are never from two models. `origin` names the model in each file.
+    """Write the folder atomically, so its files are never from two models. `origin` names the model in each file.
 
     Given a world of several ranks, this is collective, and each writes a part of every type. Each must be able to
     fetch any embeddings on its own.
@@ -90,7 +90,7 @@ def _ids(graph: Graph, kind: NodeType, part: slice, width: int) -> Iterator[tupl
 
 
 def write_projector(folder: Path, graph: Graph, embeddings: Embeddings, world: World) -> None:
-    """Collective: beside the curves in `folder`, as the text files that TensorBoard reads. Each type has its writer."""
+    """Collective: write a sample of each node type as the text files that TensorBoard's projector reads."""
     kinds = list(enumerate(graph.schema.node_types))
 
     def write_samples() -> None:

@@ -1,4 +1,4 @@
-"""A cap on the items of one category in a list."""
+"""Limiting how many items of one category a list may have."""
 
 import numpy as np
 import pyarrow as pa
@@ -24,14 +24,14 @@ class CategoryCap:
         self._codes, self._count, self._cap = keys & (2**31 - 1), len(codes.dictionary), cap
 
     def room(self, allowed: np.ndarray | None) -> int:
-        """A bound on the length of a list of these items, or of all."""
+        """An upper bound on the length of a list of the `allowed` items, or of all items."""
         sizes = np.diff(self._indptr)
         inside = np.ones(len(sizes), bool) if allowed is None else np.isin(np.arange(len(sizes)), allowed)
         members = np.bincount(self._codes[np.repeat(inside, sizes)])
         return int((inside & (sizes == 0)).sum() + members.clip(max=self._cap).sum())
 
     def places(self, rankings: np.ndarray, k: int) -> np.ndarray:
-        """int64 [lists, k]: the places in each ranking of the first k items that the cap lets in, and then -1."""
+        """int64 [lists, k]: the places in each ranking of the first k items that the limit allows, and then -1."""
         places = np.full((len(rankings), k), -1)
         _admit(rankings, self._indptr, self._codes, self._cap, np.zeros(self._count, np.int64), places)
         return places

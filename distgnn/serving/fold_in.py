@@ -16,14 +16,14 @@ _PAIRS = 2**14  # rows gathered at a time
 class FoldIn:
     """user = mean length · unit(x W), where x = unit(Σ_i w_i (1 + n_i)^-¼ · unit(item i)).
 
-    Item i has n_i users, and the weight w_i in the history.
-    W is the ridge regression, pulled toward the identity, of the trained users' directions on their own x. So it
-    imitates whatever the model does with a user's items, and needs nothing of the model but the export.
+    Item i has n_i users, and the weight w_i in the history. W is the ridge regression, pulled toward the identity, of
+    the trained users' directions on their own x. So it imitates what the model does with a user's items, and needs
+    only the export.
     """
 
     def __init__(self, items: Tensor, counts: np.ndarray, users: Tensor, histories: np.ndarray) -> None:
-        """`histories` has the training pairs of `users`, as keys: row there << 31 | item."""
-        self._items = items.numpy()  # NumPy's calls are the cheaper for one request's few rows
+        """`histories` has the training pairs of `users`, as keys: row in `users` << 31 | item."""
+        self._items = items.numpy()  # for a few rows, NumPy is quicker than torch
         weights = torch.from_numpy((1.0 + counts) ** _POPULARITY_POWER).float() / items.norm(dim=1).clamp(min=_TINY)
         self._weights, x = weights.numpy(), torch.zeros(users.shape)
         for keys in torch.from_numpy(histories).split(_PAIRS):

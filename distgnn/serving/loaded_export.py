@@ -21,7 +21,7 @@ T = TypeVar("T")
 
 
 class LoadedExport:
-    """Each part is read when it is first needed, and kept. Threads may share it.
+    """An export whose ids and matrices are each read when first needed, and kept. Threads may share it.
 
     The files are opened at once, so all parts are of one model even if a newer export replaces them meanwhile.
     """

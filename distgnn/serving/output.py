@@ -30,7 +30,7 @@ _PART = re.compile(r"part-\d{5}\.parquet")
 
 
 def refuse_to_overwrite(out: Path | Url, sources: Iterable[str | Path | Url], digests: Collection[str] = ()) -> None:
-    """`out` may be no part of a run folder, none of the `sources`, and no file with one of the SHA-256 `digests`."""
+    """Refuse an `out` that is part of a run folder, one of the `sources`, or a file with one of the `digests`."""
     places = [location(source, "An input") for source in sources]
     if isinstance(out, Url):
         is_input = any(

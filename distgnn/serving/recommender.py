@@ -23,7 +23,7 @@ from distgnn.tasks.ranking import best_or_popular, gets_popular, keys_of_rows
 from distgnn.tasks.task import fixed_sample
 
 log = logging.getLogger(__name__)
-_FITTED_USERS = 10_000  # that the fold-in is fitted to
+_FITTED_USERS = 10_000  # the fold-in is fitted to at most this many
 _DEEPER = 4  # if the limit per category leaves a list short, this many times as many items are ranked
 _FEW_UNKNOWN = 20  # so many distinct excluded ids may all be unknown just because they are new
 _NONE = np.empty(0, np.int64)

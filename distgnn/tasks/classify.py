@@ -116,7 +116,7 @@ class Classification(SupervisedObjective):
         return self if sampled._is_one_sided("val") and not self._is_one_sided("val") else sampled
 
     def _class(self, key: str, name: str | bool) -> int:
-        """Hydra reads `true` as a truth value, so letter case may differ."""
+        """The number of the class that `key` names. Letter case may differ, since Hydra turns `true` into True."""
         for spelled in (str, str.casefold):
             if found := [code for code, each in enumerate(self._classes) if spelled(each) == spelled(str(name))]:
                 return found[0]
@@ -124,7 +124,7 @@ class Classification(SupervisedObjective):
         raise UserError(f'{key} names the class "{name}", but the classes are {shown}.')
 
     def _class_weights(self) -> Tensor | None:
-        """With one label per example they average 1 in training; with several, each weighs a label's positives."""
+        """[classes]. They average 1 over the training examples or, in multi-label data, weight only the positives."""
         given, shares = self._options.class_weight, self._shares
         if not given:
             return None
@@ -210,7 +210,7 @@ class Classification(SupervisedObjective):
         return self._measure(chunks, classifier_in(outputs.head), outputs.world)
 
     def _measure(self, chunks: Iterable[tuple[Tensor, Tensor]], classifier: Classifier, world: World) -> Metrics:
-        """Collective, from this rank's (logits, labels)."""
+        """Collective: the metrics of all ranks' chunks of (logits, labels)."""
         classes, positive, ranked = len(self._classes), self._positive, []
         totals = torch.zeros(
             4, dtype=torch.float64
@@ -241,7 +241,7 @@ class Classification(SupervisedObjective):
         return {name: metrics[name] for name in (*self.metrics, "threshold") if name in metrics}
 
     def baseline(self, split: Split, world: World, limit: int) -> tuple[str, Metrics]:
-        """With several labels per example: as many of the commonest as a training example has on average."""
+        """The commonest class or, in multi-label data, as many of the commonest as an example has on average."""
         logits = torch.full((len(self._classes),), -1.0)
         logits[self._shares.topk(max(1, round(float(self._shares.sum())))).indices] = 1
         with torch.device("meta"):  # only its rule for decisions is used

@@ -21,7 +21,7 @@ from distgnn.system.errors import UserError
 from distgnn.system.memory import require_memory
 from distgnn.tasks.task import Metrics, Objective, Outputs, Penalty, Task
 
-CANDIDATES = 256  # at most, that a held-out node's second subgraph is ranked among
+CANDIDATES = 256  # a held-out node's second subgraph is ranked among at most this many
 _TIE = 1e-5  # equal subgraphs get scores that differ by rounding
 
 
@@ -51,9 +51,9 @@ class Contrast(Task):
 
 @dataclass(frozen=True)
 class TwoDraws:
-    """Examples are the nodes of all types that have an edge and are not held out. Each has two entries in a row.
+    """Examples are the nodes of all types that have an edge and are not held out. Each is drawn twice.
 
-    The targets are the examples' places in the global batch, and an empty row for each example of that.
+    targets[0] has the examples' places in the global batch. targets[1] is [global batch, 0], and gives only its size.
     """
 
     graph: Graph
@@ -79,7 +79,7 @@ class TwoDraws:
 
 
 def _twice(nodes: np.ndarray) -> tuple[Tensor, Tensor]:
-    """The entries of two draws around each node: their nodes, and their draws."""
+    """Each node twice in a row, and the numbers of its draws, 0 and 1."""
     return torch.from_numpy(nodes.astype(np.int64).repeat(2)), torch.arange(2 * len(nodes)) % 2
 
 
@@ -108,7 +108,7 @@ class InfoNCE(Objective):
         return nodes[self.graph.in_degree[nodes] > 0]
 
     def size(self, split: Split) -> int:
-        """One node alone has nothing to be told from."""
+        """A split of one node counts as empty, since ranking needs a second."""
         count = len(self._nodes(split))
         return count if count > 1 else 0
 
@@ -121,7 +121,7 @@ class InfoNCE(Objective):
         return self._ranked(split, outputs.world, limit, cosines)
 
     def baseline(self, split: Split, world: World, limit: int) -> tuple[str, Metrics]:
-        """It picks any of the candidates that have the node's own degree."""
+        """A random choice among the candidates that have the node's own degree."""
 
         def same_degree(group: np.ndarray) -> Tensor:
             degree = torch.from_numpy(self.graph.indptr[group + 1] - self.graph.indptr[group])
@@ -132,7 +132,7 @@ class InfoNCE(Objective):
         return "same degree", metrics
 
     def _ranked(self, split: Split, world: World, limit: int, score: Callable[[np.ndarray], Tensor]) -> Metrics:
-        """The nodes are dealt into fixed groups, and ranked within those. Ties count as if broken at random."""
+        """The nodes are divided into fixed groups, and ranked within those. Ties count as if broken at random."""
         nodes = self._nodes(split)
         nodes = nodes[permuted(key_of("groups"), 0, min(len(nodes), limit), len(nodes))]
         groups, totals = np.array_split(nodes, -(-len(nodes) // CANDIDATES)), torch.zeros(3, dtype=torch.float64)

@@ -49,7 +49,7 @@ class NodeTask(Task):
         return TargetSpec(kind="values" if self.numeric else "nodes", target=self.target)
 
     def bind(self, graph: Graph) -> Objective:
-        return _OwnObjective(self, graph)
+        return _NodeObjective(self, graph)
 
     def build_head(self, width: int, trained_on: Graph | Catalog) -> nn.Module:
         return self.head(width, trained_on.classes)
@@ -59,7 +59,7 @@ class NodeTask(Task):
         return {name: x.numpy() if isinstance(x, Tensor) else x for name, x in columns.items()}
 
 
-class _OwnObjective(SupervisedObjective):
+class _NodeObjective(SupervisedObjective):
     def __init__(self, task: NodeTask, graph: Graph) -> None:
         if graph.rows is not None:
             raise UserError("A NodeTask learns labels of nodes. For those of edges, set task=classify or task=regress.")
@@ -87,14 +87,14 @@ class _OwnObjective(SupervisedObjective):
         return losses
 
     def loss(self, examples: Examples, embeddings: Tensor, head: nn.Module, penalty: Penalty) -> Tensor:
-        return (self._losses(head(embeddings), _widened(examples.targets[0])) * examples.weight).sum()
+        return (self._losses(head(embeddings), _for_loss(examples.targets[0])) * examples.weight).sum()
 
     def validation_nodes(self, limit: int) -> np.ndarray:
         return fixed_sample(self.members("val"), limit)
 
     def evaluate(self, split: Split, outputs: Outputs, limit: int) -> Metrics:
         values, targets = self.gathered(fixed_sample(self.members(split), limit), outputs)
-        targets = _widened(targets)
+        targets = _for_loss(targets)
         found = {"loss": self._losses(values, targets).mean()} | self._task.evaluate(values, targets)
         if absent := [name for name in self.metrics if name not in found]:
             raise UserError(f"{self._name}.metrics names {absent[0]}, which its evaluate does not return.")
@@ -107,6 +107,6 @@ class _OwnObjective(SupervisedObjective):
         return {"nodes": self.size(split), "ranked": min(self.size(split), limit)}
 
 
-def _widened(targets: Tensor) -> Tensor:
-    """In the types that torch's losses take: int64 classes, and float32 flags and values."""
+def _for_loss(targets: Tensor) -> Tensor:
+    """The targets in the types that torch's losses take: int64 classes, and float32 flags and values."""
     return targets.float() if targets.is_floating_point() or targets.dtype == torch.uint8 else targets.long()

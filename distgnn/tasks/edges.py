@@ -22,7 +22,7 @@ def labelled_in(graph: Graph) -> Labelled:
 
 
 def head_for(trained_on: Graph | Catalog, width: int, make_last: Callable[[int], nn.Module]) -> nn.Module:
-    """`make_last(width)`, behind an EdgeHead where the examples are edges."""
+    """The head: `make_last(width)` for nodes, and for edges an EdgeHead that ends in such a layer."""
     if trained_on.row_feature_width is None or trained_on.target_relation is None:
         return make_last(width)
     schema = trained_on.schema
@@ -31,7 +31,7 @@ def head_for(trained_on: Graph | Catalog, width: int, make_last: Callable[[int],
 
 
 class EdgeHead(nn.Module):
-    """last(ReLU(W [h_u ‖ h_v ‖ x ‖ h_u ⊙ h_v] + b)) for an edge u→v, of which the head is told x."""
+    """last(ReLU(W [h_u ‖ h_v ‖ x ‖ h_u ⊙ h_v] + b)) for an edge u→v, where x describes the edge and its past."""
 
     def __init__(self, width: int, own_width: int, make_last: Callable[[int], nn.Module]) -> None:
         super().__init__()
@@ -50,7 +50,7 @@ def edge_inputs(ends: Tensor, own: Tensor, ages: Tensor) -> Tensor:
 
 
 class LabelledEdges(Labelled):
-    """The members are places in `graph.rows`."""
+    """The members are indices into `graph.rows`."""
 
     noun = "edges"
     splits = ("val", "test")  # without time, a training edge's own message is in the embeddings of its ends

@@ -18,11 +18,11 @@ _CHUNK, _OUTPUTS = 2**14, 2**24  # the most examples, and outputs of the head, a
 
 
 class Labelled(ABC):
-    """The labelled things of a graph. Each is known by a number, and is represented by one row, the head's input."""
+    """A graph's labelled nodes or edges. A member is one's number, and its row is the head's input for it."""
 
     noun: str  # plural, for reports
     splits: tuple[Split, ...] = SPLITS  # those that can be measured
-    example_sampler: ExampleSampler  # the first of its examples' targets is their labels
+    example_sampler: ExampleSampler  # its examples have their labels in targets[0]
 
     @abstractmethod
     def members(self, split: Split) -> np.ndarray: ...
@@ -69,7 +69,7 @@ class LabelledNodes(Labelled):
 
 class SupervisedObjective(Objective):
     def __init__(self, labelled: Labelled, outputs: int = 1) -> None:
-        """`outputs` is the width of the head's."""
+        """`outputs` is the number of values that the head gives per example."""
         self.chunk_size = min(_CHUNK, _OUTPUTS // outputs)
         self.labelled, self.example_sampler = labelled, labelled.example_sampler
         self.splits = labelled.splits
@@ -100,7 +100,7 @@ class SupervisedObjective(Objective):
     def gathered(
         self, members: np.ndarray, outputs: Outputs, keep: Callable[[Tensor], Tensor] = lambda values: values
     ) -> tuple[Tensor, Tensor]:
-        """Collective: `keep` of the head's outputs, and the targets, for all of the members in order, on every rank."""
+        """Collective: keep(the head's outputs) and the targets of all the members, in order, on every rank."""
         by_rank = outputs.world.gather([keep(values) for values, _ in self.scored(members, outputs)])
         in_order = [values for turn in zip(*by_rank, strict=True) for values in turn]
         return torch.cat(in_order), self.labelled.targets(members)

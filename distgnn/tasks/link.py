@@ -41,7 +41,7 @@ class Link(Task):
         return LinkPrediction(self, graph)
 
     def queries(self, sources: Tensor) -> Tensor:
-        """Directed, an embedding's first half is the node as a source, and its last half the node as a destination."""
+        """With the directed decoder, the first half of a source's embedding meets the last half of a destination's."""
         width = sources.shape[-1]
         if self.decoder == "dot" or width == 1:  # the baseline has one value per node
             return sources
@@ -69,7 +69,7 @@ class LinkPrediction(PairObjective):
         return ((losses + self.l2(examples, self.options.l2, penalty)) * examples.weight).sum()
 
     def _negatives(self, split: Split, anchors: np.ndarray, first: int) -> np.ndarray:
-        """[anchors, RANKED_AGAINST], for the sample's edges from the `first` on. -1 where none is left."""
+        """[anchors, RANKED_AGAINST]; -1 where no negative is left. `first` is the first edge's place in the sample."""
         sampler = self.example_sampler
         return draw_negatives(key_of(split), sampler.edges, anchors, first, RANKED_AGAINST, sampler.all_destinations)
 
@@ -83,8 +83,8 @@ class LinkPrediction(PairObjective):
     def evaluate(self, split: Split, outputs: Outputs, limit: int) -> Metrics:
         """Each held-out edge is compared with the data's own negatives, or else with fixed random ones.
 
-        Those share its source, and are no edge of this split or an earlier one.
-        AUC pools all edges and negatives; MRR ranks an edge among its own. A tie counts half in both.
+        Those share its source, and are no edge of this split or an earlier one. AUC pools all edges and negatives, and
+        MRR ranks an edge among its own negatives. A tie counts half in both.
         """
         outputs = self.as_of(split, outputs)
         if given := self.graph.given_pairs.get(split):
@@ -98,11 +98,11 @@ class LinkPrediction(PairObjective):
             anchors, positives = pairs[part].T.copy()
             others = self._negatives(split, anchors, part.start)
             keys = np.searchsorted(sources, anchors)[:, None] << 31 | others
-            void = (others < 0) | (edges[np.searchsorted(edges, keys).clip(max=len(edges) - 1)] == keys)
+            invalid = (others < 0) | (edges[np.searchsorted(edges, keys).clip(max=len(edges) - 1)] == keys)
             nodes = torch.from_numpy(np.column_stack([anchors, positives, others.clip(min=0)]))
             rows = outputs.fetch(nodes.flatten()).unflatten(0, nodes.shape)
             scores[part] = (rows[:, 1:] * self.options.queries(rows[:, :1])).sum(2).cpu()
-            scores[part, 1:] = scores[part, 1:].masked_fill(torch.from_numpy(void), torch.nan)
+            scores[part, 1:] = scores[part, 1:].masked_fill(torch.from_numpy(invalid), torch.nan)
         true, false = world.all_reduce(scores)[:, :1].numpy(), scores[:, 1:].numpy()
         pooled = np.sort(false[~np.isnan(false)])
         beaten = (np.searchsorted(pooled, true, "left") + np.searchsorted(pooled, true, "right")) / 2

@@ -15,7 +15,7 @@ from distgnn.sampling.examples.pairs import PairSampler, PairSampling
 from distgnn.tasks.task import Metrics, Objective, Outputs, Penalty, distinct
 
 _CHUNK = 2**22
-_FEW = 16  # values, that are quicker to look for one by one
+_FEW = 16  # up to this many values are quicker to look up one by one
 
 
 class PairObjective(Objective):
@@ -34,7 +34,7 @@ class PairObjective(Objective):
         return len(self.graph.pairs(split))
 
     def as_of(self, split: Split, outputs: Outputs) -> Outputs:
-        """Collective. Under temporal sampling, all nodes as they were when the split began, as a served model's are."""
+        """Collective. Under temporal sampling, every node's embedding at the time when the split begins."""
         times, world = self.graph.pair_times(split), outputs.world
         if times is None or not outputs.sampled:
             return outputs
@@ -74,9 +74,9 @@ def pair_counts(pairs: np.ndarray, num_nodes: int) -> np.ndarray:
 
 
 def partners(sources: np.ndarray, splits: list[np.ndarray], undirected: bool) -> np.ndarray:
-    """The pairs that start at the ascending `sources`, as ascending keys: position there << 31 | destination.
+    """The pairs that start at the ascending `sources`, as ascending keys: place in `sources` << 31 | destination.
 
-    Each split's pairs ascend, so only the sources' own are read, unless pairs count in both directions.
+    Each split is sorted by source, so only the sources' own pairs are read, unless the graph is undirected.
     """
     keys = [np.empty(0, np.int64)]
     for pairs in (pairs for pairs in splits if len(sources) and len(pairs)):
@@ -97,7 +97,7 @@ def _first_from(ascending: np.ndarray, values: np.ndarray) -> np.ndarray:
     """`np.searchsorted` without the copy that it makes of a column."""
     if len(values) <= _FEW:
         return np.array([bisect_left(ascending, value) for value in values])
-    below = np.zeros(len(values), np.int64)  # so many entries are known to be smaller
+    below = np.zeros(len(values), np.int64)  # how many entries are known to be smaller than each value
     for bit in reversed(range(len(ascending).bit_length())):
         more = np.minimum(below + (1 << bit), len(ascending))
         below = np.where(ascending[more - 1] < values, more, below)

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor, nn
 
 POWERS = np.linspace(0, 0.8, 41)
-_PRIOR = 50  # a power that is 0.1 from the formula's must gain half a user's recall
+_PRIOR = 50  # a power that is 0.1 from the formula's must add 0.5 to the sum of the users' recalls
 _CHUNK = 2**12  # hits
 
 
@@ -23,7 +23,7 @@ class FittedPower(nn.Module):
 
 
 def smooth_recalls(cosines: np.ndarray, popularity: np.ndarray, worth: np.ndarray, k: int) -> np.ndarray:
-    """For each of POWERS, the sum of the users' recalls at k, with the cut at k softened so that the best is no fluke.
+    """For each of POWERS, the sum of the users' recalls at k, with the cut at k softened to reduce noise.
 
     The arguments are [users, candidates]. `worth` is 1 / the user's wanted items for those, and 0 for the others.
     """
@@ -39,5 +39,5 @@ def smooth_recalls(cosines: np.ndarray, popularity: np.ndarray, worth: np.ndarra
 
 
 def best_power(recalls: np.ndarray, formula: float) -> float:
-    """With few validation users it stays near the formula's."""
+    """The power with the highest recall, after a penalty that keeps it near `formula` if there are few users."""
     return float(POWERS[np.argmax(recalls - _PRIOR * (POWERS - formula) ** 2)])

@@ -1,4 +1,4 @@
-"""Exact top-k lists of unseen items, for evaluation and for answers alike."""
+"""Exact top-k lists of unseen items, for both evaluation and queries."""
 
 from collections.abc import Callable, Iterable
 
@@ -27,7 +27,7 @@ def gets_popular(kind: NodeType, connected: np.ndarray) -> np.ndarray:
 def best_or_popular(
     queries: Tensor, items: Iterable[Tensor], cold: np.ndarray, popularity: Iterable[Tensor], k: int, seen: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The lists that are served, and measured: `best_unseen`, except that the `cold` queries get the popular items.
+    """`best_unseen`, except that the `cold` queries get the most popular items.
 
     `popularity` has the items' counts as chunks [n, 1]. `items` is always read to its end, so it may be collective.
     """
@@ -42,7 +42,7 @@ def best_or_popular(
 
 
 def keys_of_rows(keys: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """Of keys like `seen`, those of the ascending queries `rows`, with the queries numbered anew from 0."""
+    """Select the keys (query << 31 | item) of the ascending queries `rows`, and renumber those queries from 0."""
     if not len(rows):
         return keys[:0]
     places = np.searchsorted(rows, keys >> 31).clip(max=len(rows) - 1)

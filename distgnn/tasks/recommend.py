@@ -26,8 +26,8 @@ from distgnn.tasks.task import MIN_INTERVAL, Metrics, Outputs, Penalty, Task, di
 
 _NAMES = ("recall", "ndcg", "precision", "hit_rate")
 _USER_CHUNK, _LISTED_CHUNK = 2**15, 2**23  # the most users, and entries of their lists, at a time
-_CANDIDATES = 8  # times k: the items of a user that the fit of the popularity power orders anew
-_EPOCHS, _STEPS = 2, 80  # the least of each under train.epochs=auto
+_CANDIDATES = 8  # fitting the popularity power reorders each user's best k times this many items
+_EPOCHS, _STEPS = 2, 80  # train.epochs=auto trains at least this long, by both measures
 _SMALL_GRAPH = 2**18  # nodes
 
 
@@ -135,9 +135,9 @@ class Recommendation(PairObjective):
         return {"negatives": self._negatives, "negative_sampling": self.options.sampling, "temperature": temperature}
 
     def automatic_batch_size(self) -> int:
-        """On a small graph a step reaches all nodes anyway, so few large ones are both cheaper and less noisy.
+        """8 to 16 steps an epoch. On a small graph a step reaches all nodes anyway, so large steps cost no more.
 
-        On a large one, a step's memory grows with its batch.
+        On a large graph a step's memory grows with its batch, so the limit is lower.
         """
         if self.options.loss == "bpr":
             return super().automatic_batch_size()
@@ -188,7 +188,7 @@ class Recommendation(PairObjective):
         return self.options.popularity(self.graph) + 1
 
     def calibrate(self, outputs: Outputs, limit: int) -> None:
-        """Fit the popularity power: the one under which each user's best items so far are in the best order."""
+        """Choose the popularity power that gives the best recall when each user's top items are reordered by it."""
         if not isinstance(head := outputs.head, FittedPower):
             return
         k, recalls, first = self.options.k[0], np.zeros(len(POWERS)), self.dst.start
@@ -206,7 +206,7 @@ class Recommendation(PairObjective):
         head.power.fill_(best_power(recalls, self.options.unfitted_power(self.graph) or 0))
 
     def evaluate(self, split: Split, outputs: Outputs, limit: int) -> Metrics:
-        """The lists that `recommend` would serve if it knew only the earlier splits.
+        """Measure the lists that `recommend` would give if it knew only the earlier splits.
 
         Where some users have no training pair, recall and NDCG are also given for warm and cold users apart. Where
         items with features have none, `new_items` is their share of the lists.
@@ -255,7 +255,7 @@ class Recommendation(PairObjective):
         return best_or_popular(queries, items, cold, popularity, min(k, self.dst.size), seen)
 
     def _items(self, outputs: Outputs, nodes: Tensor) -> Tensor:
-        """A fitted power may be newer than the embeddings' lengths."""
+        """The items' embeddings, scaled by the popularity power that was fitted last."""
         rows = outputs.fetch(nodes)
         if not isinstance(outputs.head, FittedPower):
             return rows

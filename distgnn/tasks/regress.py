@@ -41,7 +41,7 @@ class Regress(Task):
 
 
 class Regressor(nn.Linear):
-    """It learns targets with mean 0 and deviation 1. Outside training its outputs are in the user's units."""
+    """A linear layer that learns standardised targets. Outside training, its outputs are in the user's units."""
 
     mean: Tensor
     scale: Tensor

@@ -1,4 +1,7 @@
-"""The contract between a task and the rest. A task owns its targets, head, loss, metrics and predictions."""
+"""What a task must provide: its targets, head, loss, metrics and predictions.
+
+A Task holds the options. `Task.bind(graph)` gives an Objective, which training and evaluation call.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -17,9 +20,9 @@ from distgnn.sampling.batch import Examples, ExampleSampler, Sampler
 from distgnn.system.errors import UserError
 
 Metrics = dict[str, float]
-Penalty = Callable[[], Tensor]  # per entry of examples.nodes, the ‖·‖² of its learned input embedding
+Penalty = Callable[[], Tensor]  # per entry of examples.nodes, the squared length of its learned input embedding
 MIN_INTERVAL = 8  # steps between validations; with fewer, noise would stop a run early
-_HEAD = "head."  # of the head's names in a checkpoint
+_HEAD = "head."  # the prefix of the head's tensors in a checkpoint
 _CHUNK = 2**22
 
 
@@ -27,15 +30,15 @@ _CHUNK = 2**22
 class Outputs:
     """A model's embeddings of any nodes, and its head."""
 
-    embed: Callable[..., Tensor]  # of nodes and, if `sampled`, their times and draws
+    embed: Callable[..., Tensor]  # takes nodes and, if `sampled`, their times and draws
     world: World
     head: nn.Module = field(default_factory=nn.Identity)
     sampled: bool = False
 
     def fetch(self, nodes: Tensor, times: Tensor | None = None, draws: Tensor | None = None) -> Tensor:
-        """Collective: all ranks call it equally often. `times` and `draws` are as in Examples.
+        """[nodes, width]. Collective: all ranks must call it equally often.
 
-        Only the sampled pass uses them. Without times, it gives the state at the end of the data.
+        `times` and `draws` are as in Examples, and matter only if `sampled`. Without times, nodes see all of the data.
         """
         return self.embed(nodes, times, draws) if self.sampled else self.embed(nodes)
 
@@ -81,11 +84,11 @@ class Objective(ABC):
         """Before each validation: fit the head's buffers, which training ignores, to the validation data."""
 
     def on_sample(self, limit: int) -> "Objective":
-        """For eval.monitor_sample: an objective that validates on at most `limit` examples, whatever it is asked."""
+        """For eval.monitor_sample: this objective, with a fixed sample of `limit` as its validation split."""
         return self
 
     def validation_nodes(self, limit: int) -> np.ndarray | None:
-        """The ascending nodes that `calibrate` and `evaluate("val")` may fetch. None has all nodes computed."""
+        """The ascending nodes that `calibrate` and `evaluate("val")` may fetch. None stands for all nodes."""
         return None
 
     @abstractmethod
@@ -93,7 +96,7 @@ class Objective(ABC):
 
     @abstractmethod
     def evaluate(self, split: Split, outputs: Outputs, limit: int) -> Metrics:
-        """Where it would be dear to measure all, a fixed sample of at most `limit` examples is measured."""
+        """The split's metrics. A task that ranks many candidates measures a fixed sample of at most `limit`."""
 
     @abstractmethod
     def baseline(self, split: Split, world: World, limit: int) -> tuple[str, Metrics] | None:
@@ -108,7 +111,7 @@ class Objective(ABC):
 
 
 class Task(ABC):
-    """A choice of `task=`. Its constructor's arguments are its keys. Only `bind` and `lengths` need the graph."""
+    """A choice of `task=`, whose constructor takes its keys. Only `bind` and `lengths` need the graph."""
 
     @abstractmethod
     def target_spec(self) -> TargetSpec:
@@ -121,7 +124,7 @@ class Task(ABC):
         """Raise a UserError if the task cannot be learned under this sampler."""
 
     def hidden_features(self) -> float:
-        """The share of the nodes' features that training hides, under a sampler that describes the nodes itself."""
+        """The share of node features that training drops under sampler=ego."""
         return 0.0
 
     def build_head(self, width: int, trained_on: Graph | Catalog) -> nn.Module:
@@ -139,18 +142,18 @@ class Task(ABC):
         return sources
 
     def lengths(self, graph: Graph, head: nn.Module | None = None) -> Tensor | None:
-        """float32 [N]: the length of each node's embedding, where the loss has settled only its direction."""
+        """float32 [N]: the length of each node's embedding, for a loss that trains only its direction."""
         return None
 
 
 def split_head(state: dict[str, Tensor]) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
-    """A network's state as the encoder's, under the same names, and the head's, under the head's own."""
+    """Split a network's state dict into the encoder's and the head's. The head's names lose their prefix."""
     head = {name.removeprefix(_HEAD): x for name, x in state.items() if name.startswith(_HEAD)}
     return {name: x for name, x in state.items() if not name.startswith(_HEAD)}, head
 
 
 def load_head(head: nn.Module, state: dict[str, Tensor]) -> nn.Module:
-    """The head as the state of a whole network has it, ready to predict."""
+    """Load the head from the state dict of a whole network, and put it in evaluation mode."""
     try:
         head.load_state_dict(split_head(state)[1])
     except RuntimeError as error:
@@ -159,7 +162,7 @@ def load_head(head: nn.Module, state: dict[str, Tensor]) -> nn.Module:
 
 
 def distinct(nodes: np.ndarray, num_nodes: int) -> np.ndarray:
-    """int32: `np.unique` of nodes, in a byte per node of the graph however many are given."""
+    """int32: the same as `np.unique(nodes)`, but using only one byte per node of the graph."""
     found = np.zeros(num_nodes, bool)
     for start in range(0, len(nodes), _CHUNK):
         found[nodes[start : start + _CHUNK]] = True
@@ -172,5 +175,5 @@ def fixed_sample(values: np.ndarray, limit: int) -> np.ndarray:
 
 
 def fixed_positions(count: int, limit: int) -> np.ndarray:
-    """Where `fixed_sample` takes its values from, among `count` of them."""
+    """The ascending positions that `fixed_sample` picks among `count` values."""
     return np.arange(count) if count <= limit else np.sort(permuted(key_of("sample"), 0, limit, count))
