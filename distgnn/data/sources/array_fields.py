@@ -138,7 +138,7 @@ class Store:
             name = self.names[f"{part}_mask"]
             require(np.isin(mask, (0, 1)).all(), f"{name} must hold true and false only.")
             if (count := mask[:1].size) > 1:
-                report.warn(f"{name} holds {count} splits side by side. The first is used; for another, give [:, k].")
+                report.warn(f"The masks hold {count} splits side by side. The first is used; for another, give [:, k].")
             return (mask if mask.ndim == 1 else mask[:, 0]) != 0
         if (indices := self._numbers(f"{part}_idx")) is None:
             return None

@@ -65,6 +65,8 @@ class ArrayReader:
         check_names([each.name for each in relations], "relation")
         raw.edges = {each.name: each for each in relations}
         raw.main = None if stores.main is None else names[stores.main]
+        if target and not any(each.dst == target[0] or (each.src == target[0] and each.reverse) for each in relations):
+            raw.report.notes.append(f"No message reaches a {target[0]} node. data.directed=false adds reverse edges.")
         stores.name_unused(raw.report)
         return raw
 

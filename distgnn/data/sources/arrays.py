@@ -60,6 +60,7 @@ class Arrays(Source):
 
     def read(self, target_spec: TargetSpec) -> RawGraph:
         with self._open() as stores:
-            if target_spec.kind == "given" and target_spec.temporal is not True and self.order != "time":
-                stores.skip_times("a graph stays as it is given, unless the options name a task or set data.split=time")
+            timed = any({"y", "time"} <= store.names.keys() for store in stores.nodes.values())
+            if target_spec.kind == "given" and not timed and target_spec.temporal is not True and self.order != "time":
+                stores.skip_times("no labelled node has a time, and the options name no task on pairs or edges")
             return ArrayReader(stores, target_spec, self.directed, self.keep_classes, as_listed=True).read()

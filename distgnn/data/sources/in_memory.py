@@ -123,7 +123,9 @@ def _pyg_arrays(graph: Any) -> dict[str, np.ndarray]:
     if typed := hasattr(type(graph), "edge_types"):
         check_names([_safe(name) for name in graph.node_types], "node type")
         stores = {_prefix(name): store for name, store in graph.node_items()}
-        stores |= {_prefix(*triple): store for triple, store in graph.edge_items()} | {"": graph.stores[0]}
+        for triple, store in graph.edge_items():
+            stores[_prefix(*triple)] = {f"edge_{name}" if name in _MASKS else name: store[name] for name in store}
+        stores[""] = graph.stores[0]  # what belongs to no type
     for triple, store in graph.edge_items() if typed else [((), graph)]:
         require(
             "edge_index" in store,

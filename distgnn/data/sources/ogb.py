@@ -101,7 +101,7 @@ class OGB(Source):
             graph.edges[name] = edges
         if target_spec.kind == "pairs" and self.learnable() != "classes" and (scheme := self._split_folder()):
             require(not typed, f"{self._root.name} is a knowledge graph. {ONE_RELATION}")
-            take_link_split(graph.edges["edge"], scheme, sizes["node"])
+            take_link_split(graph.edges["edge"], scheme, sizes["node"], graph.report)
         if unread := sorted({file.name for file in raw.rglob("*") if _is_unread(file, self.edge_features)}):
             graph.report.notes.append(f"Not used, of the files in raw/: {', '.join(unread)}.")
         return graph

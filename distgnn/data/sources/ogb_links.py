@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from distgnn.data.raw_graph import TEST, TRAIN, VAL, RawEdges, pack
+from distgnn.data.raw_graph import TEST, TRAIN, VAL, RawEdges, Report, pack
 from distgnn.data.source import require
 from distgnn.data.sources.in_memory import to_numpy
 from distgnn.graph.given_pairs import GivenPairs
@@ -23,7 +23,7 @@ def has_link_split(folder: Path) -> bool:
     return (folder / "train.pt").is_file()
 
 
-def take_link_split(edges: RawEdges, folder: Path, num_nodes: int) -> None:
+def take_link_split(edges: RawEdges, folder: Path, num_nodes: int, report: Report) -> None:
     """Replace the rows of `edges`, which are those of raw/, by the pairs of the three files in `folder`."""
     pairs, weights, splits = [], [], []
     for name, (split, code) in _PARTS.items():
@@ -37,6 +37,10 @@ def take_link_split(edges: RawEdges, folder: Path, num_nodes: int) -> None:
             )
         if code != TRAIN and negatives is not None:
             edges.given_pairs[split] = GivenPairs(positives, negatives)
+            report.notes.append(
+                f"Under task=link, {split} is measured on all {len(positives):,} pairs of {path.name}, any repeats "
+                "included, against its negatives."
+            )
         pairs.append(pack(*positives.astype(np.int64).T))
         weights.append(arrays.get("weight", np.ones(len(positives))).astype(np.float32).ravel())
         require(
