@@ -14,8 +14,9 @@ _CHUNK = 2**16  # nodes whose embeddings are fetched at a time
 
 
 def metric_names(given: GivenPairs | None) -> tuple[str, ...]:
-    hits = HITS_AT if given and given.shares_negatives else ()
-    return ("auc", "mrr", *(f"hits@{k}" for k in hits))
+    """Hits@K needs at least K shared negatives."""
+    shared = len(given.negatives) if given and given.shares_negatives else 0
+    return ("auc", "mrr", *(f"hits@{k}" for k in HITS_AT if k <= shared))
 
 
 def sample_of(given: GivenPairs, limit: int) -> GivenPairs:

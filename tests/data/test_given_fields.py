@@ -147,6 +147,11 @@ def test_edge_labels_train_and_predict_by_column(tmp_path):
     run = distgnn.train({"data": data, "train.epochs": 8, "train.lr": 0.03, "launch.threads": 1, "run.dir": tmp_path})
     found = run.predict().to_pandas()
     assert (found.label.astype(int) == data["rates"].edge_label[found.id.astype(int).tolist()].numpy()).mean() > 0.85
+    del data["rates"].edge_label
+    data["rates"].edge_label_index = torch.tensor([[0] * 40, [*range(40)]])
+    asked = distgnn.load(run.dir, {"data": data}).predict().to_pandas().dropna(subset="id")
+    assert (asked.label.astype(int) == (data["ware"].x[asked.id.astype(int).tolist(), 0] > 0).numpy()).mean() > 0.7
+    assert len(asked) == 40
 
 
 def test_each_edge_type_is_the_relation_of_that_number():
@@ -154,7 +159,7 @@ def test_each_edge_type_is_the_relation_of_that_number():
     graph = Graph.from_pyg(Data(edge_index=EDGES, num_nodes=N, edge_type=types))
     found = np.column_stack([messages(graph), graph.relation]).tolist()
     assert sorted(found) == sorted(torch.column_stack([EDGES.T, types]).tolist())
-    assert "task.target=edge_0" in warnings_of(distgnn.prepare({"data": graph, "task": "link"}))
+    assert "task.target=edge_3" in warnings_of(distgnn.prepare({"data": graph, "task": "link"}))
     one = distgnn.prepare({"data": graph, "task": "link", "task.target": "edge_1"})
     assert set() < unordered(one.split("test")) < unordered(EDGES[:, types == 1].T) and not warnings_of(one)
 

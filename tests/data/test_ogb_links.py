@@ -45,6 +45,14 @@ def test_the_official_pairs_and_weights_are_the_split(folder, form):
     assert graph.num_edges == 2 * len(TRAIN) and graph.weight.sum() == 2 * TRAIN.sum()
 
 
+def test_the_three_parts_may_be_in_one_file(folder, tmp_path):
+    source, split = OGB(path=folder({}, {}, {})), tmp_path / "ogbl_toy/split/time"
+    for file in split.iterdir():
+        file.unlink()
+    torch.save({"train": {"edge": TRAIN}, "valid": {"edge": VAL}, "test": {"edge": TEST}}, split / "split_dict.pt")
+    assert prepare(source, TargetSpec("pairs")).pairs("test").tolist() == sorted(TEST.tolist())
+
+
 def test_link_is_measured_against_the_shared_negatives(folder, tmp_path):
     test = np.vstack([TEST, TRAIN[:10]])  # as in ogbl-collab, where authors work together again
     path = folder({"edge": TRAIN}, {"edge": VAL, "edge_neg": NOT_VAL}, {"edge": test, "edge_neg": NOT_TEST})

@@ -58,16 +58,19 @@ def _require_times(time: np.ndarray | None, store: Store, name: str) -> None:
         require(np.isfinite(time).all(), f"{store.names[name]} lacks a time for some edges. Fill those in.")
 
 
-def by_type(edges: RawEdges, store: Store) -> list[RawEdges]:
-    """A relation `<name>_<k>` for each k up to the largest `edge_type`, so that k is also the relation's position."""
+def edge_types(store: Store) -> np.ndarray | None:
+    """The store's `edge_type`, if that tells some edges apart and can be stored."""
     types = store.column("edge_type", "iu")
     if types is None or not types.any():
-        return [edges]
+        return None
     if types.min() < 0 or types.max() >= MAX_RELATIONS:
-        store.skip(
-            "edge_type", f"a graph has at most {MAX_RELATIONS} relations, so it must be 0 to {MAX_RELATIONS - 1}"
-        )
-        return [edges]
+        store.skip("edge_type", f"it must be 0 to {MAX_RELATIONS - 1}, since each type becomes a relation")
+        return None
+    return types
+
+
+def by_type(edges: RawEdges, types: np.ndarray) -> list[RawEdges]:
+    """A relation `<name>_<k>` for each k up to the largest type, so that k is also the relation's position."""
     arrays = edges.arrays().items()
     return [
         replace(edges, name=f"{edges.name}_{number}", **{name: array[types == number] for name, array in arrays})

@@ -13,6 +13,7 @@ from distgnn.data.sources.array_fields import EDGE_LABEL_FIELDS, Store, Stores, 
 from distgnn.data.sources.tables import check_names
 
 _MOST_RATINGS = 20  # more different whole numbers on edges are amounts, as they are in a table
+_LABELS = {"edge_label", "pos_edge_label_index"}  # a relation with one of these fields has labels
 
 
 def require_order(source: Source) -> None:
@@ -78,9 +79,9 @@ class ArrayReader:
             return named if wanted else stores.main
         if kind not in ("nodes", "values") or (not wanted and any("y" in each.names for each in stores.nodes.values())):
             return None
-        labelled = [
-            triple for triple in names if stores.relations[triple].names.keys() & {"edge_label", "pos_edge_label_index"}
-        ]
+        if named and self.target_spec.everything:  # newer data may have no labels
+            return named
+        labelled = [triple for triple in names if stores.relations[triple].names.keys() & _LABELS]
         require(
             wanted or not labelled or stores.main in labelled,
             f"Several relations have labels. Set task.target to one of {', '.join(map(names.__getitem__, labelled))}.",
@@ -120,10 +121,13 @@ class ArrayReader:
             edges.split = array_edges.split_of_edges(store, self.raw)
         store.pass_over("_mask", "_idx")
         self._say_why_unused(store, triple, name, is_target)
+        if (types := array_edges.edge_types(store)) is not None and is_target:
+            advice = f"For the links of one type, set task=link task.target={name}_{types.max()}"
+            store.skip("edge_type", f"all edges are predicted alike. {advice}")
         if is_target and kind != "pairs":
             self._label_rows(edges, store)
             return [edges]
-        relations = [edges] if is_target else array_edges.by_type(edges, store)
+        relations = [edges] if is_target or types is None else array_edges.by_type(edges, types)
         for each in relations:
             if src == dst and self.as_listed:
                 array_edges.set_loops_aside(each)
@@ -134,9 +138,8 @@ class ArrayReader:
         return relations
 
     def _say_why_unused(self, store: Store, triple: Triple, name: str, is_target: bool) -> None:
-        """A field that is read later loses its reason again."""
+        """Give the reason why each of the edges' labels would go unused. It is dropped for those that are then read."""
         if is_target:
-            store.skip("edge_type", f"all edges are predicted alike. For links of one type, set task.target={name}_0")
             store.skip("edge_label", "the task predicts pairs. To predict the labels, set task=classify or regress")
         elif triple[1].startswith("rev_"):
             store.pass_over(*EDGE_LABEL_FIELDS)
@@ -155,16 +158,16 @@ class ArrayReader:
 
         labels: np.ndarray | None
         if given := array_edges.labelled_pairs(store):
-            columns, labels = given
+            columns, labels = given[0], given[1] if store.names.keys() & _LABELS else None
             self._set_direction(edges)
             array_edges.add_labelled_rows(edges, store, columns, self.raw)
         else:
             labels, edges.row = store.get("edge_label"), np.arange(len(edges.pairs))
             self._set_direction(edges, labels)
         numbers, edges.row = edges.row, None
-        assert labels is not None and numbers is not None
+        assert numbers is not None
         rows = edges.examples = RawNodes(edges.name, len(numbers), pa.array(numbers, mask=numbers < 0))
-        labels = labels[numbers].astype(np.float64)
+        labels = np.full(len(numbers), np.nan) if labels is None else labels[numbers].astype(np.float64)
         labels[numbers < 0] = np.nan
         self._label(rows, labels, store.names.get("edge_label", "edge_label"), "row", False, True)
         if rows.labelled is None and rows.labels is not None:

@@ -20,15 +20,18 @@ _PARTS = {"train": ("train", TRAIN), "valid": ("val", VAL), "test": ("test", TES
 
 
 def has_link_split(folder: Path) -> bool:
-    return (folder / "train.pt").is_file()
+    """Data sets of nodes may have a split_dict.pt too, but they also have labels."""
+    has_labels = any(folder.parent.parent.glob("raw/node-label*"))
+    return (folder / "train.pt").is_file() or ((folder / "split_dict.pt").is_file() and not has_labels)
 
 
 def take_link_split(edges: RawEdges, folder: Path, num_nodes: int, report: Report) -> None:
-    """Replace the rows of `edges`, which are those of raw/, by the pairs of the three files in `folder`."""
+    """Replace the rows of `edges`, which are those of raw/, by the pairs of the split in `folder`."""
     pairs, weights, splits = [], [], []
+    whole = None if (folder / "train.pt").is_file() else _load(folder / "split_dict.pt")
     for name, (split, code) in _PARTS.items():
-        path = folder / f"{name}.pt"
-        arrays = _load(path)
+        path = folder / (f"{name}.pt" if whole is None else "split_dict.pt")
+        arrays = _arrays(_load(path) if whole is None else whole.get(name), path)
         positives, negatives = _pairs(arrays, path)
         for rows in (positives,) if negatives is None else (positives, negatives):
             require(
@@ -38,8 +41,8 @@ def take_link_split(edges: RawEdges, folder: Path, num_nodes: int, report: Repor
         if code != TRAIN and negatives is not None:
             edges.given_pairs[split] = GivenPairs(positives, negatives)
             report.notes.append(
-                f"Under task=link, {split} is measured on all {len(positives):,} pairs of {path.name}, any repeats "
-                "included, against its negatives."
+                f"Under task=link, {split} is measured on all {len(positives):,} official pairs, any repeats "
+                "included, against the official negatives."
             )
         pairs.append(pack(*positives.astype(np.int64).T))
         weights.append(arrays.get("weight", np.ones(len(positives))).astype(np.float32).ravel())
@@ -51,7 +54,7 @@ def take_link_split(edges: RawEdges, folder: Path, num_nodes: int, report: Repor
     if edges.features is not None:
         require(
             np.array_equal(edges.pairs, pairs[0]),
-            f"The edges in raw/ are not those of {folder / 'train.pt'}, so their features do not fit the official "
+            f"The edges in raw/ are not the training pairs of {folder}, so their features do not fit the official "
             "split. Set data.edge_features=false.",
         )
         edges.features = np.pad(edges.features, ((0, len(pairs[1]) + len(pairs[2])), (0, 0)))
@@ -80,8 +83,15 @@ def _pairs(arrays: dict[str, np.ndarray], path: Path) -> tuple[np.ndarray, np.nd
     return np.column_stack([sources, targets]), None if others is None else np.column_stack([sources, others])
 
 
-def _load(path: Path) -> dict[str, np.ndarray]:
-    """A dict of tensors or NumPy arrays that `torch.save` wrote. Torch's restricted unpickler runs no other code."""
+def _arrays(stored: object, path: Path) -> dict[str, np.ndarray]:
+    if not isinstance(stored, dict):
+        raise UserError(f"{path} must hold train, valid and test, each a dict of arrays.")
+    require("relation" not in stored, f"{path} holds the triples of a knowledge graph. {ONE_RELATION}")
+    return {name: to_numpy(value, f"{name} in {path}") for name, value in stored.items()}
+
+
+def _load(path: Path) -> dict[str, Any]:
+    """A dict that `torch.save` wrote, with tensors or NumPy arrays. Torch's restricted unpickler runs no other code."""
     import torch
 
     rebuild = np.empty(0).__reduce__()[0]
@@ -98,5 +108,4 @@ def _load(path: Path) -> dict[str, np.ndarray]:
             "Download the data set again."
         ) from error
     require(isinstance(stored, dict), f"{path} must hold a dict of arrays, as OGB's files do.")
-    require("relation" not in stored, f"{path} holds the triples of a knowledge graph. {ONE_RELATION}")
-    return {name: to_numpy(value, f"{name} in {path}") for name, value in stored.items()}
+    return stored
