@@ -46,6 +46,8 @@ def manifest_of(graph: Graph) -> dict[str, Any]:
     manifest |= {} if graph.rows is None else {"row_feature_width": graph.row_feature_width}
     if graph.rows is not None and graph.rows.time is not None:
         manifest["last_time"] = float(max(graph.rows.time[graph.rows_of(split)].max(initial=0) for split in SPLITS[:2]))
+    elif graph.node_time is not None and graph.target_type is not None:
+        manifest["last_time"] = float(max(graph.node_time[graph.nodes(split)].max(initial=0) for split in SPLITS[:2]))
     return manifest
 
 
@@ -81,7 +83,7 @@ class Catalog:
             self.target_relation: int | None = manifest["target_relation"]
             self.classes: list[str] = manifest["classes"]
             self.row_feature_width: int | None = manifest.get("row_feature_width")  # None unless edges have labels
-            self.last_time: float | None = manifest.get("last_time")  # of the rows that trained or validated
+            self.last_time: float | None = manifest.get("last_time")  # of the examples that trained or validated
             self.multilabel: bool = manifest["multilabel"]
             self.encodings: dict[str, str] = manifest["encodings"]  # per node type, a digest of what its features mean
             self.dropped: dict[str, int] = manifest.get("dropped", {})  # the rows that `prepare` left out, by reason

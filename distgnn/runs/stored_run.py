@@ -91,10 +91,11 @@ class StoredRun:
         """The pairs or nodes of one of the run's splits."""
         return examples_of(self.folder.catalog, split, self.own_graph)
 
-    def newer_graph(self) -> Graph:
-        """The graph of the new data, encoded as in training, with no split."""
+    def newer_graph(self, until: float | None = None) -> Graph:
+        """The graph of the new data, encoded as in training, with no split. It has no edge later than `until`."""
         catalog, source = self.folder.catalog, self.config.source.inheriting(self.folder.encoders().fitted)
-        target_spec = self.config.recipe.target_spec(inductive=False, everything=True, temporal=catalog.schema.timed)
+        target_spec = self.config.recipe.target_spec(inductive=False, everything=True)
+        target_spec = replace(target_spec, temporal=catalog.schema.timed, until=until)
         if catalog.row_feature_width is not None and catalog.target_relation is not None:
             # New data may come without labels, and then does not show which edges are to be predicted.
             target_spec = replace(target_spec, target=catalog.schema.relations[catalog.target_relation].name)

@@ -13,7 +13,8 @@ from distgnn.training.newer_labels import as_test_data
 
 def evaluate(run: StoredRun, new_graph: Graph | None) -> dict[str, Any]:
     trained = trained_model(run.folder)
-    setup = run.setup(run.own_graph() if new_graph is None else as_test_data(new_graph, trained.catalog))
+    graph = run.own_graph() if new_graph is None else as_test_data(new_graph, trained.catalog, run.newer_graph)
+    setup = run.setup(graph)
     setup = replace(setup, recipe=replace(setup.recipe, eval=replace(setup.recipe.eval, test=True)))
     inferred, graph = infer(setup, trained, run.device), setup.graph
     if new_graph is None:
