@@ -39,7 +39,13 @@ def test_events_weigh_as_the_map_says_and_one_that_it_lacks_is_named():
 
 @pytest.mark.parametrize(
     ("times", "half_life"),
-    [(LOG["day"], 10), (1.7e9 + LOG["day"] * DAY, "10d"), (pd.to_datetime(LOG["day"] + 19_000, unit="D"), "240h")],
+    [
+        (LOG["day"], 10),
+        (1.7e9 + LOG["day"] * DAY, "10d"),
+        (pd.to_datetime(LOG["day"] + 19_000, unit="D"), "240h"),
+        ((1.7e9 + LOG["day"] * DAY) * 1000, "10d"),
+        (pd.to_datetime(LOG["day"] + 19_000, unit="D").dt.strftime("%Y%m%d").astype(int), "10d"),
+    ],
 )
 def test_a_weight_halves_with_every_half_life(times, half_life):
     found = weights(LOG.assign(day=times), event_weights=EVENTS, half_life=half_life)
@@ -73,12 +79,14 @@ def test_a_pairs_loss_counts_by_its_event_but_not_by_a_plain_weight(sampler):
 
 
 def test_a_half_life_in_the_wrong_unit_gets_a_message():
-    with pytest.raises(UserError, match="no dates or Unix seconds"):
-        weights(LOG.assign(day=1.7e12 + LOG["day"]), half_life="30d")
+    with pytest.raises(UserError, match="no dates or Unix times"):
+        weights(LOG, half_life="30d")
     with pytest.raises(UserError, match="such as 30d"):
         weights(LOG, half_life="a month")
     options = {"data": "interactions", "data.path": LOG.assign(day=1.7e9 + DAY * np.arange(5)), "data.half_life": 30}
-    assert "give it a unit" in distgnn.prepare(options).report["warnings"][0]
+    with pytest.raises(UserError, match=r"as in data\.half_life=30d"):
+        distgnn.prepare(options)
+    assert not distgnn.prepare(options | {"data.half_life": "30d"}).report["warnings"]
 
 
 def test_appended_rows_join_the_runs_own_from_any_folder_and_in_any_form(tmp_path, monkeypatch, capsys):

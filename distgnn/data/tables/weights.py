@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from distgnn.data.build.time_scales import Times
 from distgnn.data.io import values
 from distgnn.data.io.database import literal
 from distgnn.data.io.names import EVIDENT
@@ -34,24 +35,30 @@ def take_event_weight(selection: Selection, table: Table, spec: EdgeTable, keys:
     ]
 
 
-def decay(edges: RawEdges, dated: int, present: float, spec: EdgeTable, keys: Keys, report: Report) -> None:
-    """Halve the weight of each of the first `dated` rows for every half-life that it is older than the present.
+def decay(edges: RawEdges, rows: int, present: float, spec: EdgeTable, keys: Keys, report: Report) -> None:
+    """Halve the weight of each of the first `rows` rows for every half-life that it is older than the present.
 
     `present` is a quantile of their times: 1, or less where the latest rows will be held out.
     """
     assert edges.time is not None and spec.half_life is not None
-    (half_life, in_seconds), times = half_life_of(spec.half_life, keys("half_life")), edges.time[:dated]
-    now = np.quantile(chunked.copy(times), present, method="lower", overwrite_input=True)
+    key, scale = keys("half_life"), Times(edges)
+    half_life, in_seconds = half_life_of(spec.half_life, key)
     require(
-        not in_seconds or 1e8 < now < 1e11,
-        f"{keys('half_life')} is {spec.half_life}, but times such as {now:.15g} are no dates or Unix seconds. "
+        scale.counts or not in_seconds,
+        f"{key} is {spec.half_life}, but times such as {scale.last:.15g} are no dates or Unix times. "
         "Give it as a bare number in their own unit.",
     )
-    if (ancient := chunked.count(lambda time: (now - time) / half_life > _MOST_HALVINGS, times) / dated) > 0.5:
-        report.warn(
-            f"{ancient:.0%} of the rows of {edges.name} are over {_MOST_HALVINGS} half-lives old, and count next to "
-            f"nothing. Raise {keys('half_life')}; with dates or Unix times, give it a unit, as in 30d."
+    if scale.has_unit:
+        scale.convert(scale.unit)
+    times = chunked.computed(scale.unit.to_seconds if in_seconds else np.copy, edges.time[:rows])
+    now = np.quantile(chunked.copy(times), present, method="lower", overwrite_input=True)
+    if (faded := chunked.count(lambda time: (now - time) / half_life > _MOST_HALVINGS, times) / rows) > 0.5:
+        fact = f"{faded:.0%} of the rows of {edges.name} are over {_MOST_HALVINGS} half-lives old, and hardly count."
+        require(
+            in_seconds or not (scale.has_unit and scale.counts),
+            f"{key} is {spec.half_life}, with no unit, so {fact} Give it a unit, as in {key}={spec.half_life}d.",
         )
+        report.notes.append(fact)
     edges.weight = spill.full(len(edges.pairs), 1, np.float32) if edges.weight is None else edges.weight
-    for time, weight in chunked.pieces(times, edges.weight[:dated]):
+    for time, weight in chunked.pieces(times, edges.weight[:rows]):
         weight *= np.exp2(-((now - time) / half_life).clip(-_MOST_HALVINGS, _MOST_HALVINGS))
