@@ -21,7 +21,7 @@ def graph_key(source: Source, target_spec: TargetSpec) -> str:
 
 
 def prepare(source: Source, target_spec: TargetSpec) -> Graph:
-    """The graph of `source` for `target_spec`, built unless the cache holds it. The key has no path or host in it."""
+    """The graph of `source` for `target_spec`, built unless the cache has it. Its key depends on no path or host."""
     require(
         target_spec.kind != "pairs" or not target_spec.inductive, "Only tasks on labelled nodes have an inductive mode."
     )
@@ -50,7 +50,7 @@ def prepare(source: Source, target_spec: TargetSpec) -> Graph:
         possible = replace(target_spec, temporal=False) if whole_graph_key or target_spec.inductive else target_spec
         with limited_to(source.memory_gb), progress.reported():
             build(source, possible, folder, {"key": key, "inputs": inputs})
-        require(source.identity() == identity, "An input file changed while it was read. Try again when it is whole.")
+        require(source.identity() == identity, "An input file changed while it was read. Try again once it is written.")
 
     graph = publish(graph_folder(key), write, Graph)
     graph.inputs = inputs  # the same content may since have moved

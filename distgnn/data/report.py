@@ -13,7 +13,7 @@ def _names(names: str | list[str]) -> str:
 
 
 def _column_lines(columns: list[list[str]]) -> list[str]:
-    """A line for each (role, name, encoding), unused ones last. In a wide table, like columns share a line."""
+    """A line for each (role, name, encoding), unused ones last. In a wide table, similar ones share a line."""
     alike: dict[tuple[str, ...], list[str]] = {}
     for role, name, how in sorted(columns, key=lambda column: column[0] == "unused"):
         group = (role, how, name) if len(columns) <= _MAX_LINES else (role, how.partition(";")[0], "")
@@ -30,7 +30,7 @@ def _class_sizes(classes: list[str], sizes: list[int]) -> str:
 
 
 def describe(graph: Graph, warnings: bool = False) -> str:
-    """Plain text: what was read and dropped, the graph's shape, and its splits."""
+    """Plain text on what was read and dropped, the graph's shape and its splits, and with `warnings` those too."""
     report, schema, lines = graph.report, graph.schema, []
     for table in report["read"]:
         files = f"{table['files']} files of " if table["files"] > 1 else ""
@@ -47,7 +47,9 @@ def describe(graph: Graph, warnings: bool = False) -> str:
         quantiles = ", ".join(f"{name} {degree:,}" for name, degree in degrees)
         lines.append(f"  {node_type.name}: {counted(node_type.size, 'node')}, {features}; degree {quantiles}")
     if graph.history is not None:
-        lines.append(f"  in time: {counted(len(graph.history.indices), 'message edge')}, with the held-out rows")
+        lines.append(
+            f"  for temporal sampling: {counted(len(graph.history.indices), 'message edge')}, with the held-out rows"
+        )
     lines.append("  relations: " + ", ".join(f"{each.name} ({each.src} -> {each.dst})" for each in schema.relations))
     things = f"{graph.target_type} ids"
     if graph.target_relation is not None:

@@ -60,7 +60,7 @@ def identifying_keys(keys: Any) -> dict[str, Any]:
 
 @dataclass(frozen=True, kw_only=True)
 class Source(ABC):
-    """A data group of the configuration. Its fields are the keys, which conf/data explains."""
+    """A choice of `data=`. Its fields are its keys, which its file in conf/data explains."""
 
     seed: int = 0
     split: str = "auto"
@@ -99,14 +99,14 @@ class Source(ABC):
 
     @abstractmethod
     def read(self, target_spec: TargetSpec) -> RawGraph:
-        """The nodes and edges as the source lists them. Heavy libraries are imported here, not before."""
+        """The nodes and edges as the source lists them. Import slow libraries here: a cached graph needs none."""
 
     def identity(self) -> dict[str, object]:
-        """All that the graph depends on, as JSON. A source that reads files gives their content for their paths."""
+        """Everything that the graph depends on, as JSON. Files are represented by a hash of their content."""
         return {"source": type(self).__name__} | identifying_keys(self)
 
     def inheriting(self, encoders: dict[str, Any] | None) -> Self:
-        """The source with the fitted feature encoders of an earlier run. Only tables have any use for them."""
+        """This source, set to use an earlier run's feature encoders instead of its own. Only tables have any."""
         return self
 
     @property

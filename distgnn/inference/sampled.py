@@ -18,7 +18,7 @@ from distgnn.sampling.batch import SampledBatch
 from distgnn.sampling.per_example import Seeds, SeedSubgraphs
 
 _KEY = key_of("sampled pass")
-_LARGEST_CHUNK = 2**16  # nodes of all subgraphs together; more only leave the processor's cache
+_LARGEST_CHUNK = 2**16  # nodes of all subgraphs together; a larger chunk would not fit in the processor's cache
 
 
 class SampledPass:
@@ -31,7 +31,7 @@ class SampledPass:
         scratch: Scratch,
         lengths: Tensor | None,
     ) -> None:
-        """With `lengths`, one per node, the network gives an embedding only its direction."""
+        """With `lengths`, one per node, each embedding is rescaled to its node's length."""
         self.network, self.world, self.scratch = network, world, scratch
         self._subgraphs, self._store, self._lengths = subgraphs, store, lengths
         widest = max(network.width, network.inputs.layout.model_width)
@@ -66,7 +66,7 @@ class SampledPass:
 
 
 class SampledEmbeddings:
-    """Rows that are computed when they are fetched. Those at the end of the data are kept while the budget lasts."""
+    """Embeddings that are computed when they are fetched. Those as of the end of the data are cached if they fit."""
 
     def __init__(self, sampled_pass: SampledPass, table: ShardedRows) -> None:
         self._pass, self._table, self._used = sampled_pass, table, 0
@@ -75,7 +75,7 @@ class SampledEmbeddings:
 
     @cached_property
     def _cache(self) -> tuple[Tensor, Tensor]:
-        """Each node's row or -1, and the rows."""
+        """Each node's row in the cache or -1, and the cached rows."""
         scratch = self._pass.scratch
         rows = scratch.matrix(max(1, min(self._num_nodes, scratch.budget // (16 * self.width))), self.width)
         return torch.full((self._num_nodes,), -1, dtype=torch.int32), rows

@@ -33,25 +33,25 @@ class SeedSubgraphs(Protocol):
     """A per-example sampler bound to one graph and one number of layers."""
 
     summary: str  # for the log
-    size: int  # about the most nodes that a seed's subgraph has, which bounds the chunks of the sampled pass
-    eval_draws: int  # the sampled pass gives the mean embedding of so many subgraphs
+    size: int  # about the most nodes that a seed's subgraph has, from which inference sizes its chunks
+    eval_draws: int  # inference averages a node's embedding over this many subgraphs
 
     def sample(self, seeds: Seeds, key: int) -> tuple[list[Block], Tensor]:
         """A block per layer, the input layer's first, and each seed's position among the last one's destinations.
 
-        A seed's subgraph depends only on the key and on its own node, time and draw, never on its place or company.
-        There may be no seed.
+        A seed's subgraph depends only on the key and on its own node, time and draw, never on the other seeds.
+        `seeds` may be empty.
         """
 
 
 def seed_subgraphs(sampler: Sampler, graph: Graph, layers: int) -> SeedSubgraphs | None:
-    """A sampler asks for the sampled pass by having a method `per_example(graph, layers)` that returns these."""
+    """The result of the sampler's optional method `per_example(graph, layers)`. With one, inference samples too."""
     per_example: Callable[[Graph, int], SeedSubgraphs | None] | None = getattr(sampler, "per_example", None)
     return per_example(graph, layers) if per_example else None
 
 
 def structure_width(sampler: Sampler, graph: Graph) -> int:
-    """Of `Block.structure`. A sampler that fills that has a method `structure_width(graph)`."""
+    """The width of `Block.structure`. A sampler that fills that field has a method `structure_width(graph)`."""
     width: Callable[[Graph], int] | None = getattr(sampler, "structure_width", None)
     return width(graph) if width else 0
 

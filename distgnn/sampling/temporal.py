@@ -30,14 +30,14 @@ _BYTES_PER_EDGE = 25  # of the arrays that are drawn and numbered
 def history_of(graph: Graph) -> History:
     if graph.history is None:
         raise UserError(
-            "Temporal sampling needs a graph that was prepared with its times. Make it from tables, as in "
-            'distgnn.prepare({"data": "tables", …, "sampler.temporal": True}).'
+            "Temporal sampling needs a graph that was prepared with its times. Give the examples times, and set "
+            "sampler.temporal=true."
         )
     return graph.history
 
 
 def degree_feature_width(graph: Graph) -> int:
-    """An in-degree per relation, and the out-degree. Tasks on pairs have none: a dot product needs the nodes' ids."""
+    """The width of the degree features: an in-degree per relation, and the out-degree. 0 without labels."""
     return 0 if graph.labels is None else len(graph.schema.relations) + 1
 
 
@@ -47,7 +47,7 @@ def _degree_features(by_relation: Tensor, out_degree: Tensor) -> Tensor:
 
 
 class _Degrees:
-    """The weighted sizes of a timeline's segments, as of any time."""
+    """Degrees as of any time: the number and the total weight of the earlier edges in each segment of a timeline."""
 
     def __init__(self, graph: Graph, name: str, timeline: Timeline) -> None:
         self._timeline, self._segments = timeline, (len(timeline.offsets) - 1) // graph.num_nodes
@@ -66,7 +66,7 @@ class _Degrees:
         return count_earlier(nodes, owner, moments, self._segments, *self._index)
 
     def weights(self, nodes: np.ndarray, counts: np.ndarray) -> Tensor:
-        """float32 [nodes, segments of a node]: of the first `counts` edges."""
+        """float32 [nodes, segments of a node]: the total weight of each segment's first `counts` edges."""
         if self._sums is None:
             return torch.from_numpy(counts).float()
         last = self._timeline.offsets[:-1].reshape(-1, self._segments)[nodes] + counts - 1
@@ -74,6 +74,8 @@ class _Degrees:
 
 
 class TemporalSubgraphs:
+    """The `SeedSubgraphs` of temporal sampling. A copy's `owner` is the index of its time among the seeds' times."""
+
     eval_draws = 1
 
     def __init__(self, graph: Graph, fanouts: np.ndarray, latest: bool, summary: str) -> None:
@@ -87,7 +89,7 @@ class TemporalSubgraphs:
         self.size = math.prod(1 + min(sum(layer), busy) for layer in fanouts.tolist())
 
     def sample(self, seeds: Seeds, key: int) -> tuple[list[Block], Tensor]:
-        """No edge needs excluding: one at the seed's own time is not earlier."""
+        """`seeds.excluded` is not needed, since an example's own edge is not earlier than the example."""
         history, asked = self._history, seeds.nodes.numpy()
         given = np.full(len(asked), history.end) if seeds.times is None else seeds.times.numpy()
         moments, owner = np.unique(given + 0.0, return_inverse=True)  # -0.0 becomes 0.0, whose bits key the draws
@@ -149,8 +151,11 @@ class TemporalSubgraphs:
 
 
 class TemporalBatches(PerExampleBatches):
-    """Examples that share their negatives must share a time too. Their batches are then runs of consecutive examples,
-    in a keyed order, and all of a batch is seen as of its first example."""
+    """Batches of temporal subgraphs.
+
+    Examples that share their negatives must share a time too. Each batch is then a stretch of consecutive examples, all
+    seen as of the first one's time, and only the order of the batches is shuffled.
+    """
 
     def __init__(self, setting: Setting, subgraphs: TemporalSubgraphs) -> None:
         if no_examples(setting.example_sampler).times is None:

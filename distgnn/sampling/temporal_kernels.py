@@ -1,4 +1,7 @@
-"""The kernels of temporal sampling, on the arrays of a `Timeline`. A copy is a node as of one time."""
+"""The kernels of temporal sampling, on the arrays of a `Timeline`.
+
+A *copy* is a node as of one time, and its *owner* is the index of that time among the batch's distinct `moments`.
+"""
 
 from typing import Any
 
@@ -11,11 +14,11 @@ from distgnn.ops.keyed import below, fold
 from distgnn.ops.simd import pointer, prefetch
 
 _TASK = 256  # copies that a thread takes at a time
-_SHORT = 32  # periods, which is a cache line
+_SHORT = 32  # entries of `periods`, which fill one cache line
 
 
 def periods_of(time: np.ndarray) -> dict[str, np.ndarray]:
-    """A coarse copy of the times, a quarter of their size, in which nearly every search can end.
+    """The times as int16 period numbers. They are a quarter of the size, and nearly every search needs only them.
 
     `starts` are quantiles, and an edge's entry in `periods` is how many of them its time has reached.
     """
@@ -181,8 +184,7 @@ def number_copies(
 ) -> Any:
     """Give each owner one copy of each source that it lacks. Returns (nodes, owners, each edge's source among those).
 
-    An owner is the seeds of one time. They take turns with one hash table, which is as small as one subgraph and so
-    stays in the nearest cache.
+    The owners take turns with one hash table, which is as small as one subgraph and so stays in the fastest cache.
     """
     starts, sizes = np.zeros(num_owners + 2, np.int64), np.zeros(num_owners + 1, np.int64)
     for i in range(len(nodes)):

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from distgnn.data.build.csr import adjacency, homes_for_loops, stored_relations
+from distgnn.data.build.csr import adjacency, relations_for_loops, stored_relations
 from distgnn.data.build.edge_examples import edges_of_rows, write_rows
 from distgnn.data.build.encoding import check_label_copies, encode_edges, encode_examples, fit_nodes, store_encoders
 from distgnn.data.build.examples import target_of, write_labels, write_pairs
@@ -37,7 +37,7 @@ _FLOAT16_MAX = 65_504
 
 
 def build(source: Source, target_spec: TargetSpec, folder: Path, origin: dict[str, Any]) -> None:
-    """Read, merge, split and write. `origin` goes into the manifest."""
+    """Read the source and write its graph into `folder`. `origin` goes into the manifest."""
     raw = source.read(target_spec)
     nodes, report = raw.nodes, raw.report
     check_size(sum(each.size for each in nodes.values()), sum(len(each.pairs) for each in raw.edges.values()))
@@ -47,6 +47,7 @@ def build(source: Source, target_spec: TargetSpec, folder: Path, origin: dict[st
     on_rows = target in raw.edges and raw.edges[target].examples is not None
     on_nodes = target_spec.kind != "pairs" and not on_rows
 
+    # A split by time comes first, so that the encoders are fitted on the training period.
     target_table = nodes[target] if on_nodes else raw.edges[target]
     timing = settle_times(raw, target_table, source, target_spec)
     asked, target_spec = target_spec, timing.target_spec
@@ -54,6 +55,8 @@ def build(source: Source, target_spec: TargetSpec, folder: Path, origin: dict[st
     check_label_copies(raw, target, target_spec, encoders)
     edge_encoders = {name: encode_edges(each, report) for name, each in raw.edges.items() if each.cells is not None}
     head_encoders = {}
+
+    # Labelled rows are examples as they stand. Pairs and nodes are split once repeated rows are merged.
     if on_rows:
         head_encoders = {target: head} if (head := encode_examples(raw.edges[target], report)) else {}
         examples = write_rows(raw, raw.edges[target], source, target_spec, starts, folder)
@@ -64,6 +67,8 @@ def build(source: Source, target_spec: TargetSpec, folder: Path, origin: dict[st
         examples = write_labels(raw, nodes[target], source, target_spec, starts[target], folder)
     elif not on_rows:
         examples = write_pairs(raw, raw.edges[target], source, target_spec, starts, folder)
+
+    # The History has every row. The CSR arrays have the training edges, without any that gives a held-out pair away.
     timed = [replace(rows[name], reverse=each.reverse) for name, each in raw.edges.items() if target_spec.temporal]
     if timed:
         require_drawable(raw, timed, target, starts, source, asked)
@@ -73,13 +78,10 @@ def build(source: Source, target_spec: TargetSpec, folder: Path, origin: dict[st
     relations = [unmerged(rows[name], edges) if apart else edges for name, edges in raw.edges.items()]
     del rows
     for edges in relations:
-        given, edges.split, edges.time = edges.split, None, None
-        if given is not None:
-            refits = target_spec.refit and (edges.name in cut or (edges.name == target and not on_nodes))
-            edges.keep(chunked.computed(partial(np.greater_equal, np.int8(VAL if refits else TRAIN)), given))
-        del given
+        refits = target_spec.refit and (edges.name in cut or (edges.name == target and not on_nodes))
+        _drop_held_out(edges, VAL if refits else TRAIN)
 
-    loops = homes_for_loops(relations, nodes) if source.self_loops else set()
+    loops = relations_for_loops(relations, nodes) if source.self_loops else set()
     added = source.degree_encoding + source.laplacian_positions
     widths = {name: 0 if each.features is None else each.features.shape[1] for name, each in nodes.items()}
     widths |= {name: encoder.width for name, encoder in encoders.items()}
@@ -114,7 +116,7 @@ def build(source: Source, target_spec: TargetSpec, folder: Path, origin: dict[st
     ]
     store_encoders(folder, encoders, edge_encoders, head_encoders, weak, source.inherited)
 
-    # Two graphs' feature columns mean the same where these agree. Laplacian positions belong to one graph.
+    # Two graphs' features mean the same if their `encodings` agree. Laplacian positions never carry over.
     made = [source.normalize_features, source.degree_encoding, source.laplacian_positions and origin["key"]]
     for name, encoder in encoders.items():
         nodes[name].meaning = encoder.meaning
@@ -134,6 +136,12 @@ def build(source: Source, target_spec: TargetSpec, folder: Path, origin: dict[st
     (folder / "graph.json").write_text(json.dumps(manifest, indent=1), encoding="utf-8")
 
 
+def _drop_held_out(edges: RawEdges, last_split: int) -> None:
+    split, edges.split, edges.time = edges.split, None, None
+    if split is not None:
+        edges.keep(chunked.computed(partial(np.greater_equal, np.int8(last_split)), split))
+
+
 def _write_nodes(
     schema: Schema,
     nodes: dict[str, RawNodes],
@@ -143,7 +151,7 @@ def _write_nodes(
     report: Report,
     folder: Path,
 ) -> dict[str, list[int]]:
-    """Each type's ids and features. Returns the quantiles of its degrees."""
+    """Write each node type's ids and features, and return the quantiles of its degrees."""
     indptr, quantiles, positions = arrays["indptr"], {}, np.empty((schema.num_nodes, 0), np.float32)
     if source.laplacian_positions:
         progress.begin("computing the Laplacian positions")
@@ -196,7 +204,7 @@ def _weakly_featured(
     target: str,
     folder: Path,
 ) -> list[str]:
-    """The node types whose few columns cannot stand in for an embedding. They never can, to tell pairs apart."""
+    """The node types with so few columns that they need a learned embedding too. To score pairs, all such types do."""
     if source.inherited:
         return [name for name in source.inherited.get("weak", []) if name in encoders]
     narrow = [name for name, encoder in encoders.items() if encoder.is_narrow]

@@ -1,4 +1,4 @@
-"""Merged edges → the in-edge CSR arrays that `Graph` describes."""
+"""Turning merged edges into the CSR arrays of in-edges that `Graph` describes."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,8 +14,8 @@ from distgnn.graph.schema import MAX_RELATIONS, Relation, Schema
 from distgnn.system.errors import UserError
 
 
-def homes_for_loops(relations: list[RawEdges], nodes: dict[str, RawNodes]) -> set[str]:
-    """The relations that get the loops: each type's first within itself, or else a new, empty one."""
+def relations_for_loops(relations: list[RawEdges], nodes: dict[str, RawNodes]) -> set[str]:
+    """The relations that get `data.self_loops`: for each node type, the first within that type, or else a new one."""
     homes = set()
     for name in nodes:
         home = next((edges for edges in relations if edges.src == edges.dst == name), None)
@@ -27,7 +27,7 @@ def homes_for_loops(relations: list[RawEdges], nodes: dict[str, RawNodes]) -> se
 
 
 def stored_relations(relations: list[RawEdges]) -> tuple[Relation, ...]:
-    """Each relation, followed by its reverse where that is another one."""
+    """The schema's relations: each of these, followed by its reverse if that is a separate relation."""
     stored: list[Relation] = []
     for edges in relations:
         here = len(stored)
@@ -45,8 +45,8 @@ def stored_relations(relations: list[RawEdges]) -> tuple[Relation, ...]:
     return tuple(stored)
 
 
-def _widen(edges: RawEdges, loops: int) -> None:
-    """Append the other direction of an undirected relation, its own loops, and loops at the first `loops` nodes."""
+def _add_reverses_and_loops(edges: RawEdges, loops: int) -> None:
+    """Append an undirected relation's other direction, the source's own loops, and loops at nodes 0 to `loops` - 1."""
     count, lacking = len(edges.pairs), spill.full(loops, True, bool)
     if edges.loops is not None and loops:
         lacking[ends(edges.loops.pairs)[0]] = False
@@ -66,7 +66,7 @@ def _widen(edges: RawEdges, loops: int) -> None:
 
 
 def _by_destination(edges: RawEdges) -> Iterator[str]:
-    """Rearrange `edges` into ascending (destination, source) pairs of each stored relation in turn, and name it."""
+    """Yield the name of the reverse relation and then of `edges`, with `edges` sorted by that one's destinations."""
     if edges.reverse is not None and not edges.symmetric:
         if edges.src == edges.dst:
             sort(edges)
@@ -88,7 +88,7 @@ def _counts(schema: Schema, relations: list[RawEdges]) -> dict[str, np.ndarray]:
 
 
 class _Degrees:
-    """Sums of weights in float64. Where no relation has weights they are counts, and need no look at the edges."""
+    """In- and out-degrees, as sums of weights in float64. Without any weights they follow from the counts alone."""
 
     def __init__(self, schema: Schema, relations: list[RawEdges], counts: dict[str, np.ndarray], folder: Path) -> None:
         self._schema, self._counted = schema, all(edges.weight is None for edges in relations)
@@ -101,7 +101,7 @@ class _Degrees:
                 self._out[_span(schema, relation.src)] += counts[schema.relations[relation.reverse].name]
 
     def add(self, number: int, edges: RawEdges) -> None:
-        """The stored relation `number`, as ascending (destination, source) pairs."""
+        """Add the schema's relation `number`, which `edges` holds as ascending (destination, source) pairs."""
         relation = self._schema.relations[number]
         if self._counted and relation.reverse is not None:
             return
@@ -126,7 +126,7 @@ class _Degrees:
 
 
 def _layout(schema: Schema, counts: dict[str, np.ndarray]) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-    """`indptr`, and in place of each relation's counts a shift: its i-th edge goes to i + shift[destination]."""
+    """`indptr`, and each relation's shifts, written over its counts: its i-th edge goes to i + shift[destination]."""
     indptr = spill.zeros(schema.num_nodes + 1, np.int64)
     for relation in schema.relations:
         indptr[1:][_span(schema, relation.dst)] += counts[relation.name]
@@ -146,7 +146,7 @@ def _span(schema: Schema, node_type: str) -> slice:
 
 
 def _edge_arrays(schema: Schema, relations: list[RawEdges], total: int, folder: Path) -> dict[str, np.ndarray]:
-    """Those that the graph needs, yet to be filled. One that memory has no room for is made in its own file."""
+    """The graph's arrays with an entry per edge, as zeros. One that does not fit in memory is mapped from its file."""
     columns: dict[str, tuple[Any, tuple[int, ...]]] = {"indices": (np.int32, ())}
     if len(schema.relations) > 1:
         columns["relation"] = np.uint8, ()
@@ -162,15 +162,16 @@ def _edge_arrays(schema: Schema, relations: list[RawEdges], total: int, folder: 
 
 
 def adjacency(schema: Schema, relations: list[RawEdges], loops: set[str], folder: Path) -> dict[str, np.ndarray]:
-    """Consumes `relations`. Those named in `loops` get a loop at every node. The arrays are to be saved in `folder`.
+    """The CSR arrays and degrees, for the caller to save in `folder`. This empties `relations` to save memory.
 
-    Where rows are examples, the array "row" has each edge's example, or -1.
+    The relations named in `loops` get a loop at every node. Where rows are examples, the array "row" has each
+    edge's example, or -1.
     """
     progress.begin("counting the edges of each node")
     number = {relation.name: index for index, relation in enumerate(schema.relations)}
     for edges in relations:
         if edges.symmetric or edges.name in loops or edges.loops is not None:
-            _widen(edges, schema.node_type(edges.dst).size if edges.name in loops else 0)
+            _add_reverses_and_loops(edges, schema.node_type(edges.dst).size if edges.name in loops else 0)
     counts = _counts(schema, relations)
     degrees = _Degrees(schema, relations, counts, folder)
     indptr, shifts = _layout(schema, counts)
@@ -186,7 +187,7 @@ def adjacency(schema: Schema, relations: list[RawEdges], loops: set[str], folder
 
 
 def _fill(arrays: dict[str, np.ndarray], edges: RawEdges, number: int, first: int, shift: np.ndarray) -> None:
-    """Put the stored relation `number` in its places. Its source type begins at node `first`."""
+    """Write the edges of the schema's relation `number` into the arrays. Its source type begins at node `first`."""
 
     def fill(part: slice) -> int:
         dst, src = ends(edges.pairs[part])

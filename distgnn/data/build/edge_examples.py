@@ -18,7 +18,7 @@ from distgnn.graph.graph import SPLITS
 
 
 def _put_in_order(edges: RawEdges) -> None:
-    """By pair, time and content, so that no order in the files shows. `row` then numbers the rows."""
+    """Sort the rows by pair, time and content, so that their order in the files has no effect, and number them."""
     rows = edges.examples
     assert rows is not None
     keys = [] if rows.ids is None else [_ranks(rows.ids)]
@@ -30,7 +30,7 @@ def _put_in_order(edges: RawEdges) -> None:
 
 
 def _ranks(ids: Any) -> np.ndarray:
-    """Each id's place in their bytewise order, where equal ones keep theirs and gaps come last."""
+    """Each id's rank in bytewise order. Equal ids keep their order, and missing ones come last."""
     from distgnn.data.io.database import connect
 
     order = spill.GrowingArray(np.int64, len(ids))
@@ -42,7 +42,7 @@ def _ranks(ids: Any) -> np.ndarray:
 
 
 def _repeats(pairs: np.ndarray) -> np.ndarray:
-    """How many rows before each of the sorted ones have its pair."""
+    """For each of the sorted pairs, how often it has occurred before."""
     rows = chunked.arange(len(pairs))
     first = chunked.computed(np.multiply, rows, firsts(pairs))
     return np.subtract(rows, np.maximum.accumulate(first, out=first), out=rows)
@@ -51,7 +51,7 @@ def _repeats(pairs: np.ndarray) -> np.ndarray:
 def write_rows(
     raw: RawGraph, edges: RawEdges, source: Source, target_spec: TargetSpec, starts: dict[str, int], folder: Path
 ) -> dict[str, Any]:
-    """Returns what the report says of them. Rows without a label are no examples, but are split too, as messages."""
+    """Split and save the rows, and return facts for the report. Unlabelled rows are only split as messages."""
     require(
         not target_spec.inductive and source.labels_per_class is None,
         "task.inductive and data.labels_per_class are about labelled nodes, and data.edge_label is set. Drop them.",

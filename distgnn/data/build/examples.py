@@ -17,6 +17,7 @@ from distgnn.graph.graph import SPLITS, Split
 
 
 def target_of(raw: RawGraph, target_spec: TargetSpec) -> str:
+    """The name of the node type or relation that has the examples."""
     for name, nodes in raw.nodes.items():
         require(nodes.size, f'The graph is empty: no node of the type "{name}" is left.')
     if labelled := [name for name, edges in raw.edges.items() if edges.examples is not None]:
@@ -46,6 +47,7 @@ def target_of(raw: RawGraph, target_spec: TargetSpec) -> str:
 def write_pairs(
     raw: RawGraph, edges: RawEdges, source: Source, target_spec: TargetSpec, starts: dict[str, int], folder: Path
 ) -> dict[str, Any]:
+    """Split and save the merged relation's pairs, and return facts for the report."""
     write_given_pairs(edges, target_spec, starts, folder)
     src, dst = raw.nodes[edges.src], raw.nodes[edges.dst]
     if target_spec.everything:
@@ -83,6 +85,7 @@ def write_pairs(
 def write_labels(
     raw: RawGraph, nodes: RawNodes, source: Source, target_spec: TargetSpec, start: int, folder: Path
 ) -> dict[str, Any]:
+    """Split and save the labelled nodes, and return facts for the report. The type's first node is `start`."""
     require_messages(raw, nodes, target_spec)
     unlabelled = nodes.labels is None and target_spec.kind in ("given", "unlabelled")
     if nodes.labels is None:

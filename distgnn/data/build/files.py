@@ -10,18 +10,18 @@ from distgnn.data.out_of_core import chunked, spill
 from distgnn.data.raw_graph import RawNodes
 
 _GROUP_ROWS = 2**20
-_HUGE_PAGE = 2**21  # a file that is written in whole ones is cached in them, and training then reads it faster
+_HUGE_PAGE = 2**21  # bytes; a file written in such pieces is cached in huge pages, which training reads faster
 
 
 def save_arrays(folder: Path, arrays: dict[str, np.ndarray]) -> None:
-    """An array that `spill` has put in its file already is left there."""
+    """Save each array as <name>.npy, unless `spill` has mapped it from that file already."""
     for name, array in arrays.items():
         if not (path := folder / f"{name}.npy").exists():
             save_rows(path, array.shape, array.dtype, (rows for (rows,) in chunked.pieces(array)))
 
 
 def save_rows(path: Path, shape: tuple[int, ...], dtype: Any, parts: Iterable[np.ndarray]) -> None:
-    """An .npy file from its rows, a part at a time. A full disk is an OSError, which under a memory map it is not."""
+    """Write an .npy file a part at a time. A full disk then raises an OSError, where a memory map would crash."""
     with path.open("wb", buffering=_HUGE_PAGE) as file:
         spill.write_header(file, shape, dtype)
         for part in parts:

@@ -34,7 +34,7 @@ def _by_draw(draws: np.ndarray, val: float, test: float) -> np.ndarray:
 
 
 def to_hold_out(given: np.ndarray | None, source: Source) -> tuple[float, float]:
-    """The fractions for validation and test. A user's own split is only completed, where it has no validation part."""
+    """The fractions to hold out for validation and test. A user's own split only gets a validation part it lacks."""
     if given is None:
         return source.val_fraction, source.test_fraction
     return 0.0 if chunked.count(lambda own: own == VAL, given) else source.val_fraction, 0.0
@@ -79,7 +79,7 @@ def split_pairs(edges: RawEdges, src: RawNodes, dst: RawNodes, source: Source) -
 
 
 def split_rows(edges: RawEdges, src: RawNodes, dst: RawNodes, repeat: np.ndarray, source: Source) -> np.ndarray:
-    """int8 [m], at random. A pair's rows, in either direction, get the same draw unless `repeat` tells them apart."""
+    """A random split, int8 [m]. A pair's rows, either way round, share a split unless their `repeat` differs."""
     (src_keys, dst_keys), shares = _end_keys(src, dst, source.seed), to_hold_out(edges.split, source)
 
     def drawn(left: np.ndarray, right: np.ndarray, number: np.ndarray) -> np.ndarray:
@@ -89,7 +89,7 @@ def split_rows(edges: RawEdges, src: RawNodes, dst: RawNodes, repeat: np.ndarray
 
 
 def _completed(given: np.ndarray | None, drawn: np.ndarray) -> np.ndarray:
-    """What the user has held out stays so."""
+    """The drawn split, except where the user's own split holds an example out."""
     if given is not None:
         for own, new in chunked.pieces(given, drawn):
             np.copyto(new, own, where=own != TRAIN)
@@ -97,7 +97,7 @@ def _completed(given: np.ndarray | None, drawn: np.ndarray) -> np.ndarray:
 
 
 def drop_known_reverses(edges: RawEdges, report: Report) -> None:
-    """In a directed relation within one type, a held-out pair whose reverse is in an earlier split is no secret."""
+    """In a directed relation within one type, drop each held-out pair that its reverse in an earlier split reveals."""
     assert edges.split is not None
     splits = edges.split
 
@@ -113,7 +113,7 @@ def drop_known_reverses(edges: RawEdges, report: Report) -> None:
 
 
 def split_nodes(nodes: RawNodes, source: Source, report: Report) -> np.ndarray:
-    """int8 [n]. A node without a label is in no split."""
+    """A random split, int8 [n], that keeps the source's own. A node without a label is in no split."""
     assert nodes.labels is not None
     keys, shares = node_keys(nodes, source.seed), to_hold_out(nodes.split, source)
     split = _completed(nodes.split, chunked.computed(lambda own: _by_draw(_unit(own), *shares), keys))
@@ -134,7 +134,7 @@ def members_of(split: np.ndarray, code: int) -> np.ndarray:
 
 
 def _limit_classes(nodes: RawNodes, keys: np.ndarray, split: np.ndarray, limit: int) -> int:
-    """Leave each class its first training nodes in a random order. Returns how many are left out."""
+    """Keep `limit` random training nodes of each class. Returns how many are left out."""
     assert nodes.labels is not None
     train = members_of(split, TRAIN)
     train = sort_rows([chunked.computed(lambda own: mix(~keys[own]), train), train], stable=True)[1]

@@ -1,4 +1,4 @@
-"""A relation's files → rows of node indices, in two passes: one checks and counts the rows, and one reads them."""
+"""Reading a relation's tables, in two passes: the first checks and counts the rows, and the second reads them."""
 
 import re
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ from distgnn.data.io.table import Check, Selection, Table
 from distgnn.data.io.times import NO_TIME, holds_dates
 from distgnn.data.out_of_core import spill
 from distgnn.data.raw_graph import TEST, TRAIN, VAL, RawEdges, Report, check_size, pack, reverse_name
-from distgnn.data.source import COLUMN_OR_RANDOM, TargetSpec, require
+from distgnn.data.source import COLUMN_OR_RANDOM, TargetSpec
 from distgnn.data.tables.dense_ids import DenseIds
 from distgnn.data.tables.edge_labels import ExampleReader, edge_columns
 from distgnn.data.tables.feature_cells import CellReader
@@ -26,7 +26,7 @@ from distgnn.data.tables.id_checks import check_edge_ids, drop_missing_ids
 from distgnn.data.tables.id_index import IdIndex
 from distgnn.data.tables.layout_checks import check_layout, is_directed
 from distgnn.data.tables.specs import EdgeTable, FileSource, Keys, Plan, listed
-from distgnn.data.tables.weights import decay, take_event_weight
+from distgnn.data.tables.weights import decay, take_weight
 from distgnn.system.errors import UserError
 
 ORDERS = ("random", "last", "time")
@@ -34,7 +34,7 @@ _NO_IDS = {name for role in ("time", "rating", "weight", "split") for name in EV
 
 
 def split_column(table: Table, split: str) -> Column | None:
-    """The user's own split: the column that `data.split` names, which only some of the tables may have."""
+    """The table's column with the user's own split, if it has one: `split`, or the one that `data.split` names."""
     name = "split" if split in ("auto", COLUMN_OR_RANDOM) else plain(split)
     return None if split in ORDERS else table.find("data.split", None, [{name}])
 
@@ -50,6 +50,8 @@ class Scan:
 
 
 class EdgeReader:
+    """The constructor chooses the columns, but for those of times. Then call `check`, `read` and `label`."""
+
     def __init__(
         self,
         database: Database,
@@ -84,6 +86,7 @@ class EdgeReader:
         self.has_split = any("split" in scan.selection.values for scan in self.scans)
 
     def _ends(self, table: Table) -> tuple[Column, Column]:
+        """The columns of sources and destinations: named by a key, or with evident names, or else the first two."""
         found: dict[str, Column | None] = {}
         types = {"src": self.spec.src_type, "dst": self.spec.dst_type}
         roles = {end: self.keys.renamed.get(end, end) for end in types}
@@ -121,7 +124,7 @@ class EdgeReader:
         return column
 
     def _pairs(self, table: Table, main: bool) -> Selection:
-        """The pair, of rows that pass the filter and the least rating. A held-out file may lack those columns."""
+        """Select both ends of the rows that pass `filter` and `min_rating`. A held-out file of two columns passes."""
         selection = Selection()
         src, dst = self._columns[table] = self._ends(table)
         if table.has_header and src.is_text and dst.is_text:
@@ -138,30 +141,6 @@ class EdgeReader:
             low = f"stars < {literal(self.plan.min_rating)}::FLOAT"
             selection.checks.append(Check(low, f"are rated below {self.plan.min_rating:g}", fault=False))
         return selection
-
-    def _is_label(self, table: Table, column: Column) -> bool:
-        named = listed(self.spec.edge_label) if self.examples is not None else []
-        return any(each == table.columns.index(column) or plain(str(each)) == plain(column.name) for each in named)
-
-    def _weight(self, table: Table, selection: Selection) -> None:
-        given = self.spec.weight
-        if self.spec.event_weights:
-            take_event_weight(selection, table, self.spec, self.keys)
-        elif given == "count" and not any(plain(column.name) == "count" for column in table.columns):
-            selection.values["weight"] = "1::FLOAT"
-        elif given != "none":
-            column = table.find(self.keys("weight"), None if given == "auto" else given, EVIDENT["weight"])
-            if column is not None and self._is_label(table, column):
-                require(
-                    given == "auto", f'{self.keys("weight")} names "{column.name}", which is the label. Set it to none.'
-                )
-            elif column is not None:
-                table.taken["weight"] = column.name
-                values.take_number(selection, table, column, "weight")
-                hint = f"Mend it, set {self.keys('weight')}=none, or set data.skip_bad_rows=true."
-                selection.checks.append(
-                    Check("weight <= 0", "have a weight that is not positive", True, column.sql, hint)
-                )
 
     def _features(self, table: Table, selection: Selection) -> None:
         spec, source = self.spec, self.source
@@ -181,7 +160,7 @@ class EdgeReader:
 
     def _selection(self, table: Table) -> Selection:
         selection = self._pairs(table, main=True)
-        self._weight(table, selection)
+        take_weight(selection, table, self.spec, self.keys, self.examples is not None)
         self._features(table, selection)
         if self.spec.time not in (None, NO_TIME):
             table.find(self.keys("time"), self.spec.time)
@@ -193,7 +172,7 @@ class EdgeReader:
     def _held_out(self, table: Table, split: int) -> Selection:
         selection = self._pairs(table, main=False)
         if len(table.columns) > 2:
-            self._weight(table, selection)
+            take_weight(selection, table, self.spec, self.keys, self.examples is not None)
             self._features(table, selection)
         selection.values["split"] = f"{split}::TINYINT"
         return selection
@@ -203,14 +182,14 @@ class EdgeReader:
         return [ends[side] for ends in self._columns.values() for side in (0, 1) if types[side] == node_type]
 
     def id_ranges(self, node_type: str) -> Iterator[tuple[int, int, int]]:
-        """For each of those columns, if they hold whole numbers: the least, the greatest and the number of cells."""
+        """For each of the type's `id_columns`, which must hold integers: the least, the greatest and the row count."""
         for scan in filter(lambda each: each.kept, self.scans):
             for column, own in zip(self._columns[scan.table], (self.spec.src_type, self.spec.dst_type), strict=True):
                 if own == node_type:
                     yield *scan.table.range_of(column), scan.kept
 
     def check(self, report: Report) -> int:
-        """The first pass. Returns the bytes that the rows will take at least."""
+        """The first pass. Returns the least number of bytes that the rows will take."""
         for scan in self.scans:
             check_layout(scan.table, self._columns[scan.table], self.spec, self.keys)
             scan.kept = scan.table.check(scan.selection, report)
@@ -225,7 +204,10 @@ class EdgeReader:
     def _coded(
         self, scan: Scan, names: list[str], indices: dict[str, IdIndex | DenseIds], report: Report
     ) -> Iterator[tuple[np.ndarray, pa.RecordBatch]]:
-        """Each batch's pairs of codes, and its values of `names`. A row at a node that is not listed is a bad one."""
+        """Each batch of rows, as packed codes of the two ids and the values `names`.
+
+        Under `data.skip_bad_rows`, rows that name a node which the node table lacks are left out.
+        """
         sides = {"src": indices[self.spec.src_type], "dst": indices[self.spec.dst_type]}
         columns = self._columns[scan.table]
         ids = [index.select(column.sql, end, end) for (end, index), column in zip(sides.items(), columns, strict=True)]
@@ -244,7 +226,7 @@ class EdgeReader:
         check_edge_ids(scan.table, columns, named, report)
 
     def read(self, indices: dict[str, IdIndex | DenseIds], is_split_by_time: bool, report: Report) -> RawEdges:
-        """The second pass. The pairs are of the codes that `indices` gives the ids, and are yet to be renumbered."""
+        """The second pass. The pairs hold the ids' codes in `indices`, which the caller turns into node indices."""
         spec, total = self.spec, sum(scan.kept for scan in self.scans)
         given_direction = self.source.directed if spec.directed is None else spec.directed
         directed = is_directed(self.scans[0].table, given_direction, self.keys)
@@ -285,12 +267,8 @@ class EdgeReader:
             first, *others = (reader for reader, _ in self.cells.values())
             edges.cells = first.cells(_numbered(featured, filled), others)
         for scan in self.scans:
-            used = (
-                [column.name for column, _, _ in self.cells[scan.table][0].chosen.columns]
-                if scan.table in self.cells
-                else []
-            )
-            scan.table.taken |= _unused(scan.table, used)
+            features = self.cells[scan.table][0].chosen.columns if scan.table in self.cells else []
+            scan.table.taken |= _unused(scan.table, [column.name for column, _, _ in features])
         return edges
 
     def label(self, edges: RawEdges, report: Report) -> None:

@@ -1,4 +1,4 @@
-"""Reading all tables of a plan into a RawGraph."""
+"""Reading a source's node and edge tables into a RawGraph."""
 
 from dataclasses import replace
 from typing import Any
@@ -25,6 +25,7 @@ from distgnn.data.tables.time_columns import choose_times
 
 
 def reading_of(source: FileSource, plan: Plan) -> Reading:
+    """The keys that say how to parse the files."""
     tables: list[Any] = [table for table, _ in (*plan.nodes.values(), *plan.edges.values())]
     keys = ("id", "label", "features", "categorical", "text", "src", "dst", "time", "node_time", "edge_label")
     names = {name for table in tables for key in keys for name in listed(getattr(table, key, None))}
@@ -78,7 +79,7 @@ def edge_labels_are_amounts(source: FileSource) -> bool:
 
 
 def _labelled_relation(plan: Plan, target_spec: TargetSpec) -> str | None:
-    """The one whose rows are the examples, if there is one."""
+    """The relation whose labelled rows are the examples, if there is one."""
     for spec, keys in plan.edges.values():
         stray = [key for key in ("edge_id", "head_features") if getattr(spec, key) is not None]
         require(spec.edge_label is not None or not stray, f"{keys(''.join(stray[:1]))} needs {keys('edge_label')}.")
@@ -129,7 +130,7 @@ def _read(
     node_times: dict[str, Column],
     report: Report,
 ) -> tuple[dict[str, RawNodes], dict[str, RawEdges]]:
-    """Check all tables, read them with a code for each id, and then put the nodes' indices in place of the codes."""
+    """Check all tables, read them with a temporary code for each id, and then replace the codes by node indices."""
     feature_bytes = sum(reader.check(target_spec, node_times.get(name), report) for name, reader in tables.items())
     row_bytes = sum(reader.check(report) for reader in relations)
     _check_disk(feature_bytes, row_bytes, np.dtype(source.feature_dtype).itemsize)
@@ -176,7 +177,7 @@ def _read(
 
 
 def _check_disk(feature_bytes: int, row_bytes: int, stored_value: int) -> None:
-    """Refuse for what is certain before the rows are read. What they merge into is not, so that is only a warning."""
+    """Stop if the disk cannot hold the rows. The graph's size depends on how many are repeats, so that only warns."""
     budget = spill.budget()
     spilled = max(feature_bytes + row_bytes - budget.for_arrays, 0)
     sorted_copy = 0 if budget.holds(row_bytes) else row_bytes

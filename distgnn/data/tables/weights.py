@@ -1,22 +1,40 @@
-"""Edge weights from the kind of an event, and from its age."""
+"""Edge weights: from a column of numbers, from the kind of an event, and from a row's age."""
 
 import numpy as np
 
 from distgnn.data.build.time_scales import Times
 from distgnn.data.io import values
 from distgnn.data.io.database import literal
-from distgnn.data.io.names import EVIDENT
+from distgnn.data.io.names import EVIDENT, plain
 from distgnn.data.io.table import Check, Selection, Table
 from distgnn.data.out_of_core import chunked, spill
 from distgnn.data.raw_graph import RawEdges, Report
 from distgnn.data.source import require
-from distgnn.data.tables.specs import EdgeTable, Keys, half_life_of
+from distgnn.data.tables.specs import EdgeTable, Keys, half_life_of, listed
 
 _MOST_HALVINGS = 40  # so that products of weights and degrees stay within float32
 
 
-def take_event_weight(selection: Selection, table: Table, spec: EdgeTable, keys: Keys) -> None:
-    """A row's weight is its event's. An event of weight 0 is left out, and one that is not listed is an error."""
+def take_weight(selection: Selection, table: Table, spec: EdgeTable, keys: Keys, labelled: bool) -> None:
+    """Select "weight" if the rows have one. Where they are `labelled` examples, their label is never their weight."""
+    key, given = keys("weight"), spec.weight
+    if spec.event_weights:
+        _take_event_weight(selection, table, spec, keys)
+    elif given == "count" and not any(plain(column.name) == "count" for column in table.columns):
+        selection.values["weight"] = "1::FLOAT"
+    elif given != "none" and (column := table.find(key, None if given == "auto" else given, EVIDENT["weight"])):
+        labels = listed(spec.edge_label) if labelled else []
+        if any(each == table.columns.index(column) or plain(str(each)) == plain(column.name) for each in labels):
+            require(given == "auto", f'{key} names "{column.name}", which is the label. Set it to none.')
+            return
+        table.taken["weight"] = column.name
+        values.take_number(selection, table, column, "weight")
+        hint = f"Mend it, set {key}=none, or set data.skip_bad_rows=true."
+        selection.checks.append(Check("weight <= 0", "have a weight that is not positive", True, column.sql, hint))
+
+
+def _take_event_weight(selection: Selection, table: Table, spec: EdgeTable, keys: Keys) -> None:
+    """Look each row's event up in `event_weights`. Rows of weight 0 are dropped, and an unlisted event is an error."""
     assert spec.event_weights is not None
     column = table.find(keys("weight"), None if spec.weight == "auto" else spec.weight, EVIDENT["event"])
     if column is None:
