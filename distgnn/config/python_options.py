@@ -31,6 +31,20 @@ def plain_values(options: Options | None) -> dict[str, Any]:
     return {key: _plain(key, value) for key, value in options.items()}
 
 
+def new_data_values(options: Options | None, trained_on: Mapping[str, Any]) -> dict[str, Any]:
+    """`plain_values` for a run's queries. `trained_on` is the run's data section.
+
+    Choosing a data group by name resets its keys. A graph in memory replaces only the data: it is read with the run's
+    keys, such as `directed`.
+    """
+    values, choice = plain_values(options), choice_for("data", trained_on.get("_target_"))
+    given = (options or {}).get("data", "")
+    is_graph = not _is_section(given) if isinstance(given, Mapping) else not isinstance(given, str)
+    if is_graph and choice and values.get("data") == choice.name:
+        del values["data"]
+    return values
+
+
 def _resolved(value: Any) -> Any:
     if not OmegaConf.is_config(value):
         return value

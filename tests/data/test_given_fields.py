@@ -285,3 +285,11 @@ def test_labelled_nodes_that_no_message_reaches_stop_in_every_source(write):
         graph = distgnn.prepare(options | {"task": "classify", "data.directed": False})
         assert graph.in_degree[graph.split("train")].any()
     assert Graph.from_pyg(data).num_edges == data.num_edges
+
+
+def test_a_new_graph_in_memory_is_read_with_the_keys_of_the_run(tmp_path):
+    data = Data(x=torch.randn(N, 3), edge_index=ONE_WAY, y=NODES % 2)
+    options = {"data.directed": False, "train.epochs": 1, "launch.threads": 1, "run.dir": tmp_path}
+    wanted = distgnn.train({"data": data} | options).predict()["p_1"].to_numpy()
+    data.edge_index = ONE_WAY.flip(0)  # the same graph, once the reverse edges are added
+    np.testing.assert_allclose(distgnn.load(tmp_path, {"data": data}).predict()["p_1"].to_numpy(), wanted, atol=1e-5)
