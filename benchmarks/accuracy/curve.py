@@ -28,7 +28,7 @@ TURNS, SECONDS, USERS = 6, 25, 3000
 def _sampled(trainer):
     return (
         trainer.steps(range(10**9)),
-        lambda: trainer.inference.embeddings(trainer.train_step.table.rows).shard,
+        lambda: trainer.inference.embeddings(trainer.state.table.rows).shard,
     )
 
 
@@ -40,7 +40,7 @@ def _full_graph(trainer):
     matrix = torch.sparse_csr_tensor(
         indptr, sources, (degrees[sources] * degrees.repeat_interleave(degrees)).float().rsqrt()
     )
-    table = trainer.train_step.table.state["weight"].clone().requires_grad_()
+    table = trainer.state.table.state["weight"].clone().requires_grad_()
     optimizer = torch.optim.Adam(
         [{"params": table}, {"params": layers.parameters(), "lr": options.dense_lr}], options.lr, fused=True
     )

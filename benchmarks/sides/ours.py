@@ -78,7 +78,7 @@ def _trainer(spec: Spec, overrides: list[str]) -> Trainer:
 
 def _sage_trainer(spec: Spec, sampler: list[str]) -> Trainer:
     trainer = _trainer(spec, [*_SAGE, *sampler])
-    network = trainer.train_step.network
+    network = trainer.state.network
     linears = [*(layer.conv.linear for layer in network.model.layers), network.head]
     for linear, weight in zip(linears, s.sage_weights(), strict=True):
         linear.weight.data.copy_(torch.from_numpy(weight))
@@ -189,7 +189,7 @@ def inference(spec: Spec) -> Cases:
     labels = torch.tensor(graph.labels[::100]).long()
 
     def step() -> dict[str, Any]:
-        embeddings, head = layerwise.embeddings(trainer.train_step.table.rows), trainer.train_step.network.head
+        embeddings, head = layerwise.embeddings(trainer.state.table.rows), trainer.state.network.head
         return {
             "loss": lambda: cross_entropy(head(embeddings.fetch(checked)).cpu(), labels).detach(),
             "flops": 2 * graph.num_nodes * 2 * widths * s.HIDDEN,

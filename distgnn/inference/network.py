@@ -18,7 +18,7 @@ from distgnn.inference.layer_files import LayerFiles
 from distgnn.inference.layerwise import LayerwisePass
 from distgnn.inference.scratch import Scratch
 from distgnn.loader.features import Features, SampleOn
-from distgnn.loader.inputs import InputStore
+from distgnn.models.input_store import InputStore
 from distgnn.models.network import Network
 from distgnn.ops.gathered import Gathered, dense
 

@@ -14,7 +14,7 @@ from distgnn.inference.network import NetworkPass
 from distgnn.inference.sampled import SampledEmbeddings, SampledPass
 from distgnn.inference.scratch import Scratch
 from distgnn.loader.features import SampleOn
-from distgnn.loader.inputs import InputStore
+from distgnn.models.input_store import InputStore
 from distgnn.models.network import Network
 from distgnn.sampling.batch import Sampler
 from distgnn.sampling.per_example import seed_subgraphs

@@ -7,7 +7,7 @@ from typing import Literal
 from torch import Tensor, nn
 
 from distgnn.graph.schema import NodeType, Schema
-from distgnn.loader.inputs import InputBatch
+from distgnn.models.input_store import InputBatch
 from distgnn.ops import Gathered
 from distgnn.ops.gathered import dense
 from distgnn.system.bounds import Computed, Positive, Width

@@ -22,7 +22,7 @@ from distgnn.system.errors import UserError
 from distgnn.training.footprint import MemoryCheck
 from distgnn.training.options import Recipe
 from distgnn.training.setup import TrainingSetup
-from distgnn.training.step import optimizer_of
+from distgnn.training.state import optimizer_of
 from distgnn.training.warm_start.transfer import inherit_weights
 
 RUNS = Path("runs")

@@ -130,7 +130,7 @@ def _refitting(setup: TrainingSetup, tuned: Progress, world: World, folder: RunF
     """The same schedule by epoch, up to the epoch that was best."""
     trainer = Trainer(setup, world, folder.refit)
     if found := Checkpoints(folder.path / "checkpoints", world).newest():
-        inherit_calibration(trainer.train_step.network, found[1] or found[0])
+        inherit_calibration(trainer.state.network, found[1] or found[0])
     stretch = trainer.progress.steps_per_epoch / tuned.steps_per_epoch
     trainer.progress.horizon = round(tuned.horizon * stretch)
     trainer.last_step = max(1, round((tuned.best_step or tuned.step) * stretch))
@@ -162,7 +162,7 @@ def _fit(trainer: Trainer, folder: RunFolder, world: World) -> Progress:
             batches.global_size(0),
             world.size,
         )
-    if world.rank == 0 and (kinds := trainer.train_step.network.depends_on_ranks):
+    if world.rank == 0 and (kinds := trainer.state.network.depends_on_ranks):
         log.warning("With %s in the model, the result depends on the number of ranks.", " and ".join(kinds))
     start = f"Resuming at step {trainer.progress.step}" if found else "Training"
     say("%s on %s; %s steps an epoch", start, batches.summary, batches.steps_per_epoch)

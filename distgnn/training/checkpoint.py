@@ -70,9 +70,6 @@ class Checkpoint:
         damaged = next((name for name, value in mine if not _has_checksum(self.path / name, value)), None)
         return next((self.path / name for name in world.gather(damaged) if name), None)
 
-    def is_complete(self, world: World) -> bool:
-        return self.damaged_file(world) is None
-
     def dense(self, group: str) -> dict[str, Tensor]:
         """The state of "network" or of "optimizer"."""
         tensors = load_file(self.path / "dense.safetensors")

@@ -28,7 +28,7 @@ from distgnn.training.profiling import traced
 from distgnn.training.progress_line import ProgressLine
 from distgnn.training.setup import TrainingSetup
 from distgnn.training.spectral import start_spectrally
-from distgnn.training.step import TrainStep
+from distgnn.training.state import TrainState
 from distgnn.training.warm_start.transfer import InheritedRows, Trained, changed_features, inherit_head, inherit_weights
 
 log = logging.getLogger(__name__)
@@ -41,9 +41,9 @@ class Trainer:
         recipe = setup.recipe
         self.setup, self.options, self.world, self.folder = setup, recipe.train, world, folder
         self.clock = Clock(world.traffic, world.device)
-        self.train_step = TrainStep(setup, world)
+        self.state = TrainState(setup, world)
         self.store = setup.input_store(world)
-        self.loader = setup.loader(self.train_step.network.depth, world, self.store)
+        self.loader = setup.loader(self.state.network.depth, world, self.store)
         self.checkpoints = Checkpoints(folder / "checkpoints", world)
         per_epoch = len(self.loader)
         epochs = setup.epochs(per_epoch)
@@ -99,7 +99,7 @@ class Trainer:
 
     def steps(self, steps: range, flags: Flags = lambda: (False,)) -> Generator[StepResult, None, None]:
         """Take these steps, one per iteration, without validation or checkpoints."""
-        pipeline = Pipeline(self.train_step, self.loader, self.store, self.world, self.clock, self.setup.recipe.seed)
+        pipeline = Pipeline(self.state, self.loader, self.store, self.world, self.clock, self.setup.recipe.seed)
         schedule = partial(rate_factor, self.options, horizon=self.progress.horizon)
         with closing(pipeline.run(steps, schedule, flags)) as results:
             trace = self.folder / "profile" / f"rank-{self.world.rank}.json"
@@ -113,7 +113,7 @@ class Trainer:
     def _pass(self, wanted: Callable[[], np.ndarray | None]) -> Pass:
         recipe, graph = self.setup.recipe, self.setup.graph
         scratch = Scratch(recipe.eval.memory_gb, self.world.device)
-        network, lengths = self.train_step.network, recipe.task.lengths(graph)
+        network, lengths = self.state.network, recipe.task.lengths(graph)
         inputs = recipe.sampler, network, graph, self.store, self.world, scratch, lengths
         return pass_for(*inputs, recipe.loader.graph, wanted)
 
@@ -125,8 +125,8 @@ class Trainer:
 
     def validate(self, monitored: str) -> Metrics:
         """Measure the model on validation data, and note in `progress` whether it is the best so far."""
-        (objective, limit, inference), head = self._validation, self.train_step.network.head
-        outputs = outputs_of(inference.embeddings(self.train_step.table.rows), head)
+        (objective, limit, inference), head = self._validation, self.state.network.head
+        outputs = outputs_of(inference.embeddings(self.state.table.rows), head)
         with evaluating(head):
             objective.calibrate(outputs, limit)
             metrics = objective.evaluate("val", outputs, limit)
@@ -137,14 +137,14 @@ class Trainer:
         return metrics
 
     def _save(self) -> None:
-        dense, table = self.train_step.dense_state_dict(), self.train_step.table.state
+        dense, table = self.state.dense_state_dict(), self.state.table.state
         self.checkpoints.save(self.progress, dense, table, self.setup.layout, self.options.keep_checkpoints)
 
     def resume(self, checkpoint: Checkpoint) -> None:
         self.progress = checkpoint.progress
         self.clock.seconds |= self.progress.seconds
         self.progress.seconds = self.clock.seconds
-        self.train_step.load(checkpoint)
+        self.state.load(checkpoint)
 
     def start_anew(self) -> None:
         """Start without a checkpoint: from random weights, or spectrally if every node has a learned embedding."""
@@ -152,15 +152,15 @@ class Trainer:
         if recipe.inputs.start == "spectral" and self.setup.layout.table_rows == graph.num_nodes:
             with self.clock("compute"):
                 scratch = Scratch(recipe.eval.memory_gb, self.world.device)
-                start_spectrally(self.train_step.table.rows, graph, scratch, recipe.loader.graph)
+                start_spectrally(self.state.table.rows, graph, scratch, recipe.loader.graph)
 
     def start_from(self, trained: Trained) -> None:
         """Warm start: take another run's layers and embeddings, and its head if the classes are the same."""
-        graph, layout, train_step = self.setup.training_graph, self.setup.layout, self.train_step
-        inherit_weights(train_step.network, trained, graph, layout, warm_start=True)
-        inherit_head(train_step.network, trained, graph)
-        rows = InheritedRows(trained, graph, layout, train_step.table.initial_rows)
-        fill(train_step.table.state["weight"], self.world, rows)
+        graph, layout, state = self.setup.training_graph, self.setup.layout, self.state
+        inherit_weights(state.network, trained, graph, layout, warm_start=True)
+        inherit_head(state.network, trained, graph)
+        rows = InheritedRows(trained, graph, layout, state.table.initial_rows)
+        fill(state.table.state["weight"], self.world, rows)
         if self.world.rank == 0 and (changed := changed_features(trained, graph, layout)):
             log.warning("%s Training has to adapt to that.", changed)
         if self.world.rank == 0 and layout.embedded:

@@ -14,13 +14,13 @@ from torch import Tensor
 from distgnn.distributed.embedding import Lookup
 from distgnn.distributed.world import World
 from distgnn.loader.dataloader import DataLoader
-from distgnn.loader.inputs import InputBatch, InputStore
 from distgnn.loader.prefetch import SideStream
+from distgnn.models.input_store import InputBatch, InputStore
 from distgnn.ops.keyed import key_of
 from distgnn.ops.sparse import is_transposed, transpose_ahead
 from distgnn.sampling.batch import SampledBatch
 from distgnn.training.clock import Clock
-from distgnn.training.step import TrainStep
+from distgnn.training.state import TrainState
 
 Flags = Callable[[], tuple[bool, ...]]  # this rank's reasons to interrupt training, such as a signal
 
@@ -57,7 +57,7 @@ class Pipeline:
     """Runs training steps. Each also stages the next one's batch. All ranks must run the same steps."""
 
     def __init__(
-        self, state: TrainStep, loader: DataLoader, store: InputStore, world: World, clock: Clock, seed: int
+        self, state: TrainState, loader: DataLoader, store: InputStore, world: World, clock: Clock, seed: int
     ) -> None:
         self._state, self._loader, self._store = state, loader, store
         self._world, self._clock, self._seed = world, clock, seed

@@ -12,7 +12,7 @@ from distgnn.graph.catalog import Catalog
 from distgnn.graph.graph import Graph
 from distgnn.loader.dataloader import DataLoader
 from distgnn.loader.features import Placement
-from distgnn.loader.inputs import InputStore
+from distgnn.models.input_store import InputStore
 from distgnn.models.inputs import InputLayout
 from distgnn.models.network import Network
 from distgnn.ops.keyed import key_of

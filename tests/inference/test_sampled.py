@@ -21,9 +21,9 @@ def gin(model, matrix, h):
 
 def started(options, folder):
     trainer = trainer_of(random_tables(weighted=True) | options, folder)
-    model = trainer.train_step.network.model.requires_grad_(False)
+    model = trainer.state.network.model.requires_grad_(False)
     model.layers[0].epsilon.fill_(0.3)
-    return trainer.setup.graph, model, trainer.inference.embeddings(trainer.train_step.table.rows), trainer
+    return trainer.setup.graph, model, trainer.inference.embeddings(trainer.state.table.rows), trainer
 
 
 @pytest.mark.parametrize("memory_gb", [2, 2e-6])

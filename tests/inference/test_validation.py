@@ -29,7 +29,7 @@ SHORT = {"model.layers": 2, "model.hidden": 8, "train.max_steps": 2}
 def test_validation_gives_the_metrics_of_a_pass_over_all_nodes(case, tmp_path):
     trainer = trainer_of(CASES[case]() | SHORT, tmp_path)
     trainer.train()
-    table, head = trainer.train_step.table.rows, trainer.train_step.network.head.eval()
+    table, head = trainer.state.table.rows, trainer.state.network.head.eval()
     _, limit, partial_pass = trainer._validation
     assert isinstance(partial_pass.embeddings(table), SomeRows)
     with torch.no_grad():

@@ -25,7 +25,7 @@ EXPORT = (".embeddings.partial/user.parquet", "projector-rows-1.tsv", "projector
 
 
 def assert_nothing_is_half_written(run):
-    assert all(Checkpoint(path).is_complete(World(CPU)) for path in run.glob("checkpoints/step-*"))
+    assert all(Checkpoint(path).damaged_file(World(CPU)) is None for path in run.glob("checkpoints/step-*"))
     if (run / "embeddings").exists():
         assert [len(pq.ParquetFile(path).read()) for path in run.glob("embeddings/*")] == [100, 100]
     if (run / "metrics.json").exists():

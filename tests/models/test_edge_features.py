@@ -67,8 +67,8 @@ def mlp(model, graph, h):
 )
 def test_outputs_and_gradients_equal_the_dense_formula(formula, typed, keys, tmp_path):
     trainer = shaken(with_edge_features(typed) | keys, tmp_path)
-    network, graph = trainer.train_step.network.eval(), trainer.setup.graph
-    table = trainer.train_step.table.state["weight"]
+    network, graph = trainer.state.network.eval(), trainer.setup.graph
+    table = trainer.state.table.state["weight"]
     blocks = trainer.loader.dataset[0, slice(0, 7)].blocks
     inputs = trainer.store.gather(blocks[0].nodes)
     outputs = network(blocks, inputs, table[inputs.rows])
@@ -107,7 +107,7 @@ def test_no_tensor_has_the_hidden_width_for_each_edge(model, tmp_path):
 @pytest.mark.parametrize("model", ["sage", "gat"])
 def test_edge_features_can_be_turned_off(model, tmp_path):
     trainer = trainer_of(with_edge_features() | {"model": model, "model.edge_features": False}, tmp_path)
-    assert not [name for name in trainer.train_step.network.state_dict() if "edge" in name]
+    assert not [name for name in trainer.state.network.state_dict() if "edge" in name]
 
 
 def test_the_perceptron_samples_no_edge(tmp_path):

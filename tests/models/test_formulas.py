@@ -111,7 +111,7 @@ def shaken(options, folder):
     """A trainer whose weights are away from their special starting values."""
     trainer = trainer_of(options | {"sampler.fanouts": -1, "model.hidden": 6, "train.batch_size": 7}, folder)
     generator = torch.Generator().manual_seed(0)
-    for parameter in trainer.train_step.network.parameters():
+    for parameter in trainer.state.network.parameters():
         parameter.data += 0.3 * torch.randn(parameter.shape, generator=generator)
     return trainer
 
@@ -121,8 +121,8 @@ def shaken(options, folder):
 def test_outputs_and_gradients_equal_the_dense_formula(case, compiled, tmp_path, request):
     formula, options = CASES[case]
     trainer = shaken(options(), tmp_path)
-    network, graph = trainer.train_step.network.eval(), trainer.setup.graph
-    table = trainer.train_step.table.state["weight"].clone().requires_grad_()
+    network, graph = trainer.state.network.eval(), trainer.setup.graph
+    table = trainer.state.table.state["weight"].clone().requires_grad_()
     blocks = trainer.loader.dataset[0, slice(0, 7)].blocks
     input_batch = trainer.store.gather(blocks[0].nodes)
     if not compiled:
@@ -144,7 +144,7 @@ def test_outputs_and_gradients_equal_the_dense_formula(case, compiled, tmp_path,
 def test_the_layerwise_pass_equals_the_dense_formula_in_memory_and_on_disk(case, memory_gb, tmp_path):
     formula, options = CASES[case]
     trainer = shaken(options() | {"eval.memory_gb": memory_gb}, tmp_path)
-    network, graph, table = trainer.train_step.network, trainer.setup.graph, trainer.train_step.table.state["weight"]
+    network, graph, table = trainer.state.network, trainer.setup.graph, trainer.state.table.state["weight"]
     found = trainer.inference.embeddings(ShardedRows(table, trainer.world)).shard
     expected = formula(network.model, graph, dense_inputs(network, graph, table))
     if graph.target_relation is not None:  # the default loss, at its highest temperature
@@ -158,16 +158,16 @@ def test_the_layerwise_pass_equals_the_dense_formula_in_memory_and_on_disk(case,
 )
 def test_embeddings_keep_the_models_lengths_where_the_loss_has_not_left_popularity_out(loss, tmp_path):
     trainer = shaken(SMALL_LOG | loss | {"model": "ngcf"}, tmp_path)
-    table = trainer.train_step.table.state["weight"]
+    table = trainer.state.table.state["weight"]
     found = trainer.inference.embeddings(ShardedRows(table, trainer.world)).shard
-    torch.testing.assert_close(found, ngcf(trainer.train_step.network.model, trainer.setup.graph, table))
+    torch.testing.assert_close(found, ngcf(trainer.state.network.model, trainer.setup.graph, table))
 
 
 @pytest.mark.parametrize("aggregator", ["mean", "gcn", "pool"])
 def test_graphsage_equals_dgls_sageconv(aggregator, tmp_path):
     dgl = pytest.importorskip("dgl")
     trainer = shaken(random_tables() | {"model.aggregator": aggregator}, tmp_path)
-    graph, ours = trainer.setup.graph, trainer.train_step.network.model.layers[0].conv
+    graph, ours = trainer.setup.graph, trainer.state.network.model.layers[0].conv
     theirs = dgl.nn.SAGEConv(4, 6, aggregator)
     if aggregator == "gcn":
         theirs.fc_neigh.weight.data, theirs.bias.data = ours.linear.weight.data, ours.linear.bias.data
@@ -195,7 +195,7 @@ def test_a_batch_without_edges_gives_finite_outputs_and_gradients_twice_in_a_row
 def test_node_dropout_silences_whole_sources_and_keeps_the_mean(tmp_path):
     options = SMALL_LOG | {"model": "ngcf", "model.dropout": 0, "model.node_dropout": 0.5, "sampler.fanouts": -1}
     trainer = trainer_of(options | {"model.hidden": 60}, tmp_path)
-    layer, block = trainer.train_step.network.model.layers[0], trainer.loader.dataset[0, slice(None)].blocks[0]
+    layer, block = trainer.state.network.model.layers[0], trainer.loader.dataset[0, slice(None)].blocks[0]
     h = torch.eye(60)[: block.num_src]
     whole = layer.eval()(block, h) - h[: block.num_dst]
     dropped = layer.train()(block, h) - h[: block.num_dst]

@@ -29,9 +29,9 @@ SHORT = QUICK | LOG | {"model.hidden": 8, "train.epochs": 4, "train.batch_size":
 
 def started(options, folder):
     trainer = trainer_of({"task": "recommend"} | options, folder)
-    random = trainer.train_step.table.state["weight"].clone()
+    random = trainer.state.table.state["weight"].clone()
     trainer.start_anew()
-    return trainer.setup.graph, random, trainer.train_step.table.state["weight"]
+    return trainer.setup.graph, random, trainer.state.table.state["weight"]
 
 
 @pytest.mark.parametrize(

@@ -52,7 +52,7 @@ def test_batches_are_staged_on_the_side_stream_and_a_step_waits_for_its_own(monk
     monkeypatch.setattr(torch.cuda, "current_stream", lambda device: stream("main"))
     monkeypatch.setattr(torch.cuda, "stream", switch)
     monkeypatch.setattr(pipeline, "SideStream", lambda device: SideStream(torch.device("cuda", 0)))
-    noted(trainer.store, "gather"), noted(trainer.train_step, "update")
+    noted(trainer.store, "gather"), noted(trainer.state, "update")
     list(trainer.steps(range(2)))
     assert events == ["side waits for main", *["gather on side", "main waits for side", "update on main"] * 2]
 

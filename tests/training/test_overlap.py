@@ -18,7 +18,7 @@ from distgnn.sampling.adjacency import Adjacency
 from distgnn.sampling.neighbor import NeighborBatches
 from distgnn.training.clock import Clock
 from distgnn.training.loop import Trainer
-from distgnn.training.step import _replicated
+from distgnn.training.state import _replicated
 from tests.cases import CPU, LOG, NO_HOLDOUT, NODES, setup_of, trainer_of
 
 META = torch.device("meta")
@@ -27,14 +27,14 @@ META = torch.device("meta")
 @pytest.mark.parametrize("sampler", [{"sampler.fanouts": 3}, {"sampler": "saint"}], ids=["distinct", "repeated"])
 def test_lookups_routed_ahead_read_the_rows_of_their_own_step(sampler, tmp_path):
     ahead, late = (trainer_of(LOG | sampler, tmp_path) for _ in range(2))
-    table = late.train_step.table
+    table = late.state.table
     start, route, read = table.state["weight"].clone(), table.lookup, table.start_read
     table.lookup = lambda rows, **_: SimpleNamespace(rows=rows, tensors=list)
     table.start_read = lambda unrouted: read(route(unrouted.rows))
     for trainer in (ahead, late):
         list(trainer.steps(range(3)))
-    torch.testing.assert_close(ahead.train_step.table.state, late.train_step.table.state, rtol=0, atol=0)
-    assert not torch.equal(ahead.train_step.table.state["weight"], start)
+    torch.testing.assert_close(ahead.state.table.state, late.state.table.state, rtol=0, atol=0)
+    assert not torch.equal(ahead.state.table.state["weight"], start)
 
 
 def test_routes_and_features_use_the_staging_communicator_and_rows_the_steps(monkeypatch):

@@ -22,7 +22,7 @@ HALVES = {"data.feature_dtype": "float16"}
 def three_steps(trainer):
     """The last batch's first block, the losses, and the weights afterwards."""
     losses = [result.loss_and_norm for result in trainer.steps(range(3))]
-    return next(trainer.loader.sample(range(2, 3))).blocks[0], losses, trainer.train_step.network.state_dict()
+    return next(trainer.loader.sample(range(2, 3))).blocks[0], losses, trainer.state.network.state_dict()
 
 
 @pytest.mark.parametrize(

@@ -89,7 +89,7 @@ def test_a_link_encoder_starts_a_classifier_on_another_graph_frozen_or_at_its_ow
     options |= {"task.calibrate": False}  # so that all of the head's state is trained
     tuned = distgnn.train(options | {"train.max_steps": 1, "run.dir": tmp_path / "classify"})
     before, after = (trained_model(RunFolder(run.dir)).checkpoint for run in (pretrained, tuned))
-    start = trainer_of(options, tmp_path).train_step.network.state_dict() | before.dense("network")
+    start = trainer_of(options, tmp_path).state.network.state_dict() | before.dense("network")
     moved = {name: float((x - start[name]).abs().max()) for name, x in after.dense("network").items()}
     # Adam's first step moves a parameter by its rate.
     assert moved == pytest.approx({name: 0.01 if "head" in name else encoder_lr for name in moved}, rel=0.02)

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from distgnn.distributed.embedding import RowGradient, ShardedEmbedding
 from distgnn.distributed.routing import fill
 from distgnn.distributed.world import World
-from distgnn.loader.inputs import InputBatch
+from distgnn.models.input_store import InputBatch
 from distgnn.models.network import Network
 from distgnn.ops import select_rows
 from distgnn.sampling.batch import SampledBatch
@@ -21,7 +21,7 @@ from distgnn.training.options import TrainOptions
 from distgnn.training.setup import TrainingSetup
 
 
-class TrainStep:
+class TrainState:
     def __init__(self, setup: TrainingSetup, world: World) -> None:
         options, layout = setup.recipe.train, setup.layout
         self._options, self._world = options, world
