@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from distgnn import data
-from distgnn.config.python_options import Options, plain_values
+from distgnn.config.python_options import Options, new_data_values, plain_values
 from distgnn.config.schema import check
 from distgnn.runs import train as training
 from distgnn.runs.folder import RunFolder
@@ -48,8 +48,8 @@ def load(run_dir: PathLike, options: Options | None = None, *, integer_ids: bool
     """
     show_logs()
     require_local(run_dir, "run.dir")
-    RunFolder(Path(run_dir).expanduser()).stored()
-    refuse_credentials((values := plain_values(options)).values())
+    plain, _ = RunFolder(Path(run_dir).expanduser()).stored()
+    refuse_credentials((values := new_data_values(options, plain["data"])).values())
     return Run(Path(run_dir).expanduser(), values, integer_ids)
 
 
