@@ -4,7 +4,9 @@ import shutil
 
 import numpy as np
 import pandas as pd
+import pyarrow.parquet as pq
 import pytest
+import torch
 
 import distgnn
 from distgnn import UserError
@@ -108,3 +110,36 @@ def test_a_changed_byte_in_an_export_is_noticed_and_embed_repairs_it(run, keys, 
         distgnn.load(copy, keys).recommend()
     distgnn.load(copy, keys).embed()
     assert distgnn.load(copy, keys).recommend() == expected
+
+
+def test_a_changed_byte_in_the_catalogs_ids_is_noticed_and_embed_repairs_it(run, tmp_path):
+    copy = shutil.copytree(run.dir, tmp_path / "run")
+    path = copy / "catalog/ids-0.parquet"
+    content = bytearray(path.read_bytes())
+    column = pq.read_metadata(path).row_group(0).column(0)
+    content[column.data_page_offset + column.total_compressed_size - 1] ^= 1
+    path.write_bytes(content)
+    with pytest.raises(UserError, match=r"ids-0\.parquet is damaged.*distgnn embed"):
+        distgnn.load(copy).split("test")
+    distgnn.load(copy).embed()
+    assert distgnn.load(copy).split("test") == run.split("test")
+
+
+class OwnClassifier(distgnn.NodeTask):
+    def head(self, width, classes):
+        return torch.nn.Linear(width, len(classes))
+
+    def loss(self, outputs, targets):
+        return torch.nn.functional.cross_entropy(outputs, targets, reduction="none")
+
+
+def test_a_users_own_task_is_measured_on_the_new_labels_of_classes_that_it_knows(tmp_path):
+    nodes = pd.DataFrame({"id": range(90), "x": np.sin(np.arange(90)), "label": ["a", "b"] * 40 + ["c"] * 10})
+    keys = {
+        "data": "tables",
+        "data.edges": pd.DataFrame({"src": range(89), "dst": range(1, 90)}),
+        "task": OwnClassifier,
+    }
+    own = distgnn.train(SHORT | keys | {"data.nodes": nodes[:60], "run.dir": tmp_path})
+    counts = distgnn.load(tmp_path, {"data.nodes": nodes}).evaluate()["counts"]
+    assert counts["test"]["nodes"] == 20 + len(own.split("test"))

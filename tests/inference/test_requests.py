@@ -12,11 +12,13 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import torch
 
 import distgnn
 from distgnn import UserError
 from distgnn.cli import main
 from distgnn.serving import ids as id_module
+from distgnn.system.machine import guest
 from tests.cases import NO_HOLDOUT, NODES, QUICK, exported, setup_of
 
 SHORT = QUICK | {"data": "interactions", "model.hidden": 16, "task.negatives": 32, "train.epochs": 6, "train.lr": 0.03}
@@ -263,3 +265,11 @@ def test_out_never_overwrites_an_input_or_a_part_of_the_run(run, tmp_path, capsy
     for k in (1, 2):
         run.recommend(k=k, out=tmp_path / "top.csv")
     assert len(pd.read_csv(tmp_path / "top.csv")) == 200
+
+
+def test_the_run_from_train_answers_with_its_launch_threads(run, monkeypatch):
+    used = []
+    monkeypatch.setattr("distgnn.serving.run.require_room", lambda *_: used.append(torch.get_num_threads()))
+    with guest(threads=2):
+        run.recommend("7")
+    assert used == [1]
