@@ -35,6 +35,7 @@ train:
   clip: null  # clip the gradient's norm to this, embeddings included
   precision: float32  # float32, or bfloat16 to run the layers under autocast
   transfer: float32  # float32 or bfloat16: the type in which ranks exchange embedding rows and their gradients
+  parallel: auto  # how ranks divide a step: by examples, nodes or columns; auto: the quickest by an estimate from the first batch
   monitor: auto  # the validation metric that picks the best model; auto: the task's first metric
   patience: 10  # early stopping: stop after this many validations without improvement; null turns it off
   checkpoint_every: null  # also write a checkpoint every this many steps

@@ -111,7 +111,7 @@ def _training(trainer: Trainer, widths: list[int], out: int) -> Step:
 
 def _sampling(trainer: Trainer, layers: int) -> Step:
     """Its bytes are the arrays that it makes, and two cache lines per destination: its bounds and its edges."""
-    batches = trainer.loader.steps(_STEPS)
+    batches = trainer.way.loader.steps(_STEPS)
 
     def step() -> dict[str, Any]:
         blocks = next(batches).blocks[:layers]

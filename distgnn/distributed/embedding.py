@@ -10,6 +10,7 @@ import torch
 from annotated_types import Le
 from torch import Tensor, nn
 
+from distgnn.distributed.columns import Grid
 from distgnn.distributed.routing import Route, ShardedRows, fill, own_rows, rows_on
 from distgnn.distributed.world import World, current_world
 from distgnn.ops.keyed import key_of, uniform_rows
@@ -75,33 +76,42 @@ class ShardedEmbedding(nn.Module):
         device: torch.device | str = "cpu",
         placement: TablePlacement = "auto",
         transfer: Transfer = "float32",
-        distributed: bool | World = True,
+        distributed: bool | World | Grid = True,
     ) -> None:
         super().__init__()
         self.num_embeddings = converted("num_embeddings", num_embeddings, Annotated[Whole, Le(2**62)])
         self.embedding_dim = converted("embedding_dim", embedding_dim, Annotated[Whole, Le(2**62)])
         self.lr, self.optimizer = converted("lr", lr, NonNegative), converted("optimizer", optimizer, RowOptimizer)
-        self.world, self.steps = current_world(device, distributed), 0
+        # Only the trainer gives a Grid. The table is then this rank's slice of the columns, sharded by row as usual.
+        self.grid = distributed if isinstance(distributed, Grid) else Grid(current_world(device, distributed))
+        self.world, self.columns, self.steps = self.grid.down, self.grid.columns(self.embedding_dim), 0
         self._key, self._std, self.learns = key_of(seed, "table"), std, True
         self._sent_as: torch.dtype = getattr(torch, converted("transfer", transfer, Transfer))
         self._lookups: list[tuple[Tensor, Lookup]] = []
         self._unstepped: int | None = 0  # the lookups that have got a gradient; None after the first step()
         own = len(own_rows(self.num_embeddings, self.world))
         parts = ("weight", "mean", "square") if optimizer == "adam" else ("weight", "square")
-        size = 4 * own * (len(parts) * self.embedding_dim + 1)
+        width = self.columns.stop - self.columns.start
+        size = 4 * own * (len(parts) * width + 1)
         device = _shard_device(converted("placement", placement, TablePlacement), size, self.world)
         if device.type == "cpu":
-            what = f"{own:,} rows of width {self.embedding_dim:,}, with their optimiser's state,"
+            what = f"{own:,} rows of width {width:,}, with their optimiser's state,"
             require_memory(size, what, "Make the table smaller, or shard it over more hosts.")
-        self.state = {part: table_of_zeros(own, self.embedding_dim, device) for part in parts}
+        self.state = {part: table_of_zeros(own, width, device) for part in parts}
         self._numbering = Numbering(own, device)
-        fill(self.state["weight"], self.world, self.initial_rows)
+        fill(
+            self.state["weight"], self.world, lambda rows: uniform_rows(self._key, rows, width, std, self.columns.start)
+        )
 
     def extra_repr(self) -> str:
         return f"{self.num_embeddings}, {self.embedding_dim}, rank {self.world.rank} of {self.world.size}"
 
     def initial_rows(self, rows: Tensor) -> Tensor:
         return uniform_rows(self._key, rows, self.embedding_dim, self._std)
+
+    def fill(self, read: Callable[[Tensor], Tensor], part: str = "weight") -> None:
+        """Overwrite the weights or a moment with `read(rows)`, which gives whole rows."""
+        fill(self.state[part], self.world, lambda rows: read(rows)[:, self.columns])
 
     @property
     def rows(self) -> ShardedRows:
@@ -130,13 +140,13 @@ class ShardedEmbedding(nn.Module):
                 "requires_grad_(False) on it. To accumulate gradients for longer, call step() once before the loop."
             )
 
-    def lookup(self, indices: Tensor, ahead: bool = False, distinct: bool = False) -> Lookup:
+    def lookup(self, indices: Tensor, ahead: bool = False, distinct: bool = False, is_grouped: bool = False) -> Lookup:
         """Collective: tell the owners which rows are wanted.
 
         `ahead` of its step, it also finds the distinct rows now, since that waits for the device. `distinct` promises
-        that no index repeats.
+        that no index repeats, and `is_grouped` is as in `Route`.
         """
-        route = Route(indices.to(self.world.device, torch.int64), self.world, ahead)
+        route = Route(indices.to(self.world.device, torch.int64), self.world, ahead, is_grouped)
         requested = route.requested.to(self.state["weight"].device)
         if distinct and self.world.size == 1:
             return Lookup(route, requested, (requested, None))

@@ -14,40 +14,69 @@ from distgnn.ops.rowwise import take
 _FILL_VALUES = 2**21  # at a time
 
 
-class Route:
-    """The all-to-all between a rank that wants some rows and their owners. Making and using one is collective."""
+def grouped_by_owner(rows: Tensor, world: World) -> tuple[Tensor, Tensor, Tensor]:
+    """A stable sort by owner, with this rank's own rows first.
 
-    def __init__(self, rows: Tensor, world: World, ahead: bool = False) -> None:
-        """A route that is made `ahead` of its step is made on `world.staging`. Rows always travel on `world`."""
+    Returns the order, each row's place in it, and the counts: of the own rows, and then of each other rank's.
+    """
+    owners = rows % world.size
+    by_owner = backend_for(rows).group((owners + 1) * (owners != world.rank), world.size + 1)
+    order = by_owner.columns.long()
+    places = torch.empty_like(order)
+    places[order] = torch.arange(len(rows), device=rows.device)
+    return order, places, by_owner.lengths
+
+
+class Route:
+    """The all-to-all between a rank that wants some rows and their owners. Making and using one is collective.
+
+    It serves the embedding table, sharded features, and the layers' outputs in training and in inference.
+    """
+
+    def __init__(self, rows: Tensor, world: World, ahead: bool = False, is_grouped: bool = False) -> None:
+        """A route that is made `ahead` of its step is made on `world.staging`. Rows always travel on `world`.
+
+        `is_grouped` promises that the rows are in the order of `grouped_by_owner`, which spares two copies of them.
+        """
         self._world, maker = world, world.staging if ahead else world
-        self.requested = rows  # the rows of this rank's shard that the ranks want, rank after rank
+        self._order: Tensor | None = None
+        self._places: Tensor | None = None
+        self.requested = rows  # the rows of this rank's shard that are wanted: by itself, and then by each other rank
         if world.size > 1:
-            by_owner = backend_for(rows).group(rows % world.size, world.size)
-            self._order = by_owner.columns.long()
-            self._places = torch.empty_like(self._order)
-            self._places[self._order] = torch.arange(len(rows), device=rows.device)
-            counts, ones = by_owner.lengths.cpu(), [1] * world.size
-            self._send, self._receive = counts.tolist(), maker.all_to_all(counts, ones, ones).tolist()
-            in_shard = take((rows // world.size).int(), self._order)
-            self.requested = maker.all_to_all(in_shard, self._send, self._receive).long()
+            order, places, counts = grouped_by_owner(rows, world)
+            in_shard, counts, ones = (rows // world.size).int(), counts.cpu(), [1] * world.size
+            if not is_grouped:
+                self._order, self._places, in_shard = order, places, take(in_shard, order)
+            self._own, *self._send = counts.tolist()
+            self._receive = maker.all_to_all(counts[1:], ones, ones).tolist()
+            self.requested = self._start(in_shard, self._send, self._receive, maker)().long()
 
     def tensors(self) -> list[Tensor]:
-        return [self.requested] if self._world.size == 1 else [self.requested, self._order, self._places]
+        return [x for x in (self.requested, self._order, self._places) if x is not None]
 
     def start_to_owners(self, values: Tensor, sent_as: torch.dtype) -> Callable[[], Tensor]:
         """Send a value per wanted row to its owner. Returns a function that waits for a value per `requested` row."""
+        sent, dtype = (values if self._order is None else take(values, self._order)).to(sent_as), values.dtype
         if self._world.size == 1:
-            return lambda: values.to(sent_as).to(values.dtype)
-        arrived = self._world.start_all_to_all(take(values, self._order).to(sent_as), self._send, self._receive)
-        return lambda: arrived().to(values.dtype)
+            return lambda: sent.to(dtype)
+        arrived = self._start(sent, self._send, self._receive, self._world)
+        return lambda: arrived().to(dtype)
 
     def start_from_owners(self, values: Tensor, sent_as: torch.dtype) -> Callable[[], Tensor]:
         """The other way. Rows that stay on their rank are rounded to `sent_as` too, so ranks change no value."""
-        sent, dtype = values.to(sent_as), values.dtype
+        sent, dtype, places = values.to(sent_as), values.dtype, self._places
         if self._world.size == 1:
             return lambda: sent.to(dtype)
-        arrived = self._world.start_all_to_all(sent, self._receive, self._send)
-        return lambda: take(arrived(), self._places).to(dtype)
+        arrived = self._start(sent, self._receive, self._send, self._world)
+        return lambda: (arrived() if places is None else take(arrived(), places)).to(dtype)
+
+    def _start(self, values: Tensor, send: list[int], receive: list[int], world: World) -> Callable[[], Tensor]:
+        """This rank's own values are the first, and are copied while the others travel."""
+        own = self._own
+        result = values.new_empty(own + sum(receive), *values.shape[1:])
+        arrived = world.start_all_to_all(values[own:], send, receive, result[own:])
+        result[:own] = values[:own]
+        return lambda: (arrived(), result)[1]
 
 
 def rows_on(device: torch.device, matrix: Tensor, rows: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from functools import cache
 from importlib import import_module
-from itertools import count
+from itertools import count, pairwise
 from typing import Literal, TypeVar, cast
 
 import torch
@@ -48,6 +48,19 @@ class World:
     traffic: Traffic = field(default_factory=Traffic)
     group: dist.ProcessGroup | None = None  # None is the default group
     staging_group: dist.ProcessGroup | None = None  # only on GPUs
+    members: range | None = None  # see `among`: these ranks' numbers in the process group
+
+    def among(self, members: range) -> "World":
+        """Some of the ranks, this one included, as a world of their own. It needs no new process group.
+
+        Its collectives are those of all ranks, in which nothing passes between this world and another. So the other
+        ranks must issue the same collectives at the same time, in worlds of the same size.
+        """
+        if len(members) == self.size:
+            return self
+        if len(members) == 1:
+            return World(self.device, traffic=self.traffic)
+        return replace(self, rank=members.index(self.rank), size=len(members), members=members)
 
     @property
     def staging(self) -> "World":
@@ -66,6 +79,9 @@ class World:
 
     def all_reduce(self, tensor: Tensor) -> Tensor:
         """The sum over all ranks, in place."""
+        if self.members:
+            ones = [1] * self.size
+            return tensor.copy_(self.all_to_all(torch.stack([tensor] * self.size), ones, ones).sum(0))
         if self.has_group:
             with self._collective(self._ring_bytes(tensor)):
                 dist.all_reduce(tensor, group=self.group)
@@ -100,11 +116,12 @@ class World:
 
     def gather(self, value: T) -> list[T]:
         """Every rank's value, on every rank."""
-        values = [value] * self.size
-        if self.has_group:
-            with self._collective(0):
-                dist.all_gather_object(values, value, self.group)
-        return values
+        if not self.has_group:
+            return [value]
+        values = [value] * dist.get_world_size(self.group)
+        with self._collective(0):
+            dist.all_gather_object(values, value, self.group)
+        return [values[rank] for rank in self.members] if self.members else values
 
     def together(self, action: Callable[[], T]) -> list[T]:
         """Run `action`, and return every rank's result. A UserError or RunError on any rank is raised on all."""
@@ -123,10 +140,13 @@ class World:
         """Send the next send[r] rows to rank r, and return the receive[r] rows from each rank r, in order."""
         return self.start_all_to_all(tensor, send, receive)()
 
-    def start_all_to_all(self, tensor: Tensor, send: list[int], receive: list[int]) -> Callable[[], Tensor]:
-        """Start `all_to_all`. Returns a function that waits for the rows."""
-        result = tensor.new_empty(sum(receive), *tensor.shape[1:])
+    def start_all_to_all(
+        self, tensor: Tensor, send: list[int], receive: list[int], out: Tensor | None = None
+    ) -> Callable[[], Tensor]:
+        """Start `all_to_all`. Returns a function that waits for the rows, which are written to `out` if it is given."""
+        result = tensor.new_empty(sum(receive), *tensor.shape[1:]) if out is None else out
         with self._collective(tensor.nbytes * (len(tensor) - send[self.rank]) // max(len(tensor), 1)):
+            send, receive = self._for_all_ranks(send), self._for_all_ranks(receive)
             work = dist.all_to_all_single(result, tensor.contiguous(), receive, send, self.group, async_op=True)
 
         def received() -> Tensor:
@@ -135,6 +155,12 @@ class World:
             return result
 
         return received
+
+    def _for_all_ranks(self, counts: list[int]) -> list[int]:
+        if not self.members:
+            return counts
+        own = dict(zip(self.members, counts, strict=True))
+        return [own.get(rank, 0) for rank in range(dist.get_world_size(self.group))]
 
     def patient(self) -> "World":
         """Collective. The same ranks with no timeout, for work of any length. A rank's death is still seen at once."""
@@ -145,6 +171,12 @@ class World:
     def share(self, count: int) -> slice:
         """This rank's part of `count` things. The parts differ by at most one, and rank 0's is never the smaller."""
         return slice(-(-count * self.rank // self.size), -(-count * (self.rank + 1) // self.size))
+
+    def shares(self, count: int) -> list[int]:
+        """The sizes of all ranks' parts."""
+        return [
+            stop - start for start, stop in pairwise(-(-count * rank // self.size) for rank in range(self.size + 1))
+        ]
 
     def chunks(self, count: int, size: int) -> Iterator[slice]:
         """This rank's part of `count` things, at most `size` at a time, in as many turns as every other rank's."""

@@ -46,6 +46,7 @@ class Block:
     copies: Tensor | None = None  # int64 [S]: a number per copy of a node, so that each gets its own dropout mask
     structure: Tensor | None = None  # float32 [S, width]: the sampler's own input features, such as positions
     age: Tensor | None = None  # float32 [E]: under temporal sampling, how long before its seed; inf without a time
+    first_column: int = 0  # of the layer's rows among the whole rows, if a step is divided by columns
     _memo: dict[object, Any] = field(default_factory=dict, init=False, repr=False)
 
     @property

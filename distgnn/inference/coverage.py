@@ -42,7 +42,7 @@ class SomeRows:
 
 
 class Coverage:
-    """The nodes that a layer computes: all, or the sorted `nodes`. The i-th belongs to rank i mod the world size.
+    """The nodes that a layer computes: all, or the sorted `nodes`. Node v belongs to rank v mod the world size.
 
     `chunks` are ranges of this rank's nodes that cost about `edges` each, where a node costs its in-degree plus
     `per_node`. All ranks have equally many chunks, so making a Coverage is collective.
@@ -52,7 +52,7 @@ class Coverage:
         self, graph: Graph, world: World, device: torch.device, edges: int, per_node: int, nodes: np.ndarray | None
     ) -> None:
         self._world, self._device, self._places = world, device, None
-        self._own = own_rows(graph.num_nodes, world) if nodes is None else nodes[world.rank :: world.size]
+        self._own = own_rows(graph.num_nodes, world) if nodes is None else nodes[nodes % world.size == world.rank]
         self.is_whole, self.num_own = nodes is None, len(self._own)
         cuts = [0]
         for first in range(0, self.num_own, _BLOCK):
@@ -62,7 +62,9 @@ class Coverage:
         self.chunks += [(0, 0)] * (max(1, *world.gather(len(self.chunks))) - len(self.chunks))
         if nodes is not None:
             places = np.full(graph.num_nodes, -1, np.int32)
-            places[nodes] = np.arange(len(nodes), dtype=np.int32)
+            for rank in range(world.size):
+                own = nodes[nodes % world.size == rank]
+                places[own] = np.arange(len(own), dtype=np.int32) * world.size + rank
             self._places = torch.from_numpy(places).to(device)
 
     def nodes(self, start: int, stop: int) -> Tensor:

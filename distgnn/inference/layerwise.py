@@ -49,8 +49,9 @@ class LayerwisePass:
         only_sums: bool = False,
     ) -> None:
         self._graph, self._world, self._scratch, self._files = graph, world, scratch, files
-        device = graph_device(graph, world.device, sample_on)
-        self._neighborhoods = Neighborhoods(graph, device)
+        owner = (world.rank, world.size) if world.size > 1 else None
+        device = graph_device(graph, world.device, sample_on, owner)
+        self._neighborhoods = Neighborhoods(graph, device, owner=owner)
         self._numbered = not (only_sums and world.size == 1 and world.device.type == "cpu")  # else rows are copied
         edges = max(1, min(scratch.budget // (32 * widest), _LARGEST_CHUNK))
         self._coverage = partial(Coverage, graph, world, device, edges, max(EDGES_PER_NODE, feature_width // widest))

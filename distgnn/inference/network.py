@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from distgnn.distributed.columns import Grid, ShardedColumns
 from distgnn.distributed.routing import ShardedRows
-from distgnn.distributed.world import World
 from distgnn.graph.block import Block
 from distgnn.graph.graph import Graph
 from distgnn.inference.coverage import SomeRows
@@ -29,7 +29,7 @@ class NetworkPass:
         network: Network,
         graph: Graph,
         store: InputStore,
-        world: World,
+        grid: Grid,
         scratch: Scratch,
         lengths: Tensor | None,
         sample_on: SampleOn,
@@ -40,19 +40,24 @@ class NetworkPass:
 
         With the sorted nodes `wanted`, only those nodes' embeddings may be fetched.
         """
-        self._network, self._store, self._world, self._lengths = network, store, world, lengths
+        self._network, self._store, self._grid, self._lengths = network, store, grid, lengths
         layout = network.inputs.layout
         self._projects = bool(layout.featured) and not layout.raw
         features = max((kind.feature_width for kind in layout.featured), default=0)
         widest, only_sums = max(network.width, layout.width), network.model.only_sums
-        self._pass = LayerwisePass(graph, world, scratch, widest, sample_on, features, files, only_sums)
+        self._pass = LayerwisePass(
+            graph, grid.down, scratch, -(-widest // grid.slices), sample_on, features, files, only_sums
+        )
         self._coverages = self._pass.coverages(wanted, network.depth + self._projects)
 
     @torch.no_grad()
     def embeddings(
         self, table: ShardedRows, change: Callable[[Block], Block] = lambda block: block
-    ) -> ShardedRows | SomeRows:
-        """Collective. `table` holds the learned input embeddings. Each block goes through `change` first."""
+    ) -> ShardedRows | SomeRows | ShardedColumns:
+        """Collective. `table` holds the learned input embeddings, or this rank's columns of them.
+
+        Each block goes through `change` first.
+        """
         network = self._network
 
         def layer(index: int, block: Block, h: Tensor | Gathered) -> Tensor:
@@ -61,7 +66,10 @@ class NetworkPass:
         layers = [partial(layer, index) for index in range(network.depth)]
         coverages, readout = self._coverages[-network.depth :], network.model.read_out if network.reads_all else None
         with evaluating(network):
-            return self._pass.run_on(coverages, partial(self._inputs, table), layers, readout, self._scaled)
+            run = partial(self._pass.run_on, coverages, partial(self._inputs, table), layers, readout)
+            if self._grid.slices == 1:
+                return run(self._scaled)
+            return ShardedColumns(run(), network.width, self._grid, self._scaled)  # a length needs all columns
 
     def _scaled(self, nodes: Tensor, rows: Tensor) -> Tensor:
         if self._lengths is None:
@@ -73,7 +81,7 @@ class NetworkPass:
             return self._store.features.matrices[0] if self._network.inputs.layout.raw else table
 
         def compute(nodes: Tensor) -> Tensor:
-            input_batch = self._store.gather(nodes.to(self._world.device))
+            input_batch = self._store.gather(nodes.to(self._grid.world.device))
             return dense(self._network.inputs(input_batch, table.fetch(input_batch.rows)))
 
         return self._pass.each_node("inputs", compute, self._coverages[0])

@@ -5,8 +5,8 @@ from collections.abc import Callable
 import numpy as np
 from torch import Tensor, nn
 
+from distgnn.distributed.columns import Grid, ShardedColumns
 from distgnn.distributed.routing import ShardedRows
-from distgnn.distributed.world import World
 from distgnn.graph.graph import Graph
 from distgnn.inference.coverage import SomeRows
 from distgnn.inference.layer_files import LayerFiles
@@ -21,7 +21,7 @@ from distgnn.sampling.per_example import seed_subgraphs
 from distgnn.tasks.task import Outputs
 
 Pass = NetworkPass | SampledPass
-Embeddings = ShardedRows | SomeRows | SampledEmbeddings  # all have `width`, `world` and `fetch(nodes)`
+Embeddings = ShardedRows | SomeRows | ShardedColumns | SampledEmbeddings  # all have `width`, `world` and `fetch(nodes)`
 
 
 def pass_for(
@@ -29,7 +29,7 @@ def pass_for(
     network: Network,
     graph: Graph,
     store: InputStore,
-    world: World,
+    grid: Grid,
     scratch: Scratch,
     lengths: Tensor | None,
     sample_on: SampleOn = "auto",
@@ -38,8 +38,8 @@ def pass_for(
 ) -> Pass:
     """`wanted()` gives the only nodes that will be fetched. The sampled pass needs neither that nor `files`."""
     if subgraphs := seed_subgraphs(sampler, graph, network.depth):
-        return SampledPass(network, subgraphs, store, world, scratch, lengths)
-    return NetworkPass(network, graph, store, world, scratch, lengths, sample_on, wanted(), files)
+        return SampledPass(network, subgraphs, store, grid.world, scratch, lengths)
+    return NetworkPass(network, graph, store, grid, scratch, lengths, sample_on, wanted(), files)
 
 
 def outputs_of(embeddings: Embeddings, head: nn.Module) -> Outputs:

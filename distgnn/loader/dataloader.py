@@ -16,7 +16,6 @@ from distgnn.loader.seeds import example_sampler_of
 from distgnn.loader.workers import Steps, load
 from distgnn.sampling.batch import SampledBatch, Sampler, Setting
 from distgnn.sampling.examples.pairs import PairSampler
-from distgnn.sampling.neighbor import NeighborBatches
 from distgnn.system.bounds import Count, Depth, Multiple, Whole, converted
 from distgnn.system.errors import UserError
 from distgnn.system.memory import PROCESS_BYTES, require_memory
@@ -109,11 +108,6 @@ class DataLoader:
     def to_device(self, sampled: SampledBatch) -> SampledBatch:
         device = self._world.device
         return sampled if device.type == "cpu" else sampled.apply(lambda x: x.to(device, non_blocking=True))
-
-    @property
-    def has_distinct_inputs(self) -> bool:
-        """Whether no node is twice among a batch's input nodes. The subgraphs of one batch may share nodes."""
-        return isinstance(self.dataset.batches, NeighborBatches)
 
     @cached_property
     def _store(self) -> FeatureStore:

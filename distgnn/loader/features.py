@@ -14,7 +14,7 @@ from distgnn.graph.graph import Graph
 from distgnn.graph.schema import NodeType, Schema
 from distgnn.ops.gathered import Gathered, Widened
 from distgnn.ops.rowwise import shared_tensor
-from distgnn.sampling.adjacency import CPU, Adjacency, adjacency_bytes
+from distgnn.sampling.adjacency import CPU, Adjacency, Owner, adjacency_bytes
 from distgnn.system.machine import free_memory
 
 Placement = Literal["auto", "device", "sharded", "host"]
@@ -85,9 +85,9 @@ def room_on(device: torch.device) -> float:
     return _SHARE_OF_DEVICE * free_memory(device)
 
 
-def graph_device(graph: Graph, device: torch.device, sample_on: SampleOn) -> torch.device:
+def graph_device(graph: Graph, device: torch.device, sample_on: SampleOn, owner: Owner | None = None) -> torch.device:
     """Where to sample neighbors: on the device if it has a copy of the graph or room for one, else on the CPU."""
-    fits = Adjacency.is_on(graph, device) or adjacency_bytes(graph) < room_on(device)
+    fits = Adjacency.on(graph, device, owner) or adjacency_bytes(graph, owner) < room_on(device)
     return device if sample_on == "auto" and fits else CPU
 
 

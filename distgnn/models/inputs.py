@@ -98,14 +98,16 @@ class InputLayer(nn.Module):
             nn.init.normal_(projection.weight, std=layout.deviation / projection.in_features**0.5)
             nn.init.zeros_(projection.bias)
         self.projections = nn.ModuleList(projections)
+        self.columns = slice(0, layout.width)  # those that this rank computes
 
     def forward(self, input_batch: InputBatch, embeddings: Tensor) -> Tensor | Gathered:
         if self.layout.raw:
             return input_batch.features[0].x
         h = embeddings
         if input_batch.row_positions is not None:
-            h = h.new_zeros(input_batch.count, self.layout.width).index_copy(0, input_batch.row_positions, embeddings)
+            h = h.new_zeros(input_batch.count, h.shape[1]).index_copy(0, input_batch.row_positions, embeddings)
         for project, part in zip(self.projections, input_batch.features, strict=True):
-            projected = project(dense(part.x)).to(h.dtype)
+            weight, bias = (x[self.columns] for x in project.parameters())
+            projected = nn.functional.linear(dense(part.x), weight, bias).to(h.dtype)
             h = h + projected if part.positions is None else h.index_add(0, part.positions, projected)
         return h

@@ -25,7 +25,7 @@ class Dropout(nn.Module):
         if p == 0 and self.negative_slope == 1:
             return h
         rows = block.nodes if block.copies is None else block.copies
-        return dropout(h, p, key_of(block.key, self.name), rows[: len(h)], self.negative_slope)
+        return dropout(h, p, key_of(block.key, self.name), rows[: len(h)], self.negative_slope, block.first_column)
 
 
 def mean_weights(block: Block) -> Tensor:

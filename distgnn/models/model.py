@@ -38,8 +38,9 @@ class Model(nn.Module):
     Promises that save work, and change no result:
 
     takes_gathered        the layers accept an `ops.Gathered` as `h`, so features are not copied
-    only_sums             every layer only sums its sources' rows, so a block may repeat sources (see `Block`)
-    reads_in_place        the same of the first layer alone, for the given options
+    only_sums             every layer only sums its sources' rows, so a block may repeat sources (see `Block`); and
+                          no layer or readout mixes two columns, so that ranks may divide them
+    reads_in_place        the first layer only sums its sources' rows, for the given options
 
     A subclass may have other layers, so it does not inherit the last two.
     """

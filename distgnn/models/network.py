@@ -18,6 +18,7 @@ from distgnn.ops import Gathered
 from distgnn.ops.gathered import dense
 from distgnn.system.errors import UserError
 
+AfterLayer = Callable[[int, Tensor], Tensor]
 CONTEXT = ("in_width", "schema")  # given to a model's constructor if it names them
 
 
@@ -86,8 +87,14 @@ class Network(nn.Module):
         self.reads_all = self.model.readout != "last"  # whether the readout needs more than the last layer's output
         self.probe_blocks = probe(self.depth)
         x = torch.zeros(self.probe_blocks[0].num_src, layout.model_width)
+        self.widths = [layout.model_width]  # of the first layer's input, and of each layer's output
+
+        def note_width(index: int, h: Tensor) -> Tensor:
+            self.widths.append(h.shape[1])
+            return h
+
         with torch.no_grad():
-            self.width = self.eval().encode(self.probe_blocks, x).shape[1]
+            self.width = self.eval().encode(self.probe_blocks, x, note_width).shape[1]
         self.train()
         self.head = make_head(self.width)
 
@@ -105,12 +112,12 @@ class Network(nn.Module):
             ) from error
         return checked_output(output, block, name)
 
-    def encode(self, blocks: Sequence[Block], h: Tensor | Gathered) -> Tensor:
-        """Run the model on the first block's input rows."""
+    def encode(self, blocks: Sequence[Block], h: Tensor | Gathered, after: AfterLayer = lambda index, h: h) -> Tensor:
+        """Run the model on the first block's input rows. `after(index, output)` gives the next layer's input."""
         seeds = blocks[-1].num_dst
         outputs = [dense(h[:seeds])] if self.reads_all else []
         for index, block in enumerate(blocks):
-            h = self.layer(index, block, h)
+            h = after(index, self.layer(index, block, h))
             outputs.append(h if len(h) == seeds else h[:seeds])
         if blocks[-1].owner is not None:
             return self.model.pool_subgraphs(blocks[-1], outputs)

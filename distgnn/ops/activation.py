@@ -11,11 +11,13 @@ from distgnn.ops.gathered import Gathered, dense
 from distgnn.ops.operands import check_rows, result_type
 
 
-def dropout(x: Tensor | Gathered, p: float, key: int, rows: Tensor, negative_slope: float = 1.0) -> Tensor:
+def dropout(
+    x: Tensor | Gathered, p: float, key: int, rows: Tensor, negative_slope: float = 1.0, first_column: int = 0
+) -> Tensor:
     """LeakyReLU(x), of which each value is zeroed with probability p and the rest are scaled by 1 / (1 - p).
 
-    The draw for x[i, c] follows from (key, rows[i], c) alone. With global indices as `rows`, a node gets the same mask
-    in any batch on any rank and device. A slope of 0 gives ReLU, and 1 no activation.
+    The draw for x[i, c] follows from (key, rows[i], first_column + c) alone. With global indices as `rows`, a node gets
+    the same mask in any batch on any rank and device. A slope of 0 gives ReLU, and 1 no activation.
     """
     if not 0 <= p <= 1:
         raise ValueError(f"The dropout probability is {p}. It must lie between 0 and 1.")
@@ -23,7 +25,7 @@ def dropout(x: Tensor | Gathered, p: float, key: int, rows: Tensor, negative_slo
     if p == 0 and negative_slope == 1:
         return dense(x)
     gain = 1 / (1 - p) if p < 1 else 0.0
-    mask = Mask(key, min(int(p * 2**32) - 2**31, 2**31 - 1), gain, gain * negative_slope)
+    mask = Mask(key, min(int(p * 2**32) - 2**31, 2**31 - 1), gain, gain * negative_slope, first_column)
     if isinstance(x, Gathered) and x.dtype == x.table.dtype:
         return _masked(x.table, None, x.index, rows, mask)
     result_type(x := dense(x))

@@ -57,9 +57,9 @@ def below_tensor(key: int | Tensor, index: Tensor, bound: int | Tensor) -> Tenso
     return (unit_tensor(key, index) * bound).long()
 
 
-def uniform_rows(key: int, rows: Tensor, width: int, deviation: float) -> Tensor:
+def uniform_rows(key: int, rows: Tensor, width: int, deviation: float, first_column: int = 0) -> Tensor:
     """float32 [rows, width] with mean 0 and the given standard deviation."""
-    draws = unit_tensor(fold_tensor(key, rows)[:, None], torch.arange(width, device=rows.device))
+    draws = unit_tensor(fold_tensor(key, rows)[:, None], torch.arange(width, device=rows.device) + first_column)
     return ((draws - 0.5) * (deviation * 12**0.5)).float()
 
 

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from distgnn.distributed.columns import Grid
 from distgnn.distributed.routing import ShardedRows, fill
 from distgnn.distributed.world import World
 from distgnn.graph.block import Block
@@ -71,7 +72,9 @@ def infer(setup: TrainingSetup, trained: Trained, device: torch.device, files: L
     placement: Placement = "host" if setup.recipe.loader.features == "host" else "auto"
     store, lengths = setup.input_store(world, placement), setup.recipe.task.lengths(graph, network.head)
     sampler, sample_on = setup.recipe.sampler, setup.recipe.loader.graph
-    inference = pass_for(sampler, network.to(device), graph, store, world, scratch, lengths, sample_on, files=files)
+    inference = pass_for(
+        sampler, network.to(device), graph, store, Grid(world), scratch, lengths, sample_on, files=files
+    )
     embeddings = inference.embeddings(table)
 
     def outputs_with(change: Callable[[Block], Block]) -> Outputs:
@@ -186,6 +189,7 @@ def _write_metrics(folder: RunFolder, measured: dict[str, Any], phases: list[Pro
         "epochs": last.step / last.steps_per_epoch,
         "best_epoch": (first.best_step or first.step) / first.steps_per_epoch,
         "seconds": seconds | {"export": time.perf_counter() - started},
+        "parallel": {"way": last.way, "repeated": last.repeated, "sent_bytes": sum(x.sent_bytes for x in phases)},
         "peak_memory_gb": peak / 2**30,
     }
     with atomically(folder.metrics_path) as draft:

@@ -104,4 +104,10 @@ def time_text(metrics: dict[str, Any]) -> str:
     total = sum(seconds.values())
     shares = ", ".join(f"{part} {spent / total:.0%}" for part, spent in seconds.items())
     length = f"{metrics['steps']:,} steps, {metrics['epochs']:.4g} epochs"
-    return f"{length}; the best was epoch {metrics['best_epoch']:.4g}.\n{total:.1f} s: {shares}."
+    text = f"{length}; the best was epoch {metrics['best_epoch']:.4g}.\n{total:.1f} s: {shares}."
+    if (parallel := metrics.get("parallel")) and parallel["sent_bytes"]:
+        text += (
+            f"\nSteps were divided by {parallel['way']}. Rank 0 sent {parallel['sent_bytes'] / 1e6:,.1f} MB, and "
+            f"{parallel['repeated']:.0%} of the ranks' work along edges repeated another rank's."
+        )
+    return text

@@ -86,9 +86,9 @@ def _run_rank(config: Config, device: torch.device) -> RunFolder | None:
                 configure_process(device, config.launch.threads)
                 threads = torch.get_num_threads()
                 log.info("rank %s of %s: %s, %s, %s thread(s)", world.rank, world.size, device, world.backend, threads)
-                progress = [_fit(Trainer(setups[0], world, folder.path), folder, world)]
+                progress = [_fit(setups[0], folder, world)]
                 if len(setups) > 1:
-                    progress.append(_fit(_refitting(setups[1], progress[0], world, folder), folder, world))
+                    progress.append(_fit(setups[1], folder, world, tuned=progress[0]))
             release_memory()
             finish = partial(export, folder, setups, progress, device, sources=config.sources, warnings=warnings)
             if shared := config.recipe.export.ranks == "all" and world.size > 1:
@@ -126,27 +126,21 @@ def _assemble(config: Config, world: World, lock: ExitStack) -> Plan:
     return plan
 
 
-def _refitting(setup: TrainingSetup, tuned: Progress, world: World, folder: RunFolder) -> Trainer:
-    """The same schedule by epoch, up to the epoch that was best."""
-    trainer = Trainer(setup, world, folder.refit)
-    if found := Checkpoints(folder.path / "checkpoints", world).newest():
-        inherit_calibration(trainer.state.network, found[1] or found[0])
-    stretch = trainer.progress.steps_per_epoch / tuned.steps_per_epoch
-    trainer.progress.horizon = round(tuned.horizon * stretch)
-    trainer.last_step = max(1, round((tuned.best_step or tuned.step) * stretch))
-    return trainer
-
-
-def _fit(trainer: Trainer, folder: RunFolder, world: World) -> Progress:
-    """Continue from the newest checkpoint, or else start."""
-    batches = trainer.loader.dataset.batches
-    say = log.info if world.rank == 0 else log.debug
-    if found := trainer.checkpoints.newest():
-        trainer.resume(found[0])
-    elif inherited := begin_phase(folder, trainer.folder, trainer.setup, world):
-        trainer.start_from(inherited)
-    else:
-        trainer.start_anew()
+def _fit(setup: TrainingSetup, folder: RunFolder, world: World, tuned: Progress | None = None) -> Progress:
+    """Train one phase, from its newest checkpoint or else from the start. A refit follows the phase `tuned`."""
+    phase, say = folder.refit if tuned else folder.path, log.info if world.rank == 0 else log.debug
+    found = Checkpoints(phase / "checkpoints", world).newest()
+    trainer = Trainer(setup, world, phase, found[0] if found else None)
+    batches = trainer.way.batches
+    if tuned:  # the same schedule by epoch, up to the epoch that was best
+        stretch = batches.steps_per_epoch / tuned.steps_per_epoch
+        trainer.progress.horizon = round(tuned.horizon * stretch)
+        trainer.last_step = max(1, round((tuned.best_step or tuned.step) * stretch))
+    if not found:
+        if tuned and (first := Checkpoints(folder.path / "checkpoints", world).newest()):
+            inherit_calibration(trainer.state.network, first[1] or first[0])
+        inherited = begin_phase(folder, phase, setup, world)
+        trainer.start_from(inherited) if inherited else trainer.start_anew()
     if trainer.finished:
         say("%s has finished training, at step %s.", trainer.folder, trainer.progress.step)
         return trainer.progress

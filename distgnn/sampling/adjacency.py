@@ -14,36 +14,66 @@ from distgnn.ops.pattern import pattern_of
 from distgnn.ops.rowwise import shared_tensor, sum_rows, take
 
 CPU = torch.device("cpu")
-_copies: WeakValueDictionary[tuple[str, torch.device], "Adjacency"] = WeakValueDictionary()  # by the graph's key
+Owner = tuple[int, int]  # a rank and the world size: the rank owns the nodes that are equal to it modulo the size
+_copies: WeakValueDictionary[tuple[str, torch.device, Owner | None], "Adjacency"] = WeakValueDictionary()
+_NODES = 2**16  # whose edges are copied at a time
 
 
 class Adjacency:
-    """A graph's edge arrays as tensors on a device. On the CPU they share the memory of the mapped files."""
+    """A graph's edge arrays as tensors on a device. On the CPU they share the memory of the mapped files.
 
-    def __init__(self, graph: Graph, device: torch.device = CPU) -> None:
-        def optional(array: np.ndarray | None) -> Tensor | None:
-            return None if array is None else shared_tensor(array).to(device)
+    With an `owner`, only its nodes' in-edges are copied, and all other nodes seem to have none.
+    """
 
-        self.schema = graph.schema
-        self.indptr, self.indices, self.in_degree, self.out_degree = (
-            shared_tensor(array).to(device)
-            for array in (graph.indptr, graph.indices, graph.in_degree, graph.out_degree)
+    def __init__(self, graph: Graph, device: torch.device = CPU, owner: Owner | None = None) -> None:
+        self.schema, self._device, self._owner, self._whole_indptr = graph.schema, device, owner, graph.indptr
+        self.indptr, self._skipped = self.offsets(graph.indptr), None
+        if owner:  # per node, how many edges before its own were left out
+            self._skipped = shared_tensor(graph.indptr).to(device) - self.indptr
+        self.indices = self.of_edges(graph.indices)
+        self.weight, self.relation, self.edge_features = (
+            None if array is None else self.of_edges(array)
+            for array in (graph.weight, graph.relation, graph.edge_features)
         )
-        self.weight = optional(graph.weight)
-        self.relation = optional(graph.relation)
-        self.relation_degree = optional(graph.relation_degree)
-        self.edge_features = optional(graph.edge_features)
+        self.in_degree, self.out_degree = (shared_tensor(x).to(device) for x in (graph.in_degree, graph.out_degree))
+        self.relation_degree = (
+            None if graph.relation_degree is None else shared_tensor(graph.relation_degree).to(device)
+        )
+
+    def offsets(self, whole: np.ndarray) -> Tensor:
+        """Offsets into all edges, equally many per node, as offsets into those that are on the device."""
+        if not self._owner:
+            return shared_tensor(whole).to(self._device)
+        (rank, size), lengths = self._owner, np.diff(whole).reshape(len(self._whole_indptr) - 1, -1)
+        lengths[np.arange(len(lengths)) % size != rank] = 0
+        return torch.from_numpy(np.concatenate([[0], lengths.cumsum()])).to(self._device)
+
+    def of_edges(self, whole: np.ndarray) -> Tensor:
+        """An array with a row per edge, for the edges that are on the device."""
+        if not self._owner:
+            return shared_tensor(whole).to(self._device)
+        (rank, size), indptr, values = self._owner, self._whole_indptr, shared_tensor(whole)
+        count, done = int(np.diff(indptr)[rank::size].sum()), 0
+        result = torch.empty(count, *values.shape[1:], dtype=values.dtype, device=self._device)
+        for first in range(0, len(indptr) - 1, _NODES):
+            bounds = indptr[first : first + _NODES + 1]
+            is_own = np.arange(first, first + len(bounds) - 1) % size == rank
+            part = values[bounds[0] : bounds[-1]][torch.from_numpy(is_own.repeat(np.diff(bounds)))]
+            result[done : (done := done + len(part))].copy_(part)
+        return result
 
     @staticmethod
-    def shared(graph: Graph, device: torch.device) -> "Adjacency":
+    def shared(graph: Graph, device: torch.device, owner: Owner | None = None) -> "Adjacency":
         """The device's one copy of the graph, which lives as long as a loader or an inference pass uses it."""
         if device.type == "cpu":
             return Adjacency(graph)
-        return _copies.get((graph.key, device)) or _copies.setdefault((graph.key, device), Adjacency(graph, device))
+        key = graph.key, device, owner
+        return Adjacency.on(graph, device, owner) or _copies.setdefault(key, Adjacency(graph, device, owner))
 
     @staticmethod
-    def is_on(graph: Graph, device: torch.device) -> bool:
-        return (graph.key, device) in _copies
+    def on(graph: Graph, device: torch.device, owner: Owner | None = None) -> "Adjacency | None":
+        """A copy on the device that has all of the owner's edges, if there is one."""
+        return _copies.get((graph.key, device, None)) or _copies.get((graph.key, device, owner))
 
     def block(
         self, indptr: Tensor, indices: Tensor, nodes: Tensor, edges: Tensor, correction: Tensor, src_degree: bool = True
@@ -54,7 +84,7 @@ class Adjacency:
             return None if values is None else take(values, index)
 
         destinations = nodes[: len(indptr) - 1]
-        return Block(
+        block = Block(
             indptr,
             indices,
             nodes,
@@ -68,11 +98,17 @@ class Adjacency:
             relation_degree=of(self.relation_degree, destinations),
             edge_features=of(self.edge_features, edges),
         )
+        if self._skipped is None:
+            return block
+        return replace(block, edges=edges + take(self._skipped, destinations).index_select(0, block.destinations))
 
 
-def adjacency_bytes(graph: Graph) -> int:
-    arrays = (graph.indptr, graph.indices, graph.weight, graph.relation, graph.relation_degree, graph.edge_features)
-    return sum(array.nbytes for array in arrays if array is not None) + 12 * graph.num_nodes
+def adjacency_bytes(graph: Graph, owner: Owner | None = None) -> int:
+    per_edge = sum(
+        x.nbytes for x in (graph.indices, graph.weight, graph.relation, graph.edge_features) if x is not None
+    )
+    per_node = sum(x.nbytes for x in (graph.indptr, graph.relation_degree) if x is not None) + 12 * graph.num_nodes
+    return per_edge // owner[1] + per_node + graph.indptr.nbytes if owner else per_edge + per_node
 
 
 def pair_keys(first: Tensor, second: Tensor) -> Tensor:

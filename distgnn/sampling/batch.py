@@ -14,6 +14,7 @@ from torch import Tensor
 
 from distgnn.graph.block import Block
 from distgnn.graph.graph import Graph
+from distgnn.sampling.adjacency import Owner
 from distgnn.sampling.exclusion import ExcludedEdges
 
 
@@ -97,6 +98,7 @@ class Setting:
     batch_size: int  # on all ranks together
     seed: int
     shuffle: bool = True
+    owner: Owner | None = None  # if only one rank's own nodes are sampled, so that a GPU needs only their edges
 
 
 class Batches(Protocol):

@@ -15,9 +15,10 @@ from distgnn.ops.kernel import serial
 from distgnn.ops.keyed import key_of
 from distgnn.ops.neighbors import ALL, draw_neighbors
 from distgnn.ops.rowwise import Numbering, shared_tensor
-from distgnn.sampling.adjacency import CPU, Adjacency
+from distgnn.sampling.adjacency import CPU, Adjacency, Owner
 from distgnn.sampling.batch import Batches, SampledBatch, Setting, no_examples
 from distgnn.sampling.examples.epochs import ExampleBatches
+from distgnn.sampling.exclusion import ExcludedEdges
 from distgnn.sampling.temporal import TemporalBatches, TemporalSubgraphs, degree_feature_width
 from distgnn.system.bounds import Computed, check_fields
 from distgnn.system.errors import UserError
@@ -103,7 +104,7 @@ class NeighborSampler:
         by_relation = len(relations) > 1 and (
             bool(self.relation_fanouts) or len({r.dst for r in relations}) < len(relations)
         )
-        neighborhoods = Neighborhoods(graph, device, by_relation=by_relation, weighted=self.weighted)
+        neighborhoods = Neighborhoods(graph, device, by_relation, self.weighted, setting.owner)
         by_layer = (fanouts if by_relation else fanouts[:, :1]).tolist()
 
         def draw_block(nodes: Tensor, layer: int, key: int) -> Block:
@@ -142,12 +143,21 @@ class Neighborhoods:
     """Samples the in-edges of given nodes into a Block, in O(fanout) per node."""
 
     def __init__(
-        self, graph: Graph, device: torch.device = CPU, by_relation: bool = False, weighted: bool = False
+        self,
+        graph: Graph,
+        device: torch.device = CPU,
+        by_relation: bool = False,
+        weighted: bool = False,
+        owner: Owner | None = None,
     ) -> None:
-        self.adjacency = Adjacency.shared(graph, device)
+        """With an `owner`, only its own nodes may be sampled."""
+        self.adjacency = Adjacency.shared(graph, device, owner)
         self.numbering = Numbering(graph.num_nodes, device)
-        self._offsets = shared_tensor(_relation_offsets(graph)).to(device) if by_relation else self.adjacency.indptr
-        self._cumulative = shared_tensor(_cumulative_weight(graph) if weighted else np.empty(0)).to(device)
+        self._offsets = self.adjacency.offsets(_relation_offsets(graph)) if by_relation else self.adjacency.indptr
+        sums = _cumulative_weight(graph) if weighted else np.empty(0)
+        if weighted and len(self.adjacency.indices) < graph.num_edges:
+            sums = np.concatenate([[0], self.adjacency.of_edges(np.diff(sums)).cpu().numpy().cumsum()])
+        self._cumulative = shared_tensor(sums).to(device)
 
     def sample(self, nodes: Tensor, fanouts: Sequence[int], key: int, numbered: bool = True) -> Block:
         """Draw around the distinct `nodes`, with a fanout per relation. A node's draw depends only on it and the key.
@@ -175,21 +185,27 @@ class NeighborBatches(ExampleBatches):
     ) -> None:
         """`draw_block(nodes, layer, key)` samples the in-edges of distinct nodes. `method` describes it for the log."""
         super().__init__(setting, method)
-        self._numbering, self._draw_block, self.device = numbering, draw_block, device
+        self.setting, self.numbering, self._draw_block, self.device = setting, numbering, draw_block, device
 
     def sample(self, step: int, share: slice) -> SampledBatch:
-        setting, seed, sampled = self._setting, self._setting.seed, self.examples(step, share)
+        sampled = self.examples(step, share)
         examples = sampled.examples.apply(lambda x: x.to(self.device, non_blocking=True))
-        excluded = None if sampled.excluded is None else sampled.excluded.to(self.device)
+        nodes, positions = self.numbering(examples.nodes)
+        return SampledBatch(self.blocks(step, nodes, sampled.excluded), [replace(examples, nodes=positions.long())])
 
-        nodes, positions = self._numbering(examples.nodes)
+    def blocks(self, step: int, seeds: Tensor, excluded: ExcludedEdges | None) -> list[Block]:
+        """The step's blocks around distinct seeds, the input layer's first."""
         blocks: list[Block] = []
-        for layer in reversed(range(setting.layers)):
-            block = self._draw_block(nodes, layer, key_of(seed, step, "neighbors", layer))
-            block = block if excluded is None else excluded.remove_from(block)
-            blocks.insert(0, block.keyed(key_of(seed, step, "layer", layer)))
-            nodes = block.nodes
-        return SampledBatch(blocks, [replace(examples, nodes=positions.long())])
+        excluded = None if excluded is None else excluded.to(self.device)
+        for layer in reversed(range(self.setting.layers)):
+            blocks.insert(0, self.block(step, layer, blocks[0].nodes if blocks else seeds, excluded))
+        return blocks
+
+    def block(self, step: int, layer: int, nodes: Tensor, excluded: ExcludedEdges | None) -> Block:
+        """A node gets the same edges whichever rank draws them, and with whichever other nodes."""
+        block = self._draw_block(nodes, layer, key_of(self.setting.seed, step, "neighbors", layer))
+        block = block if excluded is None else excluded.remove_from(block)
+        return block.keyed(key_of(self.setting.seed, step, "layer", layer))
 
 
 def _relation_offsets(graph: Graph) -> np.ndarray:

@@ -18,6 +18,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
+from distgnn.distributed.embedding import ShardedEmbedding
 from distgnn.distributed.world import World
 from distgnn.models.inputs import InputLayout
 from distgnn.system.damage import Damaged, fact_about
@@ -25,7 +26,7 @@ from distgnn.system.errors import RunError
 from distgnn.system.files import check_format, draft_of, flush, remove, remove_atomically
 
 log = logging.getLogger(__name__)
-FORMAT = 1
+FORMAT = 2
 T = TypeVar("T")
 _UNREADABLE = (OSError, ValueError, KeyError, TypeError)
 _WAY_OUT = (
@@ -43,6 +44,9 @@ class Progress:
     best: dict[str, float] = field(default_factory=dict)  # the validation metrics at best_step
     stale: int = 0  # validations since best_step
     seconds: dict[str, float] = field(default_factory=dict)
+    way: str = "examples"  # in which the latest steps were divided among the ranks
+    repeated: float = 0.0  # the share of those steps' work that ranks repeated
+    sent_bytes: int = 0  # by rank 0, in all steps and validations
 
 
 class Checkpoint:
@@ -54,7 +58,8 @@ class Checkpoint:
             raise ValueError("the manifest has changed")
         self.progress = Progress(**manifest["progress"])
         self.first_rows: dict[str, int] = manifest["first_rows"]  # where each embedded node type starts in the table
-        self._ranks: int = manifest["ranks"]
+        self.ranks: int = manifest["ranks"]
+        self._slices: int = manifest.get("slices", 1)  # the table is sharded as in `Grid`
         self._checksums: dict[str, str] = manifest["files"]
         if any(Path(name).name != name for name in self._checksums):
             raise ValueError("the manifest names a file outside its folder")
@@ -77,18 +82,20 @@ class Checkpoint:
 
     @cached_property
     def _shards(self) -> list[dict[str, Tensor]]:
-        return [load_file(self.path / f"table-{rank}.safetensors") for rank in range(self._ranks)]  # mapped, not read
+        return [load_file(self.path / f"table-{rank}.safetensors") for rank in range(self.ranks)]  # mapped, not read
 
     @property
     def table_width(self) -> int:
-        return self._shards[0]["weight"].shape[1]
+        return sum(shard["weight"].shape[1] for shard in self._shards[: self._slices])
 
     def rows(self, rows: Tensor, part: str = "weight") -> Tensor:
-        """Any rows of the table or of its optimiser's state, whatever the number of ranks that wrote them."""
-        values = torch.empty(len(rows), self.table_width)
-        for rank, shard in enumerate(self._shards):
-            places = (rows % self._ranks == rank).nonzero().squeeze(1)
-            values.index_copy_(0, places, shard[part].index_select(0, rows[places] // self._ranks))
+        """Any rows of the table or of its optimiser's state, however the ranks that wrote them were sharing it."""
+        values, groups = torch.empty(len(rows), self.table_width), self.ranks // self._slices
+        for group in range(groups):
+            places = (rows % groups == group).nonzero().squeeze(1)
+            shards = self._shards[group * self._slices : (group + 1) * self._slices]
+            slices = [shard[part].index_select(0, rows[places] // groups) for shard in shards]
+            values.index_copy_(0, places, slices[0] if len(slices) == 1 else torch.cat(slices, 1))
         return values
 
 
@@ -199,7 +206,7 @@ class Checkpoints:
         return None
 
     def save(
-        self, progress: Progress, dense: dict[str, Tensor], table: dict[str, Tensor], layout: InputLayout, keep: int
+        self, progress: Progress, dense: dict[str, Tensor], table: ShardedEmbedding, layout: InputLayout, keep: int
     ) -> None:
         """Each rank writes its rows into a hidden folder, which rank 0 then renames."""
         path, leader = self._path(progress.step), self.world.rank == 0
@@ -211,7 +218,9 @@ class Checkpoints:
             draft.mkdir(parents=True)
 
         def write() -> dict[str, str]:
-            files = {f"table-{self.world.rank}.safetensors": table} | ({"dense.safetensors": dense} if leader else {})
+            files = {f"table-{self.world.rank}.safetensors": table.state} | (
+                {"dense.safetensors": dense} if leader else {}
+            )
             for name, tensors in files.items():
                 save_file(tensors, draft / name)
                 (draft / name).chmod(draft.stat().st_mode & 0o666)  # safetensors ignores the umask
@@ -224,6 +233,7 @@ class Checkpoints:
                 "progress": asdict(progress),
                 "first_rows": {kind.name: layout.first_row(kind.name) for kind in layout.embedded},
                 "ranks": self.world.size,
+                "slices": table.grid.slices,
                 "files": {name: value for part in checksums for name, value in part.items()},
             }
             text = json.dumps(manifest | {"checksum": _checksum_of(manifest)}, indent=1)

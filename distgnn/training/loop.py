@@ -10,7 +10,6 @@ from pathlib import Path
 
 import numpy as np
 
-from distgnn.distributed.routing import fill
 from distgnn.distributed.world import World
 from distgnn.inference.infer import evaluating
 from distgnn.inference.passes import Pass, outputs_of, pass_for
@@ -23,6 +22,7 @@ from distgnn.training.clock import Clock
 from distgnn.training.curves import Curves
 from distgnn.training.loss_guard import CHECK_EVERY, LossGuard
 from distgnn.training.optimizer import rate_factor
+from distgnn.training.parallel.choice import choose, way_of
 from distgnn.training.pipeline import Flags, Pipeline, StepResult
 from distgnn.training.profiling import traced
 from distgnn.training.progress_line import ProgressLine
@@ -37,18 +37,25 @@ log = logging.getLogger(__name__)
 class Trainer:
     """Trains one model: steps, validation, early stopping and checkpoints. All ranks make the same calls."""
 
-    def __init__(self, setup: TrainingSetup, world: World, folder: Path) -> None:
+    def __init__(self, setup: TrainingSetup, world: World, folder: Path, resumed: Checkpoint | None = None) -> None:
+        """Without a checkpoint to resume from, call `start_anew` or `start_from` next."""
         recipe = setup.recipe
         self.setup, self.options, self.world, self.folder = setup, recipe.train, world, folder
         self.clock = Clock(world.traffic, world.device)
-        self.state = TrainState(setup, world)
-        self.store = setup.input_store(world)
-        self.loader = setup.loader(self.state.network.depth, world, self.store)
         self.checkpoints = Checkpoints(folder / "checkpoints", world)
-        per_epoch = len(self.loader)
+        network, same_ranks = setup.network(), resumed and resumed.ranks == world.size
+        choice = choose(setup, network, world, resumed.progress.way if resumed and same_ranks else None)
+        self.way = way_of(choice, setup, network.depth, world)
+        self.state = TrainState(setup, network, self.way)
+        self.store = setup.input_store(world)
+        per_epoch = self.way.batches.steps_per_epoch
         epochs = setup.epochs(per_epoch)
         self.progress = Progress(epochs * per_epoch, per_epoch, seconds=self.clock.seconds)
         self.last_step = min(self.progress.horizon, self.options.max_steps or self.progress.horizon, sys.maxsize)
+        if resumed:
+            self._resume(resumed)
+        self.progress.way, self.progress.repeated = choice.name, choice.repeated
+        self._sent_before = self.progress.sent_bytes - world.traffic.bytes
 
     def train(self) -> None:
         """Train up to the last step, or until validation stops improving or a signal arrives."""
@@ -99,7 +106,7 @@ class Trainer:
 
     def steps(self, steps: range, flags: Flags = lambda: (False,)) -> Generator[StepResult, None, None]:
         """Take these steps, one per iteration, without validation or checkpoints."""
-        pipeline = Pipeline(self.state, self.loader, self.store, self.world, self.clock, self.setup.recipe.seed)
+        pipeline = Pipeline(self.state, self.way, self.store, self.world, self.clock, self.setup.recipe.seed)
         schedule = partial(rate_factor, self.options, horizon=self.progress.horizon)
         with closing(pipeline.run(steps, schedule, flags)) as results:
             trace = self.folder / "profile" / f"rank-{self.world.rank}.json"
@@ -114,7 +121,7 @@ class Trainer:
         recipe, graph = self.setup.recipe, self.setup.graph
         scratch = Scratch(recipe.eval.memory_gb, self.world.device)
         network, lengths = self.state.network, recipe.task.lengths(graph)
-        inputs = recipe.sampler, network, graph, self.store, self.world, scratch, lengths
+        inputs = recipe.sampler, network, graph, self.store, self.way.grid, scratch, lengths
         return pass_for(*inputs, recipe.loader.graph, wanted)
 
     @cached_property
@@ -137,10 +144,11 @@ class Trainer:
         return metrics
 
     def _save(self) -> None:
-        dense, table = self.state.dense_state_dict(), self.state.table.state
+        self.progress.sent_bytes = self._sent_before + self.world.traffic.bytes
+        dense, table = self.state.dense_state_dict(), self.state.table
         self.checkpoints.save(self.progress, dense, table, self.setup.layout, self.options.keep_checkpoints)
 
-    def resume(self, checkpoint: Checkpoint) -> None:
+    def _resume(self, checkpoint: Checkpoint) -> None:
         self.progress = checkpoint.progress
         self.clock.seconds |= self.progress.seconds
         self.progress.seconds = self.clock.seconds
@@ -152,7 +160,7 @@ class Trainer:
         if recipe.inputs.start == "spectral" and self.setup.layout.table_rows == graph.num_nodes:
             with self.clock("compute"):
                 scratch = Scratch(recipe.eval.memory_gb, self.world.device)
-                start_spectrally(self.state.table.rows, graph, scratch, recipe.loader.graph)
+                start_spectrally(self.state.table, graph, scratch, recipe.loader.graph)
 
     def start_from(self, trained: Trained) -> None:
         """Warm start: take another run's layers and embeddings, and its head if the classes are the same."""
@@ -160,7 +168,7 @@ class Trainer:
         inherit_weights(state.network, trained, graph, layout, warm_start=True)
         inherit_head(state.network, trained, graph)
         rows = InheritedRows(trained, graph, layout, state.table.initial_rows)
-        fill(state.table.state["weight"], self.world, rows)
+        state.table.fill(rows)
         if self.world.rank == 0 and (changed := changed_features(trained, graph, layout)):
             log.warning("%s Training has to adapt to that.", changed)
         if self.world.rank == 0 and layout.embedded:

@@ -32,6 +32,7 @@ class TrainOptions:
     clip: Positive | None
     precision: Literal["float32", "bfloat16"]
     transfer: Literal["float32", "bfloat16"]
+    parallel: Literal["auto", "examples", "nodes", "columns"]
     monitor: Computed[str]
     patience: Count | None
     checkpoint_every: Count | None

@@ -6,20 +6,21 @@
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from distgnn.distributed.embedding import Lookup
 from distgnn.distributed.world import World
-from distgnn.loader.dataloader import DataLoader
 from distgnn.loader.prefetch import SideStream
 from distgnn.models.input_store import InputBatch, InputStore
 from distgnn.ops.keyed import key_of
 from distgnn.ops.sparse import is_transposed, transpose_ahead
-from distgnn.sampling.batch import SampledBatch
+from distgnn.sampling.neighbor import NeighborBatches
 from distgnn.training.clock import Clock
+from distgnn.training.parallel.exchange import Tape
+from distgnn.training.parallel.ways import Share, Way
 from distgnn.training.state import TrainState
 
 Flags = Callable[[], tuple[bool, ...]]  # this rank's reasons to interrupt training, such as a signal
@@ -45,33 +46,31 @@ class StepResult:
 class _Staged:
     """A batch on the device, with all that its step needs except the values of its embedding rows."""
 
-    batch: SampledBatch
+    share: Share
     inputs: InputBatch
     lookup: Lookup | None  # None if no node has a learned embedding
 
     def tensors(self) -> list[Tensor]:
-        return [*self.inputs.tensors(), *(self.lookup.tensors() if self.lookup else ())]
+        return [*self.share.tensors(), *self.inputs.tensors(), *(self.lookup.tensors() if self.lookup else ())]
 
 
 class Pipeline:
     """Runs training steps. Each also stages the next one's batch. All ranks must run the same steps."""
 
-    def __init__(
-        self, state: TrainState, loader: DataLoader, store: InputStore, world: World, clock: Clock, seed: int
-    ) -> None:
-        self._state, self._loader, self._store = state, loader, store
+    def __init__(self, state: TrainState, way: Way, store: InputStore, world: World, clock: Clock, seed: int) -> None:
+        self._state, self._way, self._store = state, way, store
         self._world, self._clock, self._seed = world, clock, seed
         self._has_rows = state.table.num_embeddings > 0
         # A GPU works through its queue while the host samples, so only a CPU rank would otherwise wait idly.
         self._samples_while_waiting = self._has_rows and world.size > 1 and world.device.type == "cpu"
         self._transposed_layers: list[int] = []  # whose blocks the last backward pass had to sort by source
         self._side_stream = SideStream(world.device)
-        self._batches: Iterator[SampledBatch] = iter(())
+        self._batches: Iterator[Any] = iter(())
         self._staged: _Staged | None = None
 
     def run(self, steps: range, rate_factor: Callable[[int], float], flags: Flags) -> Generator[StepResult, None, None]:
         """Take the steps, one per iteration. In between, the model may be validated or saved."""
-        with closing(self._loader.sample(steps)) as self._batches:
+        with closing(self._way.sample(steps)) as self._batches:
             with self._side_stream.current():
                 self._staged = self._stage(self._sample())
             for number in steps:
@@ -81,7 +80,8 @@ class Pipeline:
         """Train on the staged batch, and stage the next. Each `start_…` returns a function that waits for it."""
         state, table, clock, before = self._state, self._state.table, self._clock, dict(self._clock.seconds)
         assert self._staged is not None
-        batch, inputs, lookup = self._staged.batch, self._staged.inputs, self._staged.lookup
+        share, inputs, lookup = self._staged.share, self._staged.inputs, self._staged.lookup
+        batch, tape = share.batch, Tape()
         self._side_stream.hand_over(batch, self._staged.tensors())
 
         # 1. Fetch. The owners send the batch's embedding rows, as the last update left them.
@@ -95,9 +95,11 @@ class Pipeline:
             _seed_torch(key_of(self._seed, number, self._world.rank), self._world.device)
             rows = wait_for_rows()
 
-            # 2. Compute. During the backward pass DDP sums the dense gradients over the ranks, a bucket at a time.
-            loss = state.loss(batch, inputs, rows)
+            # 2. Compute. Divided by examples, DDP sums the dense gradients during the backward pass, bucket by bucket.
+            # Divided by nodes or columns, rows travel within the forward pass, and the tape sends their gradients back.
+            loss = state.loss(share, inputs, rows, tape)
             loss.backward()
+            tape.backward()
 
             # 3. Send the rows' gradients to their owners.
             wait_for_gradient = table.start_gradient()
@@ -122,22 +124,24 @@ class Pipeline:
         seconds = {part: total - before[part] for part, total in clock.seconds.items()}
         return StepResult(number + 1, loss_and_norm, rate_factor, sizes, seconds, agreed)
 
-    def _sample(self) -> SampledBatch | None:
-        """This rank's share of the next batch, or None after the last."""
+    def _sample(self) -> Any:
+        """What this rank can sample of the next batch on its own, or None after the last."""
         with self._clock("sampling"):
             return next(self._batches, None)
 
-    def _stage(self, sampled: SampledBatch | None) -> _Staged | None:
-        """Move a batch to the device, read its features, and route it: tell each owner which rows it will ask for."""
+    def _stage(self, sampled: Any) -> _Staged | None:
+        """Finish sampling a batch, read its features, and route it: tell each owner which rows it will ask for."""
         if sampled is None:
             return None
+        with self._clock("sampling"):
+            share = self._way.share(sampled)
         with self._clock("fetching"):
-            batch = self._loader.to_device(sampled)
-            inputs = self._store.gather(batch.blocks[0].nodes)
+            inputs = self._store.gather(share.batch.blocks[0].nodes)
             if not self._has_rows:
-                return _Staged(batch, inputs, None)
-            lookup = self._state.table.lookup(inputs.rows, ahead=True, distinct=self._loader.has_distinct_inputs)
-            return _Staged(batch, inputs, lookup)
+                return _Staged(share, inputs, None)
+            distinct = isinstance(self._way.batches, NeighborBatches)  # the subgraphs of a batch may share nodes
+            lookup = self._state.table.lookup(inputs.rows, ahead=True, distinct=distinct, is_grouped=share.is_grouped)
+            return _Staged(share, inputs, lookup)
 
 
 def _seed_torch(key: int, device: torch.device) -> None:

@@ -121,7 +121,8 @@ class TrainingSetup:
         layout = self.layout
         return InputStore(self.graph, layout.featured, layout.embedded, placement or self.recipe.loader.features, world)
 
-    def loader(self, layers: int, world: World, store: InputStore | None = None) -> DataLoader:
+    def loader(self, layers: int, world: World, in_place: bool = False) -> DataLoader:
+        """With `in_place`, the first block may have a source per edge, if the model can read its features so."""
         recipe, graph, options = self.recipe, self.training_graph, self.recipe.loader
         examples = (self.objective if graph.key == self.graph.key else recipe.task.bind(graph)).example_sampler
         if not examples.num_examples:
@@ -129,7 +130,7 @@ class TrainingSetup:
         # On the CPU a worker would only take a core from the step.
         automatic = 0 if world.device.type == "cpu" else min(share_of_cores() - 1, 4)
         sampler = self.sampler
-        at_hand = store and world.device.type == "cpu" and (world.size == 1 or options.features != "sharded")
+        at_hand = in_place and world.device.type == "cpu" and (world.size == 1 or options.features != "sharded")
         if type(sampler) is NeighborSampler and at_hand and recipe.model.reads_in_place(self.layout):
             sampler = InPlaceSampler(**vars(sampler))
         return DataLoader(

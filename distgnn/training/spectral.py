@@ -2,7 +2,7 @@
 
 With Â the adjacency as LightGCN normalises it, each round is X ← whiten((Â + Â²) X). The sum has the eigenvalues
 λ + λ², which favour the smooth vectors over their mirror images on a bipartite graph. Whitening keeps the columns
-apart. It runs as the layer-wise pass does: sharded by row, in chunks, spilling to disk.
+apart. It runs as the layer-wise pass does: sharded as the table is, in chunks, spilling to disk.
 """
 
 from collections.abc import Iterator
@@ -11,7 +11,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from distgnn.distributed.routing import ShardedRows
+from distgnn.distributed.columns import whole_rows
+from distgnn.distributed.embedding import ShardedEmbedding
+from distgnn.distributed.world import World
 from distgnn.graph.block import Block
 from distgnn.graph.graph import Graph
 from distgnn.inference.layerwise import LayerwisePass
@@ -25,19 +27,20 @@ from distgnn.ops.dense import linear
 ROUNDS = 4
 _RANDOM_SHARE = 0.02  # of each random row is kept, so that a node without edges has a direction too
 _NEGLIGIBLE = 1e-4  # times the largest variance; directions far below that are rounding errors, and are dropped
-_CHUNK = 2**14  # rows
 
 
 @torch.no_grad()
-def start_spectrally(table: ShardedRows, graph: Graph, scratch: Scratch, sample_on: SampleOn = "auto") -> None:
+def start_spectrally(table: ShardedEmbedding, graph: Graph, scratch: Scratch, sample_on: SampleOn = "auto") -> None:
     """Collective: give each node's random row in `table` a new direction, in place. Its length stays."""
-    layerwise, x = LayerwisePass(graph, table.world, scratch, table.width, sample_on), table
+    x, width, across = table.rows, table.embedding_dim, table.grid.across
+    layerwise = LayerwisePass(graph, table.world, scratch, -(-width // across.size), sample_on)
     for _ in range(ROUNDS):
         x = layerwise.run(x, [_propagate, _propagate], lambda outputs: outputs[1] + outputs[2])
-        whitening = _whitening(x, graph.num_nodes)
-        for rows in _chunks(x):
+        whitening = _whitening(whole_rows(x.shard, width, across), width, graph.num_nodes, table.grid.world)
+        for rows in whole_rows(x.shard, width, across, write=True):
             rows.copy_(linear(rows.to(whitening.device), whitening))
-    for random, smooth in zip(_chunks(table), _chunks(x), strict=True):
+    own = whole_rows(table.rows.shard, width, across, write=True)
+    for random, smooth in zip(own, whole_rows(x.shard, width, across), strict=True):
         direction = normalize(smooth.to(random.device) + _RANDOM_SHARE * normalize(random))
         random.copy_(direction * random.norm(dim=1, keepdim=True))
 
@@ -46,16 +49,12 @@ def _propagate(block: Block, h: Tensor | Gathered) -> Tensor:
     return spmm(block, "mul", "sum", h, symmetric_weights(block))
 
 
-def _chunks(x: ShardedRows) -> Iterator[Tensor]:
-    return (x.shard[start : start + _CHUNK] for start in range(0, len(x.shard), _CHUNK))
-
-
-def _whitening(x: ShardedRows, count: int) -> Tensor:
+def _whitening(chunks: Iterator[Tensor], width: int, count: int, world: World) -> Tensor:
     """(XᵀX)^-½, scaled so that rows get a length of about 1. Being symmetric, it depends on no choice of basis."""
-    gram = torch.zeros(x.width, x.width, dtype=torch.float64, device=x.world.device)
-    for rows in _chunks(x):
+    gram = torch.zeros(width, width, dtype=torch.float64, device=world.device)
+    for rows in chunks:
         exact = rows.to(gram)
         gram += backend_for(exact).product(exact, exact, transposed=True)
-    variances, axes = torch.linalg.eigh(x.world.all_reduce(gram).cpu() * (x.width / count))
+    variances, axes = torch.linalg.eigh(world.all_reduce(gram).cpu() * (width / count))
     gains = variances.clamp(min=0).sqrt() / (variances + _NEGLIGIBLE * variances[-1]).clamp(min=1e-30)
     return linear(axes * gains, axes.contiguous()).float().to(gram.device)

@@ -8,24 +8,26 @@ import torch.distributed as dist
 from torch import Tensor, nn
 
 from distgnn.distributed.embedding import RowGradient, ShardedEmbedding
-from distgnn.distributed.routing import fill
 from distgnn.distributed.world import World
 from distgnn.models.input_store import InputBatch
 from distgnn.models.network import Network
 from distgnn.ops import select_rows
-from distgnn.sampling.batch import SampledBatch
 from distgnn.tasks.task import Objective
 from distgnn.training.checkpoint import Checkpoint
 from distgnn.training.optimizer import DenseOptimizer, dense_optimizer
 from distgnn.training.options import TrainOptions
+from distgnn.training.parallel.exchange import Tape
+from distgnn.training.parallel.ways import Share, Way
 from distgnn.training.setup import TrainingSetup
 
 
 class TrainState:
-    def __init__(self, setup: TrainingSetup, world: World) -> None:
+    def __init__(self, setup: TrainingSetup, network: Network, way: Way) -> None:
         options, layout = setup.recipe.train, setup.layout
+        world = way.grid.world
         self._options, self._world = options, world
-        self.network = setup.network().to(world.device)
+        self.network = network.to(world.device)
+        self.network.inputs.columns = way.grid.columns(layout.width)
         setup.objective.world = world
         setup.objective.initialize(self.network.head)
         self.table = ShardedEmbedding(
@@ -37,17 +39,21 @@ class TrainState:
             seed=setup.recipe.seed,
             placement=setup.recipe.loader.table,
             transfer=options.transfer,
-            distributed=world,
+            distributed=way.grid,
         )
         self.table.requires_grad_(self.table.lr > 0)
         self.optimizer = optimizer_of(self.network, options)
         self._learned = [parameter for parameter in self.network.parameters() if parameter.requires_grad]
         self.loss: nn.Module = _Loss(self.network, setup.objective, options.precision == "bfloat16")
-        if self._learned and world.size > 1:
+        # DDP's buckets would travel between the exchanges of the other ways, in an order that could differ by rank.
+        self._has_ddp = way.name == "examples"
+        if self._learned and world.size > 1 and self._has_ddp:
             self.loss = _replicated(self.loss, world, any(True for _ in self.network.model.buffers()))
 
     def update(self, loss: Tensor, rows: RowGradient | None, rate_factor: float) -> Tensor:
         """Collective: clip the gradients and apply them. Returns the global batch's loss and gradient norm."""
+        if self._learned and not self._has_ddp:
+            _sum_gradients(self._learned, list(self.network.model.buffers()), self._world)
         # Dense gradients are the same on all ranks by now; each rank has only its own rows' gradients.
         own = torch.stack([loss, _squares(rows.values) if rows else loss.new_zeros(())])
         loss, row_squares = self._world.all_reduce(own)
@@ -73,8 +79,8 @@ class TrainState:
     def load(self, checkpoint: Checkpoint) -> None:
         self.network.load_state_dict(checkpoint.dense("network"))
         self.optimizer.load_state_dict(checkpoint.dense("optimizer"))
-        for part, shard in self.table.state.items():
-            fill(shard, self._world, partial(checkpoint.rows, part=part))
+        for part in self.table.state:
+            self.table.fill(partial(checkpoint.rows, part=part), part)
         self.table.steps = checkpoint.progress.step
 
 
@@ -96,19 +102,30 @@ class _Loss(nn.Module):
         super().__init__()
         self.network, self._objective, self._bfloat16 = network, objective, bfloat16
 
-    def forward(self, batch: SampledBatch, inputs: InputBatch, table_rows: Tensor) -> Tensor:
+    def forward(self, share: Share, inputs: InputBatch, table_rows: Tensor, tape: Tape) -> Tensor:
         with torch.autocast(table_rows.device.type, torch.bfloat16) if self._bfloat16 else nullcontext():
-            embeddings = self.network(batch.blocks, inputs, table_rows)
+            embeddings = share.embeddings(self.network, inputs, table_rows, tape)
         losses = [
             self._objective.loss(
                 examples,
                 select_rows(embeddings, examples.nodes).float(),
                 self.network.head,
-                partial(inputs.squared_lengths, table_rows, examples.nodes),
+                partial(share.squared_lengths, inputs, table_rows, examples.nodes, tape),
             )
-            for examples in batch.examples
+            for examples in share.batch.examples
         ]
         return losses[0] if len(losses) == 1 else torch.stack(losses).sum()
+
+
+def _sum_gradients(parameters: list[nn.Parameter], buffers: list[Tensor], world: World) -> None:
+    """Collective: what DDP does, after the backward pass. A parameter that no rank has used keeps no gradient."""
+    used = world.start_any_rank(*(x.grad is not None for x in parameters))
+    flat = torch.cat([(torch.zeros_like(x) if x.grad is None else x.grad).flatten() for x in parameters])
+    sums = world.all_reduce(flat).split([x.numel() for x in parameters])
+    for parameter, gradient, is_used in zip(parameters, sums, used(), strict=True):
+        parameter.grad = gradient.view_as(parameter).to(parameter.dtype) if is_used else None
+    for buffer in (x for x in buffers if x.is_floating_point()):  # all ranks take rank 0's
+        world.all_reduce(buffer if world.rank == 0 else buffer.zero_())
 
 
 def _squares(*tensors: Tensor) -> Tensor:

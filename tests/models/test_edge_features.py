@@ -69,7 +69,7 @@ def test_outputs_and_gradients_equal_the_dense_formula(formula, typed, keys, tmp
     trainer = shaken(with_edge_features(typed) | keys, tmp_path)
     network, graph = trainer.state.network.eval(), trainer.setup.graph
     table = trainer.state.table.state["weight"]
-    blocks = trainer.loader.dataset[0, slice(0, 7)].blocks
+    blocks = trainer.way.loader.dataset[0, slice(0, 7)].blocks
     inputs = trainer.store.gather(blocks[0].nodes)
     outputs = network(blocks, inputs, table[inputs.rows])
     expected = formula(network.model, graph, dense_inputs(network, graph, table))
@@ -88,7 +88,7 @@ def test_outputs_and_gradients_equal_the_dense_formula(formula, typed, keys, tmp
 def test_no_tensor_has_the_hidden_width_for_each_edge(model, tmp_path):
     options = with_edge_features(edges=3000) | {"model": model, "model.hidden": 32, "sampler.fanouts": -1}
     trainer, shapes = trainer_of(options, tmp_path), []
-    batch = next(trainer.loader.sample(range(1)))
+    batch = next(trainer.way.loader.sample(range(1)))
 
     class Shapes(TorchDispatchMode):
         def __torch_dispatch__(self, function, types, args=(), kwargs=None):
@@ -111,5 +111,5 @@ def test_edge_features_can_be_turned_off(model, tmp_path):
 
 
 def test_the_perceptron_samples_no_edge(tmp_path):
-    (block,) = trainer_of(random_tables() | {"model": "mlp"}, tmp_path).loader.dataset[0, slice(0, 7)].blocks
+    (block,) = trainer_of(random_tables() | {"model": "mlp"}, tmp_path).way.loader.dataset[0, slice(0, 7)].blocks
     assert (block.num_edges, block.num_src) == (0, 7)

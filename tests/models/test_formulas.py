@@ -123,7 +123,7 @@ def test_outputs_and_gradients_equal_the_dense_formula(case, compiled, tmp_path,
     trainer = shaken(options(), tmp_path)
     network, graph = trainer.state.network.eval(), trainer.setup.graph
     table = trainer.state.table.state["weight"].clone().requires_grad_()
-    blocks = trainer.loader.dataset[0, slice(0, 7)].blocks
+    blocks = trainer.way.loader.dataset[0, slice(0, 7)].blocks
     input_batch = trainer.store.gather(blocks[0].nodes)
     if not compiled:
         context = use_backend("torch")
@@ -176,7 +176,7 @@ def test_graphsage_equals_dgls_sageconv(aggregator, tmp_path):
         theirs.fc_self.bias.data, theirs.fc_pool = ours.linear.bias.data, deepcopy(ours.pool)
     dst, src = dense_adjacency(graph).nonzero().T
     x = torch.tensor(graph.features("node"), requires_grad=True)
-    block = trainer.loader.dataset[0, slice(0, 7)].blocks[0]
+    block = trainer.way.loader.dataset[0, slice(0, 7)].blocks[0]
     found = ours(block, x[block.nodes])
     expected = theirs(dgl.graph((src, dst), num_nodes=len(x)), x)[block.nodes[: block.num_dst]]
     torch.testing.assert_close(found, expected)
@@ -195,7 +195,7 @@ def test_a_batch_without_edges_gives_finite_outputs_and_gradients_twice_in_a_row
 def test_node_dropout_silences_whole_sources_and_keeps_the_mean(tmp_path):
     options = SMALL_LOG | {"model": "ngcf", "model.dropout": 0, "model.node_dropout": 0.5, "sampler.fanouts": -1}
     trainer = trainer_of(options | {"model.hidden": 60}, tmp_path)
-    layer, block = trainer.state.network.model.layers[0], trainer.loader.dataset[0, slice(None)].blocks[0]
+    layer, block = trainer.state.network.model.layers[0], trainer.way.loader.dataset[0, slice(None)].blocks[0]
     h = torch.eye(60)[: block.num_src]
     whole = layer.eval()(block, h) - h[: block.num_dst]
     dropped = layer.train()(block, h) - h[: block.num_dst]

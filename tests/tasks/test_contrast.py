@@ -86,7 +86,7 @@ def test_an_encoder_from_bare_edges_serves_and_classifies_another_graph(tmp_path
 
 def test_two_draws_hide_different_features_and_none_of_the_structure(tmp_path):
     trainer, seen = trainer_of(NODES | {"task": "contrast"}, tmp_path), []
-    network, batch = trainer.state.network, next(trainer.loader.sample(range(1)))
+    network, batch = trainer.state.network, next(trainer.way.loader.sample(range(1)))
     network.model.layers[0].register_forward_pre_hook(lambda layer, arguments: seen.append(arguments[1]))
     network(batch.blocks, trainer.store.gather(batch.blocks[0].nodes), None)
     hidden = seen[0][: batch.blocks[0].num_seeds, :8] == 0

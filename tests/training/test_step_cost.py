@@ -20,7 +20,7 @@ def test_no_step_allocates_two_bytes_per_node_even_when_an_epoch_ends(tmp_path):
         "task.negative_sampling": "popularity",
     }
     trainer = trainer_of(options, tmp_path)
-    epoch = len(trainer.loader)
+    epoch = len(trainer.way.loader)
     list(trainer.steps(range(2)))
     with profile(profile_memory=True) as of_torch:
         tracemalloc.start()  # it sees NumPy's arrays and numba's

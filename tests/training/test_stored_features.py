@@ -22,7 +22,7 @@ HALVES = {"data.feature_dtype": "float16"}
 def three_steps(trainer):
     """The last batch's first block, the losses, and the weights afterwards."""
     losses = [result.loss_and_norm for result in trainer.steps(range(3))]
-    return next(trainer.loader.sample(range(2, 3))).blocks[0], losses, trainer.state.network.state_dict()
+    return next(trainer.way.loader.sample(range(2, 3))).blocks[0], losses, trainer.state.network.state_dict()
 
 
 @pytest.mark.parametrize(
@@ -61,7 +61,7 @@ class Changed(SAGE):
     ],
 )
 def test_a_first_layer_that_computes_on_its_sources_gets_each_once(change, tmp_path):
-    block = next(trainer_of(NODES | SMALL | change, tmp_path).loader.sample(range(1))).blocks[0]
+    block = next(trainer_of(NODES | SMALL | change, tmp_path).way.loader.sample(range(1))).blocks[0]
     assert len(block.nodes) == len(block.nodes.unique()) == len(block.src_degree)
 
 

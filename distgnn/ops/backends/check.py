@@ -41,7 +41,7 @@ def cases(device: torch.device, heads: int = 2, width: int = 20, rows: int = 12)
     seeds, unweighted = torch.arange(rows, device=device).flip(0), cumulative[:0]
     x, own, w = floats(nodes, heads, width), floats(rows, heads, width), floats(count, heads)
     flat, both, weights = x.flatten(1), floats(rows, 2, heads * width), floats(count)
-    mask, low = Mask(_KEY, -(2**30), 4 / 3, 0.25), flat.bfloat16()
+    mask, low = Mask(_KEY, -(2**30), 4 / 3, 0.25, 5), flat.bfloat16()
 
     def pattern() -> Pattern:
         """A new one each time, so that nothing is remembered from another backend."""

@@ -18,3 +18,4 @@ class Mask(NamedTuple):
     threshold: int  # a value is kept if its int32 draw is at least this
     positive: float  # the factor of a kept value above 0
     negative: float  # and of any other kept value
+    first_column: int = 0  # where the values are a slice of wider rows

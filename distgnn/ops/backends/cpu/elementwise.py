@@ -18,19 +18,26 @@ def scale_rows(
     rows: np.ndarray,
     key: int,
     threshold: np.int32,
+    first_column: int,
     gains: np.ndarray,
     out: np.ndarray,
 ) -> None:
     for i in prange(len(out)):
         source = index[i] if len(index) else np.int64(i)
-        _scale_row(values[source], signs[source], fold(key, rows[i]), threshold, gains, out[i])
+        _scale_row(values[source], signs[source], fold(key, rows[i]), threshold, first_column, gains, out[i])
 
 
 @inner
 def _scale_row(
-    values: np.ndarray, signs: np.ndarray, row_key: int, threshold: np.int32, gains: np.ndarray, out: np.ndarray
+    values: np.ndarray,
+    signs: np.ndarray,
+    row_key: int,
+    threshold: np.int32,
+    first_column: int,
+    gains: np.ndarray,
+    out: np.ndarray,
 ) -> None:
-    counter, salt = np.uint32(row_key), np.uint32(row_key >> 32)
+    counter, salt = np.uint32(row_key + first_column * COLUMN_STEP), np.uint32(row_key >> 32)
     positive, negative, dropped = gains[0], gains[1], gains[2]
     given, sign, result = pointer(values), pointer(signs), pointer(out)
     for column in range(len(out)):

@@ -174,7 +174,8 @@ class Backend:
             factors = factors.where((values if signs is None else signs) > 0, mask.negative)
         if mask.threshold > -(2**31):
             row_keys = fold_tensor(mask.key, rows)[:, None]
-            x = row_keys.int() + torch.arange(values.shape[1], dtype=torch.int32, device=rows.device) * COLUMN_STEP
+            columns = torch.arange(values.shape[1], dtype=torch.int32, device=rows.device) + mask.first_column
+            x = row_keys.int() + columns * COLUMN_STEP
             x = ((x ^ ((x >> 16) & 0xFFFF)) * COLUMN_FIRST) ^ (row_keys >> 32).int()
             factors = factors.where((x ^ ((x >> 13) & 0x7FFFF)) * COLUMN_SECOND >= mask.threshold, 0)
         return (values * factors).to(values.dtype)

@@ -108,7 +108,7 @@ class TritonBackend(Backend):
         out, (grid, tile) = values.new_empty(len(rows), values.shape[1]), tiled(len(rows), values.shape[1])
         operands = values, signs, None if index is None else index.long(), rows, out, len(rows)
         factors = float(mask.positive), float(mask.negative)
-        launch(elementwise.dropout, grid, *operands, mask.key, mask.threshold, *factors, **tile)
+        launch(elementwise.dropout, grid, *operands, mask.key, mask.threshold, mask.first_column, *factors, **tile)
         return out
 
     @_kernels

@@ -22,6 +22,7 @@ def dropout(
     count: tl.int64,
     key: tl.int64,
     threshold: tl.int32,
+    first_column: tl.int32,
     positive: tl.float32,
     negative: tl.float32,
     WIDTH: tl.constexpr,
@@ -32,7 +33,7 @@ def dropout(
     live = i < count
     inside, source = live & (column < WIDTH), i if index is None else tl.load(index + i, live, 0)
     row_key = fold(key, tl.load(rows + i, live, 0))
-    draw = row_key.to(tl.uint32) + column.to(tl.uint32) * _STEP
+    draw = row_key.to(tl.uint32) + (column + first_column).to(tl.uint32) * _STEP
     draw = ((draw ^ (draw >> 16)) * _FIRST) ^ (row_key >> 32).to(tl.uint32)
     kept = ((draw ^ (draw >> 13)) * _SECOND).to(tl.int32) >= threshold
     x = tl.load(values + source * WIDTH + column, inside, 0).to(tl.float32)
