@@ -13,14 +13,14 @@ from distgnn.runs.report import show_logs, warn_unless_ahead
 from distgnn.runs.resuming import configure
 from distgnn.runs.submit import is_submitted, submit_values
 from distgnn.serving.run import PathLike, Run
-from distgnn.system.machine import guest
+from distgnn.system.machine import library_call
 from distgnn.system.urls import refuse_credentials, require_local
 
 if TYPE_CHECKING:
     import dgl
 
 
-@guest()
+@library_call()
 def train(options: Options | None = None) -> Run:
     """Train or resume a run. The options are the keys of `distgnn train`.
 
@@ -53,7 +53,7 @@ def load(run_dir: PathLike, options: Options | None = None, *, integer_ids: bool
     return Run(Path(run_dir).expanduser(), values, integer_ids)
 
 
-@guest()
+@library_call()
 def to_dgl(options: Options) -> "dgl.DGLGraph":
     """The graph that `train` would train on, as a DGL graph with its features, labels and masks."""
     config = check(configure([], plain_values(options)))

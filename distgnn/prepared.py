@@ -12,8 +12,7 @@ from distgnn.config.checking import instantiate
 from distgnn.config.python_options import Options, is_recommending, plain_values
 from distgnn.config.targets import target_spec_of
 from distgnn.data.sources.in_memory import library_of, scipy_arrays, wrong_type
-from distgnn.graph.graph import SPLITS, Split
-from distgnn.graph.graph import Graph as StoredGraph
+from distgnn.graph.graph import SPLITS, Split, StoredGraph
 from distgnn.runs.report import show_logs
 from distgnn.runs.resuming import configure
 from distgnn.system.environment import path_kept

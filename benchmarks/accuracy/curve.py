@@ -54,11 +54,11 @@ def _full_graph(trainer):
         return outputs
 
     def steps():
-        size, per_epoch = setup.batch_size, objective.example_sampler.num_examples // setup.batch_size
+        size, per_epoch = setup.batch_size, objective.example_source.num_examples // setup.batch_size
         for step in count():
             epoch, place = divmod(step, per_epoch)
-            chosen = permuted(epoch, place * size, (place + 1) * size, objective.example_sampler.num_examples)
-            examples = objective.example_sampler.sample(step, chosen, slice(0, size)).examples
+            chosen = permuted(epoch, place * size, (place + 1) * size, objective.example_source.num_examples)
+            examples = objective.example_source.sample(step, chosen, slice(0, size)).examples
             optimizer.zero_grad()
             objective.loss(
                 examples, torch.cat([h.index_select(0, examples.nodes) for h in forward(True)], 1), None, None

@@ -14,7 +14,7 @@ import torch
 
 import distgnn
 from benchmarks.spec import NGCF_WIDTH, TOP_K, Cases, Spec
-from distgnn.graph.graph import Graph
+from distgnn.graph.graph import StoredGraph
 
 VERSION = f"distgnn {version('distgnn')}"
 # Both leave at once, so that neither is timed while the interpreter shuts down.
@@ -74,7 +74,7 @@ def recommend(spec: Spec) -> Cases:
 
 def bare_top_k(spec: Spec) -> Cases:
     """On as many rows, already in memory."""
-    schema = Graph(Path(spec.graph)).schema
+    schema = StoredGraph(Path(spec.graph)).schema
     users, items = (torch.randn(kind.size, NGCF_WIDTH, device=spec.device) for kind in schema.node_types)
 
     def step() -> dict[str, Any]:

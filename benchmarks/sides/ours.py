@@ -17,7 +17,7 @@ from distgnn import DataLoader, NeighborSampler, ops
 from distgnn.config.compose import compose
 from distgnn.config.schema import check
 from distgnn.distributed.world import joined
-from distgnn.graph.graph import Graph
+from distgnn.graph.graph import StoredGraph
 from distgnn.runs.plan import phases
 from distgnn.sampling.adjacency import Adjacency
 from distgnn.system.machine import choose_device, configure_process, local_size
@@ -58,7 +58,7 @@ def _neighbor(spec: Spec, fanouts: tuple[int, ...]) -> list[str]:
 
 
 def _subgraph_samplers(spec: Spec) -> Iterator[tuple[str, list[str]]]:
-    parts, one = Graph(Path(spec.graph)).num_nodes // s.NODES_PER_PART, "sampler.subgraphs_per_step=1"
+    parts, one = StoredGraph(Path(spec.graph)).num_nodes // s.NODES_PER_PART, "sampler.subgraphs_per_step=1"
     yield (
         "cluster",
         ["sampler=cluster", one, f"sampler.parts={parts}", f"sampler.parts_per_subgraph={s.PARTS_PER_SUBGRAPH}"],
@@ -134,7 +134,7 @@ def distinct_sampling(spec: Spec) -> Cases:
 
 def temporal(spec: Spec) -> Cases:
     """Beside the edges, each batch has their ages and every node's degrees as of its seed's time."""
-    graph = Graph(Path(spec.graph))
+    graph = StoredGraph(Path(spec.graph))
     configure_process(torch.device("cpu"), spec.threads)
 
     def case(latest: bool) -> Step:
@@ -147,7 +147,7 @@ def temporal(spec: Spec) -> Cases:
 
 def loader(spec: Spec) -> Cases:
     """As a user's loop has it: the library calls alone, and a dense matrix of features."""
-    graph, sampler = Graph(Path(spec.graph)), NeighborSampler(list(s.FANOUTS))
+    graph, sampler = StoredGraph(Path(spec.graph)), NeighborSampler(list(s.FANOUTS))
     batches = DataLoader(graph, graph.nodes("train"), sampler, spec.batch, device=spec.device).steps(_STEPS)
 
     def step() -> dict[str, Any]:
@@ -203,7 +203,9 @@ def operators(spec: Spec) -> Cases:
     configure_process(choose_device(spec.device, 1), spec.threads)
     stored = {name: torch.from_numpy(x) for name, x in spec.arrays("block").items()}
     count = len(stored["indices"])
-    block = Adjacency(Graph(Path(spec.graph))).block(**stored, edges=torch.arange(count), correction=torch.ones(count))
+    block = Adjacency(StoredGraph(Path(spec.graph))).block(
+        **stored, edges=torch.arange(count), correction=torch.ones(count)
+    )
     block = block.apply(lambda x: x.to(spec.device))
     return cases.cases(
         spec,

@@ -16,7 +16,7 @@ from benchmarks.sides import peer
 from benchmarks.spec import FANOUTS, Cases, Spec, Step
 from distgnn import DataLoader, NeighborSampler
 from distgnn.graph.block import Block
-from distgnn.graph.graph import Graph
+from distgnn.graph.graph import StoredGraph
 from distgnn.loader.batch import NodeBatch
 
 VERSION = f"PyG {torch_geometric.__version__}"
@@ -42,7 +42,7 @@ def sage(spec: Spec) -> Cases:
         model = _model(spec)
         return peer.training(spec, model, loader.steps(range(10**6)), loss_of)
 
-    graph = Graph(Path(spec.graph))
+    graph = StoredGraph(Path(spec.graph))
     loader = DataLoader(graph, graph.nodes("train"), NeighborSampler(list(FANOUTS)), spec.batch, device=spec.device)
     return {
         "on edge lists": case(lambda block: block.edge_index),

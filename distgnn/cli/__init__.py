@@ -11,7 +11,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from distgnn.cli.usage import COMMANDS, help_text
-from distgnn.system.environment import playing, set_env_defaults
+from distgnn.system.environment import entered_as, set_env_defaults
 from distgnn.system.errors import RunError, UserError
 from distgnn.system.urls import refuse_credentials
 
@@ -54,7 +54,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         refuse_credentials(options.overrides)
         if options.config_dir and not options.config_dir.is_dir():
             raise UserError(f"--config-dir is {options.config_dir}, which is no folder. {_RECIPE}")
-        with playing("owner"):
+        with entered_as("command"):
             return _run(options)
     except (UserError, RunError) as error:
         message, status = str(error), error.status

@@ -23,7 +23,7 @@ def appending(stored: Plain, origin: str, values: Mapping[str, Any]) -> dict[str
     source = instantiate("data", stored["data"], Source)
     if not isinstance(source, FileSource):
         return dict(values)
-    plan, changes = source.plan(), {}
+    plan, changes = source.tables(), {}
     found: dict[str, Any] = {}
     if any(key.endswith(".append") for key in values):
         for key, paths in plan.paths().items():

@@ -11,7 +11,7 @@ from distgnn import data
 from distgnn.config.choices import GROUPS, OWN_GROUPS, Choice, choice_for, choices
 from distgnn.config.importing import is_built_in, locate
 from distgnn.data.sources.in_memory import library_of, scipy_arrays
-from distgnn.graph.graph import Graph
+from distgnn.graph.graph import StoredGraph
 from distgnn.system.errors import UserError
 
 Options = Mapping[str, Any]
@@ -102,7 +102,7 @@ def _with_graph_staged(options: dict[str, Any]) -> dict[str, Any]:
     """A graph in memory may stand for the data group, or for the path of `data=arrays`."""
     group, path = options.get("data", ""), options.get("data.path")
     others = {key: value for key, value in options.items() if key != "data"}
-    if isinstance(group, Graph):
+    if isinstance(group, StoredGraph):
         sections = ("data",) if "task" in options else ("data", "task")
         own = {key: value for key, value in getattr(group, "_options", {}).items() if key.split(".")[0] in sections}
         return own | others

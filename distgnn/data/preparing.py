@@ -9,7 +9,7 @@ from distgnn.data.io.paths import sha256
 from distgnn.data.out_of_core import progress
 from distgnn.data.out_of_core.spill import limited_to
 from distgnn.data.source import Source, TargetSpec, identifying_keys, require
-from distgnn.graph.graph import FORMAT, Graph
+from distgnn.graph.graph import FORMAT, StoredGraph
 from distgnn.graph.store import digest, graph_folder, publish
 
 RECIPE = 2  # raised whenever the same files and keys give another graph
@@ -20,7 +20,7 @@ def graph_key(source: Source, target_spec: TargetSpec) -> str:
     return digest([FORMAT, RECIPE, source.identity(), identifying_keys(target_spec)])
 
 
-def prepare(source: Source, target_spec: TargetSpec) -> Graph:
+def prepare(source: Source, target_spec: TargetSpec) -> StoredGraph:
     """The graph of `source` for `target_spec`, built unless the cache has it. Its key depends on no path or host."""
     require(
         target_spec.kind != "pairs" or not target_spec.inductive, "Only tasks on labelled nodes have an inductive mode."
@@ -52,7 +52,7 @@ def prepare(source: Source, target_spec: TargetSpec) -> Graph:
             build(source, possible, folder, {"key": key, "inputs": inputs})
         require(source.identity() == identity, "An input file changed while it was read. Try again once it is written.")
 
-    graph = publish(graph_folder(key), write, Graph)
+    graph = publish(graph_folder(key), write, StoredGraph)
     graph.inputs = inputs  # the same content may since have moved
     with suppress(OSError):
         os.utime(graph.path)  # pruning goes by the last use

@@ -1,7 +1,7 @@
 """The report that `distgnn prepare` prints."""
 
 from distgnn.data.raw_graph import counted
-from distgnn.graph.graph import Graph
+from distgnn.graph.graph import StoredGraph
 
 _MAX_LINES, _MAX_CLASSES = 60, 20
 
@@ -29,7 +29,7 @@ def _class_sizes(classes: list[str], sizes: list[int]) -> str:
     return ", ".join(ordered)
 
 
-def describe(graph: Graph, warnings: bool = False) -> str:
+def describe(graph: StoredGraph, warnings: bool = False) -> str:
     """Plain text on what was read and dropped, the graph's shape and its splits, and with `warnings` those too."""
     report, schema, lines = graph.report, graph.schema, []
     for table in report["read"]:

@@ -13,7 +13,7 @@ import numpy as np
 
 from distgnn.graph.encoders import FILE as ENCODERS
 from distgnn.graph.encoders import StoredEncoders, read_encoders
-from distgnn.graph.graph import SPLITS, Graph, Split, ids_in, mapped
+from distgnn.graph.graph import SPLITS, Split, StoredGraph, ids_in, mapped
 from distgnn.graph.schema import NodeType, Schema
 from distgnn.system.damage import Damaged, check_ends, check_sizes, reading
 from distgnn.system.errors import UserError
@@ -30,7 +30,7 @@ def way_out_for(folder: Path) -> str:
     return f"Restore it, or have it rebuilt by `distgnn embed {shlex.quote(f'run.dir={folder.parent}')}`."
 
 
-def manifest_of(graph: Graph) -> dict[str, Any]:
+def manifest_of(graph: StoredGraph) -> dict[str, Any]:
     manifest: dict[str, Any] = {
         "format": FORMAT,
         "graph": graph.key,
@@ -51,7 +51,7 @@ def manifest_of(graph: Graph) -> dict[str, Any]:
     return manifest
 
 
-def write_catalog(folder: Path, graph: Graph) -> None:
+def write_catalog(folder: Path, graph: StoredGraph) -> None:
     """Write into a draft, which the caller publishes."""
     folder.mkdir(exist_ok=True)
     (folder / "catalog.json").write_text(json.dumps(manifest_of(graph), indent=1), encoding="utf-8")
@@ -66,7 +66,7 @@ def write_catalog(folder: Path, graph: Graph) -> None:
         np.save(folder / f"{split}_nodes.npy", graph.nodes(split))
 
 
-def _connected(graph: Graph) -> np.ndarray:
+def _connected(graph: StoredGraph) -> np.ndarray:
     return (graph.in_degree > 0) | (graph.out_degree > 0)
 
 
@@ -99,7 +99,7 @@ class Catalog:
             check_ends(self._folder, names, self._way_out)
         return self
 
-    def differences(self, graph: Graph) -> list[str]:
+    def differences(self, graph: StoredGraph) -> list[str]:
         """The parts in which a graph is not the one that is described here, as far as their files can be read."""
         if self.schema != graph.schema:
             return ["numbers of nodes, features or relations"]
@@ -124,7 +124,7 @@ class Catalog:
     def _array(self, name: str) -> np.ndarray:
         return mapped(self._folder / f"{name}.npy", self._way_out)
 
-    def _has_ids_of(self, graph: Graph, kind: NodeType) -> bool:
+    def _has_ids_of(self, graph: StoredGraph, kind: NodeType) -> bool:
         path = self._ids_path(kind)
         if path.exists() and filecmp.cmp(path, graph.ids_path(kind.name), shallow=False):
             return True

@@ -49,7 +49,7 @@ def ids_in(path: Path, way_out: str = RUN_AGAIN) -> "pa.ChunkedArray":
         return pq.ParquetFile(path.absolute(), page_checksum_verification=True).read()["id"]
 
 
-class Graph:
+class StoredGraph:
     """N nodes, E message edges and R relations. Held-out edges are not among the E.
 
     A graph is prepared for one target: the labelled nodes of `target_type`, or the edges of `target_relation`.
@@ -120,7 +120,7 @@ class Graph:
                 raise Damaged(fact_about(self.path / "weight.npy"), RUN_AGAIN)
 
     def __reduce__(self) -> tuple[type, tuple[Path]]:
-        return Graph, (self.path,)
+        return StoredGraph, (self.path,)
 
     @property
     def num_nodes(self) -> int:
@@ -145,9 +145,9 @@ class Graph:
             return (relation,) if own.reverse in (None, relation) else (relation, own.reverse)
         return tuple(index for index, each in enumerate(relations) if {each.src, each.dst} == {own.src, own.dst})
 
-    def relabelled(self, labels: np.ndarray, classes: list[str], splits: dict[Split, np.ndarray]) -> "Graph":
+    def relabelled(self, labels: np.ndarray, classes: list[str], splits: dict[Split, np.ndarray]) -> "StoredGraph":
         """A copy with other labels and splits for its nodes or rows. It is not stored, so pickling loses them."""
-        graph, kind = Graph(self.path), "nodes" if self.rows is None else "rows"
+        graph, kind = StoredGraph(self.path), "nodes" if self.rows is None else "rows"
         graph.labels, graph.classes = labels, classes
         graph._arrays |= {f"{split}_{kind}": members for split, members in splits.items()}
         return graph

@@ -11,7 +11,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from distgnn.graph.graph import Graph, mapped
+from distgnn.graph.graph import StoredGraph, mapped
 from distgnn.system.damage import SIZES, Damaged, check_sizes, fact_about, write_sizes
 from distgnn.system.errors import RunError
 from distgnn.system.files import atomically, remove_atomically
@@ -79,14 +79,14 @@ def publish(folder: Path, write: Callable[[Path], None], read: Callable[[Path], 
 
 
 def whole(folder: Path) -> Path:
-    """The folder, for an entry that only its list of sizes can vouch for."""
+    """Return the cache entry's folder, after checking its file sizes."""
     if not check_sizes(folder):
         raise Damaged(fact_about(folder / SIZES))
     return folder
 
 
 def derived(
-    graph: Graph, name: str, options: dict[str, object], compute: Callable[[], dict[str, np.ndarray]]
+    graph: StoredGraph, name: str, options: dict[str, object], compute: Callable[[], dict[str, np.ndarray]]
 ) -> dict[str, np.ndarray]:
     """Arrays that depend on the graph and `options` alone, computed once and then mapped.
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from distgnn.distributed.routing import ShardedRows, own_rows
 from distgnn.distributed.world import World
-from distgnn.graph.graph import Graph
+from distgnn.graph.graph import StoredGraph
 from distgnn.ops.gathered import Gathered
 
 EDGES_PER_NODE = 8  # computing a node's own row costs about as much as this many edges
@@ -49,7 +49,13 @@ class Coverage:
     """
 
     def __init__(
-        self, graph: Graph, world: World, device: torch.device, edges: int, per_node: int, nodes: np.ndarray | None
+        self,
+        graph: StoredGraph,
+        world: World,
+        device: torch.device,
+        edges: int,
+        per_node: int,
+        nodes: np.ndarray | None,
     ) -> None:
         self._world, self._device, self._places = world, device, None
         self._own = own_rows(graph.num_nodes, world) if nodes is None else nodes[nodes % world.size == world.rank]
@@ -79,12 +85,12 @@ class Coverage:
         return rows if self._places is None else SomeRows(rows, self._places)
 
 
-def share_of_work(graph: Graph, nodes: np.ndarray) -> float:
+def share_of_work(graph: StoredGraph, nodes: np.ndarray) -> float:
     """The cost of computing a layer for these nodes, as a fraction of that for all nodes."""
     edges = sum(int(_degrees(graph, nodes[first : first + _BLOCK]).sum()) for first in range(0, len(nodes), _BLOCK))
     return (edges + EDGES_PER_NODE * len(nodes)) / (graph.num_edges + EDGES_PER_NODE * graph.num_nodes)
 
 
-def _degrees(graph: Graph, nodes: range | np.ndarray) -> np.ndarray:
+def _degrees(graph: StoredGraph, nodes: range | np.ndarray) -> np.ndarray:
     index = slice(nodes.start, nodes.stop, nodes.step) if isinstance(nodes, range) else nodes
     return graph.indptr[1:][index] - graph.indptr[:-1][index]

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import torch
 
 from distgnn.distributed.world import World
-from distgnn.graph.graph import Graph
+from distgnn.graph.graph import StoredGraph
 from distgnn.graph.schema import NodeType
 from distgnn.inference.embedding_files import FORMAT, batch_rows, part_name
 from distgnn.inference.layer_files import writing_together
@@ -26,7 +26,7 @@ _LABEL = 1000  # characters of an id that the projector shows
 
 
 def write_embeddings(
-    folder: Path, graph: Graph, embeddings: Embeddings, origin: str, world: World | None = None
+    folder: Path, graph: StoredGraph, embeddings: Embeddings, origin: str, world: World | None = None
 ) -> None:
     """Write the folder atomically, so its files are never from two models. `origin` names the model in each file.
 
@@ -61,7 +61,7 @@ def write_embeddings(
 
 
 def _write_part(
-    path: Path, columns: pa.Schema, graph: Graph, kind: NodeType, part: slice, embeddings: Embeddings
+    path: Path, columns: pa.Schema, graph: StoredGraph, kind: NodeType, part: slice, embeddings: Embeddings
 ) -> None:
     options = {"use_dictionary": False, "compression": "none", "write_statistics": ["id"], "write_page_checksum": True}
     with pq.ParquetWriter(path, columns, **options) as writer:
@@ -73,7 +73,7 @@ def _write_part(
             writer.write_batch(pa.record_batch([ids.cast(pa.string()), lists], schema=columns))
 
 
-def _ids(graph: Graph, kind: NodeType, part: slice, width: int) -> Iterator[tuple[int, pa.Array]]:
+def _ids(graph: StoredGraph, kind: NodeType, part: slice, width: int) -> Iterator[tuple[int, pa.Array]]:
     """A range of a type's ids in pieces, each with its position. No more than a row group is read at a time."""
     path, start = graph.ids_path(kind.name), 0
     with reading(path, f"Delete {graph.path}, and it is built again."):
@@ -89,7 +89,7 @@ def _ids(graph: Graph, kind: NodeType, part: slice, width: int) -> Iterator[tupl
             start = stop
 
 
-def write_projector(folder: Path, graph: Graph, embeddings: Embeddings, world: World) -> None:
+def write_projector(folder: Path, graph: StoredGraph, embeddings: Embeddings, world: World) -> None:
     """Collective: write a sample of each node type as the text files that TensorBoard's projector reads."""
     kinds = list(enumerate(graph.schema.node_types))
 
@@ -113,7 +113,7 @@ def write_projector(folder: Path, graph: Graph, embeddings: Embeddings, world: W
     world.together(write_config if world.rank == 0 else lambda: None)
 
 
-def _labels(graph: Graph, kind: NodeType, rows: np.ndarray) -> Iterator[str]:
+def _labels(graph: StoredGraph, kind: NodeType, rows: np.ndarray) -> Iterator[str]:
     """The ascending rows' ids, escaped: the projector reads a label per line, with tabs between columns."""
     for start, ids in _ids(graph, kind, slice(0, kind.size), 1):
         for name in ids.take(rows[(rows >= start) & (rows < start + len(ids))] - start).to_pylist():

@@ -15,7 +15,7 @@ from distgnn.distributed.embedding import ShardedEmbedding
 from distgnn.distributed.routing import ShardedRows, fill
 from distgnn.distributed.world import World, current_world
 from distgnn.graph.block import Block
-from distgnn.graph.graph import Graph
+from distgnn.graph.graph import StoredGraph
 from distgnn.inference.layerwise import LayerwisePass
 from distgnn.inference.scratch import Scratch
 from distgnn.loader.dataloader import require_graph
@@ -33,7 +33,7 @@ _EDGE_WIDTHS, _ANY_WIDTH = ("edge_dim", "in_edge_channels", "dim"), -1
 
 
 def infer(
-    graph: Graph,
+    graph: StoredGraph,
     layers: Iterable[Any],
     x: Tensor | ShardedEmbedding | None = None,
     *,
@@ -100,7 +100,7 @@ def _evaluating_whatever_runs() -> Iterator[None]:
             yield
 
 
-def _inputs(graph: Graph, x: Tensor | ShardedEmbedding | None, world: World) -> tuple[Features, int]:
+def _inputs(graph: StoredGraph, x: Tensor | ShardedEmbedding | None, world: World) -> tuple[Features, int]:
     kind, *others = graph.schema.node_types
     if x is None and not others and (features := graph.features(kind.name)) is not None:
         return place(features, graph.out_degree, "auto", world), kind.feature_width

@@ -11,7 +11,7 @@ from torch import Tensor
 from distgnn.distributed.routing import ShardedRows, rows_on
 from distgnn.distributed.world import World
 from distgnn.graph.block import Block
-from distgnn.graph.graph import Graph
+from distgnn.graph.graph import StoredGraph
 from distgnn.inference.coverage import EDGES_PER_NODE, Coverage, SomeRows, share_of_work
 from distgnn.inference.layer_files import LayerFiles
 from distgnn.inference.scratch import Scratch
@@ -39,7 +39,7 @@ class LayerwisePass:
 
     def __init__(
         self,
-        graph: Graph,
+        graph: StoredGraph,
         world: World,
         scratch: Scratch,
         widest: int,

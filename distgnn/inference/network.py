@@ -11,7 +11,7 @@ from torch.nn.functional import normalize
 from distgnn.distributed.columns import Grid, ShardedColumns
 from distgnn.distributed.routing import ShardedRows
 from distgnn.graph.block import Block
-from distgnn.graph.graph import Graph
+from distgnn.graph.graph import StoredGraph
 from distgnn.inference.coverage import SomeRows
 from distgnn.inference.infer import evaluating
 from distgnn.inference.layer_files import LayerFiles
@@ -27,7 +27,7 @@ class NetworkPass:
     def __init__(
         self,
         network: Network,
-        graph: Graph,
+        graph: StoredGraph,
         store: InputStore,
         grid: Grid,
         scratch: Scratch,

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from distgnn.distributed.columns import Grid, ShardedColumns
 from distgnn.distributed.routing import ShardedRows
-from distgnn.graph.graph import Graph
+from distgnn.graph.graph import StoredGraph
 from distgnn.inference.coverage import SomeRows
 from distgnn.inference.layer_files import LayerFiles
 from distgnn.inference.network import NetworkPass
@@ -27,7 +27,7 @@ Embeddings = ShardedRows | SomeRows | ShardedColumns | SampledEmbeddings  # all 
 def pass_for(
     sampler: Sampler,
     network: Network,
-    graph: Graph,
+    graph: StoredGraph,
     store: InputStore,
     grid: Grid,
     scratch: Scratch,

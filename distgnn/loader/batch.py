@@ -7,12 +7,12 @@ import torch
 from torch import Tensor
 
 from distgnn.graph.block import Block
-from distgnn.graph.graph import Graph
+from distgnn.graph.graph import StoredGraph
 from distgnn.loader.features import TypeFeatures
 from distgnn.ops.gathered import dense
 from distgnn.sampling.batch import Examples
 from distgnn.sampling.examples.nodes import output_labels
-from distgnn.sampling.examples.pairs import PairSampler
+from distgnn.sampling.examples.pairs import PairExamples
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Batch:
 
 @dataclass(frozen=True)
 class NodeBatch(Batch):
-    graph: Graph
+    graph: StoredGraph
 
     @cached_property
     def y(self) -> Tensor | None:
@@ -64,11 +64,11 @@ class NodeBatch(Batch):
 
 @dataclass(frozen=True)
 class PairBatch(Batch):
-    pair_sampler: PairSampler
+    pair_examples: PairExamples
 
     @cached_property
     def _positions(self) -> list[Tensor]:
-        parts = (self.pair_sampler.parts(examples, examples.nodes) for examples in self.examples)
+        parts = (self.pair_examples.parts(examples, examples.nodes) for examples in self.examples)
         return [torch.cat(part) for part in zip(*parts, strict=True)]
 
     @property

@@ -8,14 +8,14 @@ from typing import Any
 import torch
 
 from distgnn.distributed.world import World, current_world
-from distgnn.graph.graph import Graph
+from distgnn.graph.graph import StoredGraph
 from distgnn.loader.batch import Batch, NodeBatch, PairBatch
 from distgnn.loader.features import FeatureStore, Placement, SampleOn, graph_device
 from distgnn.loader.prefetch import SideStream
-from distgnn.loader.seeds import example_sampler_of
+from distgnn.loader.seeds import example_source_of
 from distgnn.loader.workers import Steps, load
-from distgnn.sampling.batch import SampledBatch, Sampler, Setting
-from distgnn.sampling.examples.pairs import PairSampler
+from distgnn.sampling.batch import BatchSpec, SampledBatch, Sampler
+from distgnn.sampling.examples.pairs import PairExamples
 from distgnn.system.bounds import Count, Depth, Multiple, Whole, converted
 from distgnn.system.errors import UserError
 from distgnn.system.memory import PROCESS_BYTES, require_memory
@@ -38,7 +38,7 @@ class DataLoader:
 
     def __init__(
         self,
-        graph: Graph,
+        graph: StoredGraph,
         seeds: Any,
         sampler: Sampler,
         batch_size: int = 1024,
@@ -63,13 +63,13 @@ class DataLoader:
             self._workers * PROCESS_BYTES, f"{self._workers:,} workers", "Lower loader.workers, or num_workers."
         )
         self._features = converted("features", features, Placement)
-        self._examples = seeds if hasattr(seeds, "sample_within") else example_sampler_of(graph, seeds)
+        self._examples = seeds if hasattr(seeds, "sample_within") else example_source_of(graph, seeds)
         if not self._examples.num_examples:
             raise UserError("There are no seeds, so there is nothing to load.")
         size, seed = converted("batch_size", batch_size, Count), converted("seed", seed, Whole)
-        setting = Setting(graph, self._examples, _layers(sampler, layers), size, seed, shuffle)
+        spec = BatchSpec(graph, self._examples, _layers(sampler, layers), size, seed, shuffle)
         sample_on = converted("sample_on", sample_on, SampleOn)
-        self.dataset = Steps(sampler, setting, graph_device(graph, self._world.device, sample_on))
+        self.dataset = Steps(sampler, spec, graph_device(graph, self._world.device, sample_on))
         self._length = self.dataset.batches.steps_per_epoch
 
     def set_epoch(self, epoch: int) -> None:
@@ -96,7 +96,7 @@ class DataLoader:
                     features = store.gather(sampled.blocks[0].nodes)
                 side_stream.hand_over(sampled, (x for part in features for x in part.tensors()))
                 fields = sampled.blocks, sampled.examples, features, self._world.size
-                if isinstance(self._examples, PairSampler):
+                if isinstance(self._examples, PairExamples):
                     yield PairBatch(*fields, self._examples)
                 else:
                     yield NodeBatch(*fields, self._graph)
@@ -116,7 +116,7 @@ class DataLoader:
 
 
 def require_graph(graph: object) -> None:
-    if not isinstance(graph, Graph):
+    if not isinstance(graph, StoredGraph):
         raise UserError(
             f"A {type(graph).__module__}.{type(graph).__name__} is no distgnn.Graph. Make one with distgnn.prepare, or "
             "with Graph.from_edges, from_pyg, from_dgl or from_scipy."

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from distgnn.distributed.routing import ShardedRows, rows_on
 from distgnn.distributed.world import World
-from distgnn.graph.graph import Graph
+from distgnn.graph.graph import StoredGraph
 from distgnn.graph.schema import NodeType, Schema
 from distgnn.ops.gathered import Gathered, Widened
 from distgnn.ops.rowwise import shared_tensor
@@ -45,7 +45,7 @@ class TypeFeatures:
 class FeatureStore:
     """The feature matrices of some node types, kept where `placement` says."""
 
-    def __init__(self, graph: Graph, kinds: Sequence[NodeType], placement: Placement, world: World) -> None:
+    def __init__(self, graph: StoredGraph, kinds: Sequence[NodeType], placement: Placement, world: World) -> None:
         self._kinds, self._schema = kinds, graph.schema
         self.matrices = []
         for kind in kinds:
@@ -85,7 +85,9 @@ def room_on(device: torch.device) -> float:
     return _SHARE_OF_DEVICE * free_memory(device)
 
 
-def graph_device(graph: Graph, device: torch.device, sample_on: SampleOn, owner: Owner | None = None) -> torch.device:
+def graph_device(
+    graph: StoredGraph, device: torch.device, sample_on: SampleOn, owner: Owner | None = None
+) -> torch.device:
     """Where to sample neighbors: on the device if it has a copy of the graph or room for one, else on the CPU."""
     fits = Adjacency.on(graph, device, owner) or adjacency_bytes(graph, owner) < room_on(device)
     return device if sample_on == "auto" and fits else CPU

@@ -6,10 +6,10 @@ from typing import Any, Literal
 import numpy as np
 import torch
 
-from distgnn.graph.graph import Graph
+from distgnn.graph.graph import StoredGraph
 from distgnn.graph.schema import NodeType
-from distgnn.sampling.examples.nodes import NodeSampler
-from distgnn.sampling.examples.pairs import NegativeSampling, PairSampler, PairSampling
+from distgnn.sampling.examples.nodes import NodeExamples
+from distgnn.sampling.examples.pairs import NegativeSampling, PairExamples, PairOptions
 from distgnn.system.bounds import Draws, Fraction, check_fields
 from distgnn.system.errors import UserError
 
@@ -35,7 +35,7 @@ class Pairs:
         check_fields(self)
 
 
-def example_sampler_of(graph: Graph, seeds: Any) -> NodeSampler | PairSampler:
+def example_source_of(graph: StoredGraph, seeds: Any) -> NodeExamples | PairExamples:
     """From `Pairs`, an array of pairs, or anything that `node_indices` takes."""
     if isinstance(seeds, Pairs):
         return _pairs(graph, seeds)
@@ -46,10 +46,10 @@ def example_sampler_of(graph: Graph, seeds: Any) -> NodeSampler | PairSampler:
         _require_type(nodes, graph.schema.node_type(graph.target_type), "seeds, which get labels,")
     if len(np.unique(nodes)) < len(nodes):
         raise UserError("seeds has a node more than once. List each once, and weigh its loss instead.")
-    return NodeSampler(graph, nodes)
+    return NodeExamples(graph, nodes)
 
 
-def node_indices(graph: Graph, nodes: Any, name: str) -> np.ndarray:
+def node_indices(graph: StoredGraph, nodes: Any, name: str) -> np.ndarray:
     """int64 [n], from indices or a mask over the graph or, as PyG's `(type, nodes)`, over one node type."""
     kind = NodeType("the graph", 0, graph.num_nodes)
     if _is_typed(nodes):
@@ -97,7 +97,7 @@ def _require_type(nodes: np.ndarray, kind: NodeType, name: str) -> None:
         raise UserError(f"The {name} must be nodes {kind.start} to {kind.stop - 1} ({kind.name}), not {outside[0]}.")
 
 
-def _pairs(graph: Graph, seeds: Pairs) -> PairSampler:
+def _pairs(graph: StoredGraph, seeds: Pairs) -> PairExamples:
     names = [relation.name for relation in graph.schema.relations]
     index = names.index(seeds.relation) if seeds.relation in names else graph.target_relation
     if seeds.relation not in (None, *names) or (index is None and len(names) > 1):
@@ -111,5 +111,5 @@ def _pairs(graph: Graph, seeds: Pairs) -> PairSampler:
         _require_type(given[:, 1], graph.schema.node_type(relation.dst), "pairs' destinations")
         own = index == graph.target_relation and np.array_equal(given, graph.pairs("train"))
         given = None if own else np.ascontiguousarray(given, np.int32)
-    options = PairSampling(seeds.negatives, False, seeds.negative_sampling, seeds.positive_fraction, 1, seeds.exclude)
-    return PairSampler(graph, options, index, given)
+    options = PairOptions(seeds.negatives, False, seeds.negative_sampling, seeds.positive_fraction, 1, seeds.exclude)
+    return PairExamples(graph, options, index, given)

@@ -11,7 +11,7 @@ import torch
 from torch.utils.data import DataLoader, Dataset, DistributedSampler, _utils
 
 from distgnn.distributed.world import World
-from distgnn.sampling.batch import Batches, SampledBatch, Sampler, Setting
+from distgnn.sampling.batch import Batches, BatchSpec, SampledBatch, Sampler
 from distgnn.system.environment import role
 from distgnn.system.errors import UserError
 from distgnn.system.failures import CONTINUES, REPORTS, Failure, Lost
@@ -29,21 +29,21 @@ class Steps(Dataset[SampledBatch]):
     """A dataset of batches, indexed by (step, share). A worker gets it without the arrays, and maps them itself."""
 
     sampler: Sampler
-    setting: Setting
+    spec: BatchSpec
     device: torch.device
 
     @cached_property
     def batches(self) -> Batches:
-        return self.sampler.bind(self.setting, self.device)
+        return self.sampler.bind(self.spec, self.device)
 
     def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
-        return Steps, (self.sampler, self.setting, self.batches.device)
+        return Steps, (self.sampler, self.spec, self.batches.device)
 
     def __getitem__(self, index: tuple[int, slice]) -> SampledBatch:
         return self.batches.sample(*index)
 
 
-class StepSampler(DistributedSampler[tuple[int, slice]]):
+class StepShares(DistributedSampler[tuple[int, slice]]):
     """This rank's share of each step. Nothing is padded or dropped, so a share may be empty."""
 
     def __init__(self, batches: Batches, steps: range, world: World) -> None:
@@ -73,7 +73,7 @@ def load(
     loader = DataLoader(
         dataset,
         batch_size=None,
-        sampler=StepSampler(dataset.batches, steps, world),
+        sampler=StepShares(dataset.batches, steps, world),
         pin_memory=on_host and world.device.type == "cuda",
         generator=torch.Generator(),
         **options,

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from distgnn.distributed.world import World
-from distgnn.graph.graph import Graph
+from distgnn.graph.graph import StoredGraph
 from distgnn.graph.schema import NodeType
 from distgnn.loader.features import FeatureStore, Placement, TypeFeatures, locate
 from distgnn.ops import select_rows
@@ -43,7 +43,7 @@ class InputStore:
 
     def __init__(
         self,
-        graph: Graph,
+        graph: StoredGraph,
         featured: Sequence[NodeType],
         embedded: Sequence[NodeType],
         placement: Placement,

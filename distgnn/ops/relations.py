@@ -7,13 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from distgnn.graph.graph import Graph
+from distgnn.graph.graph import StoredGraph
 from distgnn.ops.aggregate import reduce_pattern
 from distgnn.ops.operands import check_choice, check_rows, result_type, working_type
 from distgnn.ops.pattern import Pattern
 
 
-def adj_matrix(graph: Graph, relation: str | None = None) -> Tensor:
+def adj_matrix(graph: StoredGraph, relation: str | None = None) -> Tensor:
     """float32 [nodes of the source type, nodes of the destination type]: a relation's message edges."""
     names = [each.name for each in graph.schema.relations]
     name = names[0] if relation is None and len(names) == 1 else str(relation)

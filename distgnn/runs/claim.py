@@ -10,7 +10,7 @@ from dataclasses import replace
 from distgnn.config.choices import Plain
 from distgnn.config.origin import RunOrigin
 from distgnn.config.schema import Config
-from distgnn.graph.graph import Graph
+from distgnn.graph.graph import StoredGraph
 from distgnn.runs.config_file import write_config
 from distgnn.runs.folder import RunFolder
 from distgnn.runs.repair import publish_catalog, warn_of_damaged_export
@@ -53,7 +53,7 @@ def require_shared(folder: RunFolder, mark: str, timeout: float) -> None:
     raise UserError(f"{folder.path} is not the same folder on all hosts. Put run.dir on a shared file system.")
 
 
-def begin(folder: RunFolder, config: Config, plain: Plain, graph: Graph) -> None:
+def begin(folder: RunFolder, config: Config, plain: Plain, graph: StoredGraph) -> None:
     """Store the configuration, with its computed keys, and the catalog. Call with the folder claimed."""
     origin = config.origin
     if folder.started:  # the digests stay those of the code that began it

@@ -9,7 +9,7 @@ from typing import Any
 from distgnn.config.origin import RunOrigin
 from distgnn.graph.catalog import Catalog, way_out_for
 from distgnn.graph.encoders import StoredEncoders, read_encoders
-from distgnn.graph.graph import Graph
+from distgnn.graph.graph import StoredGraph
 from distgnn.graph.store import graph_folder
 from distgnn.runs.config_file import has_started, read_config
 from distgnn.system.damage import Damaged, reading
@@ -55,7 +55,7 @@ class RunFolder:
 
     def has_cached_graph(self) -> bool:
         with suppress(Damaged):
-            return bool(Graph(graph_folder(self.graph_key())))
+            return bool(StoredGraph(graph_folder(self.graph_key())))
         return False
 
     def untrained(self) -> UserError:

@@ -16,7 +16,7 @@ import numpy as np
 from distgnn.config.choices import Plain
 from distgnn.data.source import COLUMN_OR_RANDOM
 from distgnn.graph.catalog import Catalog, manifest_of
-from distgnn.graph.graph import Graph, Split, mapped
+from distgnn.graph.graph import Split, StoredGraph, mapped
 from distgnn.graph.store import graph_folder
 from distgnn.runs.migrate_features import unscaled_encoders
 from distgnn.system.damage import Damaged
@@ -137,17 +137,17 @@ def _manifest(folder: Path, key: object) -> Plain:
     with suppress(OSError, ValueError, TypeError):
         return dict(json.loads((folder / "catalog/catalog.json").read_text(encoding="utf-8")))
     with suppress(Damaged):
-        return manifest_of(Graph(graph_folder(key))) if isinstance(key, str) and key.isalnum() else {}
+        return manifest_of(StoredGraph(graph_folder(key))) if isinstance(key, str) and key.isalnum() else {}
     return {}
 
 
-def corrections(catalog: Catalog, graph: Graph) -> list[str]:
+def corrections(catalog: Catalog, graph: StoredGraph) -> list[str]:
     """The leaks that today's rules close in a run's graph, and that were open when a release trained the run."""
     closed = (reason for reason in graph.report["dropped"] if "later than" in reason or "mirror" in reason)
     return [f"it now drops {reason}" for reason in closed if reason not in catalog.dropped]
 
 
-def examples_of(catalog: Catalog, split: Split, own_graph: Callable[[], Graph]) -> np.ndarray:
+def examples_of(catalog: Catalog, split: Split, own_graph: Callable[[], StoredGraph]) -> np.ndarray:
     """A split's pairs or nodes. The oldest catalogs lack the nodes, which the run's graph then gives."""
     examples = catalog.examples(split)
     return own_graph().nodes(split) if examples is None else examples

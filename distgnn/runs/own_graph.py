@@ -12,7 +12,7 @@ from distgnn.data import Source, prepare
 from distgnn.data.io.paths import sha256
 from distgnn.data.tables.specs import FileSource
 from distgnn.graph.catalog import Catalog
-from distgnn.graph.graph import Graph
+from distgnn.graph.graph import StoredGraph
 from distgnn.graph.store import graph_folder
 from distgnn.runs.folder import RunFolder
 from distgnn.runs.migrate import corrections
@@ -22,7 +22,7 @@ from distgnn.system.errors import UserError
 
 def path_keys(plain: Plain, source: Source) -> dict[str, Any]:
     """The data keys that say where the input files are."""
-    named = source.plan().paths().keys() if isinstance(source, FileSource) else {"data.path"}
+    named = source.tables().paths().keys() if isinstance(source, FileSource) else {"data.path"}
     return {key: value for key, value in flattened(plain) if key in named or f"{key}.path" in named}
 
 
@@ -55,16 +55,16 @@ def _inputs_of(folder: RunFolder) -> dict[str, str] | None:
     with suppress(Damaged):
         return Catalog(folder.path / "catalog").inputs
     with suppress(Damaged):
-        return Graph(graph_folder(folder.graph_key())).inputs
+        return StoredGraph(graph_folder(folder.graph_key())).inputs
     return None
 
 
-def own_graph(folder: RunFolder, config: Config, rebuild: bool = False) -> Graph:
+def own_graph(folder: RunFolder, config: Config, rebuild: bool = False) -> StoredGraph:
     """The run's graph from the cache. If it is not there, or with `rebuild`, today's rules must make the same one."""
     key, why = folder.graph_key(), "It is not in the cache"
     if not rebuild and graph_folder(key).exists():
         try:
-            return Graph(graph_folder(key))
+            return StoredGraph(graph_folder(key))
         except Damaged as damage:
             why = damage.fact.removesuffix(".")
     missing = f"This needs the graph that {folder.path} was trained on. {why}"
@@ -100,7 +100,7 @@ def own_source(folder: RunFolder, config: Config) -> Source:
     return config.source
 
 
-def are_equal(first: Graph, second: Graph) -> bool:
+def are_equal(first: StoredGraph, second: StoredGraph) -> bool:
     """Whether two graphs have the same arrays."""
     names = [sorted(file.name for file in graph.path.glob("*.npy")) for graph in (first, second)]
     return names[0] == names[1] and all(_are_equal(first.path / name, second.path / name) for name in names[0])

@@ -10,7 +10,7 @@ from distgnn.config.compose import assigned
 from distgnn.config.schema import Config, check
 from distgnn.data import Source, prepare
 from distgnn.distributed.world import World
-from distgnn.graph.graph import Graph
+from distgnn.graph.graph import StoredGraph
 from distgnn.graph.store import digest
 from distgnn.models.checks import require_trainable
 from distgnn.runs.folder import RunFolder
@@ -77,7 +77,7 @@ def phases(config: Config) -> list[TrainingSetup]:
     return [_setup(source, recipe, refit=refit == "only", graph=last)]
 
 
-def _setup(source: Source, recipe: Recipe, refit: bool, graph: Graph | None = None) -> TrainingSetup:
+def _setup(source: Source, recipe: Recipe, refit: bool, graph: StoredGraph | None = None) -> TrainingSetup:
     graph = graph or prepare(source, recipe.target_spec(refit=refit, inductive=False))
     return TrainingSetup(recipe, graph, prepare(source, recipe.target_spec(refit=refit)) if recipe.inductive else graph)
 
@@ -113,7 +113,7 @@ def require_same_run(folder: RunFolder, config: Config) -> None:
         )
 
 
-def _as_stored(folder: RunFolder, config: Config, plain: Plain, graph: Graph) -> Config | None:
+def _as_stored(folder: RunFolder, config: Config, plain: Plain, graph: StoredGraph) -> Config | None:
     """The configuration that resumes the folder's run, if that run has the values of `plain` and this graph.
 
     A folder's default name is a hash of its keys, and so changes when a release adds one.

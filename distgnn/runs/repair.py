@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 
 from distgnn.graph.catalog import Catalog, write_catalog
-from distgnn.graph.graph import Graph
+from distgnn.graph.graph import StoredGraph
 from distgnn.graph.store import publish
 from distgnn.runs.folder import RunFolder, whole_catalog
 from distgnn.system.damage import Damaged
@@ -14,7 +14,7 @@ from distgnn.system.errors import RunError, UserError
 log = logging.getLogger(__name__)
 
 
-def mended_catalog(folder: RunFolder, own_graph: Callable[[], Graph], verify: bool = False) -> Catalog:
+def mended_catalog(folder: RunFolder, own_graph: Callable[[], StoredGraph], verify: bool = False) -> Catalog:
     """The catalog. A damaged one is written again, from the graph that the run was trained on.
 
     With `verify` the ids are read too, which checks their checksums.
@@ -31,7 +31,7 @@ def mended_catalog(folder: RunFolder, own_graph: Callable[[], Graph], verify: bo
             raise Damaged(damage.fact, f"Restore it, as it cannot be rebuilt: {error}") from error
 
 
-def publish_catalog(folder: RunFolder, graph: Graph, verify: bool = False) -> Catalog:
+def publish_catalog(folder: RunFolder, graph: StoredGraph, verify: bool = False) -> Catalog:
     return publish(
         folder.path / "catalog", lambda draft: write_catalog(draft, graph), partial(whole_catalog, verify=verify)
     )

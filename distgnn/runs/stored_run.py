@@ -16,7 +16,7 @@ from distgnn.config.importing import extend_path
 from distgnn.config.schema import Config, check
 from distgnn.data import Source, prepare
 from distgnn.graph.catalog import Catalog
-from distgnn.graph.graph import Graph, Split
+from distgnn.graph.graph import Split, StoredGraph
 from distgnn.launchers import Local
 from distgnn.runs.claim import warn_of_changed_code
 from distgnn.runs.folder import RunFolder
@@ -69,7 +69,7 @@ class StoredRun:
         own = {key: value for key, value in self._values.items() if not _is_data(key)}
         return mended_catalog(self.folder, lambda: StoredRun(self.folder, own).own_graph(), verify)
 
-    def setup(self, graph: Graph) -> TrainingSetup:
+    def setup(self, graph: StoredGraph) -> TrainingSetup:
         if self.config.sources:
             extend_path(self.origin)  # an earlier call may have imported the user's classes, and put sys.path back
         return TrainingSetup(self.config.recipe, graph, graph)
@@ -81,7 +81,7 @@ class StoredRun:
             return False
         return bool(data_changes(self.folder, self.plain, instantiate("data", self.plain["data"], Source, self.origin)))
 
-    def own_graph(self) -> Graph:
+    def own_graph(self) -> StoredGraph:
         """The graph that the run was trained on. Data keys may say where its input files have moved."""
         elsewhere = not self.has_data_keys and Path(self.origin.folder).is_dir()
         with chdir(self.origin.folder) if elsewhere and not self.folder.has_cached_graph() else nullcontext():
@@ -91,7 +91,7 @@ class StoredRun:
         """The pairs or nodes of one of the run's splits."""
         return examples_of(self.folder.catalog, split, self.own_graph)
 
-    def newer_graph(self, until: float | None = None) -> Graph:
+    def new_graph(self, until: float | None = None) -> StoredGraph:
         """The graph of the new data, encoded as in training, with no split. It has no edge later than `until`."""
         catalog, source = self.folder.catalog, self.config.source.inheriting(self.folder.encoders().fitted)
         target_spec = self.config.recipe.target_spec(inductive=False, everything=True)

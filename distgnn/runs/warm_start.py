@@ -12,7 +12,7 @@ import numpy as np
 from distgnn.config.schema import check
 from distgnn.distributed.world import World
 from distgnn.graph.catalog import Catalog
-from distgnn.graph.graph import SPLITS, Graph, Split
+from distgnn.graph.graph import SPLITS, Split, StoredGraph
 from distgnn.runs.folder import RunFolder
 from distgnn.runs.migrate import examples_of
 from distgnn.runs.own_graph import own_graph
@@ -87,7 +87,7 @@ def _refuse_leak(leaked: np.ndarray, split: Split, parent: Path) -> None:
     log.warning("%s They can raise that split's figures by about this share at most.", text)
 
 
-def _keys(graph: Graph, split: Split) -> np.ndarray:
+def _keys(graph: StoredGraph, split: Split) -> np.ndarray:
     """Distinct and ascending. Labelled rows may repeat a pair; one that an earlier split has too is not held out."""
     keys = keys_of(graph.nodes(split) if graph.target_relation is None else graph.pairs(split))
     if graph.rows is None:
@@ -107,7 +107,7 @@ def _shipped(run: RunFolder) -> Path:
     return run.refit if any(run.refit.glob("checkpoints/step-*")) else run.path
 
 
-def _trained_on(run: RunFolder, phase: Path, graph: Graph, task: str) -> np.ndarray:
+def _trained_on(run: RunFolder, phase: Path, graph: StoredGraph, task: str) -> np.ndarray:
     """The graph's examples that a phase's model has trained on, as ascending keys.
 
     Where a phase has no record, or had another kind of target, the run that it started from is asked in turn.
@@ -148,7 +148,7 @@ def _recorded(phase: Path, is_due: bool, is_last: bool) -> np.ndarray | None:
     return None
 
 
-def _has_same_target(catalog: Catalog, graph: Graph, same_task: bool) -> bool:
+def _has_same_target(catalog: Catalog, graph: StoredGraph, same_task: bool) -> bool:
     """Whether an example of the run, under the same ids, gives away the answer to one of the graph."""
     if (catalog.classes or graph.classes) and not set(catalog.classes) & set(graph.classes):
         return False

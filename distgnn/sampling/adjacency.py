@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from distgnn.graph.block import Block
-from distgnn.graph.graph import Graph
+from distgnn.graph.graph import StoredGraph
 from distgnn.ops.backends.choice import backend_for
 from distgnn.ops.pattern import pattern_of
 from distgnn.ops.rowwise import shared_tensor, sum_rows, take
@@ -25,7 +25,7 @@ class Adjacency:
     With an `owner`, only its nodes' in-edges are copied, and all other nodes seem to have none.
     """
 
-    def __init__(self, graph: Graph, device: torch.device = CPU, owner: Owner | None = None) -> None:
+    def __init__(self, graph: StoredGraph, device: torch.device = CPU, owner: Owner | None = None) -> None:
         self.schema, self._device, self._owner, self._whole_indptr = graph.schema, device, owner, graph.indptr
         self.indptr, self._skipped = self.offsets(graph.indptr), None
         if owner:  # per node, how many edges before its own were left out
@@ -63,7 +63,7 @@ class Adjacency:
         return result
 
     @staticmethod
-    def shared(graph: Graph, device: torch.device, owner: Owner | None = None) -> "Adjacency":
+    def shared(graph: StoredGraph, device: torch.device, owner: Owner | None = None) -> "Adjacency":
         """The device's one copy of the graph, which lives as long as a loader or an inference pass uses it."""
         if device.type == "cpu":
             return Adjacency(graph)
@@ -71,7 +71,7 @@ class Adjacency:
         return Adjacency.on(graph, device, owner) or _copies.setdefault(key, Adjacency(graph, device, owner))
 
     @staticmethod
-    def on(graph: Graph, device: torch.device, owner: Owner | None = None) -> "Adjacency | None":
+    def on(graph: StoredGraph, device: torch.device, owner: Owner | None = None) -> "Adjacency | None":
         """A copy on the device that has all of the owner's edges, if there is one."""
         return _copies.get((graph.key, device, None)) or _copies.get((graph.key, device, owner))
 
@@ -103,7 +103,7 @@ class Adjacency:
         return replace(block, edges=edges + take(self._skipped, destinations).index_select(0, block.destinations))
 
 
-def adjacency_bytes(graph: Graph, owner: Owner | None = None) -> int:
+def adjacency_bytes(graph: StoredGraph, owner: Owner | None = None) -> int:
     per_edge = sum(
         x.nbytes for x in (graph.indices, graph.weight, graph.relation, graph.edge_features) if x is not None
     )

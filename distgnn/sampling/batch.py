@@ -1,7 +1,7 @@
 """The contract between tasks, samplers and the loader.
 
-A task's ExampleSampler turns example numbers, or a subgraph, into Examples. A Sampler is a choice of `sampler=`: bound
-to a Setting, it gives Batches, which sample the Blocks around each step's Examples.
+A task's ExampleSource turns example numbers, or a subgraph, into Examples. A Sampler is a choice of `sampler=`: bound
+to a BatchSpec, it gives Batches, which sample the Blocks around each step's Examples.
 """
 
 from collections.abc import Callable
@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from distgnn.graph.block import Block
-from distgnn.graph.graph import Graph
+from distgnn.graph.graph import StoredGraph
 from distgnn.sampling.adjacency import Owner
 from distgnn.sampling.exclusion import ExcludedEdges
 
@@ -70,7 +70,7 @@ class SampledExamples:
     excluded: ExcludedEdges | None = None  # edges that must pass no message in this step
 
 
-class ExampleSampler(Protocol):
+class ExampleSource(Protocol):
     """The training examples of a task or a loader. It is pickled for the loader's workers."""
 
     @property
@@ -83,17 +83,17 @@ class ExampleSampler(Protocol):
         """Examples among a subgraph's nodes, as positions, weighted to estimate the mean loss over the whole graph."""
 
 
-def no_examples(example_sampler: ExampleSampler) -> Examples:
+def no_examples(example_source: ExampleSource) -> Examples:
     """Empty tensors of the right types, for a rank without work."""
-    return example_sampler.sample(0, np.zeros(1, np.int64), slice(0, 0)).examples
+    return example_source.sample(0, np.zeros(1, np.int64), slice(0, 0)).examples
 
 
 @dataclass(frozen=True)
-class Setting:
+class BatchSpec:
     """What batches are to be made: of which graph and examples, how deep, how large, and in which order."""
 
-    graph: Graph
-    example_sampler: ExampleSampler
+    graph: StoredGraph
+    example_source: ExampleSource
     layers: int
     batch_size: int  # on all ranks together
     seed: int
@@ -120,5 +120,5 @@ class Batches(Protocol):
 class Sampler(Protocol):
     """The options of a way to sample Blocks around examples."""
 
-    def bind(self, setting: Setting, device: torch.device) -> Batches:
+    def bind(self, spec: BatchSpec, device: torch.device) -> Batches:
         """`device` has room for the graph's edges. A sampler may ignore it, and sample on the CPU."""

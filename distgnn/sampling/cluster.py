@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from distgnn.graph.graph import Graph
+from distgnn.graph.graph import StoredGraph
 from distgnn.graph.store import derived
 from distgnn.ops.keyed import key_of, permuted
-from distgnn.sampling.batch import Setting, Subgraph
+from distgnn.sampling.batch import BatchSpec, Subgraph
 from distgnn.sampling.subgraph_kernels import distinct
 from distgnn.sampling.subgraphs import SubgraphBatches, usual_size
 from distgnn.system.bounds import Computed, Count, Multiple, check_fields
@@ -32,7 +32,7 @@ class ClusterSampler:
     def __post_init__(self) -> None:
         check_fields(self)
 
-    def computed(self, graph: Graph, layers: int, batch_size: int) -> dict[str, Any]:
+    def computed(self, graph: StoredGraph, layers: int, batch_size: int) -> dict[str, Any]:
         """The value of each key that takes `auto`, whether it was given or not."""
         nodes = graph.num_nodes
         parts = self.parts or min(max(64, nodes // 1000), nodes)
@@ -41,13 +41,13 @@ class ClusterSampler:
         per_subgraph = self.parts_per_subgraph or max(parts * usual_size(graph) // nodes, 1)
         return {"parts": parts, "parts_per_subgraph": per_subgraph}
 
-    def bind(self, setting: Setting, device: torch.device) -> "ClusterBatches":
-        keys = self.computed(setting.graph, setting.layers, setting.batch_size)
-        parts = partition(setting.graph, keys["parts"])
-        return ClusterBatches(setting, parts, keys["parts_per_subgraph"], self.subgraphs_per_step)
+    def bind(self, spec: BatchSpec, device: torch.device) -> "ClusterBatches":
+        keys = self.computed(spec.graph, spec.layers, spec.batch_size)
+        parts = partition(spec.graph, keys["parts"])
+        return ClusterBatches(spec, parts, keys["parts_per_subgraph"], self.subgraphs_per_step)
 
 
-def partition(graph: Graph, parts: int) -> dict[str, np.ndarray]:
+def partition(graph: StoredGraph, parts: int) -> dict[str, np.ndarray]:
     """The cached METIS partition, without its empty parts.
 
     part    each node's part
@@ -90,19 +90,19 @@ def partition(graph: Graph, parts: int) -> dict[str, np.ndarray]:
 class ClusterBatches(SubgraphBatches):
     """Each round shuffles the parts and groups them into subgraphs. Kept edges make up for those that are cut."""
 
-    def __init__(self, setting: Setting, parts: dict[str, np.ndarray], per_subgraph: int, per_step: int) -> None:
+    def __init__(self, spec: BatchSpec, parts: dict[str, np.ndarray], per_subgraph: int, per_step: int) -> None:
         self._order, self._bounds, self._cut = parts["order"], parts["bounds"], float(parts["cut"][0])
         self._count = len(self._bounds) - 1
         self._round = -(-self._count // per_subgraph)
-        super().__init__(setting, per_step, probes=self._round)
+        super().__init__(spec, per_step, probes=self._round)
         self.summary = f"{self._count:,} parts, which cut {self._cut:.1%} of the edges"
 
     def subgraph(self, number: int) -> Subgraph:
         turn, place = divmod(number, self._round)
         start, stop = (self._count * (place + i) // self._round for i in (0, 1))
-        chosen = permuted(key_of(self._setting.seed, turn, "parts"), start, stop, self._count)
+        chosen = permuted(key_of(self._spec.seed, turn, "parts"), start, stop, self._count)
         members = np.concatenate([self._order[self._bounds[part] : self._bounds[part + 1]] for part in chosen])
-        nodes = distinct(members, self._setting.graph.num_nodes)
+        nodes = distinct(members, self._spec.graph.num_nodes)
         block = self.inducer.renormalised_block(nodes)
 
         # All edges weigh the same, though those within a part come up more often. Negatives from the same part do

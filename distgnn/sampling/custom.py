@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from distgnn.graph.block import Block
-from distgnn.graph.graph import Graph
+from distgnn.graph.graph import StoredGraph
 from distgnn.ops.keyed import key_of
 from distgnn.sampling.adjacency import CPU, renormalised
-from distgnn.sampling.batch import Setting, Subgraph
+from distgnn.sampling.batch import BatchSpec, Subgraph
 from distgnn.sampling.neighbor import NeighborBatches, Neighborhoods
 from distgnn.sampling.subgraphs import SubgraphBatches
 from distgnn.system.errors import UserError
@@ -28,8 +28,8 @@ class BlockSampler(ABC):
         its own edges and on `block.key`.
         """
 
-    def bind(self, setting: Setting, device: torch.device) -> NeighborBatches:
-        neighborhoods = Neighborhoods(setting.graph)
+    def bind(self, spec: BatchSpec, device: torch.device) -> NeighborBatches:
+        neighborhoods = Neighborhoods(spec.graph)
 
         def draw(nodes: Tensor, layer: int, key: int) -> Block:
             whole = neighborhoods.whole(nodes).keyed(key)
@@ -45,7 +45,7 @@ class BlockSampler(ABC):
                 neighborhoods.adjacency.block(kept.indptr, indices, sources, kept.edges, kept.correction)
             )
 
-        return NeighborBatches(setting, neighborhoods.numbering, draw, CPU, type(self).__name__)
+        return NeighborBatches(spec, neighborhoods.numbering, draw, CPU, type(self).__name__)
 
 
 class SubgraphSampler(ABC):
@@ -54,22 +54,22 @@ class SubgraphSampler(ABC):
     subgraphs_per_step: int = 2  # on all ranks together
 
     @abstractmethod
-    def nodes(self, graph: Graph, random: np.random.Generator) -> Any:
+    def nodes(self, graph: StoredGraph, random: np.random.Generator) -> Any:
         """One subgraph's node indices, as an array or a tensor. Repeats are dropped. Draw from `random` alone."""
 
-    def bind(self, setting: Setting, device: torch.device) -> SubgraphBatches:
-        return _OwnSubgraphs(setting, self)
+    def bind(self, spec: BatchSpec, device: torch.device) -> SubgraphBatches:
+        return _OwnSubgraphs(spec, self)
 
 
 class _OwnSubgraphs(SubgraphBatches):
     """The probabilities of nodes and edges are not known, so all of a subgraph's examples weigh the same."""
 
-    def __init__(self, setting: Setting, sampler: SubgraphSampler) -> None:
-        super().__init__(setting, sampler.subgraphs_per_step, probes=8)
+    def __init__(self, spec: BatchSpec, sampler: SubgraphSampler) -> None:
+        super().__init__(spec, sampler.subgraphs_per_step, probes=8)
         self._sampler, self.summary = sampler, f"subgraphs of {type(sampler).__name__}"
 
     def subgraph(self, number: int) -> Subgraph:
-        graph, random = self._setting.graph, np.random.default_rng(key_of(self._setting.seed, number) % 2**64)
+        graph, random = self._spec.graph, np.random.default_rng(key_of(self._spec.seed, number) % 2**64)
         nodes = np.unique(np.asarray(self._sampler.nodes(graph, random)))
         if not len(nodes) or nodes.dtype.kind not in "iu" or nodes[0] < 0 or nodes[-1] >= graph.num_nodes:
             raise UserError(

@@ -9,11 +9,11 @@ from annotated_types import Le
 from torch import Tensor
 
 from distgnn.graph.block import Block
-from distgnn.graph.graph import Graph
+from distgnn.graph.graph import StoredGraph
 from distgnn.ops.keyed import fold_tensor
 from distgnn.ops.rowwise import sum_rows
 from distgnn.sampling.adjacency import Adjacency
-from distgnn.sampling.batch import Setting
+from distgnn.sampling.batch import BatchSpec
 from distgnn.sampling.ego_kernels import connect, walk
 from distgnn.sampling.per_example import PerExampleBatches, Seeds
 from distgnn.system.bounds import Computed, Count, Fraction, Multiple, WalkLength, Whole, check_fields
@@ -45,24 +45,24 @@ class EgoSampler:
         if self.nodes > _MOST_NODES:
             raise UserError(f"sampler.nodes is {self.nodes}, and an ego subgraph has at most {_MOST_NODES}. Lower it.")
 
-    def computed(self, graph: Graph, layers: int, batch_size: int) -> dict[str, Any]:
+    def computed(self, graph: StoredGraph, layers: int, batch_size: int) -> dict[str, Any]:
         """The value of each key that takes `auto`, whether it was given or not."""
         return {"steps": self.steps or 4 * self.nodes}
 
-    def structure_width(self, graph: Graph) -> int:
+    def structure_width(self, graph: StoredGraph) -> int:
         return 1 + _OWN_LEVELS + _FULL_LEVELS + self.positions
 
-    def per_example(self, graph: Graph, layers: int) -> "EgoSubgraphs":
+    def per_example(self, graph: StoredGraph, layers: int) -> "EgoSubgraphs":
         if graph.rows is not None:
             raise UserError("Labelled edges are sampled around their two ends. Set sampler=neighbor.")
         return EgoSubgraphs(self, graph, layers)
 
-    def bind(self, setting: Setting, device: torch.device) -> PerExampleBatches:
-        return PerExampleBatches(setting, self.per_example(setting.graph, setting.layers))
+    def bind(self, spec: BatchSpec, device: torch.device) -> PerExampleBatches:
+        return PerExampleBatches(spec, self.per_example(spec.graph, spec.layers))
 
 
 class EgoSubgraphs:
-    def __init__(self, options: EgoSampler, graph: Graph, layers: int) -> None:
+    def __init__(self, options: EgoSampler, graph: StoredGraph, layers: int) -> None:
         self._options, self._layers, self._adjacency = options, layers, Adjacency(graph)
         self._steps = options.computed(graph, layers, batch_size=1)["steps"]
         self.size, self.eval_draws = options.nodes, options.eval_draws

@@ -9,14 +9,14 @@ import torch
 from torch import Tensor
 
 from distgnn.graph.block import Block
-from distgnn.graph.graph import Graph
+from distgnn.graph.graph import StoredGraph
 from distgnn.graph.store import derived
 from distgnn.ops.kernel import serial
 from distgnn.ops.keyed import key_of
 from distgnn.ops.neighbors import ALL, draw_neighbors
 from distgnn.ops.rowwise import Numbering, shared_tensor
 from distgnn.sampling.adjacency import CPU, Adjacency, Owner
-from distgnn.sampling.batch import Batches, SampledBatch, Setting, no_examples
+from distgnn.sampling.batch import Batches, BatchSpec, SampledBatch, no_examples
 from distgnn.sampling.examples.epochs import ExampleBatches
 from distgnn.sampling.exclusion import ExcludedEdges
 from distgnn.sampling.temporal import TemporalBatches, TemporalSubgraphs, degree_feature_width
@@ -54,11 +54,11 @@ class NeighborSampler:
     def _must_be_temporal(self) -> bool:
         return self.temporal is True or self.latest
 
-    def is_temporal(self, graph: Graph) -> bool:
+    def is_temporal(self, graph: StoredGraph) -> bool:
         """Under `auto`, whether the graph was prepared with its times."""
         return self._must_be_temporal or (self.temporal == "auto" and graph.history is not None and not self.weighted)
 
-    def computed(self, graph: Graph, layers: int, batch_size: int) -> dict[str, Any]:
+    def computed(self, graph: StoredGraph, layers: int, batch_size: int) -> dict[str, Any]:
         """The value of each key that takes `auto`, whether it was given or not."""
         temporal = self.is_temporal(graph)
         if self.fanouts is not None:
@@ -71,7 +71,7 @@ class NeighborSampler:
             fanouts = _USUAL_FANOUT
         return {"fanouts": fanouts, "temporal": temporal}
 
-    def _fanouts(self, graph: Graph, layers: int, batch_size: int) -> np.ndarray:
+    def _fanouts(self, graph: StoredGraph, layers: int, batch_size: int) -> np.ndarray:
         """int64 [layers, relations]."""
         special, usual = self.relation_fanouts or {}, self.computed(graph, layers, batch_size)["fanouts"]
         names = [relation.name for relation in graph.schema.relations]
@@ -79,7 +79,7 @@ class NeighborSampler:
             raise UserError(f"sampler.relation_fanouts names {unknown[0]}, but the relations are {', '.join(names)}.")
         return np.array([_per_layer(special.get(name, usual), layers) for name in names], np.int64).T.copy()
 
-    def per_example(self, graph: Graph, layers: int) -> TemporalSubgraphs | None:
+    def per_example(self, graph: StoredGraph, layers: int) -> TemporalSubgraphs | None:
         """The temporal sampler, which inference uses too. None if sampling is not temporal."""
         if not self.is_temporal(graph):
             return None
@@ -87,30 +87,30 @@ class NeighborSampler:
         summary = f"{_summary(fanouts)} of the {'latest ' * self.latest}earlier edges"
         return TemporalSubgraphs(graph, fanouts, self.latest, summary)
 
-    def structure_width(self, graph: Graph) -> int:
+    def structure_width(self, graph: StoredGraph) -> int:
         return degree_feature_width(graph) if self.is_temporal(graph) else 0
 
-    def bind(self, setting: Setting, device: torch.device) -> Batches:
-        graph, relations = setting.graph, setting.graph.schema.relations
-        if subgraphs := self.per_example(graph, setting.layers):
-            if self._must_be_temporal or no_examples(setting.example_sampler).times is not None:
-                return TemporalBatches(setting, subgraphs)
+    def bind(self, spec: BatchSpec, device: torch.device) -> Batches:
+        graph, relations = spec.graph, spec.graph.schema.relations
+        if subgraphs := self.per_example(graph, spec.layers):
+            if self._must_be_temporal or no_examples(spec.example_source).times is not None:
+                return TemporalBatches(spec, subgraphs)
             # Seeds without a time, such as a user's list of pairs, are sampled in the training graph.
-            return replace(self, temporal=False).bind(setting, device)
-        fanouts = self._fanouts(graph, setting.layers, setting.batch_size)
+            return replace(self, temporal=False).bind(spec, device)
+        fanouts = self._fanouts(graph, spec.layers, spec.batch_size)
         if self.weighted and graph.weight is None:
             raise UserError("sampler.weighted=true needs edge weights, and this graph has none.")
         # Where each node type receives only one relation, as in a user–item graph, one draw per node will do.
         by_relation = len(relations) > 1 and (
             bool(self.relation_fanouts) or len({r.dst for r in relations}) < len(relations)
         )
-        neighborhoods = Neighborhoods(graph, device, by_relation, self.weighted, setting.owner)
+        neighborhoods = Neighborhoods(graph, device, by_relation, self.weighted, spec.owner)
         by_layer = (fanouts if by_relation else fanouts[:, :1]).tolist()
 
         def draw_block(nodes: Tensor, layer: int, key: int) -> Block:
             return neighborhoods.sample(nodes, by_layer[layer], key, numbered=layer > 0 or self._distinct_inputs)
 
-        return NeighborBatches(setting, neighborhoods.numbering, draw_block, device, _summary(fanouts))
+        return NeighborBatches(spec, neighborhoods.numbering, draw_block, device, _summary(fanouts))
 
 
 class InPlaceSampler(NeighborSampler):
@@ -144,7 +144,7 @@ class Neighborhoods:
 
     def __init__(
         self,
-        graph: Graph,
+        graph: StoredGraph,
         device: torch.device = CPU,
         by_relation: bool = False,
         weighted: bool = False,
@@ -177,15 +177,15 @@ class NeighborBatches(ExampleBatches):
 
     def __init__(
         self,
-        setting: Setting,
+        spec: BatchSpec,
         numbering: Numbering,
         draw_block: Callable[[Tensor, int, int], Block],
         device: torch.device,
         method: str,
     ) -> None:
         """`draw_block(nodes, layer, key)` samples the in-edges of distinct nodes. `method` describes it for the log."""
-        super().__init__(setting, method)
-        self.setting, self.numbering, self._draw_block, self.device = setting, numbering, draw_block, device
+        super().__init__(spec, method)
+        self.spec, self.numbering, self._draw_block, self.device = spec, numbering, draw_block, device
 
     def sample(self, step: int, share: slice) -> SampledBatch:
         sampled = self.examples(step, share)
@@ -197,18 +197,18 @@ class NeighborBatches(ExampleBatches):
         """The step's blocks around distinct seeds, the input layer's first."""
         blocks: list[Block] = []
         excluded = None if excluded is None else excluded.to(self.device)
-        for layer in reversed(range(self.setting.layers)):
+        for layer in reversed(range(self.spec.layers)):
             blocks.insert(0, self.block(step, layer, blocks[0].nodes if blocks else seeds, excluded))
         return blocks
 
     def block(self, step: int, layer: int, nodes: Tensor, excluded: ExcludedEdges | None) -> Block:
         """A node gets the same edges whichever rank draws them, and with whichever other nodes."""
-        block = self._draw_block(nodes, layer, key_of(self.setting.seed, step, "neighbors", layer))
+        block = self._draw_block(nodes, layer, key_of(self.spec.seed, step, "neighbors", layer))
         block = block if excluded is None else excluded.remove_from(block)
-        return block.keyed(key_of(self.setting.seed, step, "layer", layer))
+        return block.keyed(key_of(self.spec.seed, step, "layer", layer))
 
 
-def _relation_offsets(graph: Graph) -> np.ndarray:
+def _relation_offsets(graph: StoredGraph) -> np.ndarray:
     """int64 [N · R + 1]: where node v's in-edges of relation r begin, at v · R + r."""
 
     def compute() -> dict[str, np.ndarray]:
@@ -226,7 +226,7 @@ def _offsets_by_relation(indptr: np.ndarray, relation: np.ndarray, relations: in
     return offsets
 
 
-def _cumulative_weight(graph: Graph) -> np.ndarray:
+def _cumulative_weight(graph: StoredGraph) -> np.ndarray:
     """float64 [E + 1]: running sums of the weights, each divided by its node's total to keep small ones precise."""
 
     def compute() -> dict[str, np.ndarray]:

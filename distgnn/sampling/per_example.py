@@ -7,10 +7,10 @@ from typing import Protocol
 from torch import Tensor
 
 from distgnn.graph.block import Block
-from distgnn.graph.graph import Graph
+from distgnn.graph.graph import StoredGraph
 from distgnn.ops.keyed import key_of
 from distgnn.sampling.adjacency import CPU
-from distgnn.sampling.batch import SampledBatch, Sampler, Setting
+from distgnn.sampling.batch import BatchSpec, SampledBatch, Sampler
 from distgnn.sampling.examples.epochs import ExampleBatches
 from distgnn.sampling.exclusion import ExcludedEdges
 
@@ -44,27 +44,27 @@ class SeedSubgraphs(Protocol):
         """
 
 
-def seed_subgraphs(sampler: Sampler, graph: Graph, layers: int) -> SeedSubgraphs | None:
+def seed_subgraphs(sampler: Sampler, graph: StoredGraph, layers: int) -> SeedSubgraphs | None:
     """The result of the sampler's optional method `per_example(graph, layers)`. With one, inference samples too."""
-    per_example: Callable[[Graph, int], SeedSubgraphs | None] | None = getattr(sampler, "per_example", None)
+    per_example: Callable[[StoredGraph, int], SeedSubgraphs | None] | None = getattr(sampler, "per_example", None)
     return per_example(graph, layers) if per_example else None
 
 
-def structure_width(sampler: Sampler, graph: Graph) -> int:
+def structure_width(sampler: Sampler, graph: StoredGraph) -> int:
     """The width of `Block.structure`. A sampler that fills that field has a method `structure_width(graph)`."""
-    width: Callable[[Graph], int] | None = getattr(sampler, "structure_width", None)
+    width: Callable[[StoredGraph], int] | None = getattr(sampler, "structure_width", None)
     return width(graph) if width else 0
 
 
 class PerExampleBatches(ExampleBatches):
     device = CPU
 
-    def __init__(self, setting: Setting, subgraphs: SeedSubgraphs) -> None:
-        super().__init__(setting, subgraphs.summary)
+    def __init__(self, spec: BatchSpec, subgraphs: SeedSubgraphs) -> None:
+        super().__init__(spec, subgraphs.summary)
         self._subgraphs = subgraphs
 
     def sample(self, step: int, share: slice) -> SampledBatch:
-        sampled, seed = self.examples(step, share), self._setting.seed
+        sampled, seed = self.examples(step, share), self._spec.seed
         examples = sampled.examples
         seeds = Seeds(examples.nodes, examples.times, examples.draws, sampled.excluded)
         blocks, positions = self._subgraphs.sample(seeds, key_of(seed, step, "subgraphs"))

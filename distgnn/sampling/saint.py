@@ -9,13 +9,13 @@ import numpy as np
 import torch
 from annotated_types import Le
 
-from distgnn.graph.graph import Graph
+from distgnn.graph.graph import StoredGraph
 from distgnn.graph.store import derived
 from distgnn.ops.backends.choice import backend_for
 from distgnn.ops.keyed import key_of
 from distgnn.ops.pattern import pattern_of
 from distgnn.ops.rowwise import shared_tensor, take
-from distgnn.sampling.batch import Setting, Subgraph
+from distgnn.sampling.batch import BatchSpec, Subgraph
 from distgnn.sampling.subgraph_kernels import by_degree, distinct, walks
 from distgnn.sampling.subgraphs import Inducer, SubgraphBatches, usual_size
 from distgnn.system.bounds import Computed, Draws, Multiple, Positive, WalkLength, check_fields
@@ -35,13 +35,13 @@ class SaintSampler:
     def __post_init__(self) -> None:
         check_fields(self)
 
-    def computed(self, graph: Graph, layers: int, batch_size: int) -> dict[str, Any]:
+    def computed(self, graph: StoredGraph, layers: int, batch_size: int) -> dict[str, Any]:
         """The value of each key that takes `auto`, whether it was given or not."""
         return {"budget": self.budget or usual_size(graph)}
 
-    def bind(self, setting: Setting, device: torch.device) -> "SaintBatches":
-        graph = setting.graph
-        budget = self.computed(graph, setting.layers, setting.batch_size)["budget"]
+    def bind(self, spec: BatchSpec, device: torch.device) -> "SaintBatches":
+        graph = spec.graph
+        budget = self.computed(graph, spec.layers, spec.batch_size)["budget"]
         nodes = partial(self._nodes, graph, budget)
         options: dict[str, object] = {
             "format": 1,
@@ -51,9 +51,9 @@ class SaintSampler:
             "cover": self.coverage,
         }
         counts = derived(graph, "saint", options, lambda: _presample(graph, nodes, self.coverage))
-        return SaintBatches(setting, self, nodes, counts)
+        return SaintBatches(spec, self, nodes, counts)
 
-    def _nodes(self, graph: Graph, budget: int, key: int) -> np.ndarray:
+    def _nodes(self, graph: StoredGraph, budget: int, key: int) -> np.ndarray:
         """Draw about `budget` nodes, and return the distinct ones in ascending order."""
         if self.kind == "node":
             drawn = by_degree(key, budget, graph.num_nodes, graph.indices)
@@ -64,7 +64,7 @@ class SaintSampler:
         return distinct(drawn, graph.num_nodes)
 
 
-def _presample(graph: Graph, draw: Callable[[int], np.ndarray], coverage: float) -> dict[str, np.ndarray]:
+def _presample(graph: StoredGraph, draw: Callable[[int], np.ndarray], coverage: float) -> dict[str, np.ndarray]:
     """Draw N subgraphs, and count those with each node (C_v) and each edge (C_uv). No count is below 1."""
     inducer = Inducer(graph)
     node_counts, edge_counts = np.zeros(graph.num_nodes, np.int32), np.zeros(graph.num_edges, np.int32)
@@ -85,15 +85,15 @@ class SaintBatches(SubgraphBatches):
     """With `_presample`'s counts, a message u→v weighs C_v / C_uv, a node's loss N / C_v, and an edge's N / C_uv."""
 
     def __init__(
-        self, setting: Setting, options: SaintSampler, draw: Callable[[int], np.ndarray], counts: dict[str, np.ndarray]
+        self, spec: BatchSpec, options: SaintSampler, draw: Callable[[int], np.ndarray], counts: dict[str, np.ndarray]
     ) -> None:
-        super().__init__(setting, options.subgraphs_per_step, probes=32)
+        super().__init__(spec, options.subgraphs_per_step, probes=32)
         self._draw, self._clip, self._total = draw, options.clip, np.float32(counts["subgraphs"][0])
         self._node_counts, self._edge_counts = shared_tensor(counts["nodes"]), shared_tensor(counts["edges"])
         self.summary = f"{options.kind} subgraphs, normalised over {counts['subgraphs'][0]:,} of them"
 
     def subgraph(self, number: int) -> Subgraph:
-        nodes = self._draw(key_of(self._setting.seed, number, "subgraph"))
+        nodes = self._draw(key_of(self._spec.seed, number, "subgraph"))
         block = self.inducer.block(nodes)
         node_count = take(self._node_counts, block.nodes).numpy().astype(np.float32)
         edge_count = take(self._edge_counts, block.edges).numpy().astype(np.float32)

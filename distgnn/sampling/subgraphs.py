@@ -9,17 +9,17 @@ import numpy as np
 import torch
 
 from distgnn.graph.block import Block
-from distgnn.graph.graph import Graph
+from distgnn.graph.graph import StoredGraph
 from distgnn.ops.backends.choice import backend_for
 from distgnn.ops.keyed import key_of
 from distgnn.ops.pattern import Pattern
 from distgnn.sampling.adjacency import CPU, Adjacency, renormalised
-from distgnn.sampling.batch import SampledBatch, SampledExamples, Setting, Subgraph, no_examples
+from distgnn.sampling.batch import BatchSpec, SampledBatch, SampledExamples, Subgraph, no_examples
 from distgnn.sampling.subgraph_kernels import induce
 from distgnn.system.memory import require_memory
 
 
-def usual_size(graph: Graph) -> int:
+def usual_size(graph: StoredGraph) -> int:
     """The default nodes per subgraph. Less than half of a small graph would keep too few of each node's edges."""
     return min(-(-graph.num_nodes // 2), 20_000)
 
@@ -27,7 +27,7 @@ def usual_size(graph: Graph) -> int:
 class Inducer:
     """Finds all edges among given nodes, in time proportional to those nodes' degrees."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: StoredGraph) -> None:
         self.adjacency = Adjacency(graph)
         relation = torch.empty(0, dtype=torch.uint8) if self.adjacency.relation is None else self.adjacency.relation
         scratch = np.zeros(words := graph.num_nodes // 64 + 1, np.int64), np.empty(words, np.int32)
@@ -55,10 +55,10 @@ class SubgraphBatches(ABC):
     device = CPU
     summary: str
 
-    def __init__(self, setting: Setting, per_step: int, probes: int) -> None:
+    def __init__(self, spec: BatchSpec, per_step: int, probes: int) -> None:
         """The steps per epoch are estimated from the number of examples in the first `probes` subgraphs."""
-        self._setting, self._per_step, self._probes = setting, per_step, probes
-        self.inducer = Inducer(setting.graph)
+        self._spec, self._per_step, self._probes = spec, per_step, probes
+        self.inducer = Inducer(spec.graph)
 
     @abstractmethod
     def subgraph(self, number: int) -> Subgraph:
@@ -67,19 +67,19 @@ class SubgraphBatches(ABC):
     @cached_property
     def steps_per_epoch(self) -> int:
         found = sum(len(self._with_examples(number)[1].examples.weight) for number in range(self._probes))
-        return max(1, round(self._setting.example_sampler.num_examples * self._probes / max(found, 1) / self._per_step))
+        return max(1, round(self._spec.example_source.num_examples * self._probes / max(found, 1) / self._per_step))
 
     def global_size(self, step: int) -> int:
         return self._per_step
 
     def _with_examples(self, number: int) -> tuple[Block, SampledExamples]:
         subgraph = self.subgraph(number)
-        return subgraph.block, self._setting.example_sampler.sample_within(
-            key_of(self._setting.seed, number, "examples"), subgraph
+        return subgraph.block, self._spec.example_source.sample_within(
+            key_of(self._spec.seed, number, "examples"), subgraph
         )
 
     def sample(self, step: int, share: slice) -> SampledBatch:
-        setting = self._setting
+        spec = self._spec
         blocks, examples, offset = [], [], 0
         numbers = range(step * self._per_step, (step + 1) * self._per_step)[share]
         for number in numbers:
@@ -94,8 +94,8 @@ class SubgraphBatches(ABC):
             examples.append(replace(own, nodes=own.nodes + offset, weight=own.weight / self._per_step))
             offset += block.num_dst
         union = self._union(blocks) if blocks else self.inducer.block(np.empty(0, np.int64))
-        layers = [union.keyed(key_of(setting.seed, step, "layer", layer)) for layer in range(setting.layers)]
-        return SampledBatch(layers, examples or [no_examples(setting.example_sampler)])
+        layers = [union.keyed(key_of(spec.seed, step, "layer", layer)) for layer in range(spec.layers)]
+        return SampledBatch(layers, examples or [no_examples(spec.example_source)])
 
     def _union(self, blocks: list[Block]) -> Block:
         if len(blocks) == 1:

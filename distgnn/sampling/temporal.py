@@ -12,13 +12,13 @@ from torch import Tensor
 from torch.nn.functional import threshold
 
 from distgnn.graph.block import Block
-from distgnn.graph.graph import Graph
+from distgnn.graph.graph import StoredGraph
 from distgnn.graph.history import History, Timeline
 from distgnn.graph.store import derived
 from distgnn.ops.keyed import fold_tensor, key_of, permuted
 from distgnn.ops.rowwise import shared_tensor, take
 from distgnn.sampling.adjacency import renormalised
-from distgnn.sampling.batch import Setting, no_examples
+from distgnn.sampling.batch import BatchSpec, no_examples
 from distgnn.sampling.per_example import PerExampleBatches, Seeds
 from distgnn.sampling.temporal_kernels import count_earlier, draw_earlier, number_copies, periods_of, running_sums
 from distgnn.system.errors import UserError
@@ -27,7 +27,7 @@ from distgnn.system.memory import require_memory
 _BYTES_PER_EDGE = 25  # of the arrays that are drawn and numbered
 
 
-def history_of(graph: Graph) -> History:
+def history_of(graph: StoredGraph) -> History:
     if graph.history is None:
         raise UserError(
             "Temporal sampling needs a graph that was prepared with its times. Give the examples times, and set "
@@ -36,7 +36,7 @@ def history_of(graph: Graph) -> History:
     return graph.history
 
 
-def degree_feature_width(graph: Graph) -> int:
+def degree_feature_width(graph: StoredGraph) -> int:
     """The width of the degree features: an in-degree per relation, and the out-degree. 0 without labels."""
     return 0 if graph.labels is None else len(graph.schema.relations) + 1
 
@@ -49,7 +49,7 @@ def _degree_features(by_relation: Tensor, out_degree: Tensor) -> Tensor:
 class _Degrees:
     """Degrees as of any time: the number and the total weight of the earlier edges in each segment of a timeline."""
 
-    def __init__(self, graph: Graph, name: str, timeline: Timeline) -> None:
+    def __init__(self, graph: StoredGraph, name: str, timeline: Timeline) -> None:
         self._timeline, self._segments = timeline, (len(timeline.offsets) - 1) // graph.num_nodes
 
         def compute() -> dict[str, np.ndarray]:
@@ -78,7 +78,7 @@ class TemporalSubgraphs:
 
     eval_draws = 1
 
-    def __init__(self, graph: Graph, fanouts: np.ndarray, latest: bool, summary: str) -> None:
+    def __init__(self, graph: StoredGraph, fanouts: np.ndarray, latest: bool, summary: str) -> None:
         """`fanouts` is int64 [layers, relations]."""
         self._graph, self._fanouts, self._latest, self.summary = graph, fanouts, latest, summary
         self._history = history = history_of(graph)
@@ -157,19 +157,19 @@ class TemporalBatches(PerExampleBatches):
     seen as of the first one's time, and only the order of the batches is shuffled.
     """
 
-    def __init__(self, setting: Setting, subgraphs: TemporalSubgraphs) -> None:
-        if no_examples(setting.example_sampler).times is None:
+    def __init__(self, spec: BatchSpec, subgraphs: TemporalSubgraphs) -> None:
+        if no_examples(spec.example_source).times is None:
             raise UserError(
                 "Temporal sampling needs a time for each seed, and these have none. Give nodes of a table with times, "
                 "or Pairs() with no list."
             )
-        super().__init__(setting, subgraphs)
-        self._in_order: np.ndarray | None = getattr(setting.example_sampler, "in_order_of_time", None)
+        super().__init__(spec, subgraphs)
+        self._in_order: np.ndarray | None = getattr(spec.example_source, "in_order_of_time", None)
 
     def _indices(self, step: int) -> np.ndarray:
         if self._in_order is None:
             return super()._indices(step)
-        setting, (epoch, place), full = self._setting, divmod(step, self.steps_per_epoch), self.steps_per_epoch - 1
-        if setting.shuffle and place < full:
-            place = int(permuted(key_of(setting.seed, epoch, "order"), place, place + 1, full)[0])
-        return self._in_order[place * setting.batch_size :][: setting.batch_size]
+        spec, (epoch, place), full = self._spec, divmod(step, self.steps_per_epoch), self.steps_per_epoch - 1
+        if spec.shuffle and place < full:
+            place = int(permuted(key_of(spec.seed, epoch, "order"), place, place + 1, full)[0])
+        return self._in_order[place * spec.batch_size :][: spec.batch_size]

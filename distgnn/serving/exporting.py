@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from distgnn.graph.catalog import Catalog, write_catalog
-from distgnn.graph.graph import Graph
+from distgnn.graph.graph import StoredGraph
 from distgnn.graph.store import derived_folder, digest, publish, whole
 from distgnn.inference.embedding_files import damage_in, model_id_of
 from distgnn.inference.embedding_writer import write_embeddings
@@ -60,7 +60,7 @@ def export_own_data(run: StoredRun, catalog: Catalog, verify: bool) -> Path:
     return folder.embeddings
 
 
-def export_new_data(run: StoredRun, graph: Graph, verify: bool) -> Path:
+def export_new_data(run: StoredRun, graph: StoredGraph, verify: bool) -> Path:
     """Return the embeddings/ folder of the new data, in the cache. Its catalog/ and EARLIER_PAIRS lie beside it."""
     config, trained = run.config, trained_model(run.folder)
 

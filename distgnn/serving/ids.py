@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from distgnn.graph.catalog import Catalog
-from distgnn.graph.graph import Graph
+from distgnn.graph.graph import StoredGraph
 from distgnn.graph.schema import NodeType
 from distgnn.serving.escaping import looks_escaped, needs_escape, unescaped
 from distgnn.system.errors import UserError
@@ -99,7 +99,7 @@ class IdIndex:
         return as_integers(self.ids) is not None
 
 
-def example_types(graph: Graph | Catalog) -> dict[str, NodeType]:
+def example_types(graph: StoredGraph | Catalog) -> dict[str, NodeType]:
     """The node types of the task's examples, by column: `id` for nodes, and `src` and `dst` for pairs."""
     if graph.target_relation is None:
         return {"id": graph.schema.node_type(str(graph.target_type))}

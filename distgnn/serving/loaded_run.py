@@ -14,7 +14,7 @@ from torch import Tensor
 from distgnn.config.checking import instantiate
 from distgnn.data.sources.asked_pairs import AskedPairs, read_asked_pairs
 from distgnn.graph.catalog import Catalog
-from distgnn.graph.graph import Graph, Split
+from distgnn.graph.graph import Split, StoredGraph
 from distgnn.inference.scratch import Scratch
 from distgnn.runs.folder import RunFolder
 from distgnn.runs.stored_run import StoredRun
@@ -96,7 +96,7 @@ class LoadedRun:
                 return export
 
     @cached_property
-    def _new_graph(self) -> Graph:
+    def _new_graph(self) -> StoredGraph:
         return checked_graph(self._run)
 
     @cached_property

@@ -5,7 +5,7 @@ import logging
 import numpy as np
 
 from distgnn.graph.catalog import Catalog
-from distgnn.graph.graph import Graph
+from distgnn.graph.graph import StoredGraph
 from distgnn.graph.schema import NodeType
 from distgnn.runs.stored_run import StoredRun
 from distgnn.runs.trained import trained_model
@@ -18,9 +18,9 @@ from distgnn.training.warm_start.transfer import trained_rows
 log = logging.getLogger(__name__)
 
 
-def checked_graph(run: StoredRun) -> Graph:
+def checked_graph(run: StoredRun) -> StoredGraph:
     """The graph of the new data. The warnings of reading it are logged, even if it comes from the cache."""
-    graph, trained = run.newer_graph(), trained_model(run.folder)
+    graph, trained = run.new_graph(), trained_model(run.folder)
     for warning in graph.report.get("warnings", ()):
         log.warning("%s", warning)
     for kind in graph.schema.node_types:
@@ -48,7 +48,7 @@ def _index(catalog: Catalog, kind: NodeType) -> IdIndex:
     return IdIndex(kind.name, catalog.ids(catalog.schema.node_type(kind.name)))
 
 
-def _refuse_escaped_ids(catalog: Catalog, graph: Graph, kind: NodeType) -> None:
+def _refuse_escaped_ids(catalog: Catalog, graph: StoredGraph, kind: NodeType) -> None:
     """Ids from our own CSV output would count as new nodes, since the reader of data keeps their apostrophes."""
     ids = graph.ids(kind.name)
     if len(marked := in_one_array(ids.filter(looks_escaped(ids)))):
@@ -60,7 +60,7 @@ def _refuse_escaped_ids(catalog: Catalog, graph: Graph, kind: NodeType) -> None:
             )
 
 
-def earlier_pairs(catalog: Catalog, graph: Graph) -> np.ndarray:
+def earlier_pairs(catalog: Catalog, graph: StoredGraph) -> np.ndarray:
     """int32 [n, 2], ascending: the run's pairs of all splits that the new graph lacks, in its node numbers."""
     renumbering, present = Renumbering(catalog, graph), keys_of(graph.pairs("train"))
     moved = (renumbering(keys_of(pairs)) for pairs in catalog.pairs)

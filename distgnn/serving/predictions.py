@@ -21,8 +21,8 @@ from distgnn.graph.schema import NodeType
 from distgnn.ops.keyed import below_tensor, key_of
 from distgnn.runs.export import infer
 from distgnn.sampling.adjacency import pair_keys
-from distgnn.sampling.examples.edges import EdgeSampler
-from distgnn.sampling.examples.nodes import NodeSampler
+from distgnn.sampling.examples.edges import EdgeExamples
+from distgnn.sampling.examples.nodes import NodeExamples
 from distgnn.serving.arguments import Ids, ids_of
 from distgnn.serving.ids import IdIndex, as_strings, example_types, in_one_array
 from distgnn.serving.loaded_export import LoadedExport
@@ -100,20 +100,20 @@ class GraphPredictor(_Predictor):
         names, positions = self.indices["id"].select(ids_of(ids, self.indices["id"]), _NEW_NODES)
         for part in _parts(len(positions)):
             nodes = positions[part] + self._types["id"].start
-            embeddings = self._inferred.outputs.fetch(torch.from_numpy(nodes), NodeSampler(self._graph).times(nodes))
+            embeddings = self._inferred.outputs.fetch(torch.from_numpy(nodes), NodeExamples(self._graph).times(nodes))
             yield self._predicted({"id": as_strings(names[part])}, embeddings)
 
     def _rows(self, ids: Ids) -> Iterator[pa.RecordBatch]:
         """The rows of the labelled edge table, in order of time if they have one. None sees its own edge."""
         graph, labelled, row_ids = self._graph, LabelledEdges(self._graph), self._graph.row_ids()
-        row_ids, rows = None if row_ids is None else in_one_array(row_ids), labelled.example_sampler.rows
+        row_ids, rows = None if row_ids is None else in_one_array(row_ids), labelled.example_source.rows
         splits = np.full(len(rows.pairs), -1, np.int8)
         for code, split in enumerate(SPLITS):
             splits[graph.rows_of(split)] = code
         chosen = np.arange(len(splits)) if ids is None else _rows_named(row_ids, ids)
         if rows.time is not None:
             chosen = chosen[np.argsort(rows.time[chosen], kind="stable")]
-        for group, outputs in self._without_own_edges(labelled.example_sampler, chosen):
+        for group, outputs in self._without_own_edges(labelled.example_source, chosen):
             for members in (group[part] for part in _parts(len(group))):
                 own = {} if row_ids is None else {"id": row_ids.take(members).cast(pa.string())}
                 for (end, kind), nodes in zip(self._types.items(), rows.pairs[members].T, strict=True):
@@ -124,7 +124,7 @@ class GraphPredictor(_Predictor):
                     own["split"] = pa.array(SPLITS).take(pa.array(splits[members], mask=splits[members] < 0))
                 yield self._predicted(own, labelled.rows(members, outputs))
 
-    def _without_own_edges(self, sampler: EdgeSampler, chosen: np.ndarray) -> Iterator[tuple[np.ndarray, Outputs]]:
+    def _without_own_edges(self, examples: EdgeExamples, chosen: np.ndarray) -> Iterator[tuple[np.ndarray, Outputs]]:
         """Groups of rows, each with embeddings that were computed without the group's edges.
 
         Held-out rows pass no message, and temporal sampling sees only earlier ones. Other rows go in random folds.
@@ -132,12 +132,12 @@ class GraphPredictor(_Predictor):
         if self._graph.history is not None:
             yield chosen, self._inferred.outputs
             return
-        rows = sampler.rows
+        rows = examples.rows
         keys = pair_keys(*torch.tensor(rows.pairs).T) if rows.edges is None else torch.arange(len(rows.pairs))
         folds = np.where(rows.split == 0, below_tensor(key_of("folds"), keys, _FOLDS).numpy(), -1)
         yield chosen[folds[chosen] < 0], self._inferred.outputs
         for fold in np.unique(folds[chosen][folds[chosen] >= 0]):
-            excluded = sampler.excluded(np.flatnonzero(folds == fold))
+            excluded = examples.excluded(np.flatnonzero(folds == fold))
             yield chosen[folds[chosen] == fold], self._inferred.outputs_with(excluded.remove_from)
 
     def score(self, asked: AskedPairs) -> Iterator[pa.RecordBatch]:
@@ -153,7 +153,7 @@ class GraphPredictor(_Predictor):
             positions = index.require(ids, _NEW_NODES) if has_inputs else index.positions(ids)
             pairs[:, column] = kind.start + positions.clip(min=0)
             end_times[positions < 0, column] = -np.inf  # before its first edge, any node looks like a new one
-        sampler = EdgeSampler(self._graph)
+        sampler = EdgeExamples(self._graph)
         for part in _parts(len(times)):
             ends = self._inferred.outputs.fetch(*(torch.from_numpy(x[part].ravel()) for x in (pairs, end_times))).cpu()
             described = sampler.described(pairs[part], end_times[part].min(1), asked.features[part])

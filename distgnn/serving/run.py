@@ -36,7 +36,7 @@ from distgnn.serving.output import copy_embeddings, write_answer
 from distgnn.serving.recommender import Recommender, Rules
 from distgnn.system.bounds import Threads
 from distgnn.system.errors import UserError
-from distgnn.system.machine import guest
+from distgnn.system.machine import library_call
 from distgnn.system.urls import location
 
 PathLike = str | os.PathLike[str]
@@ -49,7 +49,7 @@ def _query(method: Method) -> Method:
 
     @wraps(method)
     def call(run: "Run", *arguments: Any, **keywords: Any) -> Any:
-        with guest(run._threads), nullcontext() if run._backend == "auto" else use_backend(run._backend):
+        with library_call(run._threads), nullcontext() if run._backend == "auto" else use_backend(run._backend):
             return method(run, *arguments, **keywords)
 
     return cast(Method, call)

@@ -9,16 +9,16 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Literal
 
-# Whose process this is. None outside our entry points, as in a benchmark.
-role: ContextVar[Literal["owner", "guest"] | None] = ContextVar("role", default=None)
+# Whether the process is distgnn's own command, or a user's program in a call of ours. None outside our entry points.
+role: ContextVar[Literal["command", "library"] | None] = ContextVar("role", default=None)
 # Unless it is told, DGL saves its choice in the home folder, and fails to import where that is read-only.
 _DGL_BACKEND = "DGLBACKEND", "pytorch"
 
 
 @contextmanager
-def playing(part: Literal["owner", "guest"]) -> Iterator[None]:
-    """The outermost entry point decides, so a command that calls the library stays the owner."""
-    token = role.set(role.get() or part)
+def entered_as(kind: Literal["command", "library"]) -> Iterator[None]:
+    """The outermost entry point decides, so a command that calls the library stays a command."""
+    token = role.set(role.get() or kind)
     try:
         yield
     finally:

@@ -14,7 +14,7 @@ from typing import Literal
 import numba
 import torch
 
-from distgnn.system.environment import path_kept, playing, role
+from distgnn.system.environment import entered_as, path_kept, role
 from distgnn.system.errors import RunError, UserError
 from distgnn.system.resources import cores
 from distgnn.system.signals import before_numba
@@ -103,7 +103,7 @@ def configure_process(device: torch.device, threads: int | None) -> None:
     if device.type == "cuda":
         torch.cuda.set_device(device)
     use_threads(threads or share_of_cores())
-    if sys.platform == "linux" and role.get() != "guest":  # it cannot be undone
+    if sys.platform == "linux" and role.get() != "library":  # it cannot be undone
         # glibc otherwise returns each large tensor to the kernel, and every step faults all its pages in again.
         for option in (_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD):
             ctypes.CDLL(None).mallopt(option, 2**30)
@@ -111,25 +111,25 @@ def configure_process(device: torch.device, threads: int | None) -> None:
 
 def release_memory() -> None:
     """Give the system what the steps have left behind, and `configure_process` had the allocator keep."""
-    if role.get() != "guest":
+    if role.get() != "library":
         gc.collect()
         if sys.platform == "linux":
             ctypes.CDLL(None).malloc_trim(0)
 
 
 @contextmanager
-def guest(threads: int | None = None) -> Iterator[None]:
+def library_call(threads: int | None = None) -> Iterator[None]:
     """Around a library call: the caller's allocator is left alone, and its thread counts, GPU and sys.path put back."""
     before_numba()
     counts = torch.get_num_threads(), numba.get_num_threads()
     gpu = torch.cuda.current_device() if torch.cuda.is_initialized() else None
-    with playing("guest"), path_kept():
+    with entered_as("library"), path_kept():
         try:
             if threads:
                 use_threads(threads)
             yield
         finally:
-            if role.get() == "guest" and counts != (torch.get_num_threads(), numba.get_num_threads()):
+            if role.get() == "library" and counts != (torch.get_num_threads(), numba.get_num_threads()):
                 numba.set_num_threads(counts[1])
                 torch.set_num_threads(counts[0])
             if gpu is not None:

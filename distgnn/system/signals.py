@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from multiprocessing import resource_tracker
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGHUP)
@@ -59,6 +60,7 @@ def start_resource_tracker() -> None:
         resource_tracker.ensure_running()
 
 
+@cache
 def before_numba() -> None:
     """From Python 3.14 on, numba's first call makes a lock that would start the resource tracker unshielded."""
     if sys.version_info >= (3, 14):

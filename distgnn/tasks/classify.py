@@ -15,7 +15,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 from distgnn.data import TargetSpec
 from distgnn.distributed.world import World
 from distgnn.graph.catalog import Catalog
-from distgnn.graph.graph import Graph, Split
+from distgnn.graph.graph import Split, StoredGraph
 from distgnn.sampling.batch import Examples
 from distgnn.system.bounds import Computed, Positive
 from distgnn.system.errors import UserError
@@ -45,10 +45,10 @@ class Classify(Task):
     def target_spec(self) -> TargetSpec:
         return TargetSpec(kind="nodes", target=self.target, inductive=self.inductive)
 
-    def bind(self, graph: Graph) -> "Classification":
+    def bind(self, graph: StoredGraph) -> "Classification":
         return Classification(self, labelled_in(graph), graph.classes, graph.multilabel)
 
-    def build_head(self, width: int, trained_on: Graph | Catalog) -> nn.Module:
+    def build_head(self, width: int, trained_on: StoredGraph | Catalog) -> nn.Module:
         classes = len(trained_on.classes)
         make_classifier = partial(
             Classifier,

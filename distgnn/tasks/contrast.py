@@ -12,7 +12,7 @@ from torch.nn.functional import cross_entropy, normalize
 
 from distgnn.data import TargetSpec
 from distgnn.distributed.world import World
-from distgnn.graph.graph import Graph, Split
+from distgnn.graph.graph import Split, StoredGraph
 from distgnn.ops.keyed import key_of, permuted
 from distgnn.sampling.batch import Examples, SampledExamples, Sampler, Subgraph
 from distgnn.sampling.ego import EgoSampler
@@ -42,10 +42,10 @@ class Contrast(Task):
     def hidden_features(self) -> float:
         return self.feature_dropout
 
-    def bind(self, graph: Graph) -> "InfoNCE":
+    def bind(self, graph: StoredGraph) -> "InfoNCE":
         return InfoNCE(self.temperature, graph)
 
-    def lengths(self, graph: Graph, head: nn.Module | None = None) -> Tensor:
+    def lengths(self, graph: StoredGraph, head: nn.Module | None = None) -> Tensor:
         return torch.ones(graph.num_nodes)
 
 
@@ -56,7 +56,7 @@ class TwoDraws:
     targets[0] has the examples' places in the global batch. targets[1] is [global batch, 0], and gives only its size.
     """
 
-    graph: Graph
+    graph: StoredGraph
 
     @cached_property
     def _seeds(self) -> np.ndarray:
@@ -89,8 +89,8 @@ class InfoNCE(Objective):
     splits: tuple[Split, ...] = ("val", "test")
     metrics: tuple[str, ...] = ("loss", "accuracy", "mrr")
 
-    def __init__(self, temperature: float, graph: Graph) -> None:
-        self._temperature, self.graph, self.example_sampler = temperature, graph, TwoDraws(graph)
+    def __init__(self, temperature: float, graph: StoredGraph) -> None:
+        self._temperature, self.graph, self.example_source = temperature, graph, TwoDraws(graph)
 
     def loss(self, examples: Examples, embeddings: Tensor, head: nn.Module, penalty: Penalty) -> Tensor:
         places, batch = examples.targets

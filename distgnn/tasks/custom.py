@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from distgnn.data import TargetSpec
 from distgnn.distributed.world import World
 from distgnn.graph.catalog import Catalog
-from distgnn.graph.graph import Graph, Split
+from distgnn.graph.graph import Split, StoredGraph
 from distgnn.sampling.batch import Examples
 from distgnn.system.errors import UserError
 from distgnn.tasks.labelled import LabelledNodes, SupervisedObjective
@@ -25,7 +25,7 @@ class NodeTask(Task):
     target: str | None = None  # the node type, where several have labels
     numeric: bool = False  # whether the label columns hold numbers to predict, and not classes
 
-    def targets(self, graph: Graph) -> Any:
+    def targets(self, graph: StoredGraph) -> Any:
         """An array or tensor with a row per node of the target type. By default the labels."""
         return None
 
@@ -48,10 +48,10 @@ class NodeTask(Task):
     def target_spec(self) -> TargetSpec:
         return TargetSpec(kind="values" if self.numeric else "nodes", target=self.target)
 
-    def bind(self, graph: Graph) -> Objective:
+    def bind(self, graph: StoredGraph) -> Objective:
         return _NodeObjective(self, graph)
 
-    def build_head(self, width: int, trained_on: Graph | Catalog) -> nn.Module:
+    def build_head(self, width: int, trained_on: StoredGraph | Catalog) -> nn.Module:
         return self.head(width, trained_on.classes)
 
     def predictions(self, head: nn.Module, embeddings: Tensor, trained_on: Catalog) -> dict[str, Any]:
@@ -60,7 +60,7 @@ class NodeTask(Task):
 
 
 class _NodeObjective(SupervisedObjective):
-    def __init__(self, task: NodeTask, graph: Graph) -> None:
+    def __init__(self, task: NodeTask, graph: StoredGraph) -> None:
         if graph.rows is not None:
             raise UserError("A NodeTask learns labels of nodes. For those of edges, set task=classify or task=regress.")
         assert graph.labels is not None

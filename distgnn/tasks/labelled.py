@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from distgnn.graph.graph import SPLITS, Graph, Split
-from distgnn.sampling.batch import Examples, ExampleSampler
-from distgnn.sampling.examples.nodes import NodeSampler
+from distgnn.graph.graph import SPLITS, Split, StoredGraph
+from distgnn.sampling.batch import Examples, ExampleSource
+from distgnn.sampling.examples.nodes import NodeExamples
 from distgnn.tasks.task import Objective, Outputs, fixed_sample
 
 _CHUNK, _OUTPUTS = 2**14, 2**24  # the most examples, and outputs of the head, at a time
@@ -22,7 +22,7 @@ class Labelled(ABC):
 
     noun: str  # plural, for reports
     splits: tuple[Split, ...] = SPLITS  # those that can be measured
-    example_sampler: ExampleSampler  # its examples have their labels in targets[0]
+    example_source: ExampleSource  # its examples have their labels in targets[0]
 
     @abstractmethod
     def members(self, split: Split) -> np.ndarray: ...
@@ -45,11 +45,11 @@ class Labelled(ABC):
 
 class LabelledNodes(Labelled):
     noun = "nodes"
-    example_sampler: NodeSampler
+    example_source: NodeExamples
 
-    def __init__(self, graph: Graph, targets: np.ndarray | None = None) -> None:
+    def __init__(self, graph: StoredGraph, targets: np.ndarray | None = None) -> None:
         """`targets` has a row per node of the target type. By default they are the labels."""
-        self._graph, self.example_sampler = graph, NodeSampler(graph, values=targets)
+        self._graph, self.example_source = graph, NodeExamples(graph, values=targets)
 
     def members(self, split: Split) -> np.ndarray:
         return self._graph.nodes(split)
@@ -58,20 +58,20 @@ class LabelledNodes(Labelled):
         return members
 
     def targets(self, members: np.ndarray) -> Tensor:
-        return self.example_sampler.targets(members)[0]
+        return self.example_source.targets(members)[0]
 
     def training_rows(self, examples: Examples, embeddings: Tensor) -> Tensor:
         return embeddings
 
     def rows(self, members: np.ndarray, outputs: Outputs) -> Tensor:
-        return outputs.fetch(torch.tensor(members), self.example_sampler.times(members))
+        return outputs.fetch(torch.tensor(members), self.example_source.times(members))
 
 
 class SupervisedObjective(Objective):
     def __init__(self, labelled: Labelled, outputs: int = 1) -> None:
         """`outputs` is the number of values that the head gives per example."""
         self.chunk_size = min(_CHUNK, _OUTPUTS // outputs)
-        self.labelled, self.example_sampler = labelled, labelled.example_sampler
+        self.labelled, self.example_source = labelled, labelled.example_source
         self.splits = labelled.splits
         self._samples: dict[Split, np.ndarray] = {}
 

@@ -9,11 +9,11 @@ from torch import Tensor, nn
 from torch.nn.functional import pad, softplus
 
 from distgnn.data import TargetSpec
-from distgnn.graph.graph import Graph, Split
+from distgnn.graph.graph import Split, StoredGraph
 from distgnn.ops.keyed import key_of
 from distgnn.sampling.batch import Examples
 from distgnn.sampling.examples.negatives import draw_negatives
-from distgnn.sampling.examples.pairs import NegativeSampling, PairSampling
+from distgnn.sampling.examples.pairs import NegativeSampling, PairOptions
 from distgnn.system.bounds import Draws, Fraction, NonNegative, WalkLength
 from distgnn.system.errors import UserError
 from distgnn.tasks import given_pairs
@@ -37,7 +37,7 @@ class Link(Task):
     def target_spec(self) -> TargetSpec:
         return TargetSpec(kind="pairs", target=self.target)
 
-    def bind(self, graph: Graph) -> "LinkPrediction":
+    def bind(self, graph: StoredGraph) -> "LinkPrediction":
         return LinkPrediction(self, graph)
 
     def queries(self, sources: Tensor) -> Tensor:
@@ -51,8 +51,8 @@ class Link(Task):
 class LinkPrediction(PairObjective):
     """The loss of a pair (u, v) with negatives n is softplus(-u·v) + mean_n softplus(u·n)."""
 
-    def __init__(self, options: Link, graph: Graph) -> None:
-        sampling = PairSampling(
+    def __init__(self, options: Link, graph: StoredGraph) -> None:
+        sampling = PairOptions(
             options.negatives, False, options.negative_sampling, options.positive_fraction, options.walk_length, True
         )
         super().__init__(graph, sampling)
@@ -63,15 +63,15 @@ class LinkPrediction(PairObjective):
             raise UserError("task.walk_length above 1 needs undirected edges within one node type. Set it to 1.")
 
     def loss(self, examples: Examples, embeddings: Tensor, head: nn.Module, penalty: Penalty) -> Tensor:
-        anchors, positives, negatives = self.example_sampler.parts(examples, embeddings)
+        anchors, positives, negatives = self.example_source.parts(examples, embeddings)
         anchors = self.options.queries(anchors)
         losses = softplus(-(anchors * positives).sum(1)) + softplus((negatives * anchors[:, None]).sum(2)).mean(1)
         return ((losses + self.l2(examples, self.options.l2, penalty)) * examples.weight).sum()
 
     def _negatives(self, split: Split, anchors: np.ndarray, first: int) -> np.ndarray:
         """[anchors, RANKED_AGAINST]; -1 where no negative is left. `first` is the first edge's place in the sample."""
-        sampler = self.example_sampler
-        return draw_negatives(key_of(split), sampler.edges, anchors, first, RANKED_AGAINST, sampler.all_destinations)
+        examples = self.example_source
+        return draw_negatives(key_of(split), examples.edges, anchors, first, RANKED_AGAINST, examples.all_destinations)
 
     def validation_nodes(self, limit: int) -> np.ndarray:
         if given := self.graph.given_pairs.get("val"):

@@ -9,9 +9,9 @@ from torch import Tensor
 
 from distgnn.distributed.routing import ShardedRows, own_rows
 from distgnn.distributed.world import World
-from distgnn.graph.graph import Graph, Split
+from distgnn.graph.graph import Split, StoredGraph
 from distgnn.sampling.batch import Examples
-from distgnn.sampling.examples.pairs import PairSampler, PairSampling
+from distgnn.sampling.examples.pairs import PairExamples, PairOptions
 from distgnn.tasks.task import Metrics, Objective, Outputs, Penalty, distinct
 
 _CHUNK = 2**22
@@ -20,12 +20,12 @@ _FEW = 16  # up to this many values are quicker to look up one by one
 
 class PairObjective(Objective):
     splits: tuple[Split, ...] = ("val", "test")
-    example_sampler: PairSampler
+    example_source: PairExamples
 
-    def __init__(self, graph: Graph, sampling: PairSampling) -> None:
+    def __init__(self, graph: StoredGraph, sampling: PairOptions) -> None:
         assert graph.target_relation is not None
         self.graph, self._shared = graph, sampling.shared
-        self.example_sampler = PairSampler(graph, sampling, graph.target_relation)
+        self.example_source = PairExamples(graph, sampling, graph.target_relation)
         relation = graph.schema.relations[graph.target_relation]
         self.src, self.dst = graph.schema.node_type(relation.src), graph.schema.node_type(relation.dst)
         self.undirected = relation.reverse == graph.target_relation
@@ -46,7 +46,7 @@ class PairObjective(Objective):
         """Per example: half the squared length of its embeddings, its own negatives counting as one."""
         if not strength:
             return 0.0
-        anchors, positives, negatives = self.example_sampler.parts(examples, penalty())
+        anchors, positives, negatives = self.example_source.parts(examples, penalty())
         return strength / 2 * (anchors + positives + (0 if self._shared else negatives.mean(1)))
 
     @cached_property

@@ -13,10 +13,10 @@ from torch.nn.functional import normalize, softplus
 
 from distgnn.data import TargetSpec
 from distgnn.graph.catalog import Catalog
-from distgnn.graph.graph import SPLITS, Graph, Split
+from distgnn.graph.graph import SPLITS, Split, StoredGraph
 from distgnn.ops.log_sum_exp import log_sum_exp
 from distgnn.sampling.batch import Examples
-from distgnn.sampling.examples.pairs import NegativeSampling, PairSampling
+from distgnn.sampling.examples.pairs import NegativeSampling, PairOptions
 from distgnn.system.bounds import Computed, Draws, Fraction, Int64, NonNegative, Positive, Whole
 from distgnn.system.errors import UserError
 from distgnn.tasks.pairs import PairObjective, pair_counts, partners
@@ -65,18 +65,18 @@ class Recommend(Task):
     def target_spec(self) -> TargetSpec:
         return TargetSpec(kind="pairs", target=self.target, by_time=False)
 
-    def bind(self, graph: Graph) -> "Recommendation":
+    def bind(self, graph: StoredGraph) -> "Recommendation":
         return Recommendation(self, graph)
 
-    def build_head(self, width: int, trained_on: Graph | Catalog) -> nn.Module:
+    def build_head(self, width: int, trained_on: StoredGraph | Catalog) -> nn.Module:
         return FittedPower() if self.popularity_power == "fit" and self._power_factor else nn.Identity()
 
-    def lengths(self, graph: Graph, head: nn.Module | None = None) -> Tensor | None:
+    def lengths(self, graph: StoredGraph, head: nn.Module | None = None) -> Tensor | None:
         """(1 + training pairs)^popularity_power."""
         power = float(head.power) if isinstance(head, FittedPower) else self.unfitted_power(graph)
         return None if power is None else (self.popularity(graph) + 1).pow_(power)
 
-    def unfitted_power(self, graph: Graph) -> float | None:
+    def unfitted_power(self, graph: StoredGraph) -> float | None:
         """The given popularity power, or else that of a formula.
 
         Against negatives drawn by popularity, cos / τ learns log p(i | u) - log popularity(i). Ranking needs the second
@@ -96,7 +96,7 @@ class Recommend(Task):
             return 0.6 - 0.2 * (1 - self.negative_power)
         return 0.25 if self.loss == "bpr" else None
 
-    def popularity(self, graph: Graph) -> Tensor:
+    def popularity(self, graph: StoredGraph) -> Tensor:
         """Each node's training pairs. An item with features and no pair is new, not unpopular, and gets the prior."""
         counts = torch.from_numpy(pair_counts(graph.pairs("train"), graph.num_nodes)).float()
         assert graph.target_relation is not None
@@ -117,10 +117,10 @@ class Recommendation(PairObjective):
     temperature, BPR scores with s too.
     """
 
-    def __init__(self, options: Recommend, graph: Graph) -> None:
+    def __init__(self, options: Recommend, graph: StoredGraph) -> None:
         shared = options.loss == "softmax"
         self._negatives = options.negatives or (1024 if shared else 1)
-        sampling = PairSampling(
+        sampling = PairOptions(
             self._negatives, shared, options.sampling, options.positive_fraction, negative_power=options.negative_power
         )
         super().__init__(graph, sampling)
@@ -142,7 +142,7 @@ class Recommendation(PairObjective):
         if self.options.loss == "bpr":
             return super().automatic_batch_size()
         largest = 16384 if self.graph.num_nodes <= _SMALL_GRAPH else 4096
-        return min(max(1 << (self.example_sampler.num_examples // 16).bit_length(), 256), largest)
+        return min(max(1 << (self.example_source.num_examples // 16).bit_length(), 256), largest)
 
     def automatic_fanout(self) -> int | None:
         return -1 if self.graph.num_edges < self.options.whole_below else None
@@ -165,7 +165,7 @@ class Recommendation(PairObjective):
 
     def loss(self, examples: Examples, embeddings: Tensor, head: nn.Module, penalty: Penalty) -> Tensor:
         cosines = self.options.cosines
-        users, items, negatives = self.example_sampler.parts(examples, normalize(embeddings) if cosines else embeddings)
+        users, items, negatives = self.example_source.parts(examples, normalize(embeddings) if cosines else embeddings)
         users = users / self.temperature if cosines else users
         if self.options.loss == "bpr":
             margins = ((negatives - items[:, None]) * users[:, None]).sum(2)
@@ -180,7 +180,7 @@ class Recommendation(PairObjective):
         return distinct(pairs if self.undirected else pairs[:, 0], self.graph.num_nodes)
 
     def validation_nodes(self, limit: int) -> np.ndarray:
-        nodes = [fixed_sample(self._users("val"), limit), self.example_sampler.all_destinations]
+        nodes = [fixed_sample(self._users("val"), limit), self.example_source.all_destinations]
         return distinct(np.concatenate(nodes), self.graph.num_nodes)
 
     @cached_property

@@ -11,7 +11,7 @@ from torch.nn.functional import huber_loss, l1_loss, mse_loss
 from distgnn.data import TargetSpec
 from distgnn.distributed.world import World
 from distgnn.graph.catalog import Catalog
-from distgnn.graph.graph import Graph, Split
+from distgnn.graph.graph import Split, StoredGraph
 from distgnn.sampling.batch import Examples
 from distgnn.tasks.edges import head_for, labelled_in
 from distgnn.tasks.labelled import Labelled, SupervisedObjective
@@ -30,10 +30,10 @@ class Regress(Task):
     def target_spec(self) -> TargetSpec:
         return TargetSpec(kind="values", target=self.target, inductive=self.inductive)
 
-    def bind(self, graph: Graph) -> "Regression":
+    def bind(self, graph: StoredGraph) -> "Regression":
         return Regression(self, labelled_in(graph), graph.classes)
 
-    def build_head(self, width: int, trained_on: Graph | Catalog) -> nn.Module:
+    def build_head(self, width: int, trained_on: StoredGraph | Catalog) -> nn.Module:
         return head_for(trained_on, width, lambda inputs: Regressor(inputs, len(trained_on.classes)))
 
     def predictions(self, head: nn.Module, embeddings: Tensor, trained_on: Catalog) -> dict[str, Any]:

@@ -14,9 +14,9 @@ from torch import Tensor, nn
 from distgnn.data import TargetSpec
 from distgnn.distributed.world import World
 from distgnn.graph.catalog import Catalog
-from distgnn.graph.graph import Graph, Split
+from distgnn.graph.graph import Split, StoredGraph
 from distgnn.ops.keyed import key_of, permuted
-from distgnn.sampling.batch import Examples, ExampleSampler, Sampler
+from distgnn.sampling.batch import Examples, ExampleSource, Sampler
 from distgnn.system.errors import UserError
 
 Metrics = dict[str, float]
@@ -46,7 +46,7 @@ class Outputs:
 class Objective(ABC):
     """A task bound to one graph. The methods that take Outputs are collective, and are called without gradients."""
 
-    example_sampler: ExampleSampler
+    example_source: ExampleSource
     splits: tuple[Split, ...]  # those that a run reports
     metrics: tuple[str, ...]  # the first is the one to monitor unless the user names another
     lower_is_better: tuple[str, ...] = ("loss",)
@@ -59,7 +59,7 @@ class Objective(ABC):
 
     def automatic_batch_size(self) -> int:
         """The value of train.batch_size=auto: a power of two from 256 to 8,192 that gives 32 to 64 steps an epoch."""
-        return min(max(1 << (self.example_sampler.num_examples // 64).bit_length(), 256), 8192)
+        return min(max(1 << (self.example_source.num_examples // 64).bit_length(), 256), 8192)
 
     def automatic_fanout(self) -> int | None:
         """The value of sampler.fanouts=auto, or None to leave it to the sampler."""
@@ -118,7 +118,7 @@ class Task(ABC):
         """What the graph is prepared for."""
 
     @abstractmethod
-    def bind(self, graph: Graph) -> Objective: ...
+    def bind(self, graph: StoredGraph) -> Objective: ...
 
     def check_sampler(self, sampler: Sampler) -> None:  # noqa: B027
         """Raise a UserError if the task cannot be learned under this sampler."""
@@ -127,7 +127,7 @@ class Task(ABC):
         """The share of node features that training drops under sampler=ego."""
         return 0.0
 
-    def build_head(self, width: int, trained_on: Graph | Catalog) -> nn.Module:
+    def build_head(self, width: int, trained_on: StoredGraph | Catalog) -> nn.Module:
         """The task's own layers, on embeddings of this width. They are trained and stored with the model."""
         return nn.Identity()
 
@@ -141,7 +141,7 @@ class Task(ABC):
         """For a task on pairs: the vectors whose dot product with a destination's embedding is the pair's score."""
         return sources
 
-    def lengths(self, graph: Graph, head: nn.Module | None = None) -> Tensor | None:
+    def lengths(self, graph: StoredGraph, head: nn.Module | None = None) -> Tensor | None:
         """float32 [N]: the length of each node's embedding, for a loss that trains only its direction."""
         return None
 

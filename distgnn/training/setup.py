@@ -9,7 +9,7 @@ import torch
 from distgnn.distributed.world import World
 from distgnn.graph.block import Block
 from distgnn.graph.catalog import Catalog
-from distgnn.graph.graph import Graph
+from distgnn.graph.graph import StoredGraph
 from distgnn.loader.dataloader import DataLoader
 from distgnn.loader.features import Placement
 from distgnn.models.input_store import InputStore
@@ -33,8 +33,8 @@ def _is_ours(choice: object) -> bool:
 @dataclass(frozen=True)
 class TrainingSetup:
     recipe: Recipe
-    graph: Graph  # for evaluation and export
-    training_graph: Graph  # the same, unless the task is inductive
+    graph: StoredGraph  # for evaluation and export
+    training_graph: StoredGraph  # the same, unless the task is inductive
 
     @cached_property
     def objective(self) -> Objective:
@@ -124,7 +124,7 @@ class TrainingSetup:
     def loader(self, layers: int, world: World, in_place: bool = False) -> DataLoader:
         """With `in_place`, the first block may have a source per edge, if the model can read its features so."""
         recipe, graph, options = self.recipe, self.training_graph, self.recipe.loader
-        examples = (self.objective if graph.key == self.graph.key else recipe.task.bind(graph)).example_sampler
+        examples = (self.objective if graph.key == self.graph.key else recipe.task.bind(graph)).example_source
         if not examples.num_examples:
             raise UserError("The training split is empty, so there is nothing to learn from.")
         # On the CPU a worker would only take a core from the step.

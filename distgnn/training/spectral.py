@@ -15,7 +15,7 @@ from distgnn.distributed.columns import whole_rows
 from distgnn.distributed.embedding import ShardedEmbedding
 from distgnn.distributed.world import World
 from distgnn.graph.block import Block
-from distgnn.graph.graph import Graph
+from distgnn.graph.graph import StoredGraph
 from distgnn.inference.layerwise import LayerwisePass
 from distgnn.inference.scratch import Scratch
 from distgnn.loader.features import SampleOn
@@ -30,7 +30,9 @@ _NEGLIGIBLE = 1e-4  # times the largest variance; directions far below that are 
 
 
 @torch.no_grad()
-def start_spectrally(table: ShardedEmbedding, graph: Graph, scratch: Scratch, sample_on: SampleOn = "auto") -> None:
+def start_spectrally(
+    table: ShardedEmbedding, graph: StoredGraph, scratch: Scratch, sample_on: SampleOn = "auto"
+) -> None:
     """Collective: give each node's random row in `table` a new direction, in place. Its length stays."""
     x, width, across = table.rows, table.embedding_dim, table.grid.across
     layerwise = LayerwisePass(graph, table.world, scratch, -(-width // across.size), sample_on)

@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from distgnn.data import Interactions, Tables, TargetSpec, prepare, stage
-from distgnn.graph.graph import Graph
+from distgnn.graph.graph import StoredGraph
 from distgnn.graph.store import digest
 from distgnn.runs.migrate_features import unscaled_encoders
 from tests.data.graphs import NODES, PAIRS
@@ -33,7 +33,7 @@ def test_the_stored_graph_is_built_again_bit_for_bit(monkeypatch, run, kind, tar
     catalog = json.loads(Path("runs", run, "catalog/catalog.json").read_text())
     source = kind(**{key: value for key, value in data.items() if key != "_target_"})
     graph = prepare(source.inheriting(unscaled_encoders(data, catalog)), target_spec)
-    stored = Graph(RELEASE / "cache/graphs" / catalog["graph"])
+    stored = StoredGraph(RELEASE / "cache/graphs" / catalog["graph"])
     assert graph.report["encodings"] == catalog["encodings"] and graph.schema == stored.schema
     for file in stored.path.glob("*.npy"):
         assert np.load(graph.path / file.name).tobytes() == np.load(file).tobytes(), file.name

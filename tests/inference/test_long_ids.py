@@ -7,7 +7,7 @@ import pytest
 
 import distgnn
 from distgnn.data.sources.asked_pairs import AskedPairs
-from distgnn.graph.graph import Graph
+from distgnn.graph.graph import StoredGraph
 from distgnn.runs.folder import RunFolder
 from distgnn.serving.predictions import _id_columns
 from distgnn.system.resources import available_memory
@@ -38,7 +38,7 @@ def test_a_run_with_over_2_gib_of_node_ids_exports_and_answers(tmp_path, monkeyp
     with pq.ParquetWriter(path, pa.schema({"id": pa.string()}), compression="zstd") as writer:
         for piece in pieces(count, 4000):
             writer.write_table(pa.table({"id": piece}))
-    monkeypatch.setattr(Graph, "ids_path", lambda graph, node_type: path)
+    monkeypatch.setattr(StoredGraph, "ids_path", lambda graph, node_type: path)
     sizes = {"data.nodes": count, "data.edges": count, "data.val_fraction": 1e-3}
     run = distgnn.train(SHORT | NODES | sizes | {"run.dir": tmp_path / "run"})
     last, first = long_id(count - 1, count), long_id(0, count)
@@ -66,7 +66,7 @@ def test_labelled_rows_with_over_2_gib_of_ids_are_predicted(tmp_path, monkeypatc
     run = distgnn.train(SHORT | labelled_edges() | {"data.multigraph": True, "data.edge_id": "tx", "run.dir": tmp_path})
     names = run._load().predictor(needs_graph=True)._graph.row_ids().to_pylist()
     expected = run.predict(names[-1:])
-    monkeypatch.setattr(Graph, "row_ids", lambda graph: pa.chunked_array(pieces(len(names), 100)))
+    monkeypatch.setattr(StoredGraph, "row_ids", lambda graph: pa.chunked_array(pieces(len(names), 100)))
     found = run.predict([long_id(len(names) - 1, len(names))])
     assert numbers(found["id"]) == [len(names) - 1]
     assert found.drop(["id"]) == expected.drop(["id"])

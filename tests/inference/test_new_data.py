@@ -86,14 +86,14 @@ def test_new_users_of_known_items_are_answered(run):
 
 
 def test_the_warnings_of_reading_new_data_are_repeated_when_its_export_is_cached(run, caplog, monkeypatch):
-    newer_graph = StoredRun.newer_graph
+    new_graph = StoredRun.new_graph
 
     def with_a_warning(stored):
-        graph = newer_graph(stored)
+        graph = new_graph(stored)
         graph.report["warnings"] = ["Something odd was read."]
         return graph
 
-    monkeypatch.setattr(StoredRun, "newer_graph", with_a_warning)
+    monkeypatch.setattr(StoredRun, "new_graph", with_a_warning)
     for _ in range(2):
         distgnn.load(run.dir, {"data.path": LOG[:-1]}).similar("i1")
     assert [record.levelname for record in caplog.records if "odd" in record.message] == ["WARNING"] * 2

@@ -18,7 +18,7 @@ import distgnn
 from distgnn import UserError
 from distgnn.cli import main
 from distgnn.serving import ids as id_module
-from distgnn.system.machine import guest
+from distgnn.system.machine import library_call
 from tests.cases import NO_HOLDOUT, NODES, QUICK, exported, setup_of
 
 SHORT = QUICK | {"data": "interactions", "model.hidden": 16, "task.negatives": 32, "train.epochs": 6, "train.lr": 0.03}
@@ -270,6 +270,6 @@ def test_out_never_overwrites_an_input_or_a_part_of_the_run(run, tmp_path, capsy
 def test_the_run_from_train_answers_with_its_launch_threads(run, monkeypatch):
     used = []
     monkeypatch.setattr("distgnn.serving.run.require_room", lambda *_: used.append(torch.get_num_threads()))
-    with guest(threads=2):
+    with library_call(threads=2):
         run.recommend("7")
     assert used == [1]

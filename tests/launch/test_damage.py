@@ -12,7 +12,7 @@ import pytest
 
 import distgnn
 from distgnn.data import stage
-from distgnn.graph.graph import Graph
+from distgnn.graph.graph import StoredGraph
 from distgnn.inference.embedding_files import part_name
 from distgnn.runs.config_file import read_config
 from distgnn.system.damage import Damaged
@@ -122,10 +122,10 @@ def test_a_configuration_that_is_cut_anywhere_is_refused_or_means_the_same(recom
 @pytest.mark.parametrize("graph", sorted(RELEASED.glob("cache/graphs/*")), ids=lambda path: path.name[:4])
 def test_damage_is_noticed_in_a_graph_of_the_first_release_which_has_no_list_of_sizes(graph, tmp_path):
     for file, damage in product(graph.iterdir(), DAMAGES):
-        Graph(shutil.copytree(graph, tmp_path / "graph", dirs_exist_ok=True))
+        StoredGraph(shutil.copytree(graph, tmp_path / "graph", dirs_exist_ok=True))
         damage(tmp_path / "graph" / file.name)
         with pytest.raises(Damaged, match=file.name):
-            Graph(tmp_path / "graph")
+            StoredGraph(tmp_path / "graph")
         shutil.rmtree(tmp_path / "graph")
 
 

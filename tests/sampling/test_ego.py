@@ -106,7 +106,7 @@ def test_a_target_edge_is_neither_walked_nor_part_of_a_subgraph():
     setup, batches = batches_of(options)
     batch = batches.sample(0, slice(0, 60))
     block, (examples,) = batch.blocks[0], batch.examples
-    anchors, positives, _ = setup.objective.example_sampler.parts(examples, block.nodes[examples.nodes])
+    anchors, positives, _ = setup.objective.example_source.parts(examples, block.nodes[examples.nodes])
     targets = set(map(frozenset, zip(anchors.tolist(), positives.tolist(), strict=True)))
     assert len(targets) == 60 and not targets & set(map(frozenset, edges_of(block)))
     assert block.num_edges and (block.src_degree[block.num_seeds :] > 0).all()  # each came by an edge that is there

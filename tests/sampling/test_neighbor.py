@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from distgnn import UserError
 from distgnn.distributed.world import World
-from distgnn.loader.workers import StepSampler
+from distgnn.loader.workers import StepShares
 from distgnn.ops import spmm, use_backend
 from distgnn.ops.keyed import permuted
 from distgnn.sampling.neighbor import Neighborhoods
@@ -120,7 +120,7 @@ def test_an_epoch_gives_each_example_to_one_rank_once(ranks, batch_size):
     orders = []
     for epoch in (0, 1):
         steps = range(epoch * batches.steps_per_epoch, (epoch + 1) * batches.steps_per_epoch)
-        shares = [list(StepSampler(batches, steps, World(CPU, rank, ranks))) for rank in range(ranks)]
+        shares = [list(StepShares(batches, steps, World(CPU, rank, ranks))) for rank in range(ranks)]
         assert {len(share) for share in shares} == {len(steps)}
         sampled = [batches.sample(*index) for share in shares for index in share]
         orders.append(torch.cat([batch.blocks[0].nodes[batch.examples[0].nodes] for batch in sampled]).tolist())

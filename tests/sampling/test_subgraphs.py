@@ -61,7 +61,7 @@ def test_saint_estimates_converge_to_the_full_graph_and_only_with_its_normalisat
         sums[nodes] += spmm(block, "mul", "sum", x[nodes], block.scale)[:, 0]
         raw_sums[nodes] += spmm(block, "copy", "sum", x[nodes])[:, 0]
         present[nodes] += 1
-        examples = setup.objective.example_sampler.sample_within(number, subgraph).examples
+        examples = setup.objective.example_source.sample_within(number, subgraph).examples
         loss += float((examples.weight * node_losses[nodes[examples.nodes]]).sum()) / draws
         raw_loss += float(node_losses[nodes].sum()) / 8 / draws
         edge_loss += float(subgraph.edge_weight.sum()) / draws
@@ -82,7 +82,7 @@ def test_an_epoch_covers_the_examples_and_a_step_weighs_one_in_expectation(sampl
     assert np.mean([float(examples.weight.sum()) for examples in steps]) == pytest.approx(1, abs=0.12)
     per_step = np.mean([len(examples.weight) for examples in steps])
     assert batches.steps_per_epoch == pytest.approx(
-        setup.objective.example_sampler.num_examples / per_step, rel=0.2, abs=0.6
+        setup.objective.example_source.num_examples / per_step, rel=0.2, abs=0.6
     )
 
 

@@ -24,7 +24,7 @@ def edges(network, prefix=""):
 def test_the_loss_is_infonce_in_both_directions():
     objective = setup_of(NODES | {"task": "contrast", "task.temperature": 0.2}).objective
     objective.world, rows = World(CPU), torch.randn(10, 4, requires_grad=True)
-    examples = objective.example_sampler.sample(0, np.arange(5), slice(None)).examples
+    examples = objective.example_source.sample(0, np.arange(5), slice(None)).examples
     assert torch.equal(examples.nodes[0::2], examples.nodes[1::2]) and examples.draws.tolist() == [0, 1] * 5
     scores = (torch.cosine_similarity(rows[0::2, None], rows[None, 1::2], 2) / 0.2).exp()
     expected = -sum((scores.diagonal() / scores.sum(axis)).log().mean() for axis in (0, 1)) / 2
@@ -47,7 +47,7 @@ def test_equal_embeddings_are_at_chance_and_distinct_ones_are_perfect():
 def test_all_types_train_whatever_their_labels_but_no_held_out_or_isolated_node():
     for options in typed_tables(), random_tables() | {"data.val_fraction": 0.2}:
         setup = setup_of(options | {"task": "contrast"})
-        graph, sampler = setup.graph, setup.objective.example_sampler
+        graph, sampler = setup.graph, setup.objective.example_source
         seeds = sampler.sample(0, np.arange(sampler.num_examples), slice(None)).examples.nodes.tolist()
         held_out = {*graph.nodes("val"), *graph.nodes("test")}
         assert held_out and set(seeds) == set(np.flatnonzero(graph.in_degree)) - held_out

@@ -16,7 +16,7 @@ BPR = {"task.loss": "bpr", "task.negatives": 3}
 def drawn(setup, batch):
     """Per Examples: anchors, positives and negatives as global nodes."""
     return [
-        setup.objective.example_sampler.parts(examples, batch.blocks[-1].nodes[examples.nodes])
+        setup.objective.example_source.parts(examples, batch.blocks[-1].nodes[examples.nodes])
         for examples in batch.examples
     ]
 

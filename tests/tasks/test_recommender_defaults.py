@@ -75,7 +75,7 @@ def test_the_start_is_random_if_asked_for_or_where_a_node_type_has_no_embeddings
 def test_negatives_are_drawn_in_proportion_to_a_power_of_their_pairs(power):
     rows = [(user, item) for item, users in enumerate((4, 16, 64)) for user in range(users)]
     options = {"data": "interactions", "data.path": stage(pd.DataFrame(rows, columns=["user", "item"]))} | NO_HOLDOUT
-    sampler = setup_of(options | {"task.negative_power": power, "task.negatives": 20000}).objective.example_sampler
+    sampler = setup_of(options | {"task.negative_power": power, "task.negatives": 20000}).objective.example_source
     drawn = sampler.sample(0, np.arange(1), slice(0, 1)).examples.targets[0].exp().sort().values
     expected = torch.tensor([4.0, 16, 64]) ** power
     torch.testing.assert_close(drawn / 20000, expected / expected.sum(), atol=0.01, rtol=0)
@@ -114,7 +114,7 @@ def test_the_export_has_the_lengths_that_validated_best_and_a_resumed_run_is_the
     counts = setup.graph.in_degree[setup.objective.dst.start :] + 1
     power = np.polyfit(np.log(counts), np.log(np.linalg.norm(items, axis=1)), 1)[0]
     assert np.abs(POWERS - power).min() < 1e-4 < abs(power - setup.recipe.task.unfitted_power(setup.graph))
-    for steps in (setup.objective.example_sampler.num_examples // 1024 * 2 + 2, None):  # two epochs, then all
+    for steps in (setup.objective.example_source.num_examples // 1024 * 2 + 2, None):  # two epochs, then all
         resumed = distgnn.train(SHORT | {"train.max_steps": steps, "run.dir": tmp_path / "resumed"})
     np.testing.assert_array_equal(exported(resumed.dir / "embeddings", "item")[1], items)
 

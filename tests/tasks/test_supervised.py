@@ -71,7 +71,7 @@ def test_a_rare_class_is_monitored_by_pr_auc_and_decided_by_a_threshold_from_val
 def test_balanced_weights_give_each_class_an_equal_share_of_the_loss(nodes):
     objective = setup_of(plain_values(options(nodes, "fraud") | {"task.class_weight": "balanced"})).objective
     count = objective.size("train")
-    examples = objective.example_sampler.sample(0, np.arange(count), slice(None)).examples
+    examples = objective.example_source.sample(0, np.arange(count), slice(None)).examples
     logits = torch.randn(count, 2, generator=torch.Generator().manual_seed(0))
     losses = torch.nn.functional.cross_entropy(logits, labels := examples.targets[0].long(), reduction="none")
     expected = (losses[labels == 0].mean() + losses[labels == 1].mean()) / 2

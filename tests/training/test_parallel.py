@@ -36,7 +36,7 @@ WAYS = [(case, way) for case in CASES for way in ("nodes", "columns") if way == 
 def options_of(case):
     """The last batch of each epoch is one example, so that some ranks' shares are empty."""
     options = COMMON | CASES[case]()
-    examples = setup_of(options).objective.example_sampler.num_examples
+    examples = setup_of(options).objective.example_source.num_examples
     size = next((examples - 1) // n for n in (4, 3, 5, 7, 2, 1) if (examples - 1) % n == 0)
     return options | {"train.batch_size": size, "train.epochs": STEPS}
 

@@ -6,7 +6,7 @@ import torch
 
 import distgnn
 from distgnn.distributed.world import World
-from distgnn.graph.graph import Graph
+from distgnn.graph.graph import StoredGraph
 from distgnn.loader.features import Float16Features, HostFeatures, place
 from distgnn.models import SAGE
 from distgnn.models.network import ModelSpec
@@ -85,12 +85,12 @@ def test_float16_features_train_as_their_float32_values_and_are_never_converted_
 ):
     options = NODES | SMALL | HALVES | {"data.nodes": 3000, "data.features": 72, "model.hidden": 72} | change
     options = {key: x for key, x in options.items() if key != "sampler.fanouts" or "sampler" not in change}
-    trainer, stored = trainer_of(options, tmp_path), Graph.features
+    trainer, stored = trainer_of(options, tmp_path), StoredGraph.features
     features = trainer.setup.graph.features("node")
     with use_backend(backend):
         with Largest(only=torch.float32) as largest:
             found = three_steps(trainer)[1:]
-        monkeypatch.setattr(Graph, "features", lambda *given: stored(*given).astype(np.float32))
+        monkeypatch.setattr(StoredGraph, "features", lambda *given: stored(*given).astype(np.float32))
         expected = three_steps(trainer_of(options, tmp_path))[1:]
     assert features.dtype == np.float16 and 0 < largest.size < features.size
     torch.testing.assert_close(found, expected, rtol=0, atol=0)
@@ -100,9 +100,11 @@ def test_float16_features_validate_and_export_as_their_float32_values(monkeypatc
     def embeddings(name):
         return distgnn.train(options | {"run.dir": tmp_path / name}).embeddings("user")
 
-    options, stored = typed_tables() | SMALL | HALVES | {"train.max_steps": 2}, Graph.features
+    options, stored = typed_tables() | SMALL | HALVES | {"train.max_steps": 2}, StoredGraph.features
     found = embeddings("16")
-    monkeypatch.setattr(Graph, "features", lambda *given: x if (x := stored(*given)) is None else x.astype(np.float32))
+    monkeypatch.setattr(
+        StoredGraph, "features", lambda *given: x if (x := stored(*given)) is None else x.astype(np.float32)
+    )
     assert found.equals(embeddings("32"))
 
 

@@ -47,7 +47,7 @@ CASES = {
 def options_of(case):
     options = COMMON | CASES[case]()
     if options.get("sampler", "ego") == "ego":  # the last batch of each epoch is one example
-        examples = setup_of(options).objective.example_sampler.num_examples
+        examples = setup_of(options).objective.example_source.num_examples
         options["train.batch_size"] = next((examples - 1) // n for n in (4, 3, 5, 7, 2, 1) if (examples - 1) % n == 0)
     return options
 

@@ -9,7 +9,8 @@ import pyarrow as pa
 from distgnn.data.io.database import connect
 from distgnn.data.io.dialect import WHOLE_LINE, Reading
 from distgnn.data.io.names import EVIDENT, is_index, plain
-from distgnn.data.io.table import Check, Selection, Table
+from distgnn.data.io.selection import Check, Selection
+from distgnn.data.io.table import Table
 from distgnn.data.io.values import take_id
 from distgnn.data.out_of_core import spill
 from distgnn.data.raw_graph import Report

@@ -11,13 +11,11 @@ from distgnn.data.io.columns import Column, Columns
 from distgnn.data.io.database import Database, is_out_of_memory
 from distgnn.data.io.dialect import Reading
 from distgnn.data.io.paths import Paths
-from distgnn.data.io.selection import BAD_ROW, Check, Selection
+from distgnn.data.io.selection import BAD_ROW, Selection
 from distgnn.data.io.table_files import TableFiles
 from distgnn.data.out_of_core import progress
 from distgnn.data.raw_graph import Report
 from distgnn.system.errors import UserError
-
-__all__ = ["Check", "Selection", "Table"]
 
 Result = TypeVar("Result")
 _SAMPLE = 100  # rows

@@ -6,7 +6,8 @@ from dataclasses import replace
 from distgnn.data.io.columns import Column
 from distgnn.data.io.database import literal
 from distgnn.data.io.explaining import SKIP_HINT
-from distgnn.data.io.table import Check, Selection, Table
+from distgnn.data.io.selection import Check, Selection
+from distgnn.data.io.table import Table
 from distgnn.data.raw_graph import TEST, TRAIN, UNUSED, VAL
 
 _SPACES = " \t\xa0"

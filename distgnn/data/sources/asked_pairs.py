@@ -11,7 +11,8 @@ from distgnn.data.features.encoder import Encoder
 from distgnn.data.io import values
 from distgnn.data.io.database import connect
 from distgnn.data.io.names import EVIDENT, is_index, plain
-from distgnn.data.io.table import Column, Selection, Table
+from distgnn.data.io.selection import Selection
+from distgnn.data.io.table import Column, Table
 from distgnn.data.io.times import is_dated, take_time
 from distgnn.data.raw_graph import RawNodes, Report
 from distgnn.data.source import Source, require
@@ -21,7 +22,7 @@ from distgnn.data.tables.feature_columns import choose_columns
 from distgnn.data.tables.loading import reading_of
 from distgnn.data.tables.specs import EdgeTable, FileSource
 from distgnn.data.tables.time_columns import other_dates
-from distgnn.graph.graph import Graph
+from distgnn.graph.graph import StoredGraph
 
 _SAMPLE = 2**16  # of a graph's times, from which their unit is told
 
@@ -37,7 +38,7 @@ class AskedPairs:
     ids: pa.Array | None = None
     dated: bool = False  # whether the times were read from dates
 
-    def times_for(self, graph: Graph) -> np.ndarray | None:
+    def times_for(self, graph: StoredGraph) -> np.ndarray | None:
         """The times on the scale of the graph's labelled rows. Raises a UserError if they are of another kind."""
         if self.time is None or graph.rows is None or graph.rows.time is None:
             return self.time
@@ -54,8 +55,8 @@ class AskedPairs:
 def read_asked_pairs(path: str, source: Source, relation: str, head: dict[str, Any] | None, timed: bool) -> AskedPairs:
     """Columns are found by the run's names or evident ones. `head` is the stored encoder of `data.head_features`."""
     files = source if isinstance(source, FileSource) else Tables(edges=path)
-    spec = files.plan().edges.get(relation, (EdgeTable(path=path),))[0]
-    reading = replace(reading_of(files, files.plan()), separator=None, header=None, lists=False, skip_bad_rows=False)
+    spec = files.tables().edges.get(relation, (EdgeTable(path=path),))[0]
+    reading = replace(reading_of(files, files.tables()), separator=None, header=None, lists=False, skip_bad_rows=False)
     with connect() as database:
         table, selection = Table(database, path, "pairs", reading), Selection()
         for end, column in zip(("src", "dst"), _ends(table, spec), strict=True):

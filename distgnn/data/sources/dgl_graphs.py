@@ -14,7 +14,7 @@ from distgnn.data.sources.array_fields import Stores
 from distgnn.data.sources.array_graph import ArrayReader, learnable_in, require_order
 from distgnn.data.sources.in_memory import dgl_arrays
 from distgnn.graph.dgl_block import import_dgl
-from distgnn.graph.graph import SPLITS, Graph
+from distgnn.graph.graph import SPLITS, StoredGraph
 from distgnn.system.errors import RunError, UserError
 
 _FIELD_KEYS = ("features", "label", "weight", "edge_features", "train_mask", "val_mask", "test_mask")
@@ -84,7 +84,7 @@ class DGL(Source):
         return graph[0] if isinstance(graph, tuple) else graph
 
 
-def to_dgl(graph: Graph) -> Any:
+def to_dgl(graph: StoredGraph) -> Any:
     """The message edges with `weight` and `feat`, and the nodes with `feat`, `label` and the three masks.
 
     Node i of a type has the id `graph.ids(type)[i]`. Held-out pairs are not edges; `graph.pairs` has them.

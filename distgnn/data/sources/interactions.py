@@ -13,7 +13,7 @@ from distgnn.data.out_of_core.sorting import sort_values
 from distgnn.data.raw_graph import RawGraph, ends
 from distgnn.data.source import Learnable, TargetSpec, require
 from distgnn.data.sources.tables import edge_label_kind
-from distgnn.data.tables.specs import ColumnKey, FileSource, Keys, NodeTable, Plan, listed
+from distgnn.data.tables.specs import ColumnKey, FileSource, GraphTables, Keys, NodeTable, listed
 
 RELATION = "interacts"
 
@@ -50,7 +50,7 @@ class Interactions(FileSource):
     def learnable(self) -> Learnable:
         return edge_label_kind(self) or "pairs between types"
 
-    def plan(self) -> Plan:
+    def tables(self) -> GraphTables:
         assert self.path is not None
         nodes = {}
         for name, paths in (("user", self.user_features), ("item", self.item_features)):
@@ -62,12 +62,12 @@ class Interactions(FileSource):
             self.path, src_type="user", dst_type="item", src=self.user, dst=self.item, edge_features=self.edge_features
         )
         edges = {RELATION: (log, Keys(renamed={"src": "user", "dst": "item"}))}
-        return Plan(nodes, edges, RELATION, self.rating, self.min_rating, shared_columns=True)
+        return GraphTables(nodes, edges, RELATION, self.rating, self.min_rating, shared_columns=True)
 
     def read(self, target_spec: TargetSpec) -> RawGraph:
         from distgnn.data.tables.loading import load
 
-        raw = load(self, self.plan(), target_spec)
+        raw = load(self, self.tables(), target_spec)
         if self.k_core:
             keep_core(raw, self.k_core)
         return raw

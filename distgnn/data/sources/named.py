@@ -83,7 +83,7 @@ class LastFM(PublicDataSet):
         log = replace(
             self._interactions(path="data1.txt", test_path="test1.txt"), weight=2 if self.weight == "plays" else "none"
         )
-        plan = log.plan()
+        plan = log.tables()
         if self.friends:
             friends = EdgeTable(path=self.download.fetch("trustnetwork.txt"), src_type="user", dst_type="user")
             plan.edges["friends"] = friends, Keys("data.friends")

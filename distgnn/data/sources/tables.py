@@ -8,7 +8,7 @@ from distgnn.data.io.formats import is_graph_file
 from distgnn.data.io.paths import Paths, remembered
 from distgnn.data.raw_graph import RawGraph
 from distgnn.data.source import Learnable, TargetSpec, require
-from distgnn.data.tables.specs import ColumnKey, EdgeTable, FileSource, Keys, NodeTable, Plan
+from distgnn.data.tables.specs import ColumnKey, EdgeTable, FileSource, GraphTables, Keys, NodeTable
 
 
 def check_names(names: list[str], kind: str) -> None:
@@ -29,7 +29,7 @@ def edge_label_kind(source: FileSource) -> Learnable | None:
 
         return "numbers" if edge_labels_are_amounts(source) else "classes"
 
-    labelled = any(table.edge_label is not None for table, _ in source.plan().edges.values())
+    labelled = any(table.edge_label is not None for table, _ in source.tables().edges.values())
     return cast(Learnable, remembered(["edge labels", source.identity()], look)) if labelled else None
 
 
@@ -53,7 +53,7 @@ class Tables(FileSource):
     def __post_init__(self) -> None:
         super().__post_init__()
         require(self.edges, "data=tables needs a list of edges. Set data.edges.")
-        self.plan()
+        self.tables()
 
     def _entries(self, key: str, kind: type) -> dict[str, tuple[Any, Keys]]:
         also_above = ("directed", "path", *(("categorical", "text") if kind is EdgeTable else ()))
@@ -72,7 +72,7 @@ class Tables(FileSource):
             entries[name] = entry if isinstance(entry, kind) else kind(path=entry), Keys(f"data.{key}.{name}")
         return entries
 
-    def plan(self) -> Plan:
+    def tables(self) -> GraphTables:
         if isinstance(self.edges, dict):
             edges = self._entries("edges", EdgeTable)
         else:
@@ -101,7 +101,7 @@ class Tables(FileSource):
         check_names(linked, "node type")
         check_names(list(edges), "relation")
         # By name, so that the numbering does not depend on the order in which a configuration was merged or stored.
-        return Plan(
+        return GraphTables(
             {name: nodes.get(name, (NodeTable(), Keys())) for name in sorted(linked)}, dict(sorted(edges.items()))
         )
 
@@ -113,11 +113,11 @@ class Tables(FileSource):
 
         if kind := edge_label_kind(self):
             return kind
-        if not any(table.path for table, _ in self.plan().nodes.values()):
+        if not any(table.path for table, _ in self.tables().nodes.values()):
             return "pairs within a type"
         return cast(Learnable, remembered(["node labels", self.identity()], look))
 
     def read(self, target_spec: TargetSpec) -> RawGraph:
         from distgnn.data.tables.loading import load
 
-        return load(self, self.plan(), target_spec)
+        return load(self, self.tables(), target_spec)

@@ -7,7 +7,8 @@ import pyarrow as pa
 from distgnn.data.io import values
 from distgnn.data.io.columns import Column
 from distgnn.data.io.names import override, plain
-from distgnn.data.io.table import Selection, Table
+from distgnn.data.io.selection import Selection
+from distgnn.data.io.table import Table
 from distgnn.data.out_of_core import chunked
 from distgnn.data.out_of_core.strings import GrowingStrings
 from distgnn.data.raw_graph import RawNodes, Report

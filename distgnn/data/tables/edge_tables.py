@@ -12,7 +12,8 @@ from distgnn.data.io.columns import Column
 from distgnn.data.io.database import Database, literal
 from distgnn.data.io.dialect import Reading, is_time
 from distgnn.data.io.names import EVIDENT, for_type, is_index, plain
-from distgnn.data.io.table import Check, Selection, Table
+from distgnn.data.io.selection import Check, Selection
+from distgnn.data.io.table import Table
 from distgnn.data.io.times import NO_TIME, holds_dates
 from distgnn.data.out_of_core import spill
 from distgnn.data.raw_graph import TEST, TRAIN, VAL, RawEdges, Report, check_size, pack, reverse_name
@@ -25,7 +26,7 @@ from distgnn.data.tables.filters import take_filter
 from distgnn.data.tables.id_checks import check_edge_ids, drop_missing_ids
 from distgnn.data.tables.id_index import IdIndex
 from distgnn.data.tables.layout_checks import check_layout, is_directed
-from distgnn.data.tables.specs import EdgeTable, FileSource, Keys, Plan, listed
+from distgnn.data.tables.specs import EdgeTable, FileSource, GraphTables, Keys, listed
 from distgnn.data.tables.weights import decay, take_weight
 from distgnn.system.errors import UserError
 
@@ -56,7 +57,7 @@ class EdgeReader:
         self,
         database: Database,
         name: str,
-        plan: Plan,
+        plan: GraphTables,
         source: FileSource,
         reading: Reading,
         target_spec: TargetSpec,

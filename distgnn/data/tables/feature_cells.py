@@ -12,7 +12,8 @@ from distgnn.data.features.labels import NO_VALUE
 from distgnn.data.io import values
 from distgnn.data.io.columns import Column
 from distgnn.data.io.database import literal
-from distgnn.data.io.table import Check, Selection, Table
+from distgnn.data.io.selection import Check, Selection
+from distgnn.data.io.table import Table
 from distgnn.data.out_of_core.spill import GrowingArray
 from distgnn.data.out_of_core.strings import GrowingStrings
 from distgnn.data.tables.feature_columns import Chosen, missing_marks, seconds

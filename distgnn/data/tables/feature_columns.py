@@ -14,7 +14,8 @@ from distgnn.data.io.columns import Column
 from distgnn.data.io.database import literal
 from distgnn.data.io.dialect import is_number
 from distgnn.data.io.names import EVIDENT, plain
-from distgnn.data.io.table import Selection, Table
+from distgnn.data.io.selection import Selection
+from distgnn.data.io.table import Table
 from distgnn.data.tables.specs import FileSource, Keys, listed
 from distgnn.system.errors import UserError
 

@@ -7,7 +7,8 @@ from distgnn.data.io.columns import Column
 from distgnn.data.io.database import literal
 from distgnn.data.io.dialect import is_number
 from distgnn.data.io.names import plain
-from distgnn.data.io.table import Check, Selection, Table
+from distgnn.data.io.selection import Check, Selection
+from distgnn.data.io.table import Table
 from distgnn.data.io.times import seconds
 from distgnn.data.io.values import number, text
 from distgnn.system.errors import UserError

@@ -13,7 +13,8 @@ import pyarrow.compute as pc
 from distgnn.data.io.columns import Column
 from distgnn.data.io.database import Database, literal
 from distgnn.data.io.names import override
-from distgnn.data.io.table import Check, Selection, Table
+from distgnn.data.io.selection import Check, Selection
+from distgnn.data.io.table import Table
 from distgnn.data.out_of_core import chunked, strings
 from distgnn.data.raw_graph import RawNodes, Report, counted
 from distgnn.data.tables.id_index import IdIndex

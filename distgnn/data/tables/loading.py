@@ -20,11 +20,11 @@ from distgnn.data.tables.edge_tables import ORDERS, EdgeReader
 from distgnn.data.tables.id_checks import check_spellings
 from distgnn.data.tables.id_index import IdIndex
 from distgnn.data.tables.node_tables import NodeReader, feature_file
-from distgnn.data.tables.specs import FileSource, Plan, listed
+from distgnn.data.tables.specs import FileSource, GraphTables, listed
 from distgnn.data.tables.time_columns import choose_times
 
 
-def reading_of(source: FileSource, plan: Plan) -> Reading:
+def reading_of(source: FileSource, plan: GraphTables) -> Reading:
     """The keys that say how to parse the files."""
     tables: list[Any] = [table for table, _ in (*plan.nodes.values(), *plan.edges.values())]
     keys = ("id", "label", "features", "categorical", "text", "src", "dst", "time", "node_time", "edge_label")
@@ -38,7 +38,7 @@ def reading_of(source: FileSource, plan: Plan) -> Reading:
     return Reading(separator, names=given, **{key: getattr(source, key) for key in same} | marks)
 
 
-def _node_readers(database: Database, source: FileSource, plan: Plan) -> dict[str, NodeReader]:
+def _node_readers(database: Database, source: FileSource, plan: GraphTables) -> dict[str, NodeReader]:
     reading = replace(reading_of(source, plan), lists=False, of_nodes=True)
     tables = {
         name: Table(database, spec.path, keys("path"), reading)
@@ -68,17 +68,17 @@ def _node_readers(database: Database, source: FileSource, plan: Plan) -> dict[st
 
 def has_labels(source: FileSource) -> bool:
     with connect() as database:
-        return any(reader.labels for reader in _node_readers(database, source, source.plan()).values())
+        return any(reader.labels for reader in _node_readers(database, source, source.tables()).values())
 
 
 def edge_labels_are_amounts(source: FileSource) -> bool:
-    plan = source.plan()
+    plan = source.tables()
     spec, keys = next((spec, keys) for spec, keys in plan.edges.values() if spec.edge_label is not None)
     with connect() as database:
         return holds_amounts(Table(database, spec.path, keys("path"), reading_of(source, plan)), spec, keys)
 
 
-def _labelled_relation(plan: Plan, target_spec: TargetSpec) -> str | None:
+def _labelled_relation(plan: GraphTables, target_spec: TargetSpec) -> str | None:
     """The relation whose labelled rows are the examples, if there is one."""
     for spec, keys in plan.edges.values():
         stray = [key for key in ("edge_id", "head_features") if getattr(spec, key) is not None]
@@ -93,7 +93,7 @@ def _labelled_relation(plan: Plan, target_spec: TargetSpec) -> str | None:
     return target_spec.target or next(iter(labelled), None)
 
 
-def load(source: FileSource, plan: Plan, target_spec: TargetSpec) -> RawGraph:
+def load(source: FileSource, plan: GraphTables, target_spec: TargetSpec) -> RawGraph:
     labelled, report = _labelled_relation(plan, target_spec), Report()
     main = plan.main or (next(iter(plan.edges)) if len(plan.edges) == 1 else None)
     target = (target_spec.target or main) if target_spec.kind == "pairs" else labelled
@@ -123,7 +123,7 @@ def load(source: FileSource, plan: Plan, target_spec: TargetSpec) -> RawGraph:
 def _read(
     database: Database,
     source: FileSource,
-    plan: Plan,
+    plan: GraphTables,
     tables: dict[str, NodeReader],
     relations: list[EdgeReader],
     target_spec: TargetSpec,

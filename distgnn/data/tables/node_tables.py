@@ -10,7 +10,8 @@ from distgnn.data.io.columns import Column
 from distgnn.data.io.database import literal
 from distgnn.data.io.names import EVIDENT, for_type, is_index, override
 from distgnn.data.io.paths import expand
-from distgnn.data.io.table import Check, Selection, Table
+from distgnn.data.io.selection import Check, Selection
+from distgnn.data.io.table import Table
 from distgnn.data.out_of_core import chunked, spill
 from distgnn.data.raw_graph import UNUSED, RawNodes, Report, counted
 from distgnn.data.source import TargetSpec

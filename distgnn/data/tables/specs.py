@@ -88,7 +88,7 @@ class Keys:
 
 
 @dataclass(frozen=True)
-class Plan:
+class GraphTables:
     """The tables of a graph, by node type and relation. A node type without a file has the ids that edges name."""
 
     nodes: dict[str, tuple[NodeTable, Keys]]
@@ -168,7 +168,7 @@ class FileSource(Source):
             ) from error
 
     @abstractmethod
-    def plan(self) -> Plan: ...
+    def tables(self) -> GraphTables: ...
 
     @property
     def keeps_repeats(self) -> bool:
@@ -176,14 +176,14 @@ class FileSource(Source):
 
     @property
     def whole_graph_key(self) -> str | None:
-        aged = (keys("half_life") for table, keys in self.plan().edges.values() if table.half_life is not None)
+        aged = (keys("half_life") for table, keys in self.tables().edges.values() if table.half_life is not None)
         return next(aged, super().whole_graph_key)
 
     def split_starts(self) -> tuple[float | None, float | None]:
         return _moment("data.val_start", self.val_start), _moment("data.test_start", self.test_start)
 
     def identity(self) -> dict[str, object]:
-        plan = self.plan()
+        plan = self.tables()
         blank: dict[str, Any] = dict.fromkeys(_PATH_KEYS)
         tables: list[tuple[str, tuple[Any, Keys]]] = [*plan.nodes.items(), *plan.edges.items()]
         shapes: list[Any] = [[name, identifying_keys(table) | blank] for name, (table, _) in tables]
@@ -215,7 +215,7 @@ class FileSource(Source):
         return [each for each in listed(given) if each not in shared] or None if shared else given
 
     def files(self) -> list[Path]:
-        return [file for key, paths in self.plan().paths().items() for file in expand(paths, key)]
+        return [file for key, paths in self.tables().paths().items() for file in expand(paths, key)]
 
     def edge_table(self, path: Paths, **fields: Any) -> EdgeTable:
         """The one relation that the top-level keys describe."""

@@ -7,7 +7,8 @@ from distgnn.data.features.categories import CategoryReader
 from distgnn.data.features.labels import check_class_names, check_class_sizes
 from distgnn.data.io import values
 from distgnn.data.io.columns import Column
-from distgnn.data.io.table import Check, Selection, Table
+from distgnn.data.io.selection import Check, Selection
+from distgnn.data.io.table import Table
 from distgnn.data.out_of_core import chunked, spill
 from distgnn.data.raw_graph import RawNodes, Report
 from distgnn.data.tables.feature_cells import is_missing, missing_numbers, without_missing

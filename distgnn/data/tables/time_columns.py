@@ -58,7 +58,7 @@ def choose_times(
 
 def _is_target(reader: NodeReader, target_spec: TargetSpec) -> bool:
     """Newer data need not have the labels."""
-    newer = target_spec.everything and (target_spec.target or len(reader.source.plan().nodes) == 1)
+    newer = target_spec.everything and (target_spec.target or len(reader.source.tables().nodes) == 1)
     return bool(reader.labels or newer) and target_spec.target in (None, reader.name)
 
 

@@ -6,7 +6,8 @@ from distgnn.data.build.time_scales import Times
 from distgnn.data.io import values
 from distgnn.data.io.database import literal
 from distgnn.data.io.names import EVIDENT, plain
-from distgnn.data.io.table import Check, Selection, Table
+from distgnn.data.io.selection import Check, Selection
+from distgnn.data.io.table import Table
 from distgnn.data.out_of_core import chunked, spill
 from distgnn.data.raw_graph import RawEdges, Report
 from distgnn.data.source import require

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from distgnn.graph.edge_rows import EdgeRows
-from distgnn.graph.graph import Graph
+from distgnn.graph.graph import StoredGraph
 from distgnn.graph.schema import Schema
 from distgnn.graph.store import derived
 from distgnn.sampling.adjacency import pair_keys
@@ -25,10 +25,10 @@ def directions(schema: Schema, relation: int) -> int:
 
 
 @dataclass(frozen=True)
-class EdgeSampler:
+class EdgeExamples:
     """The labelled rows of an edge table as examples. Their targets are the label, and the result of `described`."""
 
-    graph: Graph
+    graph: StoredGraph
 
     @property
     def rows(self) -> EdgeRows:

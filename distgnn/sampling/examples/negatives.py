@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from distgnn.graph.graph import Graph
+from distgnn.graph.graph import StoredGraph
 from distgnn.ops.kernel import serial
 from distgnn.ops.keyed import below, fold
 
@@ -22,7 +22,7 @@ class TargetEdges(NamedTuple):
     reverse: int  # the relation that has the target's edges transposed, or -1
 
 
-def target_edges(graph: Graph, target: int) -> TargetEdges:
+def target_edges(graph: StoredGraph, target: int) -> TargetEdges:
     reverse = graph.schema.relations[target].reverse
     relation = np.empty(0, np.uint8) if graph.relation is None else graph.relation
     relation.flags.writeable = False  # as the mapped arrays are, so that the kernels have one signature

@@ -7,13 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from distgnn.graph.graph import Graph
+from distgnn.graph.graph import StoredGraph
 from distgnn.sampling.batch import Examples, SampledExamples, Subgraph
 
 NO_LABEL = -100  # the target that torch's cross_entropy ignores
 
 
-def output_labels(graph: Graph, nodes: Tensor, examples: list[Examples]) -> Tensor | None:
+def output_labels(graph: StoredGraph, nodes: Tensor, examples: list[Examples]) -> Tensor | None:
     """A label for each of a batch's output `nodes`, of which only some may be examples: see `NodeBatch.y`."""
     if not examples[0].targets:
         return None
@@ -25,7 +25,7 @@ def output_labels(graph: Graph, nodes: Tensor, examples: list[Examples]) -> Tens
     return labels.new_full((len(nodes), *labels.shape[1:]), NO_LABEL).index_copy_(0, positions, labels)
 
 
-def _values_of(graph: Graph, nodes: np.ndarray) -> Tensor:
+def _values_of(graph: StoredGraph, nodes: np.ndarray) -> Tensor:
     """The graph's float labels, with NaN for nodes of other types. No finite number could mark a node as no example."""
     assert graph.labels is not None and graph.target_type is not None
     kind = graph.schema.node_type(graph.target_type)
@@ -36,10 +36,10 @@ def _values_of(graph: Graph, nodes: np.ndarray) -> Tensor:
 
 
 @dataclass(frozen=True)
-class NodeSampler:
+class NodeExamples:
     """Nodes as examples. A field that is None uses the graph's own array, so that workers need not be sent a copy."""
 
-    graph: Graph
+    graph: StoredGraph
     seeds: np.ndarray | None = None  # global node indices; by default the training split
     values: np.ndarray | None = None  # a row per node of the target type; by default the labels
 

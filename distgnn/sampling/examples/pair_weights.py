@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from distgnn.graph.graph import Graph
+from distgnn.graph.graph import StoredGraph
 from distgnn.graph.store import derived
 
 _CHUNK = 2**22
@@ -15,7 +15,7 @@ def _keys(src: np.ndarray, dst: np.ndarray) -> np.ndarray:
 class PairWeights:
     """A pair's edge weight divided by the mean over its source's pairs, so that each user's total stays the same."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: StoredGraph) -> None:
         arrays = derived(graph, "pair-weights", {"format": 1}, lambda: _compute(graph))
         self._keys, self._weights = arrays["keys"], arrays["weights"]
 
@@ -24,7 +24,7 @@ class PairWeights:
         return self._weights[np.searchsorted(self._keys, _keys(src, dst))]
 
 
-def _compute(graph: Graph) -> dict[str, np.ndarray]:
+def _compute(graph: StoredGraph) -> dict[str, np.ndarray]:
     assert graph.weight is not None
     parts, weights = [], []
     for start in range(0, graph.num_edges, _CHUNK):

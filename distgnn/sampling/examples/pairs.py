@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from distgnn.graph.block import Block
-from distgnn.graph.graph import Graph
+from distgnn.graph.graph import StoredGraph
 from distgnn.ops.keyed import below_tensor, key_of, unit_tensor
 from distgnn.sampling.adjacency import pair_keys
 from distgnn.sampling.batch import Examples, SampledExamples, Subgraph
@@ -34,7 +34,7 @@ NegativeSampling = Literal["uniform", "popularity"]
 
 
 @dataclass(frozen=True)
-class PairSampling:
+class PairOptions:
     negatives: int
     shared: bool  # whether all anchors have the same negatives
     negative_sampling: NegativeSampling
@@ -44,8 +44,10 @@ class PairSampling:
     negative_power: float = 1.0  # negatives by popularity are drawn in proportion to their pairs to this power
 
 
-class PairSampler:
-    def __init__(self, graph: Graph, options: PairSampling, relation: int, given: np.ndarray | None = None) -> None:
+class PairExamples:
+    def __init__(
+        self, graph: StoredGraph, options: PairOptions, relation: int, given: np.ndarray | None = None
+    ) -> None:
         """`given` [m, 2] are the positives. By default they are the relation's edges in the training graph."""
         self._graph, self._options, self._relation, self._given = graph, options, relation, given
         kind = graph.schema.relations[relation]
@@ -54,7 +56,7 @@ class PairSampler:
         self.edges = target_edges(graph, relation)
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
-        return PairSampler, (self._graph, self._options, self._relation, self._given)
+        return PairExamples, (self._graph, self._options, self._relation, self._given)
 
     @cached_property
     def _pairs(self) -> np.ndarray:

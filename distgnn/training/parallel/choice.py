@@ -109,7 +109,7 @@ def way_of(choice: Choice, setup: TrainingSetup, layers: int, world: World) -> W
     steps = setup.loader(layers, replace(world, device=CPU), in_place=world.device.type == "cpu").dataset
     owner = (world.rank, world.size) if choice.name == "nodes" else None
     device = graph_device(setup.training_graph, world.device, setup.recipe.loader.graph, owner)
-    batches = steps.sampler.bind(replace(steps.setting, owner=owner), device)
+    batches = steps.sampler.bind(replace(steps.spec, owner=owner), device)
     assert isinstance(batches, NeighborBatches)
     if choice.name == "columns":
         return ByColumns(batches, Grid(world, choice.slices), setup.layout.width)

@@ -93,7 +93,7 @@ class _Cooperative:
     def __init__(self, batches: NeighborBatches, grid: Grid) -> None:
         self.batches = batches
         self._batches, self.grid, self._world = batches, grid, grid.world
-        device, count = grid.world.device, batches.setting.graph.num_nodes
+        device, count = grid.world.device, batches.spec.graph.num_nodes
         self._number = batches.numbering if batches.device == device else Numbering(count, device)
 
     def sample(self, steps: range) -> Generator[tuple[int, SampledExamples], None, None]:
@@ -130,7 +130,7 @@ class ByNodes(_Cooperative):
         excluded = None if drawn.excluded is None else drawn.excluded.to(batches.device)
         blocks: list[Block] = []
         exchanges: list[Exchange] = []
-        for layer in reversed(range(batches.setting.layers)):
+        for layer in reversed(range(batches.spec.layers)):
             block = batches.block(step, layer, nodes.to(batches.device), excluded).apply(self._to_device)
             blocks.insert(0, self._grouped(block) if layer or self._group_inputs else block)
             if layer:

@@ -1,10 +1,9 @@
 """Matching a graph's nodes and examples, by id, with those of the graph that a model was trained on."""
 
-
 import numpy as np
 
 from distgnn.graph.catalog import Catalog
-from distgnn.graph.graph import Graph
+from distgnn.graph.graph import StoredGraph
 
 _CHUNK = 2**22
 
@@ -25,7 +24,7 @@ def among(keys: np.ndarray, ascending: np.ndarray) -> np.ndarray:
 class Renumbering:
     """From a run's nodes and pairs to the same ones in another graph."""
 
-    def __init__(self, catalog: Catalog, graph: Graph) -> None:
+    def __init__(self, catalog: Catalog, graph: StoredGraph) -> None:
         self._nodes = np.full(catalog.schema.num_nodes, -1)
         names = {kind.name for kind in catalog.schema.node_types}
         for kind in (kind for kind in graph.schema.node_types if kind.name in names):

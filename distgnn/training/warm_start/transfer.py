@@ -10,7 +10,7 @@ from torch import Tensor
 
 from distgnn.graph.catalog import Catalog
 from distgnn.graph.encoders import read_encoders
-from distgnn.graph.graph import Graph
+from distgnn.graph.graph import StoredGraph
 from distgnn.graph.schema import NodeType
 from distgnn.models.inputs import InputLayout
 from distgnn.models.network import Network
@@ -31,7 +31,7 @@ class Trained:
 
 
 def inherit_weights(
-    network: Network, trained: Trained, graph: Graph, layout: InputLayout, warm_start: bool = False
+    network: Network, trained: Trained, graph: StoredGraph, layout: InputLayout, warm_start: bool = False
 ) -> None:
     """Take all dense weights under the task's head. They must have the same names and shapes.
 
@@ -61,7 +61,7 @@ def inherit_weights(
     network.load_state_dict({name: stored[name] for name in wanted}, strict=False)
 
 
-def inherit_head(network: Network, trained: Trained, graph: Graph) -> None:
+def inherit_head(network: Network, trained: Trained, graph: StoredGraph) -> None:
     """Take the head's parameters too, if it is the same head for the same classes. Its buffers are fitted anew."""
     stored, own = split_head(trained.checkpoint.dense("network"))[1], dict(network.head.named_parameters())
     same = all(name in stored and stored[name].shape == x.shape for name, x in own.items())
@@ -75,7 +75,7 @@ def inherit_calibration(network: Network, checkpoint: Checkpoint) -> None:
     network.head.load_state_dict({name: stored[name] for name, _ in network.head.named_buffers()}, strict=False)
 
 
-def changed_features(trained: Trained, graph: Graph, layout: InputLayout) -> str | None:
+def changed_features(trained: Trained, graph: StoredGraph, layout: InputLayout) -> str | None:
     """A sentence, if a type's feature columns mean something else than they did in training."""
     before, now = trained.catalog.encodings, graph.report["encodings"]
     for kind in layout.featured:
@@ -84,7 +84,7 @@ def changed_features(trained: Trained, graph: Graph, layout: InputLayout) -> str
     return None
 
 
-def trained_rows(trained: Trained, graph: Graph, kind: NodeType) -> np.ndarray:
+def trained_rows(trained: Trained, graph: StoredGraph, kind: NodeType) -> np.ndarray:
     """For each node of one of the graph's types, the row that its id has in the checkpoint's table, or -1."""
     old = trained.catalog.schema.node_type(kind.name)
     positions = trained.catalog.positions(old, graph.ids(kind.name))
@@ -104,7 +104,7 @@ class InheritedRows:
     def __init__(
         self,
         trained: Trained,
-        graph: Graph,
+        graph: StoredGraph,
         layout: InputLayout,
         otherwise: Callable[[Tensor], Tensor],
         from_neighbors: bool = True,

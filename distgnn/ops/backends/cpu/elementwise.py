@@ -56,7 +56,7 @@ def _draw(counter: np.uint32, salt: np.uint32) -> np.int32:
 
 @threaded
 def interact(both: np.ndarray, grad: np.ndarray, out: np.ndarray) -> None:
-    """The result, or with a `grad` its gradient."""
+    """`Backend.interact`: (a, b) → (a + b, a ⊙ b), or with a `grad` the gradient of that."""
     for i in prange(len(both)):
         for f in range(both.shape[2]):
             own, summed = both[i, 0, f], both[i, 1, f]

@@ -30,7 +30,7 @@ def draw(
 
 @inner
 def _followed_by(nodes: np.ndarray, room: int) -> tuple[np.ndarray, np.ndarray]:
-    """The nodes with room for so many more, and that room."""
+    """An array that starts with the nodes and has room for more, and a view of that room."""
     reached = np.empty(len(nodes) + room, np.int64)
     for i in range(len(nodes)):
         reached[i] = nodes[i]

@@ -73,7 +73,7 @@ def gradient(
     out: np.ndarray,
     parts: int,
 ) -> None:
-    """That of the sources, over the transposed pattern. A source's own term stands where its row does in the sum."""
+    """The sources' gradient, over the transposed pattern. A source's own term comes at its row's place in the sum."""
     for part in prange(parts):
         _gradient_part(rows_of(indptr, part, parts), (indptr, rows, origin, grad, w, out))
 

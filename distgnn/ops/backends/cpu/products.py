@@ -46,7 +46,7 @@ def product(
 
 
 def _skipping_pays(a: np.ndarray, n: int) -> bool:
-    """Judged by a few rows. Both kernels give the same bits, so a wrong guess costs only time."""
+    """Whether to skip zeros, judged by a few rows. Both kernels give the same bits, so a wrong guess is only slow."""
     if a.size * n < _SKIPPING_WORK:
         return False
     sample, padded = a[:: max(1, len(a) // 16)], n + -n % (gemm_sparse.PANEL_BYTES // a.itemsize)

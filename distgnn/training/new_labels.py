@@ -6,14 +6,16 @@ from collections.abc import Callable
 import numpy as np
 
 from distgnn.graph.catalog import Catalog
-from distgnn.graph.graph import SPLITS, Graph, Split
+from distgnn.graph.graph import SPLITS, Split, StoredGraph
 from distgnn.system.errors import UserError
 from distgnn.training.warm_start.matching import Renumbering, among, keys_of
 
 log = logging.getLogger(__name__)
 
 
-def as_test_data(graph: Graph, trained_on: Catalog, until: Callable[[float], Graph] | None = None) -> Graph:
+def as_test_data(
+    graph: StoredGraph, trained_on: Catalog, until: Callable[[float], StoredGraph] | None = None
+) -> StoredGraph:
     """The graph with the run's classes, whose test split is the examples that the run neither trained nor validated on.
 
     The others become its training split, from which the baseline is made. If there are none, all examples do.
@@ -45,17 +47,17 @@ def as_test_data(graph: Graph, trained_on: Catalog, until: Callable[[float], Gra
     return graph.relabelled(labels, trained_on.classes, splits)
 
 
-def _examples(graph: Graph) -> np.ndarray:
+def _examples(graph: StoredGraph) -> np.ndarray:
     return np.sort(np.concatenate([(graph.nodes if graph.rows is None else graph.rows_of)(split) for split in SPLITS]))
 
 
-def _start_of_test(graph: Graph, trained_on: Catalog) -> float:
+def _start_of_test(graph: StoredGraph, trained_on: Catalog) -> float:
     """The time of the earliest example that is new to the run, or infinity."""
     members, times = _examples(graph), graph.node_time if graph.rows is None else graph.rows.time
     return np.inf if times is None else float(times[members[~_used(graph, trained_on, members)]].min(initial=np.inf))
 
 
-def _in_classes(graph: Graph, trained_on: Catalog) -> np.ndarray:
+def _in_classes(graph: StoredGraph, trained_on: Catalog) -> np.ndarray:
     """The labels, numbered as the run's are. A class that the run lacks becomes -1, which counts as a mistake."""
     labels, known = graph.labels, {name: code for code, name in enumerate(trained_on.classes)}
     assert labels is not None
@@ -76,7 +78,7 @@ def _in_classes(graph: Graph, trained_on: Catalog) -> np.ndarray:
     return flags
 
 
-def _used(graph: Graph, trained_on: Catalog, members: np.ndarray) -> np.ndarray:
+def _used(graph: StoredGraph, trained_on: Catalog, members: np.ndarray) -> np.ndarray:
     """Which members the run trained or validated on. A row counts by its pair, unless it is later than all of those."""
     train, val = trained_on.examples("train"), trained_on.examples("val")
     if train is None or val is None:
