@@ -31,6 +31,12 @@ FORMS = {
 }
 
 
+def quick_first(count, cases):
+    """The cases after the first `count` only run with the slow tests."""
+    values = [case if isinstance(case, tuple) else (case,) for case in cases]
+    return [pytest.param(*own, marks=[pytest.mark.slow] * (place >= count)) for place, own in enumerate(values)]
+
+
 def days(numbers):
     return START + pd.to_timedelta(np.asarray(numbers), "D")
 
@@ -82,7 +88,9 @@ def test_the_latest_nodes_are_held_out():
     assert [members(graph, name) for name in ("val", "test")] == [{"24", "25", "26"}, {"27", "28", "29"}]
 
 
-@pytest.mark.parametrize("off", [{"data.split": "random"}, {"data.split": COLUMN_OR_RANDOM}, {"data.time": "none"}])
+@pytest.mark.parametrize(
+    "off", quick_first(1, [{"data.split": "random"}, {"data.split": COLUMN_OR_RANDOM}, {"data.time": "none"}])
+)
 @pytest.mark.parametrize("options", [EDGES, LINKS], ids=["labelled edges", "pairs"])
 def test_with_time_turned_off_the_graph_is_that_of_the_table_without_times(options, off):
     timeless = FRAME.drop(columns="time") if options is EDGES else FRAME[["src", "dst"]]
@@ -170,7 +178,7 @@ def test_a_column_called_time_that_orders_nothing_is_no_time(column, keys):
     assert graph.history is None and graph.rows.time is None
 
 
-@pytest.mark.parametrize("form", ["dates", "seconds"])
+@pytest.mark.parametrize("form", quick_first(1, ["seconds", "dates"]))
 def test_the_examples_only_column_of_dates_needs_no_key(form, write):
     frame = FRAME[["src", "dst"]].assign(paid_at=FORMS[form](days(FRAME["time"])))
     named = distgnn.prepare(LINKS | {"data.edges": frame, "data.time": "paid_at"})
@@ -181,7 +189,7 @@ def test_the_examples_only_column_of_dates_needs_no_key(form, write):
 
 @pytest.mark.parametrize(
     ("paid", "met"),
-    [(form, "dates") for form in FORMS if form != "dates"] + [("dates", "digits"), ("seconds", "milliseconds")],
+    quick_first(3, [("dates", "digits"), ("seconds", "milliseconds"), *((form, "dates") for form in reversed(FORMS))]),
 )
 def test_times_of_different_kinds_keep_their_order(paid, met):
     meetings = np.arange(0, 200, 3)
@@ -190,7 +198,7 @@ def test_times_of_different_kinds_keep_their_order(paid, met):
     assert "Times of meets: 2024-01-01 to 2024-07-17 (" in describe(graph)
 
 
-@pytest.mark.parametrize("form", ["dates", "digits", "milliseconds"])
+@pytest.mark.parametrize("form", quick_first(1, ["dates", "digits", "milliseconds"]))
 def test_appended_rows_with_another_kind_of_time_join_the_same_scale(form):
     frame = FRAME.assign(time=FORMS["seconds"](days(FRAME["time"])))
     appended = FRAME[300:].assign(time=FORMS[form](days(FRAME["time"][300:])))
@@ -234,14 +242,14 @@ def test_a_year_among_the_dates_of_one_column_is_refused():
     advised(EDGES | {"data.edges": FRAME.assign(time=times)}, "dates and other numbers")
 
 
-@pytest.mark.parametrize("scale", [1, 10, 10**5, 10**6, 10**10])
+@pytest.mark.parametrize("scale", quick_first(1, [10**6, 1, 10, 10**5, 10**10]))
 def test_plain_counters_of_any_size_stay_as_they_are(scale):
     meetings = np.arange(100, 200, 3)
     graph = distgnn.prepare(two_relations(FRAME["time"] * scale, meetings * scale))
     assert meetings_before_each_payment(graph) == np.searchsorted(meetings, FRAME["time"]).tolist()
 
 
-@pytest.mark.parametrize("form", ["dates", "typed", "seconds"])
+@pytest.mark.parametrize("form", quick_first(1, ["dates", "typed", "seconds"]))
 def test_dates_that_no_key_names_stop_a_graph_with_times(form):
     times = days(FRAME["time"]), FORMS[form](days(range(10)))
     advice = advised(two_relations(*times, name="met_on"), 'dates under "met_on"')

@@ -75,7 +75,7 @@ def decay(edges: RawEdges, rows: int, present: float, spec: EdgeTable, keys: Key
         fact = f"{faded:.0%} of the rows of {edges.name} are over {_MOST_HALVINGS} half-lives old, and hardly count."
         require(
             in_seconds or not (scale.has_unit and scale.counts),
-            f"{key} is {spec.half_life}, with no unit, so {fact} Give it a unit, as in {key}={spec.half_life}d.",
+            f"{key} is {half_life:g}, with no unit, so {fact} Give it a unit, as in {key}={half_life:g}d.",
         )
         report.notes.append(fact)
     edges.weight = spill.full(len(edges.pairs), 1, np.float32) if edges.weight is None else edges.weight
