@@ -68,3 +68,4 @@ results: $(INSTALLED)
 
 bench: $(INSTALLED) peers
 	$(BIN)/python -m benchmarks
+	$(BIN)/python -m benchmarks.parallel

@@ -48,7 +48,7 @@ def _timed_tables(nodes: int) -> list[str]:
     return [f"data.edges='{stage(edges)}'", f"data.nodes='{stage(table)}'"]
 
 
-def _overrides(graph: str, quick: bool) -> list[str]:
+def overrides_for(graph: str, quick: bool) -> list[str]:
     if graph == "demo":
         return ["data=demo"]
     if graph == "timed":
@@ -67,7 +67,7 @@ def synthetic(nodes: int) -> list[str]:
 
 
 def spec_of(row: Row, quick: bool, shared: Path, device: str, threads: int) -> Spec:
-    overrides = _overrides(row.graph, quick)
+    overrides = overrides_for(row.graph, quick)
     graph = setup_of(overrides).graph
     if "partition" in row.needs:
         np.savez(shared / "partition.npz", **partition(graph, graph.num_nodes // NODES_PER_PART))

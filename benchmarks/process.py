@@ -62,13 +62,13 @@ class Running:
             ]
 
     def answer(self) -> dict[str, Any]:
-        """Rank 0's, with the memory of all ranks."""
+        """Rank 0's, with the memory of all ranks, and with every rank's answer under "ranks"."""
         lines = [process.stdout.readline() for process in self._processes]
         if not all(lines):
             raise SideFailed(f"it ended early; see {self._log}")
         self._send(signal.SIGSTOP)
         answers = list(map(json.loads, lines))
-        return answers[0] | {"peak_bytes": sum(answer.get("peak_bytes", 0) for answer in answers)}
+        return answers[0] | {"peak_bytes": sum(answer.get("peak_bytes", 0) for answer in answers), "ranks": answers}
 
     def turn(self, case: str, steps: int) -> dict[str, Any]:
         self._send(signal.SIGCONT)

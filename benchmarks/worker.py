@@ -14,14 +14,15 @@ from benchmarks.spec import Spec, Step
 def timed(step: Step, count: int, device: str) -> dict[str, Any]:
     import torch
 
-    start = time.perf_counter()
+    start, used = time.perf_counter(), time.process_time()
     results = [step() for _ in range(count)]
     if device == "cuda":
         torch.cuda.synchronize()
     seconds = (time.perf_counter() - start) / count
+    processor = (time.process_time() - used) / count
     peak = most_resident() + (torch.cuda.max_memory_allocated() if device == "cuda" else 0)
     steps = [{name: float(x() if callable(x) else x) for name, x in result.items()} for result in results]
-    return {"seconds": seconds, "steps": steps, "peak_bytes": peak}
+    return {"seconds": seconds, "processor": processor, "steps": steps, "peak_bytes": peak}
 
 
 def most_resident() -> int:

@@ -28,7 +28,7 @@ from distgnn.system.machine import choose_device, configure_process
 from distgnn.training.pipeline import Pipeline, StepResult
 from tests.training.device_cases import assert_same_run
 
-_CASES = ("ngcf", "gat", "table-on-host")  # "gat" has sharded features
+_CASES = ("ngcf", "gat", "by-nodes", "by-columns", "table-on-host")  # "gat" has sharded features
 _FAULT_STEP, _HANG_SECONDS = 3, 20
 _AS_A_HOST = {"LOCAL_RANK": "0", "LOCAL_WORLD_SIZE": "1", "NCCL_IB_DISABLE": "1"}
 _AS_A_HOST |= dict.fromkeys(("NCCL_SOCKET_IFNAME", "GLOO_SOCKET_IFNAME"), "lo")
@@ -82,7 +82,7 @@ def checks(setting: Setting) -> Checks:
     def same(case: str) -> None:
         assert_same_run(setting.folder(case), on_cpu(setting, case))
 
-    pair, cases = Pair(setting), _CASES[:2] if setting.tiny else _CASES
+    pair, cases = Pair(setting), _CASES[:4] if setting.tiny else _CASES
     yield "backend", pair.choose_backend
     yield "a SIGTERM to one rank saves", partial(ends, "signal", 75, f"saved at step {_FAULT_STEP + 1}")
     yield "training", train

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from configparser import ConfigParser
 from contextlib import ExitStack
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -16,13 +16,14 @@ from benchmarks.spec import Cases, Spec, Step
 from distgnn import DataLoader, NeighborSampler, ops
 from distgnn.config.compose import compose
 from distgnn.config.schema import check
-from distgnn.distributed.world import joined
+from distgnn.distributed.world import World, joined
 from distgnn.graph.graph import StoredGraph
 from distgnn.runs.plan import phases
 from distgnn.sampling.adjacency import Adjacency
 from distgnn.system.machine import choose_device, configure_process, local_size
 from distgnn.training.loop import Trainer
-from distgnn.training.pipeline import BlockSize
+from distgnn.training.parallel.choice import choose, obstacles_of
+from distgnn.training.pipeline import BlockSize, StepResult
 from distgnn.training.setup import TrainingSetup
 
 (_setup := ConfigParser()).read(Path(__file__).parents[2] / "setup.cfg")  # the checkout need not be installed
@@ -73,7 +74,12 @@ def _trainer(spec: Spec, overrides: list[str]) -> Trainer:
     setup = setup_of([*spec.overrides, *overrides, *(f"train.{key}={value}" for key, value in options.items())])
     device = choose_device(spec.device, local_size())
     configure_process(device, spec.threads)
-    return Trainer(setup, _open.enter_context(joined(device, 600)), Path(spec.shared))
+    return Trainer(setup, _world(device), Path(spec.shared))
+
+
+@cache
+def _world(device: torch.device) -> World:
+    return _open.enter_context(joined(device, 600))
 
 
 def _sage_trainer(spec: Spec, sampler: list[str]) -> Trainer:
@@ -179,6 +185,37 @@ def ngcf(spec: Spec, *overrides: str) -> Cases:
 
 def ngcf_in_16_bits(spec: Spec) -> Cases:
     return ngcf(spec, "train.transfer=bfloat16")
+
+
+def _each_way(spec: Spec, overrides: list[str]) -> Cases:
+    """A case for each way that can divide these steps. That which `auto` chooses is named "<way> (auto)"."""
+    device, cases = choose_device(spec.device, local_size()), {}
+    configure_process(device, spec.threads)
+    setup, world = setup_of([*spec.overrides, *overrides]), _world(device)
+    automatic = choose(setup, network := setup.network(), world).name
+    ways = ("examples", "nodes", "columns") if world.size > 1 else ("examples",)
+    for way in (way for way in ways if way not in obstacles_of(setup, network, world.size)):
+        trainer = Trainer(setup_of([*spec.overrides, *overrides, f"train.parallel={way}"]), world, Path(spec.shared))
+        cases[way + " (auto)" * (way == automatic)] = partial(_counted_step, trainer.steps(_STEPS), world)
+    return cases
+
+
+def _counted_step(results: Iterator[StepResult], world: World) -> dict[str, Any]:
+    before, result = world.traffic.bytes, next(results)
+    edges = sum(block.num_edges for block in result.blocks)
+    return {"loss": result.loss_and_norm[0], "sent": world.traffic.bytes - before, "edges": edges}
+
+
+def divided_defaults(spec: Spec) -> Cases:
+    return _each_way(spec, ["inputs.start=random"])
+
+
+def divided_ngcf(spec: Spec) -> Cases:
+    return _each_way(spec, [*_NGCF, *_neighbor(spec, s.NGCF_FANOUTS)])
+
+
+def divided_sage(spec: Spec) -> Cases:
+    return _each_way(spec, [*_SAGE, *_neighbor(spec, s.FANOUTS)])
 
 
 def inference(spec: Spec) -> Cases:

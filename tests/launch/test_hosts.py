@@ -2,14 +2,14 @@
 
 import subprocess
 import sys
-import uuid
+from contextlib import ExitStack
 
 import pytest
 
+from benchmarks.hosts import ADDRESSES, two_hosts
 from tests.launch.runs import SCRIPT, TORCHRUN, same_bits, tiny, until
 
 pytestmark = pytest.mark.slow
-ADDRESSES = ("10.77.0.1", "10.77.0.2")
 # torchrun, with 2 s where an agent whose ranks are done waits 300 s for the others.
 IMPATIENT = """
 from functools import partial
@@ -19,27 +19,14 @@ run.main()
 """
 
 
-def ip(line):
-    subprocess.run(f"ip {line}", shell=True, check=True, capture_output=True)
-
-
 @pytest.fixture
 def namespaces():
-    names = [f"distgnn-{uuid.uuid4().hex[:8]}" for _ in ADDRESSES]
-    try:
+    with ExitStack() as stack:
         try:
-            for name in names:
-                ip(f"netns add {name}")
-            ip(f"link add wire netns {names[0]} type veth peer name wire netns {names[1]}")
-        except subprocess.CalledProcessError as error:
-            pytest.skip(f"needs iproute2 and the right to make network namespaces: {error.stderr.decode()}")
-        for name, address in zip(names, ADDRESSES, strict=True):
-            for line in (f"address add {address}/24 dev wire", "link set wire up", "link set lo up"):
-                ip(f"-n {name} {line}")
+            names = stack.enter_context(two_hosts())
+        except (OSError, subprocess.CalledProcessError) as error:
+            pytest.skip(f"needs iproute2 and the right to make network namespaces: {error}")
         yield names
-    finally:
-        for name in names:
-            subprocess.run(f"ip netns delete {name}", shell=True, capture_output=True)
 
 
 @pytest.fixture

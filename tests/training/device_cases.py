@@ -25,6 +25,7 @@ _SMALL = {"model.hidden": 8, "model.layers": 2, "model.dropout": 0.2}
 _NODES, _LOG = NODES | {"data.nodes": 100, "data.edges": 500}, LOG | {"data.nodes": 120, "data.edges": 900}
 _HOST = {"loader.graph": "host", "loader.features": "host"}
 _TEMPORAL = {"sampler.temporal": True, "sampler.fanouts": 2}
+_BY_NODES = {"train.parallel": "nodes", "sampler.fanouts": 2}
 _BPR = {"task": "recommend", "task.loss": "bpr", "task.l2": 0.01}
 
 # Options, or a function that makes them where they need files. The default sampler is `neighbor`.
@@ -50,6 +51,13 @@ CASES = {
     "temporal-link": lambda: labelled_edges() | {"task": "link", "model": "gat", "model.heads": 2} | _TEMPORAL,
     "typed": lambda: typed_tables() | {"task": "classify", "sampler.fanouts": 2},
     "weighted": lambda: random_tables(weighted=True) | {"sampler.weighted": True, "sampler.fanouts": 2},
+    # These differ from the others only on several ranks.
+    "by-nodes": _LOG | _BPR | _BY_NODES | {"model": "ngcf", "eval.monitor_sample": 3, "sampler.fanouts": 3},
+    "by-nodes-typed": lambda: typed_tables() | _BY_NODES | {"task": "link", "task.target": "follows"},
+    "by-nodes-weighted": lambda: random_tables(weighted=True) | _BY_NODES | {"sampler.weighted": True},
+    "by-nodes-edges": lambda: labelled_edges() | _BY_NODES | {"data.multigraph": True, "data.split": "random"},
+    "by-nodes-host": _NODES | _BY_NODES | _HOST,
+    "by-columns": _LOG | {"model": "lightgcn", "model.hidden": 17, "data.features": 8, "train.parallel": "columns"},
 }
 
 

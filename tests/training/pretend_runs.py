@@ -10,9 +10,11 @@ import traceback
 from pathlib import Path
 
 import torch
+import torch.distributed as dist
 from safetensors.torch import save_file
 
 import distgnn
+from distgnn.sampling.adjacency import Adjacency
 from distgnn.system import machine
 from distgnn.training import pipeline
 from tests import pretend
@@ -48,13 +50,22 @@ def use_pretend_device():
 
 def main(folder, backend, *names):
     setting = use_pretend_device()
+    held, copy = [], Adjacency.__init__
+
+    def noting_edges(self, graph, *arguments):
+        copy(self, graph, *arguments)
+        if self.indices.device == pretend.DEVICE and dist.is_initialized():  # afterwards rank 0 exports alone
+            held.append(len(self.indices) / graph.num_edges)
+
+    Adjacency.__init__ = noting_edges
     for name in names or CASES:
+        held.clear()
         options = options_of(name) | {"run.dir": Path(folder, name), "launch.backend": backend}
         setting["room"] = SMALL_ROOM if options.get("loader.features") == "host" else 1e12
         try:
             with pretend.recording() as record:
                 distgnn.train(options)
-            result = {"launches": record.launches, "waits": record.waits, "unordered": record.unordered}
+            result = {"launches": record.launches, "waits": record.waits, "unordered": record.unordered, "edges": held}
         except Exception:
             result = {"error": traceback.format_exc()}
         Path(folder, f"{name}-{os.environ.get('RANK', 0)}.json").write_text(json.dumps(result))

@@ -34,7 +34,7 @@ def on_cpu(tmp_path_factory):
 @pytest.mark.parametrize(
     ("backend", "ranks", "cases"),
     [
-        pytest.param("torch", 2, ["gat", "ngcf"], id="torch-2-some"),
+        pytest.param("torch", 2, ["gat", "ngcf", "by-nodes", "by-columns"], id="torch-2-some"),
         pytest.param("triton", 1, ["gat", "ngcf"], id="triton-1-some"),
         *(
             pytest.param(backend, ranks, CASES, id=f"{backend}-{ranks}", marks=pytest.mark.slow)
@@ -51,6 +51,17 @@ def test_runs_equal_the_cpus_with_no_mixed_devices_or_colliding_atomics(backend,
             assert result["unordered"] == {}, case
             assert any(name.startswith("triton ") for name in result["launches"]) == (backend == "triton"), case
         assert_same_run(tmp_path / case, on_cpu(case))
+
+
+@pytest.mark.slow
+def test_divided_by_nodes_a_device_holds_only_its_share_of_the_edges(on_cpu, tmp_path):
+    cases = [case for case in CASES if case.startswith("by-")]
+    run_cases(tmp_path, "torch", 4, cases)
+    for case in cases:
+        assert_same_run(tmp_path / case, on_cpu(case))
+    shares = [json.loads((tmp_path / f"by-nodes-{rank}.json").read_text())["edges"] for rank in range(4)]
+    assert all(len(copies) == 1 for copies in shares)  # training, the choice of the way and validation share it
+    assert max(shares)[0] <= 0.3 and sum(share for (share,) in shares) == pytest.approx(1)
 
 
 def test_the_cases_cover_every_model_sampler_and_task():
