@@ -33,7 +33,7 @@ def config_of(job: Job) -> Any:
     data = {"kind": "interactions", "nodes": job["nodes"], "edges": 10 * job["nodes"]}
     data |= {"val_fraction": 0, "test_fraction": 0}
     values = {"data": "synthetic", "model": "ngcf", "model.hidden": job["width"], "sampler.fanouts": 5}
-    values |= {"task.loss": "bpr", "train.batch_size": BATCH, "train.max_steps": 1}
+    values |= {"task.loss": "bpr", "train.batch_size": BATCH, "train.max_steps": 1, "train.parallel": "examples"}
     return check(compose([], values | {f"data.{key}": value for key, value in data.items()}))
 
 

@@ -21,7 +21,7 @@ inputs:
 train:
   epochs: 200  # maximum number of epochs, and the length of the learning rate schedule; auto: chosen from the task and the size of the data
   max_steps: null  # stop after this many steps, without changing the schedule
-  batch_size: auto  # examples per step, summed over all ranks; auto: chosen from the task and the size of the data
+  batch_size: auto  # examples per step, summed over all ranks; auto: chosen from the task, inputs.start and the size of the data
   lr: 0.01  # learning rate of the embedding table, and of the layers unless dense_lr is set
   dense_lr: null  # a separate learning rate for the layers
   encoder_lr: null  # for fine-tuning: the learning rate of everything but the task's head; 0 freezes it
@@ -46,7 +46,7 @@ train:
   profile: false  # write a torch profiler trace of five steps to <run.dir>/profile
 
 eval:
-  every: auto  # epochs between validations; auto: 1, or 0.5 for a recommender with the softmax loss, but at least 8 steps apart
+  every: auto  # epochs between validations; auto: 1, or 0.5 after a spectral start, but at least 8 steps apart
   sample: 50000  # rank at most this many users or edges of a split
   monitor_sample: null  # a smaller sample for the validations during training; null: eval.sample
   test: true  # false skips the test split, so that it stays unseen while you tune

@@ -16,5 +16,3 @@ train:
   lr: 0.025
   schedule: linear
   refit: only
-eval:
-  every: 1

@@ -17,5 +17,4 @@ train:
   patience: null
   refit: true
 eval:
-  every: 1
   monitor_sample: null

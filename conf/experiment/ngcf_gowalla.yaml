@@ -17,5 +17,3 @@ train:
   dense_lr: 0.0005
   schedule: linear
   refit: only
-eval:
-  every: 1

@@ -22,7 +22,7 @@ from distgnn.system.errors import UserError
 from distgnn.tasks.pairs import PairObjective, pair_counts, partners
 from distgnn.tasks.popularity import POWERS, FittedPower, best_power, smooth_recalls
 from distgnn.tasks.ranking import best_or_popular, gets_popular, in_chunks, keys_of_rows, ranking_sums
-from distgnn.tasks.task import MIN_INTERVAL, Metrics, Outputs, Penalty, Task, distinct, fixed_sample
+from distgnn.tasks.task import Metrics, Outputs, Penalty, Task, distinct, fixed_sample
 
 _NAMES = ("recall", "ndcg", "precision", "hit_rate")
 _USER_CHUNK, _LISTED_CHUNK = 2**15, 2**23  # the most users, and entries of their lists, at a time
@@ -134,13 +134,13 @@ class Recommendation(PairObjective):
         temperature = self.temperature if self.options.cosines else None
         return {"negatives": self._negatives, "negative_sampling": self.options.sampling, "temperature": temperature}
 
-    def automatic_batch_size(self) -> int:
-        """8 to 16 steps an epoch. On a small graph a step reaches all nodes anyway, so large steps cost no more.
+    def automatic_batch_size(self, spectral_start: bool) -> int:
+        """From a spectral start, the softmax needs only a few large steps: 8 to 16 an epoch.
 
-        On a large graph a step's memory grows with its batch, so the limit is lower.
+        On a small graph a step reaches all nodes anyway. On a large one its memory grows, so the limit is lower.
         """
-        if self.options.loss == "bpr":
-            return super().automatic_batch_size()
+        if self.options.loss == "bpr" or not spectral_start:
+            return super().automatic_batch_size(spectral_start)
         largest = 16384 if self.graph.num_nodes <= _SMALL_GRAPH else 4096
         return min(max(1 << (self.example_source.num_examples // 16).bit_length(), 256), largest)
 
@@ -152,12 +152,6 @@ class Recommendation(PairObjective):
         if self.options.loss == "bpr":
             return super().automatic_epochs(steps_per_epoch)
         return max(_EPOCHS, -(-_STEPS // steps_per_epoch))
-
-    def automatic_interval(self, steps_per_epoch: int) -> int:
-        """Twice an epoch under the softmax, whose schedule is short."""
-        if self.options.loss == "bpr":
-            return super().automatic_interval(steps_per_epoch)
-        return max(MIN_INTERVAL, -(-steps_per_epoch // 2))
 
     def initialize(self, head: nn.Module) -> None:
         if isinstance(head, FittedPower):

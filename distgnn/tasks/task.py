@@ -21,9 +21,6 @@ from distgnn.system.errors import UserError
 
 Metrics = dict[str, float]
 Penalty = Callable[[], Tensor]  # per entry of examples.nodes, the squared length of its learned input embedding
-MIN_INTERVAL = 8  # steps between validations; with fewer, noise would stop a run early
-_HEAD = "head."  # the prefix of the head's tensors in a checkpoint
-_CHUNK = 2**22
 
 
 @dataclass(frozen=True)
@@ -57,7 +54,7 @@ class Objective(ABC):
         """The values that the task's `auto` keys stand for on this graph. They are stored with the run."""
         return {}
 
-    def automatic_batch_size(self) -> int:
+    def automatic_batch_size(self, spectral_start: bool) -> int:
         """The value of train.batch_size=auto: a power of two from 256 to 8,192 that gives 32 to 64 steps an epoch."""
         return min(max(1 << (self.example_source.num_examples // 64).bit_length(), 256), 8192)
 
@@ -68,10 +65,6 @@ class Objective(ABC):
     def automatic_epochs(self, steps_per_epoch: int) -> int:
         """The value of train.epochs=auto: so many that early stopping ends the run."""
         return 200
-
-    def automatic_interval(self, steps_per_epoch: int) -> int:
-        """The steps between validations under eval.every=auto: whole epochs, and at least MIN_INTERVAL steps."""
-        return -(-MIN_INTERVAL // steps_per_epoch) * steps_per_epoch
 
     def initialize(self, head: nn.Module) -> None:  # noqa: B027
         """Before training: set what the head takes from the training data, such as the scale of the targets."""

@@ -24,6 +24,8 @@ from distgnn.system.machine import share_of_cores
 from distgnn.tasks.task import Objective
 from distgnn.training.options import Recipe
 
+_MIN_INTERVAL = 8  # steps between validations; with fewer, noise would stop a run early
+
 
 def _is_ours(choice: object) -> bool:
     """A user's subclass of a task or sampler need not take the keys of its base."""
@@ -62,16 +64,20 @@ class TrainingSetup:
 
     @property
     def batch_size(self) -> int:
-        return self.recipe.train.batch_size or self.objective.automatic_batch_size()
+        return self.recipe.train.batch_size or self.objective.automatic_batch_size(
+            self.recipe.inputs.start == "spectral"
+        )
 
     def epochs(self, steps_per_epoch: int) -> int:
         return self.recipe.train.epochs or self.objective.automatic_epochs(steps_per_epoch)
 
     def interval(self, steps_per_epoch: int) -> int:
-        """The steps between validations."""
-        if (every := self.recipe.eval.every) is None:
-            return self.objective.automatic_interval(steps_per_epoch)
-        return max(1, round(min(every * steps_per_epoch, 2**62)))
+        """The steps between validations. `auto` is an epoch, or half of one in the short run after a spectral start."""
+        if (every := self.recipe.eval.every) is not None:
+            return max(1, round(min(every * steps_per_epoch, 2**62)))
+        if self.recipe.inputs.start == "spectral":
+            return max(_MIN_INTERVAL, -(-steps_per_epoch // 2))
+        return -(-_MIN_INTERVAL // steps_per_epoch) * steps_per_epoch
 
     def validation_sample(self) -> tuple[Objective, int]:
         """The objective that validates during training, and the size of its sample."""

@@ -34,7 +34,6 @@ TINY = {
     "task.negatives": 16,
     "train.batch_size": 128,
     "train.epochs": 3,
-    "eval.every": 1,
     "train.lr": 0.01,
     "train.schedule": "cosine",
     "train.clip": 1.0,

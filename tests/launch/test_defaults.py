@@ -44,7 +44,7 @@ def test_a_stored_run_outlives_the_rule_of_a_computed_key(tmp_path, monkeypatch)
     options = SMALL | NODES | {"train.max_steps": 4}
     whole = distgnn.train(options | {"run.dir": tmp_path / "whole"})
     distgnn.train(options | {"run.dir": tmp_path / "run", "train.max_steps": 2, "eval.test": False})
-    monkeypatch.setattr(Objective, "automatic_batch_size", lambda self: 16)
+    monkeypatch.setattr(Objective, "automatic_batch_size", lambda *_: 16)
     run = distgnn.train(options | {"run.dir": tmp_path / "run"})
     assert config_of(run)["train"]["batch_size"] == 256 and run.metrics["epochs"] == whole.metrics["epochs"]
 

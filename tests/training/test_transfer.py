@@ -109,7 +109,6 @@ def test_laplacian_positions_of_another_graph_can_be_trained_on_but_not_served(t
 def test_a_refit_trains_on_validation_data_too_for_the_best_number_of_epochs(tmp_path):
     options = QUICK | LOG | {"model.hidden": 8, "task.negatives": 32, "train.patience": 2, "train.lr": 0.1}
     options |= {"model": "lightgcn_paper", "task.popularity_power": "auto"}  # a constant rate, and nothing to fit
-    options |= {"train.batch_size": 256, "eval.every": 1}
     plain = distgnn.train(options | {"run.dir": tmp_path / "plain"})
     refit = distgnn.train(options | {"train.refit": True, "run.dir": tmp_path / "refit"})
     best = plain.metrics["best_epoch"]
