@@ -21,6 +21,8 @@ from distgnn.system.errors import UserError
 
 Metrics = dict[str, float]
 Penalty = Callable[[], Tensor]  # per entry of examples.nodes, the squared length of its learned input embedding
+_HEAD = "head."  # the prefix of the head's tensors in a checkpoint
+_CHUNK = 2**22
 
 
 @dataclass(frozen=True)
