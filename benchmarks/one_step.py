@@ -21,7 +21,7 @@ from distgnn.training.loop import Trainer
 
 OPTIONS = {"data": "synthetic", "data.kind": "interactions", "data.nodes": 50_000, "data.edges": 500_000}
 OPTIONS |= {"model": "ngcf", "model.layers": 2, "model.hidden": 64, "sampler.fanouts": 5}
-OPTIONS |= {"task.loss": "bpr", "train.batch_size": 1024}
+OPTIONS |= {"task.loss": "bpr", "train.batch_size": 1024, "train.parallel": "examples"}
 COLLECTIVES = [  # in the order in which a step issues them
     ("1", "embedding rows"),
     ("2", "dense gradients"),
