@@ -112,7 +112,9 @@ def to_dgl(graph: StoredGraph) -> Any:
         if (features := graph.features(node_type.name)) is not None:
             data["feat"] = torch.tensor(features).float()
         if node_type.name == graph.target_type:
-            data["label"] = torch.tensor(graph.labels).long()
+            if graph.labels is not None:
+                labels = torch.tensor(graph.labels)
+                data["label"] = labels if labels.is_floating_point() else labels.long()
             for split in SPLITS:
                 mask = torch.zeros(node_type.size, dtype=torch.bool)
                 mask[torch.tensor(graph.nodes(split)).long() - node_type.start] = True
