@@ -52,6 +52,7 @@ class ExampleReader:
         self.separator = getattr(source, "label_separator", None)
         self.labels: dict[Table, list[Column]] = {}
         self.cells: dict[Table, CellReader] = {}
+        self._chosen: Chosen | None = None  # the head's columns in the first table
         self._labels, self._ids = LabelReader(source), GrowingStrings()
 
     def label_columns(self, table: Table) -> list[Column]:
@@ -63,13 +64,14 @@ class ExampleReader:
 
     def _head_columns(self, table: Table) -> Chosen:
         key, source = self.keys("head_features"), self.source
-        if self.cells:
-            return same_columns(table, next(iter(self.cells.values())).chosen, key, source)
+        if self._chosen is not None:
+            return same_columns(table, self._chosen, key, source)
         named = edge_columns(table, self.spec, self.keys, "head_features")
         if own := [each.name for each in self.labels[table] if each in named.get("head_features", [])]:
             raise UserError(f'{key} names "{own[0]}", which is the label: the head would see the answer. Take it out.')
         stored = source.stored_encoder("heads", self.name)
-        return choose_columns(table, named, [], source, self.separator, stored, self.target_spec.everything)
+        self._chosen = choose_columns(table, named, [], source, self.separator, stored, self.target_spec.everything)
+        return self._chosen
 
     def select(self, table: Table, selection: Selection) -> list[str]:
         """Returns the names of the values that `add` needs."""
