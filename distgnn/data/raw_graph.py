@@ -104,11 +104,12 @@ class RawNodes:
             if getattr(self, name) is not None:
                 setattr(self, name, _taken(getattr(self, name), rows))
 
-    def set_labels(self, array: np.ndarray, as_values: bool, place: str) -> None:
-        """Take numbers to predict, or else classes. `place` names the array in messages."""
-        return self.set_values(array) if as_values else self.set_numeric_labels(array, place)
+    def has_label(self) -> np.ndarray:
+        """bool [n]: `labelled`, or else which nodes have a class."""
+        assert self.labels is not None
+        return chunked.computed(lambda own: own >= 0, self.labels) if self.labelled is None else self.labelled
 
-    def set_values(self, values: np.ndarray, names: list[str] | None = None) -> None:
+    def set_values(self, values: np.ndarray) -> None:
         """Take targets to regress, [n] or [n, targets], with NaN where one is unknown."""
         with np.errstate(over="ignore"):
             rows = chunked.computed(lambda some: some.astype(np.float32), values.reshape(self.size, -1))
@@ -116,7 +117,7 @@ class RawNodes:
             raise UserError(f'A target of the nodes "{self.name}" is infinite, or beyond float32. Mend or rescale it.')
         self.labels = rows[:, 0] if rows.shape[1] == 1 else rows
         self.labelled = chunked.computed(lambda some: ~np.isnan(some).all(axis=1), rows)
-        self.classes = names or (["y"] if rows.shape[1] == 1 else [f"y{place}" for place in range(rows.shape[1])])
+        self.classes = ["y"] if rows.shape[1] == 1 else [f"y{place}" for place in range(rows.shape[1])]
 
     def set_numeric_labels(self, values: np.ndarray, place: str, negative: Sequence[int] = ()) -> None:
         """Take class numbers [n], or flags [n, classes]. NaN is no label, nor is a number below 0 not in `negative`."""
@@ -175,6 +176,10 @@ class RawEdges:
     row: np.ndarray | None = None
     parallel: bool = False
     given_pairs: dict[str, GivenPairs] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, name: str, src: str, dst: str, pairs: np.ndarray, directed: bool) -> "RawEdges":
+        return cls(name, src, dst, pairs, reverse_name(name, src, dst, directed))
 
     @property
     def symmetric(self) -> bool:

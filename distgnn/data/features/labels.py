@@ -1,9 +1,6 @@
 """Checks that labels are classes, and not amounts, ids or a way to write "no label"."""
 
 import re
-from collections import Counter
-
-import numpy as np
 
 from distgnn.data.io.names import override
 from distgnn.data.out_of_core import chunked
@@ -34,12 +31,9 @@ def check_classes(examples: RawNodes, place: str, keep: KeepClasses, noun: str =
     labels = examples.labels
     if labels is None or labels.ndim > 1 or labels.dtype.kind == "f" or keep is True:
         return
-    counts = Counter[int]()
-    for (some,) in chunked.pieces(labels):
-        codes, found = np.unique(some[some >= 0], return_counts=True)
-        counts.update(dict(zip(codes.tolist(), found.tolist(), strict=True)))
-    sizes = {examples.classes[code] if examples.classes else str(code): counts[code] for code in sorted(counts)}
-    if len(sizes) == 1 and (unlabelled := examples.size - counts.total()):
+    counts = chunked.bincount(chunked.take(labels, examples.has_label()), len(examples.classes)).tolist()
+    sizes = {name: count for name, count in zip(examples.classes, counts, strict=True) if count}
+    if len(sizes) == 1 and (unlabelled := examples.size - sum(counts)):
         raise UserError(
             f'{place} has only one class, "{next(iter(sizes))}", and {counted(unlabelled, noun)} without a '
             "label, since a negative number or NaN means none. If -1 is a class, set data.keep_classes=-1."

@@ -108,8 +108,9 @@ def _unparsed_lines(files: TableFiles, has_malformed: bool) -> int:
     return max(rejected, missing)
 
 
-def explain(files: TableFiles, selection: Selection, error: UserError, columns: Columns) -> UserError:
+def explain(table: Columns, selection: Selection, error: UserError) -> UserError:
     """The error for a query that a bad row stopped. It advises `data.skip_bad_rows` only where that would work."""
+    files = table.files
     message = _first_fault(files, selection, skip=False) if BAD_ROW in str(error) else str(error)
     if not _SKIP_ADVICE.search(message or ""):
         return UserError(message or f"{files.name} changed while it was read. Try again when it is whole.")
@@ -119,27 +120,25 @@ def explain(files: TableFiles, selection: Selection, error: UserError, columns: 
         return cause
     except UserError:
         return UserError(_SKIP_ADVICE.sub("", str(message)))
-    return too_many(files, selection, counts, columns, message) if counts.too_many_are_bad else UserError(message)
+    return too_many(table, selection, counts, message) if counts.too_many_are_bad else UserError(message)
 
 
-def too_many(
-    files: TableFiles, selection: Selection, counts: Counts, columns: Columns, first: str | None = None
-) -> UserError:
+def too_many(table: Columns, selection: Selection, counts: Counts, first: str | None = None) -> UserError:
     """The error for a table that would lose much of itself. `first` is the message about its first bad row."""
     if first is None and 2 * counts.unparsed > counts.bad:
         first = (
-            f"{files.name} has lines with too many fields, or after a quote that is not closed. "
+            f"{table.name} has lines with too many fields, or after a quote that is not closed. "
             "Mend them, or set data.quotes=false if quotation marks are plain text in this file."
         )
-    first = _SKIP_ADVICE.sub("", first or _first_fault(files, selection, skip=True) or "")
-    share = f"{counts.bad:,} of the {counts.total:,} rows of {files.name} are bad, which is too many to skip."
-    advice = _filter_advice(files, selection, columns) if counts.bad < counts.total else ""
+    first = _SKIP_ADVICE.sub("", first or _first_fault(table.files, selection, skip=True) or "")
+    share = f"{counts.bad:,} of the {counts.total:,} rows of {table.name} are bad, which is too many to skip."
+    advice = _filter_advice(table, selection) if counts.bad < counts.total else ""
     return UserError(f"{first} {share} {advice}".strip())
 
 
-def _filter_advice(files: TableFiles, selection: Selection, columns: Columns) -> str:
+def _filter_advice(table: Columns, selection: Selection) -> str:
     """A filter that drops the bad rows of an edge table, if most of them are empty in one column that has a role."""
-    used = [column for column in columns.columns if column.name in columns.taken.values()]
+    files, used = table.files, [column for column in table.columns if column.name in table.taken.values()]
     faults = [fate for fate, check in selection.by_fate().items() if check.fault and fate != _MALFORMED]
     has_filter_key = files.key.startswith("data.") and files.reading.has_keys and not files.reading.of_nodes
     if not (has_filter_key and used and faults):
@@ -149,7 +148,7 @@ def _filter_advice(files: TableFiles, selection: Selection, columns: Columns) ->
     empty = files.attempt(lambda: files.database.rows(f"SELECT {shares} FROM ({rows}) WHERE fate IN {faults}"))[0]
     column = next((column for column, share in zip(used, empty, strict=True) if share and share > 0.5), None)
     key = re.sub(r"\w+$", "filter", files.key)
-    example = f", as in {override(key, f'{columns.reference(column)} !=')}" if column else ""
+    example = f", as in {override(key, f'{table.reference(column)} !=')}" if column else ""
     return f"To leave rows out on purpose, use {key}{example}." if any(each is not None for each in empty) else ""
 
 

@@ -5,12 +5,12 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
-from distgnn.data.io.dialect import WRAPPED, Reading, is_number, rarely_quotes
+from distgnn.data.io.dialect import WRAPPED, is_number, rarely_quotes
 from distgnn.data.io.names import is_index, override, plain
-from distgnn.data.io.scan import Form
+from distgnn.data.io.table_files import TableFiles
+from distgnn.data.source import require
 from distgnn.system.errors import UserError
 
 
@@ -48,15 +48,27 @@ class Column:
 class Columns:
     """What a `Table` knows from its first rows. Readers note in `taken` which columns they use for which role."""
 
-    def __init__(self, name: str, first_file: Path, form: Form, reading: Reading) -> None:
-        self.name, self.form, self.reading = name, form, reading
+    def __init__(self, files: TableFiles) -> None:
+        self.files, self.name, self.form, self.reading = files, files.name, files.form, files.reading
         self.columns: list[Column] = []
-        self.has_header, self.taken = form.names is not None, dict[str, Any]()
-        self._first_file = first_file
+        self.has_header, self.taken = self.form.names is not None, dict[str, Any]()
 
     @property
     def _names(self) -> list[str]:
         return [column.name for column in self.columns]
+
+    @property
+    def data_columns(self) -> list[Column]:
+        """All but the row numbers that pandas writes."""
+        return [column for column in self.columns if not is_index(column.name)]
+
+    def has(self, name: str | int) -> bool:
+        """Whether a column has this name, in any spelling. A position always counts: `find` checks it."""
+        return isinstance(name, int) or plain(name) in map(plain, self._names)
+
+    def key_for(self, column: Column) -> str | int:
+        """How a key names the column: by its name if no other has that, and else by its position."""
+        return column.name if self.has_header and self._names.count(column.name) == 1 else self.columns.index(column)
 
     @property
     def is_matrix(self) -> bool:
@@ -97,8 +109,8 @@ class Columns:
 
     def reference(self, column: Column) -> str:
         """How a condition of `data.filter` names the column."""
-        is_plain = self.has_header and re.fullmatch(r"[\w.-]+", column.name) and self._names.count(column.name) == 1
-        return column.name if is_plain else str(self.columns.index(column))
+        name = str(self.key_for(column))
+        return name if re.fullmatch(r"[\w.-]+", name) else str(self.columns.index(column))
 
     def find(self, key: str, given: str | int | None, evident: Sequence[set[str]] = ()) -> Column | None:
         """The column that the user named or numbered under `key`, or else the only one with a usual name.
@@ -130,6 +142,19 @@ class Columns:
         assert column is not None
         return column
 
+    def pair(self, found: Sequence[Column | None], key: str, names: Sequence[str]) -> list[Column]:
+        """The two columns of ids: those `found` by `names` or, without a header or a third column, the first two."""
+        columns = self.data_columns
+        require(
+            (all(found) and found[0] is not found[1])
+            or len(columns) == 2
+            or (len(columns) > 2 and not self.has_header),
+            f"{self.name} has the columns {', '.join(column.name for column in columns)}. "
+            f"Give {key} a table with two, or with columns named {' and '.join(names)}.",
+        )
+        others = [column for column in columns if column not in found]
+        return [column or others.pop(0) for column in found]
+
     def names_like(self, given: str) -> set[str]:
         return set(difflib.get_close_matches(plain(given), [plain(name) for name in self._names], 1, 0.8))
 
@@ -152,10 +177,9 @@ class Columns:
             return UserError(f"{self.matrix_advice} If it does list pairs, name their columns, as with {key}.")
 
         def advice(column: Column) -> str:
-            by_name = self.has_header and self._names.count(column.name) == 1
-            return override(key, value(column) if value else column.name if by_name else self.columns.index(column))
+            return override(key, (value or self.key_for)(column))
 
-        free = [each for each in self.columns if not is_index(each.name) and each.name not in self.taken.values()]
+        free = [each for each in self.data_columns if each.name not in self.taken.values()]
         likely = [column for names in evident for column in free if plain(column.name) in names]
         choices = likely[:1] or [column for column in free if fits(column)]
         if len(choices) == 1:
@@ -177,7 +201,7 @@ class Columns:
         )
 
     def _one_column(self, row: str) -> UserError:
-        if re.search("[,;\t]", row) and not rarely_quotes(self._first_file):
+        if re.search("[,;\t]", row) and not rarely_quotes(self.files.first.path):
             return UserError(f"{self.name} {WRAPPED}")
         marks = re.findall(r"-*[^\w.-]+", row, re.ASCII)
         mark = max(marks, key=marks.count, default="")

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from distgnn.data.io.dialect import Reading, open_text
-from distgnn.data.io.formats import GRAPH_FORMATS, format_of
+from distgnn.data.io.formats import GRAPH_FORMATS, format_of, open_array
 from distgnn.graph.store import digest
 from distgnn.system.errors import UserError
 
@@ -93,10 +93,7 @@ def _parquet(columns: dict[str, Any] | pa.Table, path: Path) -> Path:
 
 def _edge_array(path: Path) -> dict[str, Any]:
     """The columns of an .npy file of shape [2, edges], as in PyG, or [edges, 2]."""
-    try:
-        array = np.lib.format.open_memmap(path, mode="r")
-    except (ValueError, OSError) as error:
-        raise UserError(f"{path} is not an .npy file of numbers: {error}.") from error
+    array = open_array(path)
     if array.ndim != 2 or 2 not in array.shape or array.dtype.kind not in "iuU":
         raise UserError(
             f"{path} holds {array.dtype} of shape {list(array.shape)}. As a table, an array must be pairs of ids, "

@@ -5,6 +5,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
+import numpy as np
+
 from distgnn.system.errors import UserError
 
 GRAPH_FORMATS = ("GraphML", "GEXF", "GML", "Pajek")
@@ -48,6 +50,14 @@ def open_bytes(path: Path) -> BinaryIO:
     import pyarrow as pa
 
     return pa.input_stream(str(path), compression=codec)
+
+
+def open_array(path: Path) -> np.ndarray:
+    """The array of an .npy file, mapped."""
+    try:
+        return np.asarray(np.lib.format.open_memmap(path, mode="r"))
+    except (ValueError, OSError) as error:
+        raise UserError(f"{path} is not an .npy file of numbers: {error}.") from error
 
 
 def format_of(path: Path) -> str:

@@ -2,8 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from distgnn.data.io.explaining import SKIP_HINT
-
+SKIP_HINT = "Mend it, or set data.skip_bad_rows=true."
 BAD_ROW = "a bad row"  # the error with which a query stops at a fault
 
 

@@ -1,6 +1,6 @@
 """The table reader. A first pass checks and counts the rows, and a second yields them in batches."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import duckdb
@@ -25,8 +25,8 @@ class Table(Columns):
     """The rows of the files that `paths` names. `key` is the configuration's name for them, for messages."""
 
     def __init__(self, database: Database, paths: Paths, key: str, reading: Reading) -> None:
-        self.database, self.files = database, TableFiles(database, paths, key, reading)
-        super().__init__(self.files.name, self.files.first.path, self.files.form, reading)
+        super().__init__(TableFiles(database, paths, key, reading))
+        self.database = database
         sample, types = self._explained(Selection(), lambda: self._first_rows("* EXCLUDE (broken, blank)", _SAMPLE))
         self.is_empty, self._row_bytes = not len(sample), sample.nbytes // max(len(sample), 1)
         self.columns = [
@@ -60,13 +60,23 @@ class Table(Columns):
         """`use(query)`, with whatever is wrong in the files as a UserError."""
         return self._explained(selection, lambda: use(self.query(selection)))
 
+    def rows(self, query: Callable[[str], str]) -> list[tuple]:
+        """The result of a query, which is given the SQL for all of the table's rows."""
+        return self.run(Selection(), lambda rows: self.database.rows(query(rows)))
+
+    def read_whole(self, selection: Selection, values: Iterable[str]) -> pa.Table:
+        """Both passes at once, for a table that fits in memory."""
+        self.check(selection, Report())
+        select = f"SELECT {', '.join(values)} FROM"
+        return self.run(selection, lambda rows: self.database.arrow(f"{select} ({rows}) WHERE fate = 0"))
+
     def check(self, selection: Selection, report: Report) -> int:
         """The first pass. Reports how the table is read and which rows are left out, and returns how many are kept."""
         progress.begin(f"checking the rows of {self.name}")
         skip = self.reading.skip_bad_rows
         counts = self._explained(selection, lambda: bad_rows.count(self.files, selection, skip))
         if counts.too_many_are_bad:
-            raise bad_rows.too_many(self.files, selection, counts, self)
+            raise bad_rows.too_many(self, selection, counts)
         for fate, check in selection.by_fate().items():
             report.drop(f"{self.name}: rows that {check.reason}", counts.by_fate.get(fate))
         report.drop(f"{self.name}: rows that cannot be parsed", counts.unparsed)
@@ -96,7 +106,7 @@ class Table(Columns):
             return self.files.attempt(work)
         except UserError as error:
             if BAD_ROW in str(error) or "skip_bad_rows" in str(error):
-                raise bad_rows.explain(self.files, selection, error, self) from None
+                raise bad_rows.explain(self, selection, error) from None
             raise
 
 

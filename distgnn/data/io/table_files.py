@@ -11,14 +11,23 @@ import duckdb
 
 from distgnn.data.io.copies import Scannable, scannable
 from distgnn.data.io.database import Database, literal
-from distgnn.data.io.dialect import WHOLE_LINE, Reading, rarely_quotes
-from distgnn.data.io.explaining import explaining
+from distgnn.data.io.dialect import MAX_LINE, WHOLE_LINE, Reading, encoding_hint, rarely_quotes
 from distgnn.data.io.names import plain
 from distgnn.data.io.paths import Paths, check_no_log, expand
 from distgnn.data.io.scan import RETRIES, Form, find_form
+from distgnn.data.io.selection import SKIP_HINT
 from distgnn.system.errors import UserError
 
 Result = TypeVar("Result")
+# What DuckDB's messages mean for the user.
+_CAUSES = {
+    "Invalid unicode": f"is not UTF-8. {encoding_hint()}",
+    "Maximum line size": f"is longer than the limit of {MAX_LINE:,} bytes, or opens a quote that is not closed.",
+    "maximum_object_size": f"has a JSON object that is longer than the limit of {2**24:,} bytes.",
+    "Expected Number of Columns": f"has more fields than the others. {SKIP_HINT}",
+    "unterminated quote": "has a quote that is not closed, or the file mixes Windows and Unix line ends. "
+    "Mend it, or set data.quotes=false if quotation marks are plain text in this file.",
+}
 
 
 class TableFiles:
@@ -97,14 +106,20 @@ class TableFiles:
     def translating_errors(self, path: Path | None = None) -> Iterator[None]:
         """Turn DuckDB's errors into UserErrors, which name the user's file where a copy of it was read."""
         try:
-            with explaining(path or self.name):
-                yield
-        except UserError as error:
-            for copy, file in self._files.items():
-                error.args = (str(error).replace(str(copy), str(file.original)),)
-            if not self.reading.has_keys:
-                error.args = (re.sub(r", or (set data\.|name its encoding).*", ".", str(error)),)
+            yield
+        except (duckdb.OutOfMemoryException, duckdb.InterruptException):
             raise
+        except duckdb.Error as error:
+            raise UserError(self._for_user(_cause(str(error), path or self.name))) from error
+        except UserError as error:
+            error.args = (self._for_user(str(error)),)
+            raise
+
+    def _for_user(self, message: str) -> str:
+        """The message without the names of copies, and without advice on keys that do not govern these files."""
+        for copy, file in self._files.items():
+            message = message.replace(str(copy), str(file.original))
+        return message if self.reading.has_keys else re.sub(r", or (set data\.|name its encoding).*", ".", message)
 
     def describe(self) -> str:
         """How the files are read, for the report."""
@@ -117,3 +132,11 @@ class TableFiles:
         parts += ["with a header" if has_header else "no header"]
         parts += [f"after {dialect.skip - has_header} other lines"] if dialect.skip > has_header else []
         return ", ".join(parts if dialect.quotes else [*parts, "quotation marks as text"])
+
+
+def _cause(message: str, table: object) -> str:
+    """DuckDB's message as one about the file and line that it names, or else about `table`, with the way out."""
+    file, line = re.search(r"^  file = (.*)", message, re.M), re.search(r"on Line: (\d+)", message)
+    place = f"{file[1] if file else table}{f', line {line[1]},' if line else ''}"
+    cause = next((cause for sign, cause in _CAUSES.items() if sign in message), None)
+    return f"{place} {cause or 'cannot be read. ' + message.splitlines()[0]}"

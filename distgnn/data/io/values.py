@@ -5,8 +5,7 @@ from dataclasses import replace
 
 from distgnn.data.io.columns import Column
 from distgnn.data.io.database import literal
-from distgnn.data.io.explaining import SKIP_HINT
-from distgnn.data.io.selection import Check, Selection
+from distgnn.data.io.selection import SKIP_HINT, Check, Selection
 from distgnn.data.io.table import Table
 from distgnn.data.raw_graph import TEST, TRAIN, UNUSED, VAL
 

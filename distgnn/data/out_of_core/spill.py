@@ -157,8 +157,8 @@ def _reserve(file: IO[bytes], size: int) -> None:
             raise
 
 
-def full(shape: Shape, value: Any, dtype: Any, home: Path | None = None) -> np.ndarray:
-    array = zeros(shape, dtype, home)
+def full(shape: Shape, value: Any, dtype: Any) -> np.ndarray:
+    array = zeros(shape, dtype)
     array.fill(value)
     return array
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from distgnn.data.features.labels import KeepClasses, check_classes, kept_classes
 from distgnn.data.raw_graph import MAX_CLASSES, RawEdges, RawGraph, RawNodes, reverse_name
-from distgnn.data.source import Learnable, Source, TargetSpec, require
+from distgnn.data.source import Learnable, TargetSpec, require
 from distgnn.data.sources import array_edges
 from distgnn.data.sources.array_edges import as_matrix
 from distgnn.data.sources.array_fields import EDGE_LABEL_FIELDS, Store, Stores, Triple
@@ -14,13 +14,6 @@ from distgnn.data.sources.tables import check_names
 
 _MOST_RATINGS = 20  # more different whole numbers on edges are amounts, as they are in a table
 _LABELS = {"edge_label", "pos_edge_label_index"}  # a relation with one of these fields has labels
-
-
-def require_order(source: Source) -> None:
-    require(
-        source.split == "auto" or source.order in ("random", "time"),
-        f'data.split is "{source.split}". Set it to auto, time or random; a split of your own is given as masks.',
-    )
 
 
 def learnable_in(stores: Stores) -> Learnable:
@@ -96,22 +89,17 @@ class ArrayReader:
             store.pass_over("y", "_mask", "_idx")
             return nodes
         if (labels := store.get("y")) is not None:
-            is_target = self.target_spec.target in (None, name)
-            self._label(nodes, labels, store.names["y"], "node", self.as_listed, is_target)
+            self._label(nodes, labels, store.names["y"], "node")
         nodes.split = store.split(self.raw.report)
         return nodes
 
-    def _label(
-        self, examples: RawNodes, labels: np.ndarray, place: str, noun: str, keep_numbers: bool, checked: bool
-    ) -> None:
+    def _label(self, examples: RawNodes, labels: np.ndarray, place: str, noun: str) -> None:
         require(labels.ndim <= 2, f"{place} has the shape {list(labels.shape)}, not [{noun}s] or [{noun}s, targets].")
-        kind = self.target_spec.kind
-        if kind == "values":
-            return examples.set_values(labels)
-        if kind == "given":
+        if self.target_spec.kind == "given":
             return _label_as_given(examples, labels, place)
-        checked = checked and kind == "nodes" and not self.target_spec.everything
-        take_classes(examples, labels, place, noun, self.keep_classes, checked, keep_numbers)
+        checked = noun == "row" or self.target_spec.target in (None, examples.name)
+        keep_numbers = self.as_listed and noun == "node"
+        take_labels(examples, labels, place, self.target_spec, self.keep_classes, noun, checked, keep_numbers)
 
     def _edges(self, triple: Triple, name: str, is_target: bool) -> list[RawEdges]:
         store, (src, _, dst), kind = self.stores.relations[triple], triple, self.target_spec.kind
@@ -169,7 +157,7 @@ class ArrayReader:
         rows = edges.examples = RawNodes(edges.name, len(numbers), pa.array(numbers, mask=numbers < 0))
         labels = np.full(len(numbers), np.nan) if labels is None else labels[numbers].astype(np.float64)
         labels[numbers < 0] = np.nan
-        self._label(rows, labels, store.names.get("edge_label", "edge_label"), "row", False, True)
+        self._label(rows, labels, store.names.get("edge_label", "edge_label"), "row")
         if rows.labelled is None and rows.labels is not None:
             rows.labelled = rows.labels >= 0
 
@@ -183,19 +171,23 @@ class ArrayReader:
                 )
 
 
-def take_classes(
+def take_labels(
     examples: RawNodes,
     labels: np.ndarray,
     place: str,
-    noun: str,
+    target_spec: TargetSpec,
     keep: KeepClasses,
-    checked: bool,
+    noun: str = "node",
+    checked: bool = True,
     keep_numbers: bool = False,
 ) -> None:
-    """Set and check classes, of which a negative one means no label unless `keep` names it.
+    """Set numbers to predict, or set and check classes, of which a negative one means no label unless `keep` names it.
 
     With `keep_numbers`, class k is also the k-th class, whichever classes occur.
     """
+    if target_spec.kind == "values":
+        return examples.set_values(labels)
+    checked = checked and target_spec.kind == "nodes" and not target_spec.everything
     negative = [str(int(value)) for value in np.unique(labels[(labels < 0) & (labels % 1 == 0)])]
     kept = [int(name) for name in negative if name in kept_classes(keep)]
     is_column = labels.size == examples.size

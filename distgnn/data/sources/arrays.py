@@ -13,35 +13,50 @@ from distgnn.data.io.paths import content, expand
 from distgnn.data.raw_graph import RawGraph
 from distgnn.data.source import Learnable, Source, TargetSpec, require
 from distgnn.data.sources.array_fields import Stores
-from distgnn.data.sources.array_graph import ArrayReader, learnable_in, require_order
+from distgnn.data.sources.array_graph import ArrayReader, learnable_in
 from distgnn.system.errors import UserError
 
 
 @dataclass(frozen=True, kw_only=True)
-class Arrays(Source):
-    """Node i of a type has the id "i" and the type's i-th index. Each column of `edge_index` is a message edge."""
+class GraphFile(Source):
+    """A source whose one file holds a whole graph, with any split of its own as masks."""
 
     path: str | None = None
     keep_classes: KeepClasses = None
-    directed: bool | None = None  # type: ignore[assignment]
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require(self.path is not None, "data=arrays needs an .npz file with an edge_index. Set data.path.")
-        require_order(self)
+        require(
+            self.split == "auto" or self.order in ("random", "time"),
+            f'data.split is "{self.split}". Set it to auto, time or random; a split of your own is given as masks.',
+        )
 
     def identity(self) -> dict[str, object]:
         return super().identity() | {"path": content(self.path, "data.path")}
 
     def files(self) -> list[Path]:
-        return list(expand(str(self.path), "data.path"))
+        return [] if self.path is None else list(expand(self.path, "data.path"))
+
+    def _file(self) -> Path:
+        files = self.files()
+        require(len(files) == 1, f"data.path names {len(files)} files. data={type(self).__name__.lower()} reads one.")
+        return files[0]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Arrays(GraphFile):
+    """Node i of a type has the id "i" and the type's i-th index. Each column of `edge_index` is a message edge."""
+
+    directed: bool | None = None  # type: ignore[assignment]
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(self.path is not None, "data=arrays needs an .npz file with an edge_index. Set data.path.")
 
     @contextmanager
     def _open(self) -> Iterator[Stores]:
-        files = self.files()
-        require(len(files) == 1, f"data.path names {len(files)} files. data=arrays reads one.")
         try:
-            with files[0].open("rb") as file, np.lib.npyio.NpzFile(file) as arrays:
+            with self._file().open("rb") as file, np.lib.npyio.NpzFile(file) as arrays:
                 stores = Stores(arrays)
                 require(stores.relations, f"{self.path} has no edge_index. It has {', '.join(arrays)}.")
                 yield stores

@@ -1,17 +1,16 @@
 """DGL's graphs as a source, and a prepared graph as DGL's."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
 
-from distgnn.data.features.labels import KeepClasses
-from distgnn.data.io.paths import content, expand, remembered
+from distgnn.data.io.paths import remembered
 from distgnn.data.raw_graph import RawGraph
-from distgnn.data.source import Learnable, Source, TargetSpec, require
+from distgnn.data.source import Learnable, TargetSpec, require
 from distgnn.data.sources.array_fields import Stores
-from distgnn.data.sources.array_graph import ArrayReader, learnable_in, require_order
+from distgnn.data.sources.array_graph import ArrayReader, learnable_in
+from distgnn.data.sources.arrays import GraphFile
 from distgnn.data.sources.in_memory import dgl_arrays
 from distgnn.graph.dgl_block import import_dgl
 from distgnn.graph.graph import SPLITS, StoredGraph
@@ -21,10 +20,9 @@ _FIELD_KEYS = ("features", "label", "weight", "edge_features", "train_mask", "va
 
 
 @dataclass(frozen=True, kw_only=True)
-class DGL(Source):
+class DGL(GraphFile):
     """A key that names a field may be "none"; null takes the field with one of DGL's usual names."""
 
-    path: str | None = None
     dataset: str | None = None
     dataset_args: dict[str, Any] | None = None
     index: int = 0
@@ -35,7 +33,6 @@ class DGL(Source):
     train_mask: str | None = None
     val_mask: str | None = None
     test_mask: str | None = None
-    keep_classes: KeepClasses = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -43,13 +40,6 @@ class DGL(Source):
             (self.path is None) != (self.dataset is None),
             "data=dgl needs either data.path, a file of dgl.save_graphs, or data.dataset, a class of dgl.data.",
         )
-        require_order(self)
-
-    def identity(self) -> dict[str, object]:
-        return super().identity() | {"path": content(self.path, "data.path")}
-
-    def files(self) -> list[Path]:
-        return [] if self.path is None else list(expand(self.path, "data.path"))
 
     def learnable(self) -> Learnable:
         found = cast(Learnable, remembered(["learnable", self.identity()], lambda: learnable_in(self._stores())))
@@ -64,9 +54,8 @@ class DGL(Source):
     def _load(self) -> Any:
         dgl = import_dgl()
         if self.path is not None:
-            require(len(self.files()) == 1, f"data.path names {len(self.files())} files. data=dgl reads one.")
             try:
-                graphs = dgl.load_graphs(str(self.files()[0]))[0]
+                graphs = dgl.load_graphs(str(self._file()))[0]
             except dgl.DGLError as error:
                 raise UserError(f"{self.path} is not a file that dgl.save_graphs wrote.") from error
         else:

@@ -13,7 +13,7 @@ from distgnn.data.out_of_core.sorting import sort_values
 from distgnn.data.raw_graph import RawGraph, ends
 from distgnn.data.source import Learnable, TargetSpec, require
 from distgnn.data.sources.tables import edge_label_kind
-from distgnn.data.tables.specs import ColumnKey, FileSource, GraphTables, Keys, NodeTable, listed
+from distgnn.data.tables.specs import ColumnKey, ColumnKeys, FileSource, GraphTables, Keys, NodeTable, listed
 
 RELATION = "interacts"
 
@@ -29,9 +29,7 @@ class Interactions(FileSource):
     user_features: Paths | None = None
     item_features: Paths | None = None
     id: str | list[str] | None = None
-    features: ColumnKey | list[ColumnKey] | None = None
-    label_separator: str | None = None
-    edge_features: ColumnKey | list[ColumnKey] | None = None
+    features: ColumnKeys = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -44,8 +42,7 @@ class Interactions(FileSource):
             )
 
     def _node_columns(self) -> dict[str, Any]:
-        kinds = {key: self.columns_of(key, self.edge_features, on_edges=False) for key in ("categorical", "text")}
-        return kinds | {"id": self.id, "features": self.features}
+        return self.kinds_of_columns(on_edges=False) | {"id": self.id, "features": self.features}
 
     def learnable(self) -> Learnable:
         return edge_label_kind(self) or "pairs between types"
@@ -58,9 +55,7 @@ class Interactions(FileSource):
             columns = NodeTable(path=paths, label_separator=self.label_separator, **self._node_columns())
             table = NodeTable(features_path=str(paths)) if is_array else columns
             nodes[name] = table, Keys(renamed=dict.fromkeys(("path", "features_path"), f"{name}_features"))
-        log = self.edge_table(
-            self.path, src_type="user", dst_type="item", src=self.user, dst=self.item, edge_features=self.edge_features
-        )
+        log = self.edge_table(self.path, src_type="user", dst_type="item", src=self.user, dst=self.item)
         edges = {RELATION: (log, Keys(renamed={"src": "user", "dst": "item"}))}
         return GraphTables(nodes, edges, RELATION, self.rating, self.min_rating, shared_columns=True)
 

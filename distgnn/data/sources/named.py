@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 
 from distgnn.data.io.paths import sha256
-from distgnn.data.raw_graph import TEST, TRAIN, UNUSED, VAL, RawEdges, RawGraph, RawNodes, pack, reverse_name
+from distgnn.data.raw_graph import TEST, TRAIN, UNUSED, VAL, RawEdges, RawGraph, RawNodes, pack
 from distgnn.data.source import Learnable, Source, TargetSpec, require
 from distgnn.data.sources.interactions import Interactions
 from distgnn.data.tables.specs import EdgeTable, Keys
@@ -53,6 +53,9 @@ class PublicDataSet(Source):
     download: ClassVar[Download]
     split: str = field(default="auto", init=False)  # no key: there are no times or columns to split by
 
+    def learnable(self) -> Learnable:
+        return "pairs between types"
+
     def _interactions(self, **files: str) -> Interactions:
         options = {each.name: getattr(self, each.name) for each in fields(Source)}
         options |= {key: self.download.fetch(name) for key, name in files.items()}
@@ -73,9 +76,6 @@ class LastFM(PublicDataSet):
             "trustnetwork.txt": "5b5bd7cbe4d22f3cd333dbfc7ec4b995cb2bdb28d95b0e9c5fc5607079f7b69e",
         },
     )
-
-    def learnable(self) -> Learnable:
-        return "pairs between types"
 
     def read(self, target_spec: TargetSpec) -> RawGraph:
         from distgnn.data.tables.loading import load
@@ -101,9 +101,6 @@ class Gowalla(PublicDataSet):
             "valid.txt": "ddc22c1cd9a7d14fd5cd0c98b1473b614f4323038fef74ae0d28cc9c92a08ba2",
         },
     )
-
-    def learnable(self) -> Learnable:
-        return "pairs between types"
 
     def read(self, target_spec: TargetSpec) -> RawGraph:
         log = self._interactions(path="train.txt", val_path="valid.txt", test_path="test.txt")
@@ -151,5 +148,5 @@ class Cora(PublicDataSet):
         nodes = RawNodes("node", len(labels), features=features, split=split)
         nodes.set_numeric_labels(labels, "Cora")
         src, dst = np.array([(node, other) for node, others in self._unpickle("graph").items() for other in others]).T
-        edges = RawEdges("edge", "node", "node", pack(src, dst), reverse_name("edge", "node", "node", self.directed))
+        edges = RawEdges.of("edge", "node", "node", pack(src, dst), self.directed)
         return RawGraph({"node": nodes}, {"edge": edges})

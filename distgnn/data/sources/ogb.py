@@ -9,21 +9,9 @@ import numpy as np
 
 from distgnn.data.features.labels import KeepClasses
 from distgnn.data.io.paths import expand, local_path, sha256
-from distgnn.data.raw_graph import (
-    TEST,
-    TRAIN,
-    UNUSED,
-    VAL,
-    RawEdges,
-    RawGraph,
-    RawNodes,
-    Report,
-    check_size,
-    pack,
-    reverse_name,
-)
+from distgnn.data.raw_graph import TEST, TRAIN, UNUSED, VAL, RawEdges, RawGraph, RawNodes, Report, check_size, pack
 from distgnn.data.source import Learnable, Order, Source, TargetSpec, require
-from distgnn.data.sources.array_graph import take_classes
+from distgnn.data.sources.array_graph import take_labels
 from distgnn.data.sources.ogb_links import ONE_RELATION, has_link_split, take_link_split
 from distgnn.data.sources.tables import check_names
 from distgnn.system.errors import UserError
@@ -79,11 +67,7 @@ class OGB(Source):
             nodes.features = folder.get(f"node-feat/{name}/node-feat" if typed else "node-feat", "FLOAT", size)
             labels = folder.get(f"node-label/{name}/node-label" if typed else "node-label", "LABEL", size)
             if labels is not None and target_spec.kind != "pairs":
-                if target_spec.kind == "values":
-                    nodes.set_values(labels)
-                else:
-                    checked = target_spec.kind == "nodes" and not target_spec.everything
-                    take_classes(nodes, labels, f"The node-label file of {name}", "node", self.keep_classes, checked)
+                take_labels(nodes, labels, f"The node-label file of {name}", target_spec, self.keep_classes)
                 if scheme := self._split_folder():
                     nodes.split = _Folder(scheme / name if typed else scheme, graph.report).split(size)
         triples = [path.name.split("___") for path in sorted(raw.glob("relations/*___*___*"))]
@@ -96,7 +80,7 @@ class OGB(Source):
                 and (rows.max(axis=0) < [sizes.get(src, 0), sizes.get(dst, 0)]).all(),
                 f"The rows of {raw}/{place}edge must be two node numbers, each below the number of nodes.",
             )
-            edges = RawEdges(name, src, dst, pack(rows[:, 0], rows[:, 1]), reverse_name(name, src, dst, self.directed))
+            edges = RawEdges.of(name, src, dst, pack(rows[:, 0], rows[:, 1]), self.directed)
             edges.features = folder.get(f"{place}edge-feat", "FLOAT", len(rows)) if self.edge_features else None
             graph.edges[name] = edges
         if target_spec.kind == "pairs" and self.learnable() != "classes" and (scheme := self._split_folder()):

@@ -7,16 +7,7 @@ import numpy as np
 
 from distgnn.data.build.merging import put_smaller_first
 from distgnn.data.out_of_core.chunked import chunks, firsts
-from distgnn.data.raw_graph import (
-    MAX_CLASSES,
-    RawEdges,
-    RawGraph,
-    RawNodes,
-    check_flags,
-    check_size,
-    pack,
-    reverse_name,
-)
+from distgnn.data.raw_graph import MAX_CLASSES, RawEdges, RawGraph, RawNodes, check_flags, check_size, pack
 from distgnn.data.source import Learnable, Source, TargetSpec, require
 from distgnn.system.memory import require_memory
 
@@ -80,7 +71,7 @@ class Synthetic(Source):
         name, src, dst = ("edge", "node", "node") if self.kind == "nodes" else ("interacts", "user", "item")
         pairs = self._pairs(random, index[src], index[dst])
         nodes = {each: self._nodes(random, each, index[each], labelled=each == src) for each in sizes}
-        return RawGraph(nodes, {name: RawEdges(name, src, dst, pairs, reverse_name(name, src, dst, self.directed))})
+        return RawGraph(nodes, {name: RawEdges.of(name, src, dst, pairs, self.directed)})
 
     def _pairs(self, random: np.random.Generator, sources: np.ndarray, targets: np.ndarray) -> np.ndarray:
         """Exactly as many distinct pairs as give `edges` message edges."""

@@ -8,7 +8,7 @@ from distgnn.data.io.formats import is_graph_file
 from distgnn.data.io.paths import Paths, remembered
 from distgnn.data.raw_graph import RawGraph
 from distgnn.data.source import Learnable, TargetSpec, require
-from distgnn.data.tables.specs import ColumnKey, EdgeTable, FileSource, GraphTables, Keys, NodeTable
+from distgnn.data.tables.specs import ColumnKey, EdgeTable, FileSource, GraphTables, Keys, NodeKeys, NodeTable
 
 
 def check_names(names: list[str], kind: str) -> None:
@@ -34,20 +34,13 @@ def edge_label_kind(source: FileSource) -> Learnable | None:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Tables(FileSource):
+class Tables(FileSource, NodeKeys):
     """`nodes` and `edges` are paths, whose columns the other keys name; or mappings whose entries have such keys."""
 
     nodes: Paths | dict[str, Paths | NodeTable] | None = None
     edges: Paths | dict[str, Paths | EdgeTable] | None = None
     src: ColumnKey | None = None
     dst: ColumnKey | None = None
-    edge_features: ColumnKey | list[ColumnKey] | None = None
-    id: ColumnKey | None = None
-    label: ColumnKey | list[ColumnKey] | None = None
-    label_separator: str | None = None
-    features: ColumnKey | list[ColumnKey] | None = None
-    features_path: str | None = None
-    node_time: ColumnKey | None = None
     directed: bool | None = None  # type: ignore[assignment]
 
     def __post_init__(self) -> None:
@@ -77,20 +70,19 @@ class Tables(FileSource):
             edges = self._entries("edges", EdgeTable)
         else:
             assert self.edges is not None
-            table = self.edge_table(self.edges, src=self.src, dst=self.dst, edge_features=self.edge_features)
+            table = self.edge_table(self.edges, src=self.src, dst=self.dst)
             edges = {"edge": (table, Keys(renamed={"path": "edges"}))}
         if isinstance(self.nodes, dict):
             nodes = self._entries("nodes", NodeTable)
         else:
-            own = {field.name: getattr(self, field.name) for field in fields(NodeTable) if field.name != "path"}
-            own |= {key: self.columns_of(key, self.edge_features, on_edges=False) for key in ("categorical", "text")}
+            own = {field.name: getattr(self, field.name) for field in fields(NodeKeys)}
+            own |= self.kinds_of_columns(on_edges=False)
             stray = [key for key, value in own.items() if value is not None and key != "features_path"]
             path = self.edges if self.nodes is None and is_graph_file(self.edges) else self.nodes
             require(path or not stray, f"data.{''.join(stray[:1])} is about a node table. Set data.nodes.")
-            given = path is not None or self.features_path is not None
-            nodes = (
-                {"node": (NodeTable(path=cast(Paths, path), **own), Keys(renamed={"path": "nodes"}))} if given else {}
-            )
+            nodes = {}
+            if path is not None or self.features_path is not None:
+                nodes["node"] = NodeTable(path=cast(Paths, path), **own), Keys(renamed={"path": "nodes"})
         linked = list(dict.fromkeys(name for table, _ in edges.values() for name in (table.src_type, table.dst_type)))
         for name in nodes:
             require(

@@ -6,7 +6,7 @@ import pyarrow as pa
 
 from distgnn.data.io import values
 from distgnn.data.io.columns import Column
-from distgnn.data.io.names import override, plain
+from distgnn.data.io.names import override
 from distgnn.data.io.selection import Selection
 from distgnn.data.io.table import Table
 from distgnn.data.out_of_core import chunked
@@ -38,10 +38,8 @@ def holds_amounts(table: Table, spec: EdgeTable, keys: Keys) -> bool:
     if not all(column.is_numeric for column in columns):
         return False
     numbers = f"unnest([{', '.join(values.amount(table, column) for column in columns)}]) AS x"
-    summary = f"SELECT count(DISTINCT x) > 20 OR bool_or(x % 1 <> 0) FROM (SELECT {numbers} FROM"
-    return bool(
-        table.run(Selection(), lambda query: table.database.rows(f"{summary} ({query})) WHERE isfinite(x)"))[0][0]
-    )
+    summary = "SELECT count(DISTINCT x) > 20 OR bool_or(x % 1 <> 0)"
+    return bool(table.rows(lambda rows: f"{summary} FROM (SELECT {numbers} FROM ({rows})) WHERE isfinite(x)")[0][0])
 
 
 class ExampleReader:
@@ -49,7 +47,7 @@ class ExampleReader:
 
     def __init__(self, name: str, spec: EdgeTable, keys: Keys, source: FileSource, target_spec: TargetSpec) -> None:
         self.name, self.spec, self.keys, self.source, self.target_spec = name, spec, keys, source, target_spec
-        self.separator = getattr(source, "label_separator", None)
+        self.separator = source.label_separator
         self.labels: dict[Table, list[Column]] = {}
         self.cells: dict[Table, CellReader] = {}
         self._chosen: Chosen | None = None  # the head's columns in the first table
@@ -57,8 +55,8 @@ class ExampleReader:
 
     def label_columns(self, table: Table) -> list[Column]:
         """The table's label columns. New data that is only to be scored may have none."""
-        names, present = listed(self.spec.edge_label), {plain(column.name) for column in table.columns}
-        if self.target_spec.everything and not all(isinstance(each, int) or plain(each) in present for each in names):
+        names = listed(self.spec.edge_label)
+        if self.target_spec.everything and not all(map(table.has, names)):
             return []
         return [table.named(self.keys("edge_label"), each) for each in names]
 

@@ -14,7 +14,6 @@ from distgnn.data.io.columns import Column
 from distgnn.data.io.database import literal
 from distgnn.data.io.dialect import is_number
 from distgnn.data.io.names import EVIDENT, plain
-from distgnn.data.io.selection import Selection
 from distgnn.data.io.table import Table
 from distgnn.data.tables.specs import FileSource, Keys, listed
 from distgnn.system.errors import UserError
@@ -95,8 +94,7 @@ def choose_columns(
 def same_columns(table: Table, chosen: Chosen, key: str, source: FileSource, gaps: bool = False) -> Chosen:
     """Find in another file the columns that were chosen in the first. With `gaps`, absent ones count as empty."""
     names = [column.name if table.has_header else int(column.sql[1:]) for column, _, _ in chosen.columns]
-    present = {plain(column.name) for column in table.columns}
-    kept = [name for name in names if not gaps or isinstance(name, int) or plain(name) in present]
+    kept = [name for name in names if not gaps or table.has(name)]
     read = dict(zip(kept, _sampled(table, [table.named(key, name) for name in kept], source), strict=True))
     found = [read.get(name) or Column(str(name), "NULL::VARCHAR", "VARCHAR", []) for name in names]
     columns = [(column, feature, entry) for column, (_, feature, entry) in zip(found, chosen.columns, strict=True)]
@@ -179,8 +177,8 @@ def _sampled(table: Table, columns: list[Column], source: FileSource) -> list[Co
             f"min_by({each.sql}, n, {_SAMPLE}) FILTER (lower(trim({each.sql}::VARCHAR)) NOT IN ({gaps}))"
             for each in thin
         )
-        query = f"SELECT {firsts} FROM (SELECT *, row_number() OVER () AS n FROM "
-        found = table.run(Selection(), lambda rows: table.database.rows(f"{query}({rows}) WHERE fate = 0)"))[0]
+        numbered = "SELECT *, row_number() OVER () AS n"
+        found = table.rows(lambda rows: f"SELECT {firsts} FROM ({numbered} FROM ({rows}) WHERE fate = 0)")[0]
         for each, cells in zip(thin, found, strict=True):
             cells = [cell.strip() if each.is_text else list(cell) for cell in cells or []]
             samples[each.sql] = [cell for cell in cells if cell not in ("", each.name)]

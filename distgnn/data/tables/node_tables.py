@@ -1,13 +1,13 @@
 """Reading a node table: its ids, features, labels and split."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from distgnn.data.io import times, values
 from distgnn.data.io.columns import Column
 from distgnn.data.io.database import literal
+from distgnn.data.io.formats import open_array
 from distgnn.data.io.names import EVIDENT, for_type, is_index, override
 from distgnn.data.io.paths import expand
 from distgnn.data.io.selection import Check, Selection
@@ -31,13 +31,10 @@ _CANDIDATES = 30  # columns that are tried as the id, where the edges name unkno
 def feature_file(spec: NodeTable, keys: Keys) -> np.ndarray:
     assert spec.features_path is not None
     path = next(iter(expand(spec.features_path, keys("features_path"))))
-    try:
-        array = np.lib.format.open_memmap(path, mode="r")
-    except (ValueError, OSError) as error:
-        raise UserError(f"{path} is not an .npy file of numbers: {error}.") from error
+    array = open_array(path)
     if array.ndim != 2 or array.dtype.kind not in "fiub":
         raise UserError(f"{path} holds {array.dtype} of shape {array.shape}. Features are numbers, one row a node.")
-    return np.asarray(array)
+    return array
 
 
 class NodeReader:
@@ -58,7 +55,7 @@ class NodeReader:
 
     def _features(self, target_spec: TargetSpec) -> CellReader:
         table, spec = self.table, self.spec
-        free = [column for column in table.columns if column not in self.roles and not is_index(column.name)]
+        free = [column for column in table.data_columns if column not in self.roles]
         features = [] if spec.features is None and spec.features_path is not None else spec.features
         given = {"features": features, "categorical": spec.categorical, "text": spec.text}
         named = named_columns(table, self.keys, given)
@@ -207,14 +204,13 @@ class NodeReader:
         columns = [column for column in self.table.columns[:_CANDIDATES] if not column.is_list]
         cells = f"unnest([{', '.join(map(values.text, columns))}]) AS id, unnest(range({len(columns)})) AS place"
         ends = f"(SELECT DISTINCT id, true AS hit FROM {index.named})"
-
-        def count(query: str) -> list[Any]:
-            return self.table.database.rows(
-                f"SELECT place, count(hit) AS hits FROM (SELECT {cells} FROM ({query})) LEFT JOIN {ends} USING (id) "
-                "GROUP BY place HAVING count(DISTINCT id) = count(id) ORDER BY hits DESC, place LIMIT 1"
+        best = self.table.rows(
+            lambda rows: (
+                f"SELECT place, count(hit) AS hits FROM (SELECT {cells} FROM ({rows})) LEFT JOIN {ends} "
+                "USING (id) GROUP BY place HAVING count(DISTINCT id) = count(id) ORDER BY hits DESC, place LIMIT 1"
             )
-
-        place, hits = next(iter(self.table.run(Selection(), count)), (0, 0))
+        )
+        place, hits = best[0] if best else (0, 0)
         return columns[place], hits
 
     def _set_labels(self, nodes: RawNodes, order: np.ndarray, target_spec: TargetSpec, report: Report) -> None:

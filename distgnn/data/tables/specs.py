@@ -5,7 +5,7 @@ import re
 from abc import abstractmethod
 from contextlib import suppress
 from copy import copy
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -20,45 +20,58 @@ from distgnn.system.bounds import NonNegative
 from distgnn.system.errors import UserError
 
 ColumnKey = str | int  # a name, or a position from 0
+ColumnKeys = ColumnKey | list[ColumnKey] | None
 _PATH_KEYS = ("path", "val_path", "test_path", "features_path", "append")
 _SECONDS = {"": 1, "s": 1, "min": 60, "h": 3600, "d": 86_400, "w": 604_800, "y": 31_557_600}
 
 
 @dataclass(frozen=True, kw_only=True)
-class NodeTable:
-    path: Paths | None = None
+class NodeKeys:
+    """The keys of a node table that `data=tables` also has at its top level."""
+
     id: ColumnKey | None = None
-    label: ColumnKey | list[ColumnKey] | None = None
+    label: ColumnKeys = None
     label_separator: str | None = None
-    features: ColumnKey | list[ColumnKey] | None = None
-    categorical: ColumnKey | list[ColumnKey] | None = None
-    text: ColumnKey | list[ColumnKey] | None = None
+    features: ColumnKeys = None
+    categorical: ColumnKeys = None
+    text: ColumnKeys = None
     features_path: str | None = None
     node_time: ColumnKey | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
-class EdgeTable:
-    path: Paths
+class NodeTable(NodeKeys):
+    path: Paths | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class EdgeKeys:
+    """The keys of an edge table that every `FileSource` also has at its top level, for its one relation."""
+
     append: Paths | None = None
     val_path: Paths | None = None
     test_path: Paths | None = None
-    src_type: str = "node"
-    dst_type: str = "node"
-    src: ColumnKey | None = None
-    dst: ColumnKey | None = None
     time: ColumnKey | None = None
     weight: ColumnKey = "auto"
     event_weights: dict[str, NonNegative] | None = None
     half_life: float | str | None = None
-    edge_features: ColumnKey | list[ColumnKey] | None = None
-    categorical: ColumnKey | list[ColumnKey] | None = None
-    text: ColumnKey | list[ColumnKey] | None = None
+    edge_features: ColumnKeys = None
+    categorical: ColumnKeys = None
+    text: ColumnKeys = None
     filter: str | list[str] | None = None
-    directed: bool | None = None
-    edge_label: ColumnKey | list[ColumnKey] | None = None
+    edge_label: ColumnKeys = None
     edge_id: ColumnKey | None = None
-    head_features: ColumnKey | list[ColumnKey] | None = None
+    head_features: ColumnKeys = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class EdgeTable(EdgeKeys):
+    path: Paths
+    src_type: str = "node"
+    dst_type: str = "node"
+    src: ColumnKey | None = None
+    dst: ColumnKey | None = None
+    directed: bool | None = None
 
 
 def half_life_of(given: float | str, key: str) -> tuple[float, bool]:
@@ -105,28 +118,16 @@ class GraphTables:
 
 
 @dataclass(frozen=True, kw_only=True)
-class FileSource(Source):
+class FileSource(Source, EdgeKeys):
     """A source that reads the user's tables."""
 
-    append: Paths | None = None
-    val_path: Paths | None = None
-    test_path: Paths | None = None
-    time: ColumnKey | None = None
     time_format: str | None = None
     val_start: float | str | None = None
     test_start: float | str | None = None
-    edge_label: ColumnKey | list[ColumnKey] | None = None
-    edge_id: ColumnKey | None = None
-    head_features: ColumnKey | list[ColumnKey] | None = None
     multigraph: bool = False
     reverse_edges: bool | None = None
-    weight: ColumnKey = "auto"
-    event_weights: dict[str, NonNegative] | None = None
-    half_life: float | str | None = None
-    filter: str | list[str] | None = None
-    categorical: ColumnKey | list[ColumnKey] | None = None
+    label_separator: str | None = None
     category_width: int = 64
-    text: ColumnKey | list[ColumnKey] | None = None
     text_model: str | None = None
     ignore: str | list[str] | None = None
     scale: Scale = "auto"
@@ -205,25 +206,23 @@ class FileSource(Source):
     def stored_encoder(self, group: Literal["nodes", "edges", "heads"], name: str) -> dict[str, Any] | None:
         return (self.inherited or {}).get(group, {}).get(name)
 
-    def columns_of(self, key: str, edge_features: Any, on_edges: bool) -> Any:
-        """The part of `categorical` or `text` that names edge features or, without `on_edges`, node features."""
-        given, on_rows = getattr(self, key), [*listed(edge_features), *listed(self.head_features)]
-        edge_names = {plain(each) for each in on_rows if isinstance(each, str)}
-        shared = [each for each in listed(given) if plain(str(each)) in edge_names]
-        if on_edges:
-            return shared or None
-        return [each for each in listed(given) if each not in shared] or None if shared else given
+    def kinds_of_columns(self, on_edges: bool) -> dict[str, Any]:
+        """The part of `categorical` and `text` that names edge features or, without `on_edges`, node features."""
+        on_rows = [*listed(self.edge_features), *listed(self.head_features)]
+        edge_names, kinds = {plain(each) for each in on_rows if isinstance(each, str)}, {}
+        for key, given in (("categorical", self.categorical), ("text", self.text)):
+            shared = [each for each in listed(given) if plain(str(each)) in edge_names]
+            others = [each for each in listed(given) if each not in shared] or None if shared else given
+            kinds[key] = shared or None if on_edges else others
+        return kinds
 
     def files(self) -> list[Path]:
         return [file for key, paths in self.tables().paths().items() for file in expand(paths, key)]
 
-    def edge_table(self, path: Paths, **fields: Any) -> EdgeTable:
+    def edge_table(self, path: Paths, **ends: Any) -> EdgeTable:
         """The one relation that the top-level keys describe."""
-        table = EdgeTable(path=path, val_path=self.val_path, test_path=self.test_path, **fields)
-        kinds = {key: self.columns_of(key, table.edge_features, on_edges=True) for key in ("categorical", "text")}
-        same = ["append", "time", "weight", "event_weights", "half_life", "filter"]
-        same += ["edge_label", "edge_id", "head_features"]
-        return replace(table, **{key: getattr(self, key) for key in same}, **kinds)
+        keys = {each.name: getattr(self, each.name) for each in fields(EdgeKeys)}
+        return EdgeTable(path=path, **ends, **keys | self.kinds_of_columns(on_edges=True))
 
 
 def _moment(key: str, given: float | str | None) -> float | None:

@@ -74,7 +74,10 @@ class LabelReader:
             places = chunked.cumsum(given)
             rows = chunked.computed(lambda own, place: np.where(own, place - 1, -1), given, places)
             matrix = chunked.take_or(self._numbers.array.reshape(-1, len(columns)), rows, np.nan)
-            examples.set_labels(matrix, as_values, table.name)
+            if as_values:
+                examples.set_values(matrix)
+            else:
+                examples.set_numeric_labels(matrix, table.name)
             examples.classes = [column.name for column in columns]
             return
         classes = self._classes.categories(f"The label column of {table.name}", report)
