@@ -101,10 +101,8 @@ def own_source(folder: RunFolder, config: Config) -> Source:
 
 
 def are_equal(first: StoredGraph, second: StoredGraph) -> bool:
-    """Whether two graphs have the same arrays."""
-    names = [sorted(file.name for file in graph.path.glob("*.npy")) for graph in (first, second)]
-    return names[0] == names[1] and all(_are_equal(first.path / name, second.path / name) for name in names[0])
-
-
-def _are_equal(first: Path, second: Path) -> bool:
-    return first == second or filecmp.cmp(first, second, shallow=False)
+    """Whether two graphs have the same arrays, and the same ids for their labelled rows."""
+    names, others = (sorted(file.name for file in graph.path.glob("*.npy")) for graph in (first, second))
+    if names != others or first.row_ids() != second.row_ids():
+        return False
+    return first.path == second.path or filecmp.cmpfiles(first.path, second.path, names, shallow=False)[0] == names

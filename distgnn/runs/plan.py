@@ -51,17 +51,17 @@ def plan_of(config: Config) -> Plan:
     refit = [replace(setup, recipe=check(plain, config.origin).recipe) for setup in refit]
     for setup in refit:
         _checked(setup, config)
-    graph = (refit or [first])[0].graph
+    setups = [first, *refit]
     if folder is None:
         names = f"{name_of(plain['data'])}-{name_of(plain['model'])}"
-        folder = RunFolder(RUNS / f"{names}-{digest([graph.key, fixed_keys(plain, data=False)])[:8]}")
+        folder = RunFolder(RUNS / f"{names}-{digest([setups[-1].graph.key, fixed_keys(plain, data=False)])[:8]}")
         others = [] if folder.started else sorted(RUNS.glob(f"{names}-????????"))
-        if stored := next(filter(None, (_as_stored(RunFolder(path), config, plain, graph) for path in others)), None):
+        if stored := next(filter(None, (_as_stored(RunFolder(path), config, plain, setups) for path in others)), None):
             return plan_of(stored)
     if config.recipe.train.init_from and not folder.started:
         parent = trained_model(RunFolder(config.recipe.train.init_from))
         inherit_weights(first.network(), parent, first.graph, first.layout, warm_start=True)
-    return Plan(config, [first, *refit], computed, folder)
+    return Plan(config, setups, computed, folder)
 
 
 def phases(config: Config) -> list[TrainingSetup]:
@@ -113,13 +113,13 @@ def require_same_run(folder: RunFolder, config: Config) -> None:
         )
 
 
-def _as_stored(folder: RunFolder, config: Config, plain: Plain, graph: StoredGraph) -> Config | None:
-    """The configuration that resumes the folder's run, if that run has the values of `plain` and this graph.
+def _as_stored(folder: RunFolder, config: Config, plain: Plain, setups: list[TrainingSetup]) -> Config | None:
+    """The configuration that resumes the folder's run, if that run has the values of `plain` and these graphs.
 
     A folder's default name is a hash of its keys, and so changes when a release adds one.
     """
     with suppress(UserError):
-        stored, catalog = folder.stored()[0], folder.catalog
+        stored, catalog, graph = folder.stored()[0], folder.catalog, setups[-1].graph
         before, now, given = (fixed_keys(each, data=False) for each in (stored, plain, config.plain))
         computed = {key: now[key] for key in now if now[key] != given.get(key) and before.get(key) in (None, "auto")}
         is_alike = before | computed == now and stored["data"]["_target_"] == plain["data"]["_target_"]
@@ -127,6 +127,11 @@ def _as_stored(folder: RunFolder, config: Config, plain: Plain, graph: StoredGra
             length = {f"train.{key}": plain["train"][key] for key in ("epochs", "patience")}
             own = path_keys(plain, config.source) | length | {"run.dir": str(folder.path)}
             found = check(resumed(stored, config.plain, own), config.origin)
-            if not set(catalog.differences(graph)) - {"features"} and are_equal(own_graph(folder, found), graph):
+            if not set(catalog.differences(graph)) - {"features"} and _have_equal_graphs(phases(found), setups):
                 return found
     return None
+
+
+def _have_equal_graphs(first: list[TrainingSetup], second: list[TrainingSetup]) -> bool:
+    """Every phase counts: a refit's graph does not show which of its examples the first phase validated on."""
+    return len(first) == len(second) and all(are_equal(a.graph, b.graph) for a, b in zip(first, second, strict=True))
