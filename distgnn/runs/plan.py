@@ -97,14 +97,19 @@ def _checked(setup: TrainingSetup, config: Config, is_new: bool = False) -> dict
     return setup.computed(network.depth, len(loader))
 
 
-def require_same_run(folder: RunFolder, config: Config) -> None:
-    """Refuse a configuration that would overwrite or spoil what the folder holds."""
+def require_same_run(folder: RunFolder, config: Config, computed: dict[str, Any] | None = None) -> None:
+    """Refuse a configuration that would overwrite or spoil what the folder holds.
+
+    Until the `computed` keys are known, `auto` passes for any stored value.
+    """
     folder.require_usable()
     if not folder.started:
         return
     before, now = fixed_keys(folder.stored()[0], data=False), fixed_keys(config.plain, data=False)
-    keys = sorted(before.keys() | now.keys())
-    changes = [key_change(key, before, now) for key in keys if now.get(key) not in (before.get(key), "auto")]
+    keys = sorted(key for key in before | now if before.get(key) != now.get(key))
+    if computed is None:
+        computed = {key: before.get(key) for key in keys if now.get(key) == "auto"}
+    changes = [key_change(key, before, now) for key in keys if (key, before.get(key)) not in computed.items()]
     changes += data_changes(folder, config.plain, config.source)
     if changes:
         raise UserError(

@@ -114,7 +114,7 @@ def _assemble(config: Config, world: World, lock: ExitStack) -> Plan:
 
     def claim() -> str:
         mark = lock.enter_context(claimed(folder))
-        require_same_run(folder, plan.config)  # another job may have used the folder since the plan was made
+        require_same_run(folder, plan.config, plan.computed)  # also, another job may have used it since the plan
         begin(folder, plan.config, plan.plain, plan.phases[-1].graph)
         log.info("%s\nRun folder: %s", describe(graph), folder.path)
         for warning in graph.report.get("warnings", []):
