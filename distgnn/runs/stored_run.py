@@ -53,7 +53,7 @@ class StoredRun:
         values = dict(values)
         if converted("run.trust_code", values.pop("run.trust_code", False), bool):
             self.origin = replace(self.origin, untrusted=None)
-        self.plain = assigned(plain | {"launch": _LAUNCH}, appending(plain, self.origin.folder, values))
+        self.plain = assigned(plain | {"launch": _LAUNCH}, appending(plain, self.origin, values))
         launch = instantiate("launch", self.plain["launch"], Local)
         self.device = choose_device(launch.device, 1)
         configure_process(self.device, launch.threads)
