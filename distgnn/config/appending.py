@@ -6,7 +6,7 @@ from typing import Any
 
 from distgnn.config.checking import instantiate
 from distgnn.config.compose import Plain
-from distgnn.config.origin import RunOrigin
+from distgnn.config.importing import RunOrigin
 from distgnn.data import Source
 from distgnn.data.tables.specs import FileSource, listed
 from distgnn.system.urls import is_url

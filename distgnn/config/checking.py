@@ -7,7 +7,7 @@ from math import inf
 from typing import Any, TypeVar, get_type_hints
 
 from distgnn.config.importing import locate
-from distgnn.config.origin import RunOrigin
+from distgnn.config.importing import RunOrigin
 from distgnn.system.bounds import converted
 from distgnn.system.errors import UserError
 

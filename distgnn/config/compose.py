@@ -68,8 +68,7 @@ def sweep(overrides: Sequence[str]) -> Iterator[tuple[list[str], list[str]]]:
 
 def compose(overrides: Sequence[str], values: Mapping[str, Any] = {}, config_dir: Path | None = None) -> Plain:
     """`values` are overrides that need no parsing. Unless given, the task follows the data, and the model the task."""
-    parsed = parse(overrides)
-    for text, one in zip(overrides, parsed, strict=True):
+    for text, one in zip(overrides, parse(overrides), strict=True):
         if one.is_sweep_override():
             raise UserError(
                 f"{text} lists several values. For a sweep add --multirun; for a list use [ ]. {_quoting(text)}"
@@ -100,39 +99,48 @@ def _instead_of(key: str) -> str:
 
 
 def _compose(overrides: Sequence[str], values: Mapping[str, Any], config_dir: Path | None) -> Plain:
-    search = [f"hydra.searchpath=[{_quoted(f'file://{config_dir.absolute()}')}]"] if config_dir else []
-    groups = [f"{group}={values[group]}" for group in GROUPS if group in values]
+    given = {**values_of(overrides), **values}
+    own = {group: given[key] for group in OWN_GROUPS if (key := f"{group}._target_") in given}
+    folder = config_dir and QuotedString(f"file://{config_dir.absolute()}", Quote.single).with_quotes()
+    groups = [f"hydra.searchpath=[{folder}]"] if folder else []
+    groups += [f"{group}={values[group]}" for group in GROUPS if group in values]
     values = {key: value for key, value in values.items() if key not in GROUPS}
-    keys = [one.key_or_group for one in parse(overrides)]
-
-    given_values = {**values_of(overrides), **values}
-    own = {group: given_values[key] for group in OWN_GROUPS if (key := f"{group}._target_") in given_values}
     with _hydra():
-        early = [text for text, key in zip(overrides, keys, strict=True) if key in GROUPS or key.startswith("data.")]
-        plain, _ = _composed([*search, *groups, *early])
-        if "sampler" in own and not any(text.startswith("sampler=") for text in (*groups, *early)):
+        if "auto" in (given.get("task", "auto"), given.get("model", "auto")):
+            keys = (one.key_or_group for one in parse(overrides))
+            early = [text for text, key in zip(overrides, keys, strict=True) if key in GROUPS or key.startswith("data.")]
+            groups += _automatic_groups(_composed([*groups, *early])[0], values, own)
+        if "sampler" in own and "sampler" not in given:
             groups.append(f"sampler={_file_for('sampler', own['sampler'])}")
-        if "_target_" in plain["task"]:
-            task = choice_for("task", plain["task"]["_target_"])
-        else:
-            data = assigned(plain, {key: value for key, value in values.items() if key.startswith("data.")})["data"]
-            name = _file_for("task", own["task"]) if "task" in own else default_task(instantiate("data", data, Source))
-            groups.append(f"task={name}")
-            task = next(choice for choice in choices("task") if choice.name == name)
-        if "_target_" not in plain["model"]:
-            chosen = filter(None, (choice_for("sampler", plain["sampler"].get("_target_")), task))
-            suited = next((choice.facts["model"] for choice in chosen if "model" in choice.facts), "sage")
-            groups.append(f"model={'custom' if 'model' in own else suited}")
-        given = [text for text in overrides if text not in ("task=auto", "model=auto")]
-        plain, written = _composed([*search, *groups, *given])
-        plain = assigned(plain, values)
+        plain, written = _composed([*groups, *(text for text in overrides if text not in ("task=auto", "model=auto"))])
+    _assign(plain, values)
     _require_undated(plain, {key: text for key, text in flattened(written) if key not in values})
-    if task and {"task", "experiment"} <= {text.partition("=")[0] for text in (*groups, *early)}:
-        # The experiment may have been written for another task, whose keys this one lacks.
-        others = {key for choice in choices("task") for key in choice.keys} - task.keys.keys()
-        stray = {key for key in others if f"task.{key}" not in given_values and "task" not in own}
-        plain["task"] = {key: value for key, value in plain["task"].items() if key not in stray}
+    sets_task = "task" in given or any(text.startswith("task=") for text in groups)
+    if "experiment" in given and sets_task and "task" not in own:
+        _drop_keys_of_other_tasks(plain["task"], given)
     return plain
+
+
+def _automatic_groups(plain: Plain, values: Mapping[str, Any], own: Mapping[str, Any]) -> Iterator[str]:
+    """The overrides that choose a task and a model, where `plain` has none. `own` has the user's `_target_`s."""
+    task = choice_for("task", plain["task"].get("_target_"))
+    if "_target_" not in plain["task"]:
+        data = assigned(plain, {key: value for key, value in values.items() if key.startswith("data.")})["data"]
+        name = _file_for("task", own["task"]) if "task" in own else default_task(instantiate("data", data, Source))
+        task = next(choice for choice in choices("task") if choice.name == name)
+        yield f"task={name}"
+    if "_target_" not in plain["model"]:
+        chosen = filter(None, (choice_for("sampler", plain["sampler"].get("_target_")), task))
+        suited = next((choice.facts["model"] for choice in chosen if "model" in choice.facts), "sage")
+        yield f"model={'custom' if 'model' in own else suited}"
+
+
+def _drop_keys_of_other_tasks(section: Plain, given: Mapping[str, Any]) -> None:
+    """An experiment may have been written for another task, and set keys that the chosen one lacks."""
+    if task := choice_for("task", section.get("_target_")):
+        for key in {key for choice in choices("task") for key in choice.keys} - task.keys.keys():
+            if f"task.{key}" not in given:
+                section.pop(key, None)
 
 
 def _require_undated(plain: Plain, written: Mapping[str, Any]) -> None:
@@ -168,26 +176,20 @@ def _hydra() -> Iterator[None]:
             yield
 
 
-def _quoted(text: str) -> str:
-    return "'" + text.replace("'", "\\'") + "'"
-
-
 def _composed(overrides: list[str]) -> tuple[Plain, Plain]:
     """The values, with and without their interpolations resolved.
 
     Hydra chooses the groups. We then set the values, so that a wrong key gets our message.
     """
-    parsed = parse(overrides)
-    plain_keys = [
-        one.key_or_group not in GROUPS
-        and not one.key_or_group.startswith("hydra.")
-        and one.get_key_element() == one.key_or_group
-        for one in parsed
-    ]
+    for_hydra, values = [], {}
+    for text, one in zip(overrides, parse(overrides), strict=True):
+        if (key := one.key_or_group) in GROUPS or key.startswith("hydra.") or one.get_key_element() != key:
+            for_hydra.append(text)
+        else:
+            values[key] = one.value()
     try:
-        config = hydra.compose("config", [text for text, own in zip(overrides, plain_keys, strict=True) if not own])
+        config = hydra.compose("config", for_hydra)
         known: Any = OmegaConf.to_container(config)
-        values = {one.key_or_group: one.value() for one, own in zip(parsed, plain_keys, strict=True) if own}
         _assign(known, values)
         for key, value in values.items():
             OmegaConf.update(config, key, deepcopy(value), merge=False, force_add=True)
@@ -233,18 +235,18 @@ def _assign(plain: Plain, values: Mapping[str, Any]) -> None:
 
 
 def overrides_of(values: Mapping[str, Any]) -> list[str]:
-    """`values` as overrides."""
+    """Write dotted keys and their values as overrides that Hydra parses back to the same values."""
+    return [f"{key}={value if key in GROUPS else _written(value)}" for key, value in values.items()]
 
-    def written(value: Any) -> str:
-        if isinstance(value, dict):
-            return "{" + ",".join(f"{key}:{written(part)}" for key, part in value.items()) + "}"
-        if isinstance(value, list):
-            return f"[{','.join(map(written, value))}]"
-        if isinstance(value, str):
-            return QuotedString(value.replace("${", "\\${"), Quote.single).with_quotes()
-        return "null" if value is None else str(value)
 
-    return [f"{key}={value if key in GROUPS else written(value)}" for key, value in values.items()]
+def _written(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{key}:{_written(part)}" for key, part in value.items()) + "}"
+    if isinstance(value, list):
+        return f"[{','.join(map(_written, value))}]"
+    if isinstance(value, str):
+        return QuotedString(value.replace("${", "\\${"), Quote.single).with_quotes()
+    return "null" if value is None else str(value)
 
 
 def values_of(overrides: Sequence[str]) -> dict[str, Any]:

@@ -1,16 +1,31 @@
-"""Importing the class that a `_target_` names. The source of one that a run folder names is inspected first."""
+"""Importing the class that a `_target_` names. If a run folder names it, its source is inspected before it can run."""
 
 import importlib
 import sys
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from distgnn.config.modules import defining, find_module
-from distgnn.config.origin import RunOrigin
 from distgnn.system.errors import UserError
 
 _TRUST = "If you trust the run, add run.trust_code=true."
 _SIGNS = ("distgnn", "in_width")  # that a class of an installed package was written for us
+
+
+@dataclass(frozen=True)
+class RunOrigin:
+    """Where a run was started, and what the user's own code then was."""
+
+    folder: str  # that its relative paths start from
+    imports: list[str] = field(default_factory=list)  # the folders that its own classes were imported from
+    sources: dict[str, str] = field(default_factory=dict)  # for each such `_target_`, a digest of its source
+    untrusted: str | None = None  # the run folder that the configuration was read from, if it was; never stored
+    graph: str | None = None  # the key of its graph, by which a lost catalog is rebuilt
+    encoders: dict[str, Any] | None = None  # its feature encoders, if its catalog has none
+
+    def is_inside(self, path: str | Path) -> bool:
+        return self.untrusted is not None and Path(path).resolve().is_relative_to(self.untrusted)
 
 
 def is_built_in(target: object) -> bool:

@@ -10,7 +10,7 @@ from distgnn.config.checking import checked, class_of, converted, instantiate, u
 from distgnn.config.compose import assigned, listed_layers
 from distgnn.config.importing import is_built_in, locate, refuse_loading_from_inside
 from distgnn.config.modules import import_root, source_digest
-from distgnn.config.origin import RunOrigin
+from distgnn.config.importing import RunOrigin
 from distgnn.data import Source
 from distgnn.launchers import Local
 from distgnn.models.inputs import InputOptions

@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 
 from distgnn.config.choices import Plain
-from distgnn.config.origin import RunOrigin
+from distgnn.config.importing import RunOrigin
 from distgnn.config.schema import Config
 from distgnn.graph.graph import StoredGraph
 from distgnn.runs.config_file import write_config

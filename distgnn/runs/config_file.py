@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 
 from distgnn.config.choices import GROUPS, Plain
-from distgnn.config.origin import RunOrigin
+from distgnn.config.importing import RunOrigin
 from distgnn.runs.migrate import migrated
 from distgnn.system.damage import Damaged, fact_about
 from distgnn.system.errors import UserError

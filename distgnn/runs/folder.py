@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from distgnn.config.origin import RunOrigin
+from distgnn.config.importing import RunOrigin
 from distgnn.graph.catalog import Catalog, way_out_for
 from distgnn.graph.encoders import StoredEncoders, read_encoders
 from distgnn.graph.graph import StoredGraph

@@ -10,7 +10,7 @@ from distgnn.system.environment import set_env_defaults
 if __name__ == "__main__":
     launcher, folder = os.getppid(), Path(sys.argv[1])
     set_env_defaults()
-    from distgnn.config.origin import RunOrigin
+    from distgnn.config.importing import RunOrigin
     from distgnn.config.schema import check
     from distgnn.runs.report import show_logs
     from distgnn.runs.train import train

@@ -10,7 +10,7 @@ from typing import Any
 from distgnn.config.checking import flattened, instantiate
 from distgnn.config.choices import Plain, choice_for, defaults_for
 from distgnn.config.compose import assigned, compose, listed_layers, parse
-from distgnn.config.origin import RunOrigin
+from distgnn.config.importing import RunOrigin
 from distgnn.data import Source
 from distgnn.graph.catalog import way_out_for
 from distgnn.graph.encoders import read_encoders
