@@ -28,14 +28,10 @@ def run(options: Namespace) -> None:
         raise UserError(f"`distgnn {command}` does not take {'--multirun' if options.multirun else '--cfg'}.")
     if command == "cache":
         _cache(overrides)
-    elif command == "compare":
-        from distgnn.cli.compare import comparison
+    elif command in ("compare", "check"):
+        from distgnn.cli.compare import check_run, comparison
 
-        print("\n\n".join(comparison(overrides)))
-    elif command == "check":
-        from distgnn.cli.check import check_run
-
-        print(check_run(overrides))
+        print(check_run(overrides) if command == "check" else "\n\n".join(comparison(overrides)))
     elif command not in ("train", "prepare"):
         from distgnn.cli.queries import run_query
 
@@ -95,14 +91,8 @@ def _cache(overrides: Sequence[str]) -> None:
     if any(limit is not None for limit in limits.values()):
         removed = data.cache.prune(**limits, run_inputs=run_inputs)
         print(f"Removed {len(removed)} entries, {sum(entry.size for entry in removed) / 1e9:.2f} GB.")
-    rows = [
-        (
-            e.kind,
-            e.key,
-            f"{e.size / 1e6:,.1f}",
-            "in use" if e.in_use else f"{datetime.fromtimestamp(e.last_used):%F %R}",
-            e.description,
-        )
-        for e in data.cache.entries()
-    ]
+    rows = []
+    for entry in data.cache.entries():
+        used = "in use" if entry.in_use else f"{datetime.fromtimestamp(entry.last_used):%F %R}"
+        rows.append((entry.kind, entry.key, f"{entry.size / 1e6:,.1f}", used, entry.description))
     print(table(["kind", "key", "MB", "last used", ""], rows))

@@ -1,4 +1,4 @@
-"""`distgnn compare`: how two runs differ in their keys, their metrics and their answers."""
+"""`distgnn compare` shows how two runs differ, and `distgnn check` whether one is fit to replace the other."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -15,10 +15,12 @@ from distgnn.graph.catalog import Catalog
 from distgnn.runs.folder import RunFolder
 from distgnn.runs.report import table
 from distgnn.serving.ids import example_types
-from distgnn.system.errors import UserError
+from distgnn.system.errors import RunError, UserError
+from distgnn.tasks.ranking import gets_popular
 from distgnn.tasks.task import fixed_sample
 
 _K, _SAMPLE = 10, 1000  # the length of the lists that are compared, and the most users or nodes
+_LEAST_SHARE = 0.5  # of the earlier run's users that `check` wants served
 
 
 def comparison(arguments: Sequence[str]) -> Iterator[str]:
@@ -123,3 +125,33 @@ def _lists(answer: pa.Table | None, query: str, entry: str) -> dict[str, list[st
     for one, other in zip(answer[query].to_pylist(), answer[entry].to_pylist(), strict=True):
         lists[one].append(other)
     return lists
+
+
+def check_run(folders: Sequence[str]) -> str:
+    """Raise a RunError if the first run is unfit, and otherwise say what was checked."""
+    if len(folders) not in (1, 2):
+        raise UserError("Name a run folder, and optionally an earlier one: distgnn check runs/today runs/yesterday")
+    runs = [load(folder) for folder in folders]
+    metrics, lines = runs[0].metrics, []
+    if verdict := metrics.get("verdict"):
+        split, metric, baseline = verdict["split"], verdict["metric"], metrics["baseline"]
+        own, trivial = metrics[split][metric], baseline[split][metric]
+        lines.append(f'Its {split} {metric} is {own:.4f}, against {trivial:.4f} for the "{baseline["name"]}" baseline.')
+        if not verdict["beats_baseline"] and own != trivial:
+            raise RunError(f"{folders[0]} loses to its baseline. {lines[-1]}")
+    else:
+        lines.append("It has not been compared with a baseline.")
+    users = [_served_users(RunFolder(run.dir).catalog) for run in runs]
+    if len(users) == 2 and users[1]:
+        lines.append(f"It has lists of their own for {users[0]:,} users, and {folders[1]} for {users[1]:,}.")
+        if users[0] < _LEAST_SHARE * users[1]:
+            raise RunError(f"{folders[0]} serves far fewer users, so its data may be incomplete. {lines[-1]}")
+    return " ".join([f"{folders[0]} passes.", *lines])
+
+
+def _served_users(catalog: Catalog) -> int:
+    """How many users get the model's recommendations, and not just the popular items."""
+    if _user_type(catalog) is None:
+        return 0
+    users = example_types(catalog)["src"]
+    return int((~gets_popular(users, catalog.connected[users.start : users.stop])).sum())

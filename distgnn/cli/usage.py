@@ -74,10 +74,8 @@ def help_text(command: str | None) -> str:
             "`distgnn <command> --help` lists a command's keys."
         )
     if command in _KEYS:
-        needed = {"cache": "", "compare": " FOLDER FOLDER", "check": " FOLDER [EARLIER_FOLDER]"}.get(
-            command, " run.dir=FOLDER"
-        )
-        return f"distgnn {command}{needed}: {COMMANDS[command]}\n\n{_KEYS[command]}"
+        needed = {"cache": "", "compare": " FOLDER FOLDER", "check": " FOLDER [EARLIER_FOLDER]"}
+        return f"distgnn {command}{needed.get(command, ' run.dir=FOLDER')}: {COMMANDS[command]}\n\n{_KEYS[command]}"
     conf = shipped("conf")
     groups = "\n".join(
         f"  {group + '=':<12}" + ", ".join(sorted(file.stem for file in (conf / group).glob("*.yaml")))

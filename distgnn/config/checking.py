@@ -6,8 +6,7 @@ from collections.abc import Iterator, Mapping
 from math import inf
 from typing import Any, TypeVar, get_type_hints
 
-from distgnn.config.importing import locate
-from distgnn.config.importing import RunOrigin
+from distgnn.config.importing import RunOrigin, locate
 from distgnn.system.bounds import converted
 from distgnn.system.errors import UserError
 

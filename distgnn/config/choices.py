@@ -44,8 +44,3 @@ def defaults_for(plain: Plain) -> Plain:
         for name, keys in choice.sections.items():
             defaults[name] = defaults.get(name, {}) | keys if isinstance(keys, dict) else keys
     return defaults
-
-
-def name_of(section: Plain) -> str:
-    """The name of a section's class, in lower case."""
-    return str(section["_target_"]).rpartition(".")[2].lower()

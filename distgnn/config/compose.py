@@ -108,7 +108,9 @@ def _compose(overrides: Sequence[str], values: Mapping[str, Any], config_dir: Pa
     with _hydra():
         if "auto" in (given.get("task", "auto"), given.get("model", "auto")):
             keys = (one.key_or_group for one in parse(overrides))
-            early = [text for text, key in zip(overrides, keys, strict=True) if key in GROUPS or key.startswith("data.")]
+            early = [
+                text for text, key in zip(overrides, keys, strict=True) if key in GROUPS or key.startswith("data.")
+            ]
             groups += _automatic_groups(_composed([*groups, *early])[0], values, own)
         if "sampler" in own and "sampler" not in given:
             groups.append(f"sampler={_file_for('sampler', own['sampler'])}")

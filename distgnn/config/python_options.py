@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from distgnn import data
@@ -24,9 +24,7 @@ def plain_values(options: Options | None) -> dict[str, Any]:
             f'The options are a mapping such as {{"data": "tables", "data.edges": …}}, not a {type(options).__name__}. '
             'Give a graph in memory as {"data": graph}.'
         )
-    if isinstance(options, DictConfig):
-        options = _resolved(options)
-    options = {key: _resolved(value) for key, value in (options or {}).items()}
+    options = {key: _resolved(value) for key, value in (_resolved(options) or {}).items()}
     options = _with_graph_staged(_with_classes_named(_with_sections_flat(options)))
     return {key: _plain(key, value) for key, value in options.items()}
 

@@ -8,9 +8,8 @@ from torch import nn
 
 from distgnn.config.checking import checked, class_of, converted, instantiate, unknown_key
 from distgnn.config.compose import assigned, listed_layers
-from distgnn.config.importing import is_built_in, locate, refuse_loading_from_inside
+from distgnn.config.importing import RunOrigin, is_built_in, locate, refuse_loading_from_inside
 from distgnn.config.modules import import_root, source_digest
-from distgnn.config.importing import RunOrigin
 from distgnn.data import Source
 from distgnn.launchers import Local
 from distgnn.models.inputs import InputOptions
@@ -44,10 +43,6 @@ class Config:
             if target.startswith("__main__."):
                 name = target.removeprefix("__main__.")
                 raise UserError(f"{by} cannot import {name} from a script or notebook. Put it in a file of its own.")
-
-    def changed_sources(self, origin: RunOrigin) -> list[str]:
-        """The user's classes whose source was another when that run began."""
-        return [target for target, now in self.sources.items() if origin.sources.get(target, now) != now]
 
 
 def check(plain: dict[str, Any], origin: RunOrigin | None = None) -> Config:

@@ -13,7 +13,7 @@ import numpy as np
 
 from distgnn.graph.encoders import FILE as ENCODERS
 from distgnn.graph.encoders import StoredEncoders, read_encoders
-from distgnn.graph.graph import SPLITS, Split, StoredGraph, ids_in, mapped
+from distgnn.graph.graph import SPLITS, Split, StoredGraph, ids_in, mapped, positions_in
 from distgnn.graph.schema import NodeType, Schema
 from distgnn.system.damage import Damaged, check_ends, check_sizes, reading
 from distgnn.system.errors import UserError
@@ -26,7 +26,7 @@ FORMAT = 1
 
 
 def way_out_for(folder: Path) -> str:
-    """Of a damaged file in a run's catalog."""
+    """The advice for a damaged file in this catalog folder."""
     return f"Restore it, or have it rebuilt by `distgnn embed {shlex.quote(f'run.dir={folder.parent}')}`."
 
 
@@ -91,12 +91,14 @@ class Catalog:
             if not isinstance(name, str) or name in ("", ".", "..") or "/" in name:  # these become names of files
                 raise UserError(f"{folder / 'catalog.json'} is not as distgnn wrote it: {name!r} is no name.")
 
-    def whole(self) -> "Catalog":
-        """Itself, unless one of its files is damaged."""
+    def whole(self, verify: bool = False) -> "Catalog":
+        """Return this catalog, after checking its file sizes and, with `verify`, the checksums of its ids."""
         if not check_sizes(self._folder, self._way_out):
             names = ["connected.npy", *(self._ids_path(kind).name for kind in self.schema.node_types)]
             names += [f"{split}_pairs.npy" for split in SPLITS if self.target_relation is not None]
             check_ends(self._folder, names, self._way_out)
+        for kind in self.schema.node_types if verify else ():
+            self.ids(kind)
         return self
 
     def differences(self, graph: StoredGraph) -> list[str]:
@@ -135,16 +137,11 @@ class Catalog:
         return read_encoders(self._folder, self._way_out)
 
     def ids(self, kind: NodeType) -> "pa.Array":
-        import pyarrow as pa
-
-        return ids_in(self._ids_path(kind), self._way_out).cast(pa.large_string()).combine_chunks()
+        return ids_in(self._ids_path(kind), self._way_out).cast("large_string").combine_chunks()
 
     def positions(self, kind: NodeType, ids: "pa.Array | pa.ChunkedArray") -> np.ndarray:
         """Where each id is among its type's nodes, or -1."""
-        import pyarrow as pa
-        import pyarrow.compute as pc
-
-        return np.array(pc.index_in(ids.cast(pa.large_string()), value_set=self.ids(kind)).fill_null(-1), np.int64)
+        return positions_in(self.ids(kind), ids)
 
     @property
     def connected(self) -> np.ndarray:

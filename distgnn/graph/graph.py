@@ -49,6 +49,13 @@ def ids_in(path: Path, way_out: str = RUN_AGAIN) -> "pa.ChunkedArray":
         return pq.ParquetFile(path.absolute(), page_checksum_verification=True).read()["id"]
 
 
+def positions_in(known: "pa.Array", ids: "pa.Array | pa.ChunkedArray") -> np.ndarray:
+    """int64: where each of the ids is among the known ones, or -1."""
+    import pyarrow.compute as pc
+
+    return np.array(pc.index_in(ids.cast("large_string"), known.cast("large_string")).fill_null(-1), np.int64)
+
+
 class StoredGraph:
     """N nodes, E message edges and R relations. Held-out edges are not among the E.
 

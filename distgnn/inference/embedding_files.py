@@ -24,12 +24,6 @@ def part_name(number: int) -> str:
     return f"part-{number:05d}.parquet"
 
 
-def paths_of(folder: Path, name: str) -> list[Path]:
-    """The files that hold a node type's embeddings, in node order. There are none if it has not been exported."""
-    path = folder / f"{name}.parquet"
-    return sorted(path.glob("part-*.parquet")) if path.is_dir() else [path] if path.exists() else []
-
-
 def batch_rows(file: pq.ParquetFile, width: int) -> int:
     """How many of a file's rows to handle at a time, if each has or gets an embedding of this width."""
     groups = map(file.metadata.row_group, range(file.num_row_groups))
@@ -44,17 +38,20 @@ class EmbeddingFiles:
     """
 
     def __init__(self, folder: Path, name: str) -> None:
-        self.paths = paths_of(folder, name) or [folder / f"{name}.parquet"]
+        place = folder / f"{name}.parquet"
+        self.paths = sorted(place.glob("part-*.parquet")) or [place]
         self._files: list[pq.ParquetFile] = []
         self._notes: list[dict[str, Any]] = []
         for path in self.paths:
             with reading(path, _WAY_OUT):
-                self._files.append(pq.ParquetFile(path.absolute(), pre_buffer=False, page_checksum_verification=True))
-                self._notes.append(self._note(self._files[-1], path))
-        if self.paths[0].parent != folder:
-            for number in range(self._notes[0].get("parts", 1)):
-                if not (path := self.paths[0].with_name(part_name(number))).exists():
-                    raise Damaged(fact_about(path), _WAY_OUT)
+                file = pq.ParquetFile(path.absolute(), pre_buffer=False, page_checksum_verification=True)
+                note = json.loads((file.schema_arrow.metadata or {}).get(b"distgnn", b'{"format": 1, "origin": null}'))
+                check_format(note.get("format"), FORMAT, path)
+            self._files.append(file)
+            self._notes.append(note)
+        for number in range(self._notes[0].get("parts", 1)) if place.is_dir() else ():
+            if not (path := place / part_name(number)).exists():
+                raise Damaged(fact_about(path), _WAY_OUT)
 
     @property
     def origin(self) -> str | None:
@@ -63,19 +60,9 @@ class EmbeddingFiles:
         same = all(note["origin"] == notes[0]["origin"] and note.get("parts", 1) == len(notes) for note in notes)
         return notes[0]["origin"] if same else None
 
-    @staticmethod
-    def _note(file: pq.ParquetFile, path: Path) -> dict[str, Any]:
-        note = json.loads((file.schema_arrow.metadata or {}).get(b"distgnn", b'{"format": 1, "origin": null}'))
-        check_format(note.get("format"), FORMAT, path)
-        return note
-
     @property
     def width(self) -> int:
         return self._files[0].schema_arrow.field("embedding").type.list_size
-
-    @property
-    def num_rows(self) -> int:
-        return sum(file.metadata.num_rows for file in self._files)
 
     def table(self, columns: list[str] | None = None) -> pa.Table:
         """`id` and `embedding`, or one of them, as stored."""

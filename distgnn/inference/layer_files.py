@@ -47,11 +47,8 @@ class LayerFiles:
             with suppress(ValueError, KeyError, TypeError, AttributeError, OSError):
                 manifest = json.loads(path.read_bytes())
                 size = self._path(path.stem).stat().st_size
-                if (
-                    self._stamp.items() <= manifest.items()
-                    and size == 4 * manifest["rows"] * manifest["width"]
-                    and "sum" in manifest
-                ):
+                is_whole = size == 4 * manifest["rows"] * manifest["width"] and "sum" in manifest
+                if is_whole and self._stamp.items() <= manifest.items():
                     manifests[path.stem] = manifest
         for path in self._folder.iterdir():
             if path.stem not in manifests:
@@ -65,10 +62,8 @@ class LayerFiles:
         """Whether the matrix was written to its end, and passes its checksum."""
         if name in self._manifests and name not in self._checked:
             share = self._world.share(self._manifests[name]["rows"])
-            if (
-                sum(self._together(lambda: _checksum(self._mapped(name)[share]))) % 2**64
-                == self._manifests[name]["sum"]
-            ):
+            sums = self._together(lambda: _checksum(self._mapped(name)[share]))
+            if sum(sums) % 2**64 == self._manifests[name]["sum"]:
                 self._checked.add(name)
                 self._say("The export continues with %s, which an earlier attempt finished.", name)
             else:

@@ -1,24 +1,95 @@
-"""Choosing between layer-wise and sampled inference, by the sampler."""
+"""The embeddings of a run's network: by the layer-wise pass or, if the sampler asks for it, by sampled inference."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
+import torch
 from torch import Tensor, nn
+from torch.nn.functional import normalize
 
 from distgnn.distributed.columns import Grid, ShardedColumns
 from distgnn.distributed.routing import ShardedRows
+from distgnn.graph.block import Block
 from distgnn.graph.graph import StoredGraph
 from distgnn.inference.coverage import SomeRows
+from distgnn.inference.infer import evaluating
 from distgnn.inference.layer_files import LayerFiles
-from distgnn.inference.network import NetworkPass
+from distgnn.inference.layerwise import LayerwisePass
 from distgnn.inference.sampled import SampledEmbeddings, SampledPass
 from distgnn.inference.scratch import Scratch
-from distgnn.loader.features import SampleOn
+from distgnn.loader.features import Features, SampleOn
 from distgnn.models.input_store import InputStore
 from distgnn.models.network import Network
+from distgnn.ops.gathered import Gathered, dense
 from distgnn.sampling.batch import Sampler
 from distgnn.sampling.per_example import seed_subgraphs
 from distgnn.tasks.task import Outputs
+
+
+class NetworkPass:
+    def __init__(
+        self,
+        network: Network,
+        graph: StoredGraph,
+        store: InputStore,
+        grid: Grid,
+        scratch: Scratch,
+        lengths: Tensor | None,
+        sample_on: SampleOn,
+        wanted: np.ndarray | None = None,
+        files: LayerFiles | None = None,
+    ) -> None:
+        """Collective. With `lengths`, each node's embedding is rescaled to its length.
+
+        With the sorted nodes `wanted`, only those nodes' embeddings may be fetched.
+        """
+        self._network, self._store, self._grid, self._lengths = network, store, grid, lengths
+        layout = network.inputs.layout
+        self._projects = bool(layout.featured) and not layout.raw
+        features = max((kind.feature_width for kind in layout.featured), default=0)
+        widest, only_sums = max(network.width, layout.width), network.model.only_sums
+        self._pass = LayerwisePass(
+            graph, grid.down, scratch, -(-widest // grid.slices), sample_on, features, files, only_sums
+        )
+        self._coverages = self._pass.coverages(wanted, network.depth + self._projects)
+
+    @torch.no_grad()
+    def embeddings(
+        self, table: ShardedRows, change: Callable[[Block], Block] = lambda block: block
+    ) -> ShardedRows | SomeRows | ShardedColumns:
+        """Collective. `table` holds the learned input embeddings, or this rank's columns of them.
+
+        Each block goes through `change` first.
+        """
+        network = self._network
+
+        def layer(index: int, block: Block, h: Tensor | Gathered) -> Tensor:
+            return network.layer(index, change(block), h)
+
+        layers = [partial(layer, index) for index in range(network.depth)]
+        coverages, readout = self._coverages[-network.depth :], network.model.read_out if network.reads_all else None
+        with evaluating(network):
+            run = partial(self._pass.run_on, coverages, partial(self._inputs, table), layers, readout)
+            if self._grid.slices == 1:
+                return run(self._scaled)
+            return ShardedColumns(run(), network.width, self._grid, self._scaled)  # a length needs all columns
+
+    def _scaled(self, nodes: Tensor, rows: Tensor) -> Tensor:
+        if self._lengths is None:
+            return rows
+        return normalize(rows).mul_(self._lengths[nodes.cpu(), None].to(rows.device))
+
+    def _inputs(self, table: ShardedRows) -> Features:
+        if not self._projects:
+            return self._store.features.matrices[0] if self._network.inputs.layout.raw else table
+
+        def compute(nodes: Tensor) -> Tensor:
+            input_batch = self._store.gather(nodes.to(self._grid.world.device))
+            return dense(self._network.inputs(input_batch, table.fetch(input_batch.rows)))
+
+        return self._pass.each_node("inputs", compute, self._coverages[0])
+
 
 Pass = NetworkPass | SampledPass
 Embeddings = ShardedRows | SomeRows | ShardedColumns | SampledEmbeddings  # all have `width`, `world` and `fetch(nodes)`

@@ -125,17 +125,15 @@ class Float16Features:
 
 def place(features: np.ndarray, out_degree: np.ndarray, placement: Placement, world: World) -> Features:
     """Collective on GPUs. `auto` takes the first of device, sharded and host that fits on every rank."""
-    stored = _placed(features, out_degree, placement, world)
-    return Float16Features(stored) if features.dtype == np.float16 else stored
-
-
-def _placed(features: np.ndarray, out_degree: np.ndarray, placement: Placement, world: World) -> Features:
     device = world.device
     room = room_on(device) if device.type == "cpu" else min(world.gather(room_on(device)))
     if placement == "auto":
         placement = "device" if features.nbytes < room else "sharded" if features.nbytes < room * world.size else "host"
+    stored: Features
     if placement == "sharded":
-        return ShardedRows(shared_tensor(features)[world.rank :: world.size].to(device).contiguous(), world.staging)
-    if placement == "host" and device.type != "cpu":
-        return HostFeatures(features, out_degree, int(np.clip(room // features[0].nbytes, 1, len(features))), device)
-    return ShardedRows(shared_tensor(features).to(device), World(device))
+        stored = ShardedRows(shared_tensor(features)[world.rank :: world.size].to(device).contiguous(), world.staging)
+    elif placement == "host" and device.type != "cpu":
+        stored = HostFeatures(features, out_degree, int(np.clip(room // features[0].nbytes, 1, len(features))), device)
+    else:
+        stored = ShardedRows(shared_tensor(features).to(device), World(device))
+    return Float16Features(stored) if features.dtype == np.float16 else stored

@@ -82,9 +82,8 @@ def lay_out(
             raise UserError(f'inputs.use is {use}, but nodes of type "{kind.name}" have no features. Set it to auto.')
         featured += [kind] if use != "embedding" else []
         embedded += [kind] if use != "features" else []
-    width = (
-        featured[0].feature_width if len(names) == 1 and featured and not embedded else options.width or default_width
-    )
+    is_raw = len(names) == 1 and featured and not embedded
+    width = featured[0].feature_width if is_raw else options.width or default_width
     return InputLayout(schema, tuple(featured), tuple(embedded), width, options.init, structure)
 
 

@@ -13,7 +13,6 @@ from distgnn.config.schema import Config
 from distgnn.graph.graph import StoredGraph
 from distgnn.runs.config_file import write_config
 from distgnn.runs.folder import RunFolder
-from distgnn.runs.repair import publish_catalog, warn_of_damaged_export
 from distgnn.system.errors import UserError
 from distgnn.system.files import atomically, remove_atomically
 from distgnn.system.locks import Busy, locked
@@ -63,13 +62,14 @@ def begin(folder: RunFolder, config: Config, plain: Plain, graph: StoredGraph) -
     write_config(folder.path, plain, replace(origin, graph=graph.key))
     if not folder.started:
         remove_atomically(folder.path / "catalog")
-    warn_of_damaged_export(folder, publish_catalog(folder, graph))
+    if fact := folder.export_damage(folder.publish_catalog(graph)):
+        log.warning("%s Exporting again.", fact)
     if folder.metrics_path.exists() and folder.metrics() is None:
         log.warning("%s is damaged. It will be written again.", folder.metrics_path)
 
 
 def warn_of_changed_code(folder: RunFolder, config: Config, began: RunOrigin) -> None:
-    for target in config.changed_sources(began):
+    for target in (target for target, now in config.sources.items() if began.sources.get(target, now) != now):
         log.warning(
             "The source of %s has changed since %s began. What the run has trained and reported so far comes from "
             "the earlier code. To train the new code from the start, choose a new run.dir.",

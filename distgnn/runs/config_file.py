@@ -66,8 +66,3 @@ def write_config(folder: Path, plain: Plain, origin: RunOrigin) -> None:
     stored["launch"] = stored.pop("launch")  # the last, so that a truncated file shows
     with atomically(folder / "config.yaml") as draft:
         draft.write_text(yaml.safe_dump(stored, sort_keys=False, allow_unicode=True), encoding="utf-8")
-
-
-def has_started(folder: Path) -> bool:
-    """Whether the folder has any work to lose."""
-    return any(folder.glob("checkpoints/step-*")) or any((folder / x).exists() for x in ("embeddings", "metrics.json"))

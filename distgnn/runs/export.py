@@ -18,8 +18,7 @@ from distgnn.graph.block import Block
 from distgnn.graph.graph import Split
 from distgnn.graph.store import digest
 from distgnn.inference.layer_files import LayerFiles
-from distgnn.inference.network import NetworkPass
-from distgnn.inference.passes import Embeddings, outputs_of, pass_for
+from distgnn.inference.passes import Embeddings, NetworkPass, outputs_of, pass_for
 from distgnn.inference.scratch import Scratch
 from distgnn.loader.features import Placement
 from distgnn.models.inputs import InputLayout
@@ -71,10 +70,8 @@ def infer(setup: TrainingSetup, trained: Trained, device: torch.device, files: L
     table = ShardedRows(_table(read, layout, scratch, files), world)
     placement: Placement = "host" if setup.recipe.loader.features == "host" else "auto"
     store, lengths = setup.input_store(world, placement), setup.recipe.task.lengths(graph, network.head)
-    sampler, sample_on = setup.recipe.sampler, setup.recipe.loader.graph
-    inference = pass_for(
-        sampler, network.to(device), graph, store, Grid(world), scratch, lengths, sample_on, files=files
-    )
+    sampler, sample_on, network = setup.recipe.sampler, setup.recipe.loader.graph, network.to(device)
+    inference = pass_for(sampler, network, graph, store, Grid(world), scratch, lengths, sample_on, files=files)
     embeddings = inference.embeddings(table)
 
     def outputs_with(change: Callable[[Block], Block]) -> Outputs:

@@ -7,25 +7,17 @@ from pathlib import Path
 from typing import Any
 
 from distgnn.config.importing import RunOrigin
-from distgnn.graph.catalog import Catalog, way_out_for
+from distgnn.graph.catalog import Catalog, way_out_for, write_catalog
 from distgnn.graph.encoders import StoredEncoders, read_encoders
 from distgnn.graph.graph import StoredGraph
-from distgnn.graph.store import graph_folder
-from distgnn.runs.config_file import has_started, read_config
+from distgnn.graph.store import graph_folder, publish
+from distgnn.runs.config_file import read_config
 from distgnn.system.damage import Damaged, reading
 from distgnn.system.errors import UserError
 from distgnn.system.files import check_format
 
 FORMAT = 1  # of metrics.json
 _CONTENTS = ("catalog", "checkpoints", "embeddings", "metrics.json", "refit")
-
-
-def whole_catalog(folder: Path, verify: bool = False) -> Catalog:
-    """Open a catalog after checking its file sizes and, with `verify`, the checksums of its ids."""
-    catalog = Catalog(folder).whole()
-    for kind in catalog.schema.node_types if verify else ():
-        catalog.ids(kind)
-    return catalog
 
 
 @dataclass(frozen=True)
@@ -42,7 +34,19 @@ class RunFolder:
 
     @property
     def catalog(self) -> Catalog:
-        return whole_catalog(self.path / "catalog")
+        return Catalog(self.path / "catalog").whole()
+
+    def publish_catalog(self, graph: StoredGraph, verify: bool = False) -> Catalog:
+        """Return the catalog. If it is missing or damaged, it is first written from the graph."""
+        path = self.path / "catalog"
+        return publish(path, lambda draft: write_catalog(draft, graph), lambda _: Catalog(path).whole(verify))
+
+    def export_damage(self, catalog: Catalog, verify: bool = False) -> str | None:
+        """If the run has been exported, a sentence about any file of the export that is missing or damaged."""
+        from distgnn.inference.embedding_files import damage_in
+
+        was_exported = self.embeddings.exists() or self.metrics_path.exists()
+        return damage_in(self.embeddings, catalog.schema.node_types, verify) if was_exported else None
 
     def graph_key(self) -> str:
         """The catalog and the configuration each have it, in case the other is lost."""
@@ -64,7 +68,7 @@ class RunFolder:
     @property
     def started(self) -> bool:
         """Whether there is any work to lose."""
-        return has_started(self.path)
+        return any(self.path.glob("checkpoints/step-*")) or self.embeddings.exists() or self.metrics_path.exists()
 
     @property
     def metrics_path(self) -> Path:

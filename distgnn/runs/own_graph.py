@@ -2,7 +2,6 @@
 
 import filecmp
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 from distgnn.config.checking import flattened
@@ -94,9 +93,8 @@ def own_source(folder: RunFolder, config: Config) -> Source:
     """The data keys, with the feature encoders that the run began with, and with its revision of a text model."""
     with suppress(Damaged):  # the graph's key then shows whether they were needed
         encoders = folder.encoders()
-        return config.source.inheriting(
-            encoders.fitted if config.plain["data"].get("text_model") else encoders.inherited
-        )
+        has_text_model = config.plain["data"].get("text_model")
+        return config.source.inheriting(encoders.fitted if has_text_model else encoders.inherited)
     return config.source
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from distgnn.config.choices import Plain, name_of
+from distgnn.config.choices import Plain
 from distgnn.config.compose import assigned
 from distgnn.config.schema import Config, check
 from distgnn.data import Source, prepare
@@ -53,7 +53,7 @@ def plan_of(config: Config) -> Plan:
         _checked(setup, config)
     setups = [first, *refit]
     if folder is None:
-        names = f"{name_of(plain['data'])}-{name_of(plain['model'])}"
+        names = "-".join(plain[name]["_target_"].rpartition(".")[2].lower() for name in ("data", "model"))
         folder = RunFolder(RUNS / f"{names}-{digest([setups[-1].graph.key, fixed_keys(plain, data=False)])[:8]}")
         others = [] if folder.started else sorted(RUNS.glob(f"{names}-????????"))
         if stored := next(filter(None, (_as_stored(RunFolder(path), config, plain, setups) for path in others)), None):

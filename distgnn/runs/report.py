@@ -71,9 +71,8 @@ def metrics_text(metrics: dict[str, Any]) -> str:
         total = next((counts[noun] for noun in ("users", "edges", "nodes") if noun in counts), 0)
         if counts.get("ranked", total) < total:
             lines.append(f"{split}: measured on a fixed sample of {counts['ranked']:,} of {total:,}; see eval.sample.")
-        if cold := [
-            f"{n:,} {name.removeprefix('cold_')}" for name, n in counts.items() if name.startswith("cold_") and n
-        ]:
+        cold = [f"{n:,} {name.removeprefix('cold_')}" for name, n in counts.items() if name.startswith("cold_") and n]
+        if cold:
             lines.append(f"{split}: {' and '.join(cold)} have no training pair. They count like all others.")
     return "\n".join(lines)
 
@@ -90,13 +89,10 @@ def baseline_warning(metrics: dict[str, Any]) -> str | None:
         return None
     split, metric, baseline = verdict["split"], verdict["metric"], metrics["baseline"]
     figures = f"{split} {metric} is {metrics[split][metric]:.4f}, against {baseline[split][metric]:.4f}"
+    against = f'the "{baseline["name"]}" baseline: {figures}'
     if verdict["beats_baseline"]:
-        text = (
-            f'is barely ahead of the "{baseline["name"]}" baseline: {figures}. On so few examples that may be chance.'
-        )
-    else:
-        text = f'does not beat the "{baseline["name"]}" baseline: {figures}. Check what `distgnn prepare` reads.'
-    return f"The model {text}"
+        return f"The model is barely ahead of {against}. On so few examples that may be chance."
+    return f"The model does not beat {against}. Check what `distgnn prepare` reads."
 
 
 def time_text(metrics: dict[str, Any]) -> str:

@@ -14,7 +14,7 @@ from distgnn.config.importing import RunOrigin
 from distgnn.data import Source
 from distgnn.graph.catalog import way_out_for
 from distgnn.graph.encoders import read_encoders
-from distgnn.runs.config_file import has_started, read_config
+from distgnn.runs.folder import RunFolder
 from distgnn.system.urls import refuse_credentials, require_local
 
 log = logging.getLogger(__name__)
@@ -55,16 +55,17 @@ def _earlier_run(run_dir: object, init_from: object) -> tuple[Plain, bool]:
     for key, name in (("run.dir", run_dir), ("train.init_from", init_from)):
         require_local(name, key)
         with suppress(OSError):
-            if name and has_started(folder := Path(str(name)).expanduser()) and (folder / "config.yaml").exists():
-                return read_config(folder)[0], key == "run.dir"
+            folder = RunFolder(Path(str(name)).expanduser())
+            if name and folder.started and (folder.path / "config.yaml").exists():
+                return folder.stored()[0], key == "run.dir"
     return {}, False
 
 
 def _choices_of(stored: Plain, resumes: bool, given: Mapping[str, Any]) -> list[str]:
     """Overrides that choose the earlier run's built-in classes, for the groups that the command leaves open."""
-    groups = (
-        () if not stored or "experiment" in given else ("data", "sampler", "task", "model") if resumes else ("model",)
-    )
+    if not stored or "experiment" in given:
+        return []
+    groups = ("data", "sampler", "task", "model") if resumes else ("model",)
     found = {group: choice_for(group, stored[group].get("_target_")) for group in groups}
     return [f"{g}={choice.name}" for g, choice in found.items() if choice and not given.keys() & {g, f"{g}._target_"}]
 

@@ -7,25 +7,24 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from distgnn.config.appending import appending
 from distgnn.config.checking import instantiate
+from distgnn.config.choices import Plain
 from distgnn.config.compose import assigned
-from distgnn.config.importing import extend_path
+from distgnn.config.importing import RunOrigin, extend_path, is_built_in
 from distgnn.config.schema import Config, check
 from distgnn.data import Source, prepare
+from distgnn.data.tables.specs import FileSource, listed
 from distgnn.graph.catalog import Catalog
-from distgnn.graph.graph import Split, StoredGraph
+from distgnn.graph.graph import StoredGraph
 from distgnn.launchers import Local
 from distgnn.runs.claim import warn_of_changed_code
 from distgnn.runs.folder import RunFolder
-from distgnn.runs.migrate import examples_of
 from distgnn.runs.own_graph import data_changes, own_graph
-from distgnn.runs.repair import mended_catalog
 from distgnn.system.bounds import converted
-from distgnn.system.errors import UserError
+from distgnn.system.damage import Damaged
+from distgnn.system.errors import RunError, UserError
 from distgnn.system.machine import choose_device, configure_process
+from distgnn.system.urls import is_url
 from distgnn.training.setup import TrainingSetup
 
 _OPEN = (
@@ -53,7 +52,7 @@ class StoredRun:
         values = dict(values)
         if converted("run.trust_code", values.pop("run.trust_code", False), bool):
             self.origin = replace(self.origin, untrusted=None)
-        self.plain = assigned(plain | {"launch": _LAUNCH}, appending(plain, self.origin, values))
+        self.plain = assigned(plain | {"launch": _LAUNCH}, _with_appended_rows(plain, self.origin, values))
         launch = instantiate("launch", self.plain["launch"], Local)
         self.device = choose_device(launch.device, 1)
         configure_process(self.device, launch.threads)
@@ -65,9 +64,18 @@ class StoredRun:
         return config
 
     def mended_catalog(self, verify: bool = False) -> Catalog:
-        """The run's catalog, which is written again if it is damaged."""
-        own = {key: value for key, value in self._values.items() if not _is_data(key)}
-        return mended_catalog(self.folder, lambda: StoredRun(self.folder, own).own_graph(), verify)
+        """The run's catalog. A damaged one is written again from the run's graph. `verify` checks the ids too."""
+        try:
+            return Catalog(self.folder.path / "catalog").whole(verify)
+        except Damaged as damage:
+            if not self.folder.started:
+                raise self.folder.untrained() from None
+            self.folder.graph_key()  # raises if the key is lost too
+            own = {key: value for key, value in self._values.items() if not _is_data(key)}
+            try:
+                return self.folder.publish_catalog(StoredRun(self.folder, own).own_graph(), verify)
+            except (UserError, RunError) as error:
+                raise Damaged(damage.fact, f"Restore it, as it cannot be rebuilt: {error}") from error
 
     def setup(self, graph: StoredGraph) -> TrainingSetup:
         if self.config.sources:
@@ -87,10 +95,6 @@ class StoredRun:
         with chdir(self.origin.folder) if elsewhere and not self.folder.has_cached_graph() else nullcontext():
             return own_graph(self.folder, self.config)
 
-    def examples(self, split: Split) -> np.ndarray:
-        """The pairs or nodes of one of the run's splits."""
-        return examples_of(self.folder.catalog, split, self.own_graph)
-
     def new_graph(self, until: float | None = None) -> StoredGraph:
         """The graph of the new data, encoded as in training, with no split. It has no edge later than `until`."""
         catalog, source = self.folder.catalog, self.config.source.inheriting(self.folder.encoders().fitted)
@@ -104,3 +108,28 @@ class StoredRun:
         if before != now:
             raise UserError(f"The run was trained on (node type, feature width) {before}, and this data has {now}.")
         return graph
+
+
+def _with_appended_rows(stored: Plain, origin: RunOrigin, values: Mapping[str, Any]) -> dict[str, Any]:
+    """The values to lay over a run's configuration, given those that name newer data.
+
+    With an `append` key, the run's other paths still start from its origin, and rows that it had appended stay. Where
+    its edges are replaced, so are those rows.
+    """
+    if not is_built_in(stored["data"].get("_target_")) or "data" in values or not any(map(_is_data, values)):
+        return dict(values)
+    source = instantiate("data", stored["data"], Source, origin)
+    if not isinstance(source, FileSource):
+        return dict(values)
+    plan, changes = source.tables(), {}
+    found: dict[str, Any] = {}
+    if any(key.endswith(".append") for key in values):
+        for key, paths in plan.paths().items():
+            absolute = [x if is_url(x) else str(origin.folder / Path(x).expanduser()) for x in listed(paths)]
+            found[key] = absolute if isinstance(paths, list) else absolute[0]
+    for table, keys in plan.edges.values():
+        if table.append is not None and keys("path") in values:
+            found[keys("append")] = None
+        elif table.append is not None and values.get(keys("append")) is not None:
+            changes[keys("append")] = [*listed(found[keys("append")]), *listed(values[keys("append")])]
+    return found | dict(values) | changes

@@ -19,17 +19,10 @@ from distgnn.runs.folder import RunFolder
 from distgnn.runs.plan import Plan, plan_of, require_same_run
 from distgnn.runs.report import recorded_warnings
 from distgnn.runs.warm_start import begin_phase
+from distgnn.system import machine
 from distgnn.system.errors import UserError
-from distgnn.system.machine import (
-    choose_device,
-    configure_process,
-    cores,
-    explaining_memory,
-    local_size,
-    release_memory,
-    use_threads,
-)
 from distgnn.system.memory import explaining_host_memory
+from distgnn.system.resources import cores
 from distgnn.system.signals import before_numba
 from distgnn.training.checkpoint import Checkpoints, Progress
 from distgnn.training.loop import Trainer
@@ -52,8 +45,8 @@ def train(config: Config) -> RunFolder | None:
     before_numba()
     if launched():
         _require_rendezvous()
-    ranks = local_size() if launched() else config.launch.ranks
-    device = choose_device(config.launch.device, ranks)
+    ranks = machine.local_size() if launched() else config.launch.ranks
+    device = machine.choose_device(config.launch.device, ranks)
     if launched() or (ranks == 1 and not config.launch.max_restarts):
         with config.launch.using_backend():
             return _run_rank(config, device)
@@ -80,23 +73,23 @@ def _run_rank(config: Config, device: torch.device) -> RunFolder | None:
     # Each step seeds torch's generator, which is the caller's.
     with ExitStack() as lock, torch.random.fork_rng(gpus), recorded_warnings() as warnings:
         with joined(device, config.launch.timeout) as world:
-            with explaining_memory(_LESS_MEMORY):
+            with machine.explaining_memory(_LESS_MEMORY):
                 plan = _assemble(config, world.patient(), lock)
                 folder, setups = plan.folder, plan.phases
-                configure_process(device, config.launch.threads)
+                machine.configure_process(device, config.launch.threads)
                 threads = torch.get_num_threads()
                 log.info("rank %s of %s: %s, %s, %s thread(s)", world.rank, world.size, device, world.backend, threads)
                 progress = [_fit(setups[0], folder, world)]
                 if len(setups) > 1:
                     progress.append(_fit(setups[1], folder, world, tuned=progress[0]))
-            release_memory()
+            machine.release_memory()
             finish = partial(export, folder, setups, progress, device, sources=config.sources, warnings=warnings)
             if shared := config.recipe.export.ranks == "all" and world.size > 1:
                 finish(world=world.patient())
         with alone(world):
             if world.rank == 0 and not shared:
                 # The group is closed and this host's other ranks are gone: the export has all cores and no time limit.
-                use_threads(config.launch.threads or cores())
+                machine.use_threads(config.launch.threads or cores())
                 finish()
     return folder if world.rank == 0 else None
 

@@ -45,7 +45,7 @@ def _latest(folder: RunFolder, world: World | None) -> Trained:
     raise folder.untrained()
 
 
-def model_to_export(folder: RunFolder, step: int, tested: bool, world: World | None = None) -> Trained | None:
+def model_to_export(folder: RunFolder, step: int, tested: bool, world: World) -> Trained | None:
     """The model of a job that has trained up to `step`, whatever an earlier metrics.json names.
 
     None if it is lost, but was exported and measured before that.
@@ -58,6 +58,6 @@ def model_to_export(folder: RunFolder, step: int, tested: bool, world: World | N
         model = model_id_of(folder.embeddings, folder.catalog.schema.node_types)
         if not {"model": model, "steps": step, "tested": tested}.items() <= (folder.metrics() or {}).items():
             raise
-        if world is None or world.rank == 0:
+        if world.rank == 0:
             log.warning("%s The exported embeddings and metrics.json still stand.", damage.fact)
         return None

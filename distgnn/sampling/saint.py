@@ -43,13 +43,7 @@ class SaintSampler:
         graph = spec.graph
         budget = self.computed(graph, spec.layers, spec.batch_size)["budget"]
         nodes = partial(self._nodes, graph, budget)
-        options: dict[str, object] = {
-            "format": 1,
-            "kind": self.kind,
-            "budget": budget,
-            "length": self.walk_length,
-            "cover": self.coverage,
-        }
+        options = {"format": 1, "kind": self.kind, "budget": budget, "length": self.walk_length, "cover": self.coverage}
         counts = derived(graph, "saint", options, lambda: _presample(graph, nodes, self.coverage))
         return SaintBatches(spec, self, nodes, counts)
 

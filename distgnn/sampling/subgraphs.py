@@ -73,10 +73,8 @@ class SubgraphBatches(ABC):
         return self._per_step
 
     def _with_examples(self, number: int) -> tuple[Block, SampledExamples]:
-        subgraph = self.subgraph(number)
-        return subgraph.block, self._spec.example_source.sample_within(
-            key_of(self._spec.seed, number, "examples"), subgraph
-        )
+        subgraph, key = self.subgraph(number), key_of(self._spec.seed, number, "examples")
+        return subgraph.block, self._spec.example_source.sample_within(key, subgraph)
 
     def sample(self, step: int, share: slice) -> SampledBatch:
         spec = self._spec

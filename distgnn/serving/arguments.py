@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterable, Mapping, Sequence, Sized
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +13,6 @@ from distgnn.data.io.matrices import read_pairs
 from distgnn.serving.ids import IdIndex, in_one_array
 from distgnn.system.bounds import Count, converted
 from distgnn.system.errors import UserError
-from distgnn.system.memory import require_memory
 
 PairTable = Any  # a mapping from an id to one value or several, a pandas or Arrow table, or the path of a table
 
@@ -31,12 +30,6 @@ Ids = Iterable[object] | str | IdsWithFile | None
 
 def count_of(key: str, value: object) -> int:
     return value if type(value) is int and 0 < value < 2**31 else min(converted(key, value, Count), 2**31 - 1)
-
-
-def require_room(asked: Sized | None, queries: IdIndex, among: Sized | None, items: IdIndex, k: int) -> None:
-    """Refuse lists that would not fit in memory as one table. A row has a rank, a score, and two ids."""
-    rows = len(queries.ids if asked is None else asked) * min(k, len(items.ids if among is None else among))
-    require_memory(18 * rows, f"A table of {rows:,} rows", "Lower k, or name a file with out, which takes little.")
 
 
 def is_chosen(key: str, value: object, choice: str) -> bool:

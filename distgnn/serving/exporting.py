@@ -29,18 +29,13 @@ _FORMAT = 3  # of the folder that export_new_data writes
 
 def export_own_data(run: StoredRun, catalog: Catalog, verify: bool) -> Path:
     """Return the run's embeddings/ folder. While a finished run is trained further, its earlier export still counts."""
-    folder, kinds = run.folder, catalog.schema.node_types
-
-    def damage() -> str | None:
-        was_exported = folder.embeddings.exists() or folder.metrics_path.exists()
-        return damage_in(folder.embeddings, kinds, verify) if was_exported else None
+    folder = run.folder
 
     def is_exported() -> bool:
-        model = model_id_of(folder.embeddings, kinds)
-        is_current = model is not None and (
-            folder.metrics() is not None or model == trained_model(folder).checkpoint.identity
-        )
-        return is_current and not (verify and damage())
+        model = model_id_of(folder.embeddings, catalog.schema.node_types)
+        if model is None or (folder.metrics() is None and model != trained_model(folder).checkpoint.identity):
+            return False
+        return not (verify and folder.export_damage(catalog, verify))
 
     if is_exported():
         return folder.embeddings
@@ -49,12 +44,12 @@ def export_own_data(run: StoredRun, catalog: Catalog, verify: bool) -> Path:
         with claimed(folder):
             if not is_exported():  # the job that held the folder may have exported it
                 trained = trained_model(folder)
-                if fact := damage():
+                if fact := folder.export_damage(catalog, verify):
                     log.warning("%s Exporting again.", fact)
                 embeddings = infer(run.setup(graph), trained, run.device).embeddings
                 write_embeddings(folder.embeddings, graph, embeddings, trained.checkpoint.identity)
     except UserError as error:
-        if fact := damage():
+        if fact := folder.export_damage(catalog, verify):
             raise Damaged(fact, f"It cannot be exported again: {error}") from error
         raise
     return folder.embeddings

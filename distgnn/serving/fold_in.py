@@ -35,9 +35,6 @@ class FoldIn:
 
     def __call__(self, history: np.ndarray, weights: np.ndarray) -> Tensor:
         """float32 [1, width], from the positions of the user's items and their weights."""
-        user = (
-            (self._weights[history] * (weights / weights.max(initial=0)).astype(np.float32))
-            @ self._items[history]
-            @ self._map
-        )
+        scaled = self._weights[history] * (weights / weights.max(initial=0)).astype(np.float32)
+        user = scaled @ self._items[history] @ self._map
         return torch.from_numpy(user[None] * (self._length / max(math.sqrt(user @ user), _TINY)))

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from distgnn.graph.catalog import Catalog
-from distgnn.graph.graph import StoredGraph
+from distgnn.graph.graph import StoredGraph, positions_in
 from distgnn.graph.schema import NodeType
 from distgnn.serving.escaping import looks_escaped, needs_escape, unescaped
 from distgnn.system.errors import UserError
@@ -40,17 +40,13 @@ class IdIndex:
         """Where each id is among the type's nodes, or -1."""
         if isinstance(names, pa.Array | pa.ChunkedArray):
             if len(names) > len(self.ids) // 16:
-                return self._looked_up(names)
+                return positions_in(self.ids, names)
             names = names.to_pylist()
         if self._by_hash is None:
-            return self._looked_up(pa.array(names, self.ids.type))
+            return positions_in(self.ids, pa.array(names, self.ids.type))
         (hashes, order), wanted = self._by_hash, _hashes(names)
         places = hashes[:-1].searchsorted(wanted)
         return np.where(hashes[places] == wanted, order[places], -1)
-
-    def _looked_up(self, names: pa.Array | pa.ChunkedArray) -> np.ndarray:
-        names, known = names.cast(pa.large_string()), self.ids.cast(pa.large_string())
-        return np.array(pc.index_in(names, value_set=known).fill_null(-1), np.int64)
 
     def require(self, ids: Sequence[str] | pa.Array, advice: str) -> np.ndarray:
         """`positions`, but an unknown id is an error whose message ends in `advice`."""

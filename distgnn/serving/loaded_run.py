@@ -3,6 +3,7 @@
 import os
 import threading
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -16,11 +17,13 @@ from distgnn.data.sources.asked_pairs import AskedPairs, read_asked_pairs
 from distgnn.graph.catalog import Catalog
 from distgnn.graph.graph import Split, StoredGraph
 from distgnn.inference.scratch import Scratch
+from distgnn.runs.export import infer, measure
 from distgnn.runs.folder import RunFolder
+from distgnn.runs.migrate import examples_of
 from distgnn.runs.stored_run import StoredRun
 from distgnn.runs.trained import model_of_export, trained_model
 from distgnn.sampling.adjacency import CPU
-from distgnn.serving.evaluate import evaluate
+from distgnn.sampling.examples.edges import EdgeExamples
 from distgnn.serving.exporting import export_new_data, export_own_data
 from distgnn.serving.loaded_export import LoadedExport
 from distgnn.serving.new_data import checked_graph
@@ -28,6 +31,7 @@ from distgnn.serving.output import refuse_to_overwrite
 from distgnn.serving.predictions import ExportPredictor, GraphPredictor
 from distgnn.system.urls import Url
 from distgnn.tasks.task import Task, load_head
+from distgnn.training.new_labels import as_test_data
 from distgnn.training.options import EvalOptions
 
 _WATCHED = ("config.yaml", "metrics.json", "catalog", "checkpoints", "refit/checkpoints")
@@ -117,9 +121,8 @@ class LoadedRun:
         trained = model_of_export(self._run.folder, export.model_id)
         with torch.random.fork_rng(devices=[]):
             head = self._task.build_head(export.width(export.node_type(None)), trained.catalog)
-        return ExportPredictor(
-            self._task, load_head(head, trained.checkpoint.dense("network")), trained.catalog, export
-        )
+        load_head(head, trained.checkpoint.dense("network"))
+        return ExportPredictor(self._task, head, trained.catalog, export)
 
     @cached_property
     def _graph_predictor(self) -> GraphPredictor:
@@ -128,8 +131,19 @@ class LoadedRun:
         return GraphPredictor(setup, trained_model(run.folder), run.device)
 
     def evaluate(self) -> dict[str, Any]:
+        """Measure the model again: on the labels of the new data if it may have any, or else on the run's splits."""
         with self._lock:
-            return evaluate(self._run, self._new_graph if self.has_new_data and self.catalog.classes else None)
+            run, is_new = self._run, self.has_new_data and bool(self.catalog.classes)
+            trained = trained_model(run.folder)
+            graph = as_test_data(self._new_graph, trained.catalog, run.new_graph) if is_new else run.own_graph()
+            setup = run.setup(graph)
+            setup = replace(setup, recipe=replace(setup.recipe, eval=replace(setup.recipe.eval, test=True)))
+            outputs = (inferred := infer(setup, trained, run.device)).outputs
+            if is_new:
+                setup.objective.splits = ("test",)
+                if graph.rows is not None and graph.history is None:  # a measured row must not see its own edge
+                    outputs = inferred.outputs_with(EdgeExamples(graph).excluded(graph.rows_of("test")).remove_from)
+            return measure(setup, outputs)
 
     def read_pairs(self, path: str) -> AskedPairs:
         """Pairs to score, read as the run's own edge table was."""
@@ -142,7 +156,7 @@ class LoadedRun:
     def examples(self, split: Split) -> np.ndarray:
         """A split of the run's own data."""
         with self._lock:
-            return self._run.examples(split)
+            return examples_of(self._run.folder.catalog, split, self._run.own_graph)
 
     def check_out(self, out: Path | Url, read_files: Iterable[str] = ()) -> None:
         """Refuse to write over the run, its inputs wherever they now are, the new data, or the `read_files`."""

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 import torch
 from torch import Tensor
 
-from distgnn.graph.graph import mapped
+from distgnn.graph.graph import mapped, positions_in
 from distgnn.serving.categories import CategoryCap
 from distgnn.serving.exporting import EARLIER_PAIRS
 from distgnn.serving.fold_in import FoldIn
@@ -127,9 +127,8 @@ class Recommender:
         """Ascending keys row << 31 | item: each node's items in any split, and the node itself. Unknown ones are -1."""
         order = np.argsort(nodes)[np.count_nonzero(nodes < 0) :]
         own = [np.stack([nodes[order]] * 2, 1)] if self._src == self._dst else []
-        keys = (
-            partners(nodes[order], (self._seen_pairs if exclude_seen else []) + own, self._undirected) - self._dst.start
-        )
+        hidden = self._seen_pairs + own if exclude_seen else own
+        keys = partners(nodes[order], hidden, self._undirected) - self._dst.start
         return np.sort(order[keys >> 31] << 31 | keys & (2**31 - 1))
 
     def _excluded_pairs(self, users: pa.Array, rules: Rules) -> np.ndarray:
@@ -137,7 +136,7 @@ class Recommender:
         if rules.exclude_pairs is None or not len(rules.exclude_pairs):
             return _NONE
         first, second = map(in_one_array, rules.exclude_pairs.columns)
-        rows = np.array(pc.index_in(first.cast(users.type), value_set=users).fill_null(-1), np.int64)
+        rows = positions_in(users, first)
         if (items := self.items.positions(second)).max() < 0:
             if self.items.positions(first).max() >= 0 and self.users.positions(second).max() >= 0:
                 raise UserError("exclude_pairs has the items first and the users second. Swap them.")

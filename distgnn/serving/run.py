@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import wraps
@@ -18,17 +18,7 @@ from distgnn.graph.graph import Split
 from distgnn.ops.backends.choice import BackendName, use_backend
 from distgnn.runs.folder import RunFolder
 from distgnn.runs.report import warn_unless_ahead
-from distgnn.serving.arguments import (
-    Ids,
-    PairTable,
-    as_read_back,
-    count_of,
-    ids_of,
-    is_chosen,
-    pairs_of,
-    require_room,
-    weights_of,
-)
+from distgnn.serving.arguments import Ids, PairTable, as_read_back, count_of, ids_of, is_chosen, pairs_of, weights_of
 from distgnn.serving.ids import IdIndex, example_types, with_integer_ids
 from distgnn.serving.lists import parts, similar_nodes
 from distgnn.serving.loaded_run import LoadedRun
@@ -37,11 +27,17 @@ from distgnn.serving.recommender import Recommender, Rules
 from distgnn.system.bounds import Threads
 from distgnn.system.errors import UserError
 from distgnn.system.machine import library_call
+from distgnn.system.memory import require_memory
 from distgnn.system.urls import location
 
 PathLike = str | os.PathLike[str]
-
 Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+def require_room(asked: Sized | None, queries: IdIndex, among: Sized | None, items: IdIndex, k: int) -> None:
+    """Refuse lists that would not fit in memory as one table. A row has a rank, a score, and two ids."""
+    rows = len(queries.ids if asked is None else asked) * min(k, len(items.ids if among is None else among))
+    require_memory(18 * rows, f"A table of {rows:,} rows", "Lower k, or name a file with out, which takes little.")
 
 
 def _query(method: Method) -> Method:

@@ -11,8 +11,6 @@ from typing import Literal
 
 # Whether the process is distgnn's own command, or a user's program in a call of ours. None outside our entry points.
 role: ContextVar[Literal["command", "library"] | None] = ContextVar("role", default=None)
-# Unless it is told, DGL saves its choice in the home folder, and fails to import where that is read-only.
-_DGL_BACKEND = "DGLBACKEND", "pytorch"
 
 
 @contextmanager
@@ -59,20 +57,7 @@ def set_env_defaults() -> None:
     os.environ.setdefault("GOMP_SPINCOUNT", "2000")
     # DDP advises every rank against looking for unused parameters, which we do on purpose.
     os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")
-    os.environ.setdefault(*_DGL_BACKEND)
-
-
-@contextmanager
-def dgl_on_torch() -> Iterator[None]:
-    """Around DGL's import in a library call, which leaves the caller's environment as it was."""
-    name, value = _DGL_BACKEND
-    was_set = name in os.environ
-    os.environ.setdefault(name, value)
-    try:
-        yield
-    finally:
-        if not was_set:
-            os.environ.pop(name, None)
+    os.environ.setdefault("DGLBACKEND", "pytorch")  # as in `import_dgl`, for a user's own import of DGL
 
 
 @contextmanager

@@ -212,9 +212,7 @@ class Classification(SupervisedObjective):
     def _measure(self, chunks: Iterable[tuple[Tensor, Tensor]], classifier: Classifier, world: World) -> Metrics:
         """Collective: the metrics of all ranks' chunks of (logits, labels)."""
         classes, positive, ranked = len(self._classes), self._positive, []
-        totals = torch.zeros(
-            4, dtype=torch.float64
-        )  # the examples, their loss, the right ones, those of unseen classes
+        totals = torch.zeros(4, dtype=torch.float64)  # examples, their loss, right ones, those of unseen classes
         counts = torch.zeros(3, classes, dtype=torch.float64)  # true positives, decisions, and labels
         for logits, labels in chunks:
             true = labels.bool() if self._multilabel else labels[:, None] == torch.arange(classes)
@@ -254,9 +252,9 @@ class Classification(SupervisedObjective):
 
     def counts(self, split: Split, limit: int) -> dict[str, int]:
         counts = super().counts(split, limit)
-        return counts | (
-            {} if self._positive is None else {"positive": int(self._is_positive(self.targets(split)).sum())}
-        )
+        if self._positive is not None:
+            counts["positive"] = int(self._is_positive(self.targets(split)).sum())
+        return counts
 
 
 def _logit(probability: float) -> float:

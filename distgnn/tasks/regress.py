@@ -96,9 +96,8 @@ class Regression(SupervisedObjective):
         for predicted, targets in chunks:
             targets = self._columns(targets).double()
             known, errors, centred = ~targets.isnan(), predicted - targets, targets - self._mean
-            sums += (
-                torch.stack([known, centred, centred.square(), errors.square(), errors.abs()]).where(known, 0).sum(1)
-            )
+            terms = torch.stack([known, centred, centred.square(), errors.square(), errors.abs()])
+            sums += terms.where(known, 0).sum(1)
         count, *totals = world.all_reduce(sums)
         mean, square, squared_error, error = (total / count.clamp(min=1) for total in totals)
         variance = square - mean.square()
