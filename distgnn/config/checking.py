@@ -14,7 +14,7 @@ T = TypeVar("T")
 
 
 def flattened(plain: Mapping[str, Any], prefix: str = "", depth: float = inf) -> Iterator[tuple[str, Any]]:
-    """The values under dotted keys of at most `depth` parts."""
+    """Yield a nested mapping's values under dotted keys, such as train.lr, of at most `depth` parts."""
     for key, value in plain.items():
         if isinstance(value, dict) and value and depth > 1:
             yield from flattened(value, f"{prefix}{key}.", depth - 1)
@@ -33,7 +33,7 @@ def unknown_key(key: str, plain: Mapping[str, Any]) -> UserError:
 
 
 def checked(section: str, cls: type, values: Mapping[str, Any], supplied: tuple[str, ...] = ()) -> dict[str, Any]:
-    """`values` as arguments for the constructor, in its types. It gets the `supplied` ones from elsewhere."""
+    """Check `values` against the constructor, and convert them to its types. The caller adds the `supplied` ones."""
     signature = inspect.signature(cls).parameters.values()
     named = {p.name: p for p in signature if p.name not in supplied and p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)}
     takes_any = any(p.kind == p.VAR_KEYWORD for p in signature)
@@ -49,7 +49,7 @@ def checked(section: str, cls: type, values: Mapping[str, Any], supplied: tuple[
 
 
 def class_of(section: str, target: object, kind: type, origin: RunOrigin | None = None) -> Any:
-    """The class that a `_target_` names, once it is known to be a `kind`. The user, but no run, may name a function."""
+    """Import the subclass of `kind` that `target` names. A function is allowed too, unless a run folder names it."""
     cls = locate(section, target, origin)
     if inspect.isclass(cls) and issubclass(cls, kind):
         return cls
@@ -59,7 +59,7 @@ def class_of(section: str, target: object, kind: type, origin: RunOrigin | None 
 
 
 def instantiate(section: str, values: Mapping[str, Any], kind: type[T], origin: RunOrigin | None = None) -> T:
-    """The section's `_target_`, or else `kind` itself, built from its keys."""
+    """Build the section's `_target_`, or else `kind` itself, with the section's keys as its arguments."""
     if not isinstance(values, Mapping):
         raise UserError(f"{section} is a section with keys of its own, and cannot be {values!r}.")
     cls = class_of(section, values["_target_"], kind, origin) if "_target_" in values else kind

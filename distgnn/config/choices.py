@@ -1,4 +1,4 @@
-"""The files of conf/'s groups, looked up by their `_target_`."""
+"""The choices of each group, such as model=gat: one file in conf/<group> each."""
 
 import re
 from dataclasses import dataclass
@@ -38,7 +38,7 @@ def choice_for(group: str, target: object) -> Choice | None:
 
 
 def defaults_for(plain: Plain) -> Plain:
-    """What conf/ gives for the classes that a configuration has, without any override or experiment."""
+    """The default configuration for the classes that `plain` has chosen, without any override or experiment."""
     defaults = yaml.safe_load((shipped("conf") / "config.yaml").read_text(encoding="utf-8"))
     for choice in filter(None, (choice_for(group, plain[group].get("_target_")) for group in GROUPS[:-1])):
         for name, keys in choice.sections.items():

@@ -31,7 +31,7 @@ from distgnn.data import Source
 from distgnn.system.errors import UserError
 from distgnn.system.files import shipped
 
-# Hydra's own keys. These ask for nothing that is not so already, or are honoured.
+# Those of Hydra's own keys that are accepted: each either works, or asks for what distgnn does anyway.
 _HARMLESS = re.compile(r"\+*hydra(\.searchpath=|\.output_subdir=|\.job\.chdir=[fF]alse|/(job|hydra)_logging=)")
 _ONE_AT_A_TIME = threading.RLock()  # Hydra's state is global
 
@@ -55,7 +55,7 @@ def _quoting(text: str) -> str:
 
 
 def sweep(overrides: Sequence[str]) -> Iterator[tuple[list[str], list[str]]]:
-    """Each job's overrides, and those among them that vary."""
+    """Expand key=a,b into all combinations. Yields each job's overrides, and those among them that vary."""
     values = [
         [f"{one.get_key_element()}={value}" for value in one.sweep_string_iterator()]
         if one.is_sweep_override()
@@ -67,7 +67,7 @@ def sweep(overrides: Sequence[str]) -> Iterator[tuple[list[str], list[str]]]:
 
 
 def compose(overrides: Sequence[str], values: Mapping[str, Any] = {}, config_dir: Path | None = None) -> Plain:
-    """`values` are overrides that need no parsing. Unless given, the task follows the data, and the model the task."""
+    """Apply the overrides, and the already parsed `values`, to conf/. The data picks a task, and the task a model."""
     for text, one in zip(overrides, parse(overrides), strict=True):
         if one.is_sweep_override():
             raise UserError(
@@ -146,7 +146,7 @@ def _drop_keys_of_other_tasks(section: Plain, given: Mapping[str, Any]) -> None:
 
 
 def _require_undated(plain: Plain, written: Mapping[str, Any]) -> None:
-    """A job that composes its command more than once must get the same values each time."""
+    """Refuse ${now:…} in a job that composes its command more than once, since each time it would differ."""
     if "RANK" in os.environ:
         harm = "differ between ranks and restarts"
     elif isinstance(launch := plain.get("launch"), dict) and str(launch.get("_target_")).endswith(".Slurm"):
@@ -167,7 +167,7 @@ def _file_for(group: str, target: object) -> str:
 
 @contextmanager
 def _hydra() -> Iterator[None]:
-    """Hydra over conf/. A caller's own Hydra is put back afterwards."""
+    """Initialise Hydra on conf/. If the caller is a Hydra app, its state is restored afterwards."""
     with ExitStack() as stack:
         stack.enter_context(_ONE_AT_A_TIME)
         for kind in (GlobalHydra, VersionBase, JobRuntime):
@@ -179,7 +179,7 @@ def _hydra() -> Iterator[None]:
 
 
 def _composed(overrides: list[str]) -> tuple[Plain, Plain]:
-    """The values, with and without their interpolations resolved.
+    """The configuration, with its interpolations resolved and as they were written.
 
     Hydra chooses the groups. We then set the values, so that a wrong key gets our message.
     """
@@ -207,7 +207,7 @@ def _composed(overrides: list[str]) -> tuple[Plain, Plain]:
 
 
 def _holder(plain: Plain, key: str) -> Plain:
-    """The mapping that a dotted key belongs in. Below a section's keys, and in a user's class, any name may do."""
+    """The mapping that holds a dotted key. New names are allowed only inside a key's value or for a user's class."""
     path, holder = key.split("."), plain
     for depth, name in enumerate(path):
         free = depth > 1 or (path[0] in GROUPS and not is_built_in(holder.get("_target_", "distgnn.")))
@@ -252,7 +252,7 @@ def _written(value: Any) -> str:
 
 
 def values_of(overrides: Sequence[str]) -> dict[str, Any]:
-    """Overrides as `values`."""
+    """Parse overrides into a mapping from dotted key to value."""
     for text, one in zip(overrides, parsed := parse(overrides), strict=True):
         if one.is_sweep_override():
             raise UserError(f"{text} lists several values. For a list use [ ]. {_quoting(text)}")

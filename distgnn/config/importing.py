@@ -10,14 +10,14 @@ from distgnn.config.modules import defining, find_module
 from distgnn.system.errors import UserError
 
 _TRUST = "If you trust the run, add run.trust_code=true."
-_SIGNS = ("distgnn", "in_width")  # that a class of an installed package was written for us
+_SIGNS = ("distgnn", "in_width")  # either word in its source shows that an installed class is meant for distgnn
 
 
 @dataclass(frozen=True)
 class RunOrigin:
-    """Where a run was started, and what the user's own code then was."""
+    """Where a run was started, which decides how its paths and the user's classes are found."""
 
-    folder: str  # that its relative paths start from
+    folder: str  # the working directory, from which its relative paths start
     imports: list[str] = field(default_factory=list)  # the folders that its own classes were imported from
     sources: dict[str, str] = field(default_factory=dict)  # for each such `_target_`, a digest of its source
     untrusted: str | None = None  # the run folder that the configuration was read from, if it was; never stored
@@ -33,7 +33,7 @@ def is_built_in(target: object) -> bool:
 
 
 def locate(section: str, target: object, origin: RunOrigin | None = None) -> Any:
-    """A user's module is looked for on sys.path, then where the run found it, then in the current folder."""
+    """Import `target`. A user's module is sought on sys.path, where the run found it, and in the current folder."""
     if target in (None, "???"):
         raise UserError(f"{section}._target_ is missing. Name a class, such as {section}._target_=my_file.MyClass.")
     module, _, name = str(target).rpartition(".")
@@ -50,7 +50,7 @@ def locate(section: str, target: object, origin: RunOrigin | None = None) -> Any
 
 
 def extend_path(origin: RunOrigin | None) -> None:
-    """Loader workers inherit sys.path, and a user's class may import more as it runs."""
+    """Add the folders of the user's classes to sys.path, where loader workers and later imports look too."""
     for folder in _folders(origin):
         if folder not in sys.path and not (origin and origin.is_inside(folder)):
             sys.path.append(folder)
@@ -58,7 +58,7 @@ def extend_path(origin: RunOrigin | None) -> None:
 
 
 def refuse_loading_from_inside(plain: dict[str, Any], origin: RunOrigin) -> None:
-    """DGL's data sets unpickle their files, and a text model names classes to import."""
+    """Refuse a DGL data set or a text model inside the run folder, since loading either can run code."""
     arguments = plain["data"].get("dataset_args")
     named = [("dataset_args", value) for value in (arguments.values() if isinstance(arguments, dict) else ())]
     for key, value in [*named, ("text_model", plain["data"].get("text_model"))]:
@@ -79,7 +79,7 @@ def _not_found(section: str, target: object, reason: object) -> UserError:
 
 
 def _inspect(section: str, module_name: str, name: str, origin: RunOrigin) -> None:
-    """Importing a module runs it, so its source must show that it is outside the run folder and has this class."""
+    """Importing runs a module, so first check that it is outside the run folder and that its source has the class."""
     importlib.invalidate_caches()
     target, module = f"{module_name}.{name}", find_module(module_name, _folders(origin))
     stored = f"{origin.untrusted} has {section}._target_: {target}"

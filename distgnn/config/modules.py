@@ -18,7 +18,7 @@ from distgnn.graph.store import digest
 @dataclass(frozen=True)
 class Module:
     name: str
-    files: tuple[Path, ...]  # all that importing it runs first hand: its packages' __init__.py, and then its own
+    files: tuple[Path, ...]  # those that importing it runs: its packages' __init__.py, and then its own
     is_package: bool
 
     @property
@@ -27,7 +27,7 @@ class Module:
 
     @cached_property
     def tree(self) -> ast.Module:
-        """Empty where there is no readable source."""
+        """The parsed source, which is empty if it cannot be read."""
         with suppress(OSError, SyntaxError, ValueError):
             return ast.parse(self.files[-1].read_bytes())
         return ast.Module([], [])
@@ -60,7 +60,7 @@ def find_module(name: str, folders: Sequence[str] = ()) -> Module | None:
 
 
 def defining(module: Module, name: str, folders: Sequence[str], depth: int = 8) -> list[Module]:
-    """The modules through which `module` gets a class of this name, the last of which defines it; or none."""
+    """Follow imports from `module` to the one that defines the class. Returns that chain, or an empty list."""
     if any(isinstance(node, ast.ClassDef) and node.name == name for node in ast.walk(module.tree)):
         return [module]
     for source, taken, bound in module.imports() if depth else ():
@@ -78,7 +78,7 @@ def import_root(target: str) -> str | None:
 
 
 def source_digest(cls: Any) -> str:
-    """Of the code in a loaded class's file and in the user's other files that it imports. Comments do not count."""
+    """A hash of the code in the class's file and in the user's other files that it imports, without comments."""
     if cls.__module__ == "__main__":  # the rest of a script or notebook is its options
         classes = [x for x in vars(sys.modules["__main__"]).values() if inspect.isclass(x)]
         return digest(sorted(text for x in classes if x.__module__ == "__main__" for text in _methods(x)))
@@ -98,7 +98,7 @@ def source_digest(cls: Any) -> str:
 
 
 def _methods(cls: type) -> Iterator[str]:
-    """A notebook keeps the source of functions, but not of classes."""
+    """The source of each method. A notebook keeps the source of functions, but not of classes."""
     for member in filter(inspect.isfunction, vars(cls).values()):
         with suppress(OSError):
             yield inspect.getsource(member)

@@ -18,7 +18,7 @@ Options = Mapping[str, Any]
 
 
 def plain_values(options: Options | None) -> dict[str, Any]:
-    """`options` as `compose` takes them."""
+    """Convert the options to dotted keys with values that YAML can hold, as `compose` takes them."""
     if not isinstance(options, Mapping | None):
         raise UserError(
             f'The options are a mapping such as {{"data": "tables", "data.edges": …}}, not a {type(options).__name__}. '
@@ -71,7 +71,7 @@ def _is_section(data: Mapping[str, Any]) -> bool:
 
 
 def _with_classes_named(options: dict[str, Any]) -> dict[str, Any]:
-    """A class may stand for a model, a task or a sampler, or for its `_target_`."""
+    """Replace a class that is given as the model, task or sampler by the name of its choice, or by its `_target_`."""
     named: dict[str, Any] = {}
     for key, value in options.items():
         group = key.removesuffix("._target_")
@@ -91,13 +91,13 @@ def _with_classes_named(options: dict[str, Any]) -> dict[str, Any]:
 
 
 def _choice_of(group: str, cls: type) -> Choice | None:
-    """The built-in task or sampler with this class, whose file has its defaults. A model's class brings none."""
+    """The choice for a built-in task's or sampler's class. A model's class always counts as `custom`."""
     ours = [choice for choice in choices(group) if group != "model" and is_built_in(choice.keys.get("_target_"))]
     return next((choice for choice in ours if locate(group, choice.keys["_target_"]) is cls), None)
 
 
 def _with_graph_staged(options: dict[str, Any]) -> dict[str, Any]:
-    """A graph in memory may stand for the data group, or for the path of `data=arrays`."""
+    """Replace a graph in memory, given as "data" or as the path of `data=arrays`, by the keys that read it."""
     group, path = options.get("data", ""), options.get("data.path")
     others = {key: value for key, value in options.items() if key != "data"}
     if isinstance(group, StoredGraph):

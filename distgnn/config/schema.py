@@ -46,7 +46,7 @@ class Config:
 
 
 def check(plain: dict[str, Any], origin: RunOrigin | None = None) -> Config:
-    """`origin` is given for a configuration that was made by another process."""
+    """Validate every section and build its object. Pass `origin` if another process made the configuration."""
     for key in plain.keys() - set(_SECTIONS):
         raise unknown_key(key, {section: plain[section] for section in _SECTIONS})
     if plain["model"].get("layers", 0) in ("auto", None) and is_built_in(plain["model"].get("_target_")):

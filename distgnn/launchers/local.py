@@ -20,7 +20,7 @@ from distgnn.system.failures import CONTINUES, Failure, Lost, reported
 from distgnn.system.machine import Device, usable_gpus
 from distgnn.system.signals import handled
 
-TORCH_HANDLES = "SIGQUIT"  # it wants at least one signal, and `supervised` takes the others
+TORCH_HANDLES = "SIGQUIT"  # torch's agent must handle at least one signal; `supervised` takes the others
 _AGENT_LOGGERS = ("torch.distributed.elastic", "torch.distributed.launcher", "torch.distributed.run")
 
 
@@ -43,7 +43,7 @@ class Local:
         return self.nproc or (1 if self.device == "cpu" else max(usable_gpus(), 1))
 
     def using_backend(self) -> AbstractContextManager[None]:
-        """With "auto", a caller's own `use_backend` stands."""
+        """Select `backend`. Under "auto", the caller's own `use_backend` stays in effect."""
         return nullcontext() if self.backend == "auto" else use_backend(self.backend)
 
 
@@ -73,7 +73,7 @@ def spawn(module: str, job: object, options: Local) -> None:
 
 @contextmanager
 def supervised() -> Iterator[Path]:
-    """Around torch's elastic agent: pass stop signals on to its ranks, and raise what they report in the folder."""
+    """Wrap torch's elastic agent: pass stop signals to its ranks, and raise the failure they write to the folder."""
     from torch.distributed.elastic.multiprocessing.api import SignalException
     from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
 
@@ -102,7 +102,7 @@ def supervised() -> Iterator[Path]:
 
 
 def _cause(failure: Failure | None, rank: int, status: int) -> Failure:
-    """`rank` was the first to end."""
+    """The error to raise, given what the ranks reported, and the rank that ended first with its status."""
     if failure and (status > 0 or not isinstance(failure, Lost)):
         return failure
     if status > 0:
@@ -144,7 +144,7 @@ def _patient_agents() -> Iterator[None]:
 
 @contextmanager
 def _agent_settings() -> Iterator[None]:
-    """The agent is silent, and leaves the caller's process as it found it."""
+    """Silence the agent's logs, and afterwards undo its changes to the environment and the SIGQUIT handler."""
     names = [name for name in logging.root.manager.loggerDict if name.startswith(_AGENT_LOGGERS)]
     levels = {logger: logger.level for logger in map(logging.getLogger, names) if "TORCH_LOGS" not in os.environ}
     environment, on_quit = dict(os.environ), signal.getsignal(signal.SIGQUIT)

@@ -1,4 +1,4 @@
-"""`launch=slurm`: launch/train.sbatch, with the options filled in, handed to sbatch."""
+"""`launch=slurm`: filling the options into launch/train.sbatch, and submitting it with sbatch."""
 
 import os
 import re
@@ -27,7 +27,7 @@ _EARLY_SECONDS = 60  # by which Slurm may send its warning too soon
 
 @dataclass(frozen=True, kw_only=True)
 class Slurm(Local):
-    """Inside the job these options are `Local`'s."""
+    """The keys of `launch=slurm`. Inside the job, only those of `Local` matter."""
 
     nodes: Count = 1
     gpus: Whole | str = 0
@@ -60,7 +60,7 @@ class Slurm(Local):
             "nodes": self.nodes,
             "gres": f"gpu:{self.gpus}" if self.gpus not in (0, "0") else None,
             "cpus-per-task": self.cpus,
-            "mincpus": needed if self.cpus is None and needed > 1 else None,  # a cluster's larger default stands
+            "mincpus": needed if self.cpus is None and needed > 1 else None,  # a larger default is kept
             "mem": self.memory,
             "partition": self.partition,
             "account": self.account,
@@ -100,7 +100,7 @@ class _Job:
     cluster: str  # empty for the one that Slurm's commands ask by default
 
     def field(self, name: str, pattern: str = r"\S+") -> str | None:
-        """From Slurm's record of the job, which it drops some minutes after the job has ended."""
+        """Read a field of Slurm's record of the job. The record is dropped some minutes after the job has ended."""
         command = ["scontrol", *([f"--clusters={self.cluster}"] if self.cluster else []), "show", "job", self.number]
         shown = subprocess.run(command, capture_output=True, text=True, errors="replace").stdout
         found = re.search(rf"^ *{name}=({pattern})", shown, re.MULTILINE)
@@ -146,7 +146,7 @@ def _sbatch(options: Slurm, arguments: Sequence[str]) -> Future[tuple[int, str] 
 
 
 def _failure(job: _Job, sbatch: subprocess.Popen[str], log: Path, waited: bool) -> tuple[int, str] | None:
-    """sbatch returns the script's status, which is 0 if the script never ran. So the job's state counts too."""
+    """A failed job's status and message. sbatch returns 0 if the script never ran, so the job's state counts too."""
     status, state = sbatch.wait(), None
     with suppress(OSError):
         while waited and (state := job.field("JobState")) == "COMPLETING" and not status:
@@ -162,7 +162,7 @@ def _lines(value: list[str] | str) -> list[str]:
 
 
 def _seconds(time: str) -> float:
-    """Slurm's forms: minutes[:seconds], hours:minutes:seconds and days-hours[:minutes[:seconds]]. Zero is no limit."""
+    """Parse minutes[:seconds], hours:minutes:seconds or days-hours[:minutes[:seconds]]. Zero means no limit."""
     if time.upper() in ("INFINITE", "UNLIMITED"):
         return float("inf")
     if not (match := _TIME.fullmatch(time)):

@@ -18,7 +18,7 @@ from distgnn.system.failures import REPORTS
 def main() -> int:
     options = run.parse_args(None)
     options.signals_to_handle = TORCH_HANDLES
-    # A host that joins must outwait the others' saving. A value of the user's comes later, and so stands.
+    # A host that joins must wait until the others have saved. The user's own value comes later, and so wins.
     waiting = f"join_timeout={max(save_seconds() + 120, 600)}"
     options.rdzv_conf = ",".join(filter(None, [waiting, options.rdzv_conf]))
     try:

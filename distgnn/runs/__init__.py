@@ -1,1 +1,1 @@
-"""A run folder's life: it is created, checked, migrated, repaired, trained and exported."""
+"""Run folders: creating, resuming, migrating and repairing them, and training and exporting into them."""

@@ -18,14 +18,14 @@ from distgnn.system.files import atomically, remove_atomically
 from distgnn.system.locks import Busy, locked
 
 log = logging.getLogger(__name__)
-_LOCK_SECONDS = 5  # for the ranks of a job that was just killed to go
+_LOCK_SECONDS = 5  # to wait for the ranks of a job that was just killed to exit
 _LEASE_SECONDS = 60
 _SHOW_SECONDS = 60  # that NFS may take to show one host what another wrote
 
 
 @contextmanager
 def claimed(folder: RunFolder) -> Iterator[str]:
-    """The lock goes with the process, however that ends. Yields a mark for `require_shared`."""
+    """Lock the folder until the block or the process ends. Yields a random mark for `require_shared`."""
     with ExitStack() as lock:
         try:
             folder.path.mkdir(parents=True, exist_ok=True)
@@ -42,7 +42,7 @@ def claimed(folder: RunFolder) -> Iterator[str]:
 
 
 def require_shared(folder: RunFolder, mark: str, timeout: float) -> None:
-    """Refuse a folder that is not the one that rank 0 has claimed, before the first checkpoint fails on it."""
+    """Check that this host sees the mark that rank 0 wrote. Otherwise the first checkpoint would fail."""
     deadline = time.monotonic() + min(timeout, _SHOW_SECONDS)
     while time.monotonic() < deadline:
         with suppress(OSError):
@@ -55,7 +55,7 @@ def require_shared(folder: RunFolder, mark: str, timeout: float) -> None:
 def begin(folder: RunFolder, config: Config, plain: Plain, graph: StoredGraph) -> None:
     """Store the configuration, with its computed keys, and the catalog. Call with the folder claimed."""
     origin = config.origin
-    if folder.started:  # the digests stay those of the code that began it
+    if folder.started:  # keep the hashes of the code that the run began with
         began = folder.stored()[1]
         origin = replace(origin, sources=origin.sources | began.sources, encoders=began.encoders)
         warn_of_changed_code(folder, config, began)

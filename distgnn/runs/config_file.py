@@ -21,7 +21,7 @@ _SECTIONS = ("run", "inputs", "train", "eval", "loader", "data", "model", "sampl
 
 @lru_cache(maxsize=8)
 def _parsed(text: str) -> Any:
-    """A command asks for the configuration several times, and PyYAML takes longer than most answers."""
+    """Cached, since a command reads the configuration several times, and PyYAML is slower than most queries."""
     return yaml.safe_load(text)
 
 
@@ -46,7 +46,7 @@ def read_config(folder: Path) -> tuple[Plain, RunOrigin]:
 
 
 def _no_config(folder: Path, problem: str) -> UserError:
-    """A folder with a catalog or checkpoints of ours was a run's."""
+    """The error for an unreadable config.yaml. A folder with a catalog or checkpoints counts as a damaged run."""
     if (folder / "catalog/catalog.json").exists() or any(folder.glob("checkpoints/step-*/dense.safetensors")):
         way_out = "Restore it, or train into a new run.dir. Any Parquet reader still opens the files in embeddings/."
         return Damaged(fact_about(folder / "config.yaml"), way_out)

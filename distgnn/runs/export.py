@@ -51,9 +51,8 @@ class Inferred:
 
 @explaining_memory(_LESS_MEMORY)
 def infer(setup: TrainingSetup, trained: Trained, device: torch.device, files: LayerFiles | None = None) -> Inferred:
-    """The setup's graph may be newer than the model. An unseen node with no trained neighbor starts from zeros.
-
-    With `files` this is collective among their ranks, each of which can then fetch any embeddings on its own.
+    """Run the trained model on the setup's graph, which may be newer. An unseen node without trained neighbors gets
+    zeros as its input. With `files` this is collective among their ranks, and each can then fetch any embeddings alone.
     """
     world, graph, layout, checkpoint = World(device), setup.graph, setup.layout, trained.checkpoint
     scratch = Scratch(setup.recipe.eval.memory_gb, device)
@@ -92,7 +91,7 @@ def _table(read: Callable[[Tensor], Tensor], layout: InputLayout, scratch: Scrat
 
 @torch.no_grad()
 def measure(setup: TrainingSetup, outputs: Outputs) -> dict[str, Any]:
-    """Per split its metrics; and under "baseline" and "counts", per split, the trivial answer's and the sizes."""
+    """Each split's metrics, with the baseline's under "baseline" and the splits' sizes under "counts"."""
     objective, options = setup.objective, setup.recipe.eval
     splits = [split for split in objective.splits if objective.size(split) and (options.test or split != "test")]
     report: dict[str, Any] = {split: objective.evaluate(split, outputs, options.sample) for split in splits}
@@ -106,12 +105,12 @@ def measure(setup: TrainingSetup, outputs: Outputs) -> dict[str, Any]:
 
 
 def _verdict(setup: TrainingSetup, report: dict[str, Any], split: Split) -> dict[str, Any]:
-    """How the model stands to the baseline, by the monitored metric or else the first that the baseline has."""
+    """Compare the model with the baseline, by the monitored metric or else the first that the baseline has."""
     objective, baseline = setup.objective, report["baseline"][split]
     metric = next(name for name in (setup.recipe.train.monitor or "", *objective.metrics) if name in baseline)
     own, trivial = report[split][metric], baseline[metric]
     examples = report["counts"][split].get("ranked") or objective.size(split)
-    # One example's deviation: at most this for a score from 0 to 1, and about this for an error under normal noise.
+    # One example's standard deviation: at most this for a score from 0 to 1, about this for a normal error.
     spread = abs(trivial) / 2**0.5 if metric in objective.lower_is_better else max(trivial * (1 - trivial), 0) ** 0.5
     beats = objective.is_better(metric, own, trivial)
     clearly = beats and abs(own - trivial) > 2 * spread / examples**0.5
@@ -119,7 +118,7 @@ def _verdict(setup: TrainingSetup, report: dict[str, Any], split: Split) -> dict
 
 
 def _verdict_before_refit(setup: TrainingSetup, val: dict[str, float], world: World) -> dict[str, Any]:
-    """A refitted model may have no held-out data left. Its first phase then stands against the baseline."""
+    """If a refit leaves no held-out data, compare the first phase's validation metrics with the baseline."""
     objective, limit = setup.validation_sample()
     if not val or not (baseline := objective.baseline("val", world, limit)):
         return {}
@@ -138,7 +137,7 @@ def export(
     sources: Mapping[str, str] = {},
     warnings: Sequence[str] = (),
 ) -> None:
-    """Export the shipped model and measure it, unless that has been done. metrics.json is written last.
+    """Export the final model and measure it, unless that has been done. metrics.json is written last.
 
     The ranks of `world` share the work; it must have no timeout. `sources` are the digests of the user's own classes.
     """
@@ -152,7 +151,7 @@ def export(
     state = {"model": trained.checkpoint.identity, "steps": phases[-1].step, "tested": setup.recipe.eval.test}
 
     def remaining() -> str | None:
-        """The key of the layers, unless there is nothing left to do."""
+        """The key for the export's LayerFiles, or None if this model has been exported and measured."""
         exported = model_id_of(folder.embeddings, graph.schema.node_types) == state["model"]
         if exported and state.items() <= (folder.metrics() or {}).items():
             return None

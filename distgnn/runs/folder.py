@@ -49,7 +49,7 @@ class RunFolder:
         return damage_in(self.embeddings, catalog.schema.node_types, verify) if was_exported else None
 
     def graph_key(self) -> str:
-        """The catalog and the configuration each have it, in case the other is lost."""
+        """The cache key of the run's graph: from the catalog or, if that is damaged, from config.yaml."""
         try:
             return Catalog(self.path / "catalog").graph_key
         except Damaged as damage:
@@ -67,7 +67,7 @@ class RunFolder:
 
     @property
     def started(self) -> bool:
-        """Whether there is any work to lose."""
+        """Whether the folder has a checkpoint or results, which another run must not overwrite."""
         return any(self.path.glob("checkpoints/step-*")) or self.embeddings.exists() or self.metrics_path.exists()
 
     @property
@@ -98,7 +98,7 @@ class RunFolder:
         return read_encoders(self.path / "catalog", way_out_for(self.path / "catalog"))
 
     def require_usable(self) -> None:
-        """Refuse a folder that has files under a run's names and is no run's, or whose configuration is damaged."""
+        """Refuse a folder in which a run would overwrite other files, or whose config.yaml is damaged."""
         if self.path.exists() and not self.path.is_dir():
             raise UserError(f"run.dir is {self.path}, which is a file. Name a folder.")
         if (self.path / "config.yaml").exists() or (self.path / "catalog/catalog.json").exists():

@@ -26,7 +26,7 @@ def path_keys(plain: Plain, source: Source) -> dict[str, Any]:
 
 
 def data_changes(folder: RunFolder, plain: Plain, source: Source) -> list[str]:
-    """In what the data of `plain` differs from the run's own. Files that have only moved are no change."""
+    """List how the data of `plain` differs from the run's own. Files that have only moved do not count."""
     before, now = (dict(flattened(each["data"], "data.")) for each in (folder.stored()[0], plain))
     keys = sorted((before.keys() | now.keys()) - path_keys(plain, source).keys() - {"data.memory_gb"})
     changes = [key_change(key, before, now) for key in keys if before.get(key) != now.get(key)]
@@ -50,7 +50,7 @@ def _hashes(source: Source) -> dict[str, str]:
 
 
 def _inputs_of(folder: RunFolder) -> dict[str, str] | None:
-    """None if both the catalog and the graph are lost. `own_graph` then needs the very same cache key."""
+    """The hashes of the run's input files. None if both the catalog and the cached graph are lost."""
     with suppress(Damaged):
         return Catalog(folder.path / "catalog").inputs
     with suppress(Damaged):
@@ -59,7 +59,7 @@ def _inputs_of(folder: RunFolder) -> dict[str, str] | None:
 
 
 def own_graph(folder: RunFolder, config: Config, rebuild: bool = False) -> StoredGraph:
-    """The run's graph from the cache. If it is not there, or with `rebuild`, today's rules must make the same one."""
+    """The run's graph from the cache. If it is gone, or with `rebuild`, it is prepared again and must be the same."""
     key, why = folder.graph_key(), "It is not in the cache"
     if not rebuild and graph_folder(key).exists():
         try:
@@ -90,7 +90,7 @@ def own_graph(folder: RunFolder, config: Config, rebuild: bool = False) -> Store
 
 
 def own_source(folder: RunFolder, config: Config) -> Source:
-    """The data keys, with the feature encoders that the run began with, and with its revision of a text model."""
+    """The configuration's data source, with the feature encoders and the text model's revision of the stored run."""
     with suppress(Damaged):  # the graph's key then shows whether they were needed
         encoders = folder.encoders()
         has_text_model = config.plain["data"].get("text_model")

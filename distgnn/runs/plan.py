@@ -42,7 +42,7 @@ class Plan:
 
 
 def plan_of(config: Config) -> Plan:
-    """Raise what a rank would, and fill the caches, so that no rank waits for that in a collective."""
+    """Plan a job. This raises any error that a rank would, and fills the caches, so no rank waits for that later."""
     if folder := _named_folder(config):
         require_same_run(folder, config)
     first, *refit = phases(config)
@@ -65,7 +65,7 @@ def plan_of(config: Config) -> Plan:
 
 
 def phases(config: Config) -> list[TrainingSetup]:
-    """One, or two under train.refit=true. A run that has started keeps its graph."""
+    """The phases of training: one, or two under train.refit=true. A run that has started keeps its graph."""
     recipe, refit, folder = config.recipe, config.recipe.train.refit, _named_folder(config)
     if folder and folder.started:
         # The run knows only its last phase's whole graph. Any other is built by today's rules, which must agree.
@@ -87,7 +87,7 @@ def _named_folder(config: Config) -> RunFolder | None:
 
 
 def _checked(setup: TrainingSetup, config: Config, is_new: bool = False) -> dict[str, Any]:
-    """Build what a rank would, within the memory that there is. Returns the values of the computed keys."""
+    """Build the network and the loader as a rank would, and check their memory. Returns the computed keys' values."""
     (memory := MemoryCheck(setup, config.launch.ranks, config.launch.device)).check_model()
     network = setup.network()
     if is_new:  # a stored run goes on as it was trained

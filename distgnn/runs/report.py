@@ -10,7 +10,7 @@ _SPLITS = ("train", "val", "test")
 
 
 class _Lines(logging.Handler):
-    """It looks standard error up each time, since a progress bar or a notebook replaces it."""
+    """Writes to whatever sys.stderr is at that moment, since a progress bar or a notebook replaces it."""
 
     def emit(self, record: logging.LogRecord) -> None:
         sys.stderr.write(("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage() + "\n")
@@ -45,7 +45,7 @@ def recorded_warnings() -> Iterator[list[str]]:
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    """Plain text, in which a user's id can be neither markup nor a control sequence."""
+    """Align the cells as plain text. Control characters, as in a user's ids, are escaped."""
     cells = [[_cell(value) for value in row] for row in (header, *rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
@@ -83,7 +83,7 @@ def warn_unless_ahead(metrics: dict[str, Any]) -> None:
 
 
 def baseline_warning(metrics: dict[str, Any]) -> str | None:
-    """For a model that is no better than its task's trivial answer, or better by no more than chance."""
+    """The warning for a model that does not beat its baseline by more than chance, or None."""
     verdict = metrics.get("verdict")
     if verdict is None or verdict["beyond_chance"]:
         return None

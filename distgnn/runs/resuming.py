@@ -28,13 +28,13 @@ _LOADS_CODE = ("data.dataset", "data.text_model")  # like a class of the user's,
 
 
 def fixed_keys(plain: Plain, data: bool = True) -> dict[str, Any]:
-    """The keys that make a run what it is. Without `data`, those that the graph's key does not cover."""
+    """The keys that may not change when a run is resumed. With `data` false, the data section is left out."""
     free = FREE_KEYS if data else (*FREE_KEYS, "data.")
     return {key: value for key, value in flattened(plain) if not key.startswith(free)}
 
 
 def configure(overrides: Sequence[str], values: Mapping[str, Any] = {}, config_dir: Path | None = None) -> Plain:
-    """`compose`, with the stored run in run.dir in place of the defaults, or the model's shape in train.init_from."""
+    """Compose a command. Unset keys come from the stored run in run.dir, or a model's shape from train.init_from."""
     refuse_credentials([*overrides, *values.values()])
     given = {one.key_or_group: one.value() for one in parse(overrides)} | dict(values)
     choices = _choices_of(*_earlier_run(given.get("run.dir"), given.get("train.init_from")), given)
@@ -51,7 +51,7 @@ def configure(overrides: Sequence[str], values: Mapping[str, Any] = {}, config_d
 
 
 def _earlier_run(run_dir: object, init_from: object) -> tuple[Plain, bool]:
-    """The configuration of the run that is resumed, and True; or else of the one to start from, or an empty one."""
+    """The configuration in run.dir or else in train.init_from, empty if neither has one, and whether it is resumed."""
     for key, name in (("run.dir", run_dir), ("train.init_from", init_from)):
         require_local(name, key)
         with suppress(OSError):
@@ -103,7 +103,7 @@ def resumed(stored: Plain, plain: Plain, set_keys: dict[str, Any]) -> Plain:
 
 
 def _with_shape_of(parent: Plain, plain: Plain, set_keys: dict[str, Any]) -> Plain:
-    """A warm start needs the layers and the inputs that its weights were trained in. Dropout is no part of those."""
+    """For a warm start, take the parent's model keys and inputs, which its weights must fit. Dropout is not taken."""
     shape = {
         key: value
         for key, value in _kept(parent, plain).items()

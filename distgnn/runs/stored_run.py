@@ -1,4 +1,4 @@
-"""A run's stored configuration with a query's keys laid over it, and the graphs that it names."""
+"""StoredRun: a run's configuration with a query's keys applied, and the graphs of its own and of new data."""
 
 from collections.abc import Mapping
 from contextlib import chdir, nullcontext
@@ -111,7 +111,7 @@ class StoredRun:
 
 
 def _with_appended_rows(stored: Plain, origin: RunOrigin, values: Mapping[str, Any]) -> dict[str, Any]:
-    """The values to lay over a run's configuration, given those that name newer data.
+    """A query's `values`, completed so that `data.append` adds rows to the run's own input files.
 
     With an `append` key, the run's other paths still start from its origin, and rows that it had appended stay. Where
     its edges are replaced, so are those rows.

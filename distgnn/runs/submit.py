@@ -13,7 +13,7 @@ from distgnn.system.errors import UserError
 
 
 def is_submitted(config: Config) -> bool:
-    """Whether the job is for the queue. Its own ranks have the same configuration."""
+    """Whether the job is to be handed to Slurm. False in the job's own ranks, which also have launch=slurm."""
     return isinstance(config.launch, Slurm) and not launched()
 
 
@@ -29,7 +29,7 @@ def submit(jobs: Sequence[tuple[Config, Sequence[str]]], config_dir: Path | None
 
 
 def submit_values(config: Config, values: Mapping[str, Any]) -> None:
-    """For Python's options, which reach the job as a command line."""
+    """Submit a Python call's options, after checking that they mean the same as a command line."""
     overrides = overrides_of(values)
     if check(configure(overrides)).plain != config.plain:
         raise UserError(f"These options do not survive a command line: {overrides}. Put them in an experiment file.")

@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 
 
 def run_sweep(overrides: Sequence[str], config_dir: Path | None) -> str | None:
-    """The summary, on rank 0 of a sweep that ran here. A job that fails spares the rest, and then fails the sweep."""
+    """Run or submit all jobs. Returns rank 0's summary. If a job fails, the rest still run, and then this raises."""
     root, leader = _root(overrides), not launched() or os.environ["RANK"] == "0"
     jobs = [
         (" ".join(varied), [*job, *overrides_of({"run.dir": str(root / subfolder(varied))})])
@@ -72,7 +72,7 @@ def run_sweep(overrides: Sequence[str], config_dir: Path | None) -> str | None:
 
 
 def _root(overrides: Sequence[str]) -> Path:
-    """By default named by the overrides, without those that may change when a sweep is run again."""
+    """The sweep's folder: run.dir, or a hash of the overrides, without those that may change on a resume."""
     given = values_of([text for text in overrides if text.startswith("run.dir=")]).get("run.dir")
     require_local(given, "run.dir")
     name = digest([text for text in overrides if not text.startswith(("launch=", *FREE_KEYS))])[:8]
@@ -99,7 +99,7 @@ def _results(config: Config | UserError) -> list[object]:
 
 
 def subfolder(varied: Sequence[str]) -> str:
-    """Named by the job's own values, so that it keeps its folder when the sweep is run again with more of them."""
+    """Name a job's folder by its own values, so that it is found again when the sweep gets more values."""
     name = "_".join(varied) or "job"
     safe = re.sub(r"[^A-Za-z0-9_.=-]+", "-", name).strip(".-")[:100]
     return safe if safe == name else f"{safe}-{digest(name)[:6]}"

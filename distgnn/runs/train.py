@@ -41,7 +41,7 @@ _LESS_MEMORY = (
 
 @explaining_host_memory()
 def train(config: Config) -> RunFolder | None:
-    """The run's folder; None on the ranks other than 0 of a job that torchrun started."""
+    """Train or resume, and export. Returns the run's folder, or None on a launched rank other than 0."""
     before_numba()
     if launched():
         _require_rendezvous()
@@ -70,7 +70,7 @@ def _require_rendezvous() -> None:
 
 def _run_rank(config: Config, device: torch.device) -> RunFolder | None:
     gpus = [device] if device.type == "cuda" else []
-    # Each step seeds torch's generator, which is the caller's.
+    # Each step seeds torch's global generator, so the caller's state is restored afterwards.
     with ExitStack() as lock, torch.random.fork_rng(gpus), recorded_warnings() as warnings:
         with joined(device, config.launch.timeout) as world:
             with machine.explaining_memory(_LESS_MEMORY):

@@ -14,7 +14,7 @@ log = logging.getLogger(__name__)
 
 
 def trained_model(folder: RunFolder, world: World | None = None) -> Trained:
-    """The model that the run ships: the refitted one, or else the best so far."""
+    """The run's model: the refitted one, or else the best so far."""
     refit, metrics = folder.stored()[0]["train"]["refit"], folder.metrics()
     if metrics is None:
         return _latest(folder, world)

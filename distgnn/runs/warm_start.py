@@ -29,7 +29,8 @@ log = logging.getLogger(__name__)
 FORMAT = 1
 _RECORD = "trained_on.npz"
 _ANOTHER_START = "Restore it, or name another run as train.init_from."
-# Of a split. A smaller leak comes with any growing log: each user keeps one pair for training, which may be another.
+# The share of a split from which a leak stops the run. Any growing log leaks a little, since the one pair that each
+# user keeps for training may change.
 _NOTABLE = 0.01
 _NONE = np.empty(0, np.int64)
 
@@ -41,7 +42,7 @@ def begin_phase(run: RunFolder, phase: Path, setup: TrainingSetup, world: World)
     if not init_from:
         return None
     parent = RunFolder(init_from)
-    if refitted or _shipped(parent) == parent.path:
+    if refitted or _last_phase(parent) == parent.path:
         return trained_model(parent, world)
     if best := Checkpoints(parent.path / "checkpoints", world).best():
         return Trained(best, parent.catalog)
@@ -56,10 +57,10 @@ def _plan(run: RunFolder, phase: Path, setup: TrainingSetup) -> bool:
     inherited, refitted = _NONE, False
     if init_from:
         parent, task, val = RunFolder(init_from), run.stored()[0]["task"]["_target_"], _keys(graph, "val")
-        inherited = _trained_on(parent, _shipped(parent), graph, task)
+        inherited = _trained_on(parent, _last_phase(parent), graph, task)
         if phase == run.path:  # a refit has the same test examples, and must not be refused once training has begun
             _refuse_leak(among(_keys(graph, "test"), inherited), "test", parent.path)
-        refitted = _shipped(parent) == parent.refit
+        refitted = _last_phase(parent) == parent.refit
         if refitted and (leaked := among(val, inherited).sum()):
             before = _trained_on(parent, parent.path, graph, task)
             if among(val, before).sum() < leaked:
@@ -88,7 +89,7 @@ def _refuse_leak(leaked: np.ndarray, split: Split, parent: Path) -> None:
 
 
 def _keys(graph: StoredGraph, split: Split) -> np.ndarray:
-    """Distinct and ascending. Labelled rows may repeat a pair; one that an earlier split has too is not held out."""
+    """A split's examples as distinct, ascending keys. A labelled pair that an earlier split has too is left out."""
     keys = keys_of(graph.nodes(split) if graph.target_relation is None else graph.pairs(split))
     if graph.rows is None:
         return keys
@@ -102,8 +103,8 @@ def _training_keys(run: RunFolder) -> np.ndarray:
     return keys if catalog.row_feature_width is None else np.unique(keys)
 
 
-def _shipped(run: RunFolder) -> Path:
-    """The folder of the phase whose model the run ships."""
+def _last_phase(run: RunFolder) -> Path:
+    """The folder of the run's last phase that has a checkpoint."""
     return run.refit if any(run.refit.glob("checkpoints/step-*")) else run.path
 
 
@@ -120,8 +121,8 @@ def _trained_on(run: RunFolder, phase: Path, graph: StoredGraph, task: str) -> n
         except (UserError, OSError):  # an ancestor that has been deleted
             break
         if _has_same_target(catalog, graph, plain["task"]["_target_"] == task):
-            is_due = origin.graph is not None and bool(plain["train"]["init_from"] or phase != _shipped(run))
-            keys, difference = _training_keys(run), _recorded(phase, is_due, phase == _shipped(run))
+            is_due = origin.graph is not None and bool(plain["train"]["init_from"] or phase != _last_phase(run))
+            keys, difference = _training_keys(run), _recorded(phase, is_due, phase == _last_phase(run))
             keys = keys if difference is None else np.setxor1d(keys, difference, True)
             found = np.union1d(found, Renumbering(catalog, graph)(keys))
             if difference is not None:
@@ -129,12 +130,12 @@ def _trained_on(run: RunFolder, phase: Path, graph: StoredGraph, task: str) -> n
         if not plain["train"]["init_from"]:
             break
         run = RunFolder(origin.folder / Path(plain["train"]["init_from"]).expanduser())
-        phase = _shipped(run)
+        phase = _last_phase(run)
     return found
 
 
 def _recorded(phase: Path, is_due: bool, is_last: bool) -> np.ndarray | None:
-    """A phase's record. For a last phase, the catalog and the earlier runs can stand in for a lost one."""
+    """Read a phase's record; `is_due` if it must have one. The earlier runs can stand in for a last phase's."""
     path = phase / _RECORD
     try:
         with reading(path, _ANOTHER_START), path.open("rb") as file, np.load(file) as record:

@@ -1,1 +1,1 @@
-"""What the process gets from the machine: files, locks, URLs, memory, cores and signals; and the errors."""
+"""The operating system's side: files, locks, URLs, memory, cores and signals. The error classes are here too."""

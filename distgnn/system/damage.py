@@ -19,7 +19,7 @@ _GONE = (None, errno.ENOENT, errno.ENOTDIR, errno.EISDIR)  # Arrow gives no numb
 
 
 class Damaged(UserError):
-    """`fact` names the file. The message adds the way out."""
+    """A stored file is damaged or missing. `fact` says which, and `way_out` what to do about it."""
 
     def __init__(self, fact: str, way_out: str = "") -> None:
         super().__init__(f"{fact} {way_out}".strip())
@@ -32,7 +32,7 @@ def fact_about(path: Path) -> str:
 
 @contextmanager
 def reading(path: Path, way_out: str = RUN_AGAIN) -> Iterator[None]:
-    """Around the parsing of a stored file. A lack of rights, memory or descriptors is no reason to rebuild it."""
+    """Turn a failure to parse the file into Damaged. A lack of rights, memory or descriptors is a plain UserError."""
     try:
         yield
     except (OSError, ValueError, LookupError, TypeError, AttributeError, EOFError, BadZipFile) as error:
@@ -65,7 +65,7 @@ def check_sizes(folder: Path, way_out: str = RUN_AGAIN, only: Collection[str] | 
 
 
 def check_ends(folder: Path, names: Collection[str], way_out: str = RUN_AGAIN) -> None:
-    """For a folder without a list of sizes: these arrays and Parquet files must be there, and none may be cut short."""
+    """Check a folder that has no list of sizes: the named files must exist, and no file may be cut short."""
     import numpy as np
 
     for path in sorted({*(folder / name for name in names), *folder.glob("*.npy"), *folder.glob("*.parquet")}):

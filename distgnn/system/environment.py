@@ -15,7 +15,7 @@ role: ContextVar[Literal["command", "library"] | None] = ContextVar("role", defa
 
 @contextmanager
 def entered_as(kind: Literal["command", "library"]) -> Iterator[None]:
-    """The outermost entry point decides, so a command that calls the library stays a command."""
+    """Set `role`, unless it is set already: a command that calls the library stays a command."""
     token = role.set(role.get() or kind)
     try:
         yield
@@ -51,7 +51,7 @@ path_kept = _PathKeeper()
 
 
 def set_env_defaults() -> None:
-    """What torch and DGL read when they are imported. A user's own values stand."""
+    """Set the variables that torch and DGL read when they are imported, unless the user has set them."""
     # OpenMP threads otherwise spin for milliseconds between kernels. If anything else wants a core, steps then take
     # ten times as long.
     os.environ.setdefault("GOMP_SPINCOUNT", "2000")
@@ -62,7 +62,7 @@ def set_env_defaults() -> None:
 
 @contextmanager
 def gc_paused() -> Iterator[None]:
-    """For imports, whose objects are never garbage: the collector would spend a sixth of their time searching them."""
+    """Pause the garbage collector during imports. It would take a sixth of their time, and find nothing."""
     gc.disable()
     try:
         yield

@@ -20,7 +20,7 @@ _folder: Path | None = None  # the launcher's, in a process that it has started
 
 
 class Crashed(RunError):
-    """An exception that nobody foresaw, with its traceback."""
+    """An unexpected exception in a rank. The message has its traceback."""
 
 
 class Lost(RunError):
@@ -48,7 +48,7 @@ def decode(text: str | bytes) -> Failure:
 
 
 def reported(folder: Path) -> Failure | None:
-    """The one among the ranks' failures that explains the others."""
+    """Read the failures that the ranks wrote to the folder, and return the likeliest cause of the others."""
     failures = []
     for path in sorted(folder.glob("rank-*.json")):
         with suppress(FileNotFoundError, ValueError):  # from a rank that was killed as it wrote
@@ -57,13 +57,13 @@ def reported(folder: Path) -> Failure | None:
 
 
 def _awaits_hosts() -> bool:
-    """Whether this rank speaks for an agent that will now wait, in silence, to start the ranks again."""
+    """Whether this is a host's first rank, and its launcher will now silently wait for the others to restart."""
     left = int(os.environ["TORCHELASTIC_MAX_RESTARTS"]) - int(os.environ["TORCHELASTIC_RESTART_COUNT"])
     return left > 0 and os.environ["GROUP_WORLD_SIZE"] != "1" and os.environ["LOCAL_RANK"] == "0"
 
 
 def serve(run: Callable[[], object], folder: Path) -> int:
-    """Run as a rank of our launcher, which reads `folder`. Returns the exit status."""
+    """Call `run` in a rank, and write any failure to `folder` for the launcher. Returns the exit status."""
     global _folder
     _folder, earlier = folder, reported(folder)
     if earlier and type(earlier) in _FINAL:

@@ -10,7 +10,7 @@ from distgnn.system.errors import RunError, UserError
 
 
 def shipped(folder: str) -> Path:
-    """`conf` or `launch`: inside the package in a wheel, beside it in a checkout."""
+    """The path of the folder `conf` or `launch`: inside the package in a wheel, and beside it in a checkout."""
     package = Path(__file__).parents[1]
     return package / folder if (package / folder).is_dir() else package.parent / folder
 
@@ -23,7 +23,7 @@ def remove(path: Path) -> None:
 
 
 def flush(path: Path) -> None:
-    """Put a file, or a folder and all in it, on the disk."""
+    """fsync a file, or a folder and everything in it."""
     for part in [*path.rglob("*"), path] if path.is_dir() else [path]:
         descriptor = os.open(part, os.O_RDONLY)
         try:

@@ -60,7 +60,7 @@ def share(descriptor: int) -> None:
 
 @contextmanager
 def unshared(path: Path) -> Iterator[bool | None]:
-    """Whether no process has marked the file as in use; if so, none can until the block ends. None if nobody knows."""
+    """Yield whether no process has `share`d the file, and if so keep them out. None if the file system cannot tell."""
     file = None
     for mode in ("r+b", "rb"):  # the second for another user's file, or a read-only disk
         with suppress(OSError):

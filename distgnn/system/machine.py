@@ -53,7 +53,7 @@ def choose_device(wanted: Device, ranks: int) -> torch.device:
 
 
 def usable_gpus() -> int:
-    """`device_count` alone also counts GPUs whose driver is too old for this torch."""
+    """The number of GPUs that work. `device_count` also counts those whose driver is too old for this torch."""
     return torch.cuda.device_count() if torch.cuda.is_available() else 0
 
 
@@ -110,7 +110,7 @@ def configure_process(device: torch.device, threads: int | None) -> None:
 
 
 def release_memory() -> None:
-    """Give the system what the steps have left behind, and `configure_process` had the allocator keep."""
+    """Return to the system the freed memory that `configure_process` told the allocator to keep."""
     if role.get() != "library":
         gc.collect()
         if sys.platform == "linux":
@@ -119,7 +119,7 @@ def release_memory() -> None:
 
 @contextmanager
 def library_call(threads: int | None = None) -> Iterator[None]:
-    """Around a library call: the caller's allocator is left alone, and its thread counts, GPU and sys.path put back."""
+    """Leave the caller's allocator alone, and afterwards restore its thread counts, current GPU and sys.path."""
     before_numba()
     counts = torch.get_num_threads(), numba.get_num_threads()
     gpu = torch.cuda.current_device() if torch.cuda.is_initialized() else None

@@ -7,13 +7,13 @@ from contextlib import contextmanager
 from distgnn.system import resources
 from distgnn.system.errors import RunError, UserError
 
-PROCESS_BYTES = 10**8  # at least, that a process which has imported torch shares with no other
+PROCESS_BYTES = 10**8  # the least private memory of a process that has imported torch
 _ALWAYS_FITS = 2**28  # bytes, less than importing torch takes
 _TORCH_FAILURE = re.compile(r"DefaultCPUAllocator.*allocate (\d+) bytes")
 
 
 def require_memory(needed: float, what: str, advice: str) -> None:
-    """`needed` bytes are a lower bound, held against all memory and swap, so nothing that could run is refused."""
+    """Refuse work whose `needed` bytes, a lower bound, exceed all memory and swap. Nothing that fits is refused."""
     if needed > _ALWAYS_FITS and needed > (limit := _capacity()):
         figures = f"at least {needed / 1e9:,.1f} GB of memory, and there are {limit / 1e9:,.1f} GB"
         raise UserError(f"{what} would need {figures}. {advice}")

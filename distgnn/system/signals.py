@@ -16,7 +16,7 @@ _WATCH_SECONDS = 0.25
 
 @contextmanager
 def handled(handler: Callable[[int], None]) -> Iterator[None]:
-    """Only the main thread gets signals. Under nohup a hang-up stays ignored."""
+    """Call `handler` on a stop signal, if this is the main thread. Under nohup a hang-up stays ignored."""
     numbers = list(STOP_SIGNALS) if threading.current_thread() is threading.main_thread() else []
     if numbers and signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
         numbers.remove(signal.SIGHUP)
@@ -30,7 +30,7 @@ def handled(handler: Callable[[int], None]) -> Iterator[None]:
 
 @contextmanager
 def stop_requests() -> Iterator[list[int]]:
-    """The signals so far, for the loop to act on. A second Ctrl-C does not wait for it."""
+    """Yield a list that collects the stop signals, for the loop to act on. A second Ctrl-C interrupts at once."""
     received: list[int] = []
 
     def note(number: int) -> None:
@@ -40,13 +40,13 @@ def stop_requests() -> Iterator[list[int]]:
 
     with handled(note):
         yield received
-    if received:  # after the loop's last look
+    if received:  # it came after the loop last checked
         signal.raise_signal(received[0])
 
 
 @contextmanager
 def shielded() -> Iterator[None]:
-    """Processes started here never get these signals, not even while they import torch."""
+    """Block the stop signals, so that processes started here never get them, not even while they import torch."""
     before = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
     try:
         yield
@@ -55,7 +55,7 @@ def shielded() -> Iterator[None]:
 
 
 def start_resource_tracker() -> None:
-    """Start multiprocessing's helper process, which SIGUSR1 or a hang-up for our process group would else end."""
+    """Start multiprocessing's helper process shielded, or a signal to our process group would end it."""
     with shielded():  # a block of its own, since starting it may let the signals in again
         resource_tracker.ensure_running()
 
@@ -68,7 +68,7 @@ def before_numba() -> None:
 
 
 def stop_after(launcher: int) -> None:
-    """Take the death of the parent process as SIGTERM. A rank has a session of its own, and would else train on."""
+    """Send this process SIGTERM when its launcher dies. A rank has its own session, and would otherwise train on."""
 
     def watch() -> None:
         while os.getppid() == launcher:

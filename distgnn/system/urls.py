@@ -62,7 +62,7 @@ class Url:
             raise UserError(f"Could not {verb} {self}: {reason}. Check the URL and your credentials.") from error
 
     def names(self) -> list[str]:
-        """Of what is directly below it."""
+        """The names of the files and folders directly below this URL."""
         from pyarrow.fs import FileSelector, FileType
 
         store, path = self.open()
@@ -71,7 +71,7 @@ class Url:
             return [info.base_name for info in store.get_file_info(FileSelector(path))] if is_folder else []
 
     def upload(self, source: Path) -> None:
-        """Put a file, which appears whole, or a folder of files in the place of whatever is there."""
+        """Replace whatever is at this URL by a file, which appears atomically, or by a folder of files."""
         from pyarrow import fs
 
         store, path = self.open()
@@ -91,7 +91,7 @@ def is_url(given: object) -> bool:
 
 
 def location(given: "str | os.PathLike[str] | Url", key: str) -> Path | Url:
-    """What a key that takes a path or a URL names."""
+    """Parse the value of `key` as a path or a URL."""
     if isinstance(given, Url):
         return given
     refuse_credentials([text := os.fspath(given)])
@@ -106,7 +106,7 @@ def location(given: "str | os.PathLike[str] | Url", key: str) -> Path | Url:
 
 
 def require_local(given: object, key: str) -> None:
-    """For a folder that needs locks, renames and mapped files, which object storage lacks."""
+    """Refuse a URL for a folder that needs locks, renames and mapped files, which object storage lacks."""
     if is_url(text := str(given)):
         raise UserError(
             f"{key} is a URL that starts with {text.partition(':')[0]}://, and must be a folder on a local or shared "
@@ -115,7 +115,7 @@ def require_local(given: object, key: str) -> None:
 
 
 def refuse_credentials(texts: Iterable[object]) -> None:
-    """Before any of them is printed or stored. The message repeats no part of the URL."""
+    """Refuse a URL with credentials, before it is printed or stored. The message repeats no part of it."""
     for text in map(str, texts):
         if _PASSWORD.search(text):
             raise UserError(f"A URL has a password in it, which would be stored with the run. {_CREDENTIALS}")
