@@ -264,6 +264,20 @@ def test_other_columns_are_not_taken_for_dates(cells):
     distgnn.prepare(two_relations(days(FRAME["time"]), cells, name="note"))
 
 
+@pytest.mark.parametrize(
+    ("earlier", "relations"), [(0, ["buys", "seen_by"]), (9, ["buys", "rev_buys", "seen_by", "rev_seen_by"])]
+)
+def test_the_same_pairs_turned_round_are_one_relation_only_at_the_same_times(earlier, relations):
+    buys = FRAME[["src", "dst", "time"]]
+    seen = buys.assign(src=buys["dst"], dst=buys["src"], time=buys["time"] - earlier)
+    edges = {
+        "buys": {"path": buys, "src_type": "user", "dst_type": "item"},
+        "seen_by": {"path": seen, "src_type": "item", "dst_type": "user"},
+    }
+    graph = distgnn.prepare({"data": "tables", "data.edges": edges, "task": "link", "task.target": "buys"})
+    assert [each.name for each in graph.schema.relations] == relations
+
+
 def test_a_relation_after_every_example_stops():
     advice = advised(two_relations(FRAME["time"], np.arange(10) + 200), 'No edge of "meets" is earlier')
     assert advice == [("data.edges.meets.time", "none")]

@@ -42,6 +42,10 @@ def _is_transpose(other: RawEdges, edges: RawEdges) -> bool:
     alike = (other.dst, other.src, other.symmetric) == (edges.src, edges.dst, edges.symmetric)
     if not alike or not 0 < len(other.pairs) == len(edges.pairs):
         return False
+    if other.time is not None and edges.time is not None:  # the same pairs at other times are other events
+        times = (sort_values(chunked.copy(each.time)) for each in (other, edges) if each.time is not None)
+        if chunked.count(np.not_equal, *times):
+            return False
     transposed = other.pairs
     if not other.symmetric:
         turn(transposed := chunked.copy(transposed))
