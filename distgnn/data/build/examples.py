@@ -125,7 +125,7 @@ def label_facts(examples: RawNodes, members: dict[Split, np.ndarray]) -> dict[st
     labels = examples.labels
     assert labels is not None
     facts = {"splits": {name: len(indices) for name, indices in members.items()}, "only_held_out": {}}
-    if labels.dtype.kind == "f":
+    if labels.dtype.kind == "f" or not examples.classes:
         return facts
     sizes = np.zeros(len(examples.classes), np.int64)
     for (own,) in chunked.pieces(labels):
