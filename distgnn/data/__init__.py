@@ -19,29 +19,9 @@ from distgnn.data.sources.tables import Tables
 from distgnn.data.tables.specs import EdgeTable, NodeTable
 
 __all__ = [
-    "DGL",
-    "OGB",
-    "Arrays",
-    "Cora",
-    "Demo",
-    "EdgeTable",
-    "Gowalla",
-    "Interactions",
-    "LastFM",
-    "NodeTable",
-    "Source",
-    "Synthetic",
-    "Tables",
-    "TargetSpec",
-    "cache",
-    "describe",
-    "graph_arrays",
-    "keep_staged",
-    "prepare",
-    "read_ids",
-    "stage",
-    "stage_graph",
-    "to_dgl",
+    "DGL", "OGB", "Arrays", "Cora", "Demo", "EdgeTable", "Gowalla", "Interactions", "LastFM", "NodeTable", "Source",
+    "Synthetic", "Tables", "TargetSpec", "cache", "describe", "graph_arrays", "keep_staged", "prepare", "read_ids",
+    "stage", "stage_graph", "to_dgl",
 ]  # fmt: skip
 
 

@@ -74,6 +74,8 @@ class Source(ABC):
     laplacian_positions: int = 0
     feature_dtype: Literal["float32", "float16"] = "float32"
     memory_gb: float = field(default=DEFAULT_GB, metadata={"shapes_graph": False})
+    inherited: dict[str, Any] | None = field(default=None, init=False, compare=False, metadata={"shapes_graph": False})
+    multigraph = False  # whether the rows of a pair stay apart, as parallel edges; a key of tables only
 
     def __post_init__(self) -> None:
         require(0 < self.memory_gb < 2**20, f"data.memory_gb is {self.memory_gb}. Give a positive number of gigabytes.")
@@ -106,17 +108,8 @@ class Source(ABC):
         return {"source": type(self).__name__} | identifying_keys(self)
 
     def inheriting(self, encoders: dict[str, Any] | None) -> Self:
-        """This source, set to use an earlier run's feature encoders instead of its own. Only tables have any."""
+        """This source, with an earlier run's feature encoders as `inherited`. Only tables have any."""
         return self
-
-    @property
-    def inherited(self) -> dict[str, Any] | None:
-        return None
-
-    @property
-    def keeps_repeats(self) -> bool:
-        """Whether the rows of a pair stay apart, as parallel edges."""
-        return False
 
     @property
     def order(self) -> Order:

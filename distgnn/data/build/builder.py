@@ -61,8 +61,8 @@ def build(source: Source, target_spec: TargetSpec, folder: Path, origin: dict[st
         head_encoders = {target: head} if (head := encode_examples(raw.edges[target], report)) else {}
         examples = write_rows(raw, raw.edges[target], source, target_spec, starts, folder)
     cut = _cut(raw, target_table, timing)
-    rows = {name: edges.copy() for name, edges in raw.edges.items() if target_spec.temporal or source.keeps_repeats}
-    _merge(raw, target, target_spec, source.keeps_repeats)
+    rows = {name: edges.copy() for name, edges in raw.edges.items() if target_spec.temporal or source.multigraph}
+    _merge(raw, target, target_spec, source.multigraph)
     if on_nodes:
         examples = write_labels(raw, nodes[target], source, target_spec, starts[target], folder)
     elif not on_rows:
@@ -74,7 +74,7 @@ def build(source: Source, target_spec: TargetSpec, folder: Path, origin: dict[st
         require_drawable(raw, timed, target, starts, source, asked)
     if not on_nodes:
         hide_mirrors(raw, target, set(timing.earlier), timed, starts, folder)
-    apart = source.keeps_repeats and not timed
+    apart = source.multigraph and not timed
     relations = [unmerged(rows[name], edges) if apart else edges for name, edges in raw.edges.items()]
     del rows
     for edges in relations:

@@ -62,7 +62,7 @@ def write_rows(
     if target_spec.everything:
         edges.split = spill.zeros(count, np.int8)
     elif raw.order != "time":
-        apart = source.keeps_repeats or target_spec.temporal
+        apart = source.multigraph or target_spec.temporal
         repeat = _repeats(edges.pairs) if apart else np.broadcast_to(0, count)
         drawn = split_rows(edges, raw.nodes[edges.src], raw.nodes[edges.dst], repeat, source)
         given = np.broadcast_to(np.int8(TRAIN), count) if edges.split is None else edges.split

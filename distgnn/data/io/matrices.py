@@ -9,7 +9,7 @@ import pyarrow as pa
 from distgnn.data.io.database import connect
 from distgnn.data.io.dialect import WHOLE_LINE, Reading
 from distgnn.data.io.names import EVIDENT, plain
-from distgnn.data.io.selection import Check, Selection
+from distgnn.data.io.selection import Selection
 from distgnn.data.io.table import Table
 from distgnn.data.io.values import take_id
 from distgnn.data.out_of_core import spill
@@ -56,7 +56,7 @@ def read_matrix(path: Path, kind: str, report: Report) -> np.ndarray:
         selection, width = Selection({"cells": f"[{cells}]"}), len(table.columns)
         if kind != "LABEL":
             sound = f"list_count(cells) = {width} AND isfinite(list_sum(cells)::DOUBLE)"
-            selection.checks.append(Check(f"NOT ({sound})", "have a field that is no finite number", hint="Mend it."))
+            selection.refuse(f"NOT ({sound})", "have a field that is no finite number", hint="Mend it.")
         table.taken["columns"] = [column.name for column in table.columns]
         selection.keeps_empty_rows = kind == "LABEL"  # pandas writes a missing label as ""
         count = table.check(selection, report)

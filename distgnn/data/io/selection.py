@@ -28,6 +28,12 @@ class Selection:
     checks: list[Check] = field(default_factory=list)
     keeps_empty_rows: bool = False
 
+    def refuse(self, condition: str, reason: str, value: str = "NULL", hint: str = SKIP_HINT) -> None:
+        self.checks.append(Check(condition, reason, True, value, hint))
+
+    def leave_out(self, condition: str, reason: str) -> None:
+        self.checks.append(Check(condition, reason, fault=False))
+
     def by_fate(self) -> dict[int, Check]:
         """All checks, numbered from 1. The first two are those of a row's shape."""
         empty = Check("false" if self.keeps_empty_rows else "blank", "are empty", fault=False)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from distgnn.data.io.columns import Column
 from distgnn.data.io.database import literal
 from distgnn.data.io.names import override
-from distgnn.data.io.selection import Check, Selection
+from distgnn.data.io.selection import Selection
 from distgnn.data.io.table import Table
 from distgnn.data.io.values import number, text
 from distgnn.system.errors import UserError
@@ -36,8 +36,7 @@ def with_cells(table: Table, column: Column) -> Column:
     """The column with a sample to judge it by, which a table has only of text, and only from its first rows."""
     if column.sample or column.is_list:
         return column
-    query = f"SELECT {text(column)} AS cell FROM ({{}}) WHERE cell IS NOT NULL LIMIT 100"
-    cells = table.run(Selection(), lambda rows: table.database.rows(query.replace("{}", rows, 1)))
+    cells = table.rows(lambda rows: f"SELECT {text(column)} AS cell FROM ({rows}) WHERE cell IS NOT NULL LIMIT 100")
     return replace(column, sample=[cell for (cell,) in cells])
 
 
@@ -60,11 +59,7 @@ def _own_format(table: Table, column: Column, time_format: str | None) -> str | 
     if time_format is None or not mostly(column := with_cells(table, column), _ISO_OR_UNIX.fullmatch):
         return time_format
     tries = (f"try_strptime({literal(str(cell))}, {literal(time_format)}) IS NOT NULL" for cell in column.sample[:20])
-    return (
-        time_format
-        if table.run(Selection(), lambda _: table.database.rows(f"SELECT {' OR '.join(tries)}"))[0][0]
-        else None
-    )
+    return time_format if table.rows(lambda _: f"SELECT {' OR '.join(tries)}")[0][0] else None
 
 
 def seconds(table: Table, column: Column, time_format: str | None) -> str:
@@ -89,7 +84,7 @@ def _day_and_month(table: Table, column: Column) -> list[str]:
     if not examples:
         return []
     most = ", ".join(f"max(TRY_CAST(regexp_extract({text(column)}, '{pattern}', {group}) AS INT))" for group in (1, 3))
-    first, second = table.run(Selection(), lambda query: table.database.rows(f"SELECT {most} FROM ({query})"))[0]
+    first, second = table.rows(lambda query: f"SELECT {most} FROM ({query})")[0]
     if first > 12 or second > 12 or examples[0][2] == ".":
         return ["%m %d %Y" if second > 12 >= first else "%d %m %Y"]
     advice = _advise_format(table, text(column), examples[0].string, "%Y") or "Set data.time_format."
@@ -106,9 +101,7 @@ def take_time(selection: Selection, table: Table, column: Column, time_format: s
     short = [value for value in column.sample if _SHORT_DATE.fullmatch(value)] if time_format is None else []
     if 2 * len(short) > len(column.sample) and (advice := _advise_format(table, text(column), short[0], "%y")):
         hint = f"A year of two digits does not show the order of a date. {advice}"
-    selection.checks.append(
-        Check("NOT coalesce(isfinite(time), false)", f'have no time under "{column.name}"', True, column.sql, hint)
-    )
+    selection.refuse("NOT coalesce(isfinite(time), false)", f'have no time under "{column.name}"', column.sql, hint)
 
 
 def _advise_format(table: Table, cell: str, example: str, year: str) -> str | None:
@@ -125,7 +118,7 @@ def _advise_format(table: Table, cell: str, example: str, year: str) -> str | No
     if not forms:
         return None
     counts = ", ".join(f"count(try_strptime({cell}, {literal(form)}))" for form in forms)
-    read = table.run(Selection(), lambda query: table.database.rows(f"SELECT {counts} FROM ({query})"))[0]
+    read = table.rows(lambda query: f"SELECT {counts} FROM ({query})")[0]
     best = {meanings[form]: form for form, count in reversed(list(zip(forms, read, strict=True))) if count == max(read)}
     choices = [f"{override('data.time_format', best[name])} ({name})" for name in orders if name in best]
     return f"Set {' or '.join(choices)}."

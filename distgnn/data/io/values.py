@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from distgnn.data.io.columns import Column
 from distgnn.data.io.database import literal
-from distgnn.data.io.selection import SKIP_HINT, Check, Selection
+from distgnn.data.io.selection import SKIP_HINT, Selection
 from distgnn.data.io.table import Table
 from distgnn.data.raw_graph import TEST, TRAIN, UNUSED, VAL
 
@@ -31,11 +31,11 @@ def text(column: Column) -> str:
 
 def take_id(selection: Selection, column: Column, name: str, role: str) -> None:
     selection.values[name] = text(column)
-    selection.checks.append(Check(f"{column.sql if column.is_integer else name} IS NULL", f"have no {role}"))
+    selection.refuse(f"{column.sql if column.is_integer else name} IS NULL", f"have no {role}")
     if column.type in ("FLOAT", "DOUBLE"):
         exact = 2**24 if column.type == "FLOAT" else 2**53
         hint = "Such numbers have lost digits. Store ids as integers or text."
-        selection.checks.append(Check(f"abs({column.sql}) >= {exact}", f"have a float as {role}", True, name, hint))
+        selection.refuse(f"abs({column.sql}) >= {exact}", f"have a float as {role}", name, hint)
 
 
 def number(table: Table, column: Column, kind: str = "DOUBLE") -> str:
@@ -109,7 +109,7 @@ def list_entries(table: Table, column: Column) -> str:
 def take_number(selection: Selection, table: Table, column: Column, name: str) -> None:
     selection.values[name] = number(table, column, "FLOAT")
     reason, hint = f'have no finite number under "{column.name}"', number_hint(table, [column], SKIP_HINT)
-    selection.checks.append(Check(f"NOT coalesce(isfinite({name}), false)", reason, True, column.sql, hint))
+    selection.refuse(f"NOT coalesce(isfinite({name}), false)", reason, column.sql, hint)
 
 
 def take_category(selection: Selection, column: Column, name: str, separator: str | None) -> None:
@@ -117,9 +117,7 @@ def take_category(selection: Selection, column: Column, name: str, separator: st
     filled = f"{text(column)} IS NOT NULL"
     if column.is_list:
         cells = f"TRY_CAST({column.sql} AS VARCHAR[])"
-        selection.checks.append(
-            Check(f"{filled} AND {name} IS NULL", f'have no list under "{column.name}"', True, column.sql)
-        )
+        selection.refuse(f"{filled} AND {name} IS NULL", f'have no list under "{column.name}"', column.sql)
     elif separator:
         cells = f"string_split({text(column)}, {literal(separator)})"
     else:
@@ -132,4 +130,4 @@ def take_split(selection: Selection, column: Column, optional: bool) -> None:
     cases = " ".join(f"WHEN '{word}' THEN {code}" for code, words in _SPLITS.items() for word in words)
     unused = f"WHEN '' THEN {UNUSED}" if optional else ""
     selection.values["split"] = f"(CASE lower(coalesce({text(column)}, '')) {cases} {unused} END)::TINYINT"
-    selection.checks.append(Check("split IS NULL", "have a split other than train, val and test", True, column.sql))
+    selection.refuse("split IS NULL", "have a split other than train, val and test", column.sql)

@@ -158,8 +158,7 @@ class ArrayReader:
         labels = np.full(len(numbers), np.nan) if labels is None else labels[numbers].astype(np.float64)
         labels[numbers < 0] = np.nan
         self._label(rows, labels, store.names.get("edge_label", "edge_label"), "row")
-        if rows.labelled is None and rows.labels is not None:
-            rows.labelled = rows.labels >= 0
+        rows.labelled = rows.has_label()
 
     def _warn_of_repeats(self, edges: RawEdges, store: Store) -> None:
         if edges.weight is None and edges.split is None and edges.time is None:

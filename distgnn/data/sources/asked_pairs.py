@@ -10,7 +10,7 @@ from distgnn.data.build.time_scales import Times, require_one_scale
 from distgnn.data.features.encoder import Encoder
 from distgnn.data.io import values
 from distgnn.data.io.database import connect
-from distgnn.data.io.names import EVIDENT, is_index, plain
+from distgnn.data.io.names import EVIDENT
 from distgnn.data.io.selection import Selection
 from distgnn.data.io.table import Column, Table
 from distgnn.data.io.times import is_dated, take_time
@@ -19,7 +19,6 @@ from distgnn.data.source import Source, require
 from distgnn.data.sources.tables import Tables
 from distgnn.data.tables.feature_cells import CellReader
 from distgnn.data.tables.feature_columns import choose_columns
-from distgnn.data.tables.loading import reading_of
 from distgnn.data.tables.specs import EdgeTable, FileSource
 from distgnn.data.tables.time_columns import other_dates
 from distgnn.graph.graph import StoredGraph
@@ -56,7 +55,7 @@ def read_asked_pairs(path: str, source: Source, relation: str, head: dict[str, A
     """Columns are found by the run's names or evident ones. `head` is the stored encoder of `data.head_features`."""
     files = source if isinstance(source, FileSource) else Tables(edges=path)
     spec = files.tables().edges.get(relation, (EdgeTable(path=path),))[0]
-    reading = replace(reading_of(files, files.tables()), separator=None, header=None, lists=False, skip_bad_rows=False)
+    reading = replace(files.reading(), separator=None, header=None, lists=False, skip_bad_rows=False)
     with connect() as database:
         table, selection = Table(database, path, "pairs", reading), Selection()
         for end, column in zip(("src", "dst"), _ends(table, spec), strict=True):
@@ -68,17 +67,16 @@ def read_asked_pairs(path: str, source: Source, relation: str, head: dict[str, A
             selection.values["id"] = values.text(own)
         names = list(selection.values)
         reader = CellReader(table, choose_columns(table, {}, [], files, None, head, True), files) if head else None
-        names += reader.select(selection) if reader else []
-        table.check(selection, Report())
-        query = f"SELECT {', '.join(names)} FROM ({{}}) WHERE fate = 0"
-        rows = table.run(selection, lambda selected: database.arrow(query.replace("{}", selected, 1)))
+        if reader:
+            reader.select(selection, table)
+        rows = table.read_whole(selection, names + (reader.names if reader else []))
     require(len(rows), f"{table.name} has no rows.")
     features = np.empty((len(rows), 0), np.float32)
-    for batch in rows.to_batches() if reader and reader.columns else ():
-        assert reader is not None
-        reader.add(batch)
-    if reader and (cells := reader.cells(np.arange(len(rows)))):
-        features = np.concatenate([part for _, part in Encoder.fit(cells, cells.values, Report()).encode(cells)])
+    if reader:
+        for batch in rows.to_batches():
+            reader.add(batch)
+        if cells := reader.cells(np.arange(len(rows))):
+            features = np.concatenate([part for _, part in Encoder.fit(cells, cells.values, Report()).encode(cells)])
     src, dst, ids = (
         rows[name].cast(pa.large_string()).combine_chunks() if name in names else None for name in ("src", "dst", "id")
     )
@@ -96,7 +94,7 @@ def _time(table: Table, spec: EdgeTable) -> Column | None:
 
 
 def _found(table: Table, name: str | int | None, role: str | None) -> Column | None:
-    if isinstance(name, str) and any(plain(column.name) == plain(name) for column in table.columns):
+    if isinstance(name, str) and table.has(name):
         return table.named("pairs", name)
     return table.find("pairs", None, EVIDENT[role]) if role else None
 
@@ -104,12 +102,5 @@ def _found(table: Table, name: str | int | None, role: str | None) -> Column | N
 def _ends(table: Table, spec: EdgeTable) -> list[Column]:
     """The columns of sources and destinations: by name or, without a header or a third column, by position."""
     found = [_found(table, spec.src, "src"), _found(table, spec.dst, "dst")]
-    columns = [column for column in table.columns if not is_index(column.name)]
     wanted = [name if isinstance(name, str) else end for name, end in ((spec.src, "src"), (spec.dst, "dst"))]
-    require(
-        (all(found) and found[0] is not found[1]) or len(columns) == 2 or (len(columns) > 2 and not table.has_header),
-        f"{table.name} has the columns {', '.join(column.name for column in columns)}. Give pairs a table with two, "
-        f"or with columns named {' and '.join(wanted)}.",
-    )
-    others = [column for column in columns if column not in found]
-    return [column or others.pop(0) for column in found]
+    return table.pair(found, "pairs", wanted)

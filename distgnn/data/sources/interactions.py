@@ -12,7 +12,7 @@ from distgnn.data.out_of_core import chunked, progress, spill
 from distgnn.data.out_of_core.sorting import sort_values
 from distgnn.data.raw_graph import RawGraph, ends
 from distgnn.data.source import Learnable, TargetSpec, require
-from distgnn.data.sources.tables import edge_label_kind
+from distgnn.data.sources.tables import label_kind
 from distgnn.data.tables.specs import ColumnKey, ColumnKeys, FileSource, GraphTables, Keys, NodeTable, listed
 
 RELATION = "interacts"
@@ -45,7 +45,7 @@ class Interactions(FileSource):
         return self.kinds_of_columns(on_edges=False) | {"id": self.id, "features": self.features}
 
     def learnable(self) -> Learnable:
-        return edge_label_kind(self) or "pairs between types"
+        return label_kind(self, of_nodes=False) or "pairs between types"
 
     def tables(self) -> GraphTables:
         assert self.path is not None

@@ -57,7 +57,7 @@ class PublicDataSet(Source):
         return "pairs between types"
 
     def _interactions(self, **files: str) -> Interactions:
-        options = {each.name: getattr(self, each.name) for each in fields(Source)}
+        options = {each.name: getattr(self, each.name) for each in fields(Source) if each.init}
         options |= {key: self.download.fetch(name) for key, name in files.items()}
         return Interactions(**options)
 

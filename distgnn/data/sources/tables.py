@@ -21,16 +21,19 @@ def check_names(names: list[str], kind: str) -> None:
         require([each.casefold() for each in names].count(name.casefold()) == 1, f'Two {kind}s are called "{name}".')
 
 
-def edge_label_kind(source: FileSource) -> Learnable | None:
-    """Whether `edge_label` holds classes or numbers. None if no relation has that key."""
+def label_kind(source: FileSource, of_nodes: bool) -> Learnable | None:
+    """What the edges' labels are or else, with `of_nodes`, the nodes'. None without labels. The answer is cached."""
+    plan = source.tables()
+    on_edges = any(table.edge_label is not None for table, _ in plan.edges.values())
+    if not on_edges and not (of_nodes and any(table.path for table, _ in plan.nodes.values())):
+        return None
 
     def look() -> str:
-        from distgnn.data.tables.loading import edge_labels_are_amounts
+        from distgnn.data.tables.loading import read_label_kind
 
-        return "numbers" if edge_labels_are_amounts(source) else "classes"
+        return read_label_kind(source) or ""
 
-    labelled = any(table.edge_label is not None for table, _ in source.tables().edges.values())
-    return cast(Learnable, remembered(["edge labels", source.identity()], look)) if labelled else None
+    return cast(Learnable | None, remembered(["labels", source.identity()], look) or None)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -98,16 +101,7 @@ class Tables(FileSource, NodeKeys):
         )
 
     def learnable(self) -> Learnable:
-        def look() -> str:
-            from distgnn.data.tables.loading import has_labels
-
-            return "classes" if has_labels(self) else "pairs within a type"
-
-        if kind := edge_label_kind(self):
-            return kind
-        if not any(table.path for table, _ in self.tables().nodes.values()):
-            return "pairs within a type"
-        return cast(Learnable, remembered(["node labels", self.identity()], look))
+        return label_kind(self, of_nodes=True) or "pairs within a type"
 
     def read(self, target_spec: TargetSpec) -> RawGraph:
         from distgnn.data.tables.loading import load

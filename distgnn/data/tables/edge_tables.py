@@ -10,34 +10,31 @@ import pyarrow as pa
 from distgnn.data.io import values
 from distgnn.data.io.columns import Column
 from distgnn.data.io.database import Database, literal
-from distgnn.data.io.dialect import Reading, is_time
-from distgnn.data.io.names import EVIDENT, for_type, is_index, plain
-from distgnn.data.io.selection import Check, Selection
+from distgnn.data.io.dialect import is_time
+from distgnn.data.io.names import EVIDENT, for_type, plain
+from distgnn.data.io.selection import Selection
 from distgnn.data.io.table import Table
 from distgnn.data.io.times import NO_TIME, holds_dates
 from distgnn.data.out_of_core import spill
 from distgnn.data.raw_graph import TEST, TRAIN, VAL, RawEdges, Report, check_size, pack, reverse_name
 from distgnn.data.source import COLUMN_OR_RANDOM, TargetSpec
-from distgnn.data.tables.dense_ids import DenseIds
-from distgnn.data.tables.edge_labels import ExampleReader, edge_columns
+from distgnn.data.tables.edge_labels import ExampleReader, cell_reader
 from distgnn.data.tables.feature_cells import CellReader
-from distgnn.data.tables.feature_columns import choose_columns, same_columns
 from distgnn.data.tables.filters import take_filter
 from distgnn.data.tables.id_checks import check_edge_ids, drop_missing_ids
-from distgnn.data.tables.id_index import IdIndex
+from distgnn.data.tables.id_index import DenseIds, IdIndex
 from distgnn.data.tables.layout_checks import check_layout, is_directed
-from distgnn.data.tables.specs import EdgeTable, FileSource, GraphTables, Keys, listed
+from distgnn.data.tables.specs import FileSource, GraphTables, listed
 from distgnn.data.tables.weights import decay, take_weight
 from distgnn.system.errors import UserError
 
-ORDERS = ("random", "last", "time")
 _NO_IDS = {name for role in ("time", "rating", "weight", "split") for name in EVIDENT[role][0]}
 
 
 def split_column(table: Table, split: str) -> Column | None:
     """The table's column with the user's own split, if it has one: `split`, or the one that `data.split` names."""
     name = "split" if split in ("auto", COLUMN_OR_RANDOM) else plain(split)
-    return None if split in ORDERS else table.find("data.split", None, [{name}])
+    return None if split in ("random", "last", "time") else table.find("data.split", None, [{name}])
 
 
 @dataclass
@@ -47,11 +44,12 @@ class Scan:
     table: Table
     selection: Selection
     held_out: bool  # whether it is the table of val_path or test_path
+    names: list[str]  # of the selected values that the readers of features and labels need
     kept: int = 0
 
 
 class EdgeReader:
-    """The constructor chooses the columns, but for those of times. Then call `check`, `read` and `label`."""
+    """The constructor chooses the columns, but for those of times. Then call `check` and `read`."""
 
     def __init__(
         self,
@@ -59,17 +57,14 @@ class EdgeReader:
         name: str,
         plan: GraphTables,
         source: FileSource,
-        reading: Reading,
         target_spec: TargetSpec,
         labelled: bool,
     ) -> None:
-        self.database, self.name, self.plan, self.source = database, name, plan, source
-        self.spec: EdgeTable = plan.edges[name][0]
-        self.keys: Keys = plan.edges[name][1]
-        self.serving, self.dated = target_spec.everything, False
+        self.name, self.plan, self.source, self.target_spec = name, plan, source, target_spec
+        self.spec, self.keys = plan.edges[name]
+        self.dated, reading = False, source.reading()
         self.examples = ExampleReader(name, self.spec, self.keys, source, target_spec) if labelled else None
-        self.example_names: dict[Table, list[str]] = {}
-        self.cells: dict[Table, tuple[CellReader, list[str]]] = {}  # with the names of its values in the query
+        self.cells: CellReader  # set when the first table is selected
         self.scans: list[Scan] = []
         self._columns: dict[Table, tuple[Column, Column]] = {}  # of the two ends
         for split, key in ((TRAIN, "path"), (TRAIN, "append"), (VAL, "val_path"), (TEST, "test_path")):
@@ -80,10 +75,11 @@ class EdgeReader:
                 raise UserError(f"{table.name} has no rows.")
             if table.form.dialect and table.form.dialect.lists:
                 reading = replace(reading, lists=True)  # in a held-out file, all lists may be equally long
-            selection = self._selection(table) if split == TRAIN else self._held_out(table, split)
+            selection = self._selection(table, split)
+            names = self.cells.names if table in self.cells.used else []
             if self.examples is not None:
-                self.example_names[table] = self.examples.select(table, selection)
-            self.scans.append(Scan(table, selection, held_out=split != TRAIN))
+                names = names + self.examples.select(table, selection, is_first=not self.scans)
+            self.scans.append(Scan(table, selection, split != TRAIN, names))
         self.has_split = any("split" in scan.selection.values for scan in self.scans)
 
     def _ends(self, table: Table) -> tuple[Column, Column]:
@@ -95,7 +91,7 @@ class EdgeReader:
             evident = for_type(types[end], end) if role == end and len(set(types.values())) > 1 else EVIDENT[role]
             found[end] = table.find(self.keys(end), getattr(self.spec, end), evident)
         table.taken |= {roles[end]: column.name for end, column in found.items() if column}
-        named = [column for column in table.columns if not is_index(column.name)]
+        named = table.data_columns
         by_place = not table.has_header or len(named) == 2 or [each.name for each in named[:2]] == ["0", "1"]
         for end, role in roles.items():
             free = [
@@ -124,14 +120,13 @@ class EdgeReader:
         table.taken["rating"] = column.name
         return column
 
-    def _pairs(self, table: Table, main: bool) -> Selection:
-        """Select both ends of the rows that pass `filter` and `min_rating`. A held-out file of two columns passes."""
+    def _pairs(self, table: Table, same_columns: bool) -> Selection:
+        """Select both ends of the rows that pass `filter` and `min_rating`. Without `same_columns`, all pass."""
         selection = Selection()
         src, dst = self._columns[table] = self._ends(table)
         if table.has_header and src.is_text and dst.is_text:
             again = f"{src.sql} = {literal(src.name)} AND {dst.sql} = {literal(dst.name)}"
-            selection.checks.append(Check(again, "repeat the header", fault=False))
-        same_columns = main or len(table.columns) > 2
+            selection.leave_out(again, "repeat the header")
         for condition in listed(self.spec.filter) if same_columns else []:
             take_filter(selection, table, self.keys("filter"), condition, self.source.time_format)
         for end, column in (("src", src), ("dst", dst)):
@@ -140,29 +135,23 @@ class EdgeReader:
         if self.plan.min_rating is not None and same_columns:
             values.take_number(selection, table, self._rating(table), "stars")
             low = f"stars < {literal(self.plan.min_rating)}::FLOAT"
-            selection.checks.append(Check(low, f"are rated below {self.plan.min_rating:g}", fault=False))
+            selection.leave_out(low, f"are rated below {self.plan.min_rating:g}")
         return selection
 
-    def _features(self, table: Table, selection: Selection) -> None:
-        spec, source = self.spec, self.source
-        if self.cells:
-            first = next(iter(self.cells.values()))[0].chosen
+    def _selection(self, table: Table, split: int) -> Selection:
+        """All that is read of a table but its times and labels. A held-out file may have only the two ends."""
+        same_columns, serving = split == TRAIN or len(table.columns) > 2, self.target_spec.everything
+        selection = self._pairs(table, same_columns)
+        if same_columns:
+            take_weight(selection, table, self.spec, self.keys, self.examples is not None)
+            if not self.scans:
+                self.cells = cell_reader(table, self.name, self.spec, self.keys, self.source, serving, "edge_features")
             # Rows that are yet to be scored have no label, nor any other column that tells of their outcome.
-            unscored = self.examples is not None and self.serving and not self.examples.label_columns(table)
-            chosen = same_columns(table, first, self.keys("edge_features"), source, gaps=unscored)
-        else:
-            named = edge_columns(table, spec, self.keys, "edge_features")
-            stored = source.stored_encoder("edges", self.name)
-            separator = getattr(source, "label_separator", None)
-            chosen = choose_columns(table, named, [], source, separator, stored, self.serving)
-        if chosen.columns:
-            reader = CellReader(table, chosen, source)
-            self.cells[table] = reader, reader.select(selection)
-
-    def _selection(self, table: Table) -> Selection:
-        selection = self._pairs(table, main=True)
-        take_weight(selection, table, self.spec, self.keys, self.examples is not None)
-        self._features(table, selection)
+            unscored = self.examples is not None and serving and not self.examples.label_columns(table)
+            self.cells.select(selection, table, self.keys("edge_features"), gaps=unscored)
+        if split != TRAIN:
+            selection.values["split"] = f"{split}::TINYINT"
+            return selection
         if self.spec.time not in (None, NO_TIME):
             table.find(self.keys("time"), self.spec.time)
         if own := split_column(table, self.source.split):
@@ -170,24 +159,9 @@ class EdgeReader:
             values.take_split(selection, own, optional=self.examples is not None)
         return selection
 
-    def _held_out(self, table: Table, split: int) -> Selection:
-        selection = self._pairs(table, main=False)
-        if len(table.columns) > 2:
-            take_weight(selection, table, self.spec, self.keys, self.examples is not None)
-            self._features(table, selection)
-        selection.values["split"] = f"{split}::TINYINT"
-        return selection
-
-    def id_columns(self, node_type: str) -> list[Column]:
-        types = (self.spec.src_type, self.spec.dst_type)
-        return [ends[side] for ends in self._columns.values() for side in (0, 1) if types[side] == node_type]
-
-    def id_ranges(self, node_type: str) -> Iterator[tuple[int, int, int]]:
-        """For each of the type's `id_columns`, which must hold integers: the least, the greatest and the row count."""
-        for scan in filter(lambda each: each.kept, self.scans):
-            for column, own in zip(self._columns[scan.table], (self.spec.src_type, self.spec.dst_type), strict=True):
-                if own == node_type:
-                    yield *scan.table.range_of(column), scan.kept
+    def id_columns(self, node_type: str) -> list[tuple[Scan, Column]]:
+        sides = [side for side, own in enumerate((self.spec.src_type, self.spec.dst_type)) if own == node_type]
+        return [(scan, self._columns[scan.table][side]) for scan in self.scans for side in sides]
 
     def check(self, report: Report) -> int:
         """The first pass. Returns the least number of bytes that the rows will take."""
@@ -226,7 +200,7 @@ class EdgeReader:
         named = {int(end == "dst"): index.named_in(scan.table.name, counts[end]) for end, index in hashed.items()}
         check_edge_ids(scan.table, columns, named, report)
 
-    def read(self, indices: dict[str, IdIndex | DenseIds], is_split_by_time: bool, report: Report) -> RawEdges:
+    def read(self, indices: dict[str, IdIndex | DenseIds], report: Report) -> RawEdges:
         """The second pass. The pairs hold the ids' codes in `indices`, which the caller turns into node indices."""
         spec, total = self.spec, sum(scan.kept for scan in self.scans)
         given_direction = self.source.directed if spec.directed is None else spec.directed
@@ -238,23 +212,21 @@ class EdgeReader:
         edges.weight = spill.full(total, 1, np.float32) if "weight" in given else None
         edges.time = spill.full(total, np.inf, np.float64) if "time" in given else None
         edges.split = spill.zeros(total, np.int8) if self.has_split else None
-        filled, aged, featured = 0, 0, []
+        cell_rows = spill.full(total if self.cells.used else 0, -1, np.int64)  # -1 in a file without features
+        filled = aged = featured = 0
+        self.cells.expect(sum(scan.kept for scan in self.scans if scan.table in self.cells.used))
         for scan in self.scans:
             names = [name for name in edges.arrays() if name in scan.selection.values]
-            cells, cell_names = self.cells.get(scan.table, (None, []))
-            cell_names = cell_names + self.example_names.get(scan.table, [])
-            if cells is not None:
-                cells.expect(scan.kept)
-            for pairs, batch in self._coded(scan, names + cell_names, indices, report):
-                edges.pairs[filled : filled + len(batch)] = pairs
+            for pairs, batch in self._coded(scan, names + scan.names, indices, report):
+                part = slice(filled, filled := filled + len(batch))
+                edges.pairs[part] = pairs
                 for name in names:
-                    getattr(edges, name)[filled : filled + len(batch)] = batch[name].to_numpy()
-                if cells is not None:
-                    cells.add(batch)
-                    featured.append(slice(filled, filled + len(batch)))
+                    getattr(edges, name)[part] = batch[name].to_numpy()
+                if scan.table in self.cells.used:
+                    self.cells.add(batch)
+                    cell_rows[part] = np.arange(featured, featured := featured + len(batch))
                 if self.examples is not None:
-                    self.examples.add(scan.table, batch)
-                filled += len(batch)
+                    self.examples.add(batch)
             aged = filled if "time" in names and (self.examples is not None or not scan.held_out) else aged
         report.drop(f"{self.name}: rows that name a node which the node table lacks", total - filled)
         for name, array in edges.arrays().items():
@@ -262,35 +234,21 @@ class EdgeReader:
         report.graded += [self.name] if spec.event_weights or spec.half_life is not None else []
         edges.dated, edges.time_key = self.dated, self.keys("time")
         if spec.half_life is not None and aged:
-            held_out = self.source.val_fraction + self.source.test_fraction if is_split_by_time else 0
+            by_time = self.source.order == "time" or self.source.wants_times(self.target_spec) == "if present"
+            is_split = by_time and not self.target_spec.everything
+            held_out = self.source.val_fraction + self.source.test_fraction if is_split else 0
             decay(edges, aged, 1 - held_out, spec, self.keys, report)
         if featured:
-            first, *others = (reader for reader, _ in self.cells.values())
-            edges.cells = first.cells(_numbered(featured, filled), others)
+            edges.cells = self.cells.cells(cell_rows[:filled])
         for scan in self.scans:
-            features = self.cells[scan.table][0].chosen.columns if scan.table in self.cells else []
-            scan.table.taken |= _unused(scan.table, [column.name for column, _, _ in features])
+            scan.table.taken |= _unused(scan.table, self.cells.used.get(scan.table, []))
         return edges
-
-    def label(self, edges: RawEdges, report: Report) -> None:
-        """Where the rows are examples, add their labels."""
-        if self.examples is not None:
-            edges.examples = self.examples.rows(len(edges.pairs), report)
-            self.examples.advise(report)
 
 
 def _unused(table: Table, features: list[str]) -> dict[str, list[str]]:
     used = [*features, *(name for names in table.taken.values() for name in listed(names))]
-    unused = [column.name for column in table.columns if column.name not in used and not is_index(column.name)]
+    unused = [column.name for column in table.data_columns if column.name not in used]
     return {"unused": unused} if unused else {}
-
-
-def _numbered(ranges: list[slice], length: int) -> np.ndarray:
-    """0, 1, … through the ranges, and -1 outside them."""
-    rows, count = spill.full(length, -1, np.int64), 0
-    for part in ranges:
-        rows[part] = np.arange(count, count := count + part.stop - part.start)
-    return rows
 
 
 def _may_hold_ids(column: Column) -> bool:

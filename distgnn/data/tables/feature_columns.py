@@ -91,14 +91,12 @@ def choose_columns(
     return chosen
 
 
-def same_columns(table: Table, chosen: Chosen, key: str, source: FileSource, gaps: bool = False) -> Chosen:
+def same_columns(table: Table, chosen: Chosen, key: str, source: FileSource, gaps: bool) -> list[Column]:
     """Find in another file the columns that were chosen in the first. With `gaps`, absent ones count as empty."""
     names = [column.name if table.has_header else int(column.sql[1:]) for column, _, _ in chosen.columns]
     kept = [name for name in names if not gaps or table.has(name)]
     read = dict(zip(kept, _sampled(table, [table.named(key, name) for name in kept], source), strict=True))
-    found = [read.get(name) or Column(str(name), "NULL::VARCHAR", "VARCHAR", []) for name in names]
-    columns = [(column, feature, entry) for column, (_, feature, entry) in zip(found, chosen.columns, strict=True)]
-    return replace(chosen, columns=columns)
+    return [read.get(name) or Column(str(name), "NULL::VARCHAR", "VARCHAR", []) for name in names]
 
 
 def _restored(entry: Entry) -> FeatureColumn:

@@ -6,8 +6,7 @@ from datetime import UTC, datetime
 from distgnn.data.io.columns import Column
 from distgnn.data.io.database import literal
 from distgnn.data.io.dialect import is_number
-from distgnn.data.io.names import plain
-from distgnn.data.io.selection import Check, Selection
+from distgnn.data.io.selection import Selection
 from distgnn.data.io.table import Table
 from distgnn.data.io.times import seconds
 from distgnn.data.io.values import number, text
@@ -33,9 +32,7 @@ def take_filter(selection: Selection, table: Table, key: str, condition: str, ti
         except ValueError:
             bound, cell = _as_seconds(value, key), seconds(table, column, time_format)
         unreadable = f"{text(column)} IS NOT NULL AND ({cell}) IS NULL"
-        selection.checks.append(
-            Check(unreadable, f'have a "{column.name}" that {key} cannot compare', True, column.sql)
-        )
+        selection.refuse(unreadable, f'have a "{column.name}" that {key} cannot compare', column.sql)
         holds = f"({cell}) {operator} {literal(bound)}::DOUBLE"
     else:
         options = [_unquoted(each) for each in (value.split(",") if operator.endswith("in") else [value])]
@@ -45,12 +42,12 @@ def take_filter(selection: Selection, table: Table, key: str, condition: str, ti
             numbers = ", ".join(f"TRY_CAST({literal(option)} AS DOUBLE)" for option in decimals)
             holds = f"({holds} OR coalesce({has_point} AND {number(table, column)} IN ({numbers}), false))"
         holds = f"NOT {holds}" if operator in ("!=", "not in") else holds
-    selection.checks.append(Check(f"NOT coalesce({holds}, false)", f"fail {condition.strip()}", fault=False))
+    selection.leave_out(f"NOT coalesce({holds}, false)", f"fail {condition.strip()}")
 
 
 def _filtered_column(table: Table, key: str, name: str, rest: str) -> Column:
     """The column of that name, or else at that position. `rest` is the condition's operator and value."""
-    if any(name == column.name or plain(name) == plain(column.name) for column in table.columns):
+    if table.has(name):
         return table.named(key, name)
     if name.isdecimal() and int(name) < len(table.columns):
         return table.columns[int(name)]

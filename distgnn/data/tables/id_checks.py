@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from distgnn.data.io.columns import Column
 from distgnn.data.io.database import Database, literal
 from distgnn.data.io.names import override
-from distgnn.data.io.selection import Check, Selection
+from distgnn.data.io.selection import Selection
 from distgnn.data.io.table import Table
 from distgnn.data.out_of_core import chunked, strings
 from distgnn.data.raw_graph import RawNodes, Report, counted
@@ -39,7 +39,7 @@ def drop_missing_ids(selection: Selection, table: Table, *names: str) -> None:
         missing = (
             f"({_among(f'lower({name})', marks)} AND NOT {_among(name, table.reading.keep_ids)})" for name in names
         )
-        selection.checks.append(Check(" OR ".join(missing), "have an id that data.missing lists", fault=False))
+        selection.leave_out(" OR ".join(missing), "have an id that data.missing lists")
 
 
 def check_edge_ids(table: Table, ends: tuple[Column, Column], named: dict[int, str], report: Report) -> None:

@@ -5,77 +5,55 @@ from typing import Any
 
 import numpy as np
 
-from distgnn.data.io.columns import Column
 from distgnn.data.io.database import Database, connect
-from distgnn.data.io.dialect import Reading
-from distgnn.data.io.names import plain
 from distgnn.data.io.table import Table
 from distgnn.data.io.times import is_dated
 from distgnn.data.out_of_core import chunked, progress, spill
-from distgnn.data.raw_graph import RawEdges, RawGraph, RawNodes, Report, counted
-from distgnn.data.source import COLUMN_OR_RANDOM, TargetSpec, require
-from distgnn.data.tables.dense_ids import DenseIds, dense_ids
+from distgnn.data.raw_graph import RawGraph, RawNodes, Report, counted
+from distgnn.data.source import Learnable, TargetSpec, require
 from distgnn.data.tables.edge_labels import holds_amounts
-from distgnn.data.tables.edge_tables import ORDERS, EdgeReader
+from distgnn.data.tables.edge_tables import EdgeReader
 from distgnn.data.tables.id_checks import check_spellings
-from distgnn.data.tables.id_index import IdIndex
+from distgnn.data.tables.id_index import DenseIds, IdIndex, dense_ids
 from distgnn.data.tables.node_tables import NodeReader, feature_file
 from distgnn.data.tables.specs import FileSource, GraphTables, listed
 from distgnn.data.tables.time_columns import choose_times
 
 
-def reading_of(source: FileSource, plan: GraphTables) -> Reading:
-    """The keys that say how to parse the files."""
-    tables: list[Any] = [table for table, _ in (*plan.nodes.values(), *plan.edges.values())]
-    keys = ("id", "label", "features", "categorical", "text", "src", "dst", "time", "node_time", "edge_label")
-    names = {name for table in tables for key in keys for name in listed(getattr(table, key, None))}
-    separator = {"tab": "\t", "\\t": "\t", "space": " "}.get(source.separator or "", source.separator)
-    given = frozenset(plain(name) for name in names if isinstance(name, str))
-    same = ("header", "lists", "skip_bad_rows", "encoding", "quotes", "decimal")
-    marks: dict[str, Any] = {
-        key: tuple(mark or "null" for mark in listed(getattr(source, key))) for key in ("missing", "keep_ids")
-    }
-    return Reading(separator, names=given, **{key: getattr(source, key) for key in same} | marks)
-
-
 def _node_readers(database: Database, source: FileSource, plan: GraphTables) -> dict[str, NodeReader]:
-    reading = replace(reading_of(source, plan), lists=False, of_nodes=True)
+    reading = replace(source.reading(), lists=False, of_nodes=True)
     tables = {
         name: Table(database, spec.path, keys("path"), reading)
         for name, (spec, keys) in plan.nodes.items()
         if spec.path is not None
     }
-    present = {name: {plain(column.name) for column in table.columns} for name, table in tables.items()}
     shared = ("id", "features", "categorical", "text") if plan.shared_columns else ()
     given = [(key, each) for spec, _ in plan.nodes.values() for key in shared for each in listed(getattr(spec, key))]
     for key, each in given + [("ignore", each) for each in listed(source.ignore)]:
         require(
-            isinstance(each, int) or any(plain(each) in names for names in present.values()),
+            isinstance(each, int) or any(table.has(each) for table in tables.values()),
             f'data.{key} names "{each}", and no feature table has such a column.',
         )
     readers = {}
     for name, table in tables.items():
         spec, keys = plan.nodes[name]
         own: dict[str, Any] = {
-            key: [each for each in listed(names) if isinstance(each, int) or plain(each) in present[name]]
-            for key in shared
-            if (names := getattr(spec, key)) is not None
+            key: list(filter(table.has, listed(names))) for key in shared if (names := getattr(spec, key)) is not None
         }
         own |= {"id": next(iter(own["id"]), None)} if "id" in own else {}
         readers[name] = NodeReader(table, name, replace(spec, **own), keys, source)
     return readers
 
 
-def has_labels(source: FileSource) -> bool:
-    with connect() as database:
-        return any(reader.labels for reader in _node_readers(database, source, source.tables()).values())
-
-
-def edge_labels_are_amounts(source: FileSource) -> bool:
+def read_label_kind(source: FileSource) -> Learnable | None:
+    """Whether the first labelled relation has classes or numbers. Without one, "classes" if a node table has labels."""
     plan = source.tables()
-    spec, keys = next((spec, keys) for spec, keys in plan.edges.values() if spec.edge_label is not None)
     with connect() as database:
-        return holds_amounts(Table(database, spec.path, keys("path"), reading_of(source, plan)), spec, keys)
+        for spec, keys in plan.edges.values():
+            if spec.edge_label is not None:
+                table = Table(database, spec.path, keys("path"), source.reading())
+                return "numbers" if holds_amounts(table, spec, keys) else "classes"
+        return "classes" if any(reader.labels for reader in _node_readers(database, source, plan).values()) else None
 
 
 def _labelled_relation(plan: GraphTables, target_spec: TargetSpec) -> str | None:
@@ -101,11 +79,8 @@ def load(source: FileSource, plan: GraphTables, target_spec: TargetSpec) -> RawG
         tables = _node_readers(database, source, plan)
         for node_reader in tables.values() if labelled else ():
             node_reader.labels = []  # they stay out of the features all the same
-        relations = [
-            EdgeReader(database, name, plan, source, reading_of(source, plan), target_spec, name == labelled)
-            for name in plan.edges
-        ]
-        if source.split not in ("auto", COLUMN_OR_RANDOM, *ORDERS):
+        relations = [EdgeReader(database, name, plan, source, target_spec, name == labelled) for name in plan.edges]
+        if source.order == "auto" != source.split:
             own = [reader.split for reader in tables.values()] + [reader.has_split for reader in relations]
             require(
                 any(own),
@@ -113,67 +88,67 @@ def load(source: FileSource, plan: GraphTables, target_spec: TargetSpec) -> RawG
                 "Set it to auto, random, last, time or a column's name.",
             )
         node_times = choose_times(source, target_spec, tables, relations, target)
-        nodes, edges = _read(database, source, plan, tables, relations, target_spec, node_times, report)
+        feature_bytes = sum(reader.check(target_spec, node_times.get(name), report) for name, reader in tables.items())
+        row_bytes = sum(reader.check(report) for reader in relations)
+        _check_disk(feature_bytes, row_bytes, np.dtype(source.feature_dtype).itemsize)
+
+        # Rows are read with a temporary code for each id. Once all ids are known, node indices replace the codes.
+        indices = {name: _index(database, name, plan, tables.get(name), relations) for name in plan.nodes}
+        database.keep_order(False)
+        edges = {reader.name: reader.read(indices, report) for reader in relations}
+        nodes, index_of_code = dict[str, RawNodes](), dict[str, np.ndarray | None]()
+        for name in plan.nodes:
+            nodes[name], index_of_code[name] = _nodes(indices.pop(name), tables.get(name), source, target_spec, report)
+        for reader in relations:
+            progress.begin(f"numbering the rows of {reader.name}")
+            rows = edges[reader.name]
+            rows.renumber(index_of_code[rows.src], index_of_code[rows.dst])
+            rows.examples = None if reader.examples is None else reader.examples.rows(len(rows.pairs), report)
         for name, column in node_times.items():
             nodes[name].dated = is_dated(tables[name].table, column, source.time_format)
             nodes[name].time_key = tables[name].keys("node_time")
     return RawGraph(nodes, edges, report, main=main)
 
 
-def _read(
-    database: Database,
-    source: FileSource,
-    plan: GraphTables,
-    tables: dict[str, NodeReader],
-    relations: list[EdgeReader],
-    target_spec: TargetSpec,
-    node_times: dict[str, Column],
-    report: Report,
-) -> tuple[dict[str, RawNodes], dict[str, RawEdges]]:
-    """Check all tables, read them with a temporary code for each id, and then replace the codes by node indices."""
-    feature_bytes = sum(reader.check(target_spec, node_times.get(name), report) for name, reader in tables.items())
-    row_bytes = sum(reader.check(report) for reader in relations)
-    _check_disk(feature_bytes, row_bytes, np.dtype(source.feature_dtype).itemsize)
-    indices: dict[str, IdIndex | DenseIds] = {}
-    nodes: dict[str, RawNodes] = {}
-    for name, (spec, keys) in plan.nodes.items():
-        columns = [column for reader in relations for column in reader.id_columns(name)]
-        indices[name] = listing = IdIndex(database, name, columns + ([tables[name].id] if name in tables else []))
-        if name in tables:
-            tables[name].read(listing)
-        elif spec.features_path is not None:
-            nodes[name] = _numbered_rows(listing, feature_file(spec, keys))
-        elif listing.is_integer:
-            indices[name] = (
-                dense_ids(name, [each for reader in relations for each in reader.id_ranges(name)]) or listing
-            )
-    database.keep_order(False)
-    by_time = not target_spec.everything and (source.order == "time" or source.wants_times(target_spec) == "if present")
-    edges = {reader.name: reader.read(indices, by_time, report) for reader in relations}
-    index_of_code: dict[str, np.ndarray | None] = {}
-    for name, (spec, _) in plan.nodes.items():
-        index = indices.pop(name)
-        if isinstance(index, DenseIds):
-            nodes[name], index_of_code[name] = index.nodes()
-            continue
-        if name in nodes:
-            count, example = index.unlisted()
-            require(
-                source.skip_bad_rows or not count,
-                f"The edges name {counted(count, name + ' id')} that {spec.features_path} lacks, {example}. "
-                "Add the nodes, or set data.skip_bad_rows=true to drop those edges.",
-            )
-            index_of_code[name] = chunked.arange(nodes[name].size, np.int32)
-            continue
-        nodes[name], codes = tables[name].nodes(index, target_spec, report) if name in tables else index.numbered()
-        index_of_code[name] = chunked.inverse(codes, np.int32)
-        if not index.is_integer:
-            check_spellings(database, nodes[name], listed(source.keep_ids), report)
-    for reader in relations:
-        progress.begin(f"numbering the rows of {reader.name}")
-        edges[reader.name].renumber(index_of_code[reader.spec.src_type], index_of_code[reader.spec.dst_type])
-        reader.label(edges[reader.name], report)
-    return {name: nodes[name] for name in plan.nodes}, edges
+def _index(
+    database: Database, name: str, plan: GraphTables, table: NodeReader | None, relations: list[EdgeReader]
+) -> IdIndex | DenseIds:
+    """The index of a node type's ids, with those that its table or feature file lists."""
+    ends = [end for reader in relations for end in reader.id_columns(name)]
+    index = IdIndex(database, name, [column for _, column in ends] + ([table.id] if table else []))
+    if table:
+        table.read(index)
+    elif plan.nodes[name][0].features_path is not None:  # without a table, row i is the node with the id i
+        index.listed = len(feature_file(*plan.nodes[name]))
+        ids = index.select("range", "range::VARCHAR", "id")
+        for batch in database.batches(f"SELECT {ids} FROM range({index.listed})"):
+            index.codes(batch, "id")
+    elif index.is_integer:
+        return (
+            dense_ids(name, [(*scan.table.range_of(column), scan.kept) for scan, column in ends if scan.kept]) or index
+        )
+    return index
+
+
+def _nodes(
+    index: IdIndex | DenseIds, table: NodeReader | None, source: FileSource, target_spec: TargetSpec, report: Report
+) -> tuple[RawNodes, np.ndarray | None]:
+    """A type's nodes in their final order, and the node of each code; None if that is the code itself."""
+    if isinstance(index, DenseIds):
+        return index.nodes()
+    if table is None and index.listed is not None:
+        (spec, keys), (count, example) = source.tables().nodes[index.name], index.unlisted()
+        require(
+            source.skip_bad_rows or not count,
+            f"The edges name {counted(count, index.name + ' id')} that {spec.features_path} lacks, {example}. "
+            "Add the nodes, or set data.skip_bad_rows=true to drop those edges.",
+        )
+        nodes = RawNodes(index.name, index.listed, features=feature_file(spec, keys))
+        return nodes, chunked.arange(nodes.size, np.int32)
+    nodes, codes = table.nodes(index, target_spec, report) if table else index.numbered()
+    if not index.is_integer:
+        check_spellings(index.database, nodes, listed(source.keep_ids), report)
+    return nodes, chunked.inverse(codes, np.int32)
 
 
 def _check_disk(feature_bytes: int, row_bytes: int, stored_value: int) -> None:
@@ -184,12 +159,3 @@ def _check_disk(feature_bytes: int, row_bytes: int, stored_value: int) -> None:
     features = feature_bytes // 4 * stored_value
     spill.require_disk(spilled + max(sorted_copy, features // 2), "the rows of its tables")
     spill.warn_of_disk(spilled + features + 2 * row_bytes, "unless many of its rows are repeats")
-
-
-def _numbered_rows(index: IdIndex, features: np.ndarray) -> RawNodes:
-    """Without a table, row i of an .npy file is the node with the id i."""
-    ids = index.select("range", "range::VARCHAR", "id")
-    for batch in index.database.batches(f"SELECT {ids} FROM range({len(features)})"):
-        index.codes(batch, "id")
-    index.listed = len(features)
-    return RawNodes(index.name, len(features), features=features)

@@ -10,7 +10,7 @@ from distgnn.data.io.database import literal
 from distgnn.data.io.formats import open_array
 from distgnn.data.io.names import EVIDENT, for_type, is_index, override
 from distgnn.data.io.paths import expand
-from distgnn.data.io.selection import Check, Selection
+from distgnn.data.io.selection import Selection
 from distgnn.data.io.table import Table
 from distgnn.data.out_of_core import chunked, spill
 from distgnn.data.raw_graph import UNUSED, RawNodes, Report, counted
@@ -21,7 +21,7 @@ from distgnn.data.tables.feature_columns import choose_columns, named_columns
 from distgnn.data.tables.id_checks import check_node_ids, drop_missing_ids
 from distgnn.data.tables.id_index import IdIndex
 from distgnn.data.tables.specs import FileSource, Keys, NodeTable, listed
-from distgnn.data.tables.targets import LabelReader, take_labels
+from distgnn.data.tables.targets import LabelReader
 from distgnn.system.errors import UserError
 
 _DTYPES = {"split": np.int8, "time": np.float64}
@@ -70,21 +70,24 @@ class NodeReader:
         table, selection = self.table, Selection()
         if table.has_header and self.id.is_text:
             again = " AND ".join(f"{each.sql}::VARCHAR = {literal(each.name)}" for each in table.columns[:3])
-            selection.checks.append(Check(again, "repeat the header", fault=False))
+            selection.leave_out(again, "repeat the header")
         values.take_id(selection, self.id, "id", "id")
         drop_missing_ids(selection, table, "id")
         table.taken["id"] = self.id.name
         if target_spec.kind != "pairs" and self.labels:
-            as_values = target_spec.kind == "values" and target_spec.target in (None, self.name)
-            take_labels(selection, table, self.labels, as_values, self.spec.label_separator, self.source)
+            as_values = target_spec.kind == "values" and (
+                target_spec.target in (None, self.name) or len(self.labels) > 1
+            )
+            self._labels = LabelReader(self.source, self.spec.label_separator, as_values)
+            self._labels.select(selection, table, self.labels)
             if self.split:
                 values.take_split(selection, self.split, optional=True)
                 table.taken["split"] = self.split.name
         if time:
             self._take_time(selection, time)
         self._roles = [name for name in ("label", "split", "time") if name in selection.values]
-        self.features = self._features(target_spec)
-        self._selection, self._feature_names = selection, self.features.select(selection)
+        self.features, self._selection = self._features(target_spec), selection
+        self.features.select(selection, table)
         self.size = table.check(selection, report)
         if not self.size:
             raise UserError(f"No row of {table.name} is left. Set data.skip_bad_rows=false to see why.")
@@ -95,9 +98,9 @@ class NodeReader:
         self._values: dict[str, spill.GrowingArray] = {
             name: spill.GrowingArray(dtype, self.size) for name, dtype in _DTYPES.items() if name in self._roles
         }
-        self._labels, codes = LabelReader(self.source), spill.GrowingArray(np.int32, self.size)
+        codes = spill.GrowingArray(np.int32, self.size)
         self.features.expect(self.size)
-        names = [index.select(self.id.sql, "id", "id"), *self._roles, *self._feature_names]
+        names = [index.select(self.id.sql, "id", "id"), *self._roles, *self.features.names]
         for batch in self.table.batches(self._selection, names, self.size):
             if not len(codes):
                 self._first_id = batch["id_key"][0].as_py()
@@ -111,8 +114,7 @@ class NodeReader:
         if index.listed < self.size:
             raise self._repeats(index, codes.array)
         self._row_of_code = chunked.inverse(codes.array, np.int32)
-        if self.spec.features_path is not None:
-            self.features.add_matrix(self._matrix())
+        self._file_rows = None if self.spec.features_path is None else self._matrix()
 
     def _repeats(self, index: IdIndex, codes: np.ndarray) -> UserError:
         counts = chunked.bincount(codes, len(index))
@@ -152,7 +154,7 @@ class NodeReader:
         order = chunked.computed(
             lambda own: np.where(own < self.size, self._row_of_code.take(own, mode="clip"), -1), codes
         )
-        if cells := self.features.cells(order):
+        if cells := self.features.cells(order, self._file_rows):
             nodes.cells = replace(cells, key=self.keys("features"), ignored=tuple(listed(self.source.ignore)))
         if "time" in self._roles:
             time = chunked.take_or(self._values["time"].array, order, np.nan)
@@ -217,7 +219,7 @@ class NodeReader:
         is_target = target_spec.kind == "nodes" and target_spec.target in (None, self.name)
         key = self.keys("label") if is_target and not target_spec.everything else None
         rows = RawNodes(self.name, self.size)
-        self._labels.set_labels(rows, self.table, self.labels, target_spec.kind == "values", key, report)
+        self._labels.set_labels(rows, key, report)
         assert rows.labels is not None
         gap = np.nan if rows.labels.dtype.kind == "f" else -1 if rows.labels.ndim == 1 else 0
         nodes.classes, nodes.labels = rows.classes, chunked.take_or(rows.labels, order, gap)

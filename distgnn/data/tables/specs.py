@@ -12,6 +12,7 @@ from typing import Any, Literal, Self
 
 from distgnn.data.cells import Scale
 from distgnn.data.features.labels import KeepClasses
+from distgnn.data.io.dialect import Reading
 from distgnn.data.io.names import plain
 from distgnn.data.io.paths import Paths, content, expand
 from distgnn.data.source import Source, identifying_keys, require
@@ -172,10 +173,6 @@ class FileSource(Source, EdgeKeys):
     def tables(self) -> GraphTables: ...
 
     @property
-    def keeps_repeats(self) -> bool:
-        return self.multigraph
-
-    @property
     def whole_graph_key(self) -> str | None:
         aged = (keys("half_life") for table, keys in self.tables().edges.values() if table.half_life is not None)
         return next(aged, super().whole_graph_key)
@@ -196,12 +193,8 @@ class FileSource(Source, EdgeKeys):
 
     def inheriting(self, encoders: dict[str, Any] | None) -> Self:
         source = copy(self)
-        object.__setattr__(source, "_inherited", encoders)
+        object.__setattr__(source, "inherited", encoders)
         return source
-
-    @property
-    def inherited(self) -> dict[str, Any] | None:
-        return getattr(self, "_inherited", None)
 
     def stored_encoder(self, group: Literal["nodes", "edges", "heads"], name: str) -> dict[str, Any] | None:
         return (self.inherited or {}).get(group, {}).get(name)
@@ -215,6 +208,20 @@ class FileSource(Source, EdgeKeys):
             others = [each for each in listed(given) if each not in shared] or None if shared else given
             kinds[key] = shared or None if on_edges else others
         return kinds
+
+    def reading(self) -> Reading:
+        """The keys that say how to parse the files."""
+        plan = self.tables()
+        tables: list[Any] = [table for table, _ in (*plan.nodes.values(), *plan.edges.values())]
+        keys = ("id", "label", "features", "categorical", "text", "src", "dst", "time", "node_time", "edge_label")
+        names = {name for table in tables for key in keys for name in listed(getattr(table, key, None))}
+        separator = {"tab": "\t", "\\t": "\t", "space": " "}.get(self.separator or "", self.separator)
+        given = frozenset(plain(name) for name in names if isinstance(name, str))
+        same = ("header", "lists", "skip_bad_rows", "encoding", "quotes", "decimal")
+        marks: dict[str, Any] = {
+            key: tuple(mark or "null" for mark in listed(getattr(self, key))) for key in ("missing", "keep_ids")
+        }
+        return Reading(separator, names=given, **{key: getattr(self, key) for key in same} | marks)
 
     def files(self) -> list[Path]:
         return [file for key, paths in self.tables().paths().items() for file in expand(paths, key)]

@@ -7,7 +7,7 @@ from distgnn.data.features.categories import CategoryReader
 from distgnn.data.features.labels import check_class_names, check_class_sizes
 from distgnn.data.io import values
 from distgnn.data.io.columns import Column
-from distgnn.data.io.selection import Check, Selection
+from distgnn.data.io.selection import Selection
 from distgnn.data.io.table import Table
 from distgnn.data.out_of_core import chunked, spill
 from distgnn.data.raw_graph import RawNodes, Report
@@ -16,35 +16,30 @@ from distgnn.data.tables.feature_columns import missing_marks
 from distgnn.data.tables.specs import FileSource
 
 
-def take_labels(
-    selection: Selection,
-    table: Table,
-    columns: list[Column],
-    as_values: bool,
-    separator: str | None,
-    source: FileSource,
-) -> None:
-    """Select "label". An empty list is a label with no class; a list of only `data.missing` values is no label."""
-    if as_values or len(columns) > 1:
-        selection.values["label"] = _take_targets(selection, table, columns, source)
-        return
-    values.take_category(selection, columns[0], "given", separator)
-    table.taken["label"] = columns[0].name
-    label = without_missing("given", source)
-    if label != "given" and (columns[0].is_list or separator):
-        kept = f"list_filter(given, lambda cell: {without_missing('cell', source)} IS NOT NULL)"
-        label = f"CASE WHEN len(given) = 0 OR len({kept}) > 0 THEN {kept} END"
-    selection.values["label"] = label
-
-
 class LabelReader:
-    """`add` takes each batch of what `take_labels` selected: classes, lists of classes, or lists of numbers."""
+    """Reads classes, lists of classes or numbers: `select` adds them to a query, and `add` takes its batches."""
 
-    def __init__(self, source: FileSource) -> None:
-        self._source = source
+    def __init__(self, source: FileSource, separator: str | None, as_values: bool) -> None:
+        self._source, self._separator, self._as_values = source, separator, as_values
+        self._table, self._names = "", list[str]()  # of the first file that has labels, and of its label columns
         self._several, self._classes = False, CategoryReader()
         self._numbers: spill.GrowingArray | None = None
         self._given = spill.GrowingArray(bool)
+
+    def select(self, selection: Selection, table: Table, columns: list[Column]) -> None:
+        """Select "label". An empty list is a label with no class; a list of only `data.missing` values is no label."""
+        if not self._names:
+            self._table, self._names = table.name, [column.name for column in columns]
+        if self._as_values or len(columns) > 1:
+            selection.values["label"] = _take_targets(selection, table, columns, self._source)
+            return
+        values.take_category(selection, columns[0], "given", self._separator)
+        table.taken["label"] = columns[0].name
+        label = without_missing("given", self._source)
+        if label != "given" and (columns[0].is_list or self._separator):
+            kept = f"list_filter(given, lambda cell: {without_missing('cell', self._source)} IS NOT NULL)"
+            label = f"CASE WHEN len(given) = 0 OR len({kept}) > 0 THEN {kept} END"
+        selection.values["label"] = label
 
     def add(self, cells: pa.Array) -> None:
         """Cells of Arrow's null type are those of a file without labels."""
@@ -58,31 +53,22 @@ class LabelReader:
         else:
             self._classes.add(cells.cast(pa.string()) if cells.type == pa.null() else cells)
 
-    def set_labels(
-        self,
-        examples: RawNodes,
-        table: Table,
-        columns: list[Column],
-        as_values: bool,
-        key: str | None,
-        report: Report,
-        noun: str = "node",
-    ) -> None:
+    def set_labels(self, examples: RawNodes, key: str | None, report: Report, noun: str = "node") -> None:
         """Give `examples` their labels. If `key`, the column's configuration key, is given, check the classes too."""
         given = self._given.array
         if self._numbers is not None:
             places = chunked.cumsum(given)
             rows = chunked.computed(lambda own, place: np.where(own, place - 1, -1), given, places)
-            matrix = chunked.take_or(self._numbers.array.reshape(-1, len(columns)), rows, np.nan)
-            if as_values:
+            matrix = chunked.take_or(self._numbers.array.reshape(-1, len(self._names)), rows, np.nan)
+            if self._as_values:
                 examples.set_values(matrix)
             else:
-                examples.set_numeric_labels(matrix, table.name)
-            examples.classes = [column.name for column in columns]
+                examples.set_numeric_labels(matrix, self._table)
+            examples.classes = self._names
             return
-        classes = self._classes.categories(f"The label column of {table.name}", report)
+        classes = self._classes.categories(f"The label column of {self._table}", report)
         if key:
-            place, keep = f'The label column "{columns[0].name}" of {table.name}', self._source.keep_classes
+            place, keep = f'The label column "{self._names[0]}" of {self._table}', self._source.keep_classes
             separator_key = f"{key}_separator" if noun == "node" else "data.label_separator"
             missing = missing_marks(self._source)
             check_class_names(classes.names, place, None if self._several else separator_key, keep, missing)
@@ -99,13 +85,10 @@ def _take_targets(selection: Selection, table: Table, columns: list[Column], sou
     listed = "".join(f", '{number}'::DOUBLE" for number in missing_numbers(source))
     for column in columns:
         amount = values.amount(table, column)
-        gap = (
-            f"({is_missing(f'{column.sql}::VARCHAR', source)} OR coalesce({amount} IN ('nan'::DOUBLE{listed}), false))"
-        )
+        is_listed = f"coalesce({amount} IN ('nan'::DOUBLE{listed}), false)"
+        gap = f"({is_missing(f'{column.sql}::VARCHAR', source)} OR {is_listed})"
         numbers.append(f"if({gap}, NULL, {amount})")
-        unreadable, reason = (
-            f"NOT ({gap} OR coalesce(isfinite({amount}), false))",
-            f'have no number under "{column.name}"',
-        )
-        selection.checks.append(Check(unreadable, reason, True, column.sql, values.number_hint(table, [column], hint)))
+        unreadable = f"NOT ({gap} OR coalesce(isfinite({amount}), false))"
+        reason = f'have no number under "{column.name}"'
+        selection.refuse(unreadable, reason, column.sql, values.number_hint(table, [column], hint))
     return f"[{', '.join(numbers)}]::DOUBLE[]"

@@ -11,10 +11,9 @@ from distgnn.data.io.times import NO_TIME, holds_dates, is_dated, mostly, take_t
 from distgnn.data.source import TargetSpec, require
 from distgnn.data.tables.edge_tables import EdgeReader
 from distgnn.data.tables.node_tables import NodeReader
-from distgnn.data.tables.specs import ColumnKey, FileSource, listed
+from distgnn.data.tables.specs import ColumnKeys, FileSource, listed
 from distgnn.system.errors import UserError
 
-Names = ColumnKey | list[ColumnKey] | None
 _DATE_AS_NUMBER = re.compile(r"(19|20)\d\d[01]\d[0-3]\d|\d{9,}(\.\d*)?")
 _NAME_OF_A_TIME = re.compile(r"(?i:time|date|stamp|when|(\b|_)(at|on|ts|day)$)|[a-z](At|On)$")
 
@@ -62,12 +61,12 @@ def _is_target(reader: NodeReader, target_spec: TargetSpec) -> bool:
     return bool(reader.labels or newer) and target_spec.target in (None, reader.name)
 
 
-def _is_among(table: Table, column: Column, keys: list[Names]) -> bool:
+def _is_among(table: Table, column: Column, keys: list[ColumnKeys]) -> bool:
     names = [name for key in keys for name in listed(key)]
     return table.columns.index(column) in names or plain(column.name) in {plain(str(name)) for name in names}
 
 
-def _evident(table: Table, key: str, features: list[Names]) -> Column | None:
+def _evident(table: Table, key: str, features: list[ColumnKeys]) -> Column | None:
     """The column with a name such as `time` or `day`, unless it holds such as weekdays, or durations to learn from."""
     column = table.find(key, None, EVIDENT["time"])
     if column is None or holds_dates(cells := with_cells(table, column)) or mostly(cells, _DATE_AS_NUMBER.fullmatch):
@@ -111,7 +110,7 @@ def _other_dates(reader: EdgeReader, table: Table) -> list[Column]:
     return other_dates(table, [spec.edge_label, spec.edge_features, spec.head_features, spec.categorical, spec.text])
 
 
-def other_dates(table: Table, named: list[Names]) -> list[Column]:
+def other_dates(table: Table, named: list[ColumnKeys]) -> list[Column]:
     """The columns of an edge table that seem to hold times, and have no other use. `named` are keys' values."""
     taken = [name for role, names in table.taken.items() if role != "filter" for name in listed(names)]
     free = [each for each in table.columns if each.name not in taken and not _is_among(table, each, named)]

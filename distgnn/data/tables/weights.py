@@ -6,7 +6,7 @@ from distgnn.data.build.time_scales import Times
 from distgnn.data.io import values
 from distgnn.data.io.database import literal
 from distgnn.data.io.names import EVIDENT, plain
-from distgnn.data.io.selection import Check, Selection
+from distgnn.data.io.selection import Selection
 from distgnn.data.io.table import Table
 from distgnn.data.out_of_core import chunked, spill
 from distgnn.data.raw_graph import RawEdges, Report
@@ -21,7 +21,7 @@ def take_weight(selection: Selection, table: Table, spec: EdgeTable, keys: Keys,
     key, given = keys("weight"), spec.weight
     if spec.event_weights:
         _take_event_weight(selection, table, spec, keys)
-    elif given == "count" and not any(plain(column.name) == "count" for column in table.columns):
+    elif given == "count" and not table.has("count"):
         selection.values["weight"] = "1::FLOAT"
     elif given != "none" and (column := table.find(key, None if given == "auto" else given, EVIDENT["weight"])):
         labels = listed(spec.edge_label) if labelled else []
@@ -31,7 +31,7 @@ def take_weight(selection: Selection, table: Table, spec: EdgeTable, keys: Keys,
         table.taken["weight"] = column.name
         values.take_number(selection, table, column, "weight")
         hint = f"Mend it, set {key}=none, or set data.skip_bad_rows=true."
-        selection.checks.append(Check("weight <= 0", "have a weight that is not positive", True, column.sql, hint))
+        selection.refuse("weight <= 0", "have a weight that is not positive", column.sql, hint)
 
 
 def _take_event_weight(selection: Selection, table: Table, spec: EdgeTable, keys: Keys) -> None:
@@ -48,10 +48,8 @@ def _take_event_weight(selection: Selection, table: Table, spec: EdgeTable, keys
     )
     selection.values["weight"] = f"CASE {event} {cases} END"
     hint = f"Add it there, with 0 to leave such rows out, or set {keys('weight')} to another column."
-    selection.checks += [
-        Check("weight IS NULL", f"have an event that {keys('event_weights')} lacks", True, column.sql, hint),
-        Check("weight = 0", "have an event of weight 0", fault=False),
-    ]
+    selection.refuse("weight IS NULL", f"have an event that {keys('event_weights')} lacks", column.sql, hint)
+    selection.leave_out("weight = 0", "have an event of weight 0")
 
 
 def decay(edges: RawEdges, rows: int, present: float, spec: EdgeTable, keys: Keys, report: Report) -> None:
