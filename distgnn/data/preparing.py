@@ -15,11 +15,6 @@ from distgnn.graph.store import digest, graph_folder, publish
 RECIPE = 2  # raised whenever the same files and keys give another graph
 
 
-def graph_key(source: Source, target_spec: TargetSpec) -> str:
-    """The graph's name in the cache, found without building it."""
-    return digest([FORMAT, RECIPE, source.identity(), identifying_keys(target_spec)])
-
-
 def prepare(source: Source, target_spec: TargetSpec) -> StoredGraph:
     """The graph of `source` for `target_spec`, built unless the cache has it. Its key depends on no path or host."""
     require(
@@ -41,7 +36,7 @@ def prepare(source: Source, target_spec: TargetSpec) -> StoredGraph:
         "With sampler.temporal=true no example sees a later node, so there is no need of task.inductive. Drop it.",
     )
     identity = source.identity()
-    key = graph_key(source, target_spec)
+    key = digest([FORMAT, RECIPE, identity, identifying_keys(target_spec)])
     inputs = {str(file): sha256(file) for file in source.files()}
 
     def write(folder: Path) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from itertools import accumulate
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -69,7 +70,6 @@ class RawNodes:
     split     int8 [n], where the source has its own
     time      float64 [n]; -inf for a node without one. `dated` if these are dates in Unix seconds, not plain numbers
     time_key  the key that names the column of times, for messages
-    meaning   what the feature columns stand for, as far as the source says
     """
 
     name: str
@@ -81,7 +81,6 @@ class RawNodes:
     labelled: np.ndarray | None = None
     classes: list[str] = field(default_factory=list)
     split: np.ndarray | None = None
-    meaning: list[Any] = field(default_factory=list)
     cells: Cells | None = None
     time: np.ndarray | None = None
     dated: bool = False
@@ -251,3 +250,8 @@ class RawGraph:
     report: Report = field(default_factory=Report)
     order: Literal["random", "last", "time"] = "random"
     main: str | None = None
+
+    @property
+    def starts(self) -> dict[str, int]:
+        """The global index of each node type's first node."""
+        return dict(zip(self.nodes, accumulate((each.size for each in self.nodes.values()), initial=0), strict=False))

@@ -4,7 +4,6 @@ import json
 from collections.abc import Iterator
 from dataclasses import asdict, replace
 from functools import partial
-from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +11,7 @@ import numpy as np
 
 from distgnn.data.build.csr import adjacency, relations_for_loops, stored_relations
 from distgnn.data.build.edge_examples import edges_of_rows, write_rows
-from distgnn.data.build.encoding import check_label_copies, encode_edges, encode_examples, fit_nodes, store_encoders
+from distgnn.data.build.encoding import check_label_copies, encode_edges, encode_examples, fit_nodes
 from distgnn.data.build.examples import target_of, write_labels, write_pairs
 from distgnn.data.build.files import save_arrays, save_rows, write_ids
 from distgnn.data.build.history import history, node_times
@@ -21,13 +20,14 @@ from distgnn.data.build.mirrors import fold_reverses, hide_mirrors
 from distgnn.data.build.time_reach import require_drawable
 from distgnn.data.build.time_splits import cut_later_edges
 from distgnn.data.build.timing import Timing, settle_times
-from distgnn.data.build.weak_features import neighbors_say_more
+from distgnn.data.build.weak_features import weakly_featured
 from distgnn.data.features.encoder import Encoder, warn_of_scale
 from distgnn.data.features.structure import degree_encoding, laplacian_positions
 from distgnn.data.out_of_core import chunked, progress, spill
 from distgnn.data.raw_graph import TRAIN, VAL, RawEdges, RawGraph, RawNodes, Report, check_size
 from distgnn.data.source import Source, TargetSpec, require
-from distgnn.graph.graph import FORMAT, mapped
+from distgnn.graph.encoders import write_encoders
+from distgnn.graph.graph import FORMAT
 from distgnn.graph.schema import NodeType, Schema
 from distgnn.graph.store import digest
 from distgnn.system.errors import UserError
@@ -41,8 +41,6 @@ def build(source: Source, target_spec: TargetSpec, folder: Path, origin: dict[st
     raw = source.read(target_spec)
     nodes, report = raw.nodes, raw.report
     check_size(sum(each.size for each in nodes.values()), sum(len(each.pairs) for each in raw.edges.values()))
-    stops = list(accumulate(each.size for each in nodes.values()))
-    starts = {name: stop - nodes[name].size for name, stop in zip(nodes, stops, strict=True)}
     target = target_of(raw, target_spec)
     on_rows = target in raw.edges and raw.edges[target].examples is not None
     on_nodes = target_spec.kind != "pairs" and not on_rows
@@ -54,26 +52,25 @@ def build(source: Source, target_spec: TargetSpec, folder: Path, origin: dict[st
     encoders = {name: fit_nodes(each, raw) for name, each in nodes.items() if each.cells is not None}
     check_label_copies(raw, target, target_spec, encoders)
     edge_encoders = {name: encode_edges(each, report) for name, each in raw.edges.items() if each.cells is not None}
-    head_encoders = {}
 
     # Labelled rows are examples as they stand. Pairs and nodes are split once repeated rows are merged.
+    head = encode_examples(raw.edges[target], report) if on_rows else None
     if on_rows:
-        head_encoders = {target: head} if (head := encode_examples(raw.edges[target], report)) else {}
-        examples = write_rows(raw, raw.edges[target], source, target_spec, starts, folder)
+        examples = write_rows(raw, raw.edges[target], source, target_spec, folder)
     cut = _cut(raw, target_table, timing)
     rows = {name: edges.copy() for name, edges in raw.edges.items() if target_spec.temporal or source.multigraph}
     _merge(raw, target, target_spec, source.multigraph)
     if on_nodes:
-        examples = write_labels(raw, nodes[target], source, target_spec, starts[target], folder)
+        examples = write_labels(raw, nodes[target], source, target_spec, folder)
     elif not on_rows:
-        examples = write_pairs(raw, raw.edges[target], source, target_spec, starts, folder)
+        examples = write_pairs(raw, raw.edges[target], source, target_spec, folder)
 
     # The History has every row. The CSR arrays have the training edges, without any that gives a held-out pair away.
     timed = [replace(rows[name], reverse=each.reverse) for name, each in raw.edges.items() if target_spec.temporal]
     if timed:
-        require_drawable(raw, timed, target, starts, source, asked)
+        require_drawable(raw, timed, target_table, source, asked)
     if not on_nodes:
-        hide_mirrors(raw, target, set(timing.earlier), timed, starts, folder)
+        hide_mirrors(raw, target, timing.earlier, timed, folder)
     apart = source.multigraph and not timed
     relations = [unmerged(rows[name], edges) if apart else edges for name, edges in raw.edges.items()]
     del rows
@@ -87,16 +84,15 @@ def build(source: Source, target_spec: TargetSpec, folder: Path, origin: dict[st
     widths |= {name: encoder.width for name, encoder in encoders.items()}
     schema = Schema(
         tuple(
-            NodeType(name, starts[name], stop, added + widths[name]) for name, stop in zip(nodes, stops, strict=True)
+            NodeType(name, start, start + nodes[name].size, added + widths[name]) for name, start in raw.starts.items()
         ),
         stored_relations(relations),
         max((edges.features.shape[1] for edges in relations if edges.features is not None), default=0),
         bool(timed),
     )
-    feature_bytes = np.dtype(source.feature_dtype).itemsize * sum(
-        each.size * each.feature_width for each in schema.node_types
-    )
-    spill.require_disk(feature_bytes + 4 * sum(len(edges.pairs) for edges in relations), "its features and edges")
+    values = sum(each.size * each.feature_width for each in schema.node_types)
+    size = np.dtype(source.feature_dtype).itemsize * values + 4 * sum(len(edges.pairs) for edges in relations)
+    spill.require_disk(size, "its features and edges")
     arrays = adjacency(schema, relations, loops, folder)
     labelled = raw.edges[target].examples if on_rows else nodes[target] if on_nodes else None
     if labelled is not None and "row" in arrays:
@@ -106,22 +102,24 @@ def build(source: Source, target_spec: TargetSpec, folder: Path, origin: dict[st
         save_arrays(folder, {"node_time": node_time})
     if timed:
         save_arrays(folder, history(schema, timed, loops, node_time))
-    degrees = _write_nodes(schema, nodes, encoders, arrays, source, report, folder)
+    degrees = _write_nodes(schema, raw, encoders, arrays, source, folder)
 
-    weak = _weakly_featured(schema, encoders, arrays, source, target_spec, target, folder)
+    weak = weakly_featured(schema, encoders, source, target_spec, target, folder)
     report.notes += [
         f'The columns of "{name}" say little beside its edges, so under inputs.use=auto, sage and gat also learn an '
         "embedding for each of those nodes."
         for name in weak
     ]
-    store_encoders(folder, encoders, edge_encoders, head_encoders, weak, source.inherited)
+    groups = {"nodes": encoders, "edges": edge_encoders} | ({"heads": {target: head}} if head else {})
+    if any(groups.values()) or source.inherited:
+        fitted = {group: {name: each.to_json() for name, each in own.items()} for group, own in groups.items()}
+        write_encoders(folder, fitted | {"weak": weak}, source.inherited)
 
     # Two graphs' features mean the same if their `encodings` agree. Laplacian positions never carry over.
     made = [source.normalize_features, source.degree_encoding, source.laplacian_positions and origin["key"]]
-    for name, encoder in encoders.items():
-        nodes[name].meaning = encoder.meaning
+    meanings = {name: encoder.meaning for name, encoder in encoders.items()}
     encodings = {
-        each.name: digest([each.feature_width, each.feature_width and [nodes[each.name].meaning, made]])
+        each.name: digest([each.feature_width, each.feature_width and [meanings.get(each.name, []), made]])
         for each in schema.node_types
     }
     facts = {"source": type(source).__name__, "degrees": degrees, "encodings": encodings, "weak_features": weak}
@@ -143,13 +141,7 @@ def _drop_held_out(edges: RawEdges, last_split: int) -> None:
 
 
 def _write_nodes(
-    schema: Schema,
-    nodes: dict[str, RawNodes],
-    encoders: dict[str, Encoder],
-    arrays: dict[str, np.ndarray],
-    source: Source,
-    report: Report,
-    folder: Path,
+    schema: Schema, raw: RawGraph, encoders: dict[str, Encoder], arrays: dict[str, Any], source: Source, folder: Path
 ) -> dict[str, list[int]]:
     """Write each node type's ids and features, and return the quantiles of its degrees."""
     indptr, quantiles, positions = arrays["indptr"], {}, np.empty((schema.num_nodes, 0), np.float32)
@@ -158,11 +150,11 @@ def _write_nodes(
         positions = laplacian_positions(indptr, arrays["indices"], source.laplacian_positions)
     for place, kind in enumerate(schema.node_types):
         progress.begin(f"writing the {kind.name} nodes", kind.size * bool(kind.feature_width))
-        own, shape = slice(kind.start, kind.stop), (kind.size, kind.feature_width)
+        nodes, own, shape = raw.nodes[kind.name], slice(kind.start, kind.stop), (kind.size, kind.feature_width)
         degrees = chunked.computed(np.subtract, indptr[1:][own], indptr[own])
-        write_ids(nodes[kind.name], folder / f"ids-{place}.parquet")
+        write_ids(nodes, folder / f"ids-{place}.parquet")
         if kind.feature_width:
-            blocks = _feature_blocks(nodes[kind.name], encoders.get(kind.name), degrees, positions[own], source, report)
+            blocks = _feature_blocks(nodes, encoders.get(kind.name), degrees, positions[own], source, raw.report)
             save_rows(folder / f"features-{place}.npy", shape, source.feature_dtype, blocks)
         quantiles[kind.name] = np.quantile(degrees, QUANTILES, method="nearest", overwrite_input=True).tolist()
     return quantiles
@@ -195,33 +187,6 @@ def _merge(raw: RawGraph, target: str, target_spec: TargetSpec, multigraph: bool
         fold_reverses(raw, target)
 
 
-def _weakly_featured(
-    schema: Schema,
-    encoders: dict[str, Encoder],
-    arrays: dict[str, np.ndarray],
-    source: Source,
-    target_spec: TargetSpec,
-    target: str,
-    folder: Path,
-) -> list[str]:
-    """The node types with so few columns that they need a learned embedding too. To score pairs, all such types do."""
-    if source.inherited:
-        return [name for name in source.inherited.get("weak", []) if name in encoders]
-    narrow = [name for name, encoder in encoders.items() if encoder.is_narrow]
-    if target_spec.kind == "pairs":
-        return [] if source.laplacian_positions else narrow
-    if target_spec.kind != "nodes" or target not in narrow or target_spec.inductive or target_spec.temporal:
-        return []
-    kind = schema.node_type(target)
-    features = mapped(folder / f"features-{schema.node_types.index(kind)}.npy")
-    labels, train = (
-        mapped(folder / "labels.npy"),
-        chunked.computed(lambda node: node - kind.start, mapped(folder / "train_nodes.npy")),
-    )
-    indptr = arrays["indptr"][kind.start : kind.stop + 1]
-    return [target] if neighbors_say_more(features, labels, train, indptr, arrays["indices"], kind.start) else []
-
-
 def _feature_blocks(
     nodes: RawNodes, encoder: Encoder | None, degrees: np.ndarray, positions: np.ndarray, source: Source, report: Report
 ) -> Iterator[np.ndarray]:
@@ -230,9 +195,8 @@ def _feature_blocks(
         blocks = encoder.encode(nodes.cells)
     else:
         given = np.empty((nodes.size, 0)) if nodes.features is None else nodes.features
-        blocks = (
-            (part, given[part]) for part in chunked.chunks(nodes.size, given.shape[1] + source.degree_encoding + 1)
-        )
+        parts = chunked.chunks(nodes.size, given.shape[1] + source.degree_encoding + 1)
+        blocks = ((part, given[part]) for part in parts)
         if not source.normalize_features:
             warn_of_scale(given, f"The feature matrix of {nodes.name}", report)
     for part, block in blocks:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from distgnn.data.build.examples import label_facts
+from distgnn.data.build.examples import Facts, label_facts
 from distgnn.data.build.files import save_arrays, write_ids
 from distgnn.data.build.merging import row_digests
 from distgnn.data.build.splits import members_of, split_rows
@@ -48,9 +48,7 @@ def _repeats(pairs: np.ndarray) -> np.ndarray:
     return np.subtract(rows, np.maximum.accumulate(first, out=first), out=rows)
 
 
-def write_rows(
-    raw: RawGraph, edges: RawEdges, source: Source, target_spec: TargetSpec, starts: dict[str, int], folder: Path
-) -> dict[str, Any]:
+def write_rows(raw: RawGraph, edges: RawEdges, source: Source, target_spec: TargetSpec, folder: Path) -> Facts:
     """Split and save the rows, and return facts for the report. Unlabelled rows are only split as messages."""
     require(
         not target_spec.inductive and source.labels_per_class is None,
@@ -79,9 +77,8 @@ def write_rows(
         target_spec.everything or len(members["train"]),
         f'No row of "{edges.name}" has a label and is in the training split.',
     )
-    pairs = chunked.computed(
-        lambda src, dst: np.stack([src + starts[edges.src], dst + starts[edges.dst]], 1), *ends(edges.pairs)
-    )
+    first_src, first_dst = raw.starts[edges.src], raw.starts[edges.dst]
+    pairs = chunked.computed(lambda src, dst: np.stack([src + first_src, dst + first_dst], 1), *ends(edges.pairs))
     arrays = {"row_pairs": pairs, "row_split": split, "labels": rows.labels}
     arrays["row_features"] = np.empty((count, 0), np.float32) if rows.features is None else rows.features
     arrays |= {} if edges.time is None else {"row_time": edges.time}

@@ -1,8 +1,5 @@
 """Fitting each table's encoder on the rows that training may see, and checking that no feature copies the label."""
 
-from pathlib import Path
-from typing import Any
-
 import numpy as np
 
 from distgnn.data.build.merging import mix
@@ -13,7 +10,6 @@ from distgnn.data.features.leaks import check_head_features, check_node_features
 from distgnn.data.out_of_core import chunked, progress, spill
 from distgnn.data.raw_graph import TRAIN, RawEdges, RawGraph, RawNodes, Report, ends
 from distgnn.data.source import TargetSpec
-from distgnn.graph.encoders import write_encoders
 
 
 def _fitted(cells: Cells, keys: np.ndarray, allowed: np.ndarray | None, report: Report) -> Encoder:
@@ -34,40 +30,32 @@ def _trains(split: np.ndarray) -> np.ndarray:
     return chunked.computed(lambda own: own == TRAIN, split)
 
 
-def _pair_keys(edges: RawEdges) -> np.ndarray:
-    return chunked.computed(mix, edges.pairs.view(np.uint64))
-
-
-def _encoded(encoder: Encoder, cells: Cells) -> np.ndarray:
-    matrix = spill.zeros((len(cells.rows), encoder.width), np.float32)
-    for part, features in encoder.encode(cells):
-        matrix[part] = features
-    return matrix
+def _encode(rows: RawEdges | RawNodes, edges: RawEdges, allowed: np.ndarray | None, report: Report) -> Encoder:
+    """Replace the cells of `rows`, which are `edges` or their examples, by features."""
+    cells, rows.cells = rows.cells, None
+    assert cells is not None
+    encoder = _fitted(cells, chunked.computed(mix, edges.pairs.view(np.uint64)), allowed, report)
+    if encoder.width:
+        rows.features = matrix = spill.zeros((len(cells.rows), encoder.width), np.float32)
+        for part, features in encoder.encode(cells):
+            matrix[part] = features
+    return encoder
 
 
 def encode_edges(edges: RawEdges, report: Report) -> Encoder:
     """Encode the edges' feature columns, before repeats are merged. Rows already marked as held out are not fitted."""
-    cells, edges.cells = edges.cells, None
-    assert cells is not None
-    trains = chunked.computed(lambda rows: rows >= 0, cells.rows)
+    assert edges.cells is not None
+    trains = chunked.computed(lambda rows: rows >= 0, edges.cells.rows)
     if edges.split is not None:
         trains &= _trains(edges.split)
-    encoder = _fitted(cells, _pair_keys(edges), trains, report)
-    if encoder.width:
-        edges.features = _encoded(encoder, cells)
-    return encoder
+    return _encode(edges, edges, trains, report)
 
 
 def encode_examples(edges: RawEdges, report: Report) -> Encoder | None:
     """Encode the `head_features` of labelled edges, and warn of any that gives the label away."""
-    rows = edges.examples
-    assert rows is not None
-    if (cells := rows.cells) is None:
+    if (rows := edges.examples) is None or (cells := rows.cells) is None:
         return None
-    keys, rows.cells = _pair_keys(edges), None
-    encoder = _fitted(cells, keys, None if edges.split is None else _trains(edges.split), report)
-    if encoder.width:
-        rows.features = _encoded(encoder, cells)
+    encoder = _encode(rows, edges, None if edges.split is None else _trains(edges.split), report)
     if rows.labels is not None:
         chosen = _labelled_sample(rows, _row_keys(edges))
         check_head_features(cells[chosen], encoder, rows.labels[chosen], report)
@@ -87,20 +75,6 @@ def fit_nodes(nodes: RawNodes, raw: RawGraph) -> Encoder:
                 for part in chunked.chunks(len(end)) if node_type == nodes.name else ():
                     active[end[part] if edges.split is None else end[part][edges.split[part] == TRAIN]] = True
     return _fitted(nodes.cells, node_keys(nodes, 0), active, raw.report)
-
-
-def store_encoders(
-    folder: Path,
-    nodes: dict[str, Encoder],
-    edges: dict[str, Encoder],
-    heads: dict[str, Encoder],
-    weak: list[str],
-    inherited: dict[str, Any] | None,
-) -> None:
-    groups = {"nodes": nodes, "edges": edges} | ({"heads": heads} if heads else {})
-    fitted = {group: {name: each.to_json() for name, each in tables.items()} for group, tables in groups.items()}
-    if nodes or edges or heads or inherited:
-        write_encoders(folder, fitted | {"weak": weak}, inherited)
 
 
 def check_label_copies(raw: RawGraph, target: str, target_spec: TargetSpec, encoders: dict[str, Encoder]) -> None:
@@ -127,9 +101,6 @@ def _row_keys(edges: RawEdges) -> np.ndarray:
 
 def _labelled_sample(examples: RawNodes, keys: np.ndarray) -> np.ndarray:
     """Some examples that have a label, in the order of their random keys."""
-    labels, labelled = examples.labels, examples.labelled
-    assert labels is not None
-    if labels.ndim == 1 and labels.dtype.kind != "f":
-        labelled = chunked.computed(lambda own: own >= 0, labels)
-    size = sample_rows(labels[:1].size)
-    return smallest(keys, size, labelled)[:size]
+    assert examples.labels is not None
+    size = sample_rows(examples.labels[:1].size)
+    return smallest(keys, size, examples.has_label())[:size]

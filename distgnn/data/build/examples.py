@@ -8,12 +8,12 @@ import numpy as np
 
 from distgnn.data.build import splits
 from distgnn.data.build.files import save_arrays, save_rows
-from distgnn.data.build.given_pairs import write_given_pairs
-from distgnn.data.build.reach import require_messages
 from distgnn.data.out_of_core import chunked, progress, spill
 from distgnn.data.raw_graph import TRAIN, VAL, RawEdges, RawGraph, RawNodes, ends
 from distgnn.data.source import Source, TargetSpec, require
 from distgnn.graph.graph import SPLITS, Split
+
+Facts = dict[str, Any]  # for the report
 
 
 def target_of(raw: RawGraph, target_spec: TargetSpec) -> str:
@@ -44,12 +44,10 @@ def target_of(raw: RawGraph, target_spec: TargetSpec) -> str:
     return str(target)
 
 
-def write_pairs(
-    raw: RawGraph, edges: RawEdges, source: Source, target_spec: TargetSpec, starts: dict[str, int], folder: Path
-) -> dict[str, Any]:
+def write_pairs(raw: RawGraph, edges: RawEdges, source: Source, target_spec: TargetSpec, folder: Path) -> Facts:
     """Split and save the merged relation's pairs, and return facts for the report."""
-    write_given_pairs(edges, target_spec, starts, folder)
-    src, dst = raw.nodes[edges.src], raw.nodes[edges.dst]
+    src, dst, starts = raw.nodes[edges.src], raw.nodes[edges.dst], raw.starts
+    _write_given_pairs(edges, target_spec, starts, folder)
     if target_spec.everything:
         edges.split = spill.zeros(len(edges.pairs), np.int8)
     elif raw.order != "time":
@@ -82,11 +80,20 @@ def write_pairs(
     return {"splits": sizes, "only_held_out": unseen}
 
 
-def write_labels(
-    raw: RawGraph, nodes: RawNodes, source: Source, target_spec: TargetSpec, start: int, folder: Path
-) -> dict[str, Any]:
-    """Split and save the labelled nodes, and return facts for the report. The type's first node is `start`."""
-    require_messages(raw, nodes, target_spec)
+def _write_given_pairs(edges: RawEdges, target_spec: TargetSpec, starts: dict[str, int], folder: Path) -> None:
+    """Save the positives and negatives that came with the relation's split."""
+    for split, given in edges.given_pairs.items():
+        if target_spec.everything or (target_spec.refit and split == "val"):
+            continue
+        for name, rows in (("positives", given.positives), ("negatives", given.negatives)):
+            shift = np.array([starts[edges.src]] + [starts[edges.dst]] * (rows.shape[1] - 1))
+            parts = (part + shift for (part,) in chunked.pieces(rows))
+            save_rows(folder / f"{split}_{name}.npy", rows.shape, np.int32, parts)
+
+
+def write_labels(raw: RawGraph, nodes: RawNodes, source: Source, target_spec: TargetSpec, folder: Path) -> Facts:
+    """Split and save the labelled nodes, and return facts for the report."""
+    _require_messages(raw, nodes, target_spec)
     unlabelled = nodes.labels is None and target_spec.kind in ("given", "unlabelled")
     if nodes.labels is None:
         nodes.labels, nodes.labelled = spill.full(nodes.size, -1, np.int32), spill.full(nodes.size, unlabelled, bool)
@@ -107,9 +114,8 @@ def write_labels(
         f'No node of the type "{nodes.name}" has a label and is in the training split.',
     )
     for name, indices in members.items():
-        save_rows(
-            folder / f"{name}_nodes.npy", indices.shape, np.int32, (own + start for (own,) in chunked.pieces(indices))
-        )
+        parts = (own + raw.starts[nodes.name] for (own,) in chunked.pieces(indices))
+        save_rows(folder / f"{name}_nodes.npy", indices.shape, np.int32, parts)
     if not unlabelled:
         save_arrays(folder, {"labels": nodes.labels})
     if target_spec.inductive:
@@ -120,7 +126,34 @@ def write_labels(
     return label_facts(nodes, members)
 
 
-def label_facts(examples: RawNodes, members: dict[Split, np.ndarray]) -> dict[str, Any]:
+def _require_messages(raw: RawGraph, nodes: RawNodes, target_spec: TargetSpec) -> None:
+    """Stop if the labelled nodes have edges, but all point away from them: a model would then ignore the graph."""
+    if target_spec.kind not in ("nodes", "values") or target_spec.everything or nodes.labels is None:
+        return
+    labelled = nodes.has_label()
+
+    def has_labelled(side: np.ndarray, other_side: np.ndarray, within_type: bool) -> bool:
+        parts = chunked.pieces(side, other_side)
+        return any((labelled[own] & ((own != other) | (not within_type))).any() for own, other in parts)
+
+    outgoing = []
+    for edges in raw.edges.values():
+        (src, dst), within_type = ends(edges.pairs), edges.src == edges.dst
+        if edges.dst == nodes.name and has_labelled(dst, src, within_type):
+            return
+        if edges.src == nodes.name and has_labelled(src, dst, within_type):
+            if edges.reverse is not None:
+                return
+            outgoing.append(edges.name)
+    require(
+        not outgoing,
+        f'No message reaches a labelled node of the type "{nodes.name}": the edges of {", ".join(outgoing)} only lead '
+        "away from them, so a model would ignore the graph. Set data.directed=false to add the reverse edges. (An "
+        "entry of data.edges may have a `directed` of its own.)",
+    )
+
+
+def label_facts(examples: RawNodes, members: dict[Split, np.ndarray]) -> Facts:
     """For the report: the sizes of the splits and of the classes."""
     labels = examples.labels
     assert labels is not None

@@ -5,8 +5,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 
-from distgnn.data.out_of_core import chunked, spill
+from distgnn.data.out_of_core import chunked, spill, strings
 from distgnn.data.raw_graph import RawNodes
 
 _GROUP_ROWS = 2**20
@@ -31,15 +33,8 @@ def save_rows(path: Path, shape: tuple[int, ...], dtype: Any, parts: Iterable[np
 
 
 def write_ids(nodes: RawNodes, path: Path) -> None:
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
-    from distgnn.data.out_of_core import strings
-
-    ids, columns = (
-        pa.array(chunked.arange(nodes.size)) if nodes.ids is None else nodes.ids,
-        pa.schema({"id": pa.string()}),
-    )
+    ids = pa.array(chunked.arange(nodes.size)) if nodes.ids is None else nodes.ids
+    columns = pa.schema({"id": pa.string()})
     with (
         path.open("wb") as file,
         pq.ParquetWriter(file, columns, use_dictionary=False, write_page_checksum=True) as writer,

@@ -53,20 +53,17 @@ def _is_transpose(other: RawEdges, edges: RawEdges) -> bool:
     return not chunked.count(np.not_equal, transposed, edges.pairs)
 
 
-def hide_mirrors(
-    raw: RawGraph, name: str, earlier: set[str], history: list[RawEdges], starts: dict[str, int], folder: Path
-) -> None:
+def hide_mirrors(raw: RawGraph, name: str, earlier: frozenset[str], history: list[RawEdges], folder: Path) -> None:
     """Keep the mirrors of the merged relation `name` from giving its pairs away.
 
     earlier  the relations whose training edges all precede the held-out pairs, and so may stay
     history  the unmerged rows of each relation, if the graph is for temporal sampling
-    starts   each node type's first global index
     folder   where the held-out pairs have been written
     """
     target = raw.edges[name]
     mirrors = _mirrors_of(target, raw)
     if late := [edges for edges in mirrors if edges.name not in earlier]:
-        _drop_pairs(late, target, _held_out(target, starts, folder), raw.report)
+        _drop_pairs(late, target, _held_out(target, raw.starts, folder), raw.report)
     rows = {each.name: each for each in history}
     if undated := [rows[edges.name] for edges in mirrors if rows and rows[edges.name].time is None]:
         _date_rows(undated, rows[name], raw.report)

@@ -114,10 +114,9 @@ def drop_known_reverses(edges: RawEdges, report: Report) -> None:
 
 def split_nodes(nodes: RawNodes, source: Source, report: Report) -> np.ndarray:
     """A random split, int8 [n], that keeps the source's own. A node without a label is in no split."""
-    assert nodes.labels is not None
     keys, shares = node_keys(nodes, source.seed), to_hold_out(nodes.split, source)
     split = _completed(nodes.split, chunked.computed(lambda own: _by_draw(_unit(own), *shares), keys))
-    labelled = chunked.computed(lambda own: own >= 0, nodes.labels) if nodes.labelled is None else nodes.labelled
+    labelled = nodes.has_label()
     if nodes.split is not None:
         unlabelled = chunked.count(lambda has, own: ~has & (own != UNUSED), labelled, split)
         report.drop(f"{nodes.name}: members of a split that have no label", unlabelled)

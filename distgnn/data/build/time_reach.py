@@ -14,13 +14,13 @@ from distgnn.system.errors import UserError
 _HOPS = 4
 
 
-def _latest_examples(types: dict[str, RawNodes], starts: dict[str, int], target: RawNodes | RawEdges) -> np.ndarray:
+def _latest_examples(raw: RawGraph, target: RawNodes | RawEdges) -> np.ndarray:
     """float64 [N]: the time of the latest example at each node, or -inf. Any node may be a pair's negative."""
     assert target.time is not None
-    latest = spill.full(sum(each.size for each in types.values()), -np.inf, np.float64)
+    latest = spill.full(sum(each.size for each in raw.nodes.values()), -np.inf, np.float64)
 
     def of_type(name: str) -> np.ndarray:
-        return latest[starts[name] :][: types[name].size]
+        return latest[raw.starts[name] :][: raw.nodes[name].size]
 
     if isinstance(target, RawNodes):
         np.copyto(of_type(target.name), target.time, where=labelled_in(target))
@@ -47,15 +47,13 @@ def _drawn(parts: list[Messages], examples: np.ndarray, sees: Callable[..., np.n
 
 
 def require_drawable(
-    raw: RawGraph, tables: list[RawEdges], target: str, starts: dict[str, int], source: Source, target_spec: TargetSpec
+    raw: RawGraph, tables: list[RawEdges], target: RawNodes | RawEdges, source: Source, target_spec: TargetSpec
 ) -> None:
     """Stop at a relation that the examples would reach but for its times. `tables` are the relations' unmerged rows."""
     if target_spec.everything or target_spec.kind == "given":
         return
-    on_edges = target_spec.kind == "pairs" or (target in raw.edges and raw.edges[target].examples is not None)
-    own = next(rows for rows in tables if rows.name == target) if on_edges else raw.nodes[target]
-    examples = _latest_examples(raw.nodes, starts, own)
-    parts = messages(tables, starts, node_times(raw.nodes))[0]
+    own = next(rows for rows in tables if rows.name == target.name) if isinstance(target, RawEdges) else target
+    examples, parts = _latest_examples(raw, own), messages(tables, raw.starts, node_times(raw.nodes))[0]
     drawn = _drawn(parts, examples, np.less)
     if all(part.rows.name in drawn for part in parts):
         return

@@ -24,7 +24,7 @@ def labelled_in(target: RawNodes | RawEdges) -> np.ndarray:
     examples = target if isinstance(target, RawNodes) else target.examples
     if examples is None or examples.labels is None:
         return np.broadcast_to(True, target.size if isinstance(target, RawNodes) else len(target.pairs))
-    return chunked.computed(lambda own: own >= 0, examples.labels) if examples.labelled is None else examples.labelled
+    return examples.has_label()
 
 
 def split_in_time(target: RawNodes | RawEdges, source: Source, report: Report, fill_all: bool) -> None:

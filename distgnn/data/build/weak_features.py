@@ -4,25 +4,46 @@ A graph without features gets embeddings, and learns its communities from them. 
 replace them, and leave the model far worse off than no column.
 """
 
+from pathlib import Path
+
 import numpy as np
 
 from distgnn.data.build.merging import mix
-from distgnn.data.features.encoder import smallest
+from distgnn.data.features.encoder import Encoder, smallest
 from distgnn.data.out_of_core import chunked, spill
+from distgnn.data.source import Source, TargetSpec
+from distgnn.graph.graph import mapped
+from distgnn.graph.schema import Schema
 
 _NODES, _NEIGHBORS, _CLASSES = 4096, 32, 32  # at most, that the comparison looks at
 # Embeddings say nothing about a node that training never saw, so features that do fairly well are left alone.
 _FACTOR, _MARGIN = 2, 0.05
 
 
-def neighbors_say_more(
-    features: np.ndarray, labels: np.ndarray, train: np.ndarray, indptr: np.ndarray, indices: np.ndarray, start: int
-) -> bool:
+def weakly_featured(
+    schema: Schema, encoders: dict[str, Encoder], source: Source, target_spec: TargetSpec, target: str, folder: Path
+) -> list[str]:
+    """The node types with so few columns that they need a learned embedding too. To score pairs, all such types do."""
+    if source.inherited:
+        return [name for name in source.inherited.get("weak", []) if name in encoders]
+    narrow = [name for name, encoder in encoders.items() if encoder.is_narrow]
+    if target_spec.kind == "pairs":
+        return [] if source.laplacian_positions else narrow
+    if target_spec.kind != "nodes" or target not in narrow or target_spec.inductive or target_spec.temporal:
+        return []
+    return [target] if _neighbors_say_more(schema, target, folder) else []
+
+
+def _neighbors_say_more(schema: Schema, target: str, folder: Path) -> bool:
     """Whether the neighbors' training labels explain far more of the labels' variance than the features do alone.
 
     Both are ridge regressions on a node's features and their mean over its neighbors, scored out of sample on training
-    nodes. `train` counts within the type, which begins at node `start`, and `indptr` is the type's part.
+    nodes of the graph in `folder`.
     """
+    kind = schema.node_type(target)
+    names = (f"features-{schema.node_types.index(kind)}", "labels", "train_nodes", "indptr", "indices")
+    features, labels, train, indptr, indices = (mapped(folder / f"{name}.npy") for name in names)
+    train, indptr = chunked.computed(lambda node: node - kind.start, train), indptr[kind.start : kind.stop + 1]
     nodes = train[smallest(chunked.computed(lambda own: mix(own.astype(np.uint64)), train), _NODES)]
     if len(nodes) < 50:
         return False
@@ -39,7 +60,7 @@ def neighbors_say_more(
     around, votes = np.zeros((len(nodes), features.shape[1])), np.zeros((len(nodes), len(classes)))
     for slot in range(_NEIGHBORS):
         rows = np.flatnonzero(degree > slot)
-        neighbors = indices[indptr[nodes[rows]] + slot * np.maximum(degree[rows] // _NEIGHBORS, 1)] - start
+        neighbors = indices[indptr[nodes[rows]] + slot * np.maximum(degree[rows] // _NEIGHBORS, 1)] - kind.start
         usable = (neighbors >= 0) & (neighbors < len(labels)) & (neighbors != nodes[rows])
         rows, neighbors = rows[usable], neighbors[usable]
         around[rows] += features[neighbors]
