@@ -184,6 +184,8 @@ def take_labels(
 
     With `keep_numbers`, class k is also the k-th class, whichever classes occur.
     """
+    if target_spec.kind == "unlabelled":
+        return
     if target_spec.kind == "values":
         return examples.set_values(labels)
     checked = checked and target_spec.kind == "nodes" and not target_spec.everything
