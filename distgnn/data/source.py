@@ -76,6 +76,7 @@ class Source(ABC):
     memory_gb: float = field(default=DEFAULT_GB, metadata={"shapes_graph": False})
     inherited: dict[str, Any] | None = field(default=None, init=False, compare=False, metadata={"shapes_graph": False})
     multigraph = False  # whether the rows of a pair stay apart, as parallel edges; a key of tables only
+    allows_deciding_columns = False  # whether only a plain copy of the label stops; migrated runs on tables set it
 
     def __post_init__(self) -> None:
         require(0 < self.memory_gb < 2**20, f"data.memory_gb is {self.memory_gb}. Give a positive number of gigabytes.")

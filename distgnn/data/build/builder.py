@@ -50,7 +50,7 @@ def build(source: Source, target_spec: TargetSpec, folder: Path, origin: dict[st
     timing = settle_times(raw, target_table, source, target_spec)
     asked, target_spec = target_spec, timing.target_spec
     encoders = {name: fit_nodes(each, raw) for name, each in nodes.items() if each.cells is not None}
-    check_label_copies(raw, target, target_spec, encoders)
+    check_label_copies(raw, target, target_spec, encoders, source.allows_deciding_columns)
     edge_encoders = {name: encode_edges(each, report) for name, each in raw.edges.items() if each.cells is not None}
 
     # Labelled rows are examples as they stand. Pairs and nodes are split once repeated rows are merged.

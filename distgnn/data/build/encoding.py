@@ -77,7 +77,9 @@ def fit_nodes(nodes: RawNodes, raw: RawGraph) -> Encoder:
     return _fitted(nodes.cells, node_keys(nodes, 0), active, raw.report)
 
 
-def check_label_copies(raw: RawGraph, target: str, target_spec: TargetSpec, encoders: dict[str, Encoder]) -> None:
+def check_label_copies(
+    raw: RawGraph, target: str, target_spec: TargetSpec, encoders: dict[str, Encoder], allows_deciding: bool
+) -> None:
     """Stop where node features give the target's labels away. For columns that the user has named, only warn.
 
     A labelled edge is compared with the nodes at its ends, and each node with only one of its edges.
@@ -88,10 +90,10 @@ def check_label_copies(raw: RawGraph, target: str, target_spec: TargetSpec, enco
         rows = _labelled_sample(edges.examples, _row_keys(edges))
         for name, end in zip((edges.src, edges.dst), ends(edges.pairs[rows]), strict=True):
             firsts = np.sort(np.unique(end, return_index=True)[1])
-            check_node_features(raw, name, end[firsts], labels[rows[firsts]], encoders)
+            check_node_features(raw, name, end[firsts], labels[rows[firsts]], encoders, allows_deciding)
     elif (labels := raw.nodes[target].labels) is not None:
         rows = _labelled_sample(raw.nodes[target], node_keys(raw.nodes[target], 0))
-        check_node_features(raw, target, rows, labels[rows], encoders)
+        check_node_features(raw, target, rows, labels[rows], encoders, allows_deciding)
 
 
 def _row_keys(edges: RawEdges) -> np.ndarray:

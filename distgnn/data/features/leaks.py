@@ -19,29 +19,32 @@ def sample_rows(width: int) -> int:
 
 def check_head_features(cells: Cells, encoder: Encoder, labels: np.ndarray, report: Report) -> None:
     """The user has named each of these columns, so a copy among them only gets a warning."""
-    if names := _copies(cells, encoder, labels):
+    if names := list(_copies(cells, encoder, labels)):
         report.warn(_giving_away(names, cells.table, f"take {_them(names)} out of data.head_features"))
 
 
-def _copies(cells: Cells, encoder: Encoder, labels: np.ndarray) -> list[str]:
-    """The names of the columns that give `labels` away, alone or together."""
+def _copies(cells: Cells, encoder: Encoder, labels: np.ndarray) -> dict[str, bool]:
+    """The columns that give `labels` away, alone or together, and whether each is a plain copy of them."""
     if not len(labels):
-        return []
+        return {}
     used = [(cells.columns[place], cells.values[place], encoding) for place, encoding in encoder.used]
     scalars = ((column.name, take(values, cells.rows)) for column, values, _ in used if column.kind != "vector")
-    found = deciding_columns(scalars, labels)
+    found = dict.fromkeys(deciding_columns(scalars, labels), False)
     if used := [each for each in used if each[0].kind != "text"]:  # a text model would take too long
         owners = [column.name for column, _, encoding in used for _ in range(encoding.width)]
         rows = cells.rows[: sample_rows(len(owners))]
         features = np.hstack([encoding.apply(take(values, rows)) for _, values, encoding in used], dtype=np.float32)
-        found += [owners[place] for place in copied_features(features, labels[: len(rows)])]
-    return [column.name for column in cells.columns if column.name in found]
+        found |= {owners[place]: True for place in copied_features(features, labels[: len(rows)])}
+    return {column.name: found[column.name] for column in cells.columns if column.name in found}
 
 
 def check_node_features(
-    raw: RawGraph, name: str, rows: np.ndarray, labels: np.ndarray, encoders: dict[str, Encoder]
+    raw: RawGraph, name: str, rows: np.ndarray, labels: np.ndarray, encoders: dict[str, Encoder], allows_deciding: bool
 ) -> None:
-    """Compare `labels` with the features of the nodes `rows` of the type `name`. Only an unnamed column stops."""
+    """Compare `labels` with the features of the nodes `rows` of the type `name`. Only an unnamed column stops.
+
+    With `allows_deciding`, it must be a plain copy as well.
+    """
     matrix, cells = raw.nodes[name].features, raw.nodes[name].cells
     if matrix is not None:
         _check_matrix(matrix, rows, labels, f'The feature matrix of "{name}"')
@@ -50,9 +53,10 @@ def check_node_features(
     for column, values in zip(cells.columns, cells.values, strict=True):
         if column.named == MATRIX:
             _check_matrix(values, cells.rows[rows], labels, f"The .npy file of {cells.table}")
-    if not (names := _copies(cells[rows], encoders[name], labels)):
+    if not (found := _copies(cells[rows], encoders[name], labels)):
         return
-    unnamed = [column.name for column in cells.columns if column.name in names and not column.named]
+    names, stopping = list(found), {name for name, is_copy in found.items() if is_copy or not allows_deciding}
+    unnamed = [column.name for column in cells.columns if column.name in stopping and not column.named]
     if not unnamed:
         raw.report.warn(_giving_away(names, cells.table, f"take {_them(names)} out of the features"))
         return

@@ -142,6 +142,7 @@ class FileSource(Source, EdgeKeys):
     header: bool | None = None
     lists: bool | None = None
     skip_bad_rows: bool = False
+    allows_deciding_columns: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
