@@ -42,7 +42,7 @@ _DGL_EDGES |= {f"edge_{kind}": kind for kind in (*_MASKS, "time", "type", "label
 def library_of(value: object) -> str | None:
     """The library that a graph or an array is from, such as "PyG" or "NumPy"."""
     for library, (module, names) in _CLASSES.items():
-        if module in sys.modules and isinstance(value, tuple(getattr(sys.modules[module], name) for name in names)):
+        if sys.modules.get(module) and isinstance(value, tuple(getattr(sys.modules[module], name) for name in names)):
             return library
     return None
 
