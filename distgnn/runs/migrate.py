@@ -127,6 +127,7 @@ def _fix_data(stored: Plain, catalog: Plain) -> None:
     if _built_in(data) in ("Tables", "Interactions"):
         stored["origin"]["encoders"] = unscaled_encoders(data, catalog) if catalog else None
         data.pop("version", None)
+        data["allows_deciding_columns"] = True
         by_time = stored["sampler"].get("temporal") is True or (data["val_start"], data["test_start"]) != (None, None)
         if data["split"] == "auto" and not by_time:
             data["split"] = COLUMN_OR_RANDOM

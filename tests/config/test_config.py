@@ -18,7 +18,7 @@ from tests.config import reference
 
 CHOICES = [path for path in sorted(shipped("conf").glob("*/*.yaml")) if path.stem not in ("auto", "custom")]
 CLASSES = [path for path in CHOICES if path.parent.name != "experiment"]
-SET_BY_THE_MIGRATION = ("measure_fallback", "monitor_auc", "fit_label_threshold")
+SET_BY_THE_MIGRATION = ("measure_fallback", "monitor_auc", "fit_label_threshold", "allows_deciding_columns")
 
 
 def name_of(path):

@@ -87,7 +87,7 @@ def test_classes_stand_for_their_targets():
     given = TINY | {"task": mine.Scaled, "task.factor": 3, "sampler": mine.Every, "sampler.nth": 2}
     recipe = check(compose([], plain_values(given))).recipe
     assert (recipe.task, recipe.sampler) == (mine.Scaled(3.0), mine.Every(2))
-    ours = {"task": import_module("distgnn.tasks").Link, "sampler": import_module("distgnn.sampling").Cluster}
+    ours = {"task": import_module("distgnn.tasks").Link, "sampler": import_module("distgnn.sampling").ClusterSampler}
     assert compose([], plain_values(ours)) == compose(["task=link", "sampler=cluster"])
     named = ["task._target_=distgnn.tasks.Link", "sampler._target_=distgnn.sampling.ClusterSampler"]
     assert compose(named) == compose(["task=link", "sampler=cluster"])

@@ -13,7 +13,8 @@ from distgnn.tasks.task import Objective
 from tests.cases import LOG, NO_HOLDOUT, NODES, QUICK
 
 SMALL = QUICK | {"model.hidden": 8, "train.max_steps": 2}
-FITTED_OR_UNUSED = {"task.new_item_prior", "task.threshold", "task.positive"}
+# Fitted later, unused here, or a matter of speed alone.
+LEFT_OPEN = {"task.new_item_prior", "task.threshold", "task.positive", "train.parallel"}
 
 
 def config_of(run):
@@ -31,7 +32,7 @@ def test_null_and_auto_are_one_rule_and_its_values_are_stored_and_train_the_same
         for key, value in stored[section].items()
         if key != "_target_"
     }
-    assert {key for key, value in left_open.items() if value == "auto"} <= FITTED_OR_UNUSED
+    assert {key for key, value in left_open.items() if value == "auto"} <= LEFT_OPEN
     nulls = dict.fromkeys(["train.batch_size", "eval.every", "train.monitor", "inputs.width"])
     null = distgnn.train(SMALL | options | nulls | {"run.dir": tmp_path / "null"})
     given = distgnn.train(SMALL | options | left_open | {"run.dir": tmp_path / "given"})

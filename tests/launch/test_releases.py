@@ -11,6 +11,7 @@ import yaml
 import distgnn
 from distgnn.cli import main
 from distgnn.config.compose import overrides_of
+from distgnn.runs.folder import RunFolder
 from tests.launch import release_1, release_2
 from tests.launch.release_1 import HERE, LONGER, NEWER, OPTIONS, folder_of, model_of
 from tests.launch.runs import DISTGNN, SCRIPT
@@ -114,11 +115,10 @@ def test_another_command_without_run_dir_is_a_new_run(stored, change):
 
 def test_a_released_sweep_goes_on_and_its_new_jobs_take_todays_defaults(stored):
     stored("1")
-    shutil.move("runs/classify", "sweep/seed=0")
-    options = OPTIONS["classify"] | LONGER["classify"] | {"run.dir": "sweep"}
-    assert main(["train", "--multirun", *overrides_of(options), "seed=0,1"]) == 0
-    assert_as_released(release_1, "classify", "resumed", model_of(distgnn.load("sweep/seed=0")), "embeddings")
-    assert [config_of(f"sweep/seed={seed}")["task"]["calibrate"] for seed in (0, 1)] == [False, True]
+    shutil.move(folder_of("recommend"), "sweep/seed=0")
+    assert main(["train", "--multirun", *overrides_of(OPTIONS["recommend"] | {"run.dir": "sweep"}), "seed=0,1"]) == 0
+    assert_as_released(release_1, "recommend", "resumed", model_of(distgnn.load("sweep/seed=0")), "embeddings")
+    assert [config_of(f"sweep/seed={seed}")["model"]["hidden"] for seed in (0, 1)] == [64, 256]
 
 
 @pytest.mark.parametrize("name", OPTIONS)
@@ -126,14 +126,12 @@ def test_a_warm_start_takes_the_models_shape_and_otherwise_todays_defaults(store
     stored("1")
     options = {key: value for key, value in (OPTIONS[name] | NEWER[name]).items() if key != "model.hidden"}
     options |= {"train.epochs": 4, "train.max_steps": 4}
+    options |= {"data.features": ["age", "income"]} if name == "classify" else {}  # the age decides the class
     warm = config_of(distgnn.train(options | {"run.dir": "warm", "train.init_from": folder_of(name)}).dir)
     cold = config_of(distgnn.train(options | {"run.dir": "cold"}).dir)
     assert warm["model"]["hidden"] == config_of(folder_of(name))["model"]["hidden"] != cold["model"].get("hidden")
-    assert (warm["data"], warm["task"], warm["origin"]["graph"]) == (
-        cold["data"],
-        cold["task"],
-        cold["origin"]["graph"],
-    )
+    assert (warm["data"], warm["task"]) == (cold["data"], cold["task"])
+    assert RunFolder(Path("warm")).catalog.encodings == RunFolder(Path("cold")).catalog.encodings
     assert warm["train"] | {"init_from": None} == cold["train"]
 
 

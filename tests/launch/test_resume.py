@@ -251,7 +251,7 @@ def test_while_a_run_is_extended_its_export_is_never_read_with_a_later_head(run,
 
 def test_a_later_releases_checkpoint_is_refused_and_kept(stopped):
     path = stopped / "checkpoints/step-000000017/manifest.json"
-    path.write_text(path.read_text().replace('"format": 1', '"format": 2'))
+    path.write_text(path.read_text().replace('"format": 2', '"format": 3'))
     with pytest.raises(UserError, match="Upgrade distgnn"):
         train(stopped)
     assert path.exists()
