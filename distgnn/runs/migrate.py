@@ -66,7 +66,7 @@ def migrated(stored: Plain, folder: Path) -> Plain:
     version = stored.pop("format")
     if version < 2:
         stored["origin"]["imports"] = list(filter(None, [stored["origin"]["imports"]]))
-        stored.setdefault("export", {})
+    stored.setdefault("export", {})
     for name, keys in stored.items():
         if isinstance(keys, dict):
             if keys.get("_target_") in _MOVED:

@@ -115,4 +115,4 @@ def test_every_relation_with_a_time_is_cut_at_the_same_moments(refit):
     )
     counts = dict(zip((each.name for each in graph.schema.relations), np.bincount(graph.relation), strict=True))
     assert [counts[name] for name in ("buys", "rates", "sees")] == [80 + 10 * refit, 75 + 10 * refit, 99]
-    assert "No time was read for sees" in describe(graph)
+    assert "sees: no times" in describe(graph)

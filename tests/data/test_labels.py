@@ -103,7 +103,7 @@ def test_a_table_with_few_of_the_edges_ids_is_refused_even_if_bad_rows_are_skipp
 @pytest.mark.parametrize("unknown", [2, 900])
 def test_a_node_that_the_table_lacks_has_missing_features_and_is_counted(source, unknown):
     edges = {"src": np.arange(N + unknown), "dst": np.roll(np.arange(N + unknown), 1)}
-    columns = {"x": random().normal(size=N), "kind": ["a", "b", "c", "d"] * 50, "label": LABEL, "split": ["train"] * N}
+    columns = {"x": random().normal(size=N), "kind": sorted("abcd" * 50), "label": LABEL, "split": ["train"] * N}
     graph = prepare(source(columns, edges), NODES)
     assert graph.num_nodes == N + unknown and (graph.labels[N:] == -1).all()
     assert graph.features("node")[-1, 1:].tolist() == [1, 0, 0, 0, 0] and f"{unknown} node ids" in describe(

@@ -18,7 +18,7 @@ CASES = {
     "projected": lambda: NODES | SPARSE | {"inputs.use": "both", "model": "ngcf"},
     "regress": lambda: skewed_tables("value") | {"task": "regress", "data.val_fraction": 0.02},
     "rare-class": lambda: skewed_tables("rare") | {"task.class_weight": "balanced", "model": "gat"},
-    "edges": lambda: labelled_edges(payments(accounts=400)) | {"data.val_fraction": 0.05},
+    "edges": lambda: labelled_edges(payments(accounts=400)) | {"data.val_fraction": 0.05, "sampler.temporal": False},
     "recommend": lambda: LOG | {"eval.sample": 20},
     "link": lambda: NODES | SPARSE | {"task": "link", "eval.sample": 3},
 }

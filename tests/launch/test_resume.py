@@ -121,7 +121,7 @@ def test_all_state_survives_a_stop(tmp_path, signal_at, monkeypatch, options, st
     assert [resumed.metrics[key] for key in ("steps", "val")] == [whole.metrics[key] for key in ("steps", "val")]
 
 
-@pytest.mark.parametrize("options", [{"sampler.temporal": True}, {"data.multigraph": True}], ids=["temporal", "edges"])
+@pytest.mark.parametrize("options", [{}, {"data.multigraph": True, "sampler.temporal": False}], ids=["temporal", "edges"])
 def test_a_stopped_run_on_labelled_edges_ends_with_the_same_predictions(tmp_path, signal_at, options):
     options = QUICK | labelled_edges() | options | {"sampler.fanouts": 2, "model.hidden": 8, "train.max_steps": 10}
     whole = distgnn.train(options | {"run.dir": tmp_path / "whole"})

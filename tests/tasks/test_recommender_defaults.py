@@ -129,7 +129,7 @@ def test_automatic_epochs_are_few_on_large_data_more_on_small_and_many_under_bpr
 
 
 def test_the_defaults_validate_twice_an_epoch_but_not_after_every_few_steps():
-    interval = setup_of(LOG).recipe.eval.interval
+    interval = setup_of(LOG).interval
     assert [interval(steps) for steps in (1, 10, 44, 45)] == [8, 8, 22, 23]
 
 

@@ -46,7 +46,7 @@ CASES = {
     "gat-edges": lambda: with_edge_features() | {"model": "gat", "model.heads": 2, "sampler.fanouts": 3},
     "gin-contrast": _NODES | {"task": "contrast", "sampler.nodes": 4, "sampler.eval_draws": 1},
     "gin-ego-typed": lambda: typed_tables() | {"sampler": "ego", "sampler.nodes": 4, "sampler.eval_draws": 2},
-    "edges": lambda: labelled_edges() | {"data.multigraph": True, "sampler.fanouts": 2},
+    "edges": lambda: labelled_edges() | {"data.multigraph": True, "sampler.fanouts": 2, "sampler.temporal": False},
     "temporal": lambda: labelled_edges() | {"data.edge_label": "amount", "data.head_features": None} | _TEMPORAL,
     "temporal-link": lambda: labelled_edges() | {"task": "link", "model": "gat", "model.heads": 2} | _TEMPORAL,
     "typed": lambda: typed_tables() | {"task": "classify", "sampler.fanouts": 2},

@@ -17,7 +17,9 @@ from distgnn.ops.backends.cpu.backend import CpuBackend
 from distgnn.sampling.adjacency import Adjacency
 from distgnn.sampling.neighbor import NeighborBatches
 from distgnn.training.clock import Clock
+from distgnn.training import loop
 from distgnn.training.loop import Trainer
+from distgnn.training.parallel.choice import Choice
 from distgnn.training.state import _replicated
 from tests.cases import CPU, LOG, NO_HOLDOUT, NODES, setup_of, trainer_of
 
@@ -55,12 +57,13 @@ def test_routes_and_features_use_the_staging_communicator_and_rows_the_steps(mon
 
 
 def test_edges_are_transposed_while_rows_travel_and_the_next_batch_is_sampled_while_gradients_do(monkeypatch, tmp_path):
-    def start(world, tensor, send, receive):
+    def start(world, tensor, send, receive, out=None):
         """The other rank is a mirror of this one."""
+        result = tensor.clone() if out is None else out.copy_(tensor)
         if tensor.is_floating_point():
             events.append("sent")
-            return lambda: events.append("arrived") or tensor.clone()
-        return tensor.clone
+            return lambda: events.append("arrived") or result
+        return lambda: result
 
     def noted(owner, name):
         real = getattr(owner, name)
@@ -70,6 +73,7 @@ def test_edges_are_transposed_while_rows_travel_and_the_next_batch_is_sampled_wh
     monkeypatch.setattr(World, "start_all_to_all", start)
     monkeypatch.setattr(World, "all_reduce", lambda world, tensor: tensor)
     monkeypatch.setattr(World, "start_any_rank", lambda world, *flags: lambda: flags)
+    monkeypatch.setattr(loop, "choose", lambda *_: Choice("examples", 1, 0.0))
     trainer = Trainer(setup_of(options), World(CPU, 0, 2), tmp_path)
     noted(CpuBackend, "transpose"), noted(NeighborBatches, "sample")
     for result in trainer.steps(range(3)):

@@ -37,7 +37,7 @@ CASES = {
     "regress": lambda: skewed_tables("value") | {"task": "regress", "sampler.fanouts": 3},
     "rare-class": lambda: skewed_tables("rare") | SAINT | {"task.class_weight": "balanced"},
     "ego-contrast": lambda: NODES | EGO | {"task": "contrast", "data.nodes": 100, "loader.features": "sharded"},
-    "edges": lambda: labelled_edges() | {"data.multigraph": True, "sampler.fanouts": 3},
+    "edges": lambda: labelled_edges() | {"data.multigraph": True, "sampler.fanouts": 3, "sampler.temporal": False},
     "temporal-edges": lambda: labelled_edges() | TEMPORAL | {"model": "gat", "model.attention_dropout": 0.2},
     "temporal-recommend": lambda: labelled_edges() | TEMPORAL | {"task": "recommend", "task.negatives": 20},
     "ego-typed-classify": lambda: typed_tables() | EGO | {"inputs.use": {"item": "embedding"}},
