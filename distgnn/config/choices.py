@@ -19,7 +19,7 @@ class Choice:
     name: str
     keys: Plain  # of its own section, with their defaults
     sections: Plain  # all that it sets, in other sections too
-    facts: dict[str, str]  # its first lines of the form `# @name value`
+    facts: dict[str, str]  # its comment lines of the form `# @name value`; docs/architecture.md lists them
 
 
 @cache

@@ -61,12 +61,15 @@ def wanted_by_all(rows: Tensor, across: World) -> tuple[Tensor, list[int]]:
     return across.all_to_all(rows.int().repeat(across.size), [len(rows)] * across.size, counts).long(), counts
 
 
-def whole_rows(shard: Tensor, width: int, across: World, write: bool = False) -> Iterator[Tensor]:
-    """Collective: yield this rank's part of the group's rows at their whole width, a chunk at a time.
+def whole_rows(shard: Tensor, shape: tuple[int, int], grid: Grid, write: bool = False) -> Iterator[Tensor]:
+    """Collective: yield this rank's part of its group's rows at their whole width, a chunk at a time.
 
-    With `write`, what the caller has changed in a chunk goes back into the ranks' shards.
+    `shape` is that of the whole matrix. With `write`, what the caller has changed in a chunk goes back into the shards.
     """
-    for part in shard.split(_ROWS * across.size):
+    (count, width), across = shape, grid.across
+    size = _ROWS * across.size
+    for start in range(0, -(-count // grid.down.size), size):  # as many turns in every group
+        part = shard[start : start + size]
         if across.size == 1:
             yield part
             continue

@@ -118,7 +118,17 @@ class Batches(Protocol):
 
 @runtime_checkable
 class Sampler(Protocol):
-    """The options of a way to sample Blocks around examples."""
+    """The options of a way to sample Blocks around examples. Only `bind` is required.
+
+    A sampler may also have:
+
+    computed(graph, layers, batch_size)   the values of its `auto` keys, which are stored with the run
+    per_example(graph, layers)            if each example has its own subgraph, what samples those in inference
+    structure_width(graph)                the width of the `Block.structure` that it gives the model
+    temporal, weighted                    flags that say what the graph is prepared with
+
+    If `bind` returns `NeighborBatches`, a step may be divided by nodes or columns, which call its `block` directly.
+    """
 
     def bind(self, spec: BatchSpec, device: torch.device) -> Batches:
         """`device` has room for the graph's edges. A sampler may ignore it, and sample on the CPU."""

@@ -156,7 +156,8 @@ class Neighborhoods:
         self._offsets = self.adjacency.offsets(_relation_offsets(graph)) if by_relation else self.adjacency.indptr
         sums = _cumulative_weight(graph) if weighted else np.empty(0)
         if weighted and len(self.adjacency.indices) < graph.num_edges:
-            sums = np.concatenate([[0], self.adjacency.of_edges(np.diff(sums)).cpu().numpy().cumsum()])
+            after, before = (self.adjacency.of_edges(x).cpu().numpy() for x in (sums[1:], sums[:-1]))
+            sums = np.concatenate([[0], (after - before).cumsum()])
         self._cumulative = shared_tensor(sums).to(device)
 
     def sample(self, nodes: Tensor, fanouts: Sequence[int], key: int, numbered: bool = True) -> Block:

@@ -20,7 +20,9 @@ from distgnn.sampling.batch import Examples, ExampleSource, Sampler
 from distgnn.system.errors import UserError
 
 Metrics = dict[str, float]
-Penalty = Callable[[], Tensor]  # per entry of examples.nodes, the squared length of its learned input embedding
+Penalty = Callable[
+    [], Tensor
+]  # per entry of examples.nodes, the squared length of its learned input embedding; collective
 _HEAD = "head."  # the prefix of the head's tensors in a checkpoint
 _CHUNK = 2**22
 

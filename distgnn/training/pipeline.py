@@ -98,8 +98,7 @@ class Pipeline:
             # 2. Compute. Divided by examples, DDP sums the dense gradients during the backward pass, bucket by bucket.
             # Divided by nodes or columns, rows travel within the forward pass, and the tape sends their gradients back.
             loss = state.loss(share, inputs, rows, tape)
-            loss.backward()
-            tape.backward()
+            tape.backward(loss)
 
             # 3. Send the rows' gradients to their owners.
             wait_for_gradient = table.start_gradient()

@@ -127,14 +127,17 @@ class TrainingSetup:
         layout = self.layout
         return InputStore(self.graph, layout.featured, layout.embedded, placement or self.recipe.loader.features, world)
 
+    def loader_workers(self, world: World) -> int:
+        """On the CPU a worker would only take a core from the step."""
+        given = self.recipe.loader.workers
+        return given if given is not None else 0 if world.device.type == "cpu" else min(share_of_cores() - 1, 4)
+
     def loader(self, layers: int, world: World, in_place: bool = False) -> DataLoader:
         """With `in_place`, the first block may have a source per edge, if the model can read its features so."""
         recipe, graph, options = self.recipe, self.training_graph, self.recipe.loader
         examples = (self.objective if graph.key == self.graph.key else recipe.task.bind(graph)).example_source
         if not examples.num_examples:
             raise UserError("The training split is empty, so there is nothing to learn from.")
-        # On the CPU a worker would only take a core from the step.
-        automatic = 0 if world.device.type == "cpu" else min(share_of_cores() - 1, 4)
         sampler = self.sampler
         at_hand = in_place and world.device.type == "cpu" and (world.size == 1 or options.features != "sharded")
         if type(sampler) is NeighborSampler and at_hand and recipe.model.reads_in_place(self.layout):
@@ -146,7 +149,7 @@ class TrainingSetup:
             self.batch_size,
             layers=layers,
             seed=recipe.seed,
-            num_workers=automatic if options.workers is None else options.workers,
+            num_workers=self.loader_workers(world),
             prefetch_factor=options.prefetch,
             features=options.features,
             sample_on=options.graph,

@@ -34,15 +34,16 @@ def start_spectrally(
     table: ShardedEmbedding, graph: StoredGraph, scratch: Scratch, sample_on: SampleOn = "auto"
 ) -> None:
     """Collective: give each node's random row in `table` a new direction, in place. Its length stays."""
-    x, width, across = table.rows, table.embedding_dim, table.grid.across
-    layerwise = LayerwisePass(graph, table.world, scratch, -(-width // across.size), sample_on)
+    x, width, grid = table.rows, table.embedding_dim, table.grid
+    shape = graph.num_nodes, width
+    layerwise = LayerwisePass(graph, table.world, scratch, -(-width // grid.slices), sample_on)
     for _ in range(ROUNDS):
         x = layerwise.run(x, [_propagate, _propagate], lambda outputs: outputs[1] + outputs[2])
-        whitening = _whitening(whole_rows(x.shard, width, across), width, graph.num_nodes, table.grid.world)
-        for rows in whole_rows(x.shard, width, across, write=True):
+        whitening = _whitening(whole_rows(x.shard, shape, grid), width, graph.num_nodes, grid.world)
+        for rows in whole_rows(x.shard, shape, grid, write=True):
             rows.copy_(linear(rows.to(whitening.device), whitening))
-    own = whole_rows(table.rows.shard, width, across, write=True)
-    for random, smooth in zip(own, whole_rows(x.shard, width, across), strict=True):
+    own = whole_rows(table.rows.shard, shape, grid, write=True)
+    for random, smooth in zip(own, whole_rows(x.shard, shape, grid), strict=True):
         direction = normalize(smooth.to(random.device) + _RANDOM_SHARE * normalize(random))
         random.copy_(direction * random.norm(dim=1, keepdim=True))
 

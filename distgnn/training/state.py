@@ -49,11 +49,14 @@ class TrainState:
         self._has_ddp = way.name == "examples"
         if self._learned and world.size > 1 and self._has_ddp:
             self.loss = _replicated(self.loss, world, any(True for _ in self.network.model.buffers()))
+        elif not self._has_ddp:  # a model may draw its first weights from a generator that we do not seed
+            _copy_from_rank_0([*self.network.parameters(), *self.network.buffers()], world)
 
     def update(self, loss: Tensor, rows: RowGradient | None, rate_factor: float) -> Tensor:
         """Collective: clip the gradients and apply them. Returns the global batch's loss and gradient norm."""
         if self._learned and not self._has_ddp:
-            _sum_gradients(self._learned, list(self.network.model.buffers()), self._world)
+            _sum_gradients(self._learned, self._world)
+            _copy_from_rank_0(list(self.network.model.buffers()), self._world)
         # Dense gradients are the same on all ranks by now; each rank has only its own rows' gradients.
         own = torch.stack([loss, _squares(rows.values) if rows else loss.new_zeros(())])
         loss, row_squares = self._world.all_reduce(own)
@@ -117,15 +120,20 @@ class _Loss(nn.Module):
         return losses[0] if len(losses) == 1 else torch.stack(losses).sum()
 
 
-def _sum_gradients(parameters: list[nn.Parameter], buffers: list[Tensor], world: World) -> None:
+def _sum_gradients(parameters: list[nn.Parameter], world: World) -> None:
     """Collective: what DDP does, after the backward pass. A parameter that no rank has used keeps no gradient."""
     used = world.start_any_rank(*(x.grad is not None for x in parameters))
     flat = torch.cat([(torch.zeros_like(x) if x.grad is None else x.grad).flatten() for x in parameters])
     sums = world.all_reduce(flat).split([x.numel() for x in parameters])
     for parameter, gradient, is_used in zip(parameters, sums, used(), strict=True):
         parameter.grad = gradient.view_as(parameter).to(parameter.dtype) if is_used else None
-    for buffer in (x for x in buffers if x.is_floating_point()):  # all ranks take rank 0's
-        world.all_reduce(buffer if world.rank == 0 else buffer.zero_())
+
+
+@torch.no_grad()
+def _copy_from_rank_0(tensors: list[Tensor], world: World) -> None:
+    for x in tensors:
+        values = x.clone() if world.rank == 0 else torch.zeros_like(x)
+        x.copy_(world.all_reduce(values.contiguous()))
 
 
 def _squares(*tensors: Tensor) -> Tensor:

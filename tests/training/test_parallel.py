@@ -94,7 +94,7 @@ def back_to_the_middle(folder):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        (NODES | {"train.parallel": "columns"}, "a model whose layers only sum"),
+        (NODES | {"train.parallel": "columns"}, "a model whose layers and readout only sum"),
         (NODES | {"train.parallel": "nodes", "sampler": "saint"}, "needs neighbor sampling"),
         (LOG | {"train.parallel": "columns", "model.hidden": 2}, "cannot divide 2 columns among 3 ranks"),
     ],

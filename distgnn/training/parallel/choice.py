@@ -12,7 +12,7 @@ from distgnn.distributed.world import Traffic, World
 from distgnn.loader.features import graph_device
 from distgnn.models.network import Network
 from distgnn.sampling.adjacency import CPU
-from distgnn.sampling.neighbor import NeighborBatches
+from distgnn.sampling.neighbor import NeighborBatches, NeighborSampler
 from distgnn.system.errors import UserError
 from distgnn.training.parallel.ways import ByColumns, ByExamples, ByNodes, Way, WayName
 from distgnn.training.setup import TrainingSetup
@@ -67,11 +67,18 @@ def choose(setup: TrainingSetup, network: Network, world: World, earlier: str | 
         raise UserError(f"train.parallel={wanted} {obstacles[wanted]}. Set it to auto.")
     if "nodes" in obstacles:  # each example or subgraph has its own copies of its nodes, so no rank repeats any
         return Choice("examples", 1, 0.0)
-    on_host = replace(world, device=CPU, traffic=Traffic())
+    if wanted == "auto" and network.depends_on_ranks:  # then the way would change the model, and not only the speed
+        wanted = "examples"
     names: list[WayName] = [name for name in ("examples", "nodes", "columns") if name not in obstacles]
-    counts = {name: world.gather(_counts(Choice(name, slices, 0.0), setup, network, on_host)) for name in names}
-    if wanted != "auto" or earlier in counts:
-        name, reason = next(x for x in names if x == (earlier if wanted == "auto" else wanted)), ""
+    decided = next((name for name in names if name == (earlier if wanted == "auto" else wanted)), None)
+    on_host = replace(world, device=CPU, traffic=Traffic())
+    counts = {
+        name: world.gather(_counts(Choice(name, slices, 0.0), setup, network, on_host))
+        for name in names
+        if decided in (None, name) or name == "nodes"
+    }
+    if decided:
+        name, reason = decided, ""
     else:
         speed = _link_speed(replace(world, traffic=Traffic()))
         threads = min(world.gather(torch.get_num_threads()))
@@ -90,8 +97,8 @@ def obstacles_of(setup: TrainingSetup, network: Network, ranks: int) -> dict[str
     if not isinstance(setup.loader(network.depth, World(CPU)).dataset.batches, NeighborBatches):
         reason = "needs neighbor sampling without times, in which the examples share their nodes"
         return {"nodes": reason, "columns": reason}
-    if not network.model.only_sums or not setup.layout.embedded:
-        return {"columns": "needs learned embeddings and a model whose layers only sum, such as lightgcn"}
+    if not (network.model.only_sums and setup.layout.embedded and network.width == setup.layout.width):
+        return {"columns": "needs learned embeddings and a model whose layers and readout only sum, such as lightgcn"}
     if ranks > 1 and _slices(setup.layout.width, ranks) == 1:
         return {"columns": f"cannot divide {setup.layout.width} columns among {ranks} ranks"}
     return {}
@@ -153,7 +160,9 @@ def _seconds(name: str, ranks: list[Counts], setup: TrainingSetup, world: World,
     owner = (world.rank, world.size) if name == "nodes" else None
     sampled_on = graph_device(setup.training_graph, world.device, setup.recipe.loader.graph, owner)
     rates, workers = (_CORE, threads) if world.device.type == "cpu" else (_GPU, 1)
-    per_edge = _CORE.edge / threads if any(world.gather(sampled_on.type == "cpu")) else _GPU.edge
+    on_host = any(world.gather(sampled_on.type == "cpu" or not isinstance(setup.sampler, NeighborSampler)))
+    samplers = max(threads, min(world.gather(setup.loader_workers(world))) if name == "examples" else 0)
+    per_edge = _CORE.edge / samplers if on_host else _GPU.edge
 
     def seconds(counts: Counts) -> float:
         copied = counts.sent / 4 * rates.value  # each value that travels is also gathered, or summed, on both sides

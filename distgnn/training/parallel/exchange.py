@@ -83,14 +83,16 @@ class Tape:
         self._cuts.append(cut := _Cut(exchange, h, after))
         return _Resumed.apply(torch.empty(0, device=h.device, requires_grad=True), cut)
 
-    def backward(self) -> None:
-        """Collective: after the loss's backward pass has reached the last cuts, go on to the first."""
+    def backward(self, loss: Tensor) -> None:
+        """Collective: the backward pass, from the loss to the last cut, and from each cut to the one before."""
+        # Two stretches pass the same node if a layer changes rows in place that the readout uses.
+        loss.backward(retain_graph=bool(self._cuts))
         while self._cuts:
             cut = self._cuts.pop()
             gradient = torch.zeros_like(cut.after) if cut.gradient is None else cut.gradient
             gradient = gradient if cut.exchange is None else cut.exchange.backward(gradient.contiguous())
             if cut.before.requires_grad:
-                cut.before.backward(gradient)
+                cut.before.backward(gradient, retain_graph=bool(self._cuts))
 
 
 class _Resumed(torch.autograd.Function):
