@@ -61,7 +61,7 @@ class _WeightedSum(torch.autograd.Function):
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         (x, w), grad, backend = ctx.saved_tensors, grad.contiguous(), backend_for(grad)
-        grad_x = backend.weighted_sum(backend.transposed(ctx.pattern), grad, w) if ctx.needs_input_grad[1] else None
+        grad_x = backend.transposed_sum(ctx.pattern, grad, w) if ctx.needs_input_grad[1] else None
         grad_w = backend.pairwise(ctx.pattern, x, grad, False) if ctx.needs_input_grad[2] else None
         return None, grad_x, grad_w
 

@@ -13,6 +13,7 @@ from distgnn.ops.operands import aligned_empty, array, widened, working_type
 from distgnn.ops.pattern import Pattern
 from distgnn.ops.simd import WIDENS_FLOAT16
 
+_WIDEST_SCATTERED = 32
 _NO_ORIGIN, _IN_ORDER = np.empty(0, np.int32), np.empty(0, np.int64)
 
 
@@ -38,6 +39,16 @@ class CpuBackend(Backend):
         out = x.new_empty(pattern.num_rows, *x.shape[1:])
         origin = _NO_ORIGIN if pattern.origin is None else array(pattern.origin)
         sparse.sum_rows(*_csr(pattern), origin, array(x), _or_empty(w, x), array(out), torch.get_num_threads())
+        return out
+
+    def transposed_sum(self, pattern: Pattern, x: Tensor, w: Tensor | None) -> Tensor:
+        """On one thread, scattering narrow rows is quicker than sorting the entries first, and gives the same bits."""
+        heads, width = x.shape[1:]
+        is_narrow = heads == 1 and width <= _WIDEST_SCATTERED and width % sparse.SCATTER_LANES == 0
+        if w is None or not is_narrow or x.dtype != torch.float32 or torch.get_num_threads() > 1:
+            return super().transposed_sum(pattern, x, w)
+        out = x.new_zeros(pattern.num_columns, heads, width)
+        sparse.scatter_rows(*_csr(pattern), array(x), array(w), array(out))
         return out
 
     def own_and_sum(self, pattern: Pattern, x: Tensor, w: Tensor, index: Tensor | None) -> Tensor:

@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from distgnn.ops.kernel import inner, prange, threaded
-from distgnn.ops.simd import count, exactly, filling, load, multiply_add, pointer, prefetch_far, spread, store
+from distgnn.ops.kernel import inner, prange, serial, threaded
+from distgnn.ops.simd import count, exactly, filling, load, multiply_add, pointer, prefetch, prefetch_far, spread, store
 
 AHEAD = 16  # entries between a row's prefetch and its use
+SCATTER_LANES = 8
 
 
 @inner
@@ -80,13 +81,34 @@ def sum_rows(
 def _sum_part(rows: tuple[int, int], operands: Any) -> None:
     x = operands[3]
     run = x.shape[1] if x.shape[2] == 1 else x.shape[2]
-    wide, narrow = filling(pointer(x), 256), filling(pointer(x), 32)
+    wide, half, line = filling(pointer(x), 256), filling(pointer(x), 128), filling(pointer(x), 64)
+    narrow = filling(pointer(x), 32)
     if run >= count(wide):
         _sum_spans(wide, rows, operands)
+    elif run >= count(half):
+        _sum_spans(half, rows, operands)
+    elif run >= count(line):
+        _sum_spans(line, rows, operands)
     elif run >= count(narrow):
         _sum_spans(narrow, rows, operands)
     elif run:
         _sum_spans(exactly(pointer(x), 1), rows, operands)
+
+
+@serial
+def scatter_rows(indptr: np.ndarray, columns: np.ndarray, x: np.ndarray, w: np.ndarray, out: np.ndarray) -> None:
+    """out[column(e)] += w[e] · x[row(e)], for rows of whole SCATTER_LANES. It adds in the order of the transpose."""
+    size, last = x.shape[2], len(columns) - 1
+    target, values, weights, sums = pointer(columns), pointer(x), pointer(w), pointer(out)
+    like = exactly(values, SCATTER_LANES)
+    for row in range(len(indptr) - 1):
+        for entry in range(indptr[row], indptr[row + 1]):
+            ahead, to = target[min(entry + AHEAD, last)] * size, target[entry] * size
+            for line in range(0, size, 16):
+                prefetch(out, ahead + line)
+            scale = spread(like, weights[entry])
+            for f in range(0, size, SCATTER_LANES):
+                store(multiply_add(scale, load(like, values, row * size + f), load(like, sums, to + f)), sums, to + f)
 
 
 @inner

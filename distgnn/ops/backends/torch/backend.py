@@ -90,6 +90,10 @@ class Backend:
         by_row = bags.view(heads, pattern.num_rows, -1).transpose(0, 1).contiguous()
         return by_row.view(-1, *x.shape[1:]).detach()  # autograd forbids changing a view that a Function returns
 
+    def transposed_sum(self, pattern: Pattern, x: Tensor, w: Tensor | None) -> Tensor:
+        """`weighted_sum` over the pattern's transpose, which is the gradient of its node values."""
+        return self.weighted_sum(self.transposed(pattern), x, w)
+
     def own_and_sum(self, pattern: Pattern, x: Tensor, w: Tensor, index: Tensor | None) -> Tensor:
         """[rows, 2, F]: x[i] beside Σ w[e] · x[column(e)], for x [nodes, F], or for x[index]."""
         if index is not None and x.element_size() == 2:  # or the sum would widen the whole table
