@@ -41,7 +41,7 @@ def measure(name: str, ranks: int, rounds: int, peer: bool, quick: bool, logs: P
             log = logs / f"parallel-{name}-{side.name}.log"
             running = stack.enter_context(closing(Running(side, work, spec, "short", log)))
             cases += [(side.name, case, running) for case in running.answer()["cases"]]
-        for number in range(-1, rounds):  # the first warms up
+        for number in range(-2, rounds):  # the first two let the heaps grow
             for side_name, case, running in cases[:: 1 if number % 2 else -1]:
                 answer = running.turn(case, steps)
                 turns[side_name, case] += [answer] * (number >= 0)

@@ -140,13 +140,15 @@ class ShardedEmbedding(nn.Module):
                 "requires_grad_(False) on it. To accumulate gradients for longer, call step() once before the loop."
             )
 
-    def lookup(self, indices: Tensor, ahead: bool = False, distinct: bool = False, is_grouped: bool = False) -> Lookup:
+    def lookup(
+        self, indices: Tensor, ahead: bool = False, distinct: bool = False, counts: Tensor | None = None
+    ) -> Lookup:
         """Collective: tell the owners which rows are wanted.
 
         `ahead` of its step, it also finds the distinct rows now, since that waits for the device. `distinct` promises
-        that no index repeats, and `is_grouped` is as in `Route`.
+        that no index repeats, and `counts` are as in `Route`.
         """
-        route = Route(indices.to(self.world.device, torch.int64), self.world, ahead, is_grouped)
+        route = Route(indices.to(self.world.device, torch.int64), self.world, ahead, counts)
         requested = route.requested.to(self.state["weight"].device)
         if distinct and self.world.size == 1:
             return Lookup(route, requested, (requested, None))

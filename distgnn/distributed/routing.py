@@ -21,9 +21,8 @@ def grouped_by_owner(rows: Tensor, world: World) -> tuple[Tensor, Tensor, Tensor
     """
     owners = rows % world.size
     by_owner = backend_for(rows).group((owners + 1) * (owners != world.rank), world.size + 1)
-    order = by_owner.columns.long()
-    places = torch.empty_like(order)
-    places[order] = torch.arange(len(rows), device=rows.device)
+    order, places = by_owner.columns, torch.empty_like(by_owner.columns)
+    places[order] = torch.arange(len(rows), dtype=places.dtype, device=rows.device)
     return order, places, by_owner.lengths
 
 
@@ -33,20 +32,21 @@ class Route:
     It serves the embedding table, sharded features, and the layers' outputs in training and in inference.
     """
 
-    def __init__(self, rows: Tensor, world: World, ahead: bool = False, is_grouped: bool = False) -> None:
+    def __init__(self, rows: Tensor, world: World, ahead: bool = False, counts: Tensor | None = None) -> None:
         """A route that is made `ahead` of its step is made on `world.staging`. Rows always travel on `world`.
 
-        `is_grouped` promises that the rows are in the order of `grouped_by_owner`, which spares two copies of them.
+        If the rows are in the order of `grouped_by_owner` already, giving its `counts` spares two copies of them.
         """
         self._world, maker = world, world.staging if ahead else world
         self._order: Tensor | None = None
         self._places: Tensor | None = None
         self.requested = rows  # the rows of this rank's shard that are wanted: by itself, and then by each other rank
         if world.size > 1:
-            order, places, counts = grouped_by_owner(rows, world)
-            in_shard, counts, ones = (rows // world.size).int(), counts.cpu(), [1] * world.size
-            if not is_grouped:
-                self._order, self._places, in_shard = order, places, take(in_shard, order)
+            in_shard, ones = (rows // world.size).int(), [1] * world.size
+            if counts is None:
+                self._order, self._places, counts = grouped_by_owner(rows, world)
+                in_shard = take(in_shard, self._order)
+            counts = counts.cpu()
             self._own, *self._send = counts.tolist()
             self._receive = maker.all_to_all(counts[1:], ones, ones).tolist()
             self.requested = self._start(in_shard, self._send, self._receive, maker)().long()

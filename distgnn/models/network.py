@@ -18,7 +18,8 @@ from distgnn.ops import Gathered
 from distgnn.ops.gathered import dense
 from distgnn.system.errors import UserError
 
-AfterLayer = Callable[[int, Tensor], Tensor]
+# Called with a layer's index and the rows before it. It gives the layer's input, and the seeds' rows for the readout.
+Between = Callable[[int, Tensor | Gathered], tuple[Tensor | Gathered, Tensor | None]]
 CONTEXT = ("in_width", "schema")  # given to a model's constructor if it names them
 
 
@@ -87,11 +88,11 @@ class Network(nn.Module):
         self.reads_all = self.model.readout != "last"  # whether the readout needs more than the last layer's output
         self.probe_blocks = probe(self.depth)
         x = torch.zeros(self.probe_blocks[0].num_src, layout.model_width)
-        self.widths = [layout.model_width]  # of the first layer's input, and of each layer's output
+        self.input_widths: list[int] = []  # of each layer
 
-        def note_width(index: int, h: Tensor) -> Tensor:
-            self.widths.append(h.shape[1])
-            return h
+        def note_width(index: int, h: Any) -> tuple[Tensor, None]:
+            self.input_widths.append(h.shape[1])
+            return h, None
 
         with torch.no_grad():
             self.width = self.eval().encode(self.probe_blocks, x, note_width).shape[1]
@@ -112,13 +113,15 @@ class Network(nn.Module):
             ) from error
         return checked_output(output, block, name)
 
-    def encode(self, blocks: Sequence[Block], h: Tensor | Gathered, after: AfterLayer = lambda index, h: h) -> Tensor:
-        """Run the model on the first block's input rows. `after(index, output)` gives the next layer's input."""
-        seeds = blocks[-1].num_dst
-        outputs = [dense(h[:seeds])] if self.reads_all else []
+    def encode(self, blocks: Sequence[Block], h: Tensor | Gathered, between: Between | None = None) -> Tensor:
+        """Run the model on the first block's input rows."""
+        seeds, outputs = blocks[-1].num_dst, []
         for index, block in enumerate(blocks):
-            h = after(index, self.layer(index, block, h))
-            outputs.append(h if len(h) == seeds else h[:seeds])
+            h, own = between(index, h) if between else (h, None)
+            if index or self.reads_all:
+                outputs.append(dense(h if len(h) == seeds else h[:seeds]) if own is None else own)
+            h = self.layer(index, block, h)
+        outputs.append(dense(h))
         if blocks[-1].owner is not None:
             return self.model.pool_subgraphs(blocks[-1], outputs)
         return self.model.read_out(outputs)

@@ -139,7 +139,7 @@ class Pipeline:
             if not self._has_rows:
                 return _Staged(share, inputs, None)
             distinct = isinstance(self._way.batches, NeighborBatches)  # the subgraphs of a batch may share nodes
-            lookup = self._state.table.lookup(inputs.rows, ahead=True, distinct=distinct, is_grouped=share.is_grouped)
+            lookup = self._state.table.lookup(inputs.rows, ahead=True, distinct=distinct, counts=share.input_counts)
             return _Staged(share, inputs, lookup)
 
 

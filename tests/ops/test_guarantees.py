@@ -9,9 +9,11 @@ import torch
 
 from distgnn import ops
 from distgnn.ops import use_backend
+from distgnn.ops.backends.choice import backend_for
 from distgnn.ops.backends.cpu import products
 from distgnn.ops.backends.cpu.rowwise import STREAMED_BYTES
 from distgnn.ops.backends.torch import backend as reference
+from distgnn.ops.pattern import Pattern
 from tests.ops.cases import Largest, block_of, calls, random_block, values, with_gradients
 
 
@@ -173,3 +175,21 @@ def test_a_gather_that_is_larger_than_the_cache_has_the_same_rows(width):
     table = torch.randn(1000, width, generator=generator)
     index = torch.randint(1000, (STREAMED_BYTES // (4 * width) + 1,), generator=generator)
     assert torch.equal(ops.Gathered(table, index).dense(), table[index])
+
+
+@pytest.mark.parametrize("width", [8, 16, 24, 32])
+def test_scattering_narrow_gradients_on_one_thread_gives_the_bits_of_the_transposed_sum(width):
+    backend, before = backend_for(torch.empty(0)), torch.get_num_threads()
+    generator = torch.Generator().manual_seed(width)
+    columns = torch.randint(50, (600,), generator=generator, dtype=torch.int32)
+    pattern = Pattern(torch.arange(0, 601, 20), columns, 53)
+    x, w = torch.randn(30, 1, width, generator=generator), torch.randn(600, 1, generator=generator)
+    torch.set_num_threads(1)
+    try:
+        scattered = backend.transposed_sum(pattern, x, w)
+    finally:
+        torch.set_num_threads(before)
+    assert not pattern.remembers("transposed")
+    assert torch.equal(scattered, backend.weighted_sum(backend.transposed(pattern), x, w))
+    dense = torch.zeros(53, width).index_add_(0, columns, w * x[:, 0].repeat_interleave(20, 0))
+    torch.testing.assert_close(scattered[:, 0], dense)

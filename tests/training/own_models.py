@@ -1,5 +1,8 @@
 """Models as users write them."""
 
+import os
+
+import numpy as np
 import torch
 from torch import nn
 
@@ -48,3 +51,22 @@ class Exploding(nn.Module):
         super().__init__()
         self.layers = nn.ModuleList([self.Layer(in_width, 4)])
         self.layers[0].after = after
+
+
+class Unusual(nn.Module):
+    """Its weights come from a generator that differs by rank, and its layers change their input in place."""
+
+    class Layer(nn.Linear):
+        def forward(self, block, h):
+            h = h.relu_() if self.in_place else h
+            return super().forward(h[: block.num_dst] + ops.spmm(block, "copy", "mean", h))
+
+    def __init__(self, in_width):
+        super().__init__()
+        self.layers = nn.ModuleList(self.Layer(in_width, in_width, bias=False) for _ in range(3))
+        random = np.random.default_rng(int(os.environ.get("RANK", 0)))
+        for index, layer in enumerate(self.layers):
+            layer.weight.data, layer.in_place = (
+                torch.tensor(random.normal(0, 0.3, layer.weight.shape)).float(),
+                index == 1,
+            )

@@ -7,13 +7,18 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 import distgnn
 from distgnn import UserError
+from distgnn.distributed import columns
 from distgnn.distributed.world import World
+from distgnn.models import LightGCN
+from distgnn.training.parallel import choice
 from distgnn.training.parallel.choice import choose
 from tests.cases import CPU, LOG, NODES, QUICK, exported, labelled_edges, scalars, setup_of, torchrun, typed_tables
 
+ROOT = Path(__file__).parents[2]
 STEPS = 12
 # 17 columns: four ranks make two groups with slices of 9 and 8, and three ranks make slices of 6, 6 and 5.
 COMMON = QUICK | {"train.max_steps": STEPS, "train.clip": 0.05, "train.patience": None, "model.hidden": 17}
@@ -25,6 +30,7 @@ CASES = {
     "lightgcn-typed": lambda: typed_tables() | TYPED_LINK | {"model": "lightgcn", "loader.features": "sharded"},
     "ngcf": lambda: LOG | {"model": "ngcf", "model.layers": 3, "task.loss": "bpr", "task.l2": 0.01},
     "sage": lambda: NODES | {"model.input_dropout": 0.1},
+    "own": lambda: NODES | {"model._target_": "tests.training.own_models.Unusual"},
     "sage-typed": lambda: typed_tables() | TYPED_LINK,
     "gat-edges": lambda: (
         labelled_edges() | {"model": "gat", "model.heads": 1, "data.split": "random", "data.multigraph": True}
@@ -36,6 +42,10 @@ WAYS = [(case, way) for case in CASES for way in ("nodes", "columns") if way == 
 def options_of(case):
     """The last batch of each epoch is one example, so that some ranks' shares are empty."""
     options = COMMON | CASES[case]()
+    if case == "own":
+        options = {
+            key: value for key, value in options.items() if key not in ("model.hidden", "model.dropout", "model.layers")
+        }
     examples = setup_of(options).objective.example_source.num_examples
     size = next((examples - 1) // n for n in (4, 3, 5, 7, 2, 1) if (examples - 1) % n == 0)
     return options | {"train.batch_size": size, "train.epochs": STEPS}
@@ -58,7 +68,7 @@ def assert_same_run(folder, reference):
 
 def train_on(ranks, runs, folder):
     (folder / "runs.json").write_text(json.dumps(runs))
-    return torchrun(ranks, Path(__file__).with_name("train_ranks.py"), folder / "runs.json").stderr
+    return torchrun(ranks, "-m", "tests.training.train_ranks", folder / "runs.json", cwd=ROOT).stderr
 
 
 @pytest.mark.parametrize("ranks", [pytest.param(2, marks=pytest.mark.slow), pytest.param(3, marks=pytest.mark.slow), 4])
@@ -91,11 +101,25 @@ def back_to_the_middle(folder):
     assert (folder / f"checkpoints/step-{STEPS // 2:09d}").exists()
 
 
+class Concatenated(LightGCN):
+    only_sums = True
+
+    def read_out(self, outputs):
+        return torch.cat(outputs, 1)
+
+
+SHAPE = {"model.hidden": 16, "model.layers": 2, "model.dropout": 0}
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
         (NODES | {"train.parallel": "columns"}, "a model whose layers and readout only sum"),
         (NODES | {"train.parallel": "nodes", "sampler": "saint"}, "needs neighbor sampling"),
+        (
+            LOG | {"train.parallel": "columns", "model._target_": f"{__name__}.Concatenated"} | SHAPE,
+            "and readout only sum",
+        ),
         (LOG | {"train.parallel": "columns", "model.hidden": 2}, "cannot divide 2 columns among 3 ranks"),
     ],
 )
@@ -103,3 +127,34 @@ def test_a_way_that_cannot_divide_the_step_is_refused(options, message):
     setup = setup_of(options)
     with pytest.raises(UserError, match=message):
         choose(setup, setup.network(), World(CPU, 0, 3))
+
+
+@pytest.mark.parametrize(
+    ("options", "speed", "way"),
+    [
+        (LOG, 1e10, "examples"),  # a tiny step is not worth more exchanges than it needs
+        (LOG | {"data.nodes": 4000, "data.edges": 80_000, "train.batch_size": 256}, 1e8, "columns"),
+        (NODES | {"model._target_": "tests.training.own_models.Careless"}, 1e12, "examples"),
+    ],
+    ids=["tiny", "slow link", "batch norm"],
+)
+def test_auto_goes_by_the_counts_and_the_link(options, speed, way, monkeypatch):
+    def mirrored(world, tensor, send, receive, out=None):
+        result = tensor.clone() if out is None else out.copy_(tensor)
+        return lambda: result
+
+    monkeypatch.setattr(World, "start_all_to_all", mirrored)
+    monkeypatch.setattr(World, "gather", lambda world, value: [value] * world.size)
+    monkeypatch.setattr(choice, "_link_speed", lambda world: speed)
+    setup = setup_of(options | {"model.hidden": 64} if "model._target_" not in options else options)
+    assert choose(setup, setup.network(), World(CPU, 0, 2)).name == way
+
+
+def test_all_groups_take_whole_rows_in_equally_many_turns(monkeypatch):
+    monkeypatch.setattr(columns, "_ROWS", 2)
+    monkeypatch.setattr(columns, "join_columns", lambda values, *_: values)
+    shards = [torch.zeros(len(range(rank // 2, 9, 2)), 1) for rank in range(4)]  # of 5 rows, and of 4
+    grids = [columns.Grid(World(CPU, rank, 4), 2) for rank in range(4)]
+    assert {len(list(columns.whole_rows(shard, (9, 2), grid))) for shard, grid in zip(shards, grids, strict=True)} == {
+        2
+    }

@@ -19,7 +19,7 @@ from distgnn.training.setup import TrainingSetup
 
 log = logging.getLogger(__name__)
 _NARROWEST = 8  # columns of a slice; below this, a row is less than half a cache line and its sum gets no cheaper
-_CLEAR_GAIN = 0.95  # of the time by examples; another way must be quicker than that
+_CLEAR_GAIN = 2  # times the fixed cost of an exchange; for less, a step stays divided by examples
 _PROBE_BYTES = 2**23
 
 
@@ -83,7 +83,8 @@ def choose(setup: TrainingSetup, network: Network, world: World, earlier: str | 
         speed = _link_speed(replace(world, traffic=Traffic()))
         threads = min(world.gather(torch.get_num_threads()))
         times = {name: _seconds(name, counts[name], setup, world, speed, threads) for name in names}
-        name = min(names, key=lambda name: times[name] * (_CLEAR_GAIN if name == "examples" else 1))
+        margin = _CLEAR_GAIN * (_CORE if world.device.type == "cpu" else _GPU).exchange
+        name = min(names, key=lambda name: times[name] - margin * (name == "examples"))
         estimates = ", ".join(f"{1000 * seconds:,.1f} ms by {name}" for name, seconds in times.items())
         reason = f": at the link's {speed / 1e9:.2g} GB/s, a step should take about {estimates}"
     if world.rank == 0:
@@ -130,7 +131,9 @@ def _counts(choice: Choice, setup: TrainingSetup, network: Network, world: World
     share = way.share(way.batches.sample(0, own) if way.name == "examples" else next(way.sample(range(1))))
     blocks, grid, layout = share.batch.blocks, way.grid, setup.layout
     columns = len(range(layout.width)[grid.columns(layout.width)])
-    widths = [columns] * (len(blocks) + 1) if way.name == "columns" else network.widths
+    widths = (
+        [columns] * (len(blocks) + 1) if way.name == "columns" else [*network.input_widths, network.input_widths[-1]]
+    )
     weights = [sum(x.numel() for x in layer.parameters()) for layer in network.model.layers]
     table_rows = blocks[0].num_src * layout.table_rows // setup.graph.num_nodes
     seeds = len(share.batch.examples[0].nodes.unique())

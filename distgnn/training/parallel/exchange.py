@@ -65,7 +65,9 @@ class _Cut:
     exchange: Exchange | None
     before: Tensor
     after: Tensor
+    seeds: int  # how many of the first rows the readout gets too
     gradient: Tensor | None = None  # of `after`
+    seeds_gradient: Tensor | None = None
 
 
 class Tape:
@@ -77,33 +79,37 @@ class Tape:
     def __init__(self) -> None:
         self._cuts: list[_Cut] = []
 
-    def cross(self, exchange: Exchange | None, h: Tensor, width: int = 0) -> Tensor:
-        """Collective: the exchange's result. Without an exchange, this only cuts the graph."""
+    def cross(self, exchange: Exchange | None, h: Tensor, width: int = 0, seeds: int = 0) -> tuple[Tensor, Tensor]:
+        """Collective: the exchange's result, and h[:seeds]. Without an exchange, this only cuts the graph."""
         after = h.detach() if exchange is None else exchange.forward(h.detach().contiguous(), width)
-        self._cuts.append(cut := _Cut(exchange, h, after))
-        return _Resumed.apply(torch.empty(0, device=h.device, requires_grad=True), cut)
+        self._cuts.append(cut := _Cut(exchange, h, after, seeds))
+        anchor = torch.empty(0, device=h.device, requires_grad=True)
+        return _Resumed.apply(anchor, cut, False), _Resumed.apply(anchor, cut, True)
 
     def backward(self, loss: Tensor) -> None:
         """Collective: the backward pass, from the loss to the last cut, and from each cut to the one before."""
-        # Two stretches pass the same node if a layer changes rows in place that the readout uses.
-        loss.backward(retain_graph=bool(self._cuts))
+        loss.backward()
         while self._cuts:
             cut = self._cuts.pop()
-            gradient = torch.zeros_like(cut.after) if cut.gradient is None else cut.gradient
-            gradient = gradient if cut.exchange is None else cut.exchange.backward(gradient.contiguous())
+            gradient = torch.zeros_like(cut.after) if cut.gradient is None else cut.gradient.contiguous()
+            gradient = gradient if cut.exchange is None else cut.exchange.backward(gradient)
+            if cut.seeds_gradient is not None:
+                # A gradient of just the seeds' size may be the very tensor that the readout gave to another cut.
+                gradient = gradient.clone() if len(gradient) == cut.seeds else gradient
+                gradient[: cut.seeds] += cut.seeds_gradient
             if cut.before.requires_grad:
-                cut.before.backward(gradient, retain_graph=bool(self._cuts))
+                cut.before.backward(gradient)
 
 
 class _Resumed(torch.autograd.Function):
-    """The rows after a cut, which collect their gradient. Unlike a leaf, they may be changed in place."""
+    """The rows after a cut, or the seeds' rows, which hand it their gradient. Unlike a leaf, they may be changed."""
 
     @staticmethod
-    def forward(ctx: Any, anchor: Tensor, cut: _Cut) -> Tensor:
-        ctx.cut = cut
-        return cut.after.detach()
+    def forward(ctx: Any, anchor: Tensor, cut: _Cut, of_seeds: bool) -> Tensor:
+        ctx.cut, ctx.field = cut, "seeds_gradient" if of_seeds else "gradient"
+        return (cut.before[: cut.seeds] if of_seeds else cut.after).detach()
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[None, None]:
-        ctx.cut.gradient = gradient if ctx.cut.gradient is None else ctx.cut.gradient + gradient
-        return None, None
+    def backward(ctx: Any, gradient: Tensor) -> tuple[None, None, None]:
+        setattr(ctx.cut, ctx.field, gradient)
+        return None, None, None

@@ -17,6 +17,7 @@ from distgnn.graph.block import Block
 from distgnn.loader.dataloader import DataLoader
 from distgnn.models.input_store import InputBatch
 from distgnn.models.network import Network
+from distgnn.ops import Gathered
 from distgnn.ops.rowwise import Numbering, select_rows, take
 from distgnn.sampling.batch import Batches, Examples, SampledBatch, SampledExamples
 from distgnn.sampling.neighbor import NeighborBatches
@@ -32,7 +33,7 @@ class Share:
     batch: SampledBatch  # the examples' nodes are positions among the rows that `to_examples` gives
     between_layers: list[Exchange] = field(default_factory=list)  # one after each layer but the last, or none
     to_examples: Exchange | None = None  # from the embeddings that this rank computes to those that its examples need
-    is_grouped: bool = False  # whether the first block's sources are in the order of `grouped_by_owner`
+    input_counts: Tensor | None = None  # those of `grouped_by_owner`, if the first block's sources are in its order
     slices: int = 1  # of the columns
 
     def embeddings(self, network: Network, inputs: InputBatch, table_rows: Tensor, tape: Tape) -> Tensor:
@@ -40,18 +41,22 @@ class Share:
         blocks, exchanges = self.batch.blocks, self.between_layers
         if self.to_examples is None:
             return network(blocks, inputs, table_rows)
-        h = network.inputs(inputs, table_rows)
-        if exchanges and isinstance(h, Tensor) and h.grad_fn:  # the readout may use it too, in another stretch
-            h = tape.cross(None, h)
-        h = network.encode(blocks, h, lambda i, h: tape.cross(exchanges[i], h) if i < len(exchanges) else h)
-        return tape.cross(self.to_examples, h, network.width)
+
+        def between(index: int, h: Tensor | Gathered) -> tuple[Tensor | Gathered, Tensor | None]:
+            exchange = exchanges[index - 1] if index and exchanges else None
+            if isinstance(h, Gathered) or not (exchange or (h.requires_grad and network.reads_all)):
+                return h, None
+            return tape.cross(exchange, h, seeds=blocks[-1].num_dst)
+
+        h = network.encode(blocks, network.inputs(inputs, table_rows), between)
+        return tape.cross(self.to_examples, h, network.width)[0]
 
     def squared_lengths(self, inputs: InputBatch, table_rows: Tensor, positions: Tensor, tape: Tape) -> Tensor:
         """Collective: the squared norm of the learned input embedding of each of the examples' nodes."""
         if self.to_examples is None:
             return inputs.squared_lengths(table_rows, positions)
         seeds = torch.arange(self.batch.blocks[-1].num_dst, device=positions.device)
-        by_slice = tape.cross(self.to_examples, inputs.squared_lengths(table_rows, seeds)[:, None], self.slices)
+        by_slice, _ = tape.cross(self.to_examples, inputs.squared_lengths(table_rows, seeds)[:, None], self.slices)
         return select_rows(by_slice.sum(1), positions)
 
     def tensors(self) -> list[Tensor]:
@@ -126,29 +131,30 @@ class ByNodes(_Cooperative):
     def share(self, sampled: tuple[int, SampledExamples]) -> Share:
         (step, drawn), batches = sampled, self._batches
         seeds, examples = self._seeds(drawn.examples)
-        nodes, to_examples = self._ask_owners(seeds, is_grouped=False)
+        nodes, to_examples = self._ask_owners(seeds, None)
         excluded = None if drawn.excluded is None else drawn.excluded.to(batches.device)
         blocks: list[Block] = []
         exchanges: list[Exchange] = []
         for layer in reversed(range(batches.spec.layers)):
             block = batches.block(step, layer, nodes.to(batches.device), excluded).apply(self._to_device)
-            blocks.insert(0, self._grouped(block) if layer or self._group_inputs else block)
+            block, counts = self._grouped(block) if layer or self._group_inputs else (block, None)
+            blocks.insert(0, block)
             if layer:
-                nodes, exchange = self._ask_owners(blocks[0].nodes, is_grouped=True)
+                nodes, exchange = self._ask_owners(block.nodes, counts)
                 exchanges.insert(0, exchange)
-        return Share(SampledBatch(blocks, [examples]), exchanges, to_examples, self._group_inputs)
+        return Share(SampledBatch(blocks, [examples]), exchanges, to_examples, counts)
 
-    def _ask_owners(self, wanted: Tensor, is_grouped: bool) -> tuple[Tensor, RowExchange]:
+    def _ask_owners(self, wanted: Tensor, counts: Tensor | None) -> tuple[Tensor, RowExchange]:
         """The nodes that this rank has to compute, beginning with its own among `wanted`, and how their rows travel."""
-        route = Route(wanted, self._world, ahead=True, is_grouped=is_grouped)
+        route = Route(wanted, self._world, ahead=True, counts=counts)
         nodes, places = self._number(route.requested * self._world.size + self._world.rank)
         return nodes, RowExchange(route, places, len(nodes))
 
-    def _grouped(self, block: Block) -> Block:
+    def _grouped(self, block: Block) -> tuple[Block, Tensor]:
         """The block with its sources in the order in which their rows arrive. Its destinations stay the first."""
-        order, places, _ = grouped_by_owner(block.nodes, self._world)
+        order, places, counts = grouped_by_owner(block.nodes, self._world)
         nodes, degrees = take(block.nodes, order), take(block.src_degree, order)
-        return replace(block, indices=take(places.int(), block.indices), nodes=nodes, src_degree=degrees)
+        return replace(block, indices=take(places, block.indices), nodes=nodes, src_degree=degrees), counts
 
 
 class ByColumns(_Cooperative):

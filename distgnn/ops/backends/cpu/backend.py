@@ -143,6 +143,9 @@ class CpuBackend(Backend):
     def take(self, values: Tensor, index: Tensor) -> Tensor:
         """Torch's gather waits for each scattered value or row in turn, where the kernels have many on their way."""
         width = values.shape[1:].numel()
+        if values.dtype == torch.uint8 and values.dim() == 1:
+            rowwise.take(array(values), array(index), out := np.empty(len(index), np.uint8))
+            return torch.from_numpy(out)
         if values.element_size() != 4 or (values.dim() > 1 and (width < 8 or not values.is_contiguous())):
             return super().take(values, index)
         words, out = array(values).view(np.int32), aligned_empty((len(index), *values.shape[1:]), np.int32)
