@@ -32,7 +32,7 @@ SECONDS = 60  # of CPU time, which may have to include the compiling of kernels
 INTEGERS, FLOATS = (10**9, 10**20), (1e20, 1e308)
 SHORT = QUICK | {"train.max_steps": 1}
 # The first starts processes, and the second names no size. The rest of launch=slurm is for sbatch to judge.
-SPARED = ("launch.max_restarts")
+SPARED = "launch.max_restarts"
 
 
 def absurd_values(hint):

@@ -15,7 +15,6 @@ import torch
 import distgnn
 from distgnn import RunError, UserError
 from distgnn.distributed.world import World
-from distgnn.launchers import Local
 from distgnn.system import memory
 from distgnn.tasks import labelled, recommend
 from distgnn.training.footprint import MemoryCheck

@@ -121,7 +121,9 @@ def test_all_state_survives_a_stop(tmp_path, signal_at, monkeypatch, options, st
     assert [resumed.metrics[key] for key in ("steps", "val")] == [whole.metrics[key] for key in ("steps", "val")]
 
 
-@pytest.mark.parametrize("options", [{}, {"data.multigraph": True, "sampler.temporal": False}], ids=["temporal", "edges"])
+@pytest.mark.parametrize(
+    "options", [{}, {"data.multigraph": True, "sampler.temporal": False}], ids=["temporal", "edges"]
+)
 def test_a_stopped_run_on_labelled_edges_ends_with_the_same_predictions(tmp_path, signal_at, options):
     options = QUICK | labelled_edges() | options | {"sampler.fanouts": 2, "model.hidden": 8, "train.max_steps": 10}
     whole = distgnn.train(options | {"run.dir": tmp_path / "whole"})
@@ -156,7 +158,11 @@ def test_launch_logging_and_duration_keys_may_change_and_the_folder_may_move(sto
 
 @pytest.mark.parametrize(
     "change, shown",
-    [({"train.lr": 0.5}, r"train.lr: 0.01 there, 0.5 now"), ({"seed": 1}, "seed"), ({"data.edges": 3200}, "data.edges: 3000 there")],
+    [
+        ({"train.lr": 0.5}, r"train.lr: 0.01 there, 0.5 now"),
+        ({"seed": 1}, "seed"),
+        ({"data.edges": 3200}, "data.edges: 3000 there"),
+    ],
 )
 def test_any_other_change_is_refused_and_shown(stopped, change, shown):
     before = (stopped / "config.yaml").read_text()

@@ -16,8 +16,8 @@ from distgnn.loader import features
 from distgnn.ops.backends.cpu.backend import CpuBackend
 from distgnn.sampling.adjacency import Adjacency
 from distgnn.sampling.neighbor import NeighborBatches
-from distgnn.training.clock import Clock
 from distgnn.training import loop
+from distgnn.training.clock import Clock
 from distgnn.training.loop import Trainer
 from distgnn.training.parallel.choice import Choice
 from distgnn.training.state import _replicated
