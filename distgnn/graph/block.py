@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 import torch
 from torch import Tensor
 
-from distgnn.graph.dgl_block import import_dgl
 from distgnn.graph.schema import Schema
+from distgnn.system.environment import import_dgl
 from distgnn.system.errors import UserError
 
 if TYPE_CHECKING:

@@ -7,7 +7,10 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from types import ModuleType
 from typing import Literal
+
+from distgnn.system.errors import UserError
 
 # Whether the process is distgnn's own command, or a user's program in a call of ours. None outside our entry points.
 role: ContextVar[Literal["command", "library"] | None] = ContextVar("role", default=None)
@@ -69,3 +72,20 @@ def gc_paused() -> Iterator[None]:
     finally:
         gc.freeze()
         gc.enable()
+
+
+def import_dgl() -> ModuleType:
+    was_set = "DGLBACKEND" in os.environ
+    # Without this, DGL saves its choice in the home folder, and fails to import where that is read-only.
+    os.environ.setdefault("DGLBACKEND", "pytorch")
+    try:
+        import dgl
+    except (ImportError, OSError) as error:
+        raise UserError(
+            f"This needs DGL, which did not import ({error}). On Python 3.11: pip install dgl==1.1.3. "
+            "Elsewhere install a build for your torch from https://www.dgl.ai or conda-forge."
+        ) from error
+    finally:
+        if not was_set:
+            os.environ.pop("DGLBACKEND", None)
+    return dgl

@@ -10,14 +10,14 @@ import pytest
 import yaml
 
 from distgnn.config.compose import compose
-from distgnn.graph.dgl_block import import_dgl
+from distgnn.system.environment import import_dgl
 from tests.launch.runs import ROOT
 
 DOCKERFILE = (ROOT / "docker/Dockerfile").read_text()
 STRANGER = ["unshare", "--user", "--map-user=54321", "--map-group=54321"]  # in no passwd file, and with no privileges
 FROM_DGL = """
 import os, getpass, pytest, torch, distgnn
-from distgnn.graph.dgl_block import import_dgl
+from distgnn.system.environment import import_dgl
 
 with pytest.raises((KeyError, OSError)):
     getpass.getuser()

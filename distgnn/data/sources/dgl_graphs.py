@@ -12,8 +12,8 @@ from distgnn.data.sources.array_fields import Stores
 from distgnn.data.sources.array_graph import ArrayReader, learnable_in
 from distgnn.data.sources.arrays import GraphFile
 from distgnn.data.sources.in_memory import dgl_arrays
-from distgnn.graph.dgl_block import import_dgl
 from distgnn.graph.graph import SPLITS, StoredGraph
+from distgnn.system.environment import import_dgl
 from distgnn.system.errors import RunError, UserError
 
 _FIELD_KEYS = ("features", "label", "weight", "edge_features", "train_mask", "val_mask", "test_mask")
