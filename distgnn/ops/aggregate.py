@@ -95,7 +95,7 @@ def own_and_sum(block: Block, x: Tensor | Gathered, w: Tensor) -> Tensor:
     pattern, w = pattern_of(block), w.detach().to(working_type(x.dtype))
     if isinstance(x, Gathered):
         return backend_for(w).own_and_sum(pattern, x.table, w, x.index)
-    return sparse.own_and_sum(pattern, x, w)
+    return sparse.OwnAndSum.apply(pattern, x, w)
 
 
 def reduce_pattern(pattern: Pattern, op: str, reduce: str, x: Tensor, w: Tensor | None) -> Tensor:
@@ -113,10 +113,10 @@ def reduce_pattern(pattern: Pattern, op: str, reduce: str, x: Tensor, w: Tensor 
         of_edges = reduce_pattern(pattern.entries, "copy", reduce, w, None)
         return (expand_rows(of_nodes, shape) + expand_rows(of_edges, shape)).to(dtype)
     x, w, shape = by_head(x, w)
-    if reduce in ("max", "min"):
-        out = sparse.extreme(pattern, x.to(working), w, add, 1 if reduce == "max" else -1)
+    if reduce in ("max", "min") and len(pattern.columns):  # without any entries the sum gives the same zeros
+        out = sparse.Extreme.apply(pattern, x.to(working), w, add, 1 if reduce == "max" else -1)
     else:
-        out = sparse.weighted_sum(pattern, x, w)
+        out = sparse.WeightedSum.apply(pattern, x, w)
         if reduce == "mean":
             out = out.div_(pattern.lengths.clamp(min=1).to(out.dtype)[:, None, None])
     return out.reshape(pattern.num_rows, *shape).to(dtype)

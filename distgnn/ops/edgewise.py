@@ -6,7 +6,7 @@ from torch import Tensor
 from distgnn.graph.block import Block
 from distgnn.ops.operands import check_choice, check_rows, expand_rows, result_type, row_shape, working_type
 from distgnn.ops.pattern import pattern_of
-from distgnn.ops.sparse import pairwise, softmax
+from distgnn.ops.sparse import Pairwise, Softmax
 
 
 def sddmm(block: Block, op: str, src: Tensor, dst: Tensor) -> Tensor:
@@ -27,7 +27,7 @@ def sddmm(block: Block, op: str, src: Tensor, dst: Tensor) -> Tensor:
         b = -b
     elif op == "div":  # a node without edges often holds 0, as after a sum, and its gradient must stay finite
         b = b.masked_fill((pattern.lengths == 0)[:, None, None], 1).reciprocal()
-    out = pairwise(pattern, a, b, op in ("add", "sub"))
+    out = Pairwise.apply(pattern, a, b, op in ("add", "sub"))
     return out.view(block.num_edges, *heads, *[1] * len(width)).to(dtype)
 
 
@@ -36,4 +36,4 @@ def edge_softmax(block: Block, scores: Tensor) -> Tensor:
     check_rows("scores", scores, block.num_edges, "edge")
     dtype = result_type(scores)
     flat = scores.to(working_type(dtype)).reshape(len(scores), scores.shape[1:].numel())
-    return softmax(pattern_of(block), flat).view(scores.shape).to(dtype)
+    return Softmax.apply(pattern_of(block), flat).view(scores.shape).to(dtype)

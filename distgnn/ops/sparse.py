@@ -1,7 +1,7 @@
 """The sparse primitives that all operators are made of, with their gradients.
 
 Node values are [nodes, H, F] and edge values are [entries, H]. All share one type, float32 or float64, except that a
-weighted sum may read 16-bit node values. The gradients of `weighted_sum` and `pairwise` are calls of the same two.
+weighted sum may read 16-bit node values. The gradients of `WeightedSum` and `Pairwise` are made of the same two.
 """
 
 from typing import Any
@@ -14,33 +14,6 @@ from distgnn.ops.backends.choice import backend_for
 from distgnn.ops.pattern import Pattern, pattern_of
 
 
-def weighted_sum(pattern: Pattern, x: Tensor, w: Tensor | None) -> Tensor:
-    """out[i, h] = Σ_e w[e, h] · x[column(e), h] over row i's entries."""
-    return _WeightedSum.apply(pattern, x, w)
-
-
-def own_and_sum(pattern: Pattern, x: Tensor, w: Tensor) -> Tensor:
-    """[rows, 2, F]: x[i] beside Σ_e w[e] · x[column(e)], for x [nodes, F]. w is [entries] and gets no gradient."""
-    return _OwnAndSum.apply(pattern, x, w)
-
-
-def pairwise(pattern: Pattern, a: Tensor, b: Tensor, add: bool = False) -> Tensor:
-    """out[e, h] = a[column(e), h] · b[row(e), h], a dot product over F; or their sum, where F is 1."""
-    return _Pairwise.apply(pattern, a, b, add)
-
-
-def extreme(pattern: Pattern, x: Tensor, w: Tensor | None, add: bool, sign: int) -> Tensor:
-    """Each row's largest (sign 1) or smallest (-1) x · w or x + w. Of equal ones the first gets the gradient."""
-    if not len(pattern.columns):
-        return weighted_sum(pattern, x, w)
-    return _Extreme.apply(pattern, x, w, add, sign)
-
-
-def softmax(pattern: Pattern, scores: Tensor) -> Tensor:
-    """The softmax of [entries, H] over each row's entries."""
-    return _Softmax.apply(pattern, scores)
-
-
 def transpose_ahead(block: Block) -> None:
     """Sort the block's edges by source now, so that the backward pass need not."""
     backend_for(block.indptr).transposed(pattern_of(block))
@@ -50,7 +23,9 @@ def is_transposed(block: Block) -> bool:
     return pattern_of(block).remembers("transposed")
 
 
-class _WeightedSum(torch.autograd.Function):
+class WeightedSum(torch.autograd.Function):
+    """out[i, h] = Σ_e w[e, h] · x[column(e), h] over row i's entries."""
+
     @staticmethod
     def forward(ctx: Any, pattern: Pattern, x: Tensor, w: Tensor | None) -> Tensor:
         ctx.pattern = pattern
@@ -66,7 +41,9 @@ class _WeightedSum(torch.autograd.Function):
         return None, grad_x, grad_w
 
 
-class _OwnAndSum(torch.autograd.Function):
+class OwnAndSum(torch.autograd.Function):
+    """[rows, 2, F]: x[i] beside Σ_e w[e] · x[column(e)], for x [nodes, F]. w is [entries] and gets no gradient."""
+
     @staticmethod
     def forward(ctx: Any, pattern: Pattern, x: Tensor, w: Tensor) -> Tensor:
         ctx.pattern = pattern
@@ -79,7 +56,9 @@ class _OwnAndSum(torch.autograd.Function):
         return None, backend_for(grad).own_and_sum_gradient(ctx.pattern, grad, *ctx.saved_tensors), None
 
 
-class _Pairwise(torch.autograd.Function):
+class Pairwise(torch.autograd.Function):
+    """out[e, h] = a[column(e), h] · b[row(e), h], a dot product over F; or their sum, where F is 1."""
+
     @staticmethod
     def forward(ctx: Any, pattern: Pattern, a: Tensor, b: Tensor, add: bool) -> Tensor:
         ctx.pattern, ctx.add = pattern, add
@@ -101,7 +80,9 @@ class _Pairwise(torch.autograd.Function):
         return None, grad_a, grad_b, None
 
 
-class _Extreme(torch.autograd.Function):
+class Extreme(torch.autograd.Function):
+    """Each row's largest (sign 1) or smallest (-1) x · w or x + w. Of equal ones the first gets the gradient."""
+
     @staticmethod
     def forward(ctx: Any, pattern: Pattern, x: Tensor, w: Tensor | None, add: bool, sign: int) -> Tensor:
         best, where = backend_for(x).largest(pattern, x, w, add, sign)
@@ -116,7 +97,9 @@ class _Extreme(torch.autograd.Function):
         return None, *backend_for(x).largest_gradients(ctx.pattern, x, w, ctx.add, where, grad), None, None
 
 
-class _Softmax(torch.autograd.Function):
+class Softmax(torch.autograd.Function):
+    """The softmax of [entries, H] over each row's entries."""
+
     @staticmethod
     def forward(ctx: Any, pattern: Pattern, scores: Tensor) -> Tensor:
         ctx.pattern = pattern
