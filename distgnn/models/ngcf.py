@@ -7,8 +7,8 @@ from torch.nn.functional import normalize as unit_rows
 from distgnn.graph.block import Block
 from distgnn.models.layer import Dropout, symmetric_weights
 from distgnn.models.model import Model
+from distgnn.ops.aggregate import sum_and_product
 from distgnn.ops.dense import linear
-from distgnn.ops.interaction import sum_and_product
 from distgnn.system.bounds import Depth, DropRate, Width
 
 

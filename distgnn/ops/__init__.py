@@ -3,11 +3,11 @@
 from distgnn.ops.activation import dropout
 from distgnn.ops.aggregate import aggregate_linear, segment_reduce, spmm
 from distgnn.ops.backends.choice import use_backend
+from distgnn.ops.dense import gather_mm, segment_mm
 from distgnn.ops.edgewise import edge_softmax, sddmm
 from distgnn.ops.gathered import Gathered
 from distgnn.ops.relations import adj_matrix, adj_product, adj_propagate, adj_sum
 from distgnn.ops.rowwise import select_rows
-from distgnn.ops.typed import gather_mm, segment_mm
 
 __all__ = [
     "Gathered",

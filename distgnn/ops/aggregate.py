@@ -98,6 +98,11 @@ def own_and_sum(block: Block, x: Tensor | Gathered, w: Tensor) -> Tensor:
     return sparse.OwnAndSum.apply(pattern, x, w)
 
 
+def sum_and_product(block: Block, x: Tensor, w: Tensor) -> Tensor:
+    """[D, 2 · in]: x_v + a_v beside x_v ⊙ a_v, where a_v = Σ_e w_e · x_src(e). `w` gets no gradient."""
+    return _Interaction.apply(own_and_sum(block, x, w)).flatten(1).to(x.dtype)
+
+
 def reduce_pattern(pattern: Pattern, op: str, reduce: str, x: Tensor, w: Tensor | None) -> Tensor:
     """`spmm` over any sparse matrix's rows, with operands that have been checked."""
     dtype = result_type(x, w)
@@ -135,3 +140,17 @@ class _Reciprocal(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> Tensor:
         (out,) = ctx.saved_tensors
         return torch.addcmul(out.new_zeros(()), grad, out, value=-1).mul_(out)
+
+
+class _Interaction(torch.autograd.Function):
+    """[D, 2, in] (x, a) → (x + a, x ⊙ a) in one pass: the input of NGCF's two linear maps."""
+
+    @staticmethod
+    def forward(ctx: Any, both: Tensor) -> Tensor:
+        ctx.save_for_backward(both)
+        return backend_for(both).interact(both, None)
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> Tensor:
+        return backend_for(grad).interact(ctx.saved_tensors[0], grad)

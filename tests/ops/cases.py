@@ -6,8 +6,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from distgnn import ops
 from distgnn.graph.block import Block
 from distgnn.graph.schema import NodeType, Relation, Schema
+from distgnn.ops.aggregate import sum_and_product
 from distgnn.ops.backends.cpu import gemm, gemm_sparse
-from distgnn.ops.interaction import sum_and_product
 from distgnn.ops.log_sum_exp import log_sum_exp
 from distgnn.ops.rowwise import sum_rows
 
