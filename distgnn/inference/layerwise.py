@@ -18,9 +18,8 @@ from distgnn.inference.scratch import Scratch
 from distgnn.loader.features import Features, SampleOn, graph_device
 from distgnn.models.model import Readout
 from distgnn.ops.gathered import Gathered, dense
-from distgnn.ops.neighbors import ALL
 from distgnn.ops.rowwise import take
-from distgnn.sampling.neighbor import Neighborhoods
+from distgnn.sampling.neighbor import ALL, Neighborhoods
 
 Layer = Callable[[Block, Tensor | Gathered], Tensor]
 Finish = Callable[[Tensor, Tensor], Tensor]  # (nodes, their rows) → the rows to keep

@@ -11,9 +11,9 @@ from torch import Tensor
 from distgnn.graph.block import Block
 from distgnn.graph.graph import StoredGraph
 from distgnn.graph.store import derived
+from distgnn.ops.backends.choice import backend_for
 from distgnn.ops.kernel import serial
 from distgnn.ops.keyed import key_of
-from distgnn.ops.neighbors import ALL, draw_neighbors
 from distgnn.ops.rowwise import Numbering, shared_tensor
 from distgnn.sampling.adjacency import CPU, Adjacency, Owner
 from distgnn.sampling.batch import Batches, BatchSpec, SampledBatch, no_examples
@@ -23,6 +23,7 @@ from distgnn.sampling.temporal import TemporalBatches, TemporalSubgraphs, degree
 from distgnn.system.bounds import Computed, check_fields
 from distgnn.system.errors import UserError
 
+ALL = 2**62  # a fanout that no degree reaches
 _USUAL_FANOUT = 30  # automatic fanouts are lowered from this to keep a batch's input layer within these sizes:
 _BATCH_EDGES = 4_000_000
 _TEMPORAL_EDGES = 100  # per example, since examples of different times share no node
@@ -165,9 +166,12 @@ class Neighborhoods:
 
         Unless `numbered`, the block has a source per edge.
         """
-        graph = self._offsets, self.adjacency.indices, self._cumulative
-        drawn = draw_neighbors(key, nodes, fanouts, *graph, self.numbering if numbered else None)
-        return self.adjacency.block(*drawn, src_degree=numbered)
+        backend, graph = backend_for(nodes), (self._offsets, self.adjacency.indices, self._cumulative)
+        if numbered:
+            return self.adjacency.block(*backend.draw(key, nodes, fanouts, graph, self.numbering.seen))
+        indptr, edges, reached, correction = backend.draw_edges(key, nodes, fanouts, graph)
+        places = torch.arange(len(nodes), len(reached), dtype=torch.int32, device=nodes.device)
+        return self.adjacency.block(indptr, places, reached, edges, correction, src_degree=False)
 
     def whole(self, nodes: Tensor) -> Block:
         return self.sample(nodes, [ALL], 0)

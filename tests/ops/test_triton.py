@@ -14,7 +14,7 @@ import torch
 from distgnn import RunError, ops
 from distgnn.ops.backends import check, choice
 from distgnn.ops.backends.torch.backend import Backend
-from distgnn.ops.neighbors import ALL
+from distgnn.sampling.neighbor import ALL
 from tests.cases import NODES, trainer_of
 from tests.ops.cases import Largest, block_of, blocks, calls, with_gradients
 

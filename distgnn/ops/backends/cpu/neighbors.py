@@ -1,4 +1,4 @@
-"""The neighbor draw and the numbering of nodes. `distgnn.ops.neighbors` defines the draw."""
+"""The neighbor draw and the numbering of nodes. `backends.torch.neighbors` defines the draw."""
 
 from typing import Any
 

@@ -261,7 +261,10 @@ class Backend:
     def draw(
         self, key: int, nodes: Tensor, fanouts: Sequence[int], graph: tuple[Tensor, Tensor, Tensor], seen: Tensor
     ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
-        """`distgnn.ops.neighbors.draw_neighbors`, where `graph` is (offsets, indices, cumulative)."""
+        """A Block's indptr, indices, nodes, edges and correction, around distinct int64 `nodes`.
+
+        `graph` is (offsets, indices, cumulative). The last is float64 [E + 1], or empty for a uniform draw.
+        """
         indptr, edges, reached, correction = self.draw_edges(key, nodes, fanouts, graph)
         nodes, indices = self.number(seen, nodes, reached[len(nodes) :])
         return indptr, indices, nodes, edges, correction

@@ -1,4 +1,10 @@
-"""The neighbor draw in tensor operations. `distgnn.ops.neighbors` defines it."""
+"""The neighbor draw in tensor operations. Every backend picks the very same edges.
+
+A segment is a node's in-edges of one relation: segment v · R + r is edges offsets[v · R + r]:offsets[v · R + r + 1].
+Where its d edges exceed the fanout f, they are rotated by a random amount and cut into f strata, and one edge is drawn
+from each. That takes O(f), repeats no edge, and gives each edge the probability f / d. With `cumulative` weights, f
+edges are instead drawn in proportion to their weight, with replacement.
+"""
 
 import torch
 from torch import Tensor

@@ -1,4 +1,4 @@
-"""The neighbor draw of `distgnn.ops.neighbors`, and the numbering of nodes.
+"""The neighbor draw of `backends.torch.neighbors`, and the numbering of nodes.
 
 The host need not know how many edges are drawn: their arrays have room for the most there can be, and the kernels
 read the count from the device. Numbering works on `first` followed by `values`. Each value's earliest place is found
