@@ -13,8 +13,10 @@ from torch import Tensor, nn
 from distgnn.distributed.columns import Grid
 from distgnn.distributed.routing import Route, ShardedRows, fill, own_rows, rows_on
 from distgnn.distributed.world import World, current_world
+from distgnn.ops.backends.choice import backend_for
+from distgnn.ops.backends.constants import BETAS
 from distgnn.ops.keyed import key_of, uniform_rows
-from distgnn.ops.rowwise import Numbering, adagrad_rows, adam_rows, sum_rows, table_of_zeros
+from distgnn.ops.rowwise import Numbering, sum_rows, table_of_zeros
 from distgnn.system.bounds import NonNegative, Whole, converted
 from distgnn.system.errors import UserError
 from distgnn.system.machine import free_memory
@@ -196,12 +198,15 @@ class ShardedEmbedding(nn.Module):
         return RowGradient(rows, values if numbers is None else sum_rows(values, numbers, len(rows)))
 
     def update(self, gradient: RowGradient, lr: float) -> None:
+        """The update of `torch.optim.SparseAdam` or `torch.optim.Adagrad`, in place."""
         state, self.steps = self.state, self.steps + 1
-        rows, values = gradient.rows, gradient.values.to(state["weight"].device)
+        weight = state["weight"]
+        backend, rows, values = backend_for(weight), gradient.rows, gradient.values.to(weight.device)
         if self.optimizer == "adam":
-            adam_rows(state["weight"], state["mean"], state["square"], rows, values, lr, self.steps)
+            rate = lr * (1 - BETAS[1] ** self.steps) ** 0.5 / (1 - BETAS[0] ** self.steps)
+            backend.adam(weight, state["mean"], state["square"], rows, values, rate)
         else:
-            adagrad_rows(state["weight"], state["square"], rows, values, lr)
+            backend.adagrad(weight, state["square"], rows, values, lr)
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         for values, _ in self._lookups:  # they are kept, since this may be called before the backward pass

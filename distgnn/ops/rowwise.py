@@ -8,8 +8,6 @@ import torch
 from torch import Tensor
 
 from distgnn.ops.backends.choice import backend_for
-from distgnn.ops.backends.constants import ADAM_EPSILON as ADAM_EPSILON
-from distgnn.ops.backends.constants import BETAS as BETAS
 from distgnn.ops.operands import aligned_empty, check_index
 
 
@@ -76,14 +74,3 @@ class _SumRows(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
         return select_rows(grad, ctx.index), None, None
-
-
-def adam_rows(weight: Tensor, mean: Tensor, square: Tensor, rows: Tensor, grad: Tensor, lr: float, step: int) -> None:
-    """`torch.optim.SparseAdam`'s update of distinct rows, in place. Steps count from 1."""
-    rate = lr * (1 - BETAS[1] ** step) ** 0.5 / (1 - BETAS[0] ** step)
-    backend_for(weight).adam(weight, mean, square, rows, grad, rate)
-
-
-def adagrad_rows(weight: Tensor, square: Tensor, rows: Tensor, grad: Tensor, lr: float) -> None:
-    """`torch.optim.Adagrad`'s update of distinct rows, in place."""
-    backend_for(weight).adagrad(weight, square, rows, grad, lr)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.optim.adam import adam
 
-from distgnn.ops.rowwise import ADAM_EPSILON, BETAS
+from distgnn.ops.backends.constants import ADAM_EPSILON, BETAS
 from distgnn.system.errors import UserError
 from distgnn.training.options import TrainOptions
 
