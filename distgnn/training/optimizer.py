@@ -1,9 +1,13 @@
-"""The optimiser of the dense parameters, and the schedule of all learning rates."""
+"""The optimiser of the dense parameters, and the schedule of all learning rates.
+
+An optimiser's `update(factor)` takes a step at `factor` times the learning rates, and leaves a parameter without a
+gradient as it is. Its state is keyed by "<part>/<parameter's name>", so it does not depend on the parameters' order.
+"""
 
 import inspect
 import math
 from collections.abc import Mapping
-from typing import Any, Protocol
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -21,23 +25,6 @@ def rate_factor(options: TrainOptions, step: int, horizon: int) -> float:
     done = min((step - options.warmup_steps) / max(horizon - 1 - options.warmup_steps, 1), 1)
     left = {"constant": 1, "linear": 1 - done, "cosine": (1 + math.cos(math.pi * done)) / 2}[options.schedule]
     return options.decay_to + (1 - options.decay_to) * left
-
-
-class DenseOptimizer(Protocol):
-    """Its state is keyed by "<part>/<parameter's name>", so that it does not depend on the parameters' order."""
-
-    def update(self, factor: float) -> None:
-        """Take a step at `factor` times the learning rates. A parameter without a gradient stays as it is."""
-
-    def state_dict(self) -> dict[str, Tensor]: ...
-
-    def load_state_dict(self, state: Mapping[str, Tensor]) -> None: ...
-
-
-def dense_optimizer(parameters: Mapping[str, Tensor], rates: dict[str, float], options: TrainOptions) -> DenseOptimizer:
-    if options.optimizer.lower() == "adam" and not options.optimizer_args:
-        return DenseAdam(parameters, rates, options.weight_decay)
-    return TorchOptimizer(parameters, rates, options)
 
 
 class TorchOptimizer:

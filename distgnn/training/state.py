@@ -14,7 +14,7 @@ from distgnn.models.network import Network
 from distgnn.ops import select_rows
 from distgnn.tasks.task import Objective
 from distgnn.training.checkpoint import Checkpoint
-from distgnn.training.optimizer import DenseOptimizer, dense_optimizer
+from distgnn.training.optimizer import DenseAdam, TorchOptimizer
 from distgnn.training.options import TrainOptions
 from distgnn.training.parallel.exchange import Tape
 from distgnn.training.parallel.ways import Share, Way
@@ -87,7 +87,7 @@ class TrainState:
         self.table.steps = checkpoint.progress.step
 
 
-def optimizer_of(network: Network, options: TrainOptions) -> DenseOptimizer:
+def optimizer_of(network: Network, options: TrainOptions) -> DenseAdam | TorchOptimizer:
     """Make the network's optimiser, and freeze the parameters whose learning rate is 0."""
     encoder_lr, dense_lr = options.encoder_lr, options.dense_lr or options.lr
     of_task, rates, learned = set(network.head.parameters()), {}, {}
@@ -95,7 +95,9 @@ def optimizer_of(network: Network, options: TrainOptions) -> DenseOptimizer:
         rate = dense_lr if encoder_lr is None or parameter in of_task else encoder_lr
         if parameter.requires_grad_(parameter.requires_grad and rate > 0).requires_grad:
             rates[name], learned[name] = rate, parameter
-    return dense_optimizer(learned, rates, options)
+    if options.optimizer.lower() == "adam" and not options.optimizer_args:
+        return DenseAdam(learned, rates, options.weight_decay)
+    return TorchOptimizer(learned, rates, options)
 
 
 class _Loss(nn.Module):
