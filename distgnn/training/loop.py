@@ -3,18 +3,21 @@
 import logging
 import sys
 import time
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from functools import cached_property, partial
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from distgnn.distributed.world import World
 from distgnn.inference.infer import evaluating
 from distgnn.inference.passes import Pass, outputs_of, pass_for
 from distgnn.inference.scratch import Scratch
 from distgnn.system.errors import Interrupted
+from distgnn.system.files import atomically
 from distgnn.system.signals import stop_requests
 from distgnn.tasks.task import Metrics, Objective
 from distgnn.training.checkpoint import Checkpoint, Checkpoints, Progress
@@ -24,7 +27,6 @@ from distgnn.training.loss_guard import CHECK_EVERY, LossGuard
 from distgnn.training.optimizer import rate_factor
 from distgnn.training.parallel.choice import choose, way_of
 from distgnn.training.pipeline import Flags, Pipeline, StepResult
-from distgnn.training.profiling import traced
 from distgnn.training.progress_line import ProgressLine
 from distgnn.training.setup import TrainingSetup
 from distgnn.training.spectral import start_spectrally
@@ -32,6 +34,7 @@ from distgnn.training.state import TrainState
 from distgnn.training.warm_start.transfer import InheritedRows, Trained, changed_features, inherit_head, inherit_weights
 
 log = logging.getLogger(__name__)
+_SKIPPED, _TRACED = 2, 5  # steps, under train.profile
 
 
 class Trainer:
@@ -110,7 +113,7 @@ class Trainer:
         schedule = partial(rate_factor, self.options, horizon=self.progress.horizon)
         with closing(pipeline.run(steps, schedule, flags)) as results:
             trace = self.folder / "profile" / f"rank-{self.world.rank}.json"
-            yield from traced(results, trace) if self.options.profile else results
+            yield from _traced(results, trace) if self.options.profile else results
 
     @cached_property
     def inference(self) -> Pass:
@@ -173,3 +176,13 @@ class Trainer:
             log.warning("%s Training has to adapt to that.", changed)
         if self.world.rank == 0 and layout.embedded:
             log.info("%s of %s embeddings start from their trained rows", f"{rows.matched:,}", f"{layout.table_rows:,}")
+
+
+def _traced(steps: Iterator[StepResult], path: Path) -> Iterator[StepResult]:
+    """Yield the same steps, and write a profiler trace of a few to `path`. The first load kernels, and are left out."""
+    yield from islice(steps, _SKIPPED)
+    with torch.profiler.profile(record_shapes=True) as profile:
+        yield from islice(steps, _TRACED)
+    with atomically(path) as draft:
+        profile.export_chrome_trace(str(draft))
+    yield from steps
