@@ -14,6 +14,7 @@ from torch import Tensor
 
 from distgnn.graph.block import Block
 from distgnn.graph.graph import StoredGraph
+from distgnn.graph.store import derived
 from distgnn.ops.keyed import below_tensor, key_of, unit_tensor
 from distgnn.sampling.adjacency import pair_keys
 from distgnn.sampling.batch import Examples, SampledExamples, Subgraph
@@ -25,12 +26,12 @@ from distgnn.sampling.examples.negatives import (
     target_edges,
     walk_on,
 )
-from distgnn.sampling.examples.pair_weights import PairWeights
 from distgnn.sampling.exclusion import ExcludedEdges
 from distgnn.system.errors import UserError
 from distgnn.system.memory import require_memory
 
 NegativeSampling = Literal["uniform", "popularity"]
+_CHUNK = 2**22  # edges
 
 
 @dataclass(frozen=True)
@@ -107,15 +108,19 @@ class PairExamples:
         return SampledExamples(examples, self._excluded(anchors, positives))
 
     @cached_property
-    def _pair_weights(self) -> PairWeights | None:
+    def _pair_weights(self) -> dict[str, np.ndarray] | None:
         graph = self._graph
         graded = graph.schema.relations[self._relation].name in graph.report.get("graded", ())
         own = self._given is None and self._relation == graph.target_relation and self._options.walk_length == 1
-        return PairWeights(graph) if graded and own and graph.weight is not None else None
+        if not (graded and own) or graph.weight is None:
+            return None
+        return derived(graph, "pair-weights", {"format": 1}, lambda: _relative_weights(graph))
 
     def _weighted(self, weight: np.ndarray, anchors: np.ndarray, positives: np.ndarray) -> np.ndarray:
         """Weights by event or age say how much a pair matters, so they count in the loss as in the messages."""
-        return weight if self._pair_weights is None else weight * self._pair_weights(anchors, positives)
+        if (stored := self._pair_weights) is None:
+            return weight
+        return weight * stored["weights"][np.searchsorted(stored["keys"], _keys(anchors, positives))]
 
     @cached_property
     def _times(self) -> np.ndarray | None:
@@ -209,3 +214,22 @@ def _counted(nodes: np.ndarray, num_nodes: int) -> tuple[np.ndarray, np.ndarray]
         return np.unique(nodes, return_counts=True)
     counts = occurrences(nodes, num_nodes)
     return np.flatnonzero(counts).astype(nodes.dtype), counts[counts > 0]
+
+
+def _keys(src: np.ndarray, dst: np.ndarray) -> np.ndarray:
+    return src.astype(np.int64) << 32 | dst
+
+
+def _relative_weights(graph: StoredGraph) -> dict[str, np.ndarray]:
+    """Each pair's edge weight divided by the mean over its source's pairs, so that each user's total stays the same."""
+    assert graph.weight is not None
+    parts, weights = [], []
+    for start in range(0, graph.num_edges, _CHUNK):
+        edges = np.arange(start, min(start + _CHUNK, graph.num_edges))
+        edges = edges if graph.relation is None else edges[graph.relation[edges] == graph.target_relation]
+        parts.append(_keys(graph.indices[edges], np.searchsorted(graph.indptr, edges, "right") - 1))
+        weights.append(graph.weight[edges])
+    keys, pair_of_edge = np.unique(np.concatenate(parts), return_inverse=True)
+    sums, sources = np.bincount(pair_of_edge, np.concatenate(weights)), keys >> 32
+    means = np.bincount(sources, sums)[sources] / np.bincount(sources)[sources]
+    return {"keys": keys, "weights": (sums / means).astype(np.float32)}
