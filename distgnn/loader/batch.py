@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -11,8 +12,9 @@ from distgnn.graph.graph import StoredGraph
 from distgnn.loader.features import TypeFeatures
 from distgnn.ops.gathered import dense
 from distgnn.sampling.batch import Examples
-from distgnn.sampling.examples.nodes import output_labels
 from distgnn.sampling.examples.pairs import PairExamples
+
+_NO_LABEL = -100  # the target that torch's cross_entropy ignores
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,14 @@ class NodeBatch(Batch):
         Under a subgraph sampler some output nodes are not examples. Their classes and rows are -100, which
         `cross_entropy` ignores. Float labels are the true ones, or NaN for a node that has none.
         """
-        return output_labels(self.graph, self.output_nodes, self.examples)
+        if not self.examples[0].targets:
+            return None
+        nodes, labels = self.output_nodes, torch.cat([examples.targets[0] for examples in self.examples])
+        positions = torch.cat([examples.nodes for examples in self.examples])
+        if labels.is_floating_point() and len(positions) < len(nodes):
+            return _values_of(self.graph, nodes.cpu().numpy()).to(nodes.device)
+        labels = labels.float() if labels.dtype == torch.uint8 or labels.is_floating_point() else labels.long()
+        return labels.new_full((len(nodes), *labels.shape[1:]), _NO_LABEL).index_copy_(0, positions, labels)
 
     @cached_property
     def weight(self) -> Tensor:
@@ -89,3 +98,13 @@ class PairBatch(Batch):
     def weight(self) -> Tensor:
         """float32 [pairs]: averaged over the ranks, Σ weight · loss is the mean loss of the global batch."""
         return torch.cat([examples.weight for examples in self.examples]) * self.world_size
+
+
+def _values_of(graph: StoredGraph, nodes: np.ndarray) -> Tensor:
+    """The graph's float labels, with NaN for nodes of other types. No finite number could mark a node as no example."""
+    assert graph.labels is not None and graph.target_type is not None
+    kind = graph.schema.node_type(graph.target_type)
+    values = np.full((len(nodes), *graph.labels.shape[1:]), np.nan, np.float32)
+    of_type = (nodes >= kind.start) & (nodes < kind.stop)
+    values[of_type] = graph.labels[nodes[of_type] - kind.start]
+    return torch.from_numpy(values)

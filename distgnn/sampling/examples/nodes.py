@@ -10,30 +10,6 @@ from torch import Tensor
 from distgnn.graph.graph import StoredGraph
 from distgnn.sampling.batch import Examples, SampledExamples, Subgraph
 
-NO_LABEL = -100  # the target that torch's cross_entropy ignores
-
-
-def output_labels(graph: StoredGraph, nodes: Tensor, examples: list[Examples]) -> Tensor | None:
-    """A label for each of a batch's output `nodes`, of which only some may be examples: see `NodeBatch.y`."""
-    if not examples[0].targets:
-        return None
-    labels = torch.cat([each.targets[0] for each in examples])
-    positions = torch.cat([each.nodes for each in examples])
-    if labels.is_floating_point() and len(positions) < len(nodes):
-        return _values_of(graph, nodes.cpu().numpy()).to(nodes.device)
-    labels = labels.float() if labels.dtype == torch.uint8 or labels.is_floating_point() else labels.long()
-    return labels.new_full((len(nodes), *labels.shape[1:]), NO_LABEL).index_copy_(0, positions, labels)
-
-
-def _values_of(graph: StoredGraph, nodes: np.ndarray) -> Tensor:
-    """The graph's float labels, with NaN for nodes of other types. No finite number could mark a node as no example."""
-    assert graph.labels is not None and graph.target_type is not None
-    kind = graph.schema.node_type(graph.target_type)
-    values = np.full((len(nodes), *graph.labels.shape[1:]), np.nan, np.float32)
-    of_type = (nodes >= kind.start) & (nodes < kind.stop)
-    values[of_type] = graph.labels[nodes[of_type] - kind.start]
-    return torch.from_numpy(values)
-
 
 @dataclass(frozen=True)
 class NodeExamples:
