@@ -13,7 +13,7 @@ from torch.nn.functional import threshold
 
 from distgnn.graph.block import Block
 from distgnn.graph.graph import StoredGraph
-from distgnn.graph.history import History, Timeline
+from distgnn.graph.history import Timeline
 from distgnn.graph.store import derived
 from distgnn.ops.keyed import fold_tensor, key_of, permuted
 from distgnn.ops.rowwise import shared_tensor, take
@@ -25,15 +25,6 @@ from distgnn.system.errors import UserError
 from distgnn.system.memory import require_memory
 
 _BYTES_PER_EDGE = 25  # of the arrays that are drawn and numbered
-
-
-def history_of(graph: StoredGraph) -> History:
-    if graph.history is None:
-        raise UserError(
-            "Temporal sampling needs a graph that was prepared with its times. Give the examples times, and set "
-            "sampler.temporal=true."
-        )
-    return graph.history
 
 
 def degree_feature_width(graph: StoredGraph) -> int:
@@ -57,10 +48,8 @@ class _Degrees:
             return periods_of(timeline.time) | sums
 
         index = derived(graph, name, {"format": 2}, compute)
-        self._sums, self._index = (
-            index.get("sums"),
-            (timeline.offsets, timeline.time, index["starts"], index["periods"]),
-        )
+        self._sums = index.get("sums")
+        self._index = timeline.offsets, timeline.time, index["starts"], index["periods"]
 
     def counts(self, nodes: np.ndarray, owner: np.ndarray, moments: np.ndarray) -> np.ndarray:
         return count_earlier(nodes, owner, moments, self._segments, *self._index)
@@ -80,8 +69,13 @@ class TemporalSubgraphs:
 
     def __init__(self, graph: StoredGraph, fanouts: np.ndarray, latest: bool, summary: str) -> None:
         """`fanouts` is int64 [layers, relations]."""
+        if graph.history is None:
+            raise UserError(
+                "Temporal sampling needs a graph that was prepared with its times. Give the examples times, and set "
+                "sampler.temporal=true."
+            )
         self._graph, self._fanouts, self._latest, self.summary = graph, fanouts, latest, summary
-        self._history = history = history_of(graph)
+        self._history = history = graph.history
         self._in = _Degrees(graph, "history", history.incoming)
         self._out = None if history.outgoing is None else _Degrees(graph, "history-out", history.outgoing)
         self._reversed = torch.tensor([each.reverse is not None for each in graph.schema.relations]).float()
