@@ -54,12 +54,7 @@ class InputLayout:
 
 
 def lay_out(
-    schema: Schema,
-    options: InputOptions,
-    default_width: int,
-    wants_embeddings: bool,
-    structure: int = 0,
-    weak: Sequence[str] = (),
+    schema: Schema, options: InputOptions, hidden: int, wants_embeddings: bool, structure: int, weak: Sequence[str]
 ) -> InputLayout:
     names = [kind.name for kind in schema.node_types]
     uses = options.use if isinstance(options.use, dict) else dict.fromkeys(names, options.use)
@@ -83,7 +78,7 @@ def lay_out(
         featured += [kind] if use != "embedding" else []
         embedded += [kind] if use != "features" else []
     is_raw = len(names) == 1 and featured and not embedded
-    width = featured[0].feature_width if is_raw else options.width or default_width
+    width = featured[0].feature_width if is_raw else options.width or hidden
     return InputLayout(schema, tuple(featured), tuple(embedded), width, options.init, structure)
 
 

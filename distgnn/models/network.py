@@ -34,7 +34,7 @@ class ModelSpec:
     def reads_edges(self) -> bool:
         return as_model(self.cls).reads_edges
 
-    def layout(self, schema: Schema, inputs: InputOptions, structure: int = 0, weak: Sequence[str] = ()) -> InputLayout:
+    def layout(self, schema: Schema, inputs: InputOptions, structure: int, weak: Sequence[str]) -> InputLayout:
         cls, hidden = as_model(self.cls), self.options.get("hidden")
         width = hidden if isinstance(hidden, int) else 64
         weak = weak if cls.embeds_weak_features and not structure else ()
