@@ -19,7 +19,7 @@ from distgnn.inference.layerwise import LayerwisePass
 from distgnn.inference.sampled import SampledEmbeddings, SampledPass
 from distgnn.inference.scratch import Scratch
 from distgnn.loader.features import Features, SampleOn
-from distgnn.models.input_store import InputStore
+from distgnn.models.inputs import InputStore
 from distgnn.models.network import Network
 from distgnn.ops.gathered import Gathered, dense
 from distgnn.sampling.batch import Sampler

@@ -11,7 +11,7 @@ from distgnn.distributed.routing import ShardedRows
 from distgnn.distributed.world import World
 from distgnn.inference.infer import evaluating
 from distgnn.inference.scratch import Scratch
-from distgnn.models.input_store import InputStore
+from distgnn.models.inputs import InputStore
 from distgnn.models.network import Network
 from distgnn.ops.keyed import key_of
 from distgnn.sampling.batch import SampledBatch

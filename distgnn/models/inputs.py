@@ -1,14 +1,17 @@
 """The input layer: per node type, features, a learned embedding, or their sum at one width."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+import torch
 from torch import Tensor, nn
 
+from distgnn.distributed.world import World
+from distgnn.graph.graph import StoredGraph
 from distgnn.graph.schema import NodeType, Schema
-from distgnn.models.input_store import InputBatch
-from distgnn.ops import Gathered
+from distgnn.loader.features import FeatureStore, Placement, TypeFeatures, locate
+from distgnn.ops import Gathered, select_rows
 from distgnn.ops.gathered import dense
 from distgnn.system.bounds import Computed, Positive, Width
 from distgnn.system.errors import UserError
@@ -80,6 +83,43 @@ def lay_out(
     is_raw = len(names) == 1 and featured and not embedded
     width = featured[0].feature_width if is_raw else options.width or hidden
     return InputLayout(schema, tuple(featured), tuple(embedded), width, options.init, structure)
+
+
+@dataclass(frozen=True)
+class InputBatch:
+    """The inputs of `count` nodes."""
+
+    count: int
+    features: list[TypeFeatures]
+    rows: Tensor  # int64: the table rows of the nodes that have a learned embedding
+    row_positions: Tensor | None  # int64: where those nodes are among all `count`; None if all have one
+
+    def tensors(self) -> Iterator[Tensor]:
+        """The tensors that were allocated for this batch."""
+        for part in self.features:
+            yield from part.tensors()
+        yield from (x for x in (self.rows, self.row_positions) if x is not None)
+
+    def squared_lengths(self, embeddings: Tensor, positions: Tensor) -> Tensor:
+        """The squared norm of the learned embedding of each node at `positions`; zero for a node without one."""
+        if self.row_positions is None:
+            return select_rows(embeddings, positions).square().sum(1)
+        lengths = torch.zeros(self.count, device=positions.device)
+        if len(self.row_positions):
+            lengths = lengths.index_copy(0, self.row_positions, embeddings.square().sum(1))
+        return select_rows(lengths, positions)
+
+
+class InputStore:
+    """Gives what the input layer reads for any nodes: their features, and their row numbers in the embedding table."""
+
+    def __init__(self, graph: StoredGraph, layout: InputLayout, placement: Placement, world: World) -> None:
+        self.features = FeatureStore(graph, layout.featured, placement, world)
+        self._embedded, self._schema = layout.embedded, graph.schema
+
+    def gather(self, nodes: Tensor) -> InputBatch:
+        """Collective if the features are sharded."""
+        return InputBatch(len(nodes), self.features.gather(nodes), *locate(nodes, self._embedded, self._schema))
 
 
 class InputLayer(nn.Module):

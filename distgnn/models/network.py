@@ -10,8 +10,7 @@ from torch import Tensor, nn
 
 from distgnn.graph.block import Block
 from distgnn.graph.schema import Schema
-from distgnn.models.input_store import InputBatch
-from distgnn.models.inputs import InputLayer, InputLayout, InputOptions, lay_out
+from distgnn.models.inputs import InputBatch, InputLayer, InputLayout, InputOptions, lay_out
 from distgnn.models.layer import Dropout
 from distgnn.models.model import READOUTS, Model, as_model
 from distgnn.ops import Gathered

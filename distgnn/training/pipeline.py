@@ -14,7 +14,7 @@ from torch import Tensor
 from distgnn.distributed.embedding import Lookup
 from distgnn.distributed.world import World
 from distgnn.loader.prefetch import SideStream
-from distgnn.models.input_store import InputBatch, InputStore
+from distgnn.models.inputs import InputBatch, InputStore
 from distgnn.ops.keyed import key_of
 from distgnn.ops.sparse import is_transposed, transpose_ahead
 from distgnn.sampling.neighbor import NeighborBatches

@@ -12,8 +12,7 @@ from distgnn.graph.catalog import Catalog
 from distgnn.graph.graph import StoredGraph
 from distgnn.loader.dataloader import DataLoader
 from distgnn.loader.features import Placement
-from distgnn.models.input_store import InputStore
-from distgnn.models.inputs import InputLayout
+from distgnn.models.inputs import InputLayout, InputStore
 from distgnn.models.network import Network
 from distgnn.ops.keyed import key_of
 from distgnn.sampling.batch import Sampler
@@ -124,8 +123,7 @@ class TrainingSetup:
         return blocks[::-1]
 
     def input_store(self, world: World, placement: Placement | None = None) -> InputStore:
-        layout = self.layout
-        return InputStore(self.graph, layout.featured, layout.embedded, placement or self.recipe.loader.features, world)
+        return InputStore(self.graph, self.layout, placement or self.recipe.loader.features, world)
 
     def loader_workers(self, world: World) -> int:
         """On the CPU a worker would only take a core from the step."""

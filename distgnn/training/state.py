@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from distgnn.distributed.embedding import RowGradient, ShardedEmbedding
 from distgnn.distributed.world import World
-from distgnn.models.input_store import InputBatch
+from distgnn.models.inputs import InputBatch
 from distgnn.models.network import Network
 from distgnn.ops import select_rows
 from distgnn.tasks.task import Objective

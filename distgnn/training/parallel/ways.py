@@ -15,7 +15,7 @@ from distgnn.distributed.routing import Route, grouped_by_owner
 from distgnn.distributed.world import World
 from distgnn.graph.block import Block
 from distgnn.loader.dataloader import DataLoader
-from distgnn.models.input_store import InputBatch
+from distgnn.models.inputs import InputBatch
 from distgnn.models.network import Network
 from distgnn.ops import Gathered
 from distgnn.ops.rowwise import Numbering, select_rows, take
