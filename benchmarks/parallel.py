@@ -20,7 +20,7 @@ from benchmarks.spec import Spec
 
 # The graph, the work of the sides, the steps of a turn, and whether DGL has that work.
 WORKS = {
-    "recommender": ("gowalla", "divided_defaults", 2, True),
+    "recommender": ("gowalla", "divided_defaults", 3, True),
     "ngcf": ("gowalla", "divided_ngcf", 6, True),
     "facebook": ("facebook", "divided_defaults", 20, False),
     "synthetic": ("synthetic", "divided_sage", 4, False),
@@ -41,8 +41,9 @@ def measure(name: str, ranks: int, rounds: int, peer: bool, quick: bool, logs: P
             log = logs / f"parallel-{name}-{side.name}.log"
             running = stack.enter_context(closing(Running(side, work, spec, "short", log)))
             cases += [(side.name, case, running) for case in running.answer()["cases"]]
-        for number in range(-2, rounds):  # the first two let the heaps grow
+        for number in range(-1, rounds):  # the first lets the heaps grow
             for side_name, case, running in cases[:: 1 if number % 2 else -1]:
+                running.turn(case, 1)  # a process that was stopped finds its caches cold
                 answer = running.turn(case, steps)
                 turns[side_name, case] += [answer] * (number >= 0)
     return turns

@@ -177,7 +177,7 @@ def test_a_gather_that_is_larger_than_the_cache_has_the_same_rows(width):
     assert torch.equal(ops.Gathered(table, index).dense(), table[index])
 
 
-@pytest.mark.parametrize("width", [8, 16, 24, 32])
+@pytest.mark.parametrize("width", [8, 24, 32, 128])
 def test_scattering_narrow_gradients_on_one_thread_gives_the_bits_of_the_transposed_sum(width):
     backend, before = backend_for(torch.empty(0)), torch.get_num_threads()
     generator = torch.Generator().manual_seed(width)

@@ -13,7 +13,7 @@ from distgnn.ops.operands import aligned_empty, array, widened, working_type
 from distgnn.ops.pattern import Pattern
 from distgnn.ops.simd import WIDENS_FLOAT16
 
-_WIDEST_SCATTERED = 32
+_WIDEST_SCATTERED = 128  # measured on Gowalla: at 256 the transposed sum is quicker
 _NO_ORIGIN, _IN_ORDER = np.empty(0, np.int32), np.empty(0, np.int64)
 
 
