@@ -49,7 +49,6 @@ def _scaling(model: str, title: str, graph: str, steps: int, *shown: Side) -> Ro
     sides = (
         TWO_RANKS,
         Side("1 rank", "ours", changes={"threads": 1}),
-        Side("2 ranks sharing 1,024", "ours", ranks=2, changes={"threads": 1}, counts=False),
         *shown,
     )
     title = f"{title} on two ranks of one thread, per 1,024 examples"

@@ -207,7 +207,7 @@ def _counted_step(results: Iterator[StepResult], world: World) -> dict[str, Any]
 
 
 def divided_defaults(spec: Spec) -> Cases:
-    return _each_way(spec, ["inputs.start=random"])
+    return _each_way(spec, [])
 
 
 def divided_ngcf(spec: Spec) -> Cases:
