@@ -7,7 +7,7 @@ from contextlib import nullcontext
 from statistics import median
 from unittest.mock import patch
 
-from benchmarks.inputs import _overrides
+from benchmarks.inputs import overrides_for
 from benchmarks.sides import ours
 from benchmarks.spec import Spec
 from distgnn.ops.backends.cpu import products
@@ -18,7 +18,7 @@ _WARM_UP, _STEPS = 3, 25
 def main(threads: int) -> None:
     for name, work, graph in [("GraphSAGE", ours.sage, "synthetic"), ("NGCF", ours.ngcf, "gowalla")]:
         with tempfile.TemporaryDirectory() as folder:
-            step = work(Spec("", folder, _overrides(graph, quick=False), "cpu", threads))[""]
+            step = work(Spec("", folder, overrides_for(graph, quick=False), "cpu", threads))[""]
             seconds: dict[str, list[float]] = {"ours": [], "torch": []}
             for _ in range(_WARM_UP + _STEPS):
                 for side, times in seconds.items():

@@ -97,13 +97,14 @@ def _run(job: Job) -> tuple[Any, Any, Any]:
 def train(job: Job) -> Figures:
     """The trainer's own loop. A step's time runs from the end of the one before, so it includes the sampling."""
     from distgnn.distributed.world import World
+    from distgnn.runs.claim import begin
     from distgnn.sampling.adjacency import CPU
     from distgnn.training.loop import Trainer
 
     start = time.perf_counter()
     config, setup, run = _run(job)
     remove(run.path)
-    run.begin(config, setup.graph)
+    begin(run, config, config.plain, setup.graph)
     trainer = Trainer(setup, World(CPU), run.path)
     for array in setup.graph._arrays.values():
         array.reshape(-1).view(np.uint8)[
@@ -127,11 +128,12 @@ def train(job: Job) -> Figures:
 def export(job: Job) -> Figures:
     """All that follows training: the embeddings of every node, and the test metrics of the model and the baseline."""
     from distgnn.runs.export import export as export_run
+    from distgnn.runs.trained import trained_model
     from distgnn.sampling.adjacency import CPU
 
     _, setup, run = _run(job)
     remove(run.embeddings)
-    progress, start = run.trained().checkpoint.progress, time.perf_counter()
+    progress, start = trained_model(run).checkpoint.progress, time.perf_counter()
     export_run(run, [setup], [progress], CPU)
     return {"seconds": time.perf_counter() - start, "bytes": _bytes_in(run.embeddings)}
 
