@@ -14,14 +14,17 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from distgnn.distributed import shared_memory
 from distgnn.distributed.rendezvous import FOREVER, announce, await_outcome, meet, roll_call
 from distgnn.distributed.watch import WATCHDOG_DELAY, Watch
 from distgnn.system.errors import RunError, UserError
 from distgnn.system.failures import CONTINUES, Lost, failure_of, report_and_exit
+from distgnn.system.machine import local_size
 from distgnn.system.signals import handled
 
 T = TypeVar("T")
 CUDA_BACKEND = "cpu:gloo,cuda:nccl"  # sizes and flags are on the host, and travel by gloo
+_SMALL_SUM = 2**22  # bytes of all ranks together, up to which each may as well get all the others' terms
 _groups = count()  # how many this process has joined; a sweep joins one per job
 
 
@@ -49,6 +52,7 @@ class World:
     group: dist.ProcessGroup | None = None  # None is the default group
     staging_group: dist.ProcessGroup | None = None  # only on GPUs
     members: range | None = None  # see `among`: these ranks' numbers in the process group
+    memory: shared_memory.SharedMemory | None = None  # carries rows and small sums if all ranks are on one host's CPU
 
     def among(self, members: range) -> "World":
         """Some of the ranks, this one included, as a world of their own. It needs no new process group.
@@ -79,13 +83,16 @@ class World:
 
     def all_reduce(self, tensor: Tensor) -> Tensor:
         """The sum over all ranks, in place."""
-        if self.members:
-            ones = [1] * self.size
-            return tensor.copy_(self.all_to_all(torch.stack([tensor] * self.size), ones, ones).sum(0))
+        if self.members or (self.memory and tensor.nbytes * self.size <= _SMALL_SUM):
+            return tensor.copy_(self._start_sharing(tensor)().sum(0))
         if self.has_group:
             with self._collective(self._ring_bytes(tensor)):
                 dist.all_reduce(tensor, group=self.group)
         return tensor
+
+    def _start_sharing(self, tensor: Tensor) -> Callable[[], Tensor]:
+        """Returns a function that waits for all ranks' tensors, stacked."""
+        return self.start_all_to_all(tensor.expand(self.size, *tensor.shape), [1] * self.size, [1] * self.size)
 
     def start_all_reduce(self, tensor: Tensor) -> dist.Work:
         """Start `all_reduce`. It needs a process group."""
@@ -101,6 +108,9 @@ class World:
         """Start `any_rank`. Returns a function that waits for the answer."""
         if self.size == 1:
             return lambda: list(flags)
+        if self.memory:
+            arrived = self._start_sharing(torch.tensor(flags, dtype=torch.bool))
+            return lambda: arrived().any(0).tolist()
         work = self.start_all_reduce(counts := torch.tensor(flags, dtype=torch.int32))
 
         def answer() -> list[bool]:
@@ -147,11 +157,15 @@ class World:
         result = tensor.new_empty(sum(receive), *tensor.shape[1:]) if out is None else out
         with self._collective(tensor.nbytes * (len(tensor) - send[self.rank]) // max(len(tensor), 1)):
             send, receive = self._for_all_ranks(send), self._for_all_ranks(receive)
-            work = dist.all_to_all_single(result, tensor.contiguous(), receive, send, self.group, async_op=True)
+            operands = result, tensor.contiguous(), receive, send
+            if self.memory:
+                wait = self.memory.start(*operands)
+            else:
+                wait = dist.all_to_all_single(*operands, self.group, async_op=True).wait
 
         def received() -> Tensor:
             with _as_dist_error(), self.traffic.timer():
-                work.wait()
+                wait()
             return result
 
         return received
@@ -166,7 +180,7 @@ class World:
         """Collective. The same ranks with no timeout, for work of any length. A rank's death is still seen at once."""
         if self.store is None:
             return self
-        return replace(self, group=dist.new_group(timeout=FOREVER, backend="gloo"), traffic=Traffic())
+        return replace(self, group=dist.new_group(timeout=FOREVER, backend="gloo"), traffic=Traffic(), memory=None)
 
     def share(self, count: int) -> slice:
         """This rank's part of `count` things. The parts differ by at most one, and rank 0's is never the smaller."""
@@ -268,6 +282,8 @@ def joined(device: torch.device, timeout: float) -> Iterator[World]:
     try:
         backend = CUDA_BACKEND if device.type == "cuda" else "gloo"
         dist.init_process_group(backend, store=store, rank=rank, world_size=size, timeout=limit)
+        if device.type == "cpu" and 1 < size == local_size() and shared_memory.IS_AVAILABLE:
+            world = replace(world, memory=shared_memory.SharedMemory(rank, world.gather, limit.total_seconds()))
         yield replace(world, staging_group=dist.new_group(timeout=limit)) if watch else world
     except Exception as error:
         broken = _is_collective_error(error)
@@ -294,6 +310,8 @@ def joined(device: torch.device, timeout: float) -> Iterator[World]:
     finally:
         if watch:
             watch.stop()
+        if world.memory:
+            world.memory.close()
         if dist.is_initialized():
             dist.destroy_process_group()
 
