@@ -52,12 +52,14 @@ def threaded(function: Callable[..., Any]) -> Any:
         wanted, before = torch.get_num_threads(), _numba.get_num_threads()
         if torch.get_num_threads() != wanted:  # numba's first call resets the count of the OpenMP that both use
             torch.set_num_threads(wanted)
-        _numba.set_num_threads(min(wanted, _numba.config.NUMBA_NUM_THREADS))
+        if changes := before != (count := min(wanted, _numba.config.NUMBA_NUM_THREADS)):
+            _numba.set_num_threads(count)
         try:
             with _ONE_AT_A_TIME if _numba.threading_layer() == "workqueue" else nullcontext():
                 return kernel(*arguments)
         finally:
-            _numba.set_num_threads(before)
+            if changes:
+                _numba.set_num_threads(before)
 
     return call
 

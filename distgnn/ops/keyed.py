@@ -42,6 +42,12 @@ def below(key: int, index: int, bound: int) -> int:
     return int(unit(key, index) * bound)
 
 
+@serial
+def below_each(key: int, count: int, bound: int) -> np.ndarray:
+    """`below` for the indices 0 … count - 1."""
+    return np.array([below(key, index, bound) for index in range(count)], np.int64)
+
+
 def fold_tensor(key: int | Tensor, index: Tensor) -> Tensor:
     x = index.long() * _GOLDEN + key
     x = (x ^ ((x >> 30) & (2**34 - 1))) * _FIRST
@@ -69,14 +75,18 @@ def permuted(key: int, start: int, stop: int, size: int) -> np.ndarray:
     half = 1
     while 1 << (2 * half) < size:
         half += 1
-    mask = (1 << half) - 1
-    result = np.empty(stop - start, np.int64)
-    for place in range(start, stop):
-        x = place
-        while True:
-            for turn in range(6):
-                x = ((x & mask) << half) | ((x >> half) ^ (fold(fold(key, turn), x & mask) & mask))
-            if x < size:
-                break
-        result[place - start] = x
+    mask, result = (1 << half) - 1, np.empty(stop - start, np.int64)
+    values, places, count = np.arange(start, stop), np.arange(stop - start), stop - start
+    while count:  # all values take each round together, which vectorises
+        for turn in range(6):
+            own = fold(key, turn)
+            for i in range(count):
+                x = values[i]
+                values[i] = ((x & mask) << half) | ((x >> half) ^ (fold(own, x & mask) & mask))
+        outside = 0
+        for i in range(count):
+            result[places[i]] = values[outside] = values[i]
+            places[outside] = places[i]
+            outside += values[outside] >= size
+        count = outside
     return result

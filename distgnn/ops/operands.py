@@ -84,4 +84,4 @@ def aligned_empty(shape: tuple[int, ...], dtype: type) -> np.ndarray:
 
 def array(x: Tensor) -> np.ndarray:
     """A C-ordered array for a kernel: any other layout would compile it again."""
-    return x.detach().contiguous().numpy()
+    return (x.detach() if x.requires_grad else x).contiguous().numpy()

@@ -5,11 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from distgnn.graph.graph import StoredGraph
-from distgnn.ops.kernel import serial
+from distgnn.ops.kernel import inner, serial
 from distgnn.ops.keyed import below, fold
 
 _REJECTIONS = 32
-_SIEVE = 2**15
+_SLOTS = 4  # of a hash table, per node in it
 
 
 class TargetEdges(NamedTuple):
@@ -39,6 +39,12 @@ def sources(edges: TargetEdges, node: int, relation: int) -> np.ndarray:
     return edges.indices[start:stop]
 
 
+@inner
+def _contains(ascending: np.ndarray, node: int) -> bool:
+    place = np.searchsorted(ascending, node)
+    return bool(place < len(ascending) and ascending[place] == node)
+
+
 @serial
 def is_known(edges: TargetEdges, anchor: int, other: int) -> bool:
     """Whether anchor→other is a training pair, or a loop."""
@@ -46,8 +52,7 @@ def is_known(edges: TargetEdges, anchor: int, other: int) -> bool:
         row, wanted = sources(edges, anchor, edges.reverse), other
     else:
         row, wanted = sources(edges, other, edges.target), anchor
-    place = np.searchsorted(row, wanted)
-    return bool(anchor == other or (place < len(row) and row[place] == wanted))
+    return anchor == other or _contains(row, wanted)
 
 
 @serial
@@ -76,25 +81,53 @@ def draw_negatives(
 
 @serial
 def known_among(edges: TargetEdges, anchors: np.ndarray, candidates: np.ndarray) -> np.ndarray:
-    """The training pairs in anchors × candidates, as flat positions. The candidates are distinct and ascending."""
-    sieve = np.zeros(_SIEVE, np.bool_)
-    for node in candidates:
-        sieve[node % _SIEVE] = True
+    """The training pairs and loops in anchors × candidates, as flat positions. It reads the side with fewer edges."""
+    if edges.reverse >= 0 and _total_degree(edges, anchors) < _total_degree(edges, candidates):
+        return _neighbors_among(edges, edges.reverse, anchors, candidates, len(candidates), 1)
+    return _neighbors_among(edges, edges.target, candidates, anchors, 1, len(candidates))
+
+
+@inner
+def _total_degree(edges: TargetEdges, nodes: np.ndarray) -> int:
+    total = 0
+    for node in nodes:
+        total += edges.indptr[node + 1] - edges.indptr[node]
+    return total
+
+
+@serial
+def _neighbors_among(
+    edges: TargetEdges, relation: int, nodes: np.ndarray, others: np.ndarray, node_stride: int, other_stride: int
+) -> np.ndarray:
+    """i · node_stride + j · other_stride wherever others[j] is nodes[i] or one of its in-neighbors."""
+    bits = 1
+    while 1 << bits < _SLOTS * len(others):
+        bits += 1
+    latest, earlier = np.full(1 << bits, -1, np.int32), np.empty(len(others), np.int32)  # a hash table with chains
+    for j in range(len(others)):
+        slot = _slot(others[j], bits)
+        earlier[j], latest[slot] = latest[slot], j
     found = []
-    for i in range(len(anchors)):
-        row = sources(edges, anchors[i], edges.reverse)
-        if edges.reverse < 0 or len(row) > 16 * len(candidates):
-            for j in range(len(candidates)):
-                if is_known(edges, anchors[i], candidates[j]):
-                    found.append(i * len(candidates) + j)
+    for i in range(len(nodes)):
+        row = sources(edges, nodes[i], relation)
+        if len(row) > 16 * len(others):
+            for j in range(len(others)):
+                if others[j] == nodes[i] or _contains(row, others[j]):
+                    found.append(i * node_stride + j * other_stride)
             continue
         for k in range(-1, len(row)):
-            node = anchors[i] if k < 0 else row[k]
-            if sieve[node & (_SIEVE - 1)]:
-                j = int(np.searchsorted(candidates, node))
-                if j < len(candidates) and candidates[j] == node:
-                    found.append(i * len(candidates) + j)
+            node = nodes[i] if k < 0 else row[k]
+            j = latest[_slot(node, bits)]
+            while j >= 0:
+                if others[j] == node:
+                    found.append(i * node_stride + j * other_stride)
+                j = earlier[j]
     return np.array(found, np.int64)
+
+
+@inner
+def _slot(node: int, bits: int) -> int:
+    return (node * 0x9E3779B1 & 0xFFFFFFFF) >> (32 - bits)
 
 
 @serial

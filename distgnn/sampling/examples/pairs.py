@@ -15,7 +15,7 @@ from torch import Tensor
 from distgnn.graph.block import Block
 from distgnn.graph.graph import StoredGraph
 from distgnn.graph.store import derived
-from distgnn.ops.keyed import below_tensor, key_of, unit_tensor
+from distgnn.ops.keyed import below_each, key_of, unit_tensor
 from distgnn.sampling.adjacency import pair_keys
 from distgnn.sampling.batch import Examples, SampledExamples, Subgraph
 from distgnn.sampling.examples.negatives import (
@@ -95,8 +95,7 @@ class PairExamples:
         return nodes.repeat(np.rint(counts**self._options.negative_power).astype(np.int64))
 
     def sample(self, key: int, indices: np.ndarray, share: slice) -> SampledExamples:
-        pairs = self._pairs
-        anchors, positives = self._positives(key, pairs[indices].astype(np.int64), self.edges)
+        anchors, positives = self._positives(key, self._pairs.take(indices, 0).astype(np.int64), self.edges)
         pool = self.all_destinations if self._options.negative_sampling == "uniform" else self._popular_destinations
         weight = np.full(len(anchors[share]), 1 / len(indices), np.float32)
         weight = self._weighted(weight, anchors[share], positives[share])
@@ -188,7 +187,7 @@ class PairExamples:
         require_memory(16 * total, f"Drawing {total:,} negatives for a step", "Lower negatives, or the batch size.")
         targets: tuple[Tensor, ...] = ()
         if self._options.shared:
-            drawn = pool[below_tensor(key, torch.arange(count if len(anchors) else 0), len(pool)).numpy()]
+            drawn = pool[below_each(key, count if len(anchors) else 0, len(pool))]
             negatives, repeats = np.unique(drawn.astype(np.int64), return_counts=True)
             known = known_among(self.edges, anchors, negatives)
             targets = (torch.from_numpy(repeats).float().log(), torch.from_numpy(known))
