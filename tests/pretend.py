@@ -51,6 +51,7 @@ class Record:
     bytes: Counter = field(default_factory=Counter)  # read and written, by name
     waits: Counter = field(default_factory=Counter)  # of the host for the device, by source line
     unordered: Counter = field(default_factory=Counter)  # colliding float atomics and writes, by source line
+    largest_copy: int = 0  # the most values that passed between the host and the device at once
 
 
 _records = []
@@ -138,6 +139,9 @@ def _dispatch(operation, *args, **kwargs):
     if _records and not operation.is_view and name not in _FREE and not (made and not any(x.numel() for x in made)):
         _note("launches", name)
         _note("bytes", name, _bytes_moved(operation, _tensors((host_args, host_kwargs)), made))
+        if name in _COPIES and (source := args[name == "copy_"]).device.type != target.type:
+            for record in _records:
+                record.largest_copy = max(record.largest_copy, source.numel())
         if _waits(name, args, kwargs, target, indices):
             _note("waits", _place())
         if _is_unordered(name.rstrip("_"), host_args, host_kwargs):

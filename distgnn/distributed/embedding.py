@@ -101,9 +101,8 @@ class ShardedEmbedding(nn.Module):
             require_memory(size, what, "Make the table smaller, or shard it over more hosts.")
         self.state = {part: table_of_zeros(own, width, device) for part in parts}
         self._numbering = Numbering(own, device)
-        fill(
-            self.state["weight"], self.world, lambda rows: uniform_rows(self._key, rows, width, std, self.columns.start)
-        )
+        draw = partial(uniform_rows, self._key, width=width, deviation=std, first_column=self.columns.start)
+        fill(self.state["weight"], self.world, lambda rows: draw(rows.to(device)))
 
     def extra_repr(self) -> str:
         return f"{self.num_embeddings}, {self.embedding_dim}, rank {self.world.rank} of {self.world.size}"

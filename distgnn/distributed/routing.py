@@ -1,6 +1,6 @@
 """Matrices sharded by row: row i is row i // size of rank i % size."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import torch
@@ -11,7 +11,7 @@ from distgnn.ops import Gathered
 from distgnn.ops.backends.choice import backend_for
 from distgnn.ops.rowwise import take
 
-_FILL_VALUES = 2**21  # at a time
+PIECE = 2**21  # values that are made on the host, or copied to it, at a time
 
 
 def grouped_by_owner(rows: Tensor, world: World) -> tuple[Tensor, Tensor, Tensor]:
@@ -94,12 +94,15 @@ def own_rows(count: int, world: World) -> range:
     return range(world.rank, count, world.size)
 
 
+def pieces(matrix: Tensor) -> Iterator[slice]:
+    step = max(1, PIECE // max(matrix.shape[1], 1))
+    return (slice(start, min(start + step, len(matrix))) for start in range(0, len(matrix), step))
+
+
 def fill(shard: Tensor, world: World, read: Callable[[Tensor], Tensor]) -> Tensor:
     """Fill a rank's shard, a piece at a time, from `read(rows)`. Those are global row numbers, on the CPU."""
-    step = max(1, _FILL_VALUES // max(shard.shape[1], 1))
-    for start in range(0, len(shard), step):
-        stop = min(start + step, len(shard))
-        shard[start:stop] = read(torch.arange(start, stop) * world.size + world.rank)
+    for piece in pieces(shard):
+        shard[piece] = read(torch.arange(piece.start, piece.stop) * world.size + world.rank)
     return shard
 
 

@@ -37,7 +37,7 @@ class _Outbox:
 class SharedMemory:
     """A rank writes what it sends into an outbox, and tells each other rank over a socket where its part lies.
 
-    A rank finishes reading one exchange before it starts the next. So once it has had everyone's note of exchange k + 1,
+    A rank finishes reading one exchange before it starts the next. So once it has everyone's note of exchange k + 1,
     nobody reads its outbox of exchange k any more, and two outboxes in turn are enough.
     """
 
@@ -90,7 +90,7 @@ class SharedMemory:
 
 def _split(tensor: Tensor, counts: list[int], row: int) -> list[memoryview]:
     """The tensor's bytes, in parts of `counts` rows."""
-    whole = memoryview(tensor.detach().view(-1).view(torch.uint8).numpy()) if tensor.numel() else memoryview(bytearray())
+    whole = tensor.detach().view(-1).view(torch.uint8).numpy().data if tensor.numel() else memoryview(bytearray())
     return [whole[(stop - count) * row : stop * row] for count, stop in zip(counts, accumulate(counts), strict=True)]
 
 

@@ -8,7 +8,7 @@ from datetime import timedelta
 from functools import cache
 from importlib import import_module
 from itertools import count, pairwise
-from typing import Literal, TypeVar, cast
+from typing import TypeVar, cast
 
 import torch
 import torch.distributed as dist
@@ -236,15 +236,19 @@ def current_world(device: torch.device | str, distributed: bool | World) -> Worl
     if not (distributed and dist.is_initialized()):
         return World(device)
     world = World(device, dist.get_rank(), dist.get_world_size())
-    if dist.get_backend() != "nccl":
+    # `get_backend` gives only what was asked for, which may be nothing, "nccl" or "cuda:nccl" for the same group.
+    backends = dict(pair.split(":") for pair in dist.get_backend_config().split(","))
+    if "cpu" in backends and backends.get("cuda") != "nccl":
         return world
-    return replace(world, group=_group(dist.group.WORLD, "steps"), staging_group=_group(dist.group.WORLD, "staging"))
+    both = ",".join(map(":".join, ({"cpu": "gloo"} | backends).items()))
+    steps, staging = (_group(dist.group.WORLD, both, purpose) for purpose in ("steps", "staging"))
+    return replace(world, group=steps, staging_group=staging)
 
 
 @cache
-def _group(default: dist.ProcessGroup, purpose: Literal["steps", "staging"]) -> dist.ProcessGroup:
+def _group(default: dist.ProcessGroup, backend: str, purpose: str) -> dist.ProcessGroup:
     """One per default group and purpose. A group of NCCL alone cannot carry the host's tensors."""
-    return dist.new_group(backend=CUDA_BACKEND)
+    return dist.new_group(backend=backend)
 
 
 def launched() -> bool:

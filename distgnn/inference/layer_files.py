@@ -36,7 +36,7 @@ class LayerFiles:
     """
 
     def __init__(self, folder: Path, key: str, world: World) -> None:
-        self._folder, self._stamp, self._world = folder, {"format": FORMAT, "key": key}, world
+        self._folder, self._stamp, self.world = folder, {"format": FORMAT, "key": key}, world
         self._manifests: dict[str, dict[str, Any]] = self._on_rank_0(self._open)
         self._checked: set[str] = set()
 
@@ -61,7 +61,7 @@ class LayerFiles:
     def is_finished(self, name: str) -> bool:
         """Whether the matrix was written to its end, and passes its checksum."""
         if name in self._manifests and name not in self._checked:
-            share = self._world.share(self._manifests[name]["rows"])
+            share = self.world.share(self._manifests[name]["rows"])
             sums = self._together(lambda: _checksum(self._mapped(name)[share]))
             if sum(sums) % 2**64 == self._manifests[name]["sum"]:
                 self._checked.add(name)
@@ -89,7 +89,7 @@ class LayerFiles:
         width, total, shown = 0, 0, time.monotonic()
         # Opened for writing alone, so that an NFS client sends just these bytes and no stale rest of their pages.
         with open(os.open(self._path(name), os.O_WRONLY), "wb") as file:
-            for start, stop in chunks[self._world.rank :: self._world.size]:
+            for start, stop in chunks[self.world.rank :: self.world.size]:
                 rows = compute(start, stop).float().cpu().contiguous().numpy()
                 width, total = rows.shape[1], total + _checksum(rows)
                 file.seek(4 * width * start)
@@ -114,15 +114,15 @@ class LayerFiles:
         self._on_rank_0(delete)
 
     def _say(self, message: str, *values: object) -> None:
-        if self._world.rank == 0:
+        if self.world.rank == 0:
             log.info(message, *values)
 
     def _on_rank_0(self, action: Callable[[], Any]) -> Any:
-        return self._together(action if self._world.rank == 0 else lambda: None)[0]
+        return self._together(action if self.world.rank == 0 else lambda: None)[0]
 
     def _together(self, action: Callable[[], T]) -> list[T]:
         advice = "The model is saved; make room, and the same command continues at the export's last finished layer."
-        return writing_together(self._world, action, self._folder, advice)
+        return writing_together(self.world, action, self._folder, advice)
 
 
 def writing_together(world: World, action: Callable[[], T], path: Path, advice: str) -> list[T]:

@@ -1,5 +1,6 @@
 """The layer-wise pass: exact outputs, one layer at a time, over whole neighborhoods."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
@@ -15,7 +16,7 @@ from distgnn.graph.graph import StoredGraph
 from distgnn.inference.coverage import EDGES_PER_NODE, Coverage, SomeRows, share_of_work
 from distgnn.inference.layer_files import LayerFiles
 from distgnn.inference.scratch import Scratch
-from distgnn.loader.features import Features, SampleOn, graph_device
+from distgnn.loader.features import Features, SampleOn, graph_device, room_on
 from distgnn.models.model import Readout
 from distgnn.ops.gathered import Gathered, dense
 from distgnn.ops.rowwise import take
@@ -23,7 +24,8 @@ from distgnn.sampling.neighbor import ALL, Neighborhoods
 
 Layer = Callable[[Block, Tensor | Gathered], Tensor]
 Finish = Callable[[Tensor, Tensor], Tensor]  # (nodes, their rows) → the rows to keep
-_LARGEST_CHUNK = 2**20  # edges
+_LARGEST_CHUNK, _LARGEST_ON_GPU = 2**20, 2**24  # edges
+_BYTES_PER_VALUE = 32  # that a layer may take for each edge and column
 _MOST_OF_A_LAYER = 0.75  # above this share of a layer's work, computing all nodes is as fast as computing only some
 
 
@@ -52,7 +54,12 @@ class LayerwisePass:
         device = graph_device(graph, world.device, sample_on, owner)
         self._neighborhoods = Neighborhoods(graph, device, owner=owner)
         self._numbered = not (only_sums and world.size == 1 and world.device.type == "cpu")  # else rows are copied
-        edges = max(1, min(scratch.budget // (32 * widest), _LARGEST_CHUNK))
+        edges = max(1, min(scratch.budget // (_BYTES_PER_VALUE * widest), _LARGEST_CHUNK))
+        if device.type != "cpu" and 4 * widest * graph.num_nodes < (room := room_on(device)) * world.size:
+            # Nothing passes through the host, and each chunk costs launches and waits. A power of two keeps small
+            # changes in the free memory from changing the chunks, and with them the rounding.
+            edges = 2 ** max(int(math.log2(min(room / (_BYTES_PER_VALUE * widest), _LARGEST_ON_GPU))), 0)
+        edges = min(files.world.gather(edges)) if files else edges  # those ranks take turns at one list of chunks
         self._coverage = partial(Coverage, graph, world, device, edges, max(EDGES_PER_NODE, feature_width // widest))
 
     @cached_property

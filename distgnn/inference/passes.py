@@ -44,7 +44,8 @@ class NetworkPass:
 
         With the sorted nodes `wanted`, only those nodes' embeddings may be fetched.
         """
-        self._network, self._store, self._grid, self._lengths = network, store, grid, lengths
+        self._network, self._store, self._grid = network, store, grid
+        self._lengths = None if lengths is None else lengths.to(grid.world.device)
         layout = network.inputs.layout
         self._projects = bool(layout.featured) and not layout.raw
         features = max((kind.feature_width for kind in layout.featured), default=0)
@@ -78,7 +79,7 @@ class NetworkPass:
     def _scaled(self, nodes: Tensor, rows: Tensor) -> Tensor:
         if self._lengths is None:
             return rows
-        return normalize(rows).mul_(self._lengths[nodes.cpu(), None].to(rows.device))
+        return normalize(rows).mul_(self._lengths.index_select(0, nodes.to(rows.device))[:, None])
 
     def _inputs(self, table: ShardedRows) -> Features:
         if not self._projects:
@@ -106,10 +107,11 @@ def pass_for(
     sample_on: SampleOn = "auto",
     wanted: Callable[[], np.ndarray | None] = lambda: None,
     files: LayerFiles | None = None,
+    workers: int = 0,
 ) -> Pass:
     """`wanted()` gives the only nodes that will be fetched. The sampled pass needs neither that nor `files`."""
     if subgraphs := seed_subgraphs(sampler, graph, network.depth):
-        return SampledPass(network, subgraphs, store, grid.world, scratch, lengths)
+        return SampledPass(network, subgraphs, store, grid.world, scratch, lengths, workers)
     return NetworkPass(network, graph, store, grid, scratch, lengths, sample_on, wanted(), files)
 
 

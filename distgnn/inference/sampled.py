@@ -1,7 +1,9 @@
 """Sampled inference: each node's embedding is computed on demand, from its own subgraph with a fixed seed."""
 
+from contextlib import closing
 from dataclasses import replace
 from functools import cached_property
+from itertools import product
 
 import torch
 from torch import Tensor
@@ -9,8 +11,10 @@ from torch.nn.functional import normalize
 
 from distgnn.distributed.routing import ShardedRows
 from distgnn.distributed.world import World
+from distgnn.graph.block import Block
 from distgnn.inference.infer import evaluating
 from distgnn.inference.scratch import Scratch
+from distgnn.loader.prefetch import ahead
 from distgnn.models.inputs import InputStore
 from distgnn.models.network import Network
 from distgnn.ops.keyed import key_of
@@ -30,8 +34,13 @@ class SampledPass:
         world: World,
         scratch: Scratch,
         lengths: Tensor | None,
+        workers: int = 0,
     ) -> None:
-        """With `lengths`, one per node, each embedding is rescaled to its node's length."""
+        """With `lengths`, one per node, each embedding is rescaled to its node's length.
+
+        `workers` threads sample ahead; only one for a user's sampler, which need not be safe in several.
+        """
+        self._workers = workers if type(subgraphs).__module__.startswith("distgnn.") else min(workers, 1)
         self.network, self.world, self.scratch = network, world, scratch
         self._subgraphs, self._store, self._lengths = subgraphs, store, lengths
         widest = max(network.width, network.inputs.layout.model_width)
@@ -46,19 +55,25 @@ class SampledPass:
         count, device = len(seeds.nodes), self.world.device
         result = torch.zeros(count, self.network.width, device=device)
         repeats = self._subgraphs.eval_draws if seeds.draws is None else 1
-        with evaluating(self.network):
-            for start in range(0, max(self.world.gather(count)), self._chunk):
-                part = seeds.part(rows := slice(start, start + self._chunk))
-                for draw in range(repeats):
-                    drawn = part if repeats == 1 else replace(part, draws=torch.full_like(part.nodes, draw))
-                    result[rows] += self._forward(drawn, table)
+        chunks = [slice(start, start + self._chunk) for start in range(0, max(self.world.gather(count)), self._chunk)]
+
+        def sample(turn: tuple[slice, int]) -> tuple[slice, list[Block], Tensor]:
+            part = seeds.part(rows := turn[0])
+            part = part if repeats == 1 else replace(part, draws=torch.full_like(part.nodes, turn[1]))
+            return rows, *self._subgraphs.sample(part, _KEY)
+
+        with (
+            evaluating(self.network),
+            closing(ahead(sample, product(chunks, range(repeats)), self._workers)) as sampled,
+        ):
+            for rows, blocks, positions in sampled:
+                result[rows] += self._forward(blocks, positions, table)
         if self._lengths is not None:
             return normalize(result) * self._lengths[seeds.nodes, None].to(device)
         return result.div_(repeats)
 
-    def _forward(self, seeds: Seeds, table: ShardedRows) -> Tensor:
+    def _forward(self, blocks: list[Block], positions: Tensor, table: ShardedRows) -> Tensor:
         device = self.world.device
-        blocks, positions = self._subgraphs.sample(seeds, _KEY)
         blocks = SampledBatch(blocks, []).apply(lambda x: x.to(device)).blocks
         inputs = self._store.gather(blocks[0].nodes)
         rows = table.fetch(inputs.rows) if self.network.inputs.layout.embedded else table.shard.to(device)

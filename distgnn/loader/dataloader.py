@@ -107,7 +107,8 @@ class DataLoader:
 
     def to_device(self, sampled: SampledBatch) -> SampledBatch:
         device = self._world.device
-        return sampled if device.type == "cpu" else sampled.apply(lambda x: x.to(device, non_blocking=True))
+        at_hand = self.dataset.batches.device == device
+        return sampled if at_hand else sampled.apply(lambda x: x.to(device, non_blocking=True))
 
     @cached_property
     def _store(self) -> FeatureStore:

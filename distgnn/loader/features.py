@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from distgnn.distributed.routing import ShardedRows, rows_on
+from distgnn.distributed.routing import ShardedRows, pieces, rows_on
 from distgnn.distributed.world import World
 from distgnn.graph.graph import StoredGraph
 from distgnn.graph.schema import NodeType, Schema
@@ -93,13 +93,21 @@ def graph_device(
     return device if sample_on == "auto" and fits else CPU
 
 
+def _copy_of_rows(mapped: Tensor, rows: Tensor, device: torch.device) -> Tensor:
+    """`mapped[rows]` on the device, a piece at a time, since the host may have no room for them all."""
+    copy = torch.empty(len(rows), mapped.shape[1], dtype=mapped.dtype, device=device)
+    for piece in pieces(copy):
+        copy[piece] = mapped[rows[piece]]
+    return copy
+
+
 class HostFeatures:
     """Features that stay mapped on the host, with the most sampled rows cached on the device."""
 
     def __init__(self, features: np.ndarray, out_degree: np.ndarray, cached: int, device: torch.device) -> None:
         self._features, self._device = shared_tensor(features), device
         hot = torch.from_numpy(np.sort(np.argpartition(-out_degree, cached - 1)[:cached]))
-        self._cache = self._features[hot].to(device)
+        self._cache = _copy_of_rows(self._features, hot, device)
         self._slots = torch.full((len(features),), -1, dtype=torch.int32)
         self._slots[hot] = torch.arange(cached, dtype=torch.int32)
 
@@ -131,7 +139,8 @@ def place(features: np.ndarray, out_degree: np.ndarray, placement: Placement, wo
         placement = "device" if features.nbytes < room else "sharded" if features.nbytes < room * world.size else "host"
     stored: Features
     if placement == "sharded":
-        stored = ShardedRows(shared_tensor(features)[world.rank :: world.size].to(device).contiguous(), world.staging)
+        own = torch.arange(len(features))[world.rank :: world.size]
+        stored = ShardedRows(_copy_of_rows(shared_tensor(features), own, device), world.staging)
     elif placement == "host" and device.type != "cpu":
         stored = HostFeatures(features, out_degree, int(np.clip(room // features[0].nbytes, 1, len(features))), device)
     else:

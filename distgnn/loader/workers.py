@@ -1,17 +1,24 @@
 """Sampling a rank's share of each step through torch's DataLoader, in worker processes if asked."""
 
 import os
+import pickle
 import signal
+import sys
 from collections.abc import Generator, Iterator
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import starmap
+from types import ModuleType
 from typing import Any
 
 import torch
 from torch.utils.data import DataLoader, Dataset, DistributedSampler, _utils
 
 from distgnn.distributed.world import World
+from distgnn.loader.prefetch import examples_of
 from distgnn.sampling.batch import Batches, BatchSpec, SampledBatch, Sampler
+from distgnn.sampling.neighbor import NeighborBatches
 from distgnn.system.environment import role
 from distgnn.system.errors import UserError
 from distgnn.system.failures import CONTINUES, REPORTS, Failure, Lost
@@ -65,6 +72,10 @@ def load(
     They are spawned, because a process that is forked after a threaded kernel has run aborts.
     """
     on_host = dataset.batches.device.type == "cpu"
+    if not on_host and isinstance(dataset.batches, NeighborBatches):
+        with closing(examples_of(dataset.batches, steps, world)) as drawn:
+            yield from starmap(dataset.batches.around, drawn)
+        return
     options: dict[str, Any] = {}
     if workers and on_host:
         options = {"num_workers": workers, "prefetch_factor": prefetch, "multiprocessing_context": "spawn"}
@@ -79,7 +90,7 @@ def load(
         **options,
     )
     # A signal goes to the rank's whole process group, and the rank needs its workers until it has saved.
-    with shielded():
+    with shielded(), _without_main() if options and not _names_main(dataset) else nullcontext():
         batches: Any = iter(loader)
     if options:  # torch would raise a worker's death from a signal handler, in the middle of any step or collective
         _utils.signal_handling._remove_worker_pids(id(batches))
@@ -95,6 +106,21 @@ def load(
     finally:
         if options:  # torch would stop them at exit with SIGTERM, which they block, and wait for them
             batches._shutdown_workers()
+
+
+def _names_main(dataset: Steps) -> bool:
+    """Whether a worker needs a class that the user's script defines."""
+    return b"__main__" in pickle.dumps(dataset, 5, buffer_callback=lambda array: None)
+
+
+@contextmanager
+def _without_main() -> Iterator[None]:
+    """Processes that are spawned here do not run the user's script again, so it needs no `__main__` guard."""
+    main, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
+    try:
+        yield
+    finally:
+        sys.modules["__main__"] = main
 
 
 def _dead_worker(workers: list[Any], world: World) -> Failure | None:

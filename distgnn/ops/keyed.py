@@ -65,8 +65,19 @@ def below_tensor(key: int | Tensor, index: Tensor, bound: int | Tensor) -> Tenso
 
 def uniform_rows(key: int, rows: Tensor, width: int, deviation: float, first_column: int = 0) -> Tensor:
     """float32 [rows, width] with mean 0 and the given standard deviation."""
-    draws = unit_tensor(fold_tensor(key, rows)[:, None], torch.arange(width, device=rows.device) + first_column)
-    return ((draws - 0.5) * (deviation * 12**0.5)).float()
+    keys, span = fold_tensor(key, rows), deviation * 12**0.5
+    if rows.is_cpu:
+        return torch.from_numpy(_uniform_rows(keys.numpy(), first_column, width, span))
+    return ((unit_tensor(keys[:, None], torch.arange(width, device=rows.device) + first_column) - 0.5) * span).float()
+
+
+@serial
+def _uniform_rows(keys: np.ndarray, first_column: int, width: int, span: float) -> np.ndarray:
+    out = np.empty((len(keys), width), np.float32)
+    for row in range(len(keys)):
+        for column in range(width):
+            out[row, column] = ((fold(keys[row], first_column + column) & (2**53 - 1)) - 2**52) * (span * 2.0**-53)
+    return out
 
 
 @serial

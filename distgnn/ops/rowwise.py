@@ -29,7 +29,9 @@ class Numbering:
 
     def __init__(self, size: int, device: torch.device) -> None:
         # Scratch space that is zero between calls. NumPy's zeros take memory only where they are written.
-        self.seen = torch.from_numpy(np.zeros(size, np.int32)).to(device)
+        self.seen = torch.from_numpy(np.zeros(size, np.int32))
+        if device.type != "cpu":
+            self.seen = torch.zeros_like(self.seen, device=device)
 
     def __call__(self, values: Tensor, first: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """The distinct values (int64), starting with the distinct `first`, and each value's number (int32)."""

@@ -21,14 +21,17 @@ def top_k(queries: Tensor, chunks: Iterable[Tensor], k: int, indptr: Tensor, exc
         return found
     scores = queries.new_full((len(queries), k), -torch.inf)
     best = torch.full((len(queries), k), -1, device=queries.device)
+    ends = indptr.numpy()
+    indptr, excluded = indptr.to(queries.device), excluded.to(queries.device)
     for chunk in chunks:
         rows = max(1, backend.scores_at_a_time // max(len(chunk), 1))
         # The backend's product wants the candidates as columns, and that copy pays only over several tiles.
         product, columns = (backend.product, chunk.T.contiguous()) if len(queries) > rows else (torch.mm, chunk.T)
         for start in range(0, len(queries), rows):
             part = slice(start, start + rows)
-            tile, bounds = product(queries[part], columns), indptr[start : start + rows + 1]
-            backend.offer(tile, offset, bounds, excluded, scores[part], best[part])
+            first, last = int(ends[start]), int(ends[min(start + rows, len(queries))])
+            tile, bounds = product(queries[part], columns), indptr[start : start + rows + 1] - first
+            backend.offer(tile, offset, bounds, excluded[first:last], scores[part], best[part])
         offset += len(chunk)
     best, order = best.sort(dim=1)
     scores, order = scores.gather(1, order).sort(dim=1, descending=True, stable=True)

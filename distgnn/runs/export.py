@@ -70,7 +70,8 @@ def infer(setup: TrainingSetup, trained: Trained, device: torch.device, files: L
     placement: Placement = "host" if setup.recipe.loader.features == "host" else "auto"
     store, lengths = setup.input_store(world, placement), setup.recipe.task.lengths(graph, network.head)
     sampler, sample_on, network = setup.recipe.sampler, setup.recipe.loader.graph, network.to(device)
-    inference = pass_for(sampler, network, graph, store, Grid(world), scratch, lengths, sample_on, files=files)
+    inputs = sampler, network, graph, store, Grid(world), scratch, lengths, sample_on
+    inference = pass_for(*inputs, files=files, workers=setup.loader_workers(world))
     embeddings = inference.embeddings(table)
 
     def outputs_with(change: Callable[[Block], Block]) -> Outputs:

@@ -83,7 +83,7 @@ class Adjacency:
         def of(values: Tensor | None, index: Tensor) -> Tensor | None:
             return None if values is None else take(values, index)
 
-        destinations = nodes[: len(indptr) - 1]
+        destinations = nodes[: indptr.shape[0] - 1]
         block = Block(
             indptr,
             indices,

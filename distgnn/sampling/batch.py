@@ -4,7 +4,7 @@ A task's ExampleSource turns example numbers, or a subgraph, into Examples. A Sa
 to a BatchSpec, it gives Batches, which sample the Blocks around each step's Examples.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Protocol, Self, runtime_checkable
 
@@ -48,6 +48,10 @@ class SampledBatch:
         applied = {edges: block.apply(function) for edges, block in distinct.items()}
         blocks = [applied[id(block.indices)].keyed(block.key) for block in self.blocks]
         return SampledBatch(blocks, [examples.apply(function) for examples in self.examples])
+
+    def tensors(self) -> Iterator[Tensor]:
+        for part in (*self.blocks, *self.examples):
+            yield from (x for x in (*vars(part).values(), *getattr(part, "targets", ())) if isinstance(x, Tensor))
 
     def pin_memory(self) -> "SampledBatch":
         return self.apply(Tensor.pin_memory)

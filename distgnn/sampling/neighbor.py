@@ -16,7 +16,7 @@ from distgnn.ops.kernel import serial
 from distgnn.ops.keyed import key_of
 from distgnn.ops.rowwise import Numbering, shared_tensor
 from distgnn.sampling.adjacency import CPU, Adjacency, Owner
-from distgnn.sampling.batch import Batches, BatchSpec, SampledBatch, no_examples
+from distgnn.sampling.batch import Batches, BatchSpec, SampledBatch, SampledExamples, no_examples
 from distgnn.sampling.examples.epochs import ExampleBatches
 from distgnn.sampling.exclusion import ExcludedEdges
 from distgnn.sampling.temporal import TemporalBatches, TemporalSubgraphs, degree_feature_width
@@ -193,10 +193,12 @@ class NeighborBatches(ExampleBatches):
         self.spec, self.numbering, self._draw_block, self.device = spec, numbering, draw_block, device
 
     def sample(self, step: int, share: slice) -> SampledBatch:
-        sampled = self.examples(step, share)
-        examples = sampled.examples.apply(lambda x: x.to(self.device, non_blocking=True))
+        return self.around(step, self.examples(step, share))
+
+    def around(self, step: int, drawn: SampledExamples) -> SampledBatch:
+        examples = drawn.examples.apply(lambda x: x.to(self.device, non_blocking=True))
         nodes, positions = self.numbering(examples.nodes)
-        return SampledBatch(self.blocks(step, nodes, sampled.excluded), [replace(examples, nodes=positions.long())])
+        return SampledBatch(self.blocks(step, nodes, drawn.excluded), [replace(examples, nodes=positions.long())])
 
     def blocks(self, step: int, seeds: Tensor, excluded: ExcludedEdges | None) -> list[Block]:
         """The step's blocks around distinct seeds, the input layer's first."""

@@ -19,6 +19,7 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from distgnn.distributed.embedding import ShardedEmbedding
+from distgnn.distributed.routing import pieces
 from distgnn.distributed.world import World
 from distgnn.models.inputs import InputLayout
 from distgnn.system.damage import Damaged, fact_about
@@ -102,6 +103,19 @@ class Checkpoint:
 def _checksum(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _save_in_pieces(matrices: dict[str, Tensor], path: Path) -> None:
+    """`save_file` for float32 matrices. That would first copy all of them from the GPU to the host."""
+    header, start = {}, 0
+    for name, x in sorted(matrices.items()):
+        header[name] = {"dtype": "F32", "shape": x.shape, "data_offsets": [start, start := start + x.nbytes]}
+    text = json.dumps(header, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % 8)
+    with path.open("wb") as file:
+        file.write(len(text).to_bytes(8, "little") + text)
+        for x in map(matrices.__getitem__, header):
+            file.writelines(x[piece].cpu().numpy().tobytes() for piece in pieces(x))
 
 
 def _has_checksum(path: Path, value: str) -> bool:
@@ -218,14 +232,15 @@ class Checkpoints:
             draft.mkdir(parents=True)
 
         def write() -> dict[str, str]:
-            files = {f"table-{self.world.rank}.safetensors": table.state} | (
-                {"dense.safetensors": dense} if leader else {}
-            )
-            for name, tensors in files.items():
-                save_file(tensors, draft / name)
-                (draft / name).chmod(draft.stat().st_mode & 0o666)  # safetensors ignores the umask
-                flush(draft / name)
-            return {name: _checksum(draft / name) for name in files}
+            files = [draft / f"table-{self.world.rank}.safetensors"]
+            _save_in_pieces(table.state, files[0])
+            if leader:
+                files.append(draft / "dense.safetensors")
+                save_file(dense, files[1])
+                files[1].chmod(draft.stat().st_mode & 0o666)  # safetensors ignores the umask
+            for file in files:
+                flush(file)
+            return {file.name: _checksum(file) for file in files}
 
         def commit(checksums: list[dict[str, str]]) -> None:
             manifest = {

@@ -47,7 +47,7 @@ class Trainer:
         self.clock = Clock(world.traffic, world.device)
         self.checkpoints = Checkpoints(folder / "checkpoints", world)
         network, same_ranks = setup.network(), resumed and resumed.ranks == world.size
-        choice = choose(setup, network, world, resumed.progress.way if resumed and same_ranks else None)
+        choice = choose(setup, network, world, resumed.progress if resumed and same_ranks else None)
         self.way = way_of(choice, setup, network.depth, world)
         self.state = TrainState(setup, network, self.way)
         self.store = setup.input_store(world)
@@ -125,7 +125,7 @@ class Trainer:
         scratch = Scratch(recipe.eval.memory_gb, self.world.device)
         network, lengths = self.state.network, recipe.task.lengths(graph)
         inputs = recipe.sampler, network, graph, self.store, self.way.grid, scratch, lengths
-        return pass_for(*inputs, recipe.loader.graph, wanted)
+        return pass_for(*inputs, recipe.loader.graph, wanted, workers=self.setup.loader_workers(self.world))
 
     @cached_property
     def _validation(self) -> tuple[Objective, int, Pass]:

@@ -126,9 +126,11 @@ class TrainingSetup:
         return InputStore(self.graph, self.layout, placement or self.recipe.loader.features, world)
 
     def loader_workers(self, world: World) -> int:
-        """On the CPU a worker would only take a core from the step."""
-        given = self.recipe.loader.workers
-        return given if given is not None else 0 if world.device.type == "cpu" else min(share_of_cores() - 1, 4)
+        """On the CPU a worker would only take a core from the step. To get a script's own class it would run it."""
+        if (given := self.recipe.loader.workers) is not None:
+            return given
+        in_script = any(type(part).__module__ == "__main__" for part in (self.sampler, self.objective.example_source))
+        return 0 if world.device.type == "cpu" or in_script else min(share_of_cores() - 1, 4)
 
     def loader(self, layers: int, world: World, in_place: bool = False) -> DataLoader:
         """With `in_place`, the first block may have a source per edge, if the model can read its features so."""

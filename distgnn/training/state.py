@@ -67,7 +67,8 @@ class TrainState:
             for gradient in gradients + ([rows.values] if rows else []):
                 gradient.mul_(scale)
         self.optimizer.update(rate_factor)
-        self.network.zero_grad()
+        for parameter in self._learned:
+            parameter.grad = None
         if rows:
             self.table.update(rows, self.table.lr * rate_factor)
         return torch.stack([loss, norm])

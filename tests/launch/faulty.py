@@ -13,7 +13,7 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 
-from distgnn.models import NGCF
+from distgnn.models import NGCF, LightGCN
 
 
 class Faulty(NGCF):
@@ -26,6 +26,15 @@ class Faulty(NGCF):
         if self.training and self.steps == _FAULT.get("step"):
             _strike()
         return super().readout(outputs)
+
+
+class Summing(LightGCN):
+    """It can be divided by columns, and is struck only by a fault with a "file"."""
+
+    only_sums = True
+
+    def __init__(self):
+        super().__init__(hidden=8, layers=2, dropout=0.1)
 
 
 def _strike():

@@ -11,15 +11,17 @@ import time
 from itertools import cycle
 from pathlib import Path
 
+import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
 from distgnn.cli import main
+from distgnn.config.compose import overrides_of
 from distgnn.distributed.world import World
 from distgnn.sampling.adjacency import CPU
 from distgnn.system.errors import RunError
 from distgnn.training.checkpoint import Checkpoint
-from tests.launch.runs import cosine, free_port, same_bits, saved_steps, tiny, train, until
+from tests.launch.runs import cosine, embeddings, free_port, same_bits, saved_steps, tiny, train, until
 
 EXPORT = (".embeddings.partial/user.parquet", "projector-rows-1.tsv", "projector_config.pbtxt")
 
@@ -46,6 +48,7 @@ def start_ranks():
     def start(size, arguments, fault=None):
         shared = dict(os.environ) | {"FAULT": json.dumps(fault or {})}
         shared |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port()), "WORLD_SIZE": str(size)}
+        shared |= {"LOCAL_WORLD_SIZE": str(size)}
         own = [{"RANK": str(rank)} for rank in range(size)] if size > 1 else [{}]
         ranks = [context.Process(target=run_rank, args=(shared | part, arguments)) for part in own]
         for rank in ranks:
@@ -107,6 +110,20 @@ def test_a_run_killed_at_any_moment_ends_with_the_same_model(start_ranks, tmp_pa
     assert not any(run.rglob("*.partial"))
     print(f"mean cosine {cosine(run, tmp_path / 'whole'):.9f}")
     assert same_bits(run, tmp_path / "whole") if len(sizes) == 1 else cosine(run, tmp_path / "whole") >= 0.999
+
+
+def test_a_killed_run_resumes_in_another_way_on_another_number_of_ranks(start_ranks, tmp_path, run):
+    model = {"model._target_": "tests.launch.faulty.Summing", "train.patience": None, "train.checkpoint_every": 2}
+    for size, way, step in [(2, "columns", 8), (3, "nodes", 18), (2, "examples", None)]:
+        mark = tmp_path / f"{way}.mark"
+        fault = step and {"action": "hang", "mark": str(mark), "file": f"step-{step:09d}.partial/table-0"}
+        ranks = start_ranks(size, tiny(run, *overrides_of(model), f"train.parallel={way}"), fault)
+        if step:
+            until(mark.exists)
+            kill(ranks)
+            assert Checkpoint(run / f"checkpoints/step-{step - 2:09d}").progress.way == way
+    finish(ranks)
+    np.testing.assert_allclose(embeddings(run), embeddings(train(tmp_path / "whole", model).dir), atol=2e-4)
 
 
 def test_a_disk_that_fills_at_any_moment_gives_a_clear_error_and_loses_nothing(start, tmp_path, small_disk):

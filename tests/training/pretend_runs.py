@@ -11,7 +11,6 @@ from pathlib import Path
 
 import torch
 import torch.distributed as dist
-from safetensors.torch import save_file
 
 import distgnn
 from distgnn.sampling.adjacency import Adjacency
@@ -43,7 +42,6 @@ def use_pretend_device():
     replace_everywhere(machine.choose_device, lambda *_, **__: pretend.DEVICE)
     replace_everywhere(machine.free_memory, lambda on: setting["room"] if on == pretend.DEVICE else float("inf"))
     replace_everywhere(pipeline._seed_torch, lambda *_: None)
-    replace_everywhere(save_file, lambda tensors, *rest: save_file({k: x.cpu() for k, x in tensors.items()}, *rest))
     torch.nn.parallel.DistributedDataParallel = AllParametersUsed
     return setting
 

@@ -34,7 +34,8 @@ def test_features_on_the_host_come_out_the_same_through_the_cache_of_hot_rows():
 
 
 def test_batches_are_staged_on_the_side_stream_and_a_step_waits_for_its_own(monkeypatch, tmp_path):
-    def stream(name):
+    def stream(name, device):
+        assert device == torch.device("cuda", 1)  # the loader's, whichever GPU is the current one
         return SimpleNamespace(name=name, wait_stream=lambda other: events.append(f"{name} waits for {other.name}"))
 
     @contextmanager
@@ -48,10 +49,10 @@ def test_batches_are_staged_on_the_side_stream_and_a_step_waits_for_its_own(monk
         monkeypatch.setattr(owner, name, lambda *given: events.append(f"{name} on {current[-1]}") or real(*given))
 
     events, current, trainer = [], ["main"], trainer_of(options_of("sage"), tmp_path)
-    monkeypatch.setattr(torch.cuda, "Stream", lambda device: stream("side"))
-    monkeypatch.setattr(torch.cuda, "current_stream", lambda device: stream("main"))
+    monkeypatch.setattr(torch.cuda, "Stream", lambda device: stream("side", device))
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda device: stream("main", device))
     monkeypatch.setattr(torch.cuda, "stream", switch)
-    monkeypatch.setattr(pipeline, "SideStream", lambda device: SideStream(torch.device("cuda", 0)))
+    monkeypatch.setattr(pipeline, "SideStream", lambda device: SideStream(torch.device("cuda", 1)))
     noted(trainer.store, "gather"), noted(trainer.state, "update")
     list(trainer.steps(range(2)))
     assert events == ["side waits for main", *["gather on side", "main waits for side", "update on main"] * 2]

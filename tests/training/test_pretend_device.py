@@ -107,3 +107,13 @@ assert (record.launches.total(), record.bytes.total()) == (1, 48)
 
 def test_the_pretend_device_notices_mixed_devices_atomics_waits_and_launches():
     subprocess.run([sys.executable, "-c", FAULTS], cwd=ROOT, check=True)
+
+
+def test_large_matrices_pass_in_pieces_and_the_host_keeps_out_of_the_devices_way():
+    command = [sys.executable, "-m", "tests.training.pretend_transfers"]
+    found = json.loads(subprocess.check_output(command, cwd=ROOT).splitlines()[-1])
+    assert found["checkpoint"] == found["features"] == 160  # a piece, of matrices with thousands of values
+    assert found["start"] == 10  # only a piece's row numbers
+    assert found["waits of a ranking"] == 2  # for ten chunks of candidates
+    assert found["chunks with much room"] == 1 < found["chunks with little room"]
+    assert not found["examples on the main thread"]

@@ -4,6 +4,7 @@ import logging
 import math
 import time
 from dataclasses import dataclass, replace
+from functools import cache
 
 import torch
 
@@ -11,9 +12,10 @@ from distgnn.distributed.columns import Grid
 from distgnn.distributed.world import Traffic, World
 from distgnn.loader.features import graph_device
 from distgnn.models.network import Network
-from distgnn.sampling.adjacency import CPU
+from distgnn.sampling.adjacency import CPU, Owner
 from distgnn.sampling.neighbor import NeighborBatches, NeighborSampler
 from distgnn.system.errors import UserError
+from distgnn.training.checkpoint import Progress
 from distgnn.training.parallel.ways import ByColumns, ByExamples, ByNodes, Way, WayName
 from distgnn.training.setup import TrainingSetup
 
@@ -25,7 +27,7 @@ _PROBE_BYTES = 2**23
 
 @dataclass(frozen=True)
 class _Rates:
-    """Seconds per unit of work."""
+    """Seconds per unit of work. They are rough estimates, which need only put the ways in the right order."""
 
     edge: float  # drawing one, and sorting it by source for the backward pass
     summed: float  # adding one value along an edge, in both passes
@@ -34,8 +36,8 @@ class _Rates:
     exchange: float  # the fixed cost of one exchange, with its routing
 
 
-_CORE = _Rates(edge=3e-8, summed=2.5e-10, value=4e-9, weight=1e-10, exchange=1e-3)  # measured on one thread
-_GPU = _Rates(edge=5e-10, summed=4e-12, value=3e-11, weight=3e-13, exchange=3e-4)  # from a data sheet, not measured
+_CORE = _Rates(edge=3e-8, summed=2.5e-10, value=4e-9, weight=1e-10, exchange=1e-3)  # of one thread
+_GPU = _Rates(edge=5e-10, summed=4e-12, value=3e-11, weight=3e-13, exchange=3e-4)  # never checked on a GPU
 
 
 @dataclass(frozen=True)
@@ -57,8 +59,8 @@ class Choice:
     repeated: float  # the share of all ranks' sums along edges that another rank also computes, in the first step
 
 
-def choose(setup: TrainingSetup, network: Network, world: World, earlier: str | None = None) -> Choice:
-    """Collective. `earlier` is the way of a resumed run on as many ranks, which `auto` keeps so that no bit changes."""
+def choose(setup: TrainingSetup, network: Network, world: World, earlier: Progress | None = None) -> Choice:
+    """Collective. `earlier` is of a resumed run on as many ranks, whose way `auto` keeps so that no bit changes."""
     wanted = setup.recipe.train.parallel
     if world.size == 1:
         return Choice("examples", 1, 0.0)
@@ -70,27 +72,29 @@ def choose(setup: TrainingSetup, network: Network, world: World, earlier: str | 
     if wanted == "auto" and network.depends_on_ranks:  # then the way would change the model, and not only the speed
         wanted = "examples"
     names: list[WayName] = [name for name in ("examples", "nodes", "columns") if name not in obstacles]
-    decided = next((name for name in names if name == (earlier if wanted == "auto" else wanted)), None)
+    kept = earlier.way if earlier else None
+    name, reason = next((name for name in names if name == (kept if wanted == "auto" else wanted)), None), ""
     on_host = replace(world, device=CPU, traffic=Traffic())
-    counts = {
-        name: world.gather(_counts(Choice(name, slices, 0.0), setup, network, on_host))
-        for name in names
-        if decided in (None, name) or name == "nodes"
-    }
-    if decided:
-        name, reason = decided, ""
-    else:
+
+    @cache
+    def counts(name: WayName) -> list[Counts]:
+        return world.gather(_counts(Choice(name, slices, 0.0), setup, network, on_host))
+
+    if name is None:
         speed = _link_speed(replace(world, traffic=Traffic()))
         threads = min(world.gather(torch.get_num_threads()))
-        times = {name: _seconds(name, counts[name], setup, world, speed, threads) for name in names}
+        times = {name: _seconds(name, counts(name), setup, world, speed, threads) for name in names}
         margin = _CLEAR_GAIN * (_CORE if world.device.type == "cpu" else _GPU).exchange
         name = min(names, key=lambda name: times[name] - margin * (name == "examples"))
         estimates = ", ".join(f"{1000 * seconds:,.1f} ms by {name}" for name, seconds in times.items())
         reason = f": at the link's {speed / 1e9:.2g} GB/s, a step should take about {estimates}"
     if world.rank == 0:
         log.info("Dividing each step by %s%s.", name, reason)
-    once, total = (sum(rank.summed for rank in counts[each]) for each in ("nodes", name))
-    return Choice(name, slices if name == "columns" else 1, 1 - once / total if total else 0.0)
+    repeated = earlier.repeated if earlier and name == kept else 0.0
+    if name not in (kept, "nodes"):
+        once, total = (sum(rank.summed for rank in counts(each)) for each in ("nodes", name))
+        repeated = 1 - once / total if total else 0.0
+    return Choice(name, slices if name == "columns" else 1, repeated)
 
 
 def obstacles_of(setup: TrainingSetup, network: Network, ranks: int) -> dict[str, str]:
@@ -100,7 +104,7 @@ def obstacles_of(setup: TrainingSetup, network: Network, ranks: int) -> dict[str
         return {"nodes": reason, "columns": reason}
     if not (network.model.only_sums and setup.layout.embedded and network.width == setup.layout.width):
         return {"columns": "needs learned embeddings and a model whose layers and readout only sum, such as lightgcn"}
-    if ranks > 1 and _slices(setup.layout.width, ranks) == 1:
+    if _slices(setup.layout.width, ranks) == 1:
         return {"columns": f"cannot divide {setup.layout.width} columns among {ranks} ranks"}
     return {}
 
@@ -115,13 +119,18 @@ def way_of(choice: Choice, setup: TrainingSetup, layers: int, world: World) -> W
     if choice.name == "examples":
         return ByExamples(setup.loader(layers, world, in_place=True), world)
     steps = setup.loader(layers, replace(world, device=CPU), in_place=world.device.type == "cpu").dataset
-    owner = (world.rank, world.size) if choice.name == "nodes" else None
-    device = graph_device(setup.training_graph, world.device, setup.recipe.loader.graph, owner)
+    owner, device = _sampled_by(choice.name, setup, world)
     batches = steps.sampler.bind(replace(steps.spec, owner=owner), device)
     assert isinstance(batches, NeighborBatches)
     if choice.name == "columns":
         return ByColumns(batches, Grid(world, choice.slices), setup.layout.width)
     return ByNodes(batches, world, setup.layout.table_rows == setup.graph.num_nodes)
+
+
+def _sampled_by(name: str, setup: TrainingSetup, world: World) -> tuple[Owner | None, torch.device]:
+    """Whose edges this rank samples in that way, where None is everyone's, and on which device."""
+    owner = (world.rank, world.size) if name == "nodes" else None
+    return owner, graph_device(setup.training_graph, world.device, setup.recipe.loader.graph, owner)
 
 
 def _counts(choice: Choice, setup: TrainingSetup, network: Network, world: World) -> Counts:
@@ -160,8 +169,7 @@ def _away(world: World) -> float:
 
 def _seconds(name: str, ranks: list[Counts], setup: TrainingSetup, world: World, speed: float, threads: int) -> float:
     """Collective: an estimate of the busiest rank's time for a step."""
-    owner = (world.rank, world.size) if name == "nodes" else None
-    sampled_on = graph_device(setup.training_graph, world.device, setup.recipe.loader.graph, owner)
+    sampled_on = _sampled_by(name, setup, world)[1]
     rates, workers = (_CORE, threads) if world.device.type == "cpu" else (_GPU, 1)
     on_host = any(world.gather(sampled_on.type == "cpu" or not isinstance(setup.sampler, NeighborSampler)))
     samplers = max(threads, min(world.gather(setup.loader_workers(world))) if name == "examples" else 0)

@@ -15,6 +15,7 @@ from distgnn.distributed.routing import Route, grouped_by_owner
 from distgnn.distributed.world import World
 from distgnn.graph.block import Block
 from distgnn.loader.dataloader import DataLoader
+from distgnn.loader.prefetch import examples_of
 from distgnn.models.inputs import InputBatch
 from distgnn.models.network import Network
 from distgnn.ops import Gathered
@@ -102,8 +103,7 @@ class _Cooperative:
         self._number = batches.numbering if batches.device == device else Numbering(count, device)
 
     def sample(self, steps: range) -> Generator[tuple[int, SampledExamples], None, None]:
-        for step in steps:
-            yield step, self._batches.examples(step, self._world.share(self._batches.global_size(step)))
+        return examples_of(self._batches, steps, self._world)
 
     def _seeds(self, examples: Examples) -> tuple[Tensor, Examples]:
         """The examples' distinct nodes, and the examples with positions among those. Both are on the device."""

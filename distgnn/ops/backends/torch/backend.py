@@ -205,14 +205,18 @@ class Backend:
     def offer(self, tile: Tensor, offset: int, bounds: Tensor, excluded: Tensor, scores: Tensor, best: Tensor) -> None:
         """Update each query's best `scores` and their indices with a tile of later candidates, which is overwritten.
 
-        Ties go to the lower index. `bounds` and `excluded` are on the host.
+        Ties go to the lower index. Query i never gets excluded[bounds[i]:bounds[i + 1]].
         """
         count, k = tile.shape[1], best.shape[1]
         if not count or not k:
             return
-        columns, rows = excluded[int(bounds[0]) : int(bounds[-1])] - offset, torch.repeat_interleave(bounds.diff())
-        masked = (rows * count + columns)[(columns >= 0) & (columns < count)]
-        tile.view(-1).index_fill_(0, masked.to(tile.device), -torch.inf).nan_to_num_(-torch.inf, torch.inf, -torch.inf)
+        columns, rows = excluded - offset, torch.repeat_interleave(bounds.diff(), output_size=len(excluded))
+        # Picking those that lie in this tile would wait for the device. The others cap some score at infinity instead.
+        inside = columns.clamp(0, count - 1)
+        caps = tile.new_full(inside.shape, torch.inf).masked_fill_(inside == columns, -torch.inf)
+        tile.nan_to_num_(-torch.inf, torch.inf, -torch.inf).view(-1).scatter_reduce_(
+            0, rows * count + inside, caps, "amin"
+        )
         # topk takes any of equal scores, so it only finds the cut, and a second one takes the earliest that reach it.
         cut = tile.topk(min(k, count)).values[:, -1:]
         earliness = torch.arange(count, 0, -1, dtype=torch.int32, device=tile.device)
@@ -226,7 +230,7 @@ class Backend:
 
     def take(self, values: Tensor, index: Tensor) -> Tensor:
         """values[index]."""
-        return values.detach().index_select(0, index)
+        return (values.detach() if values.requires_grad else values).index_select(0, index)
 
     def sum_rows(self, x: Tensor, index: Tensor, count: int) -> Tensor:
         """[count, F]: the sums of the rows of x that share an index, each in their order."""

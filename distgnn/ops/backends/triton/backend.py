@@ -25,7 +25,7 @@ def _kernels(method: Method) -> Method:
 
     @wraps(method)
     def call(self: "TritonBackend", *arguments: Any) -> Any:
-        if not any(isinstance(x, Tensor) and x.dtype == torch.float64 for x in arguments):
+        if torch.float64 not in [getattr(x, "dtype", None) for x in arguments]:
             try:
                 return method(self, *arguments)
             except KernelError as error:
@@ -54,9 +54,9 @@ class TritonBackend(Backend):
 
     @_kernels
     def normalize(self, pattern: Pattern, w: Tensor, of_rows: Tensor, of_columns: Tensor | None) -> Tensor:
-        out = w.new_empty(len(w))
+        out, count = w.new_empty(w.shape), w.shape[0]
         operands = pattern.indptr, pattern.columns, w, of_rows, of_columns, out
-        launch_flat(structure.normalize, len(w), *operands, pattern.num_rows, len(w))
+        launch_flat(structure.normalize, count, *operands, pattern.num_rows, count)
         return out
 
     @_kernels
@@ -105,8 +105,9 @@ class TritonBackend(Backend):
 
     @_kernels
     def dropout(self, values: Tensor, signs: Tensor | None, index: Tensor | None, rows: Tensor, mask: Mask) -> Tensor:
-        out, (grid, tile) = values.new_empty(len(rows), values.shape[1]), tiled(len(rows), values.shape[1])
-        operands = values, signs, None if index is None else index.long(), rows, out, len(rows)
+        shape = rows.shape[0], values.shape[1]
+        out, (grid, tile) = values.new_empty(shape), tiled(*shape)
+        operands = values, signs, None if index is None else index.long(), rows, out, shape[0]
         factors = float(mask.positive), float(mask.negative)
         launch(elementwise.dropout, grid, *operands, mask.key, mask.threshold, mask.first_column, *factors, **tile)
         return out
@@ -147,28 +148,31 @@ class TritonBackend(Backend):
         self, key: int, nodes: Tensor, fanouts: Sequence[int], graph: tuple[Tensor, Tensor, Tensor], seen: Tensor
     ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
         (offsets, indices, cumulative), relations = graph, len(fanouts)
-        segments, num_segments = (nodes, _on_device(tuple(fanouts), nodes.device), offsets), len(nodes) * relations
+        count = nodes.shape[0]
+        segments, num_segments = (nodes, _on_device(tuple(fanouts), nodes.device), offsets), count * relations
         counts = offsets.new_empty(num_segments + 1)
-        launch_flat(neighbors.count_edges, len(counts), *segments, counts, num_segments, RELATIONS=relations)
-        bounds, room = counts.cumsum(0), min(len(nodes) * sum(fanouts), len(indices))
+        launch_flat(neighbors.count_edges, num_segments + 1, *segments, counts, num_segments, RELATIONS=relations)
+        bounds, room = counts.cumsum(0), min(count * sum(fanouts), indices.shape[0])
         room = room if room <= _UNCOUNTED else int(bounds[-1])
 
         edges, sources = offsets.new_empty(room), indices.new_empty(room)
         correction = offsets.new_empty(room, dtype=torch.float32)
-        operands = indices, cumulative if len(cumulative) else None, bounds, edges, sources, correction, seen
+        operands = indices, cumulative if cumulative.numel() else None, bounds, edges, sources, correction, seen
         with _cleared_on_error(seen):
             sizes = num_segments, key
-            launch_flat(neighbors.draw, max(room, len(nodes)), *segments, *operands, *sizes, RELATIONS=relations)
+            launch_flat(neighbors.draw, max(room, count), *segments, *operands, *sizes, RELATIONS=relations)
             nodes, numbers = _number_marked(seen, nodes, sources, bounds[-1:])
-        return bounds[::relations].contiguous(), numbers, nodes, edges[: len(numbers)], correction[: len(numbers)]
+        indptr, drawn = bounds if relations == 1 else bounds[::relations].contiguous(), numbers.shape[0]
+        return indptr, numbers, nodes, edges[:drawn], correction[:drawn]
 
 
 def _sorted(index: Tensor, count: int, indptr: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
     """Where each of `count` values starts in the sorted index, its places, and given `indptr` those places' rows."""
     ordered, places = index.sort(stable=True)
-    starts, size = places.new_empty(count + 1), len(index)
-    narrow, rows = (index.new_empty(length, dtype=torch.int32) for length in (size, 0 if indptr is None else size))
-    sizes = size, count, 0 if indptr is None else len(indptr) - 1
+    starts, size = places.new_empty(count + 1), index.shape[0]
+    narrow = index.new_empty(size, dtype=torch.int32)
+    rows = narrow if indptr is None else torch.empty_like(narrow)  # without `indptr`, nothing writes or reads them
+    sizes = size, count, 0 if indptr is None else indptr.shape[0] - 1
     launch_flat(structure.index_sorted, max(size, count + 1), ordered, places, indptr, starts, narrow, rows, *sizes)
     return starts, narrow, rows
 
@@ -186,16 +190,16 @@ def _sum(
     with_own: bool = False,
 ) -> Tensor:
     """`sums.sum_rows` explains the operands."""
-    num_chunks = len(pattern.columns) // hubs.CHUNK
+    num_rows, num_chunks = pattern.num_rows, pattern.columns.shape[0] // hubs.CHUNK
     partial, w = out.new_empty(num_chunks, heads, width), None if w is None else w.contiguous()
     operands = pattern.indptr, pattern.columns, pattern.origin, index, x.contiguous(), w, winners, partial
     grid, constants = tiled(num_chunks * heads, width)
     # Without vector loads each value in flight needs registers for an address of its own, and the full depth spills.
     depth = _DEPTH if width % 4 == 0 else _DEPTH // 2
     constants |= {"HEADS": heads, "DEPTH": depth, "PAIRED": int(paired)}
-    launch(sums.sum_chunks, grid, *operands, pattern.num_rows, num_chunks, **constants)
-    grid, _ = tiled(pattern.num_rows * heads, width)
-    launch(sums.sum_rows, grid, *operands, out, pattern.num_rows, len(x), WITH_OWN=with_own, **constants)
+    launch(sums.sum_chunks, grid, *operands, num_rows, num_chunks, **constants)
+    grid, _ = tiled(num_rows * heads, width)
+    launch(sums.sum_rows, grid, *operands, out, num_rows, x.shape[0], WITH_OWN=with_own, **constants)
     return out
 
 
@@ -217,14 +221,15 @@ def _softmax(pattern: Pattern, x: Tensor, grad: Tensor | None) -> Tensor:
 
 def _number_marked(seen: Tensor, first: Tensor, values: Tensor, filled: Tensor | None) -> tuple[Tensor, Tensor]:
     """Number the first `filled[0]` of `values`. This waits for the device, once."""
-    total = len(first) + len(values)
-    earliest, is_new, numbers = seen.new_empty(total), seen.new_empty(total), seen.new_empty(len(values))
-    distinct, sizes = first.new_empty(min(total, len(seen))), first.new_empty(2)
+    num_first, room = first.shape[0], values.shape[0]
+    total = num_first + room
+    earliest, ranks, numbers = seen.new_empty(total), seen.new_empty(total), seen.new_empty(room)
+    distinct, sizes = first.new_empty(min(total, seen.shape[0])), first.new_empty(2)
     if not total:
         return distinct, numbers
-    given = seen, first, values, filled, len(first), len(values)
-    launch_flat(neighbors.find_earliest, total, *given, earliest, is_new)
-    ranks = is_new.cumsum(0, dtype=torch.int32)
+    given = seen, first, values, filled, num_first, room
+    launch_flat(neighbors.find_earliest, total, *given, earliest, ranks)
+    ranks.cumsum_(0)  # from whether each value is new
     launch_flat(neighbors.assign_numbers, total, *given, earliest, ranks, distinct, numbers, sizes)
     num_distinct, count = sizes.tolist()
     return distinct[:num_distinct], numbers[:count]

@@ -53,7 +53,10 @@ def launch(function: Any, grid: tuple[int, int], *arguments: Any, **constants: A
         return
     given = [x.contiguous() if isinstance(x, Tensor) else x for x in arguments]
     try:
-        with torch.cuda.device_of(given[0]):
+        if (first := given[0]).is_cuda and first.get_device() != torch.cuda.current_device():
+            with torch.cuda.device_of(first):
+                run(function, grid, given, constants)
+        else:
             run(function, grid, given, constants)
     except Exception as error:
         raise KernelError(f"{function.__name__}: {type(error).__name__}: {error}") from error
