@@ -69,3 +69,4 @@ results: $(INSTALLED)
 bench: $(INSTALLED) peers
 	$(BIN)/python -m benchmarks
 	$(BIN)/python -m benchmarks.parallel
+	$(BIN)/python -m benchmarks.host

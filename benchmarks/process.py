@@ -38,6 +38,7 @@ class Side:
     more_steps: int = 1  # times the steps of the row
     changes: dict[str, Any] = field(default_factory=dict)  # to the Spec
     counts: bool = True  # False for a side that is shown, but not compared with
+    root: Path = ROOT  # the checkout that it runs
 
     @property
     def python(self) -> Path:
@@ -57,7 +58,7 @@ class Running:
         with log.open("w") as errors:
             options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": errors, "text": True}
             self._processes = [
-                subprocess.Popen(command, cwd=ROOT, env=environment | own, process_group=0, **options)
+                subprocess.Popen(command, cwd=side.root, env=environment | own, process_group=0, **options)
                 for own in rendezvous(side.ranks)
             ]
 

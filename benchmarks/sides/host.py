@@ -40,18 +40,18 @@ for _module in [module for name, module in sys.modules.items() if name.startswit
         _module._seed_torch = lambda *_: None
 
 
-def _with_main_thread(step: Step) -> Cases:
+def _timed(step: Step) -> Cases:
     def timed() -> dict[str, Any]:
-        start = time.thread_time()
+        main, processor = time.thread_time(), time.process_time()
         step()
-        return {"main": time.thread_time() - start}
+        return {"main": time.thread_time() - main, "processor": time.process_time() - processor}
 
     return {"": timed}
 
 
 def sage(spec: Spec) -> Cases:
-    return _with_main_thread(ours.sage(spec)[""])
+    return _timed(ours.sage(spec)[""])
 
 
 def recommender(spec: Spec) -> Cases:
-    return _with_main_thread(ours._training(ours._trainer(spec, []), [1, 1], 1))
+    return _timed(ours._training(ours._trainer(spec, []), [1, 1], 1))

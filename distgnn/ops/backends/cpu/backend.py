@@ -34,6 +34,12 @@ class CpuBackend(Backend):
             return torch.from_numpy(structure.repeat(array(pattern.indptr), array(values)))
         return torch.from_numpy(array(widened(values)).repeat(array(pattern.lengths), 0)).to(values.dtype)
 
+    def normalize(self, pattern: Pattern, w: Tensor, of_rows: Tensor, of_columns: Tensor | None) -> Tensor:
+        if of_columns is None:
+            return super().normalize(pattern, w, of_rows, of_columns)
+        factors = array(w), array(of_rows.rsqrt()), array(of_columns.rsqrt())
+        return torch.from_numpy(structure.scale_by_ends(*_csr(pattern), *factors))
+
     def weighted_sum(self, pattern: Pattern, x: Tensor, w: Tensor | None) -> Tensor:
         x = widened(x)
         out = x.new_empty(pattern.num_rows, *x.shape[1:])

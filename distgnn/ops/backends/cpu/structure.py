@@ -26,6 +26,17 @@ def transpose(indptr: np.ndarray, columns: np.ndarray, num_columns: int) -> tupl
 
 
 @serial
+def scale_by_ends(
+    indptr: np.ndarray, columns: np.ndarray, w: np.ndarray, of_rows: np.ndarray, of_columns: np.ndarray
+) -> np.ndarray:
+    """Each entry's value times its column's factor and its row's."""
+    out = repeat(indptr, of_rows)
+    for entry in range(len(out)):
+        out[entry] = of_columns[np.uint32(columns[entry])] * out[entry] * w[entry]
+    return out
+
+
+@serial
 def repeat(indptr: np.ndarray, values: np.ndarray) -> np.ndarray:
     """Each row's value, for each of its entries."""
     out = np.empty(indptr[-1] + _RUN, values.dtype)
