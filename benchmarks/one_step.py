@@ -2,6 +2,7 @@
 
 import sys
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -56,6 +57,7 @@ def record_collectives(world: World, trainer: Trainer) -> tuple[list[Any], list[
 def run_rank() -> None:
     configure_process(CPU, 1)
     with joined(CPU, 600) as world, tempfile.TemporaryDirectory() as folder:
+        world = replace(world, memory=None)  # as between hosts
         trainer = Trainer(phases(check(compose([], OPTIONS)))[0], world, Path(folder))
         blocks, issued = record_collectives(world, trainer)
         all_blocks = world.gather(blocks)

@@ -190,7 +190,7 @@ def _link_speed(world: World) -> float:
     """
     counts = [_PROBE_BYTES // 4 // world.size] * world.size
     values, best = torch.zeros(sum(counts), device=world.device), math.inf
-    for _ in range(3):
+    for _ in range(6):  # the first ones also connect the ranks, and touch new memory
         start = time.perf_counter()
         world.all_to_all(values, counts, counts)[:1].cpu()
         best = min(best, time.perf_counter() - start)
