@@ -64,6 +64,7 @@ def test_the_payments_example_finds_the_fraud_and_scores_todays_payments():
         ("updating", "classes.parquet"),
         ("python", "runs/b/metrics.json"),
         ("writing-a-model", "runs/gin/embeddings/node.parquet"),
+        pytest.param("stock-models", "runs/bare/metrics.json", marks=pytest.mark.slow),
         ("writing-a-task", "labels.csv"),
         ("predicting", "spend.csv"),
         ("own-loop", "predicted.pt"),
@@ -71,8 +72,8 @@ def test_the_payments_example_finds_the_fraud_and_scores_todays_payments():
     ],
 )
 def test_a_pages_commands_run(page, result):
-    if page == "from-dgl":
-        pytest.importorskip("dgl")
+    if library := {"from-dgl": "dgl", "stock-models": "torch_geometric"}.get(page):
+        pytest.importorskip(library)
     assert follow(f"docs/{page}.md")
     assert Path(result).exists()
 

@@ -11,6 +11,8 @@ from distgnn.system.errors import UserError
 
 _TRUST = "If you trust the run, add run.trust_code=true."
 _SIGNS = ("distgnn", "in_width")  # either word in its source shows that an installed class is meant for distgnn
+# PyG's classes that a run folder may name. They take numbers and names of other layers. `Sequential` compiles its text.
+_STOCK = ("torch_geometric.nn.models.basic_gnn.", "torch_geometric.nn.conv.")
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,10 @@ class RunOrigin:
 
 def is_built_in(target: object) -> bool:
     return str(target).startswith("distgnn.")
+
+
+def is_stock(module: str) -> bool:
+    return f"{module}.".startswith(_STOCK)
 
 
 def locate(section: str, target: object, origin: RunOrigin | None = None) -> Any:
@@ -94,5 +100,6 @@ def _inspect(section: str, module_name: str, name: str, origin: RunOrigin) -> No
     if not chain:
         raise UserError(f"{stored}, but {module.files[-1]} defines no class {name}. {_TRUST}")
     source = chain[-1].files[-1].read_text(encoding="utf-8", errors="replace")
-    if chain[-1].is_installed and not any(sign in source for sign in _SIGNS):
+    is_known = (section == "model" and is_stock(chain[-1].name)) or any(sign in source for sign in _SIGNS)
+    if chain[-1].is_installed and not is_known:
         raise UserError(f"{stored}, a class of an installed package that was not written for distgnn. {_TRUST}")

@@ -1,5 +1,6 @@
 """`Config`: a complete, validated configuration."""
 
+import inspect
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,12 +9,13 @@ from torch import nn
 
 from distgnn.config.checking import checked, class_of, converted, instantiate, unknown_key
 from distgnn.config.compose import assigned, listed_layers
-from distgnn.config.importing import RunOrigin, is_built_in, locate, refuse_loading_from_inside
+from distgnn.config.importing import RunOrigin, is_built_in, is_stock, locate, refuse_loading_from_inside
 from distgnn.config.modules import import_root, source_digest
 from distgnn.data import Source
 from distgnn.launchers import Local
 from distgnn.models.inputs import InputOptions
-from distgnn.models.network import CONTEXT, ModelSpec
+from distgnn.models.network import CONTEXT, ModelSpec, context_of
+from distgnn.models.stock.calling import has_stock_forward
 from distgnn.sampling.batch import Sampler
 from distgnn.system.bounds import Whole
 from distgnn.system.errors import UserError
@@ -55,8 +57,10 @@ def check(plain: dict[str, Any], origin: RunOrigin | None = None) -> Config:
     if origin and origin.untrusted:
         refuse_loading_from_inside(plain, origin)
     model = class_of("model", plain["model"].get("_target_"), nn.Module, origin)
+    plain = _with_stock_defaults(plain, model)
+    supplied = CONTEXT + context_of(model, plain["model"])
     recipe = Recipe(
-        model=ModelSpec(model, checked("model", model, plain["model"], supplied=CONTEXT)),
+        model=ModelSpec(model, checked("model", model, plain["model"], supplied)),
         inputs=instantiate("inputs", plain["inputs"], InputOptions),
         sampler=instantiate("sampler", plain["sampler"], Sampler, origin),
         task=instantiate("task", plain["task"], Task, origin),
@@ -70,6 +74,19 @@ def check(plain: dict[str, Any], origin: RunOrigin | None = None) -> Config:
     launch = instantiate("launch", plain["launch"], Local, origin)
     targets = {section: plain[section]["_target_"] for section in ("data", "model", "sampler", "task")}
     own = {target: locate(name, target, origin) for name, target in targets.items() if not is_built_in(target)}
+    own = {target: cls for target, cls in own.items() if not is_stock(cls.__module__)}
     sources = {target: source_digest(cls) for target, cls in own.items()}
     imports = list(dict.fromkeys(filter(None, map(import_root, own))))
     return Config(plain, origin or RunOrigin(str(Path.cwd()), imports, sources), source, recipe, launch, run, sources)
+
+
+def _with_stock_defaults(plain: dict[str, Any], model: Any) -> dict[str, Any]:
+    """PyG's models have no default for their size. They get that of the built-in ones."""
+    if not inspect.isclass(model):
+        raise UserError(
+            f"model._target_ is the function {plain['model']['_target_']}. Name a class: one whose constructor builds "
+            "the model, and whose forward calls it. docs/stock-models.md has an example."
+        )
+    usual = {"hidden_channels": 64, "num_layers": listed_layers(plain) or 2} if has_stock_forward(model) else {}
+    needed = [name for name, each in inspect.signature(model).parameters.items() if each.default is each.empty]
+    return assigned(plain, {f"model.{key}": usual[key] for key in needed if key in usual and key not in plain["model"]})

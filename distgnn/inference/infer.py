@@ -1,7 +1,5 @@
 """`infer`: the layer-wise pass over a user's own layers."""
 
-import inspect
-import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -23,13 +21,13 @@ from distgnn.loader.features import Features, place
 from distgnn.loader.seeds import node_indices
 from distgnn.models.model import READOUTS, Readout
 from distgnn.models.network import checked_output
+from distgnn.models.stock.calling import edge_arguments, is_conv
 from distgnn.ops.gathered import Gathered, dense
 from distgnn.sampling.adjacency import CPU
 from distgnn.system.bounds import Positive, converted
 from distgnn.system.errors import UserError
 
 _USUAL_WIDTH = 256  # assumed of the layers' outputs, to choose the size of a chunk
-_EDGE_WIDTHS, _ANY_WIDTH = ("edge_dim", "in_edge_channels", "dim"), -1
 
 
 def infer(
@@ -117,25 +115,10 @@ def _inputs(graph: StoredGraph, x: Tensor | ShardedEmbedding | None, world: Worl
 def _call(
     layer: Any, index: int, activation: Callable[[Tensor], Tensor] | None, block: Block, h: Tensor | Gathered
 ) -> Tensor:
-    h, pyg = dense(h), sys.modules.get("torch_geometric.nn")
-    if not (pyg and isinstance(layer, pyg.MessagePassing)):
+    h = dense(h)
+    if not is_conv(layer):
         h = layer(block, h)
     else:
-        h = layer((h, h[: block.num_dst]), block.edge_index, **_edge_arguments(layer, block))
+        h = layer((h, h[: block.num_dst]), block.edge_index, **edge_arguments(layer, block))
     h = checked_output(h, block, f"Layer {index}")
     return h if activation is None else activation(h)
-
-
-def _edge_arguments(layer: nn.Module, block: Block) -> dict[str, Tensor]:
-    """What the block has, and a PyG layer's `forward` takes, of weights, edge features and relations."""
-    features = block.edge_features
-    # Many layers accept edge_attr whether or not they were built for it. These attributes say for how many columns.
-    width = next((getattr(layer, name) for name in _EDGE_WIDTHS if hasattr(layer, name)), _ANY_WIDTH)
-    if not width:
-        features = None
-    elif features is None and width == 1 and block.weight is not None:
-        features = block.weight[:, None]
-    types = block.indices.new_zeros(block.num_edges) if block.relation is None else block.relation
-    offered = {"edge_weight": block.weight, "edge_attr": features, "edge_type": types.long()}
-    taken = inspect.signature(layer.forward).parameters
-    return {name: value for name, value in offered.items() if value is not None and name in taken}

@@ -11,6 +11,7 @@ from distgnn.distributed.world import World, current_world
 from distgnn.graph.graph import StoredGraph
 from distgnn.loader.batch import Batch, NodeBatch, PairBatch
 from distgnn.loader.features import FeatureStore, Placement, SampleOn, graph_device
+from distgnn.loader.one_hop import watch
 from distgnn.loader.prefetch import SideStream
 from distgnn.loader.seeds import example_source_of
 from distgnn.loader.workers import Steps, load
@@ -70,6 +71,7 @@ class DataLoader:
         spec = BatchSpec(graph, self._examples, _layers(sampler, layers), size, seed, shuffle)
         sample_on = converted("sample_on", sample_on, SampleOn)
         self.dataset = Steps(sampler, spec, graph_device(graph, self._world.device, sample_on))
+        self._has_yielded = False
         self._length = self.dataset.batches.steps_per_epoch
 
     def set_epoch(self, epoch: int) -> None:
@@ -95,6 +97,9 @@ class DataLoader:
                     sampled = self.to_device(next(batches))
                     features = store.gather(sampled.blocks[0].nodes)
                 side_stream.hand_over(sampled, (x for part in features for x in part.tensors()))
+                if not self._has_yielded:
+                    self._has_yielded = True
+                    watch(sampled.blocks[0])
                 fields = sampled.blocks, sampled.examples, features, self._world.size
                 if isinstance(self._examples, PairExamples):
                     yield PairBatch(*fields, self._examples)

@@ -28,6 +28,8 @@ class Model(nn.Module):
     layers                `layer(block, h)` maps [block.num_src, width] to [block.num_dst, width']
     readout               "last", "concat", "mean", or a function of the list of the input and each layer's output
     pool_subgraphs        replaces the readout where each example has its own subgraph
+    activation            follows each of PyG's or DGL's own layers in `layers`, but the last; ReLU unless it is set
+    shares_key            all blocks of a step have the same `key`, so that two layers can draw the same mask
 
     What `auto` options choose for it:
 
@@ -47,6 +49,7 @@ class Model(nn.Module):
 
     layers: nn.ModuleList
     readout: Any = "last"
+    shares_key: ClassVar[bool] = False
     wants_embeddings: ClassVar[bool] = False
     embeds_weak_features: ClassVar[bool] = False
     reads_edges: ClassVar[bool] = True

@@ -1,7 +1,7 @@
 """All dense parameters of a run in one module: the input layer, the model, and the task's head."""
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,10 +9,14 @@ import torch
 from torch import Tensor, nn
 
 from distgnn.graph.block import Block
+from distgnn.graph.graph import StoredGraph
 from distgnn.graph.schema import Schema
 from distgnn.models.inputs import InputBatch, InputLayer, InputLayout, InputOptions, lay_out
 from distgnn.models.layer import Dropout
 from distgnn.models.model import READOUTS, Model, as_model
+from distgnn.models.stock.bare import takes_block, wrap_bare_layers
+from distgnn.models.stock.calling import has_stock_forward, metadata_of
+from distgnn.models.stock.model import MANUAL, Graphs, StockModel
 from distgnn.ops import Gathered
 from distgnn.ops.gathered import dense
 from distgnn.system.errors import UserError
@@ -20,6 +24,14 @@ from distgnn.system.errors import UserError
 # Called with a layer's index and the rows before it. It gives the layer's input, and the seeds' rows for the readout.
 Between = Callable[[int, Tensor | Gathered], tuple[Tensor | Gathered, Tensor | None]]
 CONTEXT = ("in_width", "schema")  # given to a model's constructor if it names them
+PYG_CONTEXT = ("in_channels", "metadata")  # the same under PyG's names, given if it has no other value for them
+
+
+def context_of(cls: type, options: Mapping[str, Any]) -> tuple[str, ...]:
+    """The arguments of a model's constructor that come from the graph."""
+    named = inspect.signature(cls).parameters
+    needed = [name for name in PYG_CONTEXT if name in named and named[name].default is named[name].empty]
+    return *(name for name in CONTEXT if name in named), *(name for name in needed if name not in options)
 
 
 @dataclass(frozen=True)
@@ -34,7 +46,7 @@ class ModelSpec:
         return as_model(self.cls).reads_edges
 
     def layout(self, schema: Schema, inputs: InputOptions, structure: int, weak: Sequence[str]) -> InputLayout:
-        cls, hidden = as_model(self.cls), self.options.get("hidden")
+        cls, hidden = as_model(self.cls), self.options.get("hidden", self.options.get("hidden_channels"))
         width = hidden if isinstance(hidden, int) else 64
         weak = weak if cls.embeds_weak_features and not structure else ()
         return lay_out(schema, inputs, width, cls.wants_embeddings, structure, weak)
@@ -43,19 +55,45 @@ class ModelSpec:
         """Whether the first layer gets the stored features as they are, and only sums its sources' rows."""
         return layout.raw and as_model(self.cls).reads_in_place(self.options, layout.model_width)
 
-    def build(self, layout: InputLayout) -> Model:
-        named = inspect.signature(self.cls).parameters
-        context = zip(CONTEXT, (layout.model_width, layout.schema), strict=True)
-        model = as_model(self.cls)(**self.options, **{name: value for name, value in context if name in named})
+    def construct(self, layout: InputLayout) -> nn.Module:
+        """A Model or, if the class has PyG's kind of `forward` and no layer that takes a Block, the plain module."""
+        values = (layout.model_width, layout.schema, layout.model_width, metadata_of(layout.schema))
+        context = dict(zip(CONTEXT + PYG_CONTEXT, values, strict=True))
+        options = self.options | {name: context[name] for name in context_of(self.cls, self.options)}
+        if has_stock_forward(self.cls) and Model not in self.cls.__mro__:
+            module: nn.Module = self.cls(**options)
+            layers = getattr(module, "layers", None)
+            if not (isinstance(layers, nn.ModuleList) and any(map(takes_block, layers))):
+                return module
+        return as_model(self.cls)(**options)
+
+    def build(self, layout: InputLayout, graphs: Graphs) -> Model:
+        if not isinstance(model := self.construct(layout), Model):
+            return _covering_targets(StockModel(model, layout.model_width, graphs), graphs.evaluation)
         layers, readout = getattr(model, "layers", None), model.readout
         if not isinstance(layers, nn.ModuleList) or not len(layers):
             raise UserError(
-                f"{self.cls.__name__} must be an nn.Module whose `layers` is an nn.ModuleList, each called as "
-                "layer(block, h). docs/writing-a-model.md has examples."
+                f"{self.cls.__name__} must be an nn.Module with forward(x, edge_index), or one whose `layers` is an "
+                f"nn.ModuleList, each called as layer(block, h). {MANUAL} and docs/writing-a-model.md have examples."
             )
         if not callable(readout) and readout not in READOUTS:
             raise UserError(f"{self.cls.__name__}.readout is {readout!r}. Use {', '.join(READOUTS)} or a method.")
+        wrap_bare_layers(model, graphs)
         return model
+
+
+def _covering_targets(model: StockModel, graph: StoredGraph) -> StockModel:
+    """A node type that a model returns nothing for gets zeros, from which a task could not learn."""
+    relation = None if graph.target_relation is None else graph.schema.relations[graph.target_relation]
+    returned = model.replay.trace.outputs
+    for name in (relation.src, relation.dst) if relation else (graph.target_type,):
+        if name and model.replay.typed and name not in returned:
+            raise UserError(
+                f'The task needs embeddings of "{name}", but {model.name} returns those of '
+                f"{', '.join(map(str, returned)) or 'no type'}. Return a dict that has it. If no relation leads to "
+                "that type, set data.directed=false."
+            )
+    return model
 
 
 def checked_output(output: Tensor, block: Block, layer: str) -> Tensor:
@@ -74,6 +112,7 @@ class Network(nn.Module):
         self,
         spec: ModelSpec,
         layout: InputLayout,
+        graphs: Graphs,
         make_head: Callable[[int], nn.Module],
         probe: Callable[[int], list[Block]],
         feature_dropout: float = 0.0,
@@ -82,7 +121,7 @@ class Network(nn.Module):
         super().__init__()
         self.inputs = InputLayer(layout)
         self.feature_dropout = Dropout(feature_dropout, name="features")  # not applied to `Block.structure`
-        self.model = spec.build(layout)
+        self.model = spec.build(layout, graphs)
         self.depth = len(self.model.layers)
         self.reads_all = self.model.readout != "last"  # whether the readout needs more than the last layer's output
         self.probe_blocks = probe(self.depth)
@@ -103,12 +142,12 @@ class Network(nn.Module):
         try:
             output = layer(block, h if self.model.takes_gathered else dense(h))
         except (AttributeError, TypeError, ValueError) as error:
-            if not type(layer).__module__.startswith(("dgl.", "torch_geometric.", "torch.nn.")):
+            if not type(layer).__module__.startswith(("torch_geometric.", "torch.nn.")):
                 raise
             raise UserError(
                 f"{name} is a {type(layer).__name__}, which cannot be called as layer(block, h) with distgnn's Block. "
-                "Wrap it in a module whose forward(block, h) calls it, with block.to_dgl() for DGL or block.edge_index "
-                "for PyG, and applies the activation. docs/from-dgl.md has an example."
+                "Each entry of `layers` is one hop. Put it into a module whose forward(block, h) calls it, or give "
+                f"the model a forward(x, edge_index). See {MANUAL}."
             ) from error
         return checked_output(output, block, name)
 
@@ -119,7 +158,7 @@ class Network(nn.Module):
             h, own = between(index, h) if between else (h, None)
             if index or self.reads_all:
                 outputs.append(dense(h if len(h) == seeds else h[:seeds]) if own is None else own)
-            h = self.layer(index, block, h)
+            h = self.layer(index, block.keyed(blocks[0].key) if self.model.shares_key else block, h)
         outputs.append(dense(h))
         if blocks[-1].owner is not None:
             return self.model.pool_subgraphs(blocks[-1], outputs)
@@ -139,4 +178,8 @@ class Network(nn.Module):
     def depends_on_ranks(self) -> list[str]:
         """The kinds of module in it whose results depend on which examples share a rank."""
         kinds = (nn.modules.dropout._DropoutNd, nn.modules.batchnorm._BatchNorm)
-        return sorted({type(m).__name__ for m in self.modules() if isinstance(m, kinds) and getattr(m, "p", 1) > 0})
+        stock = [m for m in self.modules() if isinstance(m, StockModel)]
+        keyed = {m for model in stock for m in model.modules() if isinstance(m, nn.Dropout)}
+        others = [m for m in self.modules() if isinstance(m, kinds) and m not in keyed]
+        found = {type(m).__name__ for m in others if getattr(m, "p", 1) > 0}
+        return sorted(found | {f"the random draws of {model.name}" for model in stock if model.draws})

@@ -7,6 +7,7 @@ import os
 from contextlib import suppress
 
 import torch
+from torch.nn.parameter import is_lazy
 
 from distgnn.distributed.world import launched
 from distgnn.loader.dataloader import DataLoader
@@ -58,7 +59,7 @@ class MemoryCheck:
         matrices = (layers if isinstance(layers, int) else 1) * len(layout.schema.relations)
         if matrices * self._hidden * max(self._hidden, layout.model_width) >= _FEW_WEIGHTS:
             with suppress(RuntimeError, TypeError), torch.device("meta"):  # a user's constructor may read its tensors
-                count += sum(parameter.numel() for parameter in model.build(layout).parameters())
+                count += sum(x.numel() for x in model.construct(layout).parameters() if not is_lazy(x))
         return count
 
     def check_batch(self, network: Network, loader: DataLoader) -> None:

@@ -14,6 +14,7 @@ from distgnn.loader.dataloader import DataLoader
 from distgnn.loader.features import Placement
 from distgnn.models.inputs import InputLayout, InputStore
 from distgnn.models.network import Network
+from distgnn.models.stock.model import Graphs
 from distgnn.ops.keyed import key_of
 from distgnn.sampling.batch import Sampler
 from distgnn.sampling.neighbor import InPlaceSampler, Neighborhoods, NeighborSampler
@@ -110,7 +111,8 @@ class TrainingSetup:
         make_head = partial(self.recipe.task.build_head, trained_on=trained_on or self.graph)
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(key_of(self.recipe.seed, "weights"))
-            return Network(self.recipe.model, self.layout, make_head, self._probe, self.recipe.task.hidden_features())
+            graphs, hidden_features = Graphs(self.training_graph, self.graph), self.recipe.task.hidden_features()
+            return Network(self.recipe.model, self.layout, graphs, make_head, self._probe, hidden_features)
 
     def _probe(self, layers: int) -> list[Block]:
         nodes = torch.arange(min(self.graph.num_nodes, 8))

@@ -138,14 +138,11 @@ def test_a_table_inside_a_model_is_refused_unless_it_is_frozen():
 
 
 class Foreign(nn.Module):
-    def __init__(self, library: str):
+    def __init__(self):
         super().__init__()
-        module = pytest.importorskip(library)
-        makers = {"torch.nn": lambda: module.ReLU(), "dgl.nn": lambda: module.SAGEConv(8, 8, "mean")}
-        self.layers = nn.ModuleList([makers.get(library, lambda: module.SAGEConv(8, 8))()])
+        self.layers = nn.ModuleList([nn.ReLU()])
 
 
-@pytest.mark.parametrize("library", ["torch.nn", "dgl.nn", pytest.param("torch_geometric.nn", marks=pytest.mark.slow)])
-def test_another_librarys_layer_is_told_to_be_wrapped(library):
+def test_a_layer_that_is_no_hop_is_told_to_be_wrapped():
     with pytest.raises(UserError, match=r"Layer 0 of Foreign is a \w+, which cannot be called as layer\(block, h\)"):
-        setup_of(NODES | {"model._target_": f"{__name__}.Foreign", "model.library": library}).network()
+        network_of(Foreign)
