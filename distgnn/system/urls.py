@@ -10,6 +10,7 @@ from typing import Any
 from urllib.parse import quote
 
 from distgnn.system.errors import UserError
+from distgnn.system.s3 import open_s3
 
 _SCHEME = "(?:s3|gs|gcs|abfss?)"
 _URL = re.compile(rf"({_SCHEME}):/+([^/?]*)/?([^?]*)\??(.*)", re.DOTALL)  # a Path keeps only one of the slashes
@@ -49,6 +50,9 @@ class Url:
         from pyarrow.fs import FileSystem
 
         with self.trying("open"):
+            if self.scheme == "s3":
+                path = f"{self.bucket}/{self.key}".rstrip("/")
+                return open_s3(path, self.options), path
             return FileSystem.from_uri(str(replace(self, key=quote(self.key))))
 
     @contextmanager
