@@ -43,7 +43,7 @@ def prepare(options: Options | None = None) -> "Graph":
             }
             source = replace(source, **unasked)
     show_logs()
-    built = data.prepare(source, target_spec)
+    built = data.prepare(source, target_spec, plain["launch"].get("device", "auto"))
     graph = Graph(built.path, values)
     graph.inputs = built.inputs
     for warning in graph.report.get("warnings", []):

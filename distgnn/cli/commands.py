@@ -50,11 +50,11 @@ def run(options: Namespace) -> None:
 
 
 def _prepare(plain: dict[str, Any]) -> None:
-    source = source_of(plain)
+    source, device = source_of(plain), plain["launch"].get("device", "auto")
     target_spec = target_spec_of(plain, refit=plain["train"]["refit"] == "only")
-    graph = data.prepare(source, replace(target_spec, inductive=False))
+    graph = data.prepare(source, replace(target_spec, inductive=False), device)
     if target_spec.inductive:
-        data.prepare(source, target_spec)
+        data.prepare(source, target_spec, device)
     print(f"{data.describe(graph, warnings=True)}\nGraph: {graph.path}")
 
 

@@ -15,8 +15,11 @@ from distgnn.graph.store import digest, graph_folder, publish
 RECIPE = 2  # raised whenever the same files and keys give another graph
 
 
-def prepare(source: Source, target_spec: TargetSpec) -> StoredGraph:
-    """The graph of `source` for `target_spec`, built unless the cache has it. Its key depends on no path or host."""
+def prepare(source: Source, target_spec: TargetSpec, device: str = "cpu") -> StoredGraph:
+    """The graph of `source` for `target_spec`, built unless the cache has it. Its key depends on no path or host.
+
+    `device` is the value of launch.device, which only a text model needs.
+    """
     require(
         target_spec.kind != "pairs" or not target_spec.inductive, "Only tasks on labelled nodes have an inductive mode."
     )
@@ -41,9 +44,10 @@ def prepare(source: Source, target_spec: TargetSpec) -> StoredGraph:
 
     def write(folder: Path) -> None:
         from distgnn.data.build.builder import build
+        from distgnn.data.features.text import text_models_on
 
         possible = replace(target_spec, temporal=False) if whole_graph_key or target_spec.inductive else target_spec
-        with limited_to(source.memory_gb), progress.reported():
+        with limited_to(source.memory_gb), progress.reported(), text_models_on(device):
             build(source, possible, folder, {"key": key, "inputs": inputs})
         require(source.identity() == identity, "An input file changed while it was read. Try again once it is written.")
 

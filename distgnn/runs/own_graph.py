@@ -58,7 +58,7 @@ def _inputs_of(folder: RunFolder) -> dict[str, str] | None:
     return None
 
 
-def own_graph(folder: RunFolder, config: Config, rebuild: bool = False) -> StoredGraph:
+def own_graph(folder: RunFolder, config: Config, rebuild: bool = False, device: str = "cpu") -> StoredGraph:
     """The run's graph from the cache. If it is gone, or with `rebuild`, it is prepared again and must be the same."""
     key, why = folder.graph_key(), "It is not in the cache"
     if not rebuild and graph_folder(key).exists():
@@ -69,7 +69,7 @@ def own_graph(folder: RunFolder, config: Config, rebuild: bool = False) -> Store
     missing = f"This needs the graph that {folder.path} was trained on. {why}"
     try:
         target_spec = config.recipe.target_spec(inductive=False, refit=bool(config.recipe.train.refit))
-        graph = prepare(own_source(folder, config), target_spec)
+        graph = prepare(own_source(folder, config), target_spec, device)
     except UserError as error:
         raise UserError(f"{missing}, and cannot be prepared again: {error}") from error
     if graph.key == key:

@@ -20,7 +20,6 @@ from distgnn.runs.trained import trained_model
 from distgnn.sampling.adjacency import CPU
 from distgnn.system.errors import UserError
 from distgnn.training.footprint import MemoryCheck
-from distgnn.training.options import Recipe
 from distgnn.training.setup import TrainingSetup
 from distgnn.training.state import optimizer_of
 from distgnn.training.warm_start.transfer import inherit_weights
@@ -69,17 +68,20 @@ def phases(config: Config) -> list[TrainingSetup]:
     recipe, refit, folder = config.recipe, config.recipe.train.refit, _named_folder(config)
     if folder and folder.started:
         # The run knows only its last phase's whole graph. Any other is built by today's rules, which must agree.
-        source, last = own_source(folder, config), own_graph(folder, config, refit is True or recipe.inductive)
+        source = own_source(folder, config)
+        last = own_graph(folder, config, refit is True or recipe.inductive, config.launch.device)
     else:
         source, last = source_of(config.plain, config.origin), None
-    if refit is True and (first := _setup(source, recipe, refit=False)).monitor:
-        return [first, _setup(source, recipe, refit=True, graph=last)]
-    return [_setup(source, recipe, refit=refit == "only", graph=last)]
+    if refit is True and (first := _setup(source, config, refit=False)).monitor:
+        return [first, _setup(source, config, refit=True, graph=last)]
+    return [_setup(source, config, refit=refit == "only", graph=last)]
 
 
-def _setup(source: Source, recipe: Recipe, refit: bool, graph: StoredGraph | None = None) -> TrainingSetup:
-    graph = graph or prepare(source, recipe.target_spec(refit=refit, inductive=False))
-    return TrainingSetup(recipe, graph, prepare(source, recipe.target_spec(refit=refit)) if recipe.inductive else graph)
+def _setup(source: Source, config: Config, refit: bool, graph: StoredGraph | None = None) -> TrainingSetup:
+    recipe, device = config.recipe, config.launch.device
+    graph = graph or prepare(source, recipe.target_spec(refit=refit, inductive=False), device)
+    training_graph = prepare(source, recipe.target_spec(refit=refit), device) if recipe.inductive else graph
+    return TrainingSetup(recipe, graph, training_graph)
 
 
 def _named_folder(config: Config) -> RunFolder | None:

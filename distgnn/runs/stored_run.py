@@ -93,7 +93,7 @@ class StoredRun:
         """The graph that the run was trained on. Data keys may say where its input files have moved."""
         elsewhere = not self.has_data_keys and Path(self.origin.folder).is_dir()
         with chdir(self.origin.folder) if elsewhere and not self.folder.has_cached_graph() else nullcontext():
-            return own_graph(self.folder, self.config)
+            return own_graph(self.folder, self.config, device=self.device.type)
 
     def new_graph(self, until: float | None = None) -> StoredGraph:
         """The graph of the new data, encoded as in training, with no split. It has no edge later than `until`."""
@@ -103,7 +103,7 @@ class StoredRun:
         if catalog.row_feature_width is not None and catalog.target_relation is not None:
             # New data may come without labels, and then does not show which edges are to be predicted.
             target_spec = replace(target_spec, target=catalog.schema.relations[catalog.target_relation].name)
-        graph = prepare(source, target_spec)
+        graph = prepare(source, target_spec, self.device.type)
         before, now = ([(k.name, k.feature_width) for k in g.schema.node_types] for g in (catalog, graph))
         if before != now:
             raise UserError(f"The run was trained on (node type, feature width) {before}, and this data has {now}.")

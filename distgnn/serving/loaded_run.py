@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from distgnn.config.checking import instantiate
+from distgnn.data.features.text import text_models_on
 from distgnn.data.sources.asked_pairs import AskedPairs, read_asked_pairs
 from distgnn.graph.catalog import Catalog
 from distgnn.graph.graph import Split, StoredGraph
@@ -151,7 +152,9 @@ class LoadedRun:
         assert catalog.target_relation is not None
         relation, labelled = catalog.schema.relations[catalog.target_relation], catalog.row_feature_width is not None
         head = (self._run.folder.encoders().fitted or {}).get("heads", {}).get(relation.name)
-        return read_asked_pairs(path, self._run.config.source, relation.name, head, labelled and catalog.schema.timed)
+        source, timed = self._run.config.source, labelled and catalog.schema.timed
+        with text_models_on(self._run.device.type):
+            return read_asked_pairs(path, source, relation.name, head, timed)
 
     def examples(self, split: Split) -> np.ndarray:
         """A split of the run's own data."""

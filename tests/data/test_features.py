@@ -9,9 +9,16 @@ import pytest
 from scipy import stats
 from sklearn.preprocessing import StandardScaler
 
+import distgnn
+from distgnn.cli import main
+from distgnn.config.compose import overrides_of
+from distgnn.config.schema import check
 from distgnn.data import Interactions, Tables, TargetSpec, describe, prepare, stage
 from distgnn.data.features import text
 from distgnn.data.features.numbers import Number, looks_like_id
+from distgnn.runs.plan import phases
+from distgnn.runs.resuming import configure
+from distgnn.system import machine
 from tests.data.advice import choices
 from tests.data.graphs import NODES, PAIRS, features
 from tests.data.node_tables import LABEL, NEWER, N, inheriting, line, random, raw_columns, refusal
@@ -211,13 +218,18 @@ def hub(monkeypatch):
     """Stands in for the libraries: a model's embeddings show its revision, and `hub.main` is the newest."""
 
     class Model:
-        def __init__(self, name, revision, trust_remote_code):
-            self.vector = [len(revision or hub.main)]
+        def __init__(self, name, revision, trust_remote_code, device="cuda"):
+            self.vector, self.device, hub.model = [len(revision or hub.main)], device, self
+
+        def to(self, device):
+            self.device = device
 
         def encode(self, texts, **_):
+            hub.devices |= {self.device} if any(texts) else set()
             return np.array([self.vector] * len(texts), np.float32)
 
     hub = SimpleNamespace(main="a", SentenceTransformer=Model, snapshot_download=lambda *_, **__: f"all/{hub.main}")
+    hub.devices = set()  # on which texts were embedded
     monkeypatch.setitem(sys.modules, "sentence_transformers", hub)
     monkeypatch.setitem(sys.modules, "huggingface_hub", hub)
     yield hub
@@ -232,6 +244,24 @@ def test_newer_data_is_embedded_by_the_revision_that_the_run_used(source, hub):
     newer = source({"about": ["d", "e", "f"]}, **keys)
     assert prepare(inheriting(newer, graph), NEWER).features("node")[0] == graph.features("node")[0] == 3
     assert prepare(newer, PAIRS).features("node")[0] == 6
+
+
+@pytest.mark.parametrize(("device", "used"), [("cpu", "cpu"), ("auto", "cuda")])
+@pytest.mark.parametrize("caller", ["command", "call", "training"])
+def test_a_text_model_follows_launch_device_and_leaves_the_gpu(
+    caller, device, used, source, hub, empty_cache, monkeypatch
+):
+    monkeypatch.setattr(machine, "usable_gpus", lambda: 1)
+    tables = source({"about": list("abcdefgh" * 5), "label": [0, 1, 1, 0, 1] * 8})
+    options = {"data": "tables", "data.nodes": tables.nodes, "data.edges": tables.edges, "data.text": "about"}
+    options |= {"data.text_model": "some/model", "launch.device": device}
+    if caller == "command":
+        assert main(["prepare", *overrides_of(options)]) == 0
+    elif caller == "call":
+        distgnn.prepare(options)
+    else:
+        phases(check(configure([], options)))
+    assert hub.devices == {used} and hub.model.device == "cpu"
 
 
 def test_a_model_folder_that_has_changed_is_refused(source, hub, write, tmp_path):

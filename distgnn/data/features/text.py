@@ -3,7 +3,8 @@
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from contextvars import ContextVar
+from dataclasses import dataclass, field
 from functools import cache
 from importlib import import_module
 from pathlib import Path
@@ -111,7 +112,42 @@ def _model(name: str, revision: str | None) -> Any:
                 f'The files of the text model "{name}" have changed since the run was trained, so its features would '
                 "mean something else. Restore them, or train a new run without train.init_from."
             )
-        return SentenceTransformer(name, revision=revision, trust_remote_code=False)
+        return SentenceTransformer(name, device="cpu", revision=revision, trust_remote_code=False)
+
+
+@dataclass
+class _Placement:
+    device: str  # the value of launch.device
+    on_gpu: list[Any] = field(default_factory=list)
+
+
+_placement: ContextVar[_Placement] = ContextVar("placement")
+
+
+@contextmanager
+def text_models_on(device: str) -> Iterator[None]:
+    """Within the block, text models use a GPU if there is one and `device` is not "cpu". Then they leave it."""
+    token = _placement.set(placement := _Placement(device))
+    try:
+        yield
+    finally:
+        _placement.reset(token)
+        if placement.on_gpu:
+            import torch
+
+            for model in placement.on_gpu:
+                model.to("cpu")
+            torch.cuda.empty_cache()  # the ranks are other processes, and could not use what this one holds
+
+
+def _embedded(model: Any, texts: list[str]) -> np.ndarray:
+    from distgnn.system.machine import usable_gpus
+
+    placement = _placement.get(_Placement("cpu"))
+    if placement.device != "cpu" and model not in placement.on_gpu and usable_gpus():
+        placement.on_gpu.append(model)
+        model.to("cuda")
+    return model.encode(texts, normalize_embeddings=True, show_progress_bar=False)
 
 
 @dataclass(frozen=True)
@@ -132,8 +168,7 @@ class Sentences:
     def apply(self, cells: pa.Array) -> np.ndarray:
         coded, vectors = cells.drop_null().dictionary_encode(), np.zeros((len(cells), self.width), np.float32)
         if len(coded):
-            texts = coded.dictionary.to_pylist()
-            found = _model(self.model, self.revision).encode(texts, normalize_embeddings=True, show_progress_bar=False)
+            found = _embedded(_model(self.model, self.revision), coded.dictionary.to_pylist())
             vectors[cells.is_valid().to_numpy(zero_copy_only=False)] = _LENGTH * found[coded.indices.to_numpy()]
         return vectors
 
