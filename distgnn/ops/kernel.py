@@ -18,6 +18,8 @@ import numba.extending
 import numpy as np
 import torch
 from numba.core.caching import FunctionCache, NullCache
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
 
 log = logging.getLogger(__name__)
 # Reassociation lets sums vectorise. It is fixed at compile time, so a result repeats bit for bit.
@@ -65,12 +67,33 @@ def threaded(function: Callable[..., Any]) -> Any:
 
 
 def _cached(function: Callable[..., Any], **options: bool) -> Any:
-    kernel = _numba.njit(**_OPTIONS, **options)(function)
+    kernel = _numba.njit(pipeline_class=_Compiler, **_OPTIONS, **options)(function)
     try:
         kernel._cache = _DependencyCache(function)
     except RuntimeError:
         kernel._cache = _NoCache()
     return kernel
+
+
+class _SelfContained(JITCodeLibrary):
+    """A kernel's machine code, which calls its own copies of its parts.
+
+    Those copies are optimised once more, which may reorder their sums. With numba's weak symbols, the process that
+    compiles a kernel would run the originals, and round differently from all that load it from the cache.
+    """
+
+    def _finalize_final_module(self) -> None:
+        for function in self._final_module.functions:
+            if function.linkage.name in ("linkonce_odr", "weak_odr"):
+                function.linkage = "internal"
+        super()._finalize_final_module()
+
+
+class _Compiler(Compiler):
+    def compile_extra(self, function: Any) -> Any:
+        self.state.library = _SelfContained(self.state.targetctx.codegen(), function.__qualname__)
+        self.state.library.enable_object_caching()
+        return super().compile_extra(function)
 
 
 @cache

@@ -120,3 +120,16 @@ def test_kernels_use_as_many_threads_as_torch_and_any_threads_may_call_them(tmp_
     (tmp_path / "program.py").write_text(PROGRAM)
     done = subprocess.run([sys.executable, tmp_path / "program.py"], env=environment, capture_output=True, text=True)
     assert done.stdout == f"{layer}\n", done.stderr
+
+
+@pytest.mark.slow
+def test_a_kernel_rounds_in_the_process_that_compiles_it_as_in_those_that_load_it(tmp_path):
+    script = """
+import torch
+from distgnn.ops.backends.cpu.backend import CpuBackend
+logits = torch.randn(200, 128, generator=torch.Generator().manual_seed(0))
+print(CpuBackend().exponentiate(logits)[1].tolist())
+"""
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+    compiled, loaded = (subprocess.check_output([sys.executable, "-c", script], env=environment) for _ in range(2))
+    assert compiled == loaded and any(tmp_path.rglob("*.nbc"))
