@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from distgnn.graph.schema import Schema
+from distgnn.graph.tracing import is_tracing
 from distgnn.system.environment import import_dgl
 from distgnn.system.errors import UserError
 
@@ -53,15 +54,15 @@ class Block:
 
     @property
     def num_src(self) -> int:
-        return len(self.nodes)
+        return self.nodes.shape[0]
 
     @property
     def num_dst(self) -> int:
-        return len(self.indptr) - 1
+        return self.indptr.shape[0] - 1
 
     @property
     def num_edges(self) -> int:
-        return len(self.indices)
+        return self.indices.shape[0]
 
     @property
     def destinations(self) -> Tensor:
@@ -81,6 +82,8 @@ class Block:
 
     def memo(self, name: object, compute: Callable[[], T]) -> T:
         """Compute something that depends only on the edges, once. Copies made by `keyed` share the result."""
+        if is_tracing():  # a trace must not depend on what earlier calls have left here
+            return compute()
         if name not in self._memo:
             self._memo[name] = compute()
         return self._memo[name]
@@ -119,7 +122,7 @@ class Block:
 
     def split(self, h: Tensor) -> dict[str, Tensor]:
         """Source or destination rows by node type, in the order of `to_dgl`'s nodes."""
-        return {kind.name: h.index_select(0, self.positions(kind.name, len(h))) for kind in self.schema.node_types}
+        return {kind.name: h.index_select(0, self.positions(kind.name, h.shape[0])) for kind in self.schema.node_types}
 
     def merge(self, by_type: dict[str, Tensor]) -> Tensor:
         """The inverse of `split` for destination rows. A type that is missing gets zeros."""

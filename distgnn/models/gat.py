@@ -12,10 +12,10 @@ from distgnn.models.ages import edge_width_of, with_ages
 from distgnn.models.layer import Dropout
 from distgnn.models.model import Model
 from distgnn.ops import Gathered, dropout, edge_softmax, sddmm, spmm
+from distgnn.ops.activation import named_key
 from distgnn.ops.aggregate import aggregate_heads
 from distgnn.ops.dense import linear
 from distgnn.ops.gathered import dense
-from distgnn.ops.keyed import key_of
 from distgnn.system.bounds import Count, Depth, DropRate, Width
 from distgnn.system.errors import UserError
 
@@ -51,7 +51,7 @@ class GATLayer(nn.Module):
         scores = leaky_relu(scores if of_edges is None else scores + of_edges, 0.2)
         attention = edge_softmax(block, scores + block.correction.log()[:, None])
         if self.training and self.attention_p:
-            attention = dropout(attention, self.attention_p, key_of(block.key, "attention"), block.edges)
+            attention = dropout(attention, self.attention_p, named_key(block.key, "attention"), block.edges)
         return block, attention, aggregate_heads(block, x, attention, weight)
 
     def _activated(self, sums: Tensor) -> Tensor:
@@ -89,7 +89,7 @@ def _with_loops(block: Block) -> Block:
     old, new = torch.arange(block.num_edges, device=own.device) + block.destinations, block.indptr[1:] + own
 
     def merged(of_edges: Tensor, of_loops: Tensor) -> Tensor:
-        values = of_edges.new_empty(len(old) + len(new))
+        values = of_edges.new_empty(block.num_edges + block.num_dst)
         return values.index_copy_(0, old, of_edges).index_copy_(0, new, of_loops.to(values.dtype))
 
     return Block(

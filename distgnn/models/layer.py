@@ -4,8 +4,8 @@ from torch import Tensor, nn
 
 from distgnn.graph.block import Block
 from distgnn.ops import Gathered, dropout
+from distgnn.ops.activation import named_key
 from distgnn.ops.backends.choice import backend_for
-from distgnn.ops.keyed import key_of
 from distgnn.ops.pattern import pattern_of
 
 
@@ -24,8 +24,8 @@ class Dropout(nn.Module):
         p = self.p if self.training else 0.0
         if p == 0 and self.negative_slope == 1:
             return h
-        rows = block.nodes if block.copies is None else block.copies
-        return dropout(h, p, key_of(block.key, self.name), rows[: len(h)], self.negative_slope, block.first_column)
+        rows = (block.nodes if block.copies is None else block.copies)[: h.shape[0]]
+        return dropout(h, p, named_key(block.key, self.name), rows, self.negative_slope, block.first_column)
 
 
 def mean_weights(block: Block) -> Tensor:

@@ -5,6 +5,7 @@ from distgnn.ops.aggregate import aggregate_linear, segment_reduce, spmm
 from distgnn.ops.backends.choice import use_backend
 from distgnn.ops.dense import gather_mm, segment_mm
 from distgnn.ops.edgewise import edge_softmax, sddmm
+from distgnn.ops.exporting import any_size
 from distgnn.ops.gathered import Gathered
 from distgnn.ops.relations import adj_matrix, adj_product, adj_propagate, adj_sum
 from distgnn.ops.rowwise import select_rows
@@ -16,6 +17,7 @@ __all__ = [
     "adj_propagate",
     "adj_sum",
     "aggregate_linear",
+    "any_size",
     "dropout",
     "edge_softmax",
     "gather_mm",

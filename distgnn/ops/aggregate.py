@@ -4,13 +4,14 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from distgnn.graph.block import Block
+from distgnn.graph.tracing import surely
 from distgnn.ops import sparse
 from distgnn.ops.backends.choice import backend_for
 from distgnn.ops.dense import linear
 from distgnn.ops.gathered import Gathered, dense
+from distgnn.ops.library import differentiable
 from distgnn.ops.operands import (
     by_head,
     check_choice,
@@ -45,16 +46,17 @@ def spmm(block: Block, op: str, reduce: str, x: Tensor | Gathered | None = None,
         return reduce_pattern(pattern.entries, "copy", reduce, w, None)
     check_rows("x", x, block.num_src, "source node")
     if isinstance(x, Gathered) and x.dtype == x.table.dtype and (w is None or row_shape(x.table, w) == x.shape[1:]):
-        return reduce_pattern(backend_for(x.table).through(pattern, x.index, len(x.table)), op, reduce, x.table, w)
+        return reduce_pattern(backend_for(x.table).through(pattern, x.index, x.table.shape[0]), op, reduce, x.table, w)
     return reduce_pattern(pattern, op, reduce, dense(x), w)
 
 
 def segment_reduce(x: Tensor, lengths: Tensor, reduce: str) -> Tensor:
     """The sum, mean, max or min of each segment of `lengths[i]` consecutive rows of x; zeros for an empty segment."""
     check_choice("reduce", reduce, _REDUCERS)
-    check_lengths(lengths, len(x))
-    indptr = pad(lengths.to(x.device, non_blocking=x.is_cuda).cumsum(0), (1, 0))
-    return reduce_pattern(segments(indptr, len(x)), "copy", reduce, x, None)
+    lengths = check_lengths(lengths, x.shape[0])
+    ends = lengths.to(x.device, non_blocking=x.is_cuda).cumsum(0)
+    indptr = torch.cat([ends.new_zeros(1), ends])
+    return reduce_pattern(segments(indptr, x.shape[0]), "copy", reduce, x, None)
 
 
 def aggregate_linear(
@@ -65,13 +67,13 @@ def aggregate_linear(
     x is [S, in] and weight [out, 2 · in]; w is [E] and gets no gradient. The sum is taken before or after the product,
     whichever is less work.
     """
-    width, out = x.shape[1], len(weight)
+    width, out = x.shape[1], weight.shape[0]
     if weight.shape[1] != 2 * width:
         raise ValueError(f"weight has {weight.shape[1]} columns. It needs {2 * width}, twice those of x.")
-    if (block.num_src - block.num_dst) * width * out < _GATHER_COST * block.num_edges * (width - out):
+    if surely((block.num_src - block.num_dst) * width * out < _GATHER_COST * block.num_edges * (width - out)):
         x = dense(x)
         summed = spmm(block, "mul", "sum", linear(x, weight[:, width:]), w.detach())
-        return linear(x if len(x) == block.num_dst else x[: block.num_dst], weight[:, :width], bias).add_(summed)
+        return linear(x if x.shape[0] == block.num_dst else x[: block.num_dst], weight[:, :width], bias).add_(summed)
     return linear(own_and_sum(block, x, w).flatten(1).to(x.dtype), weight, bias)
 
 
@@ -82,7 +84,7 @@ def aggregate_heads(block: Block, x: Tensor, w: Tensor, weight: Tensor) -> Tenso
     """
     (heads, _, width), out = weight.shape, weight.shape[:2].numel()
     spared = (block.num_src - block.num_dst) * width * out
-    if x.requires_grad or spared <= _GATHER_COST * block.num_edges * (heads * width - out):
+    if x.requires_grad or not surely(spared > _GATHER_COST * block.num_edges * (heads * width - out)):
         return spmm(block, "mul", "sum", linear(x, weight.flatten(0, 1)).unflatten(1, weight.shape[:2]), w[:, :, None])
     sums = (spmm(block, "mul", "sum", x, of_head) for of_head in w.unbind(1))
     return torch.stack([linear(summed, matrix) for summed, matrix in zip(sums, weight, strict=True)], 1)
@@ -95,12 +97,12 @@ def own_and_sum(block: Block, x: Tensor | Gathered, w: Tensor) -> Tensor:
     pattern, w = pattern_of(block), w.detach().to(working_type(x.dtype))
     if isinstance(x, Gathered):
         return backend_for(w).own_and_sum(pattern, x.table, w, x.index)
-    return sparse.OwnAndSum.apply(pattern, x, w)
+    return sparse.own_and_sum(pattern, x, w)
 
 
 def sum_and_product(block: Block, x: Tensor, w: Tensor) -> Tensor:
     """[D, 2 · in]: x_v + a_v beside x_v ⊙ a_v, where a_v = Σ_e w_e · x_src(e). `w` gets no gradient."""
-    return _Interaction.apply(own_and_sum(block, x, w)).flatten(1).to(x.dtype)
+    return _interaction(own_and_sum(block, x, w)).flatten(1).to(x.dtype)
 
 
 def reduce_pattern(pattern: Pattern, op: str, reduce: str, x: Tensor, w: Tensor | None) -> Tensor:
@@ -110,7 +112,7 @@ def reduce_pattern(pattern: Pattern, op: str, reduce: str, x: Tensor, w: Tensor 
     x = x if working_type(x.dtype) == working else x.to(working)  # the backends widen 16-bit values as they read them
     if w is not None:
         w = w.to(working)
-        w = -w if op == "sub" else _Reciprocal.apply(w) if op == "div" else w
+        w = -w if op == "sub" else _reciprocal(w) if op == "div" else w
     add = op in ("add", "sub")
     if w is not None and add and reduce in ("sum", "mean"):
         shape = row_shape(x, w)
@@ -118,10 +120,10 @@ def reduce_pattern(pattern: Pattern, op: str, reduce: str, x: Tensor, w: Tensor 
         of_edges = reduce_pattern(pattern.entries, "copy", reduce, w, None)
         return (expand_rows(of_nodes, shape) + expand_rows(of_edges, shape)).to(dtype)
     x, w, shape = by_head(x, w)
-    if reduce in ("max", "min") and len(pattern.columns):  # without any entries the sum gives the same zeros
-        out = sparse.Extreme.apply(pattern, x.to(working), w, add, 1 if reduce == "max" else -1)
+    if reduce in ("max", "min"):
+        out = sparse.extreme(pattern, x.to(working), w, add, 1 if reduce == "max" else -1)
     else:
-        out = sparse.WeightedSum.apply(pattern, x, w)
+        out = sparse.weighted_sum(pattern, x, w)
         if reduce == "mean":
             out = out.div_(pattern.lengths.clamp(min=1).to(out.dtype)[:, None, None])
     return out.reshape(pattern.num_rows, *shape).to(dtype)
@@ -154,3 +156,7 @@ class _Interaction(torch.autograd.Function):
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, grad: Tensor) -> Tensor:
         return backend_for(grad).interact(ctx.saved_tensors[0], grad)
+
+
+_reciprocal = differentiable(_Reciprocal)
+_interaction = differentiable(_Interaction)

@@ -6,7 +6,7 @@ from torch import Tensor
 from distgnn.graph.block import Block
 from distgnn.ops.operands import check_choice, check_rows, expand_rows, result_type, row_shape, working_type
 from distgnn.ops.pattern import pattern_of
-from distgnn.ops.sparse import Pairwise, Softmax
+from distgnn.ops.sparse import pairwise, softmax
 
 
 def sddmm(block: Block, op: str, src: Tensor, dst: Tensor) -> Tensor:
@@ -21,13 +21,14 @@ def sddmm(block: Block, op: str, src: Tensor, dst: Tensor) -> Tensor:
     pattern, dtype, shape = pattern_of(block), result_type(src, dst), row_shape(src, dst)
     heads, width = (shape[:-1], shape[-1:]) if op == "dot" else (shape, torch.Size())
     a, b = (
-        expand_rows(x.to(working_type(dtype)), shape).reshape(len(x), heads.numel(), width.numel()) for x in (src, dst)
+        expand_rows(x.to(working_type(dtype)), shape).reshape(x.shape[0], heads.numel(), width.numel())
+        for x in (src, dst)
     )
     if op == "sub":
         b = -b
     elif op == "div":  # a node without edges often holds 0, as after a sum, and its gradient must stay finite
         b = b.masked_fill((pattern.lengths == 0)[:, None, None], 1).reciprocal()
-    out = Pairwise.apply(pattern, a, b, op in ("add", "sub"))
+    out = pairwise(pattern, a, b, op in ("add", "sub"))
     return out.view(block.num_edges, *heads, *[1] * len(width)).to(dtype)
 
 
@@ -35,5 +36,5 @@ def edge_softmax(block: Block, scores: Tensor) -> Tensor:
     """The softmax of [E, …] scores over each destination's edges."""
     check_rows("scores", scores, block.num_edges, "edge")
     dtype = result_type(scores)
-    flat = scores.to(working_type(dtype)).reshape(len(scores), scores.shape[1:].numel())
-    return Softmax.apply(pattern_of(block), flat).view(scores.shape).to(dtype)
+    flat = scores.to(working_type(dtype)).reshape(scores.shape[0], scores.shape[1:].numel())
+    return softmax(pattern_of(block), flat).view(scores.shape).to(dtype)

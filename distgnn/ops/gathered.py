@@ -18,8 +18,7 @@ class Gathered:
     index: Tensor  # int64 [rows]
 
     def dense(self) -> Tensor:
-        check_index(self.index, len(self.table), "row of the table")
-        return take(self.table, self.index)
+        return take(self.table, check_index(self.index, self.table.shape[0], "row of the table"))
 
     def __len__(self) -> int:
         return len(self.index)
@@ -29,7 +28,7 @@ class Gathered:
 
     @property
     def shape(self) -> torch.Size:
-        return torch.Size((len(self.index), *self.table.shape[1:]))
+        return torch.Size((self.index.shape[0], *self.table.shape[1:]))
 
     @property
     def device(self) -> torch.device:

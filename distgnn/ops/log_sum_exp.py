@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from distgnn.ops.backends.choice import backend_for
+from distgnn.ops.library import differentiable
 from distgnn.ops.operands import widened
 
 _MASKED = -1e4  # a logit that adds nothing, and gives no NaN where all of a row are masked
@@ -13,9 +14,9 @@ _MASKED = -1e4  # a logit that adds nothing, and gives no NaN where all of a row
 
 def log_sum_exp(queries: Tensor, keys: Tensor, bias: Tensor, masked: Tensor) -> Tensor:
     """[n]: log Σ_j exp(queries_i · keys_j + bias_j), without the flat positions `masked`. The bias gets no gradient."""
-    if not len(keys):
+    if not keys.shape[0]:
         return (queries @ keys.T).logsumexp(1)
-    return _LogSumExp.apply(widened(queries), widened(keys), widened(bias), masked)
+    return _log_sum_exp(widened(queries), widened(keys), widened(bias), masked)
 
 
 class _LogSumExp(torch.autograd.Function):
@@ -34,3 +35,6 @@ class _LogSumExp(torch.autograd.Function):
         queries, keys, shares, normaliser = ctx.saved_tensors
         scale, product = (grad * normaliser)[:, None], backend_for(grad).product
         return product(shares, keys).mul_(scale), product(queries * scale, shares, transposed=True).T, None, None
+
+
+_log_sum_exp = differentiable(_LogSumExp)

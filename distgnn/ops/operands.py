@@ -1,12 +1,14 @@
 """Checking, broadcasting and converting what the operators are given. The kernels themselves check nothing."""
 
 import math
-from collections.abc import Sized
 from functools import reduce
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+
+from distgnn.ops.library import opaque
 
 
 def check_choice(name: str, value: str, choices: tuple[str, ...]) -> None:
@@ -14,21 +16,28 @@ def check_choice(name: str, value: str, choices: tuple[str, ...]) -> None:
         raise ValueError(f'{name} is "{value}". Use one of {", ".join(choices)}.')
 
 
-def check_rows(name: str, x: Sized, count: int, thing: str) -> None:
-    if len(x) != count:
-        raise ValueError(f"{name} has {len(x)} rows. It needs {count}, one per {thing}.")
+def check_rows(name: str, x: Any, count: int, thing: str) -> None:
+    if x.shape[0] != count:
+        raise ValueError(f"{name} has {x.shape[0]} rows. It needs {count}, one per {thing}.")
 
 
-def check_lengths(lengths: Tensor, rows: int) -> None:
+def _check_lengths(lengths: Tensor, rows: int) -> Tensor:
     """Lengths on an accelerator are not checked, since reading them would wait for the device."""
     if lengths.device.type == "cpu" and (int(lengths.sum()) != rows or bool((lengths < 0).any())):
         raise ValueError(f"lengths must be 0 or more and add up to the {rows} rows of x.")
+    return lengths
 
 
-def check_index(index: Tensor, count: int, thing: str) -> None:
+def _check_index(index: Tensor, count: int, thing: str) -> Tensor:
     """An index on an accelerator is not checked, since reading it would wait for the device."""
     if index.device.type == "cpu" and len(index) and not 0 <= index.min() <= index.max() < count:
         raise ValueError(f"index must lie in 0 … {count - 1}, one value per {thing}.")
+    return index
+
+
+# Go on with what these two return. Only then does a compiled program keep the check, and run it before the kernel.
+check_lengths = opaque("check_lengths", _check_lengths, lambda lengths, _: lengths.new_empty(lengths.shape))
+check_index = opaque("check_index", _check_index, lambda index, *_: index.new_empty(index.shape))
 
 
 def result_type(*operands: Tensor | None) -> torch.dtype:
@@ -57,7 +66,7 @@ def expand_rows(x: Tensor, shape: tuple[int, ...]) -> Tensor:
     """[n, …] broadcast to [n, *shape]."""
     if x.shape[1:] == shape:
         return x
-    return x.reshape(len(x), *[1] * (len(shape) + 1 - x.dim()), *x.shape[1:]).expand(len(x), *shape)
+    return x.reshape(x.shape[0], *[1] * (len(shape) + 1 - x.dim()), *x.shape[1:]).expand(x.shape[0], *shape)
 
 
 def by_head(x: Tensor, w: Tensor | None) -> tuple[Tensor, Tensor | None, torch.Size]:
@@ -66,13 +75,13 @@ def by_head(x: Tensor, w: Tensor | None) -> tuple[Tensor, Tensor | None, torch.S
     F covers the trailing axes along which `w` is constant, so `w` is never expanded along those.
     """
     if w is None:
-        return x.reshape(len(x), 1, x.shape[1:].numel()), None, x.shape[1:]
+        return x.reshape(x.shape[0], 1, x.shape[1:].numel()), None, x.shape[1:]
     shape = row_shape(x, w)
     own = [1] * (len(shape) + 1 - w.dim()) + list(w.shape[1:])
-    split = max((axis + 1 for axis, size in enumerate(own) if size != 1), default=0)
+    split = max([0, *(axis + 1 for axis, size in enumerate(own) if size != 1)])
     heads, width = shape[:split].numel(), shape[split:].numel()
-    w = expand_rows(w, (*shape[:split], *own[split:])).reshape(len(w), heads)
-    return expand_rows(x, shape).reshape(len(x), heads, width), w, shape
+    w = expand_rows(w, (*shape[:split], *own[split:])).reshape(w.shape[0], heads)
+    return expand_rows(x, shape).reshape(x.shape[0], heads, width), w, shape
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: type) -> np.ndarray:

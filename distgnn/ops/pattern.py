@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, TypeVar
 
 import torch
@@ -25,17 +24,19 @@ class Pattern:
 
     @property
     def num_rows(self) -> int:
-        return len(self.indptr) - 1
+        return self.indptr.shape[0] - 1
 
-    @cached_property
+    @property
     def lengths(self) -> Tensor:
-        return self.indptr.diff()
+        return self.memo("lengths", self.indptr.diff)
 
-    @cached_property
+    @property
     def entries(self) -> "Pattern":
         """The same rows with a column for each entry, so that a sum over it adds up values per edge, not per node."""
-        places = segments(self.indptr, len(self.columns)).columns if self.origin is None else self.origin
-        return Pattern(self.indptr, places, len(self.columns))
+        indptr, origin, total = self.indptr, self.origin, self.columns.shape[0]
+        return self.memo(
+            "entries", lambda: segments(indptr, total) if origin is None else Pattern(indptr, origin, total)
+        )
 
     def memo(self, name: str, compute: Callable[[], T]) -> T:
         """Compute something that depends only on the structure, such as its transpose, once."""

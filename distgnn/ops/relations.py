@@ -49,7 +49,8 @@ def adj_sum(matrices: Sequence[Tensor], coefficients: Tensor | None = None) -> T
         raise ValueError(f"adj_sum takes one or more matrices of one shape, and these have {sorted(shapes)}.")
     weights = [part.values() for part in parts]
     if coefficients is not None:
-        check_rows("coefficients", coefficients, len(parts), "matrix")
+        if len(coefficients) != len(parts):
+            raise ValueError(f"coefficients has {len(coefficients)} rows. It needs {len(parts)}, one per matrix.")
         weights = [values * factor for values, factor in zip(weights, coefficients, strict=True)]
     return _matrix(torch.cat([part.indices() for part in parts], 1), torch.cat(weights), shapes.pop())
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from distgnn.ops.backends.choice import backend_for
+from distgnn.ops.library import differentiable
 from distgnn.ops.operands import aligned_empty, check_index
 
 
@@ -46,19 +47,18 @@ def take(values: Tensor, index: Tensor) -> Tensor:
 
 def select_rows(x: Tensor, index: Tensor) -> Tensor:
     """`x.index_select(0, index)`, but with a gradient that is deterministic on a GPU too."""
-    return _SelectRows.apply(x, index) if x.requires_grad else x.index_select(0, index)
+    return _select_rows(x, index) if x.requires_grad else x.index_select(0, index)
 
 
 def sum_rows(x: Tensor, index: Tensor, count: int) -> Tensor:
     """[count, …]: the sums of the rows of x that share an index. It is `index_add` into zeros, in a fixed order."""
-    check_index(index, count, "sum")
-    return _SumRows.apply(x, index, count)
+    return _sum_rows(x, check_index(index, count, "sum"), count)
 
 
 class _SelectRows(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, index: Tensor) -> Tensor:
-        ctx.index, ctx.count = index, len(x)
+        ctx.index, ctx.count = index, x.shape[0]
         return x.index_select(0, index)
 
     @staticmethod
@@ -70,9 +70,13 @@ class _SumRows(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, index: Tensor, count: int) -> Tensor:
         ctx.index = index
-        sums = backend_for(x).sum_rows(x.reshape(len(x), x.shape[1:].numel()), index, count)
+        sums = backend_for(x).sum_rows(x.reshape(x.shape[0], x.shape[1:].numel()), index, count)
         return sums.view(count, *x.shape[1:]).to(x.dtype).detach()
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
         return select_rows(grad, ctx.index), None, None
+
+
+_select_rows = differentiable(_SelectRows)
+_sum_rows = differentiable(_SumRows)

@@ -1,7 +1,7 @@
 """The sparse primitives that all operators are made of, with their gradients.
 
 Node values are [nodes, H, F] and edge values are [entries, H]. All share one type, float32 or float64, except that a
-weighted sum may read 16-bit node values. The gradients of `WeightedSum` and `Pairwise` are made of the same two.
+weighted sum may read 16-bit node values. The gradients of `weighted_sum` and `pairwise` are made of the same two.
 """
 
 from typing import Any
@@ -11,6 +11,7 @@ from torch import Tensor
 
 from distgnn.graph.block import Block
 from distgnn.ops.backends.choice import backend_for
+from distgnn.ops.library import differentiable
 from distgnn.ops.pattern import Pattern, pattern_of
 
 
@@ -23,7 +24,7 @@ def is_transposed(block: Block) -> bool:
     return pattern_of(block).remembers("transposed")
 
 
-class WeightedSum(torch.autograd.Function):
+class _WeightedSum(torch.autograd.Function):
     """out[i, h] = Σ_e w[e, h] · x[column(e), h] over row i's entries."""
 
     @staticmethod
@@ -41,7 +42,7 @@ class WeightedSum(torch.autograd.Function):
         return None, grad_x, grad_w
 
 
-class OwnAndSum(torch.autograd.Function):
+class _OwnAndSum(torch.autograd.Function):
     """[rows, 2, F]: x[i] beside Σ_e w[e] · x[column(e)], for x [nodes, F]. w is [entries] and gets no gradient."""
 
     @staticmethod
@@ -56,7 +57,7 @@ class OwnAndSum(torch.autograd.Function):
         return None, backend_for(grad).own_and_sum_gradient(ctx.pattern, grad, *ctx.saved_tensors), None
 
 
-class Pairwise(torch.autograd.Function):
+class _Pairwise(torch.autograd.Function):
     """out[e, h] = a[column(e), h] · b[row(e), h], a dot product over F; or their sum, where F is 1."""
 
     @staticmethod
@@ -80,7 +81,7 @@ class Pairwise(torch.autograd.Function):
         return None, grad_a, grad_b, None
 
 
-class Extreme(torch.autograd.Function):
+class _Extreme(torch.autograd.Function):
     """Each row's largest (sign 1) or smallest (-1) x · w or x + w. Of equal ones the first gets the gradient."""
 
     @staticmethod
@@ -97,7 +98,7 @@ class Extreme(torch.autograd.Function):
         return None, *backend_for(x).largest_gradients(ctx.pattern, x, w, ctx.add, where, grad), None, None
 
 
-class Softmax(torch.autograd.Function):
+class _Softmax(torch.autograd.Function):
     """The softmax of [entries, H] over each row's entries."""
 
     @staticmethod
@@ -110,3 +111,10 @@ class Softmax(torch.autograd.Function):
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[None, Tensor]:
         return None, backend_for(grad).softmax_gradient(ctx.pattern, ctx.saved_tensors[0], grad)
+
+
+weighted_sum = differentiable(_WeightedSum)
+own_and_sum = differentiable(_OwnAndSum)
+pairwise = differentiable(_Pairwise)
+extreme = differentiable(_Extreme)
+softmax = differentiable(_Softmax)

@@ -10,9 +10,11 @@ from typing import Literal, get_args
 import torch
 from torch import Tensor
 
+from distgnn.graph.tracing import is_tracing
 from distgnn.ops.backends.check import differences
 from distgnn.ops.backends.cpu.backend import CpuBackend
 from distgnn.ops.backends.torch.backend import Backend
+from distgnn.ops.backends.traced import TracedBackend
 from distgnn.ops.operands import check_choice
 from distgnn.system.errors import RunError
 
@@ -30,6 +32,8 @@ _checking = threading.RLock()
 
 def backend_for(where: Tensor | torch.device) -> Backend:
     """The backend for tensors on a device."""
+    if is_tracing():
+        return _TRACED
     device = where if isinstance(where, torch.device) else where.device
     if _chosen == "torch":
         return _REFERENCE
@@ -42,6 +46,9 @@ def backend_for(where: Tensor | torch.device) -> Backend:
     if _chosen == "triton":
         raise _refusal(device, found)
     return _REFERENCE
+
+
+_TRACED = TracedBackend(backend_for)
 
 
 @contextmanager
@@ -62,6 +69,11 @@ def use_backend(name: BackendName) -> Iterator[None]:
         with _choosing:
             del _open_blocks[block]
             _chosen = next(reversed(_open_blocks.values()), "auto")
+
+
+def has_given_up_triton() -> bool:
+    """Whether Triton has failed on a device. This process does not try it there again."""
+    return any(isinstance(found, str) for found in _checked.values())
 
 
 def _check_triton(device: torch.device) -> None:

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from torch import Tensor
+
 BETAS = (0.9, 0.999)
 ADAM_EPSILON = 1e-8
 ADAGRAD_EPSILON = 1e-10
@@ -14,7 +16,7 @@ COLUMN_STEP, COLUMN_FIRST, COLUMN_SECOND = 0x9E3779B9 - 2**32, 0x85EBCA6B - 2**3
 class Mask(NamedTuple):
     """A keyed dropout mask, and the activation before it."""
 
-    key: int
+    key: int | Tensor  # a tensor on the host, in a compiled or exported program
     threshold: int  # a value is kept if its int32 draw is at least this
     positive: float  # the factor of a kept value above 0
     negative: float  # and of any other kept value

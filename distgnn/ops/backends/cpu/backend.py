@@ -116,7 +116,7 @@ class CpuBackend(Backend):
         given, out = for_kernel(values), values.new_empty(len(rows), values.shape[1], dtype=stored)
         signed = given if signs is None else for_kernel(signs)
         order = _IN_ORDER if index is None else array(index.long())
-        draws = array(rows.long()), mask.key, np.int32(mask.threshold), mask.first_column
+        draws = array(rows.long()), int(mask.key), np.int32(mask.threshold), mask.first_column
         gains = np.array([mask.positive, mask.negative, 0], np.result_type(given, np.float32))
         elementwise.scale_rows(given, signed, order, *draws, gains, for_kernel(out))
         return out.to(values.dtype)

@@ -109,7 +109,8 @@ class TritonBackend(Backend):
         out, (grid, tile) = values.new_empty(shape), tiled(*shape)
         operands = values, signs, None if index is None else index.long(), rows, out, shape[0]
         factors = float(mask.positive), float(mask.negative)
-        launch(elementwise.dropout, grid, *operands, mask.key, mask.threshold, mask.first_column, *factors, **tile)
+        draws = int(mask.key), mask.threshold, mask.first_column
+        launch(elementwise.dropout, grid, *operands, *draws, *factors, **tile)
         return out
 
     @_kernels
