@@ -3,11 +3,14 @@
 import json
 import subprocess
 import sys
+from dataclasses import asdict
+from pathlib import Path
 
 import pytest
 import torch
 
 from benchmarks.gpu.__main__ import STAGES, Runner, Stage
+from benchmarks.gpu.results import Setting
 from benchmarks.process import ROOT, Side
 
 
@@ -43,6 +46,16 @@ def test_a_stage_that_hangs_or_breaks_is_recorded_and_spares_the_next(tmp_path):
     runner.run(Stage("peer", "absent", 60, Side("peer", "pyg")))
     assert [record["outcome"] for record in runner.records()] == ["failed", "failed", "skipped"]
     assert "No module named 'benchmarks.gpu.absent'" in (tmp_path / "stages.log").read_text()
+
+
+@pytest.mark.slow
+def test_a_failure_of_triton_or_of_the_device_fails_only_its_own_check(tmp_path):
+    pytest.importorskip("triton")
+    setting = Setting("faulty", "cpu", str(tmp_path), str(tmp_path / "results.jsonl"))
+    command = [sys.executable, "-m", "benchmarks.gpu.stage", "tests.faulty_stage", json.dumps(asdict(setting))]
+    subprocess.run(command, cwd=ROOT, check=True)
+    records = map(json.loads, Path(setting.results).read_text().splitlines())
+    assert [record["outcome"] for record in records] == ["passed", "failed", "passed", "failed", "passed"]
 
 
 def test_the_stages_need_neither_pytest_nor_dgl():

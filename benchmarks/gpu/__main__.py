@@ -74,7 +74,7 @@ class Runner:
         start, log = time.monotonic(), self._work / f"{stage.name}.log"
         limit = max(min(stage.seconds * self._patience, self._deadline - start), 0)
         python = stage.side.python if stage.side else sys.executable
-        command = [python, "-m", "benchmarks.gpu.stage", stage.module, json.dumps(asdict(setting))]
+        command = [python, "-m", "benchmarks.gpu.stage", f"benchmarks.gpu.{stage.module}", json.dumps(asdict(setting))]
         with log.open("w") as output:
             options = {"cwd": ROOT, "env": self._environment, "stdout": output, "stderr": output}
             process = subprocess.Popen(command, process_group=0, **options)

@@ -31,11 +31,10 @@ def _machine(device: torch.device) -> str:
 
 
 def _same_values(device: torch.device, sizes: dict[str, int]) -> None:
-    def no_fallback(error: Exception) -> None:
-        raise error
-
-    wrong = differences(TritonBackend(no_fallback), device, **sizes)
-    assert not wrong, f"these differ from the torch backend: {', '.join(wrong)}"
+    failures: list[Exception] = []
+    wrong = differences(TritonBackend(failures.append), device, **sizes)
+    problems = [*map(str, failures), *(f"{name} differs from the torch backend" for name in wrong)]
+    assert not problems, "; ".join(problems)
 
 
 def _same_draws(device: torch.device, backend: str, nodes: int) -> None:
