@@ -11,7 +11,7 @@ INSTALLED := .venv/.installed
 # The tests start hundreds of processes, and without bytecode each would compile the package anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint test-slow test-gpu test-slurm test-versions test-oldest test-newest peers results bench
+.PHONY: demo test lint test-slow test-gpu test-slurm test-image test-versions test-oldest test-newest peers results bench
 
 $(RUNNABLE): setup.cfg constraints.txt
 	$(PYTHON) -m venv .venv
@@ -43,6 +43,9 @@ test-gpu: $(INSTALLED)
 
 test-slurm: $(INSTALLED)
 	$(BIN)/pytest -q -rs -m slurm $(TESTS)
+
+test-image: $(INSTALLED)
+	$(BIN)/pytest -q -m image $(TESTS)
 
 test-versions: test-oldest test-newest
 

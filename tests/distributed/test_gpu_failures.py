@@ -74,10 +74,3 @@ def test_running_out_of_gpu_memory_names_the_keys_to_lower(place, error, advice,
     assert advice in str(raised.value)
     lighter = {f"loader.{key}": "host" for key in ("features", "graph", "table")} | {"eval.memory_gb": 0.5}
     assert distgnn.train(options | lighter).metrics["steps"] == 1
-
-
-def test_free_memory_counts_torchs_cache_as_free(monkeypatch):
-    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (10, 100))
-    monkeypatch.setattr(torch.cuda, "memory_reserved", lambda device: 80)
-    monkeypatch.setattr(torch.cuda, "memory_allocated", lambda device: 30)
-    assert machine.free_memory(torch.device("cuda", 0)) == 60

@@ -1,7 +1,6 @@
-"""What the image and the compose file need, as far as that shows without a Docker engine."""
+"""What a container needs of the package. test_image.py builds and runs the image itself."""
 
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -13,7 +12,6 @@ from distgnn.config.compose import compose
 from distgnn.system.environment import import_dgl
 from tests.launch.runs import ROOT
 
-DOCKERFILE = (ROOT / "docker/Dockerfile").read_text()
 STRANGER = ["unshare", "--user", "--map-user=54321", "--map-group=54321"]  # in no passwd file, and with no privileges
 FROM_DGL = """
 import os, getpass, pytest, torch, distgnn
@@ -52,27 +50,7 @@ def test_importing_dgl_leaves_the_callers_environment_alone(monkeypatch):
     assert import_dgl().backend.backend_name == "pytorch" and "DGLBACKEND" not in os.environ
 
 
-@pytest.mark.parametrize("torch, packages", [("cpu", {"libgomp1"}), ("cu130", {"libgomp1", "gcc", "libc6-dev"})])
-def test_the_image_has_openmp_and_for_gpus_the_compiler_that_triton_needs(torch, packages):
-    (step,) = re.findall(r"^RUN (apt-get(?:.*\\\n)*.*)", DOCKERFILE, re.MULTILINE)
-    shown = 'apt-get() { echo "$@"; }; rm() { :; }; ' + step
-    words = subprocess.check_output([shutil.which("bash"), "-c", shown], env={"TORCH": torch, "PATH": "/"}, text=True)
-    assert {word for word in words.split() if word[0] != "-"} - {"update", "install"} == packages
-
-
-def test_all_that_the_image_writes_goes_to_folders_that_any_user_can_write():
-    variables = dict(word.split("=") for word in re.search(r"^ENV (.*)", DOCKERFILE, re.MULTILINE)[1].split())
-    shared = ("/tmp", *re.search(r"install -d -m 1777 (.*)", DOCKERFILE)[1].split())
-    folders = [variables[name] for name in ("HOME", "DISTGNN_CACHE", "NUMBA_CACHE_DIR")]
-    assert all(folder.startswith(shared) for folder in [*folders, re.findall(r"WORKDIR (.*)", DOCKERFILE)[-1]])
-    assert variables["USER"]
-
-
-def test_the_compose_file_starts_two_cpu_nodes_and_on_request_one_with_gpus():
+def test_the_compose_files_commands_have_real_keys():
     services = yaml.safe_load((ROOT / "docker/compose.yaml").read_text())["services"]
-    gpu = services.pop("gpu")
-    assert [(one.get("profiles"), one["environment"]["NNODES"]) for one in services.values()] == [(None, 2)] * 2
-    assert gpu["profiles"] == ["gpu"] and gpu["environment"]["NPROC"] == "gpu" and "NNODES" not in gpu["environment"]
-    assert gpu["deploy"]["resources"]["reservations"]["devices"][0]["capabilities"] == ["gpu"]
-    assert re.search(r"cu\d+", gpu["build"]["args"]["TORCH"])
-    assert compose(gpu["command"])["launch"]["device"] == "cuda"
+    devices = {name: compose(service["command"])["launch"]["device"] for name, service in services.items()}
+    assert devices == {"node0": "auto", "node1": "auto", "gpu": "cuda"}
