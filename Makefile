@@ -36,6 +36,7 @@ test: lint
 	$(BIN)/$(PYTEST)
 
 test-slow: $(INSTALLED)
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[mlflow,wandb]'
 	$(BIN)/$(PYTEST) -m slow
 
 test-gpu: $(INSTALLED)

@@ -44,6 +44,7 @@ train:
   init_from: null  # warm start: a run folder whose model this run starts from
   refit: false  # true: after training, train again with the validation data added, for the best number of epochs; only: skip the first training
   profile: false  # write a torch profiler trace of five steps to <run.dir>/profile
+  loggers: [tensorboard]  # where the curves, the configuration and the results go: any of tensorboard, mlflow and wandb
 
 eval:
   every: auto  # epochs between validations; auto: 1, or 0.5 after a spectral start, but at least 8 steps apart

@@ -19,9 +19,10 @@ if TYPE_CHECKING:
     from distgnn.sampling import ClusterSampler, EgoSampler, NeighborSampler, SaintSampler
     from distgnn.sampling.custom import BlockSampler, SubgraphSampler
     from distgnn.tasks.custom import NodeTask
+    from distgnn.training.callbacks import Callback
 
 __all__ = [
-    "Block", "BlockSampler", "ClusterSampler", "DataLoader", "Dropout", "EgoSampler", "Graph", "Model",
+    "Block", "BlockSampler", "Callback", "ClusterSampler", "DataLoader", "Dropout", "EgoSampler", "Graph", "Model",
     "NeighborSampler", "NodeTask", "Pairs", "Run", "RunError", "SaintSampler", "ShardedEmbedding",
     "SubgraphSampler", "UserError", "infer", "load", "ops", "prepare", "to_dgl", "train",
 ]  # fmt: skip
@@ -39,6 +40,7 @@ _MODULES = {
     "sampling": ("ClusterSampler", "EgoSampler", "NeighborSampler", "SaintSampler"),
     "sampling.custom": ("BlockSampler", "SubgraphSampler"),
     "tasks.custom": ("NodeTask",),
+    "training.callbacks": ("Callback",),
 }
 
 

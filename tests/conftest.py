@@ -11,6 +11,8 @@ from hypothesis import settings
 from distgnn.system.environment import set_env_defaults
 
 set_env_defaults()
+# No test may reach a tracking service, or report to its maker.
+os.environ |= {"MLFLOW_DISABLE_TELEMETRY": "true", "WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}
 if not any(Path("/dev").glob("nvidia[0-9]*")):
     os.environ["TRITON_INTERPRET"] = "1"  # Triton reads it when it is imported, which torch may do at any time
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell starts background jobs with it ignored

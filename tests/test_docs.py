@@ -65,6 +65,7 @@ def test_the_payments_example_finds_the_fraud_and_scores_todays_payments():
         ("python", "runs/b/metrics.json"),
         ("writing-a-model", "runs/gin/embeddings/node.parquet"),
         pytest.param("stock-models", "runs/bare/metrics.json", marks=pytest.mark.slow),
+        ("callbacks", "runs/watched/metrics.json"),
         ("writing-a-task", "labels.csv"),
         ("predicting", "spend.csv"),
         ("own-loop", "predicted.pt"),

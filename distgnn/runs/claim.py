@@ -13,6 +13,7 @@ from distgnn.config.schema import Config
 from distgnn.graph.graph import StoredGraph
 from distgnn.runs.config_file import write_config
 from distgnn.runs.folder import RunFolder
+from distgnn.runs.resuming import fixed_keys
 from distgnn.system.errors import UserError
 from distgnn.system.files import atomically, remove_atomically
 from distgnn.system.locks import Busy, locked
@@ -59,6 +60,8 @@ def begin(folder: RunFolder, config: Config, plain: Plain, graph: StoredGraph) -
         began = folder.stored()[1]
         origin = replace(origin, sources=origin.sources | began.sources, encoders=began.encoders)
         warn_of_changed_code(folder, config, began)
+    elif (folder.path / "trackers").exists() and fixed_keys(folder.stored()[0]) != fixed_keys(plain):
+        remove_atomically(folder.path / "trackers")  # they are of another run, which ended before its first checkpoint
     write_config(folder.path, plain, replace(origin, graph=graph.key))
     if not folder.started:
         remove_atomically(folder.path / "catalog")

@@ -17,7 +17,7 @@ from distgnn.system.errors import UserError
 from distgnn.system.files import check_format
 
 FORMAT = 1  # of metrics.json
-_CONTENTS = ("catalog", "checkpoints", "embeddings", "metrics.json", "refit")
+_CONTENTS = ("catalog", "checkpoints", "embeddings", "metrics.json", "refit", "trackers")
 
 
 @dataclass(frozen=True)

@@ -35,7 +35,13 @@ _TABLE_KEYS = dict.fromkeys(_LOG_KEYS.split()) | {
 _ADDED: dict[str, dict[str, Any]] = {
     "origin": {"sources": {}, "graph": None, "encoders": None},
     "inputs": {"start": "random"},
-    "train": {"optimizer": "adam", "optimizer_args": None, "transfer": "float32", "parallel": "auto"},
+    "train": {
+        "optimizer": "adam",
+        "optimizer_args": None,
+        "transfer": "float32",
+        "parallel": "auto",
+        "loggers": ["tensorboard"],
+    },
     "eval": {"monitor_sample": None},
     "export": {"ranks": 1},
     "loader": {"table": "device"},

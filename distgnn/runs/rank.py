@@ -12,6 +12,7 @@ if __name__ == "__main__":
     set_env_defaults()
     from distgnn.config.importing import RunOrigin
     from distgnn.config.schema import check
+    from distgnn.runs.relay import Relay
     from distgnn.runs.report import show_logs
     from distgnn.runs.train import train
     from distgnn.system.failures import serve
@@ -20,4 +21,5 @@ if __name__ == "__main__":
     show_logs()
     stop_after(launcher)
     job = json.loads((folder / "job.json").read_text(encoding="utf-8"))
-    sys.exit(serve(lambda: train(check(job["plain"], RunOrigin(**job["origin"]))), folder))
+    callbacks = [Relay(job["callbacks"])] if job.get("callbacks") and os.environ["RANK"] == "0" else []
+    sys.exit(serve(lambda: train(check(job["plain"], RunOrigin(**job["origin"])), callbacks), folder))

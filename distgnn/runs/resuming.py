@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 # These say where a command runs and what it reports. They are never taken from a stored run.
 _PER_COMMAND = (
     "launch.", "loader.", "run.", "eval.test", "eval.memory_gb", "train.max_steps", "train.checkpoint_",
-    "train.keep_checkpoints", "train.profile", "train.parallel", "export.", "data.memory_gb",
+    "train.keep_checkpoints", "train.profile", "train.parallel", "export.", "data.memory_gb", "train.loggers",
 )  # fmt: skip
 FREE_KEYS = (*_PER_COMMAND, "train.epochs", "train.patience")  # what may change when a run is resumed
 _LOADS_CODE = ("data.dataset", "data.text_model")  # like a class of the user's, these must come from the command

@@ -2,7 +2,8 @@
 
 import logging
 import os
-from contextlib import ExitStack
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
 from dataclasses import asdict
 from functools import partial
 
@@ -17,6 +18,7 @@ from distgnn.runs.claim import begin, claimed, require_shared
 from distgnn.runs.export import export
 from distgnn.runs.folder import RunFolder
 from distgnn.runs.plan import Plan, plan_of, require_same_run
+from distgnn.runs.relay import relayed
 from distgnn.runs.report import recorded_warnings
 from distgnn.runs.warm_start import begin_phase
 from distgnn.system import machine
@@ -24,9 +26,12 @@ from distgnn.system.errors import UserError
 from distgnn.system.memory import explaining_host_memory
 from distgnn.system.resources import cores
 from distgnn.system.signals import before_numba
+from distgnn.training.callbacks import Callback, Callbacks
 from distgnn.training.checkpoint import Checkpoints, Progress
 from distgnn.training.loop import Trainer
+from distgnn.training.progress_line import ProgressLine
 from distgnn.training.setup import TrainingSetup
+from distgnn.training.trackers import loggers_of, require_loggers
 from distgnn.training.warm_start.transfer import inherit_calibration
 
 log = logging.getLogger(__name__)
@@ -40,20 +45,22 @@ _LESS_MEMORY = (
 
 
 @explaining_host_memory()
-def train(config: Config) -> RunFolder | None:
+def train(config: Config, callbacks: Sequence[Callback] = ()) -> RunFolder | None:
     """Train or resume, and export. Returns the run's folder, or None on a launched rank other than 0."""
     before_numba()
+    require_loggers(config.recipe.train.loggers)
     if launched():
         _require_rendezvous()
     ranks = machine.local_size() if launched() else config.launch.ranks
     device = machine.choose_device(config.launch.device, ranks)
     if launched() or (ranks == 1 and not config.launch.max_restarts):
         with config.launch.using_backend():
-            return _run_rank(config, device)
+            return _run_rank(config, device, callbacks)
     config.require_importable("Other ranks")
     plan = plan_of(config)
     job = {"plain": plan.config.plain | {"run": {"dir": str(plan.folder.path)}}, "origin": asdict(config.origin)}
-    spawn("distgnn.runs.rank", job, config.launch)
+    with relayed(callbacks) as address:
+        spawn("distgnn.runs.rank", job | {"callbacks": address}, config.launch)
     return plan.folder
 
 
@@ -68,7 +75,7 @@ def _require_rendezvous() -> None:
         )
 
 
-def _run_rank(config: Config, device: torch.device) -> RunFolder | None:
+def _run_rank(config: Config, device: torch.device, own: Sequence[Callback]) -> RunFolder | None:
     gpus = [device] if device.type == "cuda" else []
     # Each step seeds torch's global generator, so the caller's state is restored afterwards.
     with ExitStack() as lock, torch.random.fork_rng(gpus), recorded_warnings() as warnings:
@@ -79,9 +86,11 @@ def _run_rank(config: Config, device: torch.device) -> RunFolder | None:
                 machine.configure_process(device, config.launch.threads)
                 threads = torch.get_num_threads()
                 log.info("rank %s of %s: %s, %s, %s thread(s)", world.rank, world.size, device, world.backend, threads)
-                progress = [_fit(setups[0], folder, world)]
+                built_in = [ProgressLine(), *loggers_of(config.recipe.train.loggers)]
+                callbacks = lock.enter_context(closing(Callbacks([*built_in, *own] if world.rank == 0 else [])))
+                progress = [_fit(plan, setups[0], world, callbacks)]
                 if len(setups) > 1:
-                    progress.append(_fit(setups[1], folder, world, tuned=progress[0]))
+                    progress.append(_fit(plan, setups[1], world, callbacks, tuned=progress[0]))
             machine.release_memory()
             finish = partial(export, folder, setups, progress, device, sources=config.sources, warnings=warnings)
             if shared := config.recipe.export.ranks == "all" and world.size > 1:
@@ -91,6 +100,8 @@ def _run_rank(config: Config, device: torch.device) -> RunFolder | None:
                 # The group is closed and this host's other ranks are gone: the export has all cores and no time limit.
                 machine.use_threads(config.launch.threads or cores())
                 finish()
+            if world.rank == 0:
+                callbacks.end(folder.require_metrics())
     return folder if world.rank == 0 else None
 
 
@@ -119,14 +130,18 @@ def _assemble(config: Config, world: World, lock: ExitStack) -> Plan:
     return plan
 
 
-def _fit(setup: TrainingSetup, folder: RunFolder, world: World, tuned: Progress | None = None) -> Progress:
+def _fit(
+    plan: Plan, setup: TrainingSetup, world: World, callbacks: Callbacks, tuned: Progress | None = None
+) -> Progress:
     """Train one phase, from its newest checkpoint or else from the start. A refit follows the phase `tuned`."""
+    folder = plan.folder
     phase, say = folder.refit if tuned else folder.path, log.info if world.rank == 0 else log.debug
     found = Checkpoints(phase / "checkpoints", world).newest()
     trainer = Trainer(setup, world, phase, found[0] if found else None)
     batches = trainer.way.batches
     if tuned:  # the same schedule by epoch, up to the epoch that was best
         stretch = batches.steps_per_epoch / tuned.steps_per_epoch
+        trainer.refit_after = tuned.step
         trainer.progress.horizon = round(tuned.horizon * stretch)
         trainer.last_step = max(1, round((tuned.best_step or tuned.step) * stretch))
     if not found:
@@ -134,6 +149,8 @@ def _fit(setup: TrainingSetup, folder: RunFolder, world: World, tuned: Progress 
             inherit_calibration(trainer.state.network, first[1] or first[0])
         inherited = begin_phase(folder, phase, setup, world)
         trainer.start_from(inherited) if inherited else trainer.start_anew()
+    stored = dict(flattened(plan.plain | {"run": {"dir": str(folder.path)}}))
+    world.together(lambda: callbacks.start(trainer.status(), stored))
     if trainer.finished:
         say("%s has finished training, at step %s.", trainer.folder, trainer.progress.step)
         return trainer.progress
@@ -153,5 +170,5 @@ def _fit(setup: TrainingSetup, folder: RunFolder, world: World, tuned: Progress 
         log.warning("With %s in the model, the result depends on the number of ranks.", " and ".join(kinds))
     start = f"Resuming at step {trainer.progress.step}" if found else "Training"
     say("%s on %s; %s steps an epoch", start, batches.summary, batches.steps_per_epoch)
-    trainer.train()
+    trainer.train(callbacks)
     return trainer.progress

@@ -25,7 +25,16 @@ from distgnn.system.files import atomically, remove_atomically
 from distgnn.system.urls import Url, location
 
 log = logging.getLogger(__name__)
-_RUN_PARTS = ("catalog", "checkpoints", "embeddings", "refit", "tensorboard", "config.yaml", "metrics.json")
+_RUN_PARTS = (
+    "catalog",
+    "checkpoints",
+    "embeddings",
+    "refit",
+    "tensorboard",
+    "config.yaml",
+    "metrics.json",
+    "trackers",
+)
 _PART = re.compile(r"part-\d{5}\.parquet")
 
 

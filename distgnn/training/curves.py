@@ -1,60 +1,64 @@
-"""A run's TensorBoard curves."""
+"""The TensorBoard logger."""
 
 import io
+import json
 import time
 from pathlib import Path
+from typing import Any
 
-import torch
-
-from distgnn.distributed.world import World
 from distgnn.system.errors import RunError
-from distgnn.tasks.task import Metrics
-from distgnn.training.pipeline import StepResult
+from distgnn.training.callbacks import Callback, Status
+
+_HELD_BACK = 10  # steps, at most
 
 
-class Curves:
-    """A new event file, which hides what an earlier attempt wrote from `first_step` on.
+class Curves(Callback):
+    """Each attempt writes a new event file, which hides what an earlier one wrote after its checkpoint.
 
-    Only rank 0 writes, so sizes, times and memory are its own. TensorBoard's writer is not used, because it works in a
-    thread, where a full disk causes a traceback or a hang.
+    TensorBoard's writer is not used, because it works in a thread, where a full disk causes a traceback or a hang.
     """
 
-    def __init__(self, folder: Path, first_step: int, lr: float, world: World) -> None:
-        self._path = folder / f"events.out.tfevents.{time.time():.6f}"
-        self._first_step, self._lr, self._world = first_step, lr, world
+    def __init__(self) -> None:
+        self._points: list[tuple[int, dict[str, float]]] = []
 
-    def write_steps(self, steps: list[tuple[StepResult, float, float]]) -> None:
-        """Write steps, each with its loss and gradient norm, and the memory in use now."""
-        if self._world.rank == 0 and steps:
-            points = [(result.number, self._scalars(result, loss, norm)) for result, loss, norm in steps]
-            self._append([*points, (points[-1][0], _memory(self._world.device))])
+    def on_start(self, status: Status, config: dict[str, Any]) -> None:
+        folder = status.dir / "refit" if status.refit_after else status.dir
+        self._path = folder / "tensorboard" / f"events.out.tfevents.{time.time():.6f}"
+        self._first_step, self._config, self._results = status.step + 1, config, _written(status.dir / "metrics.json")
 
-    def write_validation(self, step: int, metrics: Metrics) -> None:
-        if self._world.rank == 0:
-            self._append([(step, {f"val/{name}": value for name, value in metrics.items()})])
+    def on_step(self, status: Status, metrics: dict[str, float]) -> None:
+        self._points.append((status.step, metrics))
+        if len(self._points) >= _HELD_BACK or status.step == self._first_step:
+            self.flush()
 
-    def _scalars(self, result: StepResult, loss: float, norm: float) -> dict[str, float]:
-        data = result.seconds["sampling"] + result.seconds["fetching"]
-        return {
-            "train/loss": loss,
-            "train/grad_norm": norm,
-            "train/lr": self._lr * result.rate_factor,
-            "batch/nodes": result.blocks[0].num_src,
-            "batch/edges": sum(block.num_edges for block in result.blocks),
-            "time/data": data,
-            "time/step": data + result.seconds["compute"] + result.seconds["communication"],
-        }
+    def on_validation(self, status: Status, metrics: dict[str, float]) -> None:
+        self._points.append((status.step, metrics))
+        self.flush()
 
-    def _append(self, points: list[tuple[int, dict[str, float]]]) -> None:
+    def on_end(self, status: Status, metrics: dict[str, float]) -> None:
+        if _written(status.dir / "metrics.json") != self._results:  # or an earlier command has logged them
+            self.on_validation(status, metrics)
+
+    def close(self) -> None:
+        self.flush()
+
+    def flush(self) -> None:
+        points, self._points = self._points, []
+        if not points:
+            return
         # Imported here, so that the first step does not wait for it and other ranks never pay for it.
         from tensorboard.compat.proto.event_pb2 import Event, SessionLog
         from tensorboard.compat.proto.summary_pb2 import Summary
+        from tensorboard.plugins.text.summary_v2 import text_pb
         from tensorboard.summary.writer.record_writer import RecordWriter
 
         now, events, records = time.time(), [], io.BytesIO()
         if not self._path.exists():
+            # Text is shown as Markdown, in which an indented line stays as it is.
+            lines = (f"    {json.dumps(key)[1:-1]}: {json.dumps(value)}" for key, value in self._config.items())
             events.append(Event(wall_time=now, file_version="brain.Event:2"))
             events.append(Event(wall_time=now, step=self._first_step, session_log=SessionLog(status=SessionLog.START)))
+            events.append(Event(wall_time=now, step=self._first_step, summary=text_pb("config", "\n".join(lines))))
         for step, scalars in points:
             values = [Summary.Value(tag=name, simple_value=value) for name, value in scalars.items()]
             events.append(Event(wall_time=now, step=step, summary=Summary(value=values)))
@@ -71,10 +75,5 @@ class Curves:
             ) from error
 
 
-def _memory(device: torch.device) -> dict[str, float]:
-    import psutil
-
-    used = {"memory/host_gb": psutil.Process().memory_info().rss / 2**30}
-    if device.type == "cuda":
-        used["memory/device_gb"] = torch.cuda.max_memory_allocated(device) / 2**30
-    return used
+def _written(path: Path) -> int | None:
+    return path.stat().st_mtime_ns if path.exists() else None

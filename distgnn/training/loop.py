@@ -16,21 +16,21 @@ from distgnn.distributed.world import World
 from distgnn.inference.infer import evaluating
 from distgnn.inference.passes import Pass, outputs_of, pass_for
 from distgnn.inference.scratch import Scratch
-from distgnn.system.errors import Interrupted
+from distgnn.system.errors import Interrupted, RunError
 from distgnn.system.files import atomically
 from distgnn.system.signals import stop_requests
 from distgnn.tasks.task import Metrics, Objective
+from distgnn.training.callbacks import Callbacks, Status
 from distgnn.training.checkpoint import Checkpoint, Checkpoints, Progress
 from distgnn.training.clock import Clock
-from distgnn.training.curves import Curves
 from distgnn.training.loss_guard import CHECK_EVERY, LossGuard
 from distgnn.training.optimizer import rate_factor
 from distgnn.training.parallel.choice import choose, way_of
 from distgnn.training.pipeline import Flags, Pipeline, StepResult
-from distgnn.training.progress_line import ProgressLine
 from distgnn.training.setup import TrainingSetup
 from distgnn.training.spectral import start_spectrally
 from distgnn.training.state import TrainState
+from distgnn.training.step_metrics import step_metrics
 from distgnn.training.warm_start.transfer import InheritedRows, Trained, changed_features, inherit_head, inherit_weights
 
 log = logging.getLogger(__name__)
@@ -57,51 +57,73 @@ class Trainer:
         self.last_step = min(self.progress.horizon, self.options.max_steps or self.progress.horizon, sys.maxsize)
         if resumed:
             self._resume(resumed)
+        self.refit_after, self._interval = 0, setup.interval(self.progress.steps_per_epoch)  # see `Status`
         self.progress.way, self.progress.repeated = choice.name, choice.repeated
         self._sent_before = self.progress.sent_bytes - world.traffic.bytes
 
-    def train(self) -> None:
-        """Train up to the last step, or until validation stops improving or a signal arrives."""
+    def train(self, callbacks: Callbacks | None = None) -> None:
+        """Train up to the last step, or until validation stops improving, a callback ends it, or a signal arrives."""
         options, progress, clock, monitored = self.options, self.progress, self.clock, self.setup.monitor
-        steps = range(progress.step, self.last_step)
-        interval = self.setup.interval(progress.steps_per_epoch)
+        steps, callbacks, guard = range(progress.step, self.last_step), callbacks or Callbacks(), LossGuard()
         minutes, saved_at = options.checkpoint_minutes or float("inf"), time.monotonic()
-        guard, curves = LossGuard(), Curves(self.folder / "tensorboard", steps.start + 1, options.lr, self.world)
-        line = ProgressLine(steps, progress.steps_per_epoch, visible=self.world.rank == 0)
+        check_every = 1 if self.world.device.type == "cpu" else CHECK_EVERY
 
-        def flags() -> tuple[bool, bool]:
-            """Whether this rank has got a signal, and whether a checkpoint is overdue by its clock."""
-            return bool(signals), time.monotonic() - saved_at > 60 * minutes
+        def flags() -> tuple[bool, bool, bool]:
+            """Whether this rank must stop, whether its checkpoint is overdue, and whether a callback ends training."""
+            return (
+                bool(signals) or callbacks.has_failed,
+                time.monotonic() - saved_at > 60 * minutes,
+                callbacks.wants_end,
+            )
 
-        with stop_requests() as signals, line, closing(self.steps(steps, flags)) as results:
+        with stop_requests() as signals, closing(self.steps(steps, flags)) as results:
             for result in results:
-                progress.step, (stop, overdue) = result.number, result.flags
-                validates = monitored and (progress.step % interval == 0 or progress.step == self.last_step)
+                progress.step, (stop, overdue, ended) = result.number, result.flags
+                validates = monitored and (progress.step % self._interval == 0 or self.finished or ended)
                 guard.add(result)
-                if validates or progress.step % CHECK_EVERY == 0 or progress.step == steps.start + 1:
-                    curves.write_steps(guard.check())
-                line.stepped(progress.step, guard.loss)
+                if validates or progress.step % check_every == 0 or progress.step == steps.start + 1:
+                    self._report(guard, callbacks)
 
                 if monitored and validates:
                     with clock("validation"):
-                        metrics = self.validate(monitored)
-                        stop, overdue = self.world.any_rank(*flags())  # validation may have taken long
-                    curves.write_validation(progress.step, metrics)
-                    soonest_end = progress.step + ((options.patience or self.last_step) - progress.stale) * interval
-                    line.validated(monitored, metrics[monitored], progress.best[monitored], soonest_end)
+                        metrics = {f"val/{name}": value for name, value in self.validate(monitored).items()}
+                        callbacks.call("on_validation", self.status(), metrics)
+                        stop, overdue, ended = self.world.any_rank(*flags())  # validation may have taken long
 
                 periodic = options.checkpoint_every and progress.step % options.checkpoint_every == 0
-                if stop or overdue or periodic or self.finished or progress.best_step == progress.step:
+                if stop or overdue or ended or periodic or self.finished or progress.best_step == progress.step:
                     with clock("checkpoints"):
-                        curves.write_steps(guard.check())
-                        self._save()
+                        self._report(guard, callbacks)
+                        self._save(callbacks)
                     saved_at = time.monotonic()
                 if stop:
                     raise Interrupted(
                         f"Stopped by a signal, and saved at step {progress.step}. The same command continues."
                     )
-                if self.finished:
+                if self.finished or ended:
                     break
+
+    def status(self, step: int | None = None) -> Status:
+        """What callbacks are told, about the latest step or an earlier one."""
+        progress, monitored = self.progress, self.setup.monitor
+        validations = progress.step // self._interval + (self.options.patience or self.last_step) - progress.stale
+        return Status(
+            dir=self.folder.parent if self.refit_after else self.folder,
+            step=progress.step if step is None else step,
+            steps_per_epoch=progress.steps_per_epoch,
+            last_step=self.last_step,
+            soonest_end=min(validations * self._interval, self.last_step) if monitored else self.last_step,
+            monitor=monitored and f"val/{monitored}",
+            best=progress.best.get(monitored or ""),
+            refit_after=self.refit_after,
+        )
+
+    def _report(self, guard: LossGuard, callbacks: Callbacks) -> None:
+        """Check the losses that have not been read yet, and tell the callbacks of those steps."""
+        for result, loss, norm in guard.check():
+            if callbacks:
+                metrics = step_metrics(result, loss, norm, self.options.lr, self.world.device)
+                callbacks.call("on_step", self.status(result.number), metrics)
 
     @property
     def finished(self) -> bool:
@@ -146,10 +168,17 @@ class Trainer:
             progress.best_step, progress.best, progress.stale = progress.step, metrics, 0
         return metrics
 
-    def _save(self) -> None:
+    def _save(self, callbacks: Callbacks) -> None:
+        """Write a checkpoint, and then raise any callback's exception."""
+        callbacks.call("flush")
         self.progress.sent_bytes = self._sent_before + self.world.traffic.bytes
         dense, table = self.state.dense_state_dict(), self.state.table
-        self.checkpoints.save(self.progress, dense, table, self.setup.layout, self.options.keep_checkpoints)
+        try:
+            self.checkpoints.save(self.progress, dense, table, self.setup.layout, self.options.keep_checkpoints)
+        except RunError:
+            callbacks.raise_any()  # it came first
+            raise
+        self.world.together(callbacks.raise_any)
 
     def _resume(self, checkpoint: Checkpoint) -> None:
         self.progress = checkpoint.progress

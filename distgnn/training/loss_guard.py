@@ -7,7 +7,7 @@ import torch
 from distgnn.system.errors import RunError
 from distgnn.training.pipeline import StepResult
 
-CHECK_EVERY = 10  # steps; reading a loss waits for the device, so it is not done after each
+CHECK_EVERY = 10  # steps; reading a loss waits for a GPU, so there it is not done after each
 
 
 class LossGuard:
@@ -17,7 +17,6 @@ class LossGuard:
     """
 
     def __init__(self) -> None:
-        self.loss = math.nan  # the latest that has been read
         self._unread: list[StepResult] = []
 
     def add(self, result: StepResult) -> None:
@@ -34,5 +33,4 @@ class LossGuard:
                     f"At step {result.number} the loss is {loss} and the gradient's norm {norm}. No checkpoint has "
                     "been written since. Lower train.lr, set train.clip, or scale the features down."
                 )
-            self.loss = loss
         return checked

@@ -41,6 +41,7 @@ class TrainOptions:
     init_from: Path | None
     refit: bool | Literal["only"]
     profile: bool
+    loggers: list[Literal["tensorboard", "mlflow", "wandb"]]
 
 
 @dataclass(frozen=True, kw_only=True)

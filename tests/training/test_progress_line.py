@@ -2,11 +2,14 @@
 
 import logging
 import re
+from dataclasses import replace
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
 from distgnn.training import progress_line
+from distgnn.training.callbacks import Callbacks, Status
 from tests.cases import NODES, trainer_of
 
 
@@ -19,13 +22,14 @@ def time(monkeypatch, caplog):
 
 def progress_lines(steps, time, caplog, until):
     """A step takes 1 s and a validation 10 s, after every tenth step. The first of each compiles for 100 s more."""
-    shown = progress_line.ProgressLine(steps, 10, visible=True)
+    status = Status(Path(), steps.start, 10, steps.stop, steps.stop, "val/auc", 0.5)
+    (shown := progress_line.ProgressLine()).on_start(status, {})
     for number in range(steps.start + 1, until + 1):
         time.now += 1 + 100 * (number == steps.start + 1)
-        shown.stepped(number, 0.5)
+        shown.on_step(replace(status, step=number), {"train/loss": 0.5})
         if number % 10 == 0:
             time.now += 10 + 100 * (number <= steps.start + 10)
-            shown.validated("auc", 0.5, 0.5, steps.stop)
+            shown.on_validation(replace(status, step=number), {"val/auc": 0.5})
     return caplog.messages
 
 
@@ -44,7 +48,8 @@ def test_the_time_left_counts_validation_and_not_compiling(time, caplog):
 def test_a_run_that_may_stop_early_gives_both_ends(time, caplog, tmp_path, monkeypatch):
     trainer = trainer_of(NODES | {"train.epochs": 10**15, "train.patience": 3, "train.lr": 1e-12}, tmp_path)
     monkeypatch.setattr(time, "monotonic", lambda: float(trainer.progress.step))
-    trainer.train()
+    (callbacks := Callbacks([progress_line.ProgressLine()])).start(trainer.status(), {})
+    trainer.train(callbacks)
     assert trainer.progress.step == 32  # a validation every 8 steps
     soonest = [int(seconds) for seconds in re.findall(r"0:00:(\d\d) to \d{12}:\d\d:\d\d left", caplog.text)]
     assert soonest == [24, 16, 8, 0]
