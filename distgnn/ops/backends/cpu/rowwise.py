@@ -7,7 +7,7 @@ from distgnn.ops.kernel import inner, prange, serial, threaded
 from distgnn.ops.simd import count, exactly, fence, load, pointer, prefetch_far, store, stream
 
 _AHEAD = 12  # rows between a row's prefetch and its copy
-STREAMED_BYTES = 2**26  # a result this large leaves the cache anyway, so it is written past the cache
+STREAMED_BYTES = 2**25  # a result this large leaves the cache anyway, so it is written past the cache
 
 
 @threaded
