@@ -87,6 +87,7 @@ class ShardedEmbedding(nn.Module):
         # Only the trainer gives a Grid. The table is then this rank's slice of the columns, sharded by row as usual.
         self.grid = distributed if isinstance(distributed, Grid) else Grid(current_world(device, distributed))
         self.world, self.columns, self.steps = self.grid.down, self.grid.columns(self.embedding_dim), 0
+        self._lacks_group = distributed is True and not torch.distributed.is_initialized()
         self._key, self._std, self.learns = key_of(seed, "table"), std, True
         self._sent_as: torch.dtype = getattr(torch, converted("transfer", transfer, Transfer))
         self._lookups: list[tuple[Tensor, Lookup]] = []
@@ -122,6 +123,11 @@ class ShardedEmbedding(nn.Module):
         """[…] → […, embedding_dim]."""
         if indices.is_cpu and indices.numel() and not 0 <= indices.min() <= indices.max() < self.num_embeddings:
             raise UserError(f"This table has rows 0 to {self.num_embeddings - 1}, and was asked for others.")
+        if self._lacks_group and self.learns and torch.is_grad_enabled() and current_world("cpu", True).size > 1:
+            raise UserError(
+                "This ShardedEmbedding was made before the process group, so each rank would train its own copy. Make "
+                "it after init_process_group; under Lightning, in setup(). To keep the copies, set distributed=False."
+            )
         self.require_stepped(_UNSTEPPED)
         values = self.start_read(self.lookup(indices.flatten()))()
         if self._unstepped is not None and values.requires_grad:

@@ -1,7 +1,9 @@
 """Batch, which a DataLoader yields."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 import torch
@@ -11,7 +13,7 @@ from distgnn.graph.block import Block
 from distgnn.graph.graph import StoredGraph
 from distgnn.loader.features import TypeFeatures
 from distgnn.ops.gathered import dense
-from distgnn.sampling.batch import Examples
+from distgnn.sampling.batch import Examples, SampledBatch
 from distgnn.sampling.examples.pairs import PairExamples
 
 _NO_LABEL = -100  # the target that torch's cross_entropy ignores
@@ -37,10 +39,30 @@ class Batch:
         return self.blocks[-1].nodes[: self.blocks[-1].num_dst]
 
     @cached_property
+    def _rows(self) -> list[Tensor]:
+        return [dense(part.x) for part in self.features]
+
+    @cached_property
     def x(self) -> Tensor | dict[str, Tensor] | None:
         """The input nodes' features. With several node types, by type, in the order of `blocks[0].positions`."""
-        by_type = {part.node_type: dense(part.x) for part in self.features}
+        by_type = {part.node_type: x for part, x in zip(self.features, self._rows, strict=True)}
         return by_type if len(self.blocks[0].schema.node_types) > 1 else next(iter(by_type.values()), None)
+
+    def to(self, device: torch.device | str | int, non_blocking: bool = False) -> Self:
+        """The batch on another device."""
+        return self._apply(lambda x: x.to(torch.device(device), non_blocking=non_blocking))
+
+    def pin_memory(self) -> Self:
+        return self._apply(Tensor.pin_memory)
+
+    def _apply(self, function: Callable[[Tensor], Tensor]) -> Self:
+        """The features' rows are copied first, or their whole table would travel."""
+        sampled = SampledBatch(self.blocks, self.examples).apply(function)
+        features = [
+            TypeFeatures(part.node_type, function(x), None if part.positions is None else function(part.positions))
+            for part, x in zip(self.features, self._rows, strict=True)
+        ]
+        return replace(self, blocks=sampled.blocks, examples=sampled.examples, features=features)
 
 
 @dataclass(frozen=True)
@@ -60,7 +82,7 @@ class NodeBatch(Batch):
         positions = torch.cat([examples.nodes for examples in self.examples])
         if labels.is_floating_point() and len(positions) < len(nodes):
             return _values_of(self.graph, nodes.cpu().numpy()).to(nodes.device)
-        labels = labels.float() if labels.dtype == torch.uint8 or labels.is_floating_point() else labels.long()
+        labels = _for_losses(labels)
         return labels.new_full((len(nodes), *labels.shape[1:]), _NO_LABEL).index_copy_(0, positions, labels)
 
     @cached_property
@@ -94,10 +116,24 @@ class PairBatch(Batch):
         """int64 [pairs, negatives]: for each source, nodes that it has no edge to."""
         return self._positions[2]
 
+    @property
+    def rows(self) -> Tensor | None:
+        """int64 [pairs]: each pair's row among the loader's pairs. None under a subgraph sampler, which has no list."""
+        return next(iter(self.examples[0].targets), None)
+
+    @cached_property
+    def y(self) -> Tensor | None:
+        """A label per pair, if the pairs have labels: int64 classes, or float32 0/1 rows or values."""
+        return next(map(_for_losses, self.examples[0].targets[1:]), None)
+
     @cached_property
     def weight(self) -> Tensor:
         """float32 [pairs]: averaged over the ranks, Σ weight · loss is the mean loss of the global batch."""
         return torch.cat([examples.weight for examples in self.examples]) * self.world_size
+
+
+def _for_losses(labels: Tensor) -> Tensor:
+    return labels.float() if labels.dtype in (torch.uint8, torch.bool) or labels.is_floating_point() else labels.long()
 
 
 def _values_of(graph: StoredGraph, nodes: np.ndarray) -> Tensor:

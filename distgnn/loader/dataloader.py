@@ -2,8 +2,8 @@
 
 from collections.abc import Generator, Iterator
 from contextlib import closing
-from functools import cached_property
-from typing import Any
+from dataclasses import replace
+from typing import Any, Self
 
 import torch
 
@@ -15,11 +15,14 @@ from distgnn.loader.one_hop import watch
 from distgnn.loader.prefetch import SideStream
 from distgnn.loader.seeds import example_source_of
 from distgnn.loader.workers import Steps, load
+from distgnn.sampling.adjacency import CPU
 from distgnn.sampling.batch import BatchSpec, SampledBatch, Sampler
 from distgnn.sampling.examples.pairs import PairExamples
 from distgnn.system.bounds import Count, Depth, Multiple, Whole, converted
 from distgnn.system.errors import UserError
 from distgnn.system.memory import PROCESS_BYTES, require_memory
+
+_STATE_FORMAT = 1
 
 
 class DataLoader:
@@ -35,7 +38,11 @@ class DataLoader:
     features        where features are kept: "device", "sharded" over the ranks' devices, or "host"
     sample_on       "auto" samples neighbors on the device if the graph fits there; "host" always samples on the CPU
     distributed     whether to divide each batch among the ranks of torch.distributed's default group, if there is one
+
+    The ranks and the current GPU are looked up whenever an iteration starts, so the loader may be made before either.
     """
+
+    batch_sampler = None  # Lightning reads it wherever there is a `sampler`
 
     def __init__(
         self,
@@ -57,7 +64,8 @@ class DataLoader:
         require_graph(graph)
         if isinstance(sampler, type) or not isinstance(sampler, Sampler):
             raise UserError(f"{sampler!r} is no sampler of distgnn's. Give one like distgnn.NeighborSampler([10, 10]).")
-        self._graph, self._world, self._epoch = graph, current_world(device, distributed), 0
+        self._graph, self._device, self._distributed = graph, torch.device(device), distributed
+        self._first_step = self._next_step = 0  # of the next iteration; and of whichever iteration comes to it
         self._workers = converted("num_workers", num_workers, Whole)
         self._prefetch = converted("prefetch_factor", prefetch_factor, Multiple)
         require_memory(
@@ -69,25 +77,62 @@ class DataLoader:
             raise UserError("There are no seeds, so there is nothing to load.")
         size, seed = converted("batch_size", batch_size, Count), converted("seed", seed, Whole)
         spec = BatchSpec(graph, self._examples, _layers(sampler, layers), size, seed, shuffle)
-        sample_on = converted("sample_on", sample_on, SampleOn)
-        self.dataset = Steps(sampler, spec, graph_device(graph, self._world.device, sample_on))
         self._has_yielded = False
+        self._sample_on = converted("sample_on", sample_on, SampleOn)
+        self._world, self.dataset = World(CPU), Steps(sampler, spec, CPU)
+        self._store: FeatureStore | None = None
+        if isinstance(distributed, World):
+            self._join()
         self._length = self.dataset.batches.steps_per_epoch
+
+    def _join(self) -> None:
+        """Find this process's rank and device. If they have changed, the graph and the features are placed anew."""
+        before, self._world = self._world, current_world(self._device, self._distributed)
+        if self._world.device != before.device:
+            self.dataset = replace(self.dataset, device=graph_device(self._graph, self._world.device, self._sample_on))
+        if replace(before, traffic=self._world.traffic) != self._world:
+            self._store = None
+
+    @property
+    def sampler(self) -> Self:
+        """Lightning, and loops written for DDP, call `loader.sampler.set_epoch`."""
+        return self
 
     def set_epoch(self, epoch: int) -> None:
         """Set the epoch of the next iteration. Without this, each iteration advances to the next epoch."""
-        self._epoch = converted("epoch", epoch, Whole)
+        epoch = converted("epoch", epoch, Whole)
+        if epoch != self._first_step // len(self):  # or it would undo `load_state_dict`
+            self._first_step = epoch * len(self)
+        self._next_step = self._first_step
+
+    def state_dict(self) -> dict[str, int]:
+        """The place of the next batch. It is the same on all ranks, and loads on any number of them."""
+        epoch, batch = divmod(self._next_step, len(self))
+        return {"format": _STATE_FORMAT, "epoch": epoch, "batch": batch}
+
+    def load_state_dict(self, state: dict[str, int]) -> None:
+        """Let the next iteration give the rest of that state's epoch."""
+        if state.get("format") != _STATE_FORMAT:
+            raise UserError(f"{state} is no state of this release's DataLoader. Give what its state_dict() returned.")
+        self._first_step = self._next_step = state["epoch"] * len(self) + min(state["batch"], len(self) - 1)
 
     def __len__(self) -> int:
         return self._length
 
     def __iter__(self) -> Iterator[Batch]:
-        first = self._epoch * len(self)
-        self._epoch += 1
-        return self.steps(range(first, first + len(self)))
+        """It starts at the first batch and not before, since a resuming Lightning sets the epoch in between."""
+        first = self._first_step
+        stop = self._first_step = (first // len(self) + 1) * len(self)
+        with closing(self.steps(range(first, stop))) as batches:
+            for self._next_step, batch in enumerate(batches, first + 1):
+                yield batch
 
     def steps(self, steps: range) -> Generator[Batch, None, None]:
         """The batches of any steps, counted over all epochs, so that a loop can resume in the middle of an epoch."""
+        self._join()
+        if self._store is None:
+            featured = [kind for kind in self._graph.schema.node_types if kind.feature_width]
+            self._store = FeatureStore(self._graph, featured, self._features, self._world)
         store = self._store
         # When the caller asks for a batch, a GPU has only queued the last step's kernels. This work overlaps them.
         side_stream = SideStream(self._world.device)
@@ -108,17 +153,13 @@ class DataLoader:
 
     def sample(self, steps: range) -> Generator[SampledBatch, None, None]:
         """The blocks and examples of the same batches, without features, on the device that sampled them."""
+        self._join()
         return load(self.dataset, steps, self._world, self._workers, self._prefetch)
 
     def to_device(self, sampled: SampledBatch) -> SampledBatch:
         device = self._world.device
         at_hand = self.dataset.batches.device == device
         return sampled if at_hand else sampled.apply(lambda x: x.to(device, non_blocking=True))
-
-    @cached_property
-    def _store(self) -> FeatureStore:
-        featured = [kind for kind in self._graph.schema.node_types if kind.feature_width]
-        return FeatureStore(self._graph, featured, self._features, self._world)
 
 
 def require_graph(graph: object) -> None:

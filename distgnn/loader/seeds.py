@@ -1,13 +1,15 @@
 """The nodes or pairs that a user gives a DataLoader, checked against the graph."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
 import torch
 
-from distgnn.graph.graph import StoredGraph
+from distgnn.graph.graph import SPLITS, StoredGraph
 from distgnn.graph.schema import NodeType
+from distgnn.sampling.batch import SampledExamples
+from distgnn.sampling.examples.negatives import TargetEdges
 from distgnn.sampling.examples.nodes import NodeExamples
 from distgnn.sampling.examples.pairs import NegativeSampling, PairExamples, PairOptions
 from distgnn.system.bounds import Draws, Fraction, check_fields
@@ -20,11 +22,13 @@ class Pairs:
 
     `pairs` is [m, 2] or, like an edge_index, [2, m]; by default it is all edges of `relation`. `exclude` removes a
     batch's pairs from message passing, in both directions and in every relation. Under a subgraph sampler, the share
-    `positive_fraction` of each subgraph's edges become the examples.
+    `positive_fraction` of each subgraph's edges become the examples. `labels` has a row for each of `pairs`; by
+    default a split's pairs have the labels that the graph was prepared with.
     """
 
     pairs: Any = None
     _: KW_ONLY
+    labels: Any = None
     negatives: Draws | Literal[0] = 1
     negative_sampling: NegativeSampling = "uniform"
     exclude: bool = True
@@ -33,6 +37,33 @@ class Pairs:
 
     def __post_init__(self) -> None:
         check_fields(self)
+
+
+class PairRows(PairExamples):
+    """Pairs whose targets are their row in the list, and then their label if they have one."""
+
+    def __init__(
+        self,
+        graph: StoredGraph,
+        options: PairOptions,
+        relation: int,
+        given: np.ndarray | None,
+        labels: np.ndarray | None,
+    ) -> None:
+        super().__init__(graph, options, relation, given)
+        self._labels = labels
+
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        return PairRows, (*super().__reduce__()[1], self._labels)
+
+    def sample(self, key: int, indices: np.ndarray, share: slice) -> SampledExamples:
+        sampled, rows = super().sample(key, indices, share), indices[share].astype(np.int64)
+        targets = (rows,) if self._labels is None else (rows, self._labels[rows])
+        return replace(sampled, examples=replace(sampled.examples, targets=tuple(map(torch.from_numpy, targets))))
+
+    def _positives(self, key: int, pairs: np.ndarray, edges: TargetEdges) -> tuple[np.ndarray, np.ndarray]:
+        """A labelled pair is never turned around, since its label may depend on its direction."""
+        return super()._positives(key, pairs, edges) if self._labels is None else tuple(pairs.T.copy())
 
 
 def example_source_of(graph: StoredGraph, seeds: Any) -> NodeExamples | PairExamples:
@@ -109,7 +140,25 @@ def _pairs(graph: StoredGraph, seeds: Pairs) -> PairExamples:
         given, relation = given if given.shape[1] == 2 else given.T, graph.schema.relations[index]
         _require_type(given[:, 0], graph.schema.node_type(relation.src), "pairs' sources")
         _require_type(given[:, 1], graph.schema.node_type(relation.dst), "pairs' destinations")
-        own = index == graph.target_relation and np.array_equal(given, graph.pairs("train"))
+        own = seeds.labels is None and index == graph.target_relation and np.array_equal(given, graph.pairs("train"))
         given = None if own else np.ascontiguousarray(given, np.int32)
     options = PairOptions(seeds.negatives, False, seeds.negative_sampling, seeds.positive_fraction, 1, seeds.exclude)
-    return PairExamples(graph, options, index, given)
+    return PairRows(graph, options, index, given, _labels(graph, index, given, seeds.labels))
+
+
+def _labels(graph: StoredGraph, relation: int, pairs: np.ndarray | None, given: Any) -> np.ndarray | None:
+    """The labels that are given, or else those of the graph's labelled edges, if the pairs are one of its splits."""
+    if given is not None:
+        labels = _array(given, "labels")
+        if pairs is None:
+            raise UserError("labels belong to a list of pairs. Give both, as in Pairs(pairs, labels=labels).")
+        if labels.shape[:1] != (len(pairs),) or labels.dtype.kind not in "biuf":
+            raise UserError(
+                f"labels is {labels.dtype} of shape {labels.shape}. Give a number, or a row of numbers, for each "
+                f"of the {len(pairs):,} pairs."
+            )
+        return labels
+    if graph.rows is None or graph.labels is None or relation != graph.target_relation:
+        return None
+    splits = (split for split in SPLITS if pairs is None or np.array_equal(pairs, graph.pairs(split)))
+    return next((graph.labels[graph.rows_of(split)] for split in splits), None)

@@ -1,9 +1,13 @@
 """The public loader, table and layer-wise pass, as a user's loop calls them."""
 
+from itertools import count, islice
+
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from torch import nn
+from torch.utils.data._utils.pin_memory import pin_memory
 
 import distgnn
 from distgnn import DataLoader, Graph, NeighborSampler, Pairs, ShardedEmbedding, UserError
@@ -80,6 +84,80 @@ def test_given_pairs_may_be_rows_or_an_edge_index(graph):
         assert torch.equal(batch.output_nodes[torch.stack([batch.src, batch.dst], 1)].sort().values, pairs)
 
 
+def test_a_pair_batch_has_its_pairs_rows_and_labels_on_every_rank(graph):
+    pairs, labels, rows = torch.arange(SIZE - 2).view(-1, 2).flip(1), torch.arange(29) / 2, []
+    for rank in range(2):
+        seeds = Pairs(pairs.T, labels=labels, negatives=2)
+        for batch in DataLoader(graph, seeds, NeighborSampler([2]), 8, distributed=World(CPU, rank, 2)):
+            assert torch.equal(batch.output_nodes[torch.stack([batch.src, batch.dst], 1)], pairs[batch.rows])
+            assert torch.equal(batch.y, labels[batch.rows]) and batch.negatives.shape == (len(batch.y), 2)
+            rows += batch.rows.tolist()
+    assert sorted(rows) == list(range(29)) != rows
+    [unlabelled] = DataLoader(graph, pairs, NeighborSampler([2]), shuffle=False)
+    assert unlabelled.y is None and unlabelled.rows.tolist() == list(range(29))
+
+
+@pytest.mark.parametrize("split", [None, "train", "test"])
+def test_a_split_of_labelled_edges_brings_its_labels(split):
+    ends = np.unique(np.random.default_rng(0).integers(30, size=(200, 2)), axis=0)
+    frame = pd.DataFrame(
+        {"src": ends[:, 0], "dst": ends[:, 1], "kind": np.where(ends[:, 0] < ends[:, 1], "up", "down")}
+    )
+    graph = distgnn.prepare({"data": "tables", "data.edges": frame, "data.edge_label": "kind"})
+    ids = np.array(graph.ids("node").to_pylist(), int)
+    [batch] = DataLoader(graph, Pairs(split and graph.split(split), negatives=0), NeighborSampler([2]))
+    src, dst = batch.output_nodes[batch.src], batch.output_nodes[batch.dst]
+    assert torch.equal(torch.stack([src, dst], 1), graph.split(split or "train")[batch.rows])
+    assert np.array_equal(np.array(graph.classes)[batch.y] == "up", ids[src] < ids[dst])
+
+
+def become_second_of_two_ranks(monkeypatch):
+    answers = {"is_initialized": True, "get_rank": 1, "get_world_size": 2, "get_backend_config": "cpu:gloo"}
+    for name, value in answers.items():
+        monkeypatch.setattr(torch.distributed, name, lambda value=value: value)
+
+
+def test_a_table_that_was_made_before_the_process_group_does_not_train_apart_on_each_rank(monkeypatch):
+    table, own = ShardedEmbedding(5, 2), ShardedEmbedding(5, 2, distributed=False)
+    become_second_of_two_ranks(monkeypatch)
+    with pytest.raises(UserError, match="made before the process group"):
+        table(torch.tensor([1]))
+    assert torch.equal(own(torch.tensor([1])), table.requires_grad_(False)(torch.tensor([1])))
+
+
+def test_the_rank_is_found_when_an_iteration_starts(graph, monkeypatch):
+    loader = DataLoader(graph, torch.arange(8), NeighborSampler([2]), shuffle=False)
+    become_second_of_two_ranks(monkeypatch)
+    [batch] = loader
+    assert batch.output_nodes.tolist() == [4, 5, 6, 7] and batch.weight.tolist() == [0.25] * 4
+
+
+@pytest.mark.parametrize("done", range(8))
+def test_a_loader_with_a_saved_state_goes_on_with_the_next_batch(graph, done):
+    def endless(loader):
+        return (batch.output_nodes.tolist() for _ in count() for batch in loader)
+
+    loader, resumed, told = (DataLoader(graph, torch.arange(10), NeighborSampler([2]), 4) for _ in range(3))
+    list(islice(batches := endless(loader), done))
+    for each in (resumed, told):
+        each.load_state_dict(loader.state_dict())
+    rest_of_epoch = iter(told)
+    told.sampler.set_epoch(done // 3)  # in Lightning's order
+    expected = list(islice(batches, 6))
+    assert list(islice(endless(resumed), 6)) == expected
+    assert [batch.output_nodes.tolist() for batch in rest_of_epoch] == expected[: 3 - done % 3]
+
+
+@pytest.mark.parametrize("seeds", [torch.arange(9), Pairs([[0, 1], [2, 3], [4, 5]], labels=[1, 0, 1])])
+def test_moving_or_pinning_a_batch_takes_all_its_tensors_and_only_its_rows(graph, seeds, monkeypatch):
+    [batch] = DataLoader(graph, seeds, NeighborSampler([1]))
+    moved = batch.to("meta")
+    assert type(moved) is type(batch) and moved.features[0].x.shape == batch.x.shape != (SIZE, 4)
+    assert all(x.is_meta for x in (moved.x, moved.y, moved.weight, moved.input_nodes, moved.blocks[0].indices))
+    monkeypatch.setattr(torch.Tensor, "pin_memory", lambda x: x.to("meta"))  # only a GPU's torch can pin
+    assert pin_memory(batch).x.is_meta and torch.equal(batch.to("cpu").y, batch.y)
+
+
 def test_a_typed_graphs_features_come_by_type_and_each_layer_has_its_own_key():
     typed = distgnn.prepare(typed_tables())
     batch = next(iter(DataLoader(typed, typed.split("train"), distgnn.SaintSampler(), layers=2)))
@@ -105,6 +183,10 @@ def test_a_typed_graphs_features_come_by_type_and_each_layer_has_its_own_key():
         (lambda graph: DataLoader(graph, [0], SAMPLERS[0], 0), "batch_size cannot be 0"),
         (lambda graph: DataLoader(graph, Pairs([[0, SIZE]]), SAMPLERS[0]), "nodes 0 to 59"),
         (lambda graph: DataLoader(graph, Pairs([[0, 1]]), SAMPLERS[2], layers=1), "list of other pairs"),
+        (lambda graph: DataLoader(graph, Pairs(labels=[1]), SAMPLERS[0]), "Give both"),
+        (lambda graph: DataLoader(graph, Pairs([[0, 1]], labels=[1, 0]), SAMPLERS[0]), "for each of the 1 pairs"),
+        (lambda graph: DataLoader(graph, Pairs([[0, 1]], labels=["a"]), SAMPLERS[0]), "Give a number"),
+        (lambda graph: DataLoader(graph, [0], SAMPLERS[0]).load_state_dict({"epoch": 1}), "is no state"),
         (lambda graph: distgnn.SaintSampler(kind="walks"), "kind cannot be"),
         (lambda graph: distgnn.infer(graph, [lambda block, h: h[:1]]), "row per destination"),
         (lambda graph: distgnn.infer(graph, [lambda block, h: h], torch.zeros(3, 3)), "each of 60 nodes"),
