@@ -20,4 +20,4 @@ create() {
 
 if [ "$build" = cuda ]; then dgl='dgl=2.3.0=cuda*py311*'; else dgl='dgl=2.3.0=py311*'; fi
 create graphbolt "$dgl" 'torchdata<0.10' pandas pydantic pyyaml
-create pyg "pyg-lib=*=$build*" pytorch_geometric pytorch_sparse
+create pyg "pyg-lib=*=$build*" pytorch_geometric pytorch_sparse lightning

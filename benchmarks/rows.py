@@ -61,7 +61,16 @@ ROWS = (
         (OURS, *PEERS, Side("distgnn with distinct input nodes", "ours", work="distinct_sampling", counts=False)),
         Check("edges", 0.03), 15,
     ),
-    Row("loader", "The public loader, with features and labels", "loader", (OURS, *PEERS), Check("edges", 0.03), 10),
+    Row(
+        "loader", "The public loader, with features and labels", "loader",
+        (OURS, *PEERS, Side("distgnn, only copying the rows", "ours", work="rows_alone", counts=False)),
+        Check("edges", 0.03), 10,
+    ),
+    Row(
+        "drop_in", "The loaders of distgnn.pyg, with features", "drop_in",
+        (OURS, PYG, replace(PYG, name="PyG with workers", work="drop_in_with_workers")), Check("edges", 0.03), 10,
+        warm_up=5,
+    ),
     Row(
         "temporal", "Temporal neighbor sampling", "temporal", (OURS, PYG), Check("edges", 0.03), 5, warm_up=4,
         graph="timed",

@@ -69,11 +69,12 @@ def test_the_payments_example_finds_the_fraud_and_scores_todays_payments():
         ("writing-a-task", "labels.csv"),
         ("predicting", "spend.csv"),
         ("own-loop", "predicted.pt"),
+        ("from-pyg", "classes.pt"),
         ("from-dgl", "runs/typed/embeddings/item.parquet"),
     ],
 )
 def test_a_pages_commands_run(page, result):
-    if library := {"from-dgl": "dgl", "stock-models": "torch_geometric"}.get(page):
+    if library := ({"from-dgl": "dgl"} | dict.fromkeys(["from-pyg", "stock-models"], "torch_geometric")).get(page):
         pytest.importorskip(library)
     assert follow(f"docs/{page}.md")
     assert Path(result).exists()

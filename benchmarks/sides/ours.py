@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from configparser import ConfigParser
 from contextlib import ExitStack
 from functools import cache, partial
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from distgnn.config.compose import compose
 from distgnn.config.schema import check
 from distgnn.distributed.world import World, joined
 from distgnn.graph.graph import StoredGraph
+from distgnn.ops.gathered import dense
 from distgnn.runs.plan import phases
 from distgnn.sampling.adjacency import Adjacency
 from distgnn.system.machine import choose_device, configure_process, local_size
@@ -161,6 +163,26 @@ def loader(spec: Spec) -> Cases:
         return {"edges": batch.blocks[-1].num_edges, "bytes": 2 * (batch.x.nbytes + batch.y.nbytes)}
 
     return {"": step}
+
+
+def rows_alone(spec: Spec) -> Cases:
+    """The part of `loader` that no sampler can spare: copying the features of batches that were sampled beforehand."""
+    graph, sampler = StoredGraph(Path(spec.graph)), NeighborSampler(list(s.FANOUTS))
+    loader = DataLoader(graph, graph.nodes("train"), sampler, spec.batch, device=spec.device)
+    batches = cycle([(batch.features[0].x, batch.blocks[-1].num_edges) for batch in loader.steps(range(8))])
+
+    def step() -> dict[str, Any]:
+        rows, edges = next(batches)
+        return {"edges": edges, "bytes": 2 * dense(rows).nbytes}
+
+    return {"": step}
+
+
+def drop_in(spec: Spec) -> Cases:
+    from benchmarks.sides import pyg_loaders
+    from distgnn import pyg
+
+    return pyg_loaders.cases(spec, pyg)
 
 
 def sage(spec: Spec) -> Cases:

@@ -12,7 +12,7 @@ from torch_geometric.data import Data
 from torch_geometric.nn import SAGEConv
 from torch_sparse import SparseTensor
 
-from benchmarks.sides import peer
+from benchmarks.sides import peer, pyg_loaders
 from benchmarks.spec import BUDGET, FANOUTS, PARTS_PER_SUBGRAPH, WALK_LENGTH, Cases, Spec, Step
 
 VERSION = f"PyG {torch_geometric.__version__}"
@@ -86,6 +86,14 @@ def loader(spec: Spec) -> Cases:
         return batch.num_sampled_edges[0]
 
     return {"": peer.counting(_neighbors(spec), fetch)}
+
+
+def drop_in(spec: Spec) -> Cases:
+    return pyg_loaders.cases(spec, loaders)
+
+
+def drop_in_with_workers(spec: Spec) -> Cases:
+    return pyg_loaders.cases(spec, loaders, num_workers=spec.threads, persistent_workers=True)
 
 
 def temporal(spec: Spec) -> Cases:
