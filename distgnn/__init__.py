@@ -19,11 +19,12 @@ if TYPE_CHECKING:
     from distgnn.sampling import ClusterSampler, EgoSampler, NeighborSampler, SaintSampler
     from distgnn.sampling.custom import BlockSampler, SubgraphSampler
     from distgnn.tasks.custom import NodeTask
+    from distgnn.tasks.pair_task import PairTask
     from distgnn.training.callbacks import Callback
 
 __all__ = [
     "Block", "BlockSampler", "Callback", "ClusterSampler", "DataLoader", "Dropout", "EgoSampler", "Graph", "Model",
-    "NeighborSampler", "NodeTask", "Pairs", "Run", "RunError", "SaintSampler", "ShardedEmbedding",
+    "NeighborSampler", "NodeTask", "PairTask", "Pairs", "Run", "RunError", "SaintSampler", "ShardedEmbedding",
     "SubgraphSampler", "UserError", "infer", "load", "ops", "prepare", "to_dgl", "train",
 ]  # fmt: skip
 
@@ -40,6 +41,7 @@ _MODULES = {
     "sampling": ("ClusterSampler", "EgoSampler", "NeighborSampler", "SaintSampler"),
     "sampling.custom": ("BlockSampler", "SubgraphSampler"),
     "tasks.custom": ("NodeTask",),
+    "tasks.pair_task": ("PairTask",),
     "training.callbacks": ("Callback",),
 }
 

@@ -1,7 +1,8 @@
 """All dense parameters of a run in one module: the input layer, the model, and the task's head."""
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,6 +18,7 @@ from distgnn.models.model import READOUTS, Model, as_model
 from distgnn.models.stock.bare import takes_block, wrap_bare_layers
 from distgnn.models.stock.calling import has_stock_forward, metadata_of
 from distgnn.models.stock.model import MANUAL, Graphs, StockModel
+from distgnn.models.view import View
 from distgnn.ops import Gathered
 from distgnn.ops.gathered import dense
 from distgnn.system.errors import UserError
@@ -123,7 +125,7 @@ class Network(nn.Module):
         self.feature_dropout = Dropout(feature_dropout, name="features")  # not applied to `Block.structure`
         self.model = spec.build(layout, graphs)
         self.depth = len(self.model.layers)
-        self.reads_all = self.model.readout != "last"  # whether the readout needs more than the last layer's output
+        self._view = View()
         self.probe_blocks = probe(self.depth)
         x = torch.zeros(self.probe_blocks[0].num_src, layout.model_width)
         self.input_widths: list[int] = []  # of each layer
@@ -136,6 +138,25 @@ class Network(nn.Module):
             self.width = self.eval().encode(self.probe_blocks, x, note_width).shape[1]
         self.train()
         self.head = make_head(self.width)
+
+    @property
+    def reads_all(self) -> bool:
+        """Whether more than the last layer's output is needed."""
+        return self._view.with_layers or self.model.readout != "last"
+
+    @contextmanager
+    def viewed(self, view: View) -> Iterator[None]:
+        """Within this, `encode` computes that view."""
+        self._view = view
+        try:
+            yield
+        finally:
+            self._view = View()
+
+    def parts(self, rows: Tensor) -> list[Tensor]:
+        """Split a view's rows into the embeddings and, if it has them, the input and each layer's output."""
+        widths = [self.width, *self.input_widths]
+        return [rows] if rows.shape[1] == self.width else list(rows.split([*widths, rows.shape[1] - sum(widths)], 1))
 
     def layer(self, index: int, block: Block, h: Tensor | Gathered) -> Tensor:
         layer, name = self.model.layers[index], f"Layer {index} of {type(self.model).__name__}"
@@ -153,16 +174,18 @@ class Network(nn.Module):
 
     def encode(self, blocks: Sequence[Block], h: Tensor | Gathered, between: Between | None = None) -> Tensor:
         """Run the model on the first block's input rows."""
-        seeds, outputs = blocks[-1].num_dst, []
+        seeds, view, key, outputs = blocks[-1].num_dst, self._view, blocks[0].key, []
         for index, block in enumerate(blocks):
             h, own = between(index, h) if between else (h, None)
             if index or self.reads_all:
                 outputs.append(dense(h if len(h) == seeds else h[:seeds]) if own is None else own)
-            h = self.layer(index, block.keyed(blocks[0].key) if self.model.shares_key else block, h)
+            block = view.block(block, key)
+            output = self.layer(index, block.keyed(key + view.number) if self.model.shares_key else block, h)
+            h = view.output(block, output)
         outputs.append(dense(h))
-        if blocks[-1].owner is not None:
-            return self.model.pool_subgraphs(blocks[-1], outputs)
-        return self.model.read_out(outputs)
+        pooled = blocks[-1].owner is not None
+        result = self.model.pool_subgraphs(blocks[-1], outputs) if pooled else self.model.read_out(outputs)
+        return torch.cat([result, *(x[: len(result)] for x in outputs)], 1) if view.with_layers else result
 
     def forward(self, blocks: Sequence[Block], input_batch: InputBatch, embeddings: Tensor) -> Tensor:
         """The embeddings of the last block's destinations. The task applies its head to them."""

@@ -98,7 +98,7 @@ class InfoNCE(Objective):
             what = f"Comparing each of {len(places):,} examples with {len(batch):,}"
             require_memory(12 * len(places) * len(batch), what, "Lower train.batch_size.")
         own = normalize(embeddings).unflatten(0, (len(places), 2))
-        every = _AllReduce.apply(own.new_zeros(len(batch), *own.shape[1:]).index_copy(0, places, own), self.world)
+        every = AllReduce.apply(own.new_zeros(len(batch), *own.shape[1:]).index_copy(0, places, own), self.world)
         logits = (own[:, draw] @ every[:, 1 - draw].T / self._temperature for draw in (0, 1))
         first, second = (cross_entropy(x, places, reduction="none") for x in logits)
         return ((first + second) / 2 * examples.weight).sum()
@@ -150,7 +150,7 @@ class InfoNCE(Objective):
         return {"nodes": self.size(split), "ranked": min(self.size(split), limit)}
 
 
-class _AllReduce(torch.autograd.Function):
+class AllReduce(torch.autograd.Function):
     """The sum over the ranks. Every rank's loss uses it, so its gradient is a sum over the ranks too."""
 
     @staticmethod

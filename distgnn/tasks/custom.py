@@ -1,4 +1,4 @@
-"""NodeTask, the base class of users' own tasks."""
+"""NodeTask, the base class of users' own tasks on nodes."""
 
 from abc import abstractmethod
 from typing import Any
@@ -78,23 +78,17 @@ class _NodeObjective(SupervisedObjective):
         return members[self.labelled.targets(members).numpy() >= 0] if self._has_classes else members
 
     def _losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        losses = self._task.loss(outputs, targets)
-        if losses.shape != (len(targets),):
-            raise UserError(
-                f"{self._name}.loss returned shape {tuple(losses.shape)} for {len(targets)} examples. "
-                "It must return one loss for each, as reduction='none' does."
-            )
-        return losses
+        return checked_losses(self._task.loss(outputs, targets), len(targets), self._name)
 
     def loss(self, examples: Examples, embeddings: Tensor, head: nn.Module, penalty: Penalty) -> Tensor:
-        return (self._losses(head(embeddings), _for_loss(examples.targets[0])) * examples.weight).sum()
+        return (self._losses(head(embeddings), for_loss(examples.targets[0])) * examples.weight).sum()
 
     def validation_nodes(self, limit: int) -> np.ndarray:
         return fixed_sample(self.members("val"), limit)
 
     def evaluate(self, split: Split, outputs: Outputs, limit: int) -> Metrics:
         values, targets = self.gathered(fixed_sample(self.members(split), limit), outputs)
-        targets = _for_loss(targets)
+        targets = for_loss(targets)
         found = {"loss": self._losses(values, targets).mean()} | self._task.evaluate(values, targets)
         if absent := [name for name in self.metrics if name not in found]:
             raise UserError(f"{self._name}.metrics names {absent[0]}, which its evaluate does not return.")
@@ -107,6 +101,15 @@ class _NodeObjective(SupervisedObjective):
         return {"nodes": self.size(split), "ranked": min(self.size(split), limit)}
 
 
-def _for_loss(targets: Tensor) -> Tensor:
+def for_loss(targets: Tensor) -> Tensor:
     """The targets in the types that torch's losses take: int64 classes, and float32 flags and values."""
     return targets.float() if targets.is_floating_point() or targets.dtype == torch.uint8 else targets.long()
+
+
+def checked_losses(losses: Tensor, count: int, task: str) -> Tensor:
+    if losses.shape != (count,):
+        raise UserError(
+            f"{task}.loss returned shape {tuple(losses.shape)} for {count} examples. "
+            "It must return one loss for each, as reduction='none' does."
+        )
+    return losses

@@ -81,9 +81,12 @@ class Regression(SupervisedObjective):
         regressor.mean.copy_(self._mean)
         regressor.scale.copy_(torch.where(self._deviation > 0, self._deviation, 1))
 
+    def standardized(self, targets: Tensor, head: nn.Module) -> Tensor:
+        regressor = _regressor_in(head)
+        return (self._columns(targets) - regressor.mean) / regressor.scale
+
     def loss(self, examples: Examples, embeddings: Tensor, head: nn.Module, penalty: Penalty) -> Tensor:
-        regressor, values = _regressor_in(head), self.training_outputs(examples, embeddings, head)
-        scaled = (self._columns(examples.targets[0]) - regressor.mean) / regressor.scale
+        values, scaled = self.training_outputs(examples, embeddings, head), self.standardized(examples.targets[0], head)
         losses = self._loss(values, scaled.nan_to_num(), reduction="none") * ~scaled.isnan()
         return (losses.mean(1) * examples.weight).sum()
 

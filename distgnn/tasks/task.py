@@ -15,6 +15,7 @@ from distgnn.data import TargetSpec
 from distgnn.distributed.world import World
 from distgnn.graph.catalog import Catalog
 from distgnn.graph.graph import Split, StoredGraph
+from distgnn.models.view import View
 from distgnn.ops.keyed import key_of, permuted
 from distgnn.sampling.batch import Examples, ExampleSource, Sampler
 from distgnn.system.errors import UserError
@@ -42,6 +43,18 @@ class Outputs:
         `times` and `draws` are as in Examples, and matter only if `sampled`. Without times, nodes see all of the data.
         """
         return self.embed(nodes, times, draws) if self.sampled else self.embed(nodes)
+
+
+@dataclass(frozen=True)
+class Step:
+    """What a loss can be computed from, for one Examples of a training step. The functions are collective."""
+
+    examples: Examples
+    embed: Callable[[View], list[Tensor]]  # per entry of examples.nodes: its embedding, and the view's layers
+    nodes: Callable[[], Tensor]  # per entry, its index in the graph
+    head: nn.Module
+    penalty: Penalty
+    world: World  # the ranks that share these examples' batch; a subgraph is one rank's alone
 
 
 class Objective(ABC):
@@ -110,12 +123,20 @@ class Objective(ABC):
 class Task(ABC):
     """A choice of `task=`, whose constructor takes its keys. Only `bind` and `lengths` need the graph."""
 
+    needs_whole_rows = (
+        False  # whether its loss may read or change the layers' outputs, so that columns cannot be divided
+    )
+
     @abstractmethod
     def target_spec(self) -> TargetSpec:
         """What the graph is prepared for."""
 
     @abstractmethod
     def bind(self, graph: StoredGraph) -> Objective: ...
+
+    def step_loss(self, objective: Objective, step: Step) -> Tensor:
+        """Σ weight · loss, as `objective` computes it from the embeddings."""
+        return objective.loss(step.examples, step.embed(View())[0], step.head, step.penalty)
 
     def check_sampler(self, sampler: Sampler) -> None:  # noqa: B027
         """Raise a UserError if the task cannot be learned under this sampler."""

@@ -11,8 +11,11 @@ from distgnn.distributed.embedding import RowGradient, ShardedEmbedding
 from distgnn.distributed.world import World
 from distgnn.models.inputs import InputBatch
 from distgnn.models.network import Network
+from distgnn.models.view import View
 from distgnn.ops import select_rows
-from distgnn.tasks.task import Objective
+from distgnn.sampling.batch import Examples
+from distgnn.sampling.examples.epochs import ExampleBatches
+from distgnn.tasks.task import Step
 from distgnn.training.checkpoint import Checkpoint
 from distgnn.training.optimizer import DenseAdam, TorchOptimizer
 from distgnn.training.options import TrainOptions
@@ -44,7 +47,8 @@ class TrainState:
         self.table.requires_grad_(self.table.lr > 0)
         self.optimizer = optimizer_of(self.network, options)
         self._learned = [parameter for parameter in self.network.parameters() if parameter.requires_grad]
-        self.loss: nn.Module = _Loss(self.network, setup.objective, options.precision == "bfloat16")
+        sharing = world if isinstance(way.batches, ExampleBatches) else World(world.device)
+        self.loss: nn.Module = _Loss(self.network, setup, sharing)
         # DDP's buckets would travel between the exchanges of the other ways, in an order that could differ by rank.
         self._has_ddp = way.name == "examples"
         if self._learned and world.size > 1 and self._has_ddp:
@@ -104,22 +108,29 @@ def optimizer_of(network: Network, options: TrainOptions) -> DenseAdam | TorchOp
 class _Loss(nn.Module):
     """This rank's share of the global batch's loss. DDP wraps this and not the network, to see the head being used."""
 
-    def __init__(self, network: Network, objective: Objective, bfloat16: bool) -> None:
+    def __init__(self, network: Network, setup: TrainingSetup, world: World) -> None:
+        """`world` has the ranks that share a batch of examples."""
         super().__init__()
-        self.network, self._objective, self._bfloat16 = network, objective, bfloat16
+        self.network, self._world, self._bfloat16 = network, world, setup.recipe.train.precision == "bfloat16"
+        self._loss = partial(setup.recipe.task.step_loss, setup.objective)
 
     def forward(self, share: Share, inputs: InputBatch, table_rows: Tensor, tape: Tape) -> Tensor:
-        with torch.autocast(table_rows.device.type, torch.bfloat16) if self._bfloat16 else nullcontext():
-            embeddings = share.embeddings(self.network, inputs, table_rows, tape)
-        losses = [
-            self._objective.loss(
-                examples,
-                select_rows(embeddings, examples.nodes).float(),
-                self.network.head,
-                partial(share.squared_lengths, inputs, table_rows, examples.nodes, tape),
-            )
-            for examples in share.batch.examples
-        ]
+        network = self.network
+        views: dict[int, Tensor] = {}  # a view is computed once for all of the step's subgraphs
+
+        def embed(positions: Tensor, view: View) -> list[Tensor]:
+            if view.number not in views:
+                precision = torch.autocast(table_rows.device.type, torch.bfloat16) if self._bfloat16 else nullcontext()
+                with precision, network.viewed(view):
+                    views[view.number] = share.embeddings(network, inputs, table_rows, tape)
+            return network.parts(select_rows(views[view.number], positions).float())
+
+        def step(examples: Examples) -> Step:
+            penalty = partial(share.squared_lengths, inputs, table_rows, positions := examples.nodes, tape)
+            nodes = partial(share.nodes, positions)
+            return Step(examples, partial(embed, positions), nodes, network.head, penalty, self._world)
+
+        losses = [self._loss(step(examples)) for examples in share.batch.examples]
         return losses[0] if len(losses) == 1 else torch.stack(losses).sum()
 
 

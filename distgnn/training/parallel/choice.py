@@ -102,6 +102,8 @@ def obstacles_of(setup: TrainingSetup, network: Network, ranks: int) -> dict[str
     if not isinstance(setup.loader(network.depth, World(CPU)).dataset.batches, NeighborBatches):
         reason = "needs neighbor sampling without times, in which the examples share their nodes"
         return {"nodes": reason, "columns": reason}
+    if setup.recipe.task.needs_whole_rows:
+        return {"columns": "cannot serve a PairTask, whose loss may read and change whole rows of each layer"}
     if not (network.model.only_sums and setup.layout.embedded and network.width == setup.layout.width):
         return {"columns": "needs learned embeddings and a model whose layers and readout only sum, such as lightgcn"}
     if _slices(setup.layout.width, ranks) == 1:

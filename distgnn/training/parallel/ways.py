@@ -52,6 +52,12 @@ class Share:
         h = network.encode(blocks, network.inputs(inputs, table_rows), between)
         return tape.cross(self.to_examples, h, network.width)[0]
 
+    def nodes(self, positions: Tensor) -> Tensor:
+        """Collective: the graph's index of each of the examples' nodes. Not for a step that is divided by columns."""
+        block = self.batch.blocks[-1]
+        seeds = block.nodes[: block.num_dst, None]
+        return (seeds if self.to_examples is None else self.to_examples.forward(seeds, 1))[positions, 0]
+
     def squared_lengths(self, inputs: InputBatch, table_rows: Tensor, positions: Tensor, tape: Tape) -> Tensor:
         """Collective: the squared norm of the learned input embedding of each of the examples' nodes."""
         if self.to_examples is None:
