@@ -24,6 +24,7 @@ _meta_registrations._meta_lib_dont_use_me_use_register_meta._destroy()
 _SHAPES = {  # of the operations for which C++ has no rule
     "index_select": lambda x, dim, index: x.new_empty(index.shape[0], *x.shape[1:]),
     "where.self": lambda condition, x, y: torch.empty_like(x),
+    "__rshift__.Scalar": lambda x, bits: torch.empty_like(x),
     "dot": lambda x, y: x.new_empty(()),
     "_fused_adam_": lambda *_, **__: None,
 }

@@ -55,6 +55,8 @@ _named_key = opaque("named_key", _hashed, lambda key, _: torch.empty_like(key))
 
 
 def _masked(values: Tensor, signs: Tensor | None, index: Tensor | None, rows: Tensor, mask: Mask) -> Tensor:
+    if values.dim() == 2:
+        return backend_for(values).dropout(values, signs, index, rows, mask)
     flat = values.reshape(values.shape[0], values.shape[1:].numel())
     out = backend_for(values).dropout(flat, None if signs is None else signs.view(flat.shape), index, rows, mask)
     return out.view(rows.shape[0], *values.shape[1:]).detach()

@@ -41,13 +41,14 @@ class SampledBatch:
 
     blocks: list[Block]  # one per layer, the input layer's first
     examples: list[Examples]  # at least one; their nodes are positions among the last block's destinations
+    in_order: bool = False  # whether those positions are known to be 0, 1, 2, … up to the last
 
     def apply(self, function: Callable[[Tensor], Tensor]) -> "SampledBatch":
         # Under a subgraph sampler all layers have the same edges, which are moved or pinned only once.
         distinct = {id(block.indices): block for block in self.blocks}
         applied = {edges: block.apply(function) for edges, block in distinct.items()}
         blocks = [applied[id(block.indices)].keyed(block.key) for block in self.blocks]
-        return SampledBatch(blocks, [examples.apply(function) for examples in self.examples])
+        return SampledBatch(blocks, [examples.apply(function) for examples in self.examples], self.in_order)
 
     def tensors(self) -> Iterator[Tensor]:
         for part in (*self.blocks, *self.examples):

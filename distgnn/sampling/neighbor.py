@@ -198,7 +198,8 @@ class NeighborBatches(ExampleBatches):
     def around(self, step: int, drawn: SampledExamples) -> SampledBatch:
         examples = drawn.examples.apply(lambda x: x.to(self.device, non_blocking=True))
         nodes, positions = self.numbering(examples.nodes)
-        return SampledBatch(self.blocks(step, nodes, drawn.excluded), [replace(examples, nodes=positions.long())])
+        blocks, in_order = self.blocks(step, nodes, drawn.excluded), nodes.shape == positions.shape
+        return SampledBatch(blocks, [replace(examples, nodes=positions.long())], in_order)
 
     def blocks(self, step: int, seeds: Tensor, excluded: ExcludedEdges | None) -> list[Block]:
         """The step's blocks around distinct seeds, the input layer's first."""

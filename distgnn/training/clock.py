@@ -56,7 +56,6 @@ class Clock:
 
     @contextmanager
     def __call__(self, part: str) -> Iterator[None]:
-        self._collect()
         synchronous, outer = part in _SYNCHRONOUS, self._traffic.timer
         now = _HostEvent if synchronous else self._event
         span = _Span(part, now())

@@ -11,7 +11,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.optim.adam import adam
 
 from distgnn.ops.backends.constants import ADAM_EPSILON, BETAS
 from distgnn.system.errors import UserError
@@ -74,11 +73,15 @@ class DenseAdam:
     """The default. It calls torch's fused Adam directly, since torch.optim's classes load the compiler, slowly."""
 
     def __init__(self, parameters: Mapping[str, Tensor], rates: dict[str, float], weight_decay: float) -> None:
-        self._parameters, self._rates, self._weight_decay = parameters, rates, weight_decay
+        self._weight_decay = weight_decay
         self.state = {
             f"{part}/{name}": torch.zeros_like(p) for name, p in parameters.items() for part in ("mean", "square")
         }
         self.state |= {f"steps/{name}": torch.zeros((), device=p.device) for name, p in parameters.items()}
+        self._groups: dict[tuple[float, torch.dtype], list[tuple[Tensor, ...]]] = {}  # each parameter with its state
+        for name, p in parameters.items():
+            state = (self.state[f"{part}/{name}"] for part in ("mean", "square", "steps"))
+            self._groups.setdefault((rates[name], p.dtype), []).append((p, *state))
 
     def state_dict(self) -> dict[str, Tensor]:
         return self.state
@@ -89,14 +92,12 @@ class DenseAdam:
 
     @torch.no_grad()
     def update(self, factor: float) -> None:
-        for rate in set(self._rates.values()):
-            used = {name: p for name, p in self._parameters.items() if self._rates[name] == rate and p.grad is not None}
-            means, squares, steps = (
-                [self.state[f"{part}/{name}"] for name in used] for part in ("mean", "square", "steps")
-            )
-            gradients = [p.grad for p in used.values() if p.grad is not None]
-            adam(
-                list(used.values()), gradients, means, squares, [], steps,
-                fused=True, amsgrad=False, maximize=False, beta1=BETAS[0], beta2=BETAS[1], eps=ADAM_EPSILON,
-                lr=rate * factor, weight_decay=self._weight_decay,
+        for (rate, _), group in self._groups.items():
+            if not (used := [(p, p.grad, *state) for p, *state in group if p.grad is not None]):
+                continue
+            parameters, gradients, means, squares, steps = map(list, zip(*used, strict=True))
+            torch._foreach_add_(steps, 1)
+            torch._fused_adam_(
+                parameters, gradients, means, squares, [], steps, lr=rate * factor, beta1=BETAS[0], beta2=BETAS[1],
+                weight_decay=self._weight_decay, eps=ADAM_EPSILON, amsgrad=False, maximize=False,
             )  # fmt: skip

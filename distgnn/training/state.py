@@ -28,7 +28,7 @@ class TrainState:
     def __init__(self, setup: TrainingSetup, network: Network, way: Way) -> None:
         options, layout = setup.recipe.train, setup.layout
         world = way.grid.world
-        self._options, self._world = options, world
+        self._options, self._world, self._zero = options, world, torch.zeros((), device=world.device)
         self.network = network.to(world.device)
         self.network.inputs.columns = way.grid.columns(layout.width)
         setup.objective.world = world
@@ -62,10 +62,11 @@ class TrainState:
             _sum_gradients(self._learned, self._world)
             _copy_from_rank_0(list(self.network.model.buffers()), self._world)
         # Dense gradients are the same on all ranks by now; each rank has only its own rows' gradients.
-        own = torch.stack([loss, _squares(rows.values) if rows else loss.new_zeros(())])
-        loss, row_squares = self._world.all_reduce(own)
+        squares = _squares(rows.values) if rows else self._zero
+        if self._world.has_group:
+            loss, squares = self._world.all_reduce(torch.stack([loss, squares]))
         gradients = [parameter.grad for parameter in self._learned if parameter.grad is not None]
-        norm = (row_squares + _squares(*gradients) if gradients else row_squares).sqrt()
+        norm = (squares + _squares(*gradients) if gradients else squares).sqrt()
         if self._options.clip:
             scale = (self._options.clip / (norm + 1e-6)).clamp(max=1)
             for gradient in gradients + ([rows.values] if rows else []):
@@ -123,7 +124,9 @@ class _Loss(nn.Module):
                 precision = torch.autocast(table_rows.device.type, torch.bfloat16) if self._bfloat16 else nullcontext()
                 with precision, network.viewed(view):
                     views[view.number] = share.embeddings(network, inputs, table_rows, tape)
-            return network.parts(select_rows(views[view.number], positions).float())
+            # Either way a task gets rows of its own, which it may change. The gradient of `select_rows` needs a sort.
+            rows = views[view.number]
+            return network.parts((rows.clone() if share.batch.in_order else select_rows(rows, positions)).float())
 
         def step(examples: Examples) -> Step:
             penalty = partial(share.squared_lengths, inputs, table_rows, positions := examples.nodes, tape)

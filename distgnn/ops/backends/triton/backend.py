@@ -141,7 +141,8 @@ class TritonBackend(Backend):
     @_kernels
     def number(self, seen: Tensor, first: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
         with _cleared_on_error(seen):
-            launch_flat(neighbors.mark, len(first) + len(values), seen, first, values, len(first), len(values))
+            sizes = first.shape[0], values.shape[0]
+            launch_flat(neighbors.mark, sum(sizes), seen, first, values, *sizes)
             return _number_marked(seen, first, values, None)
 
     @_kernels
