@@ -121,6 +121,7 @@ def test_the_loader_and_inference_share_one_copy_of_the_graph_until_both_are_gon
 
     graph = setup_of(NODES).graph
     loader = DataLoader(graph, graph.nodes("train"), NeighborSampler([2]), device=META)
+    list(loader.sample(range(0)))  # the graph is placed when an iteration starts
     copy = Adjacency.shared(graph, META).indices
     monkeypatch.setattr(features, "free_memory", lambda device: 0)
     assert copy.is_meta and inference()._neighborhoods.adjacency.indices is copy
