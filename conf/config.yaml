@@ -17,6 +17,7 @@ inputs:
   width: auto  # width of learned embeddings and projected features; auto: model.hidden, or else 64
   init: 0.05  # standard deviation of the initial embeddings
   start: random  # how embeddings are initialised: random, or spectral (near the graph's leading eigenvectors)
+  feature_gain: 1  # fit: after a spectral start, features count as far as they explain it, so useless ones do no harm; 1: they count in full
 
 train:
   epochs: 200  # maximum number of epochs, and the length of the learning rate schedule; auto: chosen from the task and the size of the data

@@ -91,6 +91,23 @@ def typed_tables(seed=0):
     return {"data": "tables", "data.nodes": {"user": users}, "data.edges": relations}
 
 
+def journeys(users=150, items=60, length=10, seed=0):
+    """A log with times. Each user walks round a ring of items in small steps, so their latest item tells the next."""
+    random = np.random.default_rng(seed)
+    places = random.integers(items, size=(users, 1)) + random.integers(1, 4, (users, length)).cumsum(1)
+    days = random.integers(200, size=(users, 1)) + random.integers(1, 20, (users, length)).cumsum(1)
+    columns = {"user": np.arange(users).repeat(length), "item": places.ravel() % items}
+    return pd.DataFrame(columns | {"time": 1_700_000_000 + 86_400 * days.ravel()})
+
+
+def timed_log(described=False):
+    """With `described`, the items' features are their places on the ring, and three items have no row."""
+    angles = np.arange(63) * 2 * np.pi / 60
+    table = pd.DataFrame({"id": range(63), "x": np.cos(angles), "y": np.sin(angles)})
+    features = {"data.item_features": stage(table)} if described else {}
+    return {"data": "interactions", "data.path": stage(journeys())} | features
+
+
 def payments(rows=600, accounts=40, seed=0):
     """Several rows share each time. Payments to every fifth account are mostly fraud, which `chargeback` gives away."""
     random = np.random.default_rng(seed)

@@ -7,11 +7,20 @@ from distgnn.system.environment import set_env_defaults
 
 if __name__ == "__main__":
     set_env_defaults()
-    from benchmarks.accuracy import curve, defaults, nodes, recommendation, runs, serving, structure
+    from benchmarks.accuracy import (
+        curve,
+        defaults,
+        in_time,
+        nodes,
+        recommendation,
+        runs,
+        serving,
+        side_tables,
+        structure,
+    )
 
-    rows = {
-        row.__name__: row for part in (nodes, structure, recommendation, defaults, serving, curve) for row in part.ROWS
-    }
+    parts = nodes, structure, recommendation, defaults, in_time, side_tables, serving, curve
+    rows = {row.__name__: row for part in parts for row in part.ROWS}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rows", nargs="*", metavar="row", help=", ".join(rows))
     parser.add_argument("--threads", type=int, help="per rank; by default all cores")
@@ -19,5 +28,6 @@ if __name__ == "__main__":
     runs.COMMON["launch.threads"] = arguments.threads
     for name in arguments.rows or rows:
         figures = rows[name]()
+        runs.OUT.mkdir(parents=True, exist_ok=True)
         (runs.OUT / f"{name}.json").write_text(json.dumps(figures, indent=1))
         print(name, json.dumps(figures), flush=True)

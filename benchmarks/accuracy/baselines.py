@@ -21,7 +21,7 @@ MOST_FACTORS = 256
 MOST_ITEMS = 20_000  # for EASE, which inverts a dense items × items matrix
 
 
-def _climb(score, start, allowed):
+def climb(score, start, allowed):
     """The best point on a grid of integers that is reached from `start` by changing one coordinate at a time."""
     best, before = start, None
     while best != before:
@@ -72,7 +72,7 @@ class Baselines:
 
         score = cache(lambda point: self._recall(*self._fit_als(settings(point))))
         start = (-1, 2, 1) if self._matrix.nnz > 500_000 else (0, 0, 0)
-        best = settings(_climb(score, start, lambda point: 16 <= settings(point)["factors"] <= MOST_FACTORS))
+        best = settings(climb(score, start, lambda point: 16 <= settings(point)["factors"] <= MOST_FACTORS))
         return self.als_at(best) | {"tried": score.cache_info().currsize}
 
     def als_at(self, settings):
@@ -101,7 +101,7 @@ class Baselines:
             seconds = time.process_time() - started
             return self._recall(users, items), items, seconds
 
-        best = _climb(lambda point: fitted(point)[0], (0,), lambda point: True)
+        best = climb(lambda point: fitted(point)[0], (0,), lambda point: True)
         val, items, seconds = fitted(best)
         test = self._recall(users, items, "test", 10**9)
         return {"test": test, "val": val, "seconds": round(seconds, 1), "regularization": round(60 * 1.5 ** best[0])}

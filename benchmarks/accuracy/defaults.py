@@ -5,12 +5,11 @@ import time
 from pathlib import Path
 from unittest.mock import patch
 
-import pandas as pd
 import torch
 
 from benchmarks.accuracy.baselines import Baselines
-from benchmarks.accuracy.recommendation import logs
-from benchmarks.accuracy.runs import COMMON, OUT, public, train
+from benchmarks.accuracy.recommendation import gowalla_pairs, logs, music_pairs
+from benchmarks.accuracy.runs import COMMON, OUT, train
 from distgnn.config.compose import compose
 from distgnn.config.schema import check
 from distgnn.data import stage
@@ -29,11 +28,7 @@ def _densest(log):
 
 
 def _dense_logs():
-    music = pd.read_csv(public("amazon-music/ratings.csv"), usecols=[0, 1], names=["user", "item"], dtype=str)
-    files = (Path(public(f"gowalla/{split}.txt")) for split in ("train", "valid", "test"))
-    lines = (line.split() for file in files for line in file.read_text().splitlines())
-    gowalla = pd.DataFrame([(user, item) for user, *items in lines for item in items], columns=["user", "item"])
-    return {"dense amazon-music": _densest(music), "dense gowalla": _densest(gowalla)}
+    return {"dense amazon-music": _densest(music_pairs()), "dense gowalla": _densest(gowalla_pairs())}
 
 
 def _ours(name, options):
@@ -65,8 +60,7 @@ def _compare(name, options):
 
 
 def defaults():
-    cases = {name: logs()[name] for name in ("lastfm", "amazon-music")}
-    cases["amazon-music, last"] = cases["amazon-music"] | {"data.split": "last"}
+    cases = {"lastfm": logs()["lastfm"], "amazon-music": logs()["amazon-music"] | {"data.split": "random"}}
     return {name: _compare(name, options) for name, options in (cases | _dense_logs()).items()}
 
 

@@ -1,5 +1,7 @@
 """Recommendation."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
@@ -32,7 +34,7 @@ def friendships():
 
 
 def amazon_music():
-    options = {"experiment": "lightgcn_interactions"} | logs()["amazon-music"]
+    options = {"experiment": "lightgcn_interactions"} | logs()["amazon-music"] | {"data.split": "random"}
     return command("lightgcn_amazon", options, *RANKING)
 
 
@@ -67,6 +69,16 @@ def logs():
 
 def lastfm_pairs(name):
     return pd.read_csv(public(f"lastfm/{name}.txt"), sep="\t", usecols=[0, 1], names=["user", "item"], dtype=str)
+
+
+def music_pairs():
+    return pd.read_csv(public("amazon-music/ratings.csv"), usecols=[0, 1], names=["user", "item"], dtype=str)
+
+
+def gowalla_pairs():
+    files = (Path(public(f"gowalla/{split}.txt")) for split in ("train", "valid", "test"))
+    lines = (line.split() for file in files for line in file.read_text().splitlines())
+    return pd.DataFrame([(user, item) for user, *items in lines for item in items], columns=["user", "item"])
 
 
 def warm_start():

@@ -77,6 +77,7 @@ def nightly():
     for day, share in enumerate(np.linspace(0.9, 1, 5), start=1):
         log[: round(share * len(log))].to_csv(path := root / f"log-{day}.csv", index=False)
         options = COMMON | {"data": "interactions", "data.path": str(path), "train.refit": True}
+        options["data.split"] = "random"
         environment = {"NIGHT": f"day-{day}", "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
         command = [shipped("launch") / "nightly.sh", root, *overrides_of(options)]
         subprocess.run(command, env=os.environ | environment, check=True, stdout=sys.stderr)

@@ -7,6 +7,7 @@ model:
   dropout: 0.0  # dropout probability on each layer's output
 inputs:
   start: spectral
+  feature_gain: fit
 train:
   epochs: auto
   lr: 0.008

@@ -1,10 +1,11 @@
 # @package _global_
 # @targets pairs
-# @by_time false
+# @events true
 # @model lightgcn
 task:
   _target_: distgnn.tasks.Recommend
   target: null  # the relation to recommend along, if there are several
+  in_order: auto  # a user is the weighted sum of their latest items, and each pair is predicted from those before it; auto: if the log has times, the sampler is neighbor, and no other relation reaches the users
   loss: softmax  # softmax (sampled, on cosines) or bpr
   negatives: auto  # number of negatives; auto: 1,024 shared by the batch under softmax, and 1 per example under bpr
   negative_sampling: auto  # uniform or popularity; auto: popularity under softmax, and uniform under bpr

@@ -154,4 +154,4 @@ def _served_users(catalog: Catalog) -> int:
     if _user_type(catalog) is None:
         return 0
     users = example_types(catalog)["src"]
-    return int((~gets_popular(users, catalog.connected[users.start : users.stop])).sum())
+    return int((~gets_popular(users, catalog.connected_in_export[users.start : users.stop])).sum())

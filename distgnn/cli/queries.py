@@ -21,7 +21,7 @@ from distgnn.system.urls import is_url, location
 _SHOWN = 20  # users or nodes, where all are asked for and no file is named
 _LISTS = ("users", "history", "items", "exclude", "similar")
 _LIST_FILES = tuple(f"{name}_from" for name in _LISTS)
-_TABLES = ("exclude_pairs", "categories")
+_TABLES = ("histories", "exclude_pairs", "categories")
 _RULES = ("exclude_seen", "per_category", "unknown", "unknown_items", "mark_popular")
 _OUTPUT = ("out", "escape", "integer_ids")
 _OWN_KEYS = {
@@ -76,9 +76,9 @@ def _recommend(run: Run, own: dict[str, str], output: dict[str, Any]) -> None:
     rules: dict[str, Any] = {key: _path(own[key]) for key in _TABLES if key in own}
     rules |= {key: own[key] for key in _RULES if key in own}
     asked = [name for name, ids in (("users", users), ("history", history), ("similar", similar)) if ids is not None]
-    if len(asked) > 1:
-        raise UserError(f"Ask for {asked[0]}= or for {asked[1]}=, not both.")
-    cut = not asked and output["out"] is None
+    if len(asked) > 1 and similar is not None:
+        raise UserError(f"Ask for {asked[0]}= or for similar=, not both.")
+    cut = not asked and "histories" not in own and output["out"] is None
     if similar is None:
         users = first_users(run, _SHOWN) if cut else users
         answer = run.recommend(users, history=history, exclude=exclude, **rules, **options)

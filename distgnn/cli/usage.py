@@ -28,7 +28,8 @@ _KEYS = {
     "recommend": f"""\
   k=10                the length of each list
   users=a,b           only for these users; or users_from=FILE
-  history=a,b         for a new user, from their items; or history_from=FILE
+  history=a,b         a new user's items, oldest first, or with users=u their fresh clicks; or history_from=FILE
+  histories=FILE      the same for many: a table of names and items
   items=a,b           only among these items; or items_from=FILE
   exclude=a,b         items that nobody gets; or exclude_from=FILE
   exclude_pairs=FILE  a table of users and the items that they must not get

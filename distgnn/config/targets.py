@@ -32,7 +32,7 @@ def _of_task(section: dict[str, Any]) -> TargetSpec:
     """The task's own `target_spec()`.
 
     Importing a task imports torch, which `distgnn prepare` can do without. So a task's file in conf/ may state the
-    result, as `# @targets <kind>` and `# @by_time false`. That holds while only `target` and `inductive` are changed.
+    result, as `# @targets <kind>` and `# @events true`. That holds while only `target` and `inductive` are changed.
     """
     keys = dict(section)
     choice = choice_for("task", keys.get("_target_"))
@@ -40,7 +40,7 @@ def _of_task(section: dict[str, Any]) -> TargetSpec:
     inductive = converted("task.inductive", keys.pop("inductive", False), bool)
     if choice and "targets" in choice.facts and keys.items() <= choice.keys.items():
         kind: Any = choice.facts["targets"]
-        return TargetSpec(kind, target, inductive=inductive, by_time=choice.facts.get("by_time") != "false")
+        return TargetSpec(kind, target, inductive=inductive, events=choice.facts.get("events") == "true")
     from distgnn.tasks.task import Task
 
     return instantiate("task", section, Task).target_spec()

@@ -28,6 +28,7 @@ class TargetSpec:
     until       with `everything`: edges later than this pass no messages. None reads no times, unless `temporal`
     temporal    add the History that temporal sampling reads. auto: if the examples have times
     by_time     if the examples have times, split them by time and hide later edges, unless `data.split` says otherwise
+    events      for a recommender: add the pairs' `Events` and, if they have times, the graph at each later split
 
     `inductive` and `refit` change neither the numbering of the nodes nor the test examples.
     """
@@ -40,10 +41,11 @@ class TargetSpec:
     temporal: bool | Literal["auto"] = False
     by_time: bool = True
     until: float | None = None
+    events: bool = False
 
     def with_sampler(self, temporal: bool | Literal["auto"], weighted: bool) -> Self:
         """Add the sampler's keys of these names. `auto` becomes false if the task or the sampler rules it out."""
-        if temporal == "auto" and (weighted or self.inductive or not self.by_time):
+        if temporal == "auto" and (weighted or self.inductive or self.events or not self.by_time):
             temporal = False
         return replace(self, temporal=temporal)
 
@@ -123,8 +125,10 @@ class Source(ABC):
         asked = self.order in ("time", "last") or self.split_starts() != (None, None)
         if target_spec.temporal is True or (asked and not target_spec.everything):
             return "yes"
-        by_default = target_spec.by_time and target_spec.kind != "unlabelled" and self.order in ("auto", "time")
-        has_a_use = target_spec.temporal or target_spec.until is not None or not target_spec.everything
+        orders = ("auto", "time", "last") if target_spec.events else ("auto", "time")
+        by_default = target_spec.by_time and target_spec.kind != "unlabelled" and self.order in orders
+        has_a_use = target_spec.temporal or target_spec.events or target_spec.until is not None
+        has_a_use = has_a_use or not target_spec.everything
         return "if present" if by_default and has_a_use else "no"
 
     def ignoring_times(self, table: RawNodes | RawEdges | None, target_spec: TargetSpec) -> str:

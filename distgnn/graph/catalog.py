@@ -13,6 +13,7 @@ import numpy as np
 
 from distgnn.graph.encoders import FILE as ENCODERS
 from distgnn.graph.encoders import StoredEncoders, read_encoders
+from distgnn.graph.events import FIELDS, Events, events_in, file_of
 from distgnn.graph.graph import SPLITS, Split, StoredGraph, ids_in, mapped, positions_in
 from distgnn.graph.schema import NodeType, Schema
 from distgnn.system.damage import Damaged, check_ends, check_sizes, reading
@@ -62,12 +63,25 @@ def write_catalog(folder: Path, graph: StoredGraph) -> None:
     np.save(folder / "connected.npy", _connected(graph))
     for split in SPLITS if graph.target_relation is not None else ():
         np.save(folder / f"{split}_pairs.npy", graph.pairs(split))
+        for field in FIELDS:
+            if (array := getattr(graph.events(split), field)) is not None:
+                np.save(folder / f"{file_of(split, field)}.npy", array)
+    if graph.target_relation is not None and graph.events("train").time is not None:
+        np.save(folder / "connected_at_end.npy", connected_after(graph, "test"))
     for split in SPLITS if graph.target_type is not None else ():
         np.save(folder / f"{split}_nodes.npy", graph.nodes(split))
 
 
 def _connected(graph: StoredGraph) -> np.ndarray:
     return (graph.in_degree > 0) | (graph.out_degree > 0)
+
+
+def connected_after(graph: StoredGraph, split: Split) -> np.ndarray:
+    """bool [N], for a log with times: the nodes that have an edge by the end of a split."""
+    connected = _connected(graph.after(split))
+    for name in SPLITS[: SPLITS.index(split) + 1] if graph.history is not None else ():
+        connected[graph.pairs(name)] = True
+    return connected
 
 
 class Catalog:
@@ -126,6 +140,9 @@ class Catalog:
     def _array(self, name: str) -> np.ndarray:
         return mapped(self._folder / f"{name}.npy", self._way_out)
 
+    def _optional(self, name: str) -> np.ndarray | None:
+        return self._array(name) if (self._folder / f"{name}.npy").exists() else None
+
     def _has_ids_of(self, graph: StoredGraph, kind: NodeType) -> bool:
         path = self._ids_path(kind)
         if path.exists() and filecmp.cmp(path, graph.ids_path(kind.name), shallow=False):
@@ -149,11 +166,19 @@ class Catalog:
         return self._array("connected")
 
     @property
+    def connected_in_export(self) -> np.ndarray:
+        """bool [N]: the nodes that have an edge in the graph that is exported, which may have the held-out ones too."""
+        at_end = self._optional("connected_at_end")
+        return self.connected if at_end is None else at_end
+
+    def events(self, split: Split) -> Events:
+        return events_in(self._optional, split)
+
+    @property
     def pairs(self) -> list[np.ndarray]:
         """The training, validation and test pairs."""
         return [self._array(f"{split}_pairs") for split in SPLITS]
 
     def examples(self, split: Split) -> np.ndarray | None:
         """A split's pairs, [n, 2], or its nodes, [n]. None if the catalog lacks them: see `migrate.examples_of`."""
-        path = self._folder / f"{split}_{'nodes' if self.target_relation is None else 'pairs'}.npy"
-        return self._array(path.stem) if path.exists() else None
+        return self._optional(f"{split}_{'nodes' if self.target_relation is None else 'pairs'}")

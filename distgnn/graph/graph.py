@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from distgnn.graph.edge_rows import edge_rows_in
+from distgnn.graph.events import Events, events_in
 from distgnn.graph.given_pairs import given_pairs_in
 from distgnn.graph.history import history_in
 from distgnn.graph.schema import Schema
@@ -56,6 +57,11 @@ def positions_in(known: "pa.Array", ids: "pa.Array | pa.ChunkedArray") -> np.nda
     return np.array(pc.index_in(ids.cast("large_string"), known.cast("large_string")).fill_null(-1), np.int64)
 
 
+def folder_after(split: str) -> str:
+    """The subfolder with the edge arrays of a graph that also has the rows up to the end of this split."""
+    return f"after-{split}"
+
+
 class StoredGraph:
     """N nodes, E message edges and R relations. Held-out edges are not among the E.
 
@@ -97,19 +103,32 @@ class StoredGraph:
             self._check_unlisted()
 
         self._arrays = {file.stem: mapped(file) for file in path.glob("*.npy")}
-        self.indptr = self._arrays["indptr"]
-        self.indices = self._arrays["indices"]
-        self.in_degree = self._arrays["in_degree"]
-        self.out_degree = self._arrays["out_degree"]
-        self.relation = self._arrays.get("relation")
-        self.weight = self._arrays.get("weight")
-        self.edge_features = self._arrays.get("edge_features")
-        self.relation_degree = self._arrays.get("relation_degree")
+        self._take_edges(self._arrays)
         self.labels = self._arrays.get("labels")
         self.node_time = self._arrays.get("node_time")
         self.history, self.rows = history_in(self._arrays), edge_rows_in(self._arrays)
         self.given_pairs = given_pairs_in(self._arrays)
         self.row_feature_width = None if self.rows is None else self.rows.features.shape[1]
+
+    def _take_edges(self, arrays: dict[str, np.ndarray]) -> None:
+        self.indptr = arrays["indptr"]
+        self.indices = arrays["indices"]
+        self.in_degree = arrays["in_degree"]
+        self.out_degree = arrays["out_degree"]
+        self.relation = arrays.get("relation")
+        self.weight = arrays.get("weight")
+        self.edge_features = arrays.get("edge_features")
+        self.relation_degree = arrays.get("relation_degree")
+
+    def after(self, split: Split) -> "StoredGraph":
+        """For a recommender's log with times: the graph in which the rows up to the end of `split` pass messages.
+
+        Any other graph stays as it is.
+        """
+        for name in reversed(SPLITS[1 : SPLITS.index(split) + 1]):
+            if (folder := self.path / folder_after(name)).is_dir():
+                return _LaterGraph(folder)
+        return self
 
     def _check_unlisted(self) -> None:
         """Check a folder that has no sizes.json. The manifest and the degrees tell which files it must have."""
@@ -189,6 +208,10 @@ class StoredGraph:
         """float64 [m]: when each of `pairs` first occurred, if the graph was prepared for temporal sampling."""
         return self._arrays.get(f"{split}_times")
 
+    def events(self, split: Split) -> Events:
+        """`pairs`, with their times and weights if the graph was prepared for a recommender."""
+        return events_in(self._arrays.get, split)
+
     def rows_of(self, split: Split) -> np.ndarray:
         """int64 [m], ascending: the split's labelled rows, as indices into `rows`."""
         return self._arrays[f"{split}_rows"]
@@ -201,3 +224,15 @@ class StoredGraph:
     def _ids_in(self, path: Path) -> "pa.ChunkedArray":
         """Opening the graph checks only the files' sizes, so it would not rebuild one whose content is damaged."""
         return ids_in(path, f"Delete {self.path} and run the command again, which rebuilds it.")
+
+
+class _LaterGraph(StoredGraph):
+    """The graph that `folder` lies in, with that folder's edges."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__(folder.parent)
+        self._folder, self.key = folder, f"{self.key}-{folder.name}"
+        self._take_edges({file.stem: mapped(file) for file in folder.glob("*.npy")})
+
+    def __reduce__(self) -> tuple[type, tuple[Path]]:
+        return _LaterGraph, (self._folder,)

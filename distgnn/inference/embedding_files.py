@@ -14,7 +14,7 @@ from distgnn.graph.schema import NodeType
 from distgnn.system.damage import Damaged, fact_about, reading
 from distgnn.system.files import check_format
 
-FORMAT = 1
+FORMAT = 2  # 2 may have `scoring`
 _BATCH_VALUES = 2**22
 _BATCH_BYTES = 2**26  # on average, which leaves long ids far below the 2 GiB that an array of strings holds
 _WAY_OUT = "Restore it, or have it exported again by `distgnn embed`, with the same run.dir and data keys."
@@ -59,6 +59,11 @@ class EmbeddingFiles:
         notes = self._notes
         same = all(note["origin"] == notes[0]["origin"] and note.get("parts", 1) == len(notes) for note in notes)
         return notes[0]["origin"] if same else None
+
+    @property
+    def scoring(self) -> dict[str, Any]:
+        """The fields of a recommender's `Scoring`, where they are not the defaults."""
+        return self._notes[0].get("scoring", {})
 
     @property
     def width(self) -> int:

@@ -15,7 +15,7 @@ from distgnn.graph.graph import StoredGraph
 from distgnn.graph.schema import NodeType
 from distgnn.inference.embedding_files import FORMAT, batch_rows, part_name
 from distgnn.inference.layer_files import writing_together
-from distgnn.inference.passes import Embeddings
+from distgnn.inference.passes import Embeddings, Exported
 from distgnn.system.damage import reading
 from distgnn.system.errors import RunError
 from distgnn.system.files import atomically, draft_of, flush, remove_atomically
@@ -35,6 +35,7 @@ def write_embeddings(
     """
     world, kinds, draft = world or embeddings.world, graph.schema.node_types, draft_of(folder.absolute())
     note = {"format": FORMAT, "origin": origin} | ({"parts": world.size} if world.size > 1 else {})
+    note |= embeddings.note if isinstance(embeddings, Exported) else {}
     fields = [("id", pa.string()), ("embedding", pa.list_(pa.float32(), embeddings.width))]
     columns = pa.schema(fields, {"distgnn": json.dumps(note)})
 

@@ -55,6 +55,10 @@ class LayerFiles:
                 remove(path)
         return manifests
 
+    def within(self, name: str) -> "LayerFiles":
+        """Files for a further pass, in a subfolder. An export that resumes computes those again."""
+        return LayerFiles(self._folder / name, str(self._stamp["key"]), self.world)
+
     def _path(self, name: str, suffix: str = "float32") -> Path:
         return self._folder / f"{name}.{suffix}"
 

@@ -1,7 +1,9 @@
 """The embeddings of a run's network: by the layer-wise pass or, if the sampler asks for it, by sampled inference."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,6 +12,7 @@ from torch.nn.functional import normalize
 
 from distgnn.distributed.columns import Grid, ShardedColumns
 from distgnn.distributed.routing import ShardedRows
+from distgnn.distributed.world import World
 from distgnn.graph.block import Block
 from distgnn.graph.graph import StoredGraph
 from distgnn.inference.coverage import SomeRows
@@ -92,8 +95,19 @@ class NetworkPass:
         return self._pass.each_node("inputs", compute, self._coverages[0])
 
 
+@dataclass(frozen=True)
+class Exported:
+    """A task's `Export` of some embeddings."""
+
+    fetch: Callable[[Tensor], Tensor]
+    note: dict[str, Any]
+    width: int
+    world: World
+
+
 Pass = NetworkPass | SampledPass
-Embeddings = ShardedRows | SomeRows | ShardedColumns | SampledEmbeddings  # all have `width`, `world` and `fetch(nodes)`
+# All have `width`, `world` and `fetch(nodes)`.
+Embeddings = ShardedRows | SomeRows | ShardedColumns | SampledEmbeddings | Exported
 
 
 def pass_for(

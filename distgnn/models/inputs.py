@@ -25,6 +25,7 @@ class InputOptions:
     width: Computed[Width] = None
     init: Positive = 0.05
     start: Literal["random", "spectral"] = "random"
+    feature_gain: Literal["fit", 1] = 1
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,7 @@ class InputLayout:
     width: int
     deviation: float  # the initial standard deviation of embeddings, and of projected standardised features
     structure: int = 0  # the width of `Block.structure`, which the model gets after the nodes' own inputs
+    fits_gains: bool = False  # whether each type's projected features are scaled by a fitted gain
 
     @property
     def model_width(self) -> int:
@@ -82,7 +84,9 @@ def lay_out(
         embedded += [kind] if use != "features" else []
     is_raw = len(names) == 1 and featured and not embedded
     width = featured[0].feature_width if is_raw else options.width or hidden
-    return InputLayout(schema, tuple(featured), tuple(embedded), width, options.init, structure)
+    return InputLayout(
+        schema, tuple(featured), tuple(embedded), width, options.init, structure, options.feature_gain == "fit"
+    )
 
 
 @dataclass(frozen=True)
@@ -122,6 +126,27 @@ class InputStore:
         return InputBatch(len(nodes), self.features.gather(nodes), *locate(nodes, self._embedded, self._schema))
 
 
+class GainedProjection(nn.Module):
+    """gain · W (x - centre). Only W is learned: with a bias, a node without edges would drift away from its like."""
+
+    gain: Tensor
+    centre: Tensor
+
+    def __init__(self, weight: nn.Parameter) -> None:
+        super().__init__()
+        self.weight = weight
+        self.register_buffer("gain", torch.ones(()))
+        self.register_buffer("centre", torch.zeros(weight.shape[1]))
+
+
+def _weight_and_bias(projection: nn.Module, columns: slice) -> tuple[Tensor, Tensor]:
+    if not isinstance(projection, GainedProjection):
+        weight, bias = projection.parameters()
+        return weight[columns], bias[columns]
+    scaled = projection.weight[columns] * projection.gain
+    return scaled, -(scaled * projection.centre).sum(1)
+
+
 class InputLayer(nn.Module):
     def __init__(self, layout: InputLayout) -> None:
         super().__init__()
@@ -131,7 +156,7 @@ class InputLayer(nn.Module):
         for projection in projections:
             nn.init.normal_(projection.weight, std=layout.deviation / projection.in_features**0.5)
             nn.init.zeros_(projection.bias)
-        self.projections = nn.ModuleList(projections)
+        self.projections = nn.ModuleList(GainedProjection(x.weight) if layout.fits_gains else x for x in projections)
         self.columns = slice(0, layout.width)  # those that this rank computes
 
     def forward(self, input_batch: InputBatch, embeddings: Tensor) -> Tensor | Gathered:
@@ -140,8 +165,8 @@ class InputLayer(nn.Module):
         h = embeddings
         if input_batch.row_positions is not None:
             h = h.new_zeros(input_batch.count, h.shape[1]).index_copy(0, input_batch.row_positions, embeddings)
-        for project, part in zip(self.projections, input_batch.features, strict=True):
-            weight, bias = (x[self.columns] for x in project.parameters())
+        for projection, part in zip(self.projections, input_batch.features, strict=True):
+            weight, bias = _weight_and_bias(projection, self.columns)
             projected = nn.functional.linear(dense(part.x), weight, bias).to(h.dtype)
             h = h + projected if part.positions is None else h.index_add(0, part.positions, projected)
         return h

@@ -15,15 +15,15 @@ from distgnn.distributed.columns import Grid
 from distgnn.distributed.routing import ShardedRows, fill
 from distgnn.distributed.world import World
 from distgnn.graph.block import Block
-from distgnn.graph.graph import Split
+from distgnn.graph.graph import SPLITS, Split, StoredGraph
 from distgnn.graph.store import digest
 from distgnn.inference.layer_files import LayerFiles
-from distgnn.inference.passes import Embeddings, NetworkPass, outputs_of, pass_for
+from distgnn.inference.passes import Exported, NetworkPass, Pass, outputs_of, pass_for
 from distgnn.inference.scratch import Scratch
 from distgnn.loader.features import Placement
 from distgnn.models.inputs import InputLayout
 from distgnn.runs.folder import FORMAT, RunFolder
-from distgnn.runs.report import baseline_warning
+from distgnn.runs.report import baseline_warning, cause_in_data, cause_in_loss
 from distgnn.runs.resuming import fixed_keys
 from distgnn.runs.trained import model_to_export
 from distgnn.sampling.adjacency import CPU
@@ -37,6 +37,7 @@ from distgnn.training.warm_start.transfer import InheritedRows, Trained, changed
 
 LAYERS = ".layers"  # in the run folder, while an export is unfinished
 _TABLE_VALUES = 2**21  # at a time
+_TRACE = 0.1
 _LESS_MEMORY = (
     "The model is saved. Lower eval.memory_gb, or set loader.features=host, loader.graph=host or launch.device=cpu."
 )
@@ -44,7 +45,7 @@ _LESS_MEMORY = (
 
 @dataclass(frozen=True)
 class Inferred:
-    embeddings: Embeddings
+    embeddings: Exported
     outputs: Outputs
     outputs_with: Callable[[Callable[[Block], Block]], Outputs]  # from a layer-wise pass whose blocks are changed
 
@@ -53,6 +54,8 @@ class Inferred:
 def infer(setup: TrainingSetup, trained: Trained, device: torch.device, files: LayerFiles | None = None) -> Inferred:
     """Run the trained model on the setup's graph, which may be newer. An unseen node without trained neighbors gets
     zeros as its input. With `files` this is collective among their ranks, and each can then fetch any embeddings alone.
+
+    On a recommender's log with times, the held-out rows pass messages too, but not when their own split is measured.
     """
     world, graph, layout, checkpoint = World(device), setup.graph, setup.layout, trained.checkpoint
     scratch = Scratch(setup.recipe.eval.memory_gb, device)
@@ -61,24 +64,35 @@ def infer(setup: TrainingSetup, trained: Trained, device: torch.device, files: L
     load_head(network.head, checkpoint.dense("network"))
     if changed := changed_features(trained, graph, layout):
         raise UserError(f"{changed} Give it the same features, or train on with train.init_from.")
-    read: Any = checkpoint.rows
-    if graph.key != trained.catalog.graph_key:
-        read = InheritedRows(
-            trained, graph, layout, lambda rows: torch.zeros(len(rows), layout.width), graph.history is None
-        )
-    table = ShardedRows(_table(read, layout, scratch, files), world)
     placement: Placement = "host" if setup.recipe.loader.features == "host" else "auto"
     store, lengths = setup.input_store(world, placement), setup.recipe.task.lengths(graph, network.head)
     sampler, sample_on, network = setup.recipe.sampler, setup.recipe.loader.graph, network.to(device)
-    inputs = sampler, network, graph, store, Grid(world), scratch, lengths, sample_on
-    inference = pass_for(*inputs, files=files, workers=setup.loader_workers(world))
-    embeddings = inference.embeddings(table)
+
+    def unseen(rows: Tensor) -> Tensor:
+        """A trace of its random start lets the held-out edges tell a node of the run's own graph from the others."""
+        is_own = graph.key == trained.catalog.graph_key
+        return _TRACE * checkpoint.rows(rows) if is_own else torch.zeros(len(rows), layout.width)
+
+    def pass_on(edges: StoredGraph, files: LayerFiles | None) -> tuple[Pass, ShardedRows]:
+        read: Any = checkpoint.rows
+        if edges.key != trained.catalog.graph_key:
+            read = InheritedRows(trained, edges, layout, unseen, graph.history is None)
+        table = ShardedRows(_table(read, layout, scratch, files), world)
+        inputs = sampler, network, edges, store, Grid(world), scratch, lengths, sample_on
+        return pass_for(*inputs, files=files, workers=setup.loader_workers(world)), table
+
+    def before(split: Split) -> Callable[..., Tensor]:
+        inference, table = pass_on(graph.after(SPLITS[SPLITS.index(split) - 1]), files and files.within(split))
+        return inference.embeddings(table).fetch
 
     def outputs_with(change: Callable[[Block], Block]) -> Outputs:
         assert isinstance(inference, NetworkPass)
         return outputs_of(inference.embeddings(table, change), network.head)
 
-    return Inferred(embeddings, outputs_of(embeddings, network.head), outputs_with)
+    inference, table = pass_on(whole := graph.after("test"), files)
+    outputs = outputs_of(embeddings := inference.embeddings(table), network.head)
+    exported = Exported(*setup.recipe.task.export(graph, outputs), embeddings.width, world)
+    return Inferred(exported, outputs if whole is graph else replace(outputs, before=before), outputs_with)
 
 
 def _table(read: Callable[[Tensor], Tensor], layout: InputLayout, scratch: Scratch, files: LayerFiles | None) -> Tensor:
@@ -115,7 +129,9 @@ def _verdict(setup: TrainingSetup, report: dict[str, Any], split: Split) -> dict
     spread = abs(trivial) / 2**0.5 if metric in objective.lower_is_better else max(trivial * (1 - trivial), 0) ** 0.5
     beats = objective.is_better(metric, own, trivial)
     clearly = beats and abs(own - trivial) > 2 * spread / examples**0.5
-    return {"split": split, "metric": metric, "beats_baseline": bool(beats), "beyond_chance": bool(clearly)}
+    verdict = {"split": split, "metric": metric, "beats_baseline": bool(beats), "beyond_chance": bool(clearly)}
+    trained_on = objective.example_source.num_examples
+    return verdict | ({} if clearly else cause_in_data(split, report["counts"][split], trained_on))
 
 
 def _verdict_before_refit(setup: TrainingSetup, val: dict[str, float], world: World) -> dict[str, Any]:
@@ -167,6 +183,8 @@ def export(
         del inferred  # NFS keeps a file, and so its folder, for as long as it is mapped
         if "verdict" not in measured and len(setups) > 1:
             measured |= _verdict_before_refit(setups[0], phases[0].best, world)
+        if not measured.get("verdict", {}).get("beyond_chance", True):
+            measured["verdict"] |= cause_in_loss(phases[-1].losses)
         said = [*graph.report.get("warnings", []), *warnings, baseline_warning({"val": phases[0].best} | measured)]
         measured["warnings"] = list(dict.fromkeys(filter(None, said)))
         world.together(lambda: _write_metrics(folder, measured, phases, started) if leader else None)

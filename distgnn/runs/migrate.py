@@ -34,7 +34,7 @@ _TABLE_KEYS = dict.fromkeys(_LOG_KEYS.split()) | {
 # By section or by built-in class: the keys that older runs lack, each with the value that behaves as those runs did.
 _ADDED: dict[str, dict[str, Any]] = {
     "origin": {"sources": {}, "graph": None, "encoders": None},
-    "inputs": {"start": "random"},
+    "inputs": {"start": "random", "feature_gain": 1},
     "train": {
         "optimizer": "adam",
         "optimizer_args": None,
@@ -51,7 +51,7 @@ _ADDED: dict[str, dict[str, Any]] = {
     "Tables": _TABLE_KEYS | {"node_time": None},
     **{name: {"split": "random", "keep_classes": True} for name in ("Arrays", "DGL", "OGB")},
     "NeighborSampler": {"temporal": False, "latest": False},
-    "Recommend": {"new_item_prior": 0, "negative_power": 1, "whole_below": 0},
+    "Recommend": {"new_item_prior": 0, "negative_power": 1, "whole_below": 0, "in_order": "no events"},
     "Link": {"decoder": "dot"},
     "Classify": {"calibrate": False, "class_weight": None, "positive": None, "rare_below": 0.0, "threshold": None},
     "LightGCN": {"input_weight": 1},

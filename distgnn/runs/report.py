@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from typing import Any
 
 _SPLITS = ("train", "val", "test")
+_FEW_EXAMPLES = 10_000
+_DIVERGED = 0.2  # a rise of the loss by this share of its first value
 
 
 class _Lines(logging.Handler):
@@ -90,9 +92,26 @@ def baseline_warning(metrics: dict[str, Any]) -> str | None:
     split, metric, baseline = verdict["split"], verdict["metric"], metrics["baseline"]
     figures = f"{split} {metric} is {metrics[split][metric]:.4f}, against {baseline[split][metric]:.4f}"
     against = f'the "{baseline["name"]}" baseline: {figures}'
+    cause = f" The likely cause is {verdict['cause']}." if "cause" in verdict else ""
     if verdict["beats_baseline"]:
-        return f"The model is barely ahead of {against}. On so few examples that may be chance."
-    return f"The model does not beat {against}. Check what `distgnn prepare` reads."
+        return f"The model is barely ahead of {against}. On so few examples that may be chance.{cause}"
+    return f"The model does not beat {against}.{cause} Check what `distgnn prepare` reads."
+
+
+def cause_in_data(split: str, counts: dict[str, int], examples: int) -> dict[str, str]:
+    """For a verdict that is no clear win: its `cause`, if the split's counts or the training examples suggest one."""
+    users, cold = counts.get("users", 0), counts.get("cold_users", 0)
+    if cold > users / 2 > 0:
+        advice = "Ask for such users with their history, or judge the model by data.split=last"
+        return {"cause": f"cold users: {cold:,} of the {users:,} in {split} have no training pair. {advice}"}
+    return {"cause": f"too little data: {examples:,} training examples"} if 0 < examples < _FEW_EXAMPLES else {}
+
+
+def cause_in_loss(losses: dict[str, float]) -> dict[str, str]:
+    """The same from `Progress.losses`."""
+    if not losses or losses["highest"] <= losses["first"] + _DIVERGED * abs(losses["first"]):
+        return {}
+    return {"cause": f"a diverged loss: it rose from {losses['first']:.3g} to {losses['highest']:.3g}. Lower train.lr"}
 
 
 def time_text(metrics: dict[str, Any]) -> str:

@@ -107,7 +107,7 @@ def _with_shape_of(parent: Plain, plain: Plain, set_keys: dict[str, Any]) -> Pla
     shape = {
         key: value
         for key, value in _kept(parent, plain).items()
-        if (key.startswith("model.") and not key.endswith("dropout")) or key == "inputs.use"
+        if (key.startswith("model.") and not key.endswith("dropout")) or key in ("inputs.use", "inputs.feature_gain")
     }
     if plain["model"].get("layers") in ("auto", None) and listed_layers(plain):
         shape.pop("model.layers", None)

@@ -100,6 +100,8 @@ class StoredRun:
         catalog, source = self.folder.catalog, self.config.source.inheriting(self.folder.encoders().fitted)
         target_spec = self.config.recipe.target_spec(inductive=False, everything=True)
         target_spec = replace(target_spec, temporal=catalog.schema.timed, until=until)
+        if target_spec.events:  # the new data's times are read if the run's were
+            target_spec = replace(target_spec, by_time=catalog.events("train").time is not None)
         if catalog.row_feature_width is not None and catalog.target_relation is not None:
             # New data may come without labels, and then does not show which edges are to be predicted.
             target_spec = replace(target_spec, target=catalog.schema.relations[catalog.target_relation].name)

@@ -57,9 +57,9 @@ def as_read_back(ids: pa.Array, source: object, index: IdIndex) -> pa.Array:
 
 
 def weights_of(history: Ids | Mapping[Any, float], items: IdIndex) -> dict[str, float]:
-    """Each item of a history with its weight, which is 1 unless the history is a mapping."""
+    """Each item of a history with its weight, which is 1 unless the history is a mapping. A repeat moves it last."""
     if not isinstance(history, Mapping):
-        return dict.fromkeys(ids_of(history, items) or (), 1.0)
+        return dict.fromkeys(reversed(dict.fromkeys(reversed(ids_of(history, items) or ()))), 1.0)
     weights: dict[str, float] = {}
     for item, given in history.items():
         try:
@@ -73,6 +73,35 @@ def weights_of(history: Ids | Mapping[Any, float], items: IdIndex) -> dict[str, 
             )
         weights[str(item)] = weights.get(str(item), 0) + weight
     return weights
+
+
+def clicks_of(
+    asked: list[str] | None, history: Any, histories: PairTable, users: IdIndex, items: IdIndex
+) -> dict[Any, dict[str, float]] | None:
+    """The histories of a request for the users `asked`, by name. A single one without a user has the name None."""
+    if history is not None:
+        if asked is not None and len(set(asked)) != 1:
+            raise UserError("history is one user's items. For several users, pass histories.")
+        return {asked and asked[0]: weights_of(history, items)}
+    if histories is None:
+        return None
+    found = _by_name(histories, users, items)
+    if asked is not None and (others := found.keys() - asked):
+        raise UserError(f"histories names {min(others)!r}, who is not among users. Add them, or leave users out.")
+    return found
+
+
+def _by_name(histories: PairTable, users: IdIndex, items: IdIndex) -> dict[str, dict[str, float]]:
+    """From a mapping of names to histories, or from (user, item) rows with the oldest first."""
+    if not isinstance(histories, Mapping):
+        table, histories = pairs_of(histories, "histories", ("user", "item"), [users, items]), {}
+        assert table is not None
+        for name, item in zip(*table.to_pydict().values(), strict=True):
+            histories.setdefault(name, []).append(item)
+    found = {str(name): weights_of(history, items) for name, history in histories.items()}
+    if not found or len(found) < len(histories):
+        raise UserError("histories needs at least one history, and a different name for each.")
+    return found
 
 
 def pairs_of(pairs: PairTable, key: str, roles: tuple[str, str], indices: Sequence[IdIndex] = ()) -> pa.Table | None:

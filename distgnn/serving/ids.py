@@ -1,5 +1,6 @@
 """Looking up the user's ids, and converting them to integers."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import compress
@@ -16,6 +17,7 @@ from distgnn.system.errors import UserError
 
 _CHUNK = 2**16
 _SHOWN = 5
+_FLOAT = re.compile(r"-?\d+(\.0+|(\.\d+)?e\+\d\d)")
 
 
 class IdIndex:
@@ -48,9 +50,22 @@ class IdIndex:
         places = hashes[:-1].searchsorted(wanted)
         return np.where(hashes[places] == wanted, order[places], -1)
 
+    def find(self, ids: Sequence[str] | pa.Array, advice: str | None) -> np.ndarray:
+        """`require` or, without `advice`, `positions`. Even then an id that has passed through a float is refused."""
+        if advice is not None:
+            return self.require(ids, advice)
+        positions = self.positions(ids)
+        for text in filter(_FLOAT.fullmatch, map(str, compress(ids, positions < 0))) if positions.min() < 0 else ():
+            if self.positions([whole := f"{float(text):.0f}"])[0] >= 0 or self.are_integers:
+                raise UserError(
+                    f"The {self.name} id {text} is a float, and the run's ids are like {whole!r}. Give ids as integers "
+                    "or as text. pandas turns a column of integers into floats if it has a gap."
+                )
+        return positions
+
     def require(self, ids: Sequence[str] | pa.Array, advice: str) -> np.ndarray:
         """`positions`, but an unknown id is an error whose message ends in `advice`."""
-        positions = self.positions(ids)
+        positions = self.find(ids, None)
         if positions.min() < 0:
             unknown = list(dict.fromkeys(map(str, compress(ids, positions < 0))))
             shown = ", ".join(map(repr, unknown[:_SHOWN])) + (", …" if len(unknown) > _SHOWN else "")
@@ -63,7 +78,7 @@ class IdIndex:
             return self.ids, np.arange(len(self.ids))
         if not (names := list(dict.fromkeys(ids))):
             raise UserError(f"The list of {self.name} ids is empty.")
-        return pa.array(names, self.ids.type), self.positions(names) if advice is None else self.require(names, advice)
+        return pa.array(names, self.ids.type), self.find(names, advice)
 
     def unescape(self, ids: pa.Array) -> pa.Array:
         """Undo the escaping of our CSV output, where that gives known ids. A column with a bare formula had none."""

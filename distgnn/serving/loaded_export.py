@@ -16,6 +16,7 @@ from distgnn.inference.embedding_files import EmbeddingFiles
 from distgnn.inference.scratch import Scratch
 from distgnn.serving.ids import IdIndex, example_types
 from distgnn.system.errors import UserError
+from distgnn.tasks.scoring import Scoring
 
 T = TypeVar("T")
 
@@ -30,6 +31,7 @@ class LoadedExport:
         """The embeddings are held in `scratch`, on the CPU, and multiplied on `device`."""
         self.catalog, self.folder, self.device, self._scratch = catalog, folder, device, scratch
         self._files = {kind: EmbeddingFiles(folder, kind.name) for kind in catalog.schema.node_types}
+        self.scoring = Scoring(**next(iter(self._files.values())).scoring)
         self._cache: dict[Hashable, Any] = {}
         self._lock = threading.RLock()
 
@@ -73,12 +75,12 @@ class LoadedExport:
         return EmbeddingFiles(self.folder, kind.name).pieces()
 
     def matrix(self, kind: NodeType, unit: bool = False) -> Tensor:
-        """float32 [nodes, width]; with `unit`, each row has length 1."""
+        """float32 [nodes, width]; with `unit`, each row has length 1, without any column of popularity."""
 
         def read() -> Tensor:
             matrix, start = self._scratch.matrix(kind.size, self.width(kind)), 0
             for _, rows in self._files[kind].pieces():
-                matrix[start : start + len(rows)] = normalize(rows) if unit else rows
+                matrix[start : start + len(rows)] = normalize(self.scoring.directions(rows)) if unit else rows
                 start += len(rows)
             return matrix
 

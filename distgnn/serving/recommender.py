@@ -1,8 +1,9 @@
-"""Recommendations for known users, or for a new user's history, with the filters of a request."""
+"""Recommendations for known users, or for histories of items, with the filters of a request."""
 
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -10,20 +11,21 @@ import pyarrow.compute as pc
 import torch
 from torch import Tensor
 
-from distgnn.graph.graph import mapped, positions_in
+from distgnn.graph.graph import SPLITS, mapped, positions_in
 from distgnn.serving.categories import CategoryCap
 from distgnn.serving.exporting import EARLIER_PAIRS
-from distgnn.serving.fold_in import FoldIn
+from distgnn.serving.histories import Clicks, FoldIn, InOrder
 from distgnn.serving.ids import IdIndex, in_one_array
 from distgnn.serving.lists import Candidates, as_batch, parts
 from distgnn.serving.loaded_export import LoadedExport
 from distgnn.system.errors import UserError
 from distgnn.tasks.pairs import pair_counts, partners
 from distgnn.tasks.ranking import best_or_popular, gets_popular, keys_of_rows
-from distgnn.tasks.task import fixed_sample
+from distgnn.tasks.recency import popularity_of
 
 log = logging.getLogger(__name__)
-_FITTED_USERS = 10_000  # the fold-in is fitted to at most this many
+_HISTORY_COST = 512  # a history takes about as much memory as a list of this length
+_SKIP_UNKNOWN = " To skip such ids, set unknown_items=ignore."
 _DEEPER = 4  # if the limit per category leaves a list short, this many times as many items are ranked
 _FEW_UNKNOWN = 20  # so many distinct excluded ids may all be unknown just because they are new
 _NONE = np.empty(0, np.int64)
@@ -60,68 +62,104 @@ class Recommender:
         self._export, self._query_vectors = export, query_vectors
         self._undirected = relation.reverse == catalog.target_relation
         self._src, self._dst = catalog.schema.node_type(relation.src), catalog.schema.node_type(relation.dst)
-        self._pairs, self._connected = export.cached("pairs", lambda: (catalog.pairs, catalog.connected))
+        self._pairs, self._connected = export.cached("pairs", lambda: (catalog.pairs, catalog.connected_in_export))
+        has_times = export.cached("times", lambda: catalog.events("train").time is not None)
+        self._exported_pairs = self._pairs if has_times else self._pairs[:1]  # those that the embeddings rest on
         self._seen_pairs = export.cached("seen", lambda: self._pairs + _earlier_pairs(export))
         self.users, self.items = export.index(self._src), export.index(self._dst)
 
     @property
     def _counts(self) -> np.ndarray:
-        """Each item's training pairs."""
+        """Each item's pairs in the graph that was exported."""
         total, items = self._export.catalog.schema.num_nodes, slice(self._dst.start, self._dst.stop)
-        return self._export.cached("counts", lambda: pair_counts(self._pairs[0], total)[items])
+        return self._export.cached(
+            "counts", lambda: sum(pair_counts(each, total)[items] for each in self._exported_pairs)
+        )
 
     def _popularity(self) -> Tensor:
-        return self._export.cached("popularity", lambda: torch.tensor(self._counts[:, None]).float())
+        def compute() -> Tensor:
+            events = list(map(self._export.catalog.events, SPLITS[: len(self._exported_pairs)]))
+            return torch.from_numpy(popularity_of(events, self._dst, self._export.scoring.half_life)[:, None])
+
+        return self._export.cached("popularity", compute)
 
     def for_users(self, users: Sequence[str] | None, rules: Rules) -> Iterator[pa.RecordBatch]:
-        src, dst = self._src, self._dst
-        advice = None if rules.unknown_users_get_popular else " Set unknown=popular, or pass data that has them."
-        names, positions = self.users.select(users, advice)
-        cold = (positions < 0) | gets_popular(src, self._connected[src.start + positions])
+        src, dst, scoring = self._src, self._dst, self._export.scoring
+        names, positions = self._select_users(users, rules)
+        cold = self._is_cold(positions)
         if known_cold := int((cold & (positions >= 0)).sum()):
+            advice = " To train on the held-out pairs too, set train.refit=true and data.test_fraction=0."
             log.warning(
-                "%s user(s) have no training edge, and get the popular items with no score. To train on the held-out "
-                "pairs too, set train.refit=true and data.test_fraction=0.",
+                "%s user(s) have no training edge, and get the popular items with no score.%s",
                 f"{known_cold:,}",
+                advice * (len(self._exported_pairs) == 1),
             )
         rank, excluded = self._ranker(rules, len(names)), self._excluded_pairs(names, rules)
         slots = new = 0
         for part in parts(len(names), min(rules.k, dst.size)):
-            nodes = np.where(positions[part] < 0, -1, positions[part] + src.start)
-            hidden, first = self._seen(nodes, rules.exclude_seen), part.start << 31
-            if len(excluded):
-                hidden = np.union1d(hidden, excluded[slice(*excluded.searchsorted([first, part.stop << 31]))] - first)
             queries = self._query_vectors(torch.from_numpy(self._export.matrix(src).numpy()[positions[part]]))
-            cold[part] |= ~queries.numpy().any(1)  # a new user whom no trained node reaches
-            scores, best = rank(queries, cold[part], hidden)
+            cold[part] |= ~queries.numpy()[:, : -1 if scoring.biased else None].any(1)  # no trained node reaches them
+            scores, best = rank(queries, cold[part], self._hidden(positions, part, excluded, rules))
             if users is None and dst.feature_width:
                 slots, new = slots + (best >= 0).sum(), new + (self._counts[best[best >= 0]] == 0).sum()
             yield self._batch(names[part], scores, best, cold[part], rules)
         if slots and (count := int((self._counts == 0).sum())):
             log.info("%s", f"The {count:,} new items, which have no pair yet, fill {new / slots:.1%} of the lists.")
 
-    def for_history(self, history: Mapping[str, float], rules: Rules) -> Iterator[pa.RecordBatch]:
-        """One list, whose user is null. Without an item that the model knows, it has the popular items."""
-        positions = self._positions(list(history), rules) if history else _NONE
-        order = np.argsort(positions)[np.count_nonzero(positions < 0) :]
-        known, weights = positions[order], np.fromiter(history.values(), np.float64)[order]
-        counted = (weights > 0) & ~gets_popular(self._dst, self._connected[self._dst.start + known])
-        cold = np.array([not counted.any()])
-        query = self._export.cached("fold-in", self._fit_fold_in)(known[counted], weights[counted])
-        scores, best = self._ranker(rules, 1)(query, cold, known if rules.exclude_seen else _NONE)
-        yield self._batch(pa.nulls(1, pa.string()), scores, best, cold, rules)
+    def for_histories(
+        self, users: Sequence[str] | None, histories: Mapping[Any, Mapping[str, float]], rules: Rules
+    ) -> Iterator[pa.RecordBatch]:
+        """A list for each of the `users`, whose histories are fresh clicks, or else for each name, as a new user.
 
-    def _fit_fold_in(self) -> FoldIn:
-        src, dst = self._src, self._dst
-        users = fixed_sample(np.flatnonzero(self._connected[src.start : src.stop]), _FITTED_USERS)
-        histories = partners(users + src.start, self._pairs[:1], self._undirected) - dst.start
-        queries = self._query_vectors(self._export.matrix(src)[users])
-        return FoldIn(self._export.matrix(dst), self._counts, queries, histories)
+        A history has its oldest item first. Where the model knows nothing of a user, the list has the popular items.
+        """
+        if users is None:
+            names, positions = pa.array(list(histories), pa.string()), np.full(len(histories), -1)
+        else:
+            names, positions = self._select_users(users, rules)
+        listed = [histories.get(name, {}) for name in names.to_pylist()]
+        rank, excluded = self._ranker(rules, len(names)), self._excluded_pairs(names, rules)
+        known, scoring = np.where(self._is_cold(positions), -1, positions), self._export.scoring
+        for part in parts(len(names), max(min(rules.k, self._dst.size), _HISTORY_COST)):
+            clicks, hidden = self._clicks(listed[part], rules), self._hidden(positions, part, excluded, rules)
+            hidden = np.union1d(hidden, clicks.rows << 31 | clicks.items) if rules.exclude_seen else hidden
+            counted = (clicks.weights > 0) & ~gets_popular(self._dst, self._connected[self._dst.start + clicks.items])
+            directions = self._export.cached("histories", self._history_reader)(known[part], clicks.select(counted))
+            cold = ~directions.numpy().any(1)
+            yield self._batch(names[part], *rank(scoring.with_last(directions), cold, hidden), cold, rules)
+
+    def _history_reader(self) -> InOrder | FoldIn:
+        export = self._export
+        return (
+            FoldIn(export, self._query_vectors, self._undirected) if export.scoring.decay is None else InOrder(export)
+        )
+
+    def _select_users(self, users: Sequence[str] | None, rules: Rules) -> tuple[pa.Array, np.ndarray]:
+        advice = None if rules.unknown_users_get_popular else " Set unknown=popular, or pass data that has them."
+        return self.users.select(users, advice)
+
+    def _is_cold(self, users: np.ndarray) -> np.ndarray:
+        return (users < 0) | gets_popular(self._src, self._connected[self._src.start + users])
+
+    def _clicks(self, histories: Sequence[Mapping[str, float]], rules: Rules) -> Clicks:
+        """Without the items that the run does not know, if the rules allow those."""
+        names = [item for history in histories for item in reversed(list(history))]
+        weights = np.array([weight for history in histories for weight in reversed(list(history.values()))])
+        advice = None if rules.ignore_unknown_items else _SKIP_UNKNOWN
+        items = self.items.find(names, advice) if names else _NONE
+        return Clicks(np.arange(len(histories)).repeat(list(map(len, histories))), items, weights).select(items >= 0)
+
+    def _hidden(self, users: np.ndarray, part: slice, excluded: np.ndarray, rules: Rules) -> np.ndarray:
+        """`_seen` for a part of the users, with their share of `_excluded_pairs`."""
+        nodes, first = np.where(users[part] < 0, -1, users[part] + self._src.start), part.start << 31
+        hidden = self._seen(nodes, rules.exclude_seen) if nodes.max() >= 0 else _NONE
+        if len(excluded):
+            hidden = np.union1d(hidden, excluded[slice(*excluded.searchsorted([first, part.stop << 31]))] - first)
+        return hidden
 
     def _positions(self, items: Sequence[str], rules: Rules) -> np.ndarray:
         """Of the distinct items. An unknown one, if the rules allow it, has -1."""
-        advice = None if rules.ignore_unknown_items else " To skip such ids, set unknown_items=ignore."
-        return self.items.select(items, advice)[1]
+        return self.items.select(items, None if rules.ignore_unknown_items else _SKIP_UNKNOWN)[1]
 
     def _seen(self, nodes: np.ndarray, exclude_seen: bool) -> np.ndarray:
         """Ascending keys row << 31 | item: each node's items in any split, and the node itself. Unknown ones are -1."""
@@ -153,7 +191,7 @@ class Recommender:
             if not len(allowed):
                 log.warning("The lists are empty: the run knows no allowed item, such as %r.", rules.items[0])
         if rules.exclude:
-            excluded = np.unique((positions := self.items.positions(rules.exclude))[positions >= 0])
+            excluded = np.unique((positions := self.items.find(rules.exclude, None))[positions >= 0])
             if not len(excluded):
                 _report_no_known_id("exclude", pa.array(rules.exclude), self.items, rules)
         # For a few lists, masking some items is cheaper than copying all the others.

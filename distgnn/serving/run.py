@@ -18,7 +18,7 @@ from distgnn.graph.graph import Split
 from distgnn.ops.backends.choice import BackendName, use_backend
 from distgnn.runs.folder import RunFolder
 from distgnn.runs.report import warn_unless_ahead
-from distgnn.serving.arguments import Ids, PairTable, as_read_back, count_of, ids_of, is_chosen, pairs_of, weights_of
+from distgnn.serving.arguments import Ids, PairTable, as_read_back, clicks_of, count_of, ids_of, is_chosen, pairs_of
 from distgnn.serving.ids import IdIndex, example_types, with_integer_ids
 from distgnn.serving.lists import parts, similar_nodes
 from distgnn.serving.loaded_run import LoadedRun
@@ -136,6 +136,7 @@ class Run:
         *,
         k: int = 10,
         history: Ids | Mapping[Any, float] = None,
+        histories: PairTable = None,
         items: Ids = None,
         exclude: Ids = None,
         exclude_pairs: PairTable = None,
@@ -148,11 +149,14 @@ class Run:
         out: PathLike | None = None,
         escape: bool = True,
     ) -> pa.Table | None:
-        """The top k items for some `users`, for all users, or for a new user with the items in `history`.
+        """The top k items for some `users`, for all users, or for new users with the items in `history` or `histories`.
 
         The columns are `user`, `rank`, `item` and `score`.
 
-        history        a list of items, or a mapping from each to its weight
+        history        a list of items, oldest first, or a mapping from each to its weight. With one of `users`, they
+                       are that user's fresh clicks
+        histories      a mapping from names to such histories, or a table of (name, item). With `users`, the names are
+                       among those
         items          list only these items
         exclude        list these items for nobody
         exclude_pairs  do not list these (user, item) pairs
@@ -162,8 +166,10 @@ class Run:
         unknown_items  "ignore" skips unknown ids in `items` and `history`
         mark_popular   adds the column `popular`, true where a list has the popular items instead of the model's
         """
-        if history is not None and (users is not None or exclude_pairs is not None):
-            raise UserError("history is one new user's items. Leave out users, and give exclude for exclude_pairs.")
+        if history is not None and histories is not None:
+            raise UserError("Give history for one user, or histories for several, and not both.")
+        if history is not None and users is None and exclude_pairs is not None:
+            raise UserError("This history is of a user without a name. Give exclude for exclude_pairs.")
         if (categories is None) != (per_category is None):
             raise UserError(
                 "A limit per category needs both categories, a table of (item, category), and per_category."
@@ -182,14 +188,13 @@ class Run:
             ignore_unknown_items=is_chosen("unknown_items", unknown_items, "ignore"),
             mark_popular=converted("mark_popular", mark_popular, bool),
         )
-        if history is None:
-            asked = ids_of(users, user_ids)
-            if out is None and rules.per_category is None:
-                require_room(asked, user_ids, rules.items, item_ids, rules.k)
-            batches = recommender.for_users(asked, rules)
-        else:
-            batches = recommender.for_history(weights_of(history, item_ids), rules)
-        return self._deliver(batches, {"user": user_ids, "item": item_ids}, out, escape, [exclude_pairs, categories])
+        asked = ids_of(users, user_ids)
+        clicked = clicks_of(asked, history, histories, user_ids, item_ids)
+        if out is None and rules.per_category is None:
+            require_room(clicked if asked is None else asked, user_ids, rules.items, item_ids, rules.k)
+        batches = recommender.for_histories(asked, clicked, rules) if clicked else recommender.for_users(asked, rules)
+        read = [exclude_pairs, categories, histories]
+        return self._deliver(batches, {"user": user_ids, "item": item_ids}, out, escape, read)
 
     @_query
     def similar(

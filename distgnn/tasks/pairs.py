@@ -1,6 +1,8 @@
 """The base of the tasks on pairs of nodes: the L2 penalty, the popularity baseline, and lookups of pairs."""
 
 from bisect import bisect_left
+from collections.abc import Iterable
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -9,6 +11,7 @@ from torch import Tensor
 
 from distgnn.distributed.routing import ShardedRows, own_rows
 from distgnn.distributed.world import World
+from distgnn.graph.events import Events, Stretch
 from distgnn.graph.graph import Split, StoredGraph
 from distgnn.sampling.batch import Examples
 from distgnn.sampling.examples.pairs import PairExamples, PairOptions
@@ -34,7 +37,9 @@ class PairObjective(Objective):
         return len(self.graph.pairs(split))
 
     def as_of(self, split: Split, outputs: Outputs) -> Outputs:
-        """Collective. Under temporal sampling, every node's embedding at the time when the split begins."""
+        """Collective. On a log with times, every node's embedding at the time when the split begins."""
+        if outputs.before:
+            return replace(outputs, embed=outputs.before(split), before=None)
         times, world = self.graph.pair_times(split), outputs.world
         if times is None or not outputs.sampled:
             return outputs
@@ -80,7 +85,7 @@ def partners(sources: np.ndarray, splits: list[np.ndarray], undirected: bool) ->
     """
     keys = [np.empty(0, np.int64)]
     for pairs in (pairs for pairs in splits if len(sources) and len(pairs)):
-        starts, stops = _first_from(pairs[:, 0], sources), _first_from(pairs[:, 0], sources + 1)
+        starts, stops = ranges_of(sources, pairs)
         places = np.repeat(np.arange(len(sources)), counts := stops - starts)
         keys.append(places << 31 | pairs[np.arange(len(places)) + (stops - counts.cumsum())[places], 1])
         if undirected:
@@ -93,10 +98,20 @@ def partners(sources: np.ndarray, splits: list[np.ndarray], undirected: bool) ->
     return np.sort(np.concatenate(keys), kind="stable")
 
 
+def ranges_of(sources: np.ndarray, pairs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """int64: where each source's pairs start and stop among the ascending `pairs`."""
+    return _first_from(pairs[:, 0], sources), _first_from(pairs[:, 0], sources + 1)
+
+
+def stretches_of(sources: np.ndarray, splits: Iterable[Events]) -> list[Stretch]:
+    """All of the sources' pairs in each split."""
+    return [Stretch(events, *ranges_of(sources, events.pairs)) for events in splits]
+
+
 def _first_from(ascending: np.ndarray, values: np.ndarray) -> np.ndarray:
     """`np.searchsorted` without the copy that it makes of a column."""
     if len(values) <= _FEW:
-        return np.array([bisect_left(ascending, value) for value in values])
+        return np.array([bisect_left(ascending, value) for value in values], np.int64)
     below = np.zeros(len(values), np.int64)  # how many entries are known to be smaller than each value
     for bit in reversed(range(len(ascending).bit_length())):
         more = np.minimum(below + (1 << bit), len(ascending))

@@ -38,6 +38,16 @@ def smooth_recalls(cosines: np.ndarray, popularity: np.ndarray, worth: np.ndarra
     return sums
 
 
+def smooth_recall(scores: np.ndarray, worth: np.ndarray, k: int) -> float:
+    """The same for one way to score."""
+    (users, places), total = worth.nonzero(), 0.0
+    for start in range(0, len(users), _CHUNK):
+        rows, columns = users[start : start + _CHUNK], places[start : start + _CHUNK]
+        ranks = (scores[rows] > scores[rows, columns, None]).sum(1)
+        total += (worth[rows, columns] / (1 + (ranks / k) ** 2)).sum()
+    return total
+
+
 def best_power(recalls: np.ndarray, formula: float) -> float:
     """The power with the highest recall, after a penalty that keeps it near `formula` if there are few users."""
     return float(POWERS[np.argmax(recalls - _PRIOR * (POWERS - formula) ** 2)])

@@ -6,7 +6,7 @@ A Task holds the options. `Task.bind(graph)` gives an Objective, which training 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from torch import Tensor, nn
@@ -36,6 +36,8 @@ class Outputs:
     world: World
     head: nn.Module = field(default_factory=nn.Identity)
     sampled: bool = False
+    # Where `embed` has seen held-out edges: a collective that gives the same from only the edges before a split.
+    before: Callable[[Split], Callable[..., Tensor]] | None = None
 
     def fetch(self, nodes: Tensor, times: Tensor | None = None, draws: Tensor | None = None) -> Tensor:
         """[nodes, width]. Collective: all ranks must call it equally often.
@@ -55,6 +57,13 @@ class Step:
     head: nn.Module
     penalty: Penalty
     world: World  # the ranks that share these examples' batch; a subgraph is one rank's alone
+
+
+class Export(NamedTuple):
+    """What is written of a model."""
+
+    fetch: Callable[[Tensor], Tensor]  # from nodes to their rows, which are as wide as the embeddings
+    note: dict[str, Any]  # what queries must know beside those, as JSON
 
 
 class Objective(ABC):
@@ -141,6 +150,10 @@ class Task(ABC):
     def check_sampler(self, sampler: Sampler) -> None:  # noqa: B027
         """Raise a UserError if the task cannot be learned under this sampler."""
 
+    def for_sampler(self, sampler: Sampler) -> Self:
+        """The task with the `auto` keys that the sampler decides."""
+        return self
+
     def hidden_features(self) -> float:
         """The share of node features that training drops under sampler=ego."""
         return 0.0
@@ -158,6 +171,9 @@ class Task(ABC):
     def queries(self, sources: Tensor) -> Tensor:
         """For a task on pairs: the vectors whose dot product with a destination's embedding is the pair's score."""
         return sources
+
+    def export(self, graph: StoredGraph, outputs: Outputs) -> Export:
+        return Export(outputs.fetch, {})
 
     def lengths(self, graph: StoredGraph, head: nn.Module | None = None) -> Tensor | None:
         """float32 [N]: the length of each node's embedding, for a loss that trains only its direction."""

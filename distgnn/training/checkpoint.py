@@ -27,7 +27,7 @@ from distgnn.system.errors import RunError
 from distgnn.system.files import check_format, draft_of, flush, remove, remove_atomically
 
 log = logging.getLogger(__name__)
-FORMAT = 2
+FORMAT = 3
 T = TypeVar("T")
 _UNREADABLE = (OSError, ValueError, KeyError, TypeError)
 _WAY_OUT = (
@@ -48,6 +48,7 @@ class Progress:
     way: str = "examples"  # in which the latest steps were divided among the ranks
     repeated: float = 0.0  # the share of those steps' work that ranks repeated
     sent_bytes: int = 0  # by rank 0, in all steps and validations
+    losses: dict[str, float] = field(default_factory=dict)  # the course of the training loss, as `LossGuard` keeps it
 
 
 class Checkpoint:

@@ -23,6 +23,7 @@ from distgnn.tasks.task import Metrics, Objective
 from distgnn.training.callbacks import Callbacks, Status
 from distgnn.training.checkpoint import Checkpoint, Checkpoints, Progress
 from distgnn.training.clock import Clock
+from distgnn.training.feature_start import start_features
 from distgnn.training.loss_guard import CHECK_EVERY, LossGuard
 from distgnn.training.optimizer import rate_factor
 from distgnn.training.parallel.choice import choose, way_of
@@ -64,7 +65,8 @@ class Trainer:
     def train(self, callbacks: Callbacks | None = None) -> None:
         """Train up to the last step, or until validation stops improving, a callback ends it, or a signal arrives."""
         options, progress, clock, monitored = self.options, self.progress, self.clock, self.setup.monitor
-        steps, callbacks, guard = range(progress.step, self.last_step), callbacks or Callbacks(), LossGuard()
+        steps, callbacks = range(progress.step, self.last_step), callbacks or Callbacks()
+        guard = LossGuard(progress.losses)
         minutes, saved_at = options.checkpoint_minutes or float("inf"), time.monotonic()
         check_every = 1 if self.world.device.type == "cpu" else CHECK_EVERY
 
@@ -193,6 +195,7 @@ class Trainer:
             with self.clock("compute"):
                 scratch = Scratch(recipe.eval.memory_gb, self.world.device)
                 start_spectrally(self.state.table, graph, scratch, recipe.loader.graph)
+                start_features(self.state.network.inputs, self.state.table, graph)
 
     def start_from(self, trained: Trained) -> None:
         """Warm start: take another run's layers and embeddings, and its head if the classes are the same."""

@@ -16,7 +16,9 @@ class LossGuard:
     Call `check` before every checkpoint. The values are the global batch's, so all ranks pass or fail together.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, course: dict[str, float] | None = None) -> None:
+        """`course` is kept up to date with the `first` loss, its `running` mean, and the `highest` of those means."""
+        self._course = {} if course is None else course
         self._unread: list[StepResult] = []
 
     def add(self, result: StepResult) -> None:
@@ -33,4 +35,7 @@ class LossGuard:
                     f"At step {result.number} the loss is {loss} and the gradient's norm {norm}. No checkpoint has "
                     "been written since. Lower train.lr, set train.clip, or scale the features down."
                 )
+            course = self._course
+            course["running"] = 0.9 * course.get("running", course.setdefault("first", loss)) + 0.1 * loss
+            course["highest"] = max(course.get("highest", loss), course["running"])
         return checked

@@ -90,3 +90,4 @@ class Recipe:
 
     def __post_init__(self) -> None:
         self.task.check_sampler(self.sampler)
+        object.__setattr__(self, "task", self.task.for_sampler(self.sampler))

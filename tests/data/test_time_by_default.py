@@ -97,10 +97,12 @@ def test_with_time_turned_off_the_graph_is_that_of_the_table_without_times(optio
     assert stored(distgnn.prepare(options | off)) == stored(distgnn.prepare(options | {"data.edges": timeless}))
 
 
-def test_recommend_uses_times_only_when_asked():
+def test_recommend_splits_by_time_unless_told_not_to_and_needs_no_history():
     log = {"data": "interactions", "data.path": FRAME[["src", "dst", "time"]]}
-    assert stored(distgnn.prepare(log)) == stored(distgnn.prepare(log | {"data.path": FRAME[["src", "dst"]]}))
-    assert distgnn.prepare(log | {"data.split": "time"}).history is None
+    assert stored(graph := distgnn.prepare(log)) == stored(distgnn.prepare(log | {"data.split": "time"}))
+    assert graph.history is None and graph.events("train").time.max() < graph.events("val").time.min()
+    timeless = distgnn.prepare(log | {"data.path": FRAME[["src", "dst"]]})
+    assert stored(distgnn.prepare(log | {"data.split": "random"})) == stored(timeless)
 
 
 @pytest.mark.parametrize(

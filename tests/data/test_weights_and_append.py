@@ -66,6 +66,7 @@ WHOLE = {"sampler": "cluster", "sampler.parts": 1, "sampler.subgraphs_per_step":
 def test_a_pairs_loss_counts_by_its_event_but_not_by_a_plain_weight(sampler):
     def losses(keys):
         log = stage(LOG.assign(weight=[1, 2, 3, 4, 5]))
+        keys = keys | {"task.in_order": False}
         setup, batches = batches_of({"data": "interactions", "data.path": log} | NO_HOLDOUT | sampler | keys)
         ids = setup.graph.ids("user").to_pylist() + setup.graph.ids("item").to_pylist()
         batch = batches.sample(0, slice(0, batches.global_size(0)))

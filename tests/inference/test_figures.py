@@ -30,10 +30,11 @@ def arrivals(users=160):
     return pd.DataFrame(rows, columns=["user", "item", "time"])
 
 
-def measured_by_hand(run, split, k):
+def measured_by_hand(run, split, k, serving=None):
     train, wanted = run.split("train").to_pandas(), run.split(split).to_pandas().groupby("user")["item"].agg(set)
     known = pd.concat([train, run.split("val").to_pandas()]) if split == "test" else train
-    lists = run.recommend(wanted.index, k=k, exclude_seen=False, exclude_pairs=known).to_pandas()
+    rules = {"exclude_seen": False, "exclude_pairs": known, "unknown": "popular"}
+    lists = (serving or run).recommend(wanted.index, k=k, **rules).to_pandas()
     gains, rows = 1 / np.log2(np.arange(k) + 2), []
     for user, items in lists.groupby("user")["item"]:
         hits, count = items.isin(wanted[user]).to_numpy(), len(wanted[user])
@@ -44,13 +45,25 @@ def measured_by_hand(run, split, k):
 
 
 def test_the_metrics_and_early_stopping_are_those_of_the_served_lists_with_warm_and_cold_users_apart(tmp_path):
-    options = SHORT | {"data.path": arrivals(), "data.split": "time", "data.val_fraction": 0.2, "task.k": [7]}
-    run = distgnn.train(options | {"eval.every": 1, "run.dir": tmp_path})
+    log = arrivals()
+    log["split"] = pd.qcut(log.pop("time"), [0, 0.7, 0.9, 1], ["train", "val", "test"]).astype(str)
+    run = distgnn.train(SHORT | {"data.path": log, "task.k": [7], "eval.every": 1, "run.dir": tmp_path})
     for split in ("val", "test"):
         expected = measured_by_hand(run, split, 7)
         assert {name: run.metrics[split][name] for name in expected} == pytest.approx(expected)
         assert expected["cold_recall@7"] == pytest.approx(run.metrics["baseline"][split]["cold_recall@7"])
     assert max(scalars(run.dir, "val/recall@7")) == pytest.approx(run.metrics["val"]["recall@7"])
+
+
+def test_with_times_a_split_is_measured_on_the_lists_that_the_rows_before_it_would_give(tmp_path):
+    log = arrivals()
+    run = distgnn.train(SHORT | {"data.path": log, "data.val_start": 120, "data.test_start": 150, "run.dir": tmp_path})
+    for split, start in (("val", 120), ("test", 150)):
+        serving = distgnn.load(run.dir, {"data.path": log[log["time"] < start]})
+        expected = measured_by_hand(run, split, 20, serving)
+        for name in ("warm_recall@20", "warm_ndcg@20"):
+            assert run.metrics[split][name] == pytest.approx(expected[name])
+    assert max(scalars(run.dir, "val/history_recall@20")) == pytest.approx(run.metrics["val"]["history_recall@20"])
 
 
 def test_new_items_with_features_get_a_prior_and_their_share_is_reported(tmp_path, caplog):
@@ -144,7 +157,7 @@ def test_labelled_rows_that_repeat_a_pair_are_no_leak_but_another_split_of_them_
 
 
 def test_runs_with_one_checkpoint_and_other_keys_do_not_share_their_answers_for_newer_data(tmp_path, caplog):
-    log, lengths = arrivals(), []
+    log, lengths = arrivals().drop(columns="time"), []
     for power in (0, 0.5):
         keys = {"data.path": log[:1500], "task.popularity_power": power, "run.dir": tmp_path / str(power)}
         run = distgnn.train(SHORT | NO_HOLDOUT | STILL | keys)

@@ -115,7 +115,7 @@ def test_a_rule_that_cannot_act_is_not_passed_over_in_silence(run, caplog):
         ({"exclude_pairs": {"g0-1": "7"}}, "Swap them"),
         ({"exclude_pairs": {7.0: "g0-1"}}, "It has '7.0' where the run has '7'"),
         ({"exclude_pairs": ITEMS}, r"\(user, item\) pairs"),
-        ({"history": ITEMS[:1]}, "one new user"),
+        ({"histories": {"8": ITEMS[:1]}}, "not among users"),
     ]:
         with pytest.raises(UserError, match=message):
             run.recommend("7", **rules)

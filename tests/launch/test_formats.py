@@ -20,10 +20,11 @@ from distgnn.inference import embedding_writer as export
 from distgnn.runs import config_file
 from distgnn.runs import folder as folders
 from distgnn.training import checkpoint
+from tests.cases import journeys
 from tests.launch.runs import embeddings
 
 FIXTURES = Path(__file__).parent / "fixtures"
-OPTIONS = {"data": "synthetic", "data.kind": "interactions", "data.nodes": 40, "data.edges": 300, "model": "ngcf"}
+OPTIONS = {"data": "interactions", "data.path": "log.csv", "data.item_features": "items.csv"}
 OPTIONS |= {"model.hidden": 4, "model.layers": 1, "train.epochs": 1, "launch.device": "cpu", "launch.threads": 1}
 
 
@@ -31,6 +32,7 @@ OPTIONS |= {"model.hidden": 4, "model.layers": 1, "train.epochs": 1, "launch.dev
 def stored(request, tmp_path, monkeypatch):
     shutil.copytree(request.param, tmp_path / "copy")
     monkeypatch.setenv("DISTGNN_CACHE", str(tmp_path / "copy/cache"))
+    monkeypatch.chdir(tmp_path / "copy")
     return tmp_path / "copy/run"
 
 
@@ -67,10 +69,12 @@ def add_fixture(name):
     target = FIXTURES.absolute() / name
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
         os.environ["DISTGNN_CACHE"] = "cache"
+        journeys(users=20, items=30).to_csv("log.csv", index=False)
+        Path("items.csv").write_text("id,price\n" + "".join(f"{item},{item % 7 / 2}\n" for item in range(30)))
         distgnn.train(OPTIONS | {"run.dir": "run", "launch.nproc": 2})
         shutil.copytree(".", target, ignore=shutil.ignore_patterns(".*", "tensorboard", "derived", "notes"))
-        config = target / "run/config.yaml"
-        config.write_text(config.read_text().replace(os.getcwd(), "."))
+        for path in (target / "run/config.yaml", target / "run/catalog/catalog.json", *target.rglob("graph.json")):
+            path.write_text(path.read_text().replace(os.getcwd(), "."))
 
 
 if __name__ == "__main__":

@@ -45,7 +45,7 @@ def started(options, folder):
     ids=["log", "on disk", "weights and isolated nodes", "features and side relations"],
 )
 def test_the_spectral_start_equals_dense_subspace_iteration(options, tmp_path):
-    graph, random, table = started(options() | {"model.hidden": 4}, tmp_path)
+    graph, random, table = started(options() | {"model.hidden": 4, "inputs.feature_gain": 1}, tmp_path)
     adjacency = dense_adjacency(graph).double()
     scale = adjacency.sum(1).clamp(min=1e-9).rsqrt()
     adjacency, x = scale[:, None] * adjacency * scale, random.double()

@@ -189,7 +189,44 @@ def test_labels_planted_in_later_edges_or_in_mirrors_are_not_learned(task, sourc
     assert abs(errors_from_chance(task, source, "hidden", seed, tmp_path)) < 3
 
 
-# `recommend` is split at random by default, so its examples have no past.
-@pytest.mark.parametrize(("task", "source", "seed"), draws([case for case in CASES if case[0] != "recommend"], 1))
+@pytest.mark.parametrize(("task", "source", "seed"), draws(CASES, 1))
 def test_labels_planted_in_the_past_are_learned(task, source, seed, tmp_path):
     assert errors_from_chance(task, source, "past", seed, tmp_path) > 4
+
+
+def log_with_a_secret(random, planted):
+    """Random pairs, and for each user a last one of a secret item, which the user's key item gives away.
+
+    The key comes just before the secret or, if "hidden", at the same second or later, within the test period.
+    """
+    log, keys = random_pairs(random, 9000).assign(time=moments(random, 9000)), random.integers(60, size=USERS)
+    early = np.arange(USERS) % 2 == 0  # these users teach which secret goes with which key
+    times = np.where(early, moments(random, USERS) // 2 + START // 2, START + 400 * DAY)
+    secrets = pd.DataFrame({"src": range(USERS), "dst": ITEMS + keys, "time": times})
+    key_times = np.where(early, times - 1, shifted(random, times, planted))
+    log = pd.concat([log, secrets, secrets.assign(dst=ITEMS + 60 + keys, time=key_times)])
+    return log.rename(columns={"src": "user", "dst": "item"})
+
+
+@pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("planted", ["hidden", pytest.param("past", marks=pytest.mark.slow)])
+def test_a_recommender_learns_from_a_users_earlier_rows_and_never_from_later_ones(planted, seed, tmp_path):
+    log = log_with_a_secret(np.random.default_rng(seed), planted)
+    options = {"data": "interactions", "data.path": log, "data.test_start": START + 400 * DAY, "model.hidden": 32}
+    metrics = distgnn.train(QUICK | options | {"task.negatives": 64, "run.dir": str(tmp_path)}).metrics
+    chance = 20 / 120  # for a model that has learned only that a key or a secret comes next
+    errors = (metrics["test"]["recall@20"] - chance) / np.sqrt(chance * (1 - chance) / (USERS // 2))
+    assert errors > 4 if planted == "past" else errors < 3
+
+
+@pytest.mark.parametrize("keys", [{}, {"data.split": "last"}, {"task.in_order": False}], ids=str)
+@pytest.mark.slow
+def test_a_log_of_random_pairs_with_times_is_recommended_by_chance(keys, tmp_path):
+    random = np.random.default_rng(0)
+    log = with_repeats(random, random_pairs(random, 6000)).pipe(
+        lambda rows: rows.assign(time=moments(random, len(rows)))
+    )
+    metrics = distgnn.train(QUICK | keys | {"data": "interactions", "data.path": log, "run.dir": str(tmp_path)}).metrics
+    chance = 20 / ITEMS
+    for split in ("val", "test"):
+        assert abs(metrics[split]["recall@20"] - chance) < 3 * np.sqrt(chance / metrics["counts"][split]["users"])

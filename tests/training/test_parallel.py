@@ -16,7 +16,19 @@ from distgnn.distributed.world import World
 from distgnn.models import LightGCN
 from distgnn.training.parallel import choice
 from distgnn.training.parallel.choice import choose
-from tests.cases import CPU, LOG, NODES, QUICK, exported, labelled_edges, scalars, setup_of, torchrun, typed_tables
+from tests.cases import (
+    CPU,
+    LOG,
+    NODES,
+    QUICK,
+    exported,
+    labelled_edges,
+    scalars,
+    setup_of,
+    timed_log,
+    torchrun,
+    typed_tables,
+)
 
 ROOT = Path(__file__).parents[2]
 STEPS = 12
@@ -28,6 +40,7 @@ TYPED_LINK = {"task": "link", "task.target": "follows", "task.l2": 0.01}  # its 
 CASES = {
     "lightgcn": lambda: LOG | {"task.negatives": 50, "task.l2": 0.01, "eval.monitor_sample": 5},
     "lightgcn-typed": lambda: typed_tables() | TYPED_LINK | {"model": "lightgcn", "loader.features": "sharded"},
+    "lightgcn-in-order": lambda: timed_log(described=True) | {"task.negatives": 50, "task.l2": 0.01, "task.k": [3]},
     "ngcf": lambda: LOG | {"model": "ngcf", "model.layers": 3, "task.loss": "bpr", "task.l2": 0.01},
     "sage": lambda: NODES | {"model.input_dropout": 0.1},
     "own": lambda: NODES | {"model._target_": "tests.training.own_models.Unusual"},

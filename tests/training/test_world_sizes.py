@@ -17,6 +17,7 @@ from tests.cases import (
     scalars,
     setup_of,
     skewed_tables,
+    timed_log,
     torchrun,
     typed_tables,
 )
@@ -31,6 +32,7 @@ CASES = {
     "sage-classify": lambda: NODES | {"sampler.fanouts": 3, "model.input_dropout": 0.1, "loader.features": "sharded"},
     "ngcf-bpr": lambda: LOG | {"model": "ngcf", "task.loss": "bpr", "task.l2": 0.01, "model.node_dropout": 0.1},
     "lightgcn-softmax": lambda: LOG | {"sampler.fanouts": 3, "task.negatives": 50},
+    "in-order": lambda: timed_log(described=True) | {"sampler.fanouts": 3, "task.negatives": 50, "task.k": [3]},
     "typed-link": lambda: typed_tables() | {"task": "link", "task.target": "follows", "task.walk_length": 2},
     "cluster-ngcf": lambda: LOG | CLUSTER | {"model": "ngcf", "task.negatives": 50},
     "saint-gat-link": lambda: NODES | SAINT | {"model": "gat", "model.attention_dropout": 0.2, "task": "link"},

@@ -24,10 +24,10 @@ from distgnn.data.build.weak_features import weakly_featured
 from distgnn.data.features.encoder import Encoder, warn_of_scale
 from distgnn.data.features.structure import degree_encoding, laplacian_positions
 from distgnn.data.out_of_core import chunked, progress, spill
-from distgnn.data.raw_graph import TRAIN, VAL, RawEdges, RawGraph, RawNodes, Report, check_size
+from distgnn.data.raw_graph import TEST, TRAIN, VAL, RawEdges, RawGraph, RawNodes, Report, check_size
 from distgnn.data.source import Source, TargetSpec, require
 from distgnn.graph.encoders import write_encoders
-from distgnn.graph.graph import FORMAT
+from distgnn.graph.graph import FORMAT, folder_after
 from distgnn.graph.schema import NodeType, Schema
 from distgnn.graph.store import digest
 from distgnn.system.errors import UserError
@@ -74,9 +74,8 @@ def build(source: Source, target_spec: TargetSpec, folder: Path, origin: dict[st
     apart = source.multigraph and not timed
     relations = [unmerged(rows[name], edges) if apart else edges for name, edges in raw.edges.items()]
     del rows
-    for edges in relations:
-        refits = target_spec.refit and (edges.name in cut or (edges.name == target and not on_nodes))
-        _drop_held_out(edges, VAL if refits else TRAIN)
+    grows = target_spec.events and not timed and target_table.time is not None
+    in_step = cut | (set() if on_nodes else {target})  # the relations whose splits are those of the examples
 
     loops = relations_for_loops(relations, nodes) if source.self_loops else set()
     added = source.degree_encoding + source.laplacian_positions
@@ -91,6 +90,12 @@ def build(source: Source, target_spec: TargetSpec, folder: Path, origin: dict[st
         bool(timed),
     )
     values = sum(each.size * each.feature_width for each in schema.node_types)
+    for code, split in ((VAL, "val"), (TEST, "test")) if grows else ():
+        if examples["splits"][split]:
+            (later := folder / folder_after(split)).mkdir()
+            copies = [_held_in(replace(edges, time=None).copy(), in_step, code) for edges in relations]
+            save_arrays(later, adjacency(schema, copies, loops, later))
+    relations = [_held_in(edges, in_step, VAL if target_spec.refit else TRAIN) for edges in relations]
     size = np.dtype(source.feature_dtype).itemsize * values + 4 * sum(len(edges.pairs) for edges in relations)
     spill.require_disk(size, "its features and edges")
     arrays = adjacency(schema, relations, loops, folder)
@@ -134,10 +139,13 @@ def build(source: Source, target_spec: TargetSpec, folder: Path, origin: dict[st
     (folder / "graph.json").write_text(json.dumps(manifest, indent=1), encoding="utf-8")
 
 
-def _drop_held_out(edges: RawEdges, last_split: int) -> None:
+def _held_in(edges: RawEdges, in_step: set[str], last_split: int) -> RawEdges:
+    """Drop the rows after `last_split` or, unless the relation is among `in_step`, after training."""
     split, edges.split, edges.time = edges.split, None, None
     if split is not None:
-        edges.keep(chunked.computed(partial(np.greater_equal, np.int8(last_split)), split))
+        last = np.int8(last_split if edges.name in in_step else TRAIN)
+        edges.keep(chunked.computed(partial(np.greater_equal, last), split))
+    return edges
 
 
 def _write_nodes(
@@ -170,7 +178,8 @@ def _cut(raw: RawGraph, target: RawNodes | RawEdges, timing: Timing) -> set[str]
         if needed and target_spec.by_time and target_spec.kind not in ("given", "unlabelled"):
             cut |= cut_later_edges(raw, target, timing.period, target_spec)
         for edges in raw.edges.values() if not target_spec.temporal else ():
-            edges.time = None
+            is_log = edges is target and target_spec.events and raw.order == "time"
+            edges.time = edges.time if is_log else None
     return cut
 
 

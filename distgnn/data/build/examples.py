@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from distgnn.data.build import splits
+from distgnn.data.build.events import write_events
 from distgnn.data.build.files import save_arrays, save_rows
 from distgnn.data.out_of_core import chunked, progress, spill
 from distgnn.data.raw_graph import TRAIN, VAL, RawEdges, RawGraph, RawNodes, ends
@@ -64,6 +65,8 @@ def write_pairs(raw: RawGraph, edges: RawEdges, source: Source, target_spec: Tar
             times = (time[own == code] for time, own in chunked.pieces(edges.time, split))
             save_rows(folder / f"{name}_times.npy", (sizes[name],), edges.time.dtype, times)
     require(sizes["train"], f'The graph is empty: the relation "{edges.name}" has no pair to train on.')
+    if target_spec.events:
+        write_events(raw, edges, source, target_spec, folder)
     seen = {each.name: spill.zeros((len(SPLITS), each.size), bool) for each in (src, dst)}
     spill.require_disk(8 * len(pairs), "the pairs of its splits")
     progress.begin(f"writing the pairs of {edges.name}", sum(sizes.values()))

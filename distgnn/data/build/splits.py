@@ -4,6 +4,8 @@ A random split is a function of the ids and the seed. So the order of the rows d
 the old ones stay where they were: a model that starts from yesterday's has not trained on today's test pairs.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 from distgnn.data.build.merging import mix, places_in, runs
@@ -29,6 +31,12 @@ def _unit(keys: np.ndarray) -> np.ndarray:
     return (mix(keys) >> 11) * 2.0**-53
 
 
+def pair_draws(src: RawNodes, dst: RawNodes, seed: int) -> Callable[[np.ndarray], np.ndarray]:
+    """A function from packed pairs to numbers in [0, 1), each a hash of its pair's ids and the seed."""
+    src_keys, dst_keys = _end_keys(src, dst, seed)
+    return lambda pairs: _unit(src_keys.take(ends(pairs)[0]) + dst_keys.take(ends(pairs)[1]))
+
+
 def _by_draw(draws: np.ndarray, val: float, test: float) -> np.ndarray:
     return (draws < test + val).astype(np.int8) + (draws < test)
 
@@ -50,15 +58,15 @@ def split_pairs(edges: RawEdges, src: RawNodes, dst: RawNodes, source: Source) -
         edges.split = spill.zeros(len(edges.pairs), np.int8)
     if not val + test:
         return
-    splits, (src_keys, dst_keys) = edges.split, _end_keys(src, dst, source.seed)
+    splits, draws_of = edges.split, pair_draws(src, dst, source.seed)
     progress.begin(f"splitting the pairs of {edges.name}", len(edges.pairs))
 
     def draw(part: slice) -> int:
         rows = part.start + np.flatnonzero(splits[part] == TRAIN)
         if not len(rows):
             return part.stop - part.start
-        users, items = ends(edges.pairs.take(rows))
-        draws = _unit(src_keys.take(users) + dst_keys.take(items))
+        pairs = edges.pairs.take(rows)
+        users, draws = ends(pairs)[0], draws_of(pairs)
         starts = np.flatnonzero(firsts(users))
         sizes = np.diff(starts, append=len(rows))
         if edges.time is None:
@@ -75,7 +83,6 @@ def split_pairs(edges: RawEdges, src: RawNodes, dst: RawNodes, source: Source) -
 
     for done in chunked.in_threads(draw, runs(ends(edges.pairs)[0])):
         progress.advance(done)
-    edges.time = None
 
 
 def split_rows(edges: RawEdges, src: RawNodes, dst: RawNodes, repeat: np.ndarray, source: Source) -> np.ndarray:

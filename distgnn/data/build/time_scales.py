@@ -116,7 +116,8 @@ class Times:
     def _count(self, condition: Callable[[np.ndarray], np.ndarray]) -> int:
         return sum(int(condition(some).sum()) for some in self._finite())
 
-    def _seconds(self, values: np.ndarray) -> np.ndarray:
+    def seconds(self, values: np.ndarray) -> np.ndarray:
+        """Some of these times as Unix seconds, if their unit is known."""
         seconds = values.copy()
         for unit in self.counts:
             own = unit.in_range(values)
@@ -126,7 +127,15 @@ class Times:
     @cached_property
     def resolution(self) -> int:
         """In seconds: a day if all times are at midnight, 1 if all are whole seconds, and else 0."""
-        return next((step for step in (DAY, 1) if not self._count(lambda some: self._seconds(some) % step > 0)), 0)  # noqa: B023
+        return next((step for step in (DAY, 1) if not self._count(lambda some: self.seconds(some) % step > 0)), 0)  # noqa: B023
+
+    @property
+    def just_after_last(self) -> float:
+        """A valid time that is later than all of these."""
+        if not (self.has_unit and self.counts):
+            return float(np.nextafter(self.last, np.inf))
+        last = max(self.seconds(some).max(initial=-np.inf) for some in self._finite())
+        return float(self.unit.from_seconds(np.array([last + (DAY if isinstance(self.unit, DigitsUnit) else 1)]))[0])
 
     @cached_property
     def are_years(self) -> bool:
@@ -147,7 +156,7 @@ class Times:
             if unit in self.counts and not delay:
                 changed &= ~unit.in_range(values)
             values = values.copy()
-            values[changed] = unit.from_seconds(self._seconds(values[changed]) + delay)
+            values[changed] = unit.from_seconds(self.seconds(values[changed]) + delay)
             return values
 
         if delay or any(count for other, count in self.counts.items() if other != unit):
@@ -160,7 +169,7 @@ class Times:
         if not self.has_unit or not self.counts:
             kind = "dates and other numbers" if self.table.dated else "years" if self.are_years else "numbers"
             return f"{self.first:.15g} to {self.last:.15g} ({kind})"
-        ranges = [(some.min(), some.max()) for some in map(self._seconds, self._finite()) if len(some)]
+        ranges = [(some.min(), some.max()) for some in map(self.seconds, self._finite()) if len(some)]
         units = ["dates" if self.table.dated and unit == _SECONDS else unit.name for unit in self.counts]
         return f"{as_date(np.min(ranges))} to {as_date(np.max(ranges))} ({', '.join(units)})"
 

@@ -9,6 +9,7 @@ from typing import Literal
 
 import numpy as np
 
+from distgnn.data.build.events import date_appended_rows, holds_out_the_past
 from distgnn.data.build.splits import to_hold_out
 from distgnn.data.build.time_scales import DAY, Times, require_one_scale
 from distgnn.data.build.time_splits import Period, cut_other_relations, labelled_in, period_of, split_in_time
@@ -32,6 +33,11 @@ def settle_times(raw: RawGraph, target: RawNodes | RawEdges, source: Source, tar
     for edges in raw.edges.values() if target_spec.everything else ():
         edges.split = None
     raw.order, wanted = _order(source, target_spec), source.wants_times(target_spec)
+    if target_spec.events and isinstance(target, RawEdges):
+        date_appended_rows(target)
+        if wanted == "if present" and holds_out_the_past(target, raw.nodes[target.src].size):
+            raw.order, wanted = "random", "no"
+            raw.report.notes.append("Most held-out pairs are older than their user's last, so no times are used.")
     if wanted == "if present" and (target.time is None or _all_at_once(tables)):
         raw.order, wanted = "random", "no"
         if tables and target.time is None and target_spec.kind != "given" and not target_spec.everything:

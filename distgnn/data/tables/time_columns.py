@@ -50,7 +50,8 @@ def choose_times(
         is_meant = nodes[name].spec.node_time is not None or (timed and name in labelled)
         if column and is_meant:
             nodes[name].roles.append(column)  # which keeps it out of the features
-        if column and (by_time or (is_meant and (all_tables or (timed and on_nodes)))):
+        cuts = by_time and (others or not target_spec.events)  # a log's own pairs are split by their own times
+        if column and (cuts or (is_meant and (all_tables or (timed and on_nodes)))):
             chosen[name] = column
     return chosen
 
@@ -127,7 +128,8 @@ def other_dates(table: Table, named: list[ColumnKeys]) -> list[Column]:
 def _select_times(reader: EdgeReader, target_spec: TargetSpec, required: bool, guess: bool) -> bool:
     """Add the times to each of a relation's tables, and return whether it has any.
 
-    With `guess`, the only column of dates needs no key. Held-out pairs without times count as later than all others.
+    With `guess`, the only column of dates needs no key. Held-out pairs without times count as later than all others,
+    and so do those that are appended to a recommender's log.
     """
     main, key, time_format = reader.scans[0].table, reader.keys("time"), reader.source.time_format
     required = required or reader.spec.half_life is not None
@@ -141,7 +143,8 @@ def _select_times(reader: EdgeReader, target_spec: TargetSpec, required: bool, g
     require(reader.spec.time != NO_TIME, f"{key} is {NO_TIME}, and another key needs the times. Drop one of the two.")
     for scan in reader.scans:
         table, column = scan.table, None
-        optional = scan.held_out and reader.examples is None and target_spec.temporal is not True
+        is_later = scan.held_out or (target_spec.events and scan is not reader.scans[0])
+        optional = is_later and reader.examples is None and target_spec.temporal is not True
         if optional and not target_spec.by_time:
             continue
         with suppress(UserError) if optional else nullcontext():
