@@ -18,7 +18,7 @@ features_path: null  # an .npy file with a row for each row of the node table
 append: null  # a table of more rows, such as today's
 val_path: null  # a file of your own validation pairs
 test_path: null  # a file of your own test pairs
-split: auto  # time, last, a column's name, or random, which ignores all times; auto: the column `split` if there is one, else time if the examples have times (not under recommend), else random
+split: auto  # time, last, a column's name, or random, which ignores all times; auto: the column `split` if there is one, else time if the examples have times, else random
 time: null  # column of the edges' times; null: one with a name such as time or date; none: the edges have always existed
 val_start: null  # for a split by time: the date or number at which validation begins
 test_start: null  # the same for the test

@@ -12,7 +12,7 @@ task:
   negative_power: 0.75  # under popularity sampling, an item is drawn in proportion to its number of training pairs to this power
   hardest: false  # under bpr: learn only from the highest-scoring of an example's negatives
   temperature: auto  # cosines are divided by this; auto: chosen from the number of items under softmax, and the plain dot product under bpr
-  popularity_power: fit  # embeddings are scaled to the length (1 + training pairs)^this; fit: fitted on validation data; auto: by a formula; null: not scaled
+  popularity_power: fit  # embeddings are scaled to the length (1 + training pairs)^this; fit: fitted on validation data, and on a log with times added to the score instead; auto: by a formula; null: not scaled
   new_item_prior: auto  # the number of training pairs to assume for an item that has features but no pair; auto: the mean over the other items
   l2: 0.0  # L2 penalty on the embeddings of each example's nodes
   positive_fraction: 0.5  # under cluster and saint: the share of a subgraph's edges that become positives

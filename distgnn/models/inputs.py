@@ -132,7 +132,7 @@ class GainedProjection(nn.Module):
     gain: Tensor
     centre: Tensor
 
-    def __init__(self, weight: nn.Parameter) -> None:
+    def __init__(self, weight: Tensor) -> None:
         super().__init__()
         self.weight = weight
         self.register_buffer("gain", torch.ones(()))

@@ -179,7 +179,7 @@ def export(
         inferred = infer(setup, trained, device, LayerFiles(folder.path / LAYERS, key, world))
         write_embeddings(folder.embeddings, graph, inferred.embeddings, trained.checkpoint.identity, world)
         write_projector(folder.path / "tensorboard", graph, inferred.embeddings, world)
-        measured = measure(setup, replace(inferred.outputs, world=world)) | state
+        measured: dict[str, Any] = measure(setup, replace(inferred.outputs, world=world)) | state
         del inferred  # NFS keeps a file, and so its folder, for as long as it is mapped
         if "verdict" not in measured and len(setups) > 1:
             measured |= _verdict_before_refit(setups[0], phases[0].best, world)

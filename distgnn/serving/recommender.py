@@ -72,9 +72,8 @@ class Recommender:
     def _counts(self) -> np.ndarray:
         """Each item's pairs in the graph that was exported."""
         total, items = self._export.catalog.schema.num_nodes, slice(self._dst.start, self._dst.stop)
-        return self._export.cached(
-            "counts", lambda: sum(pair_counts(each, total)[items] for each in self._exported_pairs)
-        )
+        counts = (pair_counts(pairs, total)[items] for pairs in self._exported_pairs)
+        return self._export.cached("counts", lambda: np.sum(list(counts), 0))
 
     def _popularity(self) -> Tensor:
         def compute() -> Tensor:
@@ -125,7 +124,7 @@ class Recommender:
             hidden = np.union1d(hidden, clicks.rows << 31 | clicks.items) if rules.exclude_seen else hidden
             counted = (clicks.weights > 0) & ~gets_popular(self._dst, self._connected[self._dst.start + clicks.items])
             directions = self._export.cached("histories", self._history_reader)(known[part], clicks.select(counted))
-            cold = ~directions.numpy().any(1)
+            cold = np.count_nonzero(directions.numpy(), 1) == 0
             yield self._batch(names[part], *rank(scoring.with_last(directions), cold, hidden), cold, rules)
 
     def _history_reader(self) -> InOrder | FoldIn:

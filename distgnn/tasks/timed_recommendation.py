@@ -13,7 +13,7 @@ from distgnn.graph.catalog import connected_after
 from distgnn.graph.events import HISTORY_LENGTH, Stretch, histories_of
 from distgnn.graph.graph import SPLITS, Split, StoredGraph
 from distgnn.ops.pattern import Pattern
-from distgnn.ops.sparse import Pairwise
+from distgnn.ops.sparse import pairwise
 from distgnn.sampling.batch import Examples
 from distgnn.sampling.examples.in_order import Earlier, ExamplesInOrder, numbered
 from distgnn.tasks.pairs import partners, stretches_of
@@ -235,7 +235,7 @@ class TimedRecommendation(Recommendation):
         by_popularity, by_steepness = sums
         if self._fits:
             penalty = _penalty(np.array(choices), self._half_life)[:, None] / 4 + _penalty(_POWERS, self._usual_power)
-            row, column = np.unravel_index(np.argmax(by_popularity - penalty), penalty.shape)
+            row, column = divmod(int(np.argmax(by_popularity - penalty)), len(_POWERS))
             head.half_life.fill_(choices[row])
             head.power.fill_(_POWERS[column])
         head.steepness.fill_(_STEEPNESS[np.argmax(by_steepness - _penalty(_STEEPNESS, 1))])
@@ -250,7 +250,7 @@ class TimedRecommendation(Recommendation):
         pattern, found = Pattern(indptr, torch.from_numpy(places.ravel()).int().to(items.device), len(items)), []
         for steepness in _STEEPNESS:
             queries = self._scoring.with_last(self._scoring.summed(*histories, self._decay(outputs.head, steepness)))
-            scores = Pairwise.apply(pattern, items[:, None], queries[:, None], False).view(best.shape)
+            scores = pairwise(pattern, items[:, None], queries[:, None], False).view(best.shape)
             found.append(np.where(best < 0, -np.inf, scores.cpu().numpy()))
         return found
 

@@ -16,6 +16,7 @@ from tests.cases import (
     random_tables,
     scalars,
     skewed_tables,
+    timed_log,
     typed_tables,
     with_edge_features,
 )
@@ -39,6 +40,7 @@ CASES = {
     "ngcf": _LOG | _BPR | {"model": "ngcf", "model.node_dropout": 0.1, "sampler.fanouts": 3},
     "ngcf-host": _LOG | _BPR | _HOST | {"model": "ngcf", "data.features": 8, "train.table_optimizer": "adagrad"},
     "lightgcn": _LOG | {"model": "lightgcn", "task.loss": "softmax", "sampler.fanouts": 3},
+    "in-order": lambda: timed_log(described=True) | {"model": "lightgcn", "sampler.fanouts": 3},
     "table-on-host": _LOG | _BPR | {"model": "ngcf", "sampler": "saint", "loader.table": "host"},
     "regress": lambda: skewed_tables("value") | {"task": "regress", "sampler.fanouts": 2},
     "rare-class": lambda: skewed_tables("rare") | {"task.class_weight": "balanced", "sampler.fanouts": 2},

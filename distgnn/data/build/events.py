@@ -66,5 +66,8 @@ def write_events(raw: RawGraph, edges: RawEdges, source: Source, target_spec: Ta
     for name, mask in masks.items():
         pairs, time = chunked.take(edges.pairs, mask), chunked.take(edges.time, mask)
         order = lexsort((chunked.computed(draw, pairs), time, ends(pairs)[0]))
-        arrays = {"time": chunked.computed(in_seconds, time), "order": chunked.computed(np.uint32, order)}
+        arrays = {
+            "time": chunked.computed(in_seconds, time),
+            "order": chunked.computed(lambda own: own.astype(np.uint32), order),
+        }
         save_arrays(folder, {file_of(name, field): array for field, array in arrays.items()})
