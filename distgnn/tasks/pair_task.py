@@ -24,11 +24,11 @@ from distgnn.tasks.link import Link
 from distgnn.tasks.pairs import PairObjective
 from distgnn.tasks.recommend import Recommend
 from distgnn.tasks.regress import Regress, Regression
-from distgnn.tasks.task import Objective, Step, Task
+from distgnn.tasks.task import Export, Objective, Outputs, Step, Task
 
 _BUILT_IN: dict[str, tuple[Any, dict[str, Any]]] = {
     "link": (Link, {}),
-    "recommend": (Recommend, {"loss": "bpr"}),  # so that each pair has negatives of its own
+    "recommend": (Recommend, {"loss": "bpr", "in_order": False}),  # each pair has its user, and negatives of its own
     "classify": (Classify, {}),
     "regress": (Regress, {}),
 }
@@ -86,6 +86,9 @@ class PairTask(Task):
 
     def predictions(self, head: nn.Module, embeddings: Tensor, trained_on: Catalog) -> dict[str, Any]:
         return self._built_in.predictions(head, embeddings, trained_on)
+
+    def export(self, graph: StoredGraph, outputs: Outputs) -> Export:
+        return self._built_in.export(graph, outputs)
 
     def lengths(self, graph: StoredGraph, head: nn.Module | None = None) -> Tensor | None:
         return self._built_in.lengths(graph, head)
