@@ -14,6 +14,8 @@ from distgnn.graph.tracing import is_tracing
 from distgnn.ops.pattern import Pattern
 
 Layout = tuple[tuple[str, ...], Schema]  # the fields that are not None, and the schema
+# Export renames them by replacing text, so relation_degree has to come before relation.
+_FIELDS = sorted(set(Block.__match_args__) - {"schema"}, reverse=True)
 
 
 def any_size(inputs: Any) -> Any:
@@ -34,7 +36,7 @@ def any_size(inputs: Any) -> Any:
 
 def _flattened(block: Block) -> tuple[list[Any], Layout]:
     """Export knows a tensor by its identity, so each call must give the same ones."""
-    values = {name: getattr(block, name) for name in Block.__match_args__ if name != "schema"}
+    values = {name: getattr(block, name) for name in _FIELDS}
     # Without its leading 0, indptr has a size of its own. Export refuses D = 1 if D is another size less one.
     if "ends" not in block._memo:
         block._memo["ends"] = block.indptr[1:]

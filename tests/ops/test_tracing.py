@@ -19,7 +19,7 @@ import distgnn
 from distgnn import ops
 from distgnn.models.layer import mean_weights
 from distgnn.ops.backends import choice
-from tests.cases import NODES, QUICK, setup_of
+from tests.cases import LOG, NODES, QUICK, setup_of
 from tests.docs import save_files
 from tests.ops.cases import assert_same, block_of, calls, random_block
 from tests.training.device_cases import assert_same_run
@@ -185,6 +185,17 @@ def test_the_built_in_layers_compile_with_their_gradients_and_export(model):
     for run in (compiled, exported(layer, *small)):
         for block, x in (small, large):
             assert_same(partial(run, block), partial(layer, block), x)
+
+
+@pytest.mark.slow
+def test_a_layer_with_node_types_and_relations_compiles_and_exports():
+    setup = setup_of(LOG | {"model": "sage", "model.hidden": 8, "model.layers": 2})
+    graph, layer = setup.graph, setup.network().model.layers[-1]
+    seeds = [torch.arange(0, graph.num_nodes, step) for step in (7, 3)]
+    blocks = [next(iter(distgnn.DataLoader(graph, some, distgnn.NeighborSampler([3])))).blocks[0] for some in seeds]
+    small, (block, x) = ((block, torch.randn(block.num_src, 8)) for block in blocks)
+    for run in (torch.compile(layer, backend="aot_eager", fullgraph=True), exported(layer, *small)):
+        assert_same(partial(run, block), partial(layer, block), x)
 
 
 @pytest.mark.slow
