@@ -43,6 +43,13 @@ def blocks():
     return [by_hand, *(random_block(*shape) for shape in shapes)]
 
 
+def with_hubs():
+    """Rows that hold two chunks, exactly one, and none though they cross a bound; and a hub of the transpose."""
+    torch.manual_seed(0)
+    degrees = [0, 3, 189, 64, 1, 70, 0, 5, 2, 0]
+    return block_of(degrees, torch.randint(12, (sum(degrees),)).masked_fill(torch.rand(sum(degrees)) < 0.45, 4), 12)
+
+
 def values(*shape, dtype=torch.float32):
     """Of both signs and away from 0; every other call gives a tensor that is not contiguous."""
     x = (torch.rand(*shape, 2, dtype=dtype) + 0.5) * (torch.randint(2, (*shape, 2)) * 2 - 1)

@@ -22,12 +22,17 @@ def fail(error):
     raise error
 
 
-def compile_for(capability, cases):
-    """The distinct kernels that the cases launch. Nothing runs, so their results mean nothing."""
-    compiled = {}
+def target_gpu(capability):
+    """Let Triton compile for such a GPU, without a driver."""
     target = GPUTarget("cuda", capability, 32)
     driver = {"get_current_device": lambda: capability, "get_current_stream": lambda _: 0}
     triton.runtime.driver.set_active(SimpleNamespace(**driver, get_current_target=lambda: target))
+
+
+def compile_for(capability, cases):
+    """The distinct kernels that the cases launch. Nothing runs, so their results mean nothing."""
+    compiled = {}
+    target_gpu(capability)
 
     def warm_up(function, grid, arguments, constants):
         kernel = function.warmup(*arguments, grid=grid, **constants)

@@ -1,4 +1,4 @@
-"""The Triton kernels without a GPU: their values under Triton's interpreter, and their code for two architectures."""
+"""The Triton kernels without a GPU: under Triton's interpreter, compiled for two architectures, and simulated."""
 
 import json
 import logging
@@ -16,7 +16,7 @@ from distgnn.ops.backends import check, choice
 from distgnn.ops.backends.torch.backend import Backend
 from distgnn.sampling.neighbor import ALL
 from tests.cases import NODES, trainer_of
-from tests.ops.cases import Largest, block_of, blocks, calls, with_gradients
+from tests.ops.cases import Largest, blocks, calls, with_gradients, with_hubs
 
 pytest.importorskip("triton")
 from distgnn.ops.backends.triton import backend as triton_backend
@@ -29,13 +29,6 @@ KERNELS = {
     for file in Path(launch.__file__).parent.glob("*.py")
     for name in re.findall(r"^@kernel\(.*\ndef (\w+)", file.read_text(), re.MULTILINE)
 }
-
-
-def with_hubs():
-    """Rows that hold two chunks, exactly one, and none though they cross a bound; and a hub of the transpose."""
-    torch.manual_seed(0)
-    degrees = [0, 3, 189, 64, 1, 70, 0, 5, 2, 0]
-    return block_of(degrees, torch.randint(12, (sum(degrees),)).masked_fill(torch.rand(sum(degrees)) < 0.45, 4), 12)
 
 
 def assert_as_the_reference(function, inputs, tolerance=1e-4):
@@ -106,9 +99,9 @@ def test_no_model_makes_a_tensor_of_edges_by_width(model, triton, monkeypatch, t
     assert 0 < largest.size < step.blocks[0].num_edges * 32 / 2
 
 
-def compiled(*arguments):
+def compiled(*arguments, script="compile_kernels"):
     environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
-    command = [sys.executable, "-m", "tests.ops.compile_kernels", *map(str, arguments)]
+    command = [sys.executable, "-m", f"tests.ops.{script}", *map(str, arguments)]
     return json.loads(subprocess.check_output(command, cwd=ROOT, env=environment))
 
 
@@ -135,6 +128,18 @@ def test_every_kernel_compiles_once_for_sm_80_and_sm_90_with_no_spills_and_no_fl
 def test_the_variants_for_every_operator_gradient_and_type_compile_with_no_spills():
     kernels = compiled("operators", 2, 64, 80, 90)
     assert len(kernels) > 40 and [kernel for kernel in kernels if kernel["stack"] or kernel["local"]] == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("sizes", [(2, 20, 12), (4, 64, 40), (1, 1, 150), (3, 7, 12), (1, 300, 5)], ids=str)
+def test_every_kernels_code_for_sm_90_computes_what_the_torch_backend_does(sizes):
+    assert compiled("kernels", *sizes, script="run_compiled") == {"wrong": [], "launched": sorted(KERNELS)}
+
+
+@pytest.mark.slow
+def test_the_code_for_sm_90_gives_every_operator_and_gradient():
+    result = compiled("operators", 40, script="run_compiled")
+    assert result["wrong"] == [] and "sum_chunks" in result["launched"]
 
 
 @pytest.fixture
