@@ -11,7 +11,7 @@ import distgnn
 class SimGCL(distgnn.PairTask):
     like = "recommend"
 
-    def __init__(self, weight: float = 0.2, epsilon: float = 0.1, temperature: float = 0.2):
+    def __init__(self, weight: float = 0.02, epsilon: float = 0.1, temperature: float = 0.2):
         self.weight, self.epsilon, self.temperature = weight, epsilon, temperature
         self.options = {"l2": 1e-4}
 
@@ -34,7 +34,7 @@ class SimGCL(distgnn.PairTask):
 
 
 OPTIONS = {"model": "lightgcn", "model.hidden": 64, "model.input_weight": 0, "inputs.start": "random"}
-OPTIONS |= {"train.batch_size": 2048, "train.lr": 0.003, "train.epochs": 50}
+OPTIONS |= {"train.batch_size": 2048, "train.lr": 0.02, "train.epochs": 50}
 
 if __name__ == "__main__":
     data = {"data": "interactions", "data.path": sys.argv[1]} if len(sys.argv) > 1 else {"data": "demo"}

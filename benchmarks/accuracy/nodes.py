@@ -90,6 +90,13 @@ def dgl_layers():
     return {name: summary(train(f"layers-{name}", options | model), "accuracy") for name, model in sides.items()}
 
 
+def pyg_models():
+    options = tables("facebook") | {"launch.nproc": 2}
+    sides = {"GCN": {}, "GraphSAGE": {}, "GraphSAGE-dropout": {"model.dropout": 0.5}}
+    models = {name: {"model._target_": f"torch_geometric.nn.{name.partition('-')[0]}"} | sides[name] for name in sides}
+    return {name: summary(train(f"pyg-{name}", options | model), "accuracy") for name, model in models.items()}
+
+
 def chameleon():
     files = {f"data.{name}": public(f"chameleon/{name}.csv") for name in ("edges", "nodes")}
     return over_seeds("chameleon", {"experiment": "visits_chameleon"} | files, 5, "r2")
@@ -112,4 +119,5 @@ ROWS = (
     unsupervised_cora,
     fine_tuning,
     dgl_layers,
+    pyg_models,
 )

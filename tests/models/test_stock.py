@@ -53,7 +53,7 @@ CASES = {
     **{name: lambda name=name: typed_tables() | stock(name) for name in ("Relational", "Converted", "HGT")},
     "PerRelation": lambda: typed_tables() | stock("PerRelation"),
 }
-QUICK_CASES = ("gcn", "gcn-weighted", "Residual", "Branches", "Propagating", "Converted", "HGT")
+QUICK_CASES = ("gcn", "Residual", "Propagating", "Converted")
 
 
 def whole_graph_forward(options, graph, network, x):
@@ -141,6 +141,7 @@ class BareDgl(nn.Module):
         self.layers = nn.ModuleList([first, second, SAGEConv(8, 8, "mean")])
 
 
+@slow
 def test_bare_dgl_layers_compute_dgls_forward_over_the_whole_graph(tmp_path):
     pytest.importorskip("dgl")
     trainer = trainer_of(directed() | {"model._target_": f"{__name__}.BareDgl"}, tmp_path)
@@ -256,12 +257,12 @@ def test_on_facebook_two_ranks_reach_92_percent_and_export_the_full_forward_pass
     options = {"data": "tables", "model._target_": f"torch_geometric.nn.{model}"} | {
         k: str(x) for k, x in files.items()
     }
+    options |= {"model.dropout": 0.5} if model == "GraphSAGE" else {}
     run = distgnn.train(options | QUICK | {"launch.nproc": 2, "run.dir": tmp_path / "run"})
     network = (setup := setup_of(options)).network()
     network.load_state_dict(trained_model(RunFolder(run.dir)).checkpoint.dense("network"))
     x = torch.tensor(setup.graph.features("node")).float()
     expected = whole_graph_forward(options, setup.graph, network, x)[1]["node"].detach().numpy()
     found = exported(run.dir / "embeddings", "node")[1]
-    print(model, run.metrics["test"], run.metrics["seconds"], np.abs(found - expected).max(), np.abs(expected).max())
     np.testing.assert_allclose(found, expected, atol=1e-4, rtol=1e-4)
     assert run.metrics["test"]["accuracy"] >= 0.92

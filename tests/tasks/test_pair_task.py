@@ -33,7 +33,7 @@ def edges(label):
     [
         ("link", lambda: NODES | {"sampler": "saint"}, {"negatives": 3}),
         ("recommend", lambda: LIGHTGCN, {"l2": 0.1, "k": [5]}),
-        ("classify", lambda: edges("fraud"), {}),
+        pytest.param("classify", lambda: edges("fraud"), {}, marks=pytest.mark.slow),
         ("regress", lambda: edges("amount"), {}),
     ],
 )
@@ -102,7 +102,7 @@ def test_simgcl_is_short_uses_only_public_names_and_beats_popularity(tmp_path):
         if isinstance(x, ast.Attribute) and ast.unparse(x.value) == "distgnn"
     }
     assert len(source.splitlines()) < 50 and names <= set(distgnn.__all__) and "from distgnn" not in source
-    short = {"train.batch_size": 256, "train.lr": 0.02, "train.epochs": 3, "run.dir": tmp_path}
+    short = {"train.batch_size": 256, "train.epochs": 3, "run.dir": tmp_path}
     metrics = distgnn.train(QUICK | LOG | runpy.run_path(str(EXAMPLE))["OPTIONS"] | SIMGCL | short).metrics
     assert metrics["test"]["recall@20"] > 2 * metrics["baseline"]["test"]["recall@20"]
 

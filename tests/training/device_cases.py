@@ -62,9 +62,18 @@ CASES = {
     "by-columns": _LOG | {"model": "lightgcn", "model.hidden": 17, "data.features": 8, "train.parallel": "columns"},
 }
 
+# These need PyG, and have their own model keys.
+OWN_CLASSES = {
+    "stock-gcn": _NODES | {"model._target_": "torch_geometric.nn.GCN", "model.dropout": 0.2, "sampler.fanouts": 3},
+    "stock-gat": _NODES | {"model._target_": "torch_geometric.nn.GAT", "model.dropout": 0.2, "sampler.fanouts": 3},
+    "stock-typed": lambda: typed_tables() | {"model._target_": "tests.models.pyg_models.Converted"},
+    "simgcl": _LOG | {"model": "lightgcn", "model.hidden": 8, "task._target_": "examples.simgcl.SimGCL"},
+}
+
 
 def options_of(name):
-    return QUICK | _SHORT | _SMALL | (CASES[name]() if callable(CASES[name]) else CASES[name])
+    options, sizes = (CASES[name], _SMALL) if name in CASES else (OWN_CLASSES[name], {})
+    return QUICK | _SHORT | sizes | (options() if callable(options) else options)
 
 
 def assert_same_run(run, reference):

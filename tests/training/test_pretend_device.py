@@ -12,7 +12,7 @@ import pytest
 import distgnn
 from distgnn.config.compose import compose
 from tests.cases import torchrun
-from tests.training.device_cases import CASES, assert_same_run, options_of
+from tests.training.device_cases import CASES, OWN_CLASSES, assert_same_run, options_of
 
 ROOT = Path(__file__).parents[2]
 
@@ -50,6 +50,16 @@ def test_runs_equal_the_cpus_with_no_mixed_devices_or_colliding_atomics(backend,
             assert "error" not in result, f"{case}: {result['error']}"
             assert result["unordered"] == {}, case
             assert any(name.startswith("triton ") for name in result["launches"]) == (backend == "triton"), case
+        assert_same_run(tmp_path / case, on_cpu(case))
+
+
+@pytest.mark.slow
+def test_stock_models_and_a_pair_task_equal_the_cpus_with_no_mixed_devices(on_cpu, tmp_path):
+    pytest.importorskip("torch_geometric")
+    run_cases(tmp_path, "torch", 1, OWN_CLASSES)
+    for case in OWN_CLASSES:
+        result = json.loads((tmp_path / f"{case}-0.json").read_text())
+        assert "error" not in result, f"{case}: {result['error']}"
         assert_same_run(tmp_path / case, on_cpu(case))
 
 
