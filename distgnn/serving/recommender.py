@@ -125,7 +125,8 @@ class Recommender:
             counted = (clicks.weights > 0) & ~gets_popular(self._dst, self._connected[self._dst.start + clicks.items])
             directions = self._export.cached("histories", self._history_reader)(known[part], clicks.select(counted))
             cold = np.count_nonzero(directions.numpy(), 1) == 0
-            yield self._batch(names[part], *rank(scoring.with_last(directions), cold, hidden), cold, rules)
+            queries = scoring.with_last(scoring.directions(directions))
+            yield self._batch(names[part], *rank(queries, cold, hidden), cold, rules)
 
     def _history_reader(self) -> InOrder | FoldIn:
         export = self._export
