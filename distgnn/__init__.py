@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from distgnn.graph.block import Block
     from distgnn.inference.infer import infer
     from distgnn.loader.dataloader import DataLoader
-    from distgnn.loader.seeds import Pairs
+    from distgnn.loader.seeds import Nodes, Pairs
     from distgnn.models.layer import Dropout
     from distgnn.models.model import Model
     from distgnn.prepared import Graph, prepare
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Block", "BlockSampler", "Callback", "ClusterSampler", "DataLoader", "Dropout", "EgoSampler", "Graph", "Model",
-    "NeighborSampler", "NodeTask", "PairTask", "Pairs", "Run", "RunError", "SaintSampler", "ShardedEmbedding",
+    "NeighborSampler", "NodeTask", "Nodes", "PairTask", "Pairs", "Run", "RunError", "SaintSampler", "ShardedEmbedding",
     "SubgraphSampler", "UserError", "infer", "load", "ops", "prepare", "to_dgl", "train",
 ]  # fmt: skip
 
@@ -34,7 +34,7 @@ _MODULES = {
     "graph.block": ("Block",),
     "inference.infer": ("infer",),
     "loader.dataloader": ("DataLoader",),
-    "loader.seeds": ("Pairs",),
+    "loader.seeds": ("Nodes", "Pairs"),
     "models.layer": ("Dropout",),
     "models.model": ("Model",),
     "prepared": ("Graph", "prepare"),

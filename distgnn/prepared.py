@@ -21,6 +21,8 @@ from distgnn.system.errors import UserError
 if TYPE_CHECKING:
     from torch import Tensor
 
+    from distgnn.loader.seeds import Nodes
+
 log = logging.getLogger(__name__)
 
 
@@ -79,6 +81,16 @@ class Graph(StoredGraph):
             raise UserError(f'There is no split "{name}". The splits are {", ".join(SPLITS)}.')
         members = self.nodes(name) if self.target_relation is None else self.pairs(name)
         return torch.from_numpy(members.astype(np.int64))
+
+    def seeds(self, name: Split) -> "Nodes":
+        """For a DataLoader: a split of examples that are each about one node, with their times and labels."""
+        from distgnn.loader.seeds import Nodes
+
+        if self.split(name).dim() > 1 or self.labels is None:
+            raise UserError("This graph's examples are no labelled nodes. Give graph.split(name) as seeds.")
+        table = self.examples(members := self.members(name))
+        times = None if self.history is None else table.time
+        return Nodes(table.ends[:, 0], times=times, labels=self.labels[members - self.first_member])
 
     @staticmethod
     def from_edges(

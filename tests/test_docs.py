@@ -54,6 +54,15 @@ def test_the_payments_example_finds_the_fraud_and_scores_todays_payments():
     assert today.index.tolist() == pd.read_csv("today.csv")["payment"].tolist() and today["p_1"].between(0, 1).all()
 
 
+@pytest.mark.slow
+def test_the_churn_example_scores_every_customer_and_explains_by_their_orders():
+    follow("docs/churn.md")
+    scores = pd.read_csv("scores.csv")
+    assert scores["id"].tolist() == pd.read_csv("today.csv")["customer_id"].tolist()
+    assert distgnn.load("runs/churn").metrics["test"]["roc_auc"] > 0.75
+    assert "delivery_days" in pd.read_csv("shares.csv")["column"][:3].tolist()
+
+
 @pytest.mark.parametrize(
     ("page", "result"),
     [

@@ -9,6 +9,7 @@ if __name__ == "__main__":
     set_env_defaults()
     from benchmarks.accuracy import (
         curve,
+        database,
         defaults,
         in_time,
         nodes,
@@ -19,7 +20,7 @@ if __name__ == "__main__":
         structure,
     )
 
-    parts = nodes, structure, recommendation, defaults, in_time, side_tables, serving, curve
+    parts = nodes, structure, database, recommendation, defaults, in_time, side_tables, serving, curve
     rows = {row.__name__: row for part in parts for row in part.ROWS}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rows", nargs="*", metavar="row", help=", ".join(rows))

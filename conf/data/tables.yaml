@@ -1,11 +1,13 @@
 _target_: distgnn.data.Tables
 nodes: null  # the node table, with ids, features, labels and splits; or a mapping from node type to table
 edges: null  # the edge list; or a mapping from relation to table
+examples: null  # a table of examples, each with the id of a node or those of a pair, a time, labels and a split
+entity: null  # the table or node type that the examples are about, or a list of two for pairs; null: their columns of ids say
 src: null  # column of sources, by name or position from 0
 dst: null  # column of destinations
 edge_features: null  # columns of edge features
 edge_label: null  # column of classes or numbers to predict for each edge
-head_features: null  # columns of a labelled edge that may be used to predict its own label
+head_features: null  # columns of a labelled edge, or of an example, that may be used to predict its own label
 edge_id: null  # column that identifies labelled edges in predictions
 multigraph: false  # keep repeated pairs as parallel edges instead of merging them
 reverse_edges: null  # pass messages both ways, with a separate relation for each direction; null: true for labelled edges

@@ -52,6 +52,8 @@ def run(options: Namespace) -> None:
 def _prepare(plain: dict[str, Any]) -> None:
     source, device = source_of(plain), plain["launch"].get("device", "auto")
     target_spec = target_spec_of(plain, refit=plain["train"]["refit"] == "only")
+    if isinstance(source, data.Database) and source.examples is None:
+        target_spec = data.TargetSpec("context")
     graph = data.prepare(source, replace(target_spec, inductive=False), device)
     if target_spec.inductive:
         data.prepare(source, target_spec, device)

@@ -26,7 +26,8 @@ _RULES = ("exclude_seen", "per_category", "unknown", "unknown_items", "mark_popu
 _OUTPUT = ("out", "escape", "integer_ids")
 _OWN_KEYS = {
     "recommend": ("k", "node_type", *_LISTS, *_LIST_FILES, *_TABLES, *_RULES, *_OUTPUT),
-    "predict": ("ids", "ids_from", *_OUTPUT),
+    "predict": ("ids", "ids_from", "examples", *_OUTPUT),
+    "explain": ("ids", "ids_from", "examples", "k", *_OUTPUT),
     "score": ("pairs", *_OUTPUT),
     "split": ("name", *_OUTPUT),
     "embed": ("out",),
@@ -61,8 +62,11 @@ def run_query(command: str, overrides: Sequence[str]) -> None:
 
 
 def _answer(run: Run, command: str, own: dict[str, Any], output: dict[str, Any]) -> pa.Table | None:
+    examples = _path(own["examples"]) if own.get("examples") else None
     if command == "predict":
-        return run.predict(_listed(own, "ids"), **output)
+        return run.predict(_listed(own, "ids"), examples=examples, **output)
+    if command == "explain":
+        return run.explain(_listed(own, "ids"), examples=examples, k=own.get("k", 10), **output)
     if command == "split":
         return run.split(own.get("name", "test"), **output)
     if not own.get("pairs"):

@@ -10,12 +10,16 @@ _OUT = """\
   out=FILE            a .parquet or .csv file; without it the first rows are printed
   escape=false        in CSV, leave text that a spreadsheet would run as a formula as it is
   integer_ids=true    write ids as integers, for the node types that have no others"""
+_ASKED = """\
+  ids=a,b             only for these nodes, or labelled rows; or ids_from=FILE
+  examples=FILE       for a table of ids, each with the time as of which to answer"""
 
 COMMANDS = {
     "train": "train a model, or continue its run, and export the embeddings",
     "prepare": "only build the graph, and say what was read",
     "recommend": "top-k items for users, or similar nodes",
     "predict": "classes and probabilities, or values, by id",
+    "explain": "the rows and columns that moved a prediction most, or each column's share in a run's",
     "score": "scores, classes or values of given pairs",
     "embed": "export the embeddings of a run, for its own data or for new data",
     "evaluate": "measure a run beside the trivial baseline",
@@ -44,7 +48,8 @@ _KEYS = {
 {_NEW_DATA}
 
 An id is taken as typed. Put one that has a comma in double quotes.""",
-    "predict": f"  ids=a,b             only for these nodes, or labelled rows; or ids_from=FILE\n{_OUT}\n{_NEW_DATA}",
+    "predict": f"{_ASKED}\n{_OUT}\n{_NEW_DATA}",
+    "explain": f"{_ASKED}\n  k=10                the number of cells for each prediction\n{_OUT}\n{_NEW_DATA}",
     "score": f"  pairs=FILE          a table of sources and destinations, with the head's columns\n{_OUT}\n{_NEW_DATA}",
     "embed": f"  out=FOLDER          where to put a copy; needed for new data\n{_NEW_DATA}",
     "evaluate": "  task.k=, eval.sample=, eval.memory_gb=, launch.device=, launch.threads=   as in `distgnn train`",

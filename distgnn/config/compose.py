@@ -132,7 +132,9 @@ def _automatic_groups(plain: Plain, values: Mapping[str, Any], own: Mapping[str,
         task = next(choice for choice in choices("task") if choice.name == name)
         yield f"task={name}"
     if "_target_" not in plain["model"]:
-        chosen = filter(None, (choice_for("sampler", plain["sampler"].get("_target_")), task))
+        chosen = filter(
+            None, (*(choice_for(group, plain[group].get("_target_")) for group in ("sampler", "data")), task)
+        )
         suited = next((choice.facts["model"] for choice in chosen if "model" in choice.facts), "sage")
         yield f"model={'custom' if 'model' in own else suited}"
 

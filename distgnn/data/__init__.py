@@ -8,6 +8,7 @@ from distgnn.data.preparing import prepare
 from distgnn.data.report import describe
 from distgnn.data.source import Source, TargetSpec
 from distgnn.data.sources.arrays import Arrays
+from distgnn.data.sources.database import Database
 from distgnn.data.sources.dgl_graphs import DGL, to_dgl
 from distgnn.data.sources.in_memory import graph_arrays
 from distgnn.data.sources.interactions import Interactions
@@ -19,9 +20,9 @@ from distgnn.data.sources.tables import Tables
 from distgnn.data.tables.specs import EdgeTable, NodeTable
 
 __all__ = [
-    "DGL", "OGB", "Arrays", "Cora", "Demo", "EdgeTable", "Gowalla", "Interactions", "LastFM", "NodeTable", "Source",
-    "Synthetic", "Tables", "TargetSpec", "cache", "describe", "graph_arrays", "keep_staged", "prepare", "read_ids",
-    "stage", "stage_graph", "to_dgl",
+    "DGL", "OGB", "Arrays", "Cora", "Database", "Demo", "EdgeTable", "Gowalla", "Interactions", "LastFM", "NodeTable",
+    "Source", "Synthetic", "Tables", "TargetSpec", "cache", "describe", "graph_arrays", "keep_staged", "prepare",
+    "read_ids", "stage", "stage_graph", "to_dgl",
 ]  # fmt: skip
 
 

@@ -250,6 +250,7 @@ class RawGraph:
     report: Report = field(default_factory=Report)
     order: Literal["random", "last", "time"] = "random"
     main: str | None = None
+    layout: dict[str, Any] = field(default_factory=dict)  # of a database: each table's keys and time, as JSON
 
     @property
     def starts(self) -> dict[str, int]:

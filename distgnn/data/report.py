@@ -43,6 +43,7 @@ def describe(graph: StoredGraph, warnings: bool = False) -> str:
     lines.append(f"Graph: {counted(graph.num_nodes, 'node')}, {counted(graph.num_edges, 'message edge')}")
     for node_type in schema.node_types:
         features = counted(node_type.feature_width, "feature") if node_type.feature_width else "no features"
+        features = features if graph.example_types else "features to be fitted for the examples"
         degrees = zip(("min", "25%", "median", "75%", "99%", "max"), report["degrees"][node_type.name], strict=True)
         quantiles = ", ".join(f"{name} {degree:,}" for name, degree in degrees)
         lines.append(f"  {node_type.name}: {counted(node_type.size, 'node')}, {features}; degree {quantiles}")
@@ -50,8 +51,22 @@ def describe(graph: StoredGraph, warnings: bool = False) -> str:
         lines.append(
             f"  for temporal sampling: {counted(len(graph.history.indices), 'message edge')}, with the held-out rows"
         )
-    lines.append("  relations: " + ", ".join(f"{each.name} ({each.src} -> {each.dst})" for each in schema.relations))
-    things = f"{graph.target_type} ids"
+    if not report.get("layout"):  # a database's schema lists its foreign keys
+        lines.append(
+            "  relations: " + ", ".join(f"{each.name} ({each.src} -> {each.dst})" for each in schema.relations)
+        )
+    lines += _split_lines(graph) if graph.example_types else []
+    lines += report["notes"]
+    if warnings:
+        lines += [f"Warning: {warning}" for warning in report.get("warnings", [])]
+    text = "\n".join(lines)
+    return "".join(sign if sign.isprintable() or sign == "\n" else ascii(sign)[1:-1] for sign in text)
+
+
+def _split_lines(graph: StoredGraph) -> list[str]:
+    report, schema, lines, things = graph.report, graph.schema, [], f"{graph.target_type} ids"
+    if graph.has_table:
+        things = f"examples about {' and '.join(kind.name for kind in graph.example_types)}"
     if graph.target_relation is not None:
         things = f"{schema.relations[graph.target_relation].name} {'pairs' if graph.rows is None else 'rows'}"
     if graph.labels is None:
@@ -59,15 +74,11 @@ def describe(graph: StoredGraph, warnings: bool = False) -> str:
     elif graph.labels.dtype.kind == "f":
         examples = f"{things} with a value of {_names(graph.classes or 'y')}"
     else:
-        several = ", several a node" if graph.labels.ndim == 2 else ""
+        several = f", several {'an example' if graph.has_table else 'a node'}" if graph.labels.ndim == 2 else ""
         examples = f"labelled {things} ({len(graph.classes):,} classes{several})"
     lines.append(f"Split of {examples}: " + ", ".join(f"{name} {size:,}" for name, size in report["splits"].items()))
     if report.get("class_sizes"):
         lines.append(f"  classes: {_class_sizes(graph.classes, report['class_sizes'])}")
     if unseen := [counted(count, f"{name} id") for name, count in report["only_held_out"].items() if count]:
         lines.append(f"  only in held-out pairs, so with no such edge to learn from: {', '.join(unseen)}")
-    lines += report["notes"]
-    if warnings:
-        lines += [f"Warning: {warning}" for warning in report.get("warnings", [])]
-    text = "\n".join(lines)
-    return "".join(sign if sign.isprintable() or sign == "\n" else ascii(sign)[1:-1] for sign in text)
+    return lines

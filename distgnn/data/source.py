@@ -21,7 +21,8 @@ class TargetSpec:
 
     kind        nodes: classes, of nodes or of a relation's labelled rows. values: numbers in place of classes.
                 pairs: the relation's edges. unlabelled: all nodes of the largest type, split at random.
-                given: nodes for a user's own loop, with the labels that the source has, if any
+                given: nodes for a user's own loop, with the labels that the source has, if any.
+                context: no target, and all times; it is what the graphs of all tables of examples share
     inductive   leave out every edge at a node of the target type that is not in the training split
     refit       move the validation examples into training
     everything  for serving newer data: hold out no edge, and allow labels to be absent
@@ -33,7 +34,7 @@ class TargetSpec:
     `inductive` and `refit` change neither the numbering of the nodes nor the test examples.
     """
 
-    kind: Literal["nodes", "values", "pairs", "given", "unlabelled"]
+    kind: Literal["nodes", "values", "pairs", "given", "unlabelled", "context"]
     target: str | None = None
     inductive: bool = False
     refit: bool = False
@@ -78,6 +79,8 @@ class Source(ABC):
     memory_gb: float = field(default=DEFAULT_GB, metadata={"shapes_graph": False})
     inherited: dict[str, Any] | None = field(default=None, init=False, compare=False, metadata={"shapes_graph": False})
     multigraph = False  # whether the rows of a pair stay apart, as parallel edges; a key of tables only
+    skip_bad_rows = False  # a key of files only
+    is_live = False  # whether it is a server, whose rows may change while its keys and files do not
     allows_deciding_columns = False  # whether only a plain copy of the label stops; migrated runs on tables set it
 
     def __post_init__(self) -> None:

@@ -23,7 +23,7 @@ from distgnn.system.files import check_format
 if TYPE_CHECKING:
     import pyarrow as pa
 
-FORMAT = 1
+FORMAT = 2  # 2 allows a table of examples
 
 
 def way_out_for(folder: Path) -> str:
@@ -45,6 +45,7 @@ def manifest_of(graph: StoredGraph) -> dict[str, Any]:
         "dropped": graph.report["dropped"],
     }
     manifest |= {} if graph.rows is None else {"row_feature_width": graph.row_feature_width}
+    manifest |= {"example_types": [kind.name for kind in graph.example_types]} if graph.has_table else {}
     if graph.rows is not None and graph.rows.time is not None:
         manifest["last_time"] = float(max(graph.rows.time[graph.rows_of(split)].max(initial=0) for split in SPLITS[:2]))
     elif graph.node_time is not None and graph.target_type is not None:
@@ -70,6 +71,8 @@ def write_catalog(folder: Path, graph: StoredGraph) -> None:
         np.save(folder / "connected_at_end.npy", connected_after(graph, "test"))
     for split in SPLITS if graph.target_type is not None else ():
         np.save(folder / f"{split}_nodes.npy", graph.nodes(split))
+    for split in SPLITS if graph.has_table else ():
+        np.save(folder / f"{split}_keys.npy", graph.example_keys(split))
 
 
 def _connected(graph: StoredGraph) -> np.ndarray:
@@ -95,8 +98,9 @@ class Catalog:
             self.schema = Schema.from_json(manifest["schema"])
             self.target_type: str | None = manifest["target_type"]
             self.target_relation: int | None = manifest["target_relation"]
+            self.example_types, self.has_table = self.schema.types_of_examples(manifest), "example_types" in manifest
             self.classes: list[str] = manifest["classes"]
-            self.row_feature_width: int | None = manifest.get("row_feature_width")  # None unless edges have labels
+            self.row_feature_width: int | None = manifest.get("row_feature_width")  # None unless examples are rows
             self.last_time: float | None = manifest.get("last_time")  # of the examples that trained or validated
             self.multilabel: bool = manifest["multilabel"]
             self.encodings: dict[str, str] = manifest["encodings"]  # per node type, a digest of what its features mean
@@ -123,6 +127,9 @@ class Catalog:
         stored = ((self.examples(split), members(split)) for split in SPLITS)
         same: dict[str, Callable[[], bool]] = {
             "ids": lambda: all(self._has_ids_of(graph, kind) for kind in self.schema.node_types),
+            "examples": lambda: (
+                not self.has_table or all(np.array_equal(self.example_keys(x), graph.example_keys(x)) for x in SPLITS)
+            ),
             "classes": lambda: self.classes == graph.classes,
             "nodes with edges": lambda: self.schema.timed or np.array_equal(self.connected, _connected(graph)),
             "features": lambda: self.encodings == graph.report.get("encodings", {}),
@@ -178,6 +185,9 @@ class Catalog:
     def pairs(self) -> list[np.ndarray]:
         """The training, validation and test pairs."""
         return [self._array(f"{split}_pairs") for split in SPLITS]
+
+    def example_keys(self, split: Split) -> np.ndarray:
+        return self._array(f"{split}_keys")
 
     def examples(self, split: Split) -> np.ndarray | None:
         """A split's pairs, [n, 2], or its nodes, [n]. None if the catalog lacks them: see `migrate.examples_of`."""

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from distgnn.graph.edge_rows import edge_rows_in
 from distgnn.graph.events import Events, events_in
+from distgnn.graph.examples import ExampleTable, table_in
 from distgnn.graph.given_pairs import given_pairs_in
 from distgnn.graph.history import history_in
 from distgnn.graph.schema import Schema
@@ -23,7 +23,7 @@ from distgnn.system.resources import total_memory
 if TYPE_CHECKING:
     import pyarrow as pa
 
-FORMAT = 3  # 2 allows float16 features, and 3 implies `hides_mirrors`
+FORMAT = 4  # 2 allows float16 features, 3 implies `hides_mirrors`, and 4 allows a table of examples
 HUGE_PAGE = 2**21  # bytes
 Split = Literal["train", "val", "test"]
 SPLITS: tuple[Split, ...] = ("train", "val", "test")
@@ -65,7 +65,8 @@ def folder_after(split: str) -> str:
 class StoredGraph:
     """N nodes, E message edges and R relations. Held-out edges are not among the E.
 
-    A graph is prepared for one target: the labelled nodes of `target_type`, or the edges of `target_relation`.
+    A graph is prepared for one target: the labelled nodes of `target_type`, the edges of `target_relation`, or a
+    table of examples (`has_table`), whose nodes or sources are of `target_type`.
     Pickling a graph stores only its path. An open graph holds a shared lock on graph.json, so it is never pruned.
 
     indptr           int64 [N + 1]    node v's in-edges are indptr[v]:indptr[v + 1], ordered by (relation, source)
@@ -79,7 +80,7 @@ class StoredGraph:
     labels           over the target type's nodes: int32 [n], an index into `classes` or -1; or uint8 [n, classes]
     node_time        float64 [N]      under temporal sampling, where nodes have times; -inf for those without
     history          all edges in order of time, if the graph was prepared for temporal sampling
-    rows             the target relation's rows, if they have labels; `labels` is then over those
+    rows             the table of examples, or the target relation's labelled rows; `labels` is then over those
     given_pairs      by split, the positives and negatives to measure `link` on, where the data lists them
     """
 
@@ -96,6 +97,7 @@ class StoredGraph:
             self.schema = Schema.from_json(manifest["schema"])
             self.target_type: str | None = manifest["target_type"]
             self.target_relation: int | None = manifest["target_relation"]
+            self.example_types, self.has_table = self.schema.types_of_examples(manifest), "example_types" in manifest
             self.classes: list[str] = manifest["classes"]
             self.inputs: dict[str, str] = manifest["inputs"]  # path → SHA-256
             self.report: dict[str, Any] = manifest["report"]  # what `prepare` read, dropped and split
@@ -106,7 +108,7 @@ class StoredGraph:
         self._take_edges(self._arrays)
         self.labels = self._arrays.get("labels")
         self.node_time = self._arrays.get("node_time")
-        self.history, self.rows = history_in(self._arrays), edge_rows_in(self._arrays)
+        self.history, self.rows = history_in(self._arrays), table_in(self._arrays)
         self.given_pairs = given_pairs_in(self._arrays)
         self.row_feature_width = None if self.rows is None else self.rows.features.shape[1]
 
@@ -185,6 +187,10 @@ class StoredGraph:
         """[nodes of the type, feature width], in the type that data.feature_dtype names. None without features."""
         return self._arrays.get(f"features-{self._position(node_type)}")
 
+    def categories(self, node_type: str) -> np.ndarray | None:
+        """int32 [nodes of the type, columns]: the codes of its `categories`, with 0 for a missing or rare value."""
+        return self._arrays.get(f"categories-{self._position(node_type)}")
+
     def ids_path(self, node_type: str) -> Path:
         """A Parquet file with one string column, `id`: the user's ids of a type, in node order."""
         return self.path / f"ids-{self._position(node_type)}.parquet"
@@ -193,7 +199,10 @@ class StoredGraph:
         return self._ids_in(self.ids_path(node_type))
 
     def nodes(self, split: Split) -> np.ndarray:
-        """int32 [n], ascending: the split's labelled nodes, as global indices."""
+        """int32 [n], ascending: the split's labelled nodes, as global indices.
+
+        For a table of examples, it is each example's node, or [n, 2] for pairs, in the table's order.
+        """
         return self._arrays[f"{split}_nodes"]
 
     def pairs(self, split: Split) -> np.ndarray:
@@ -215,6 +224,32 @@ class StoredGraph:
     def rows_of(self, split: Split) -> np.ndarray:
         """int64 [m], ascending: the split's labelled rows, as indices into `rows`."""
         return self._arrays[f"{split}_rows"]
+
+    def members(self, split: Split) -> np.ndarray:
+        """Ascending: the numbers of the split's labelled examples. A labelled node's is its index."""
+        return self.nodes(split) if self.rows is None else self.rows_of(split)
+
+    @property
+    def first_member(self) -> int:
+        """The number of the example that has the first row of `labels`."""
+        return self.example_types[0].start if self.rows is None else 0
+
+    def times_of(self, nodes: np.ndarray) -> np.ndarray | None:
+        """Under temporal sampling, each node's own time. A node without one is seen as of the end of the data."""
+        if self.node_time is None or self.history is None:
+            return None
+        return np.nan_to_num(self.node_time[nodes], neginf=self.history.end)
+
+    def examples(self, members: np.ndarray) -> ExampleTable:
+        """Those examples as a table, however they are stored."""
+        if self.rows is not None:
+            return self.rows.take(members)
+        no_features = np.empty((len(members), 0), np.float32)
+        return ExampleTable(members.astype(np.int64)[:, None], no_features, self.times_of(members))
+
+    def example_keys(self, split: Split) -> np.ndarray:
+        """int64 [m]: for each of `rows_of` a table of examples, a hash of its ids and time that any graph shares."""
+        return self._arrays["row_keys"][self.rows_of(split)]
 
     def row_ids(self) -> "pa.ChunkedArray | None":
         """The user's ids of `rows`, if a column was named."""

@@ -13,6 +13,7 @@ class NodeType:
     start: int
     stop: int
     feature_width: int = 0
+    categories: tuple[int, ...] = ()  # the number of codes of each column that gets learned embeddings
 
     @property
     def size(self) -> int:
@@ -47,10 +48,21 @@ class Schema:
     def node_type(self, name: str) -> NodeType:
         return {node_type.name: node_type for node_type in self.node_types}[name]
 
+    def type_of(self, node: int) -> NodeType:
+        return next(kind for kind in self.node_types if node < kind.stop)
+
+    def types_of_examples(self, manifest: dict[str, Any]) -> tuple[NodeType, ...]:
+        """The type of an example's node, or those of its source and destination, from a graph's manifest."""
+        if (index := manifest["target_relation"]) is not None:
+            return self.node_type(self.relations[index].src), self.node_type(self.relations[index].dst)
+        return tuple(self.node_type(name) for name in manifest.get("example_types", [manifest["target_type"]]) if name)
+
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
         return cls(
-            tuple(NodeType(**node_type) for node_type in stored["node_types"]),
+            tuple(
+                NodeType(**kind | {"categories": tuple(kind.get("categories", ()))}) for kind in stored["node_types"]
+            ),
             tuple(Relation(**relation) for relation in stored["relations"]),
             stored["edge_feature_width"],
             stored.get("timed", False),

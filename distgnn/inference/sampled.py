@@ -21,7 +21,7 @@ from distgnn.ops.keyed import key_of
 from distgnn.sampling.batch import SampledBatch
 from distgnn.sampling.per_example import Seeds, SeedSubgraphs
 
-_KEY = key_of("sampled pass")
+SAMPLE_KEY = key_of("sampled pass")
 _LARGEST_CHUNK = 2**16  # nodes of all subgraphs together; a larger chunk would not fit in the processor's cache
 
 
@@ -60,7 +60,7 @@ class SampledPass:
         def sample(turn: tuple[slice, int]) -> tuple[slice, list[Block], Tensor]:
             part = seeds.part(rows := turn[0])
             part = part if repeats == 1 else replace(part, draws=torch.full_like(part.nodes, turn[1]))
-            return rows, *self._subgraphs.sample(part, _KEY)
+            return rows, *self._subgraphs.sample(part, SAMPLE_KEY)
 
         with (
             evaluating(self.network),

@@ -48,6 +48,11 @@ class Batch:
         by_type = {part.node_type: x for part, x in zip(self.features, self._rows, strict=True)}
         return by_type if len(self.blocks[0].schema.node_types) > 1 else next(iter(by_type.values()), None)
 
+    @property
+    def categories(self) -> dict[str, Tensor]:
+        """By node type, int32 [nodes, columns] in the order of `x`: the codes of the type's `categories`."""
+        return {part.node_type: part.codes for part in self.features if part.codes is not None}
+
     def to(self, device: torch.device | str | int, non_blocking: bool = False) -> Self:
         """The batch on another device."""
         return self._apply(lambda x: x.to(torch.device(device), non_blocking=non_blocking))
@@ -59,7 +64,9 @@ class Batch:
         """The features' rows are copied first, or their whole table would travel."""
         sampled = SampledBatch(self.blocks, self.examples).apply(function)
         features = [
-            TypeFeatures(part.node_type, function(x), None if part.positions is None else function(part.positions))
+            TypeFeatures(
+                part.node_type, function(x), *(None if y is None else function(y) for y in (part.positions, part.codes))
+            )
             for part, x in zip(self.features, self._rows, strict=True)
         ]
         return replace(self, blocks=sampled.blocks, examples=sampled.examples, features=features)
@@ -68,6 +75,11 @@ class Batch:
 @dataclass(frozen=True)
 class NodeBatch(Batch):
     graph: StoredGraph
+
+    @property
+    def seeds(self) -> Tensor:
+        """int64: each of this rank's seeds, in the batch's order, as a position among the output nodes."""
+        return torch.cat([examples.nodes for examples in self.examples])
 
     @cached_property
     def y(self) -> Tensor | None:
@@ -79,7 +91,7 @@ class NodeBatch(Batch):
         if not self.examples[0].targets:
             return None
         nodes, labels = self.output_nodes, torch.cat([examples.targets[0] for examples in self.examples])
-        positions = torch.cat([examples.nodes for examples in self.examples])
+        positions = self.seeds
         if labels.is_floating_point() and len(positions) < len(nodes):
             return _values_of(self.graph, nodes.cpu().numpy()).to(nodes.device)
         labels = _for_losses(labels)
@@ -89,8 +101,8 @@ class NodeBatch(Batch):
     def weight(self) -> Tensor:
         """float32, per output node: averaged over the ranks, Σ weight · loss is the mean loss of the global batch."""
         weights = torch.cat([examples.weight for examples in self.examples]) * self.world_size
-        positions = torch.cat([examples.nodes for examples in self.examples])
-        return weights.new_zeros(self.blocks[-1].num_dst).index_copy_(0, positions, weights)
+        positions = self.seeds
+        return weights.new_zeros(self.blocks[-1].num_dst).index_add_(0, positions, weights)
 
 
 @dataclass(frozen=True)

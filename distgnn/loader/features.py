@@ -34,12 +34,12 @@ class TypeFeatures:
     node_type: str
     x: Tensor | Gathered
     positions: Tensor | None  # int64: where those nodes are among all input nodes; None if the graph has one type
+    codes: Tensor | None = None  # int32 [nodes, columns]: of the type's `categories`, if it has any
 
     def tensors(self) -> Iterator[Tensor]:
         """The tensors that were allocated for this batch."""
         yield self.x.index if isinstance(self.x, Gathered) else self.x
-        if self.positions is not None:
-            yield self.positions
+        yield from (x for x in (self.positions, self.codes) if x is not None)
 
 
 class FeatureStore:
@@ -48,6 +48,8 @@ class FeatureStore:
     def __init__(self, graph: StoredGraph, kinds: Sequence[NodeType], placement: Placement, world: World) -> None:
         self._kinds, self._schema = kinds, graph.schema
         self.matrices = []
+        self._codes = {kind: shared_tensor(x) for kind in kinds if (x := graph.categories(kind.name)) is not None}
+        self._device = world.device
         for kind in kinds:
             features = graph.features(kind.name)
             assert features is not None
@@ -57,9 +59,12 @@ class FeatureStore:
         """Collective if the features are sharded."""
         located = [locate(nodes, [kind], self._schema) for kind in self._kinds]
         return [
-            TypeFeatures(kind.name, matrix.view(rows), positions)
+            TypeFeatures(kind.name, matrix.view(rows), positions, self._codes_of(kind, rows))
             for kind, matrix, (rows, positions) in zip(self._kinds, self.matrices, located, strict=True)
         ]
+
+    def _codes_of(self, kind: NodeType, rows: Tensor) -> Tensor | None:
+        return self._codes[kind][rows.cpu()].to(self._device) if kind in self._codes else None
 
 
 def locate(nodes: Tensor, kinds: Sequence[NodeType], schema: Schema) -> tuple[Tensor, Tensor | None]:

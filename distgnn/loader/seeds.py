@@ -10,7 +10,7 @@ from distgnn.graph.graph import SPLITS, StoredGraph
 from distgnn.graph.schema import NodeType
 from distgnn.sampling.batch import SampledExamples
 from distgnn.sampling.examples.negatives import TargetEdges
-from distgnn.sampling.examples.nodes import NodeExamples
+from distgnn.sampling.examples.nodes import GivenNodes, NodeExamples
 from distgnn.sampling.examples.pairs import NegativeSampling, PairExamples, PairOptions
 from distgnn.system.bounds import Draws, Fraction, check_fields
 from distgnn.system.errors import UserError
@@ -37,6 +37,19 @@ class Pairs:
 
     def __post_init__(self) -> None:
         check_fields(self)
+
+
+@dataclass(frozen=True, eq=False)
+class Nodes:
+    """Seeds with a time or a label each, among which a node may repeat. Each sees only the edges before its time.
+
+    `nodes` are node indices, or `(type, indices)`. `times` are numbers on the graph's scale, or NumPy datetimes.
+    """
+
+    nodes: Any
+    _: KW_ONLY
+    times: Any = None
+    labels: Any = None
 
 
 class PairRows(PairExamples):
@@ -66,8 +79,14 @@ class PairRows(PairExamples):
         return super()._positives(key, pairs, edges) if self._labels is None else tuple(pairs.T.copy())
 
 
-def example_source_of(graph: StoredGraph, seeds: Any) -> NodeExamples | PairExamples:
-    """From `Pairs`, an array of pairs, or anything that `node_indices` takes."""
+def example_source_of(graph: StoredGraph, seeds: Any) -> NodeExamples | GivenNodes | PairExamples:
+    """From `Nodes`, `Pairs`, an array of pairs, or anything that `node_indices` takes."""
+    if isinstance(seeds, Nodes):
+        return _given_nodes(graph, seeds)
+    if graph.has_table and not isinstance(seeds, Pairs):
+        raise UserError(
+            "A node of this graph has no one time or label. Give graph.seeds(name), or distgnn.Nodes(nodes, times=…)."
+        )
     if isinstance(seeds, Pairs):
         return _pairs(graph, seeds)
     if not _is_typed(seeds) and (array := _array(seeds, "seeds")).ndim == 2 and 2 in array.shape:
@@ -76,8 +95,30 @@ def example_source_of(graph: StoredGraph, seeds: Any) -> NodeExamples | PairExam
     if graph.labels is not None and graph.target_type is not None:
         _require_type(nodes, graph.schema.node_type(graph.target_type), "seeds, which get labels,")
     if len(np.unique(nodes)) < len(nodes):
-        raise UserError("seeds has a node more than once. List each once, and weigh its loss instead.")
+        raise UserError("seeds has a node more than once. List each once, or give Nodes(nodes, times=…, labels=…).")
     return NodeExamples(graph, nodes)
+
+
+def _given_nodes(graph: StoredGraph, seeds: Nodes) -> GivenNodes:
+    nodes = node_indices(graph, seeds.nodes, "nodes")
+    times, labels = (
+        None if x is None else _array(x, name) for name, x in (("times", seeds.times), ("labels", seeds.labels))
+    )
+    if times is not None:
+        if graph.history is None:
+            raise UserError("The seeds have times, and the graph has none. Prepare it from data with times.")
+        times = (times - np.datetime64(0, "s")) / np.timedelta64(1, "s") if times.dtype.kind == "M" else times
+        if times.shape != nodes.shape or times.dtype.kind not in "iuf" or not np.isfinite(times).all():
+            raise UserError(f"times must be a finite number or a datetime for each of the {len(nodes):,} nodes.")
+        times = times.astype(np.float64)
+    if labels is not None:
+        if labels.shape[:1] != nodes.shape or labels.dtype.kind not in "biuf":
+            raise UserError(f"labels must be a number, or a row of numbers, for each of the {len(nodes):,} nodes.")
+        keys = np.stack([nodes, np.zeros(len(nodes)) if times is None else times], 1)
+        _, firsts, places = np.unique(keys, axis=0, return_index=True, return_inverse=True)
+        if not np.array_equal(labels[firsts[places.ravel()]], labels, equal_nan=True):
+            raise UserError("A node has two different labels at one time, where it has one output. Keep one of them.")
+    return GivenNodes(nodes, times, labels)
 
 
 def node_indices(graph: StoredGraph, nodes: Any, name: str) -> np.ndarray:

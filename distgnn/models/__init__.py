@@ -6,6 +6,7 @@ from distgnn.models.layer import Dropout
 from distgnn.models.lightgcn import LightGCN
 from distgnn.models.mlp import MLP
 from distgnn.models.ngcf import NGCF
+from distgnn.models.relational import Relational
 from distgnn.models.sage import SAGE
 
-__all__ = ["GAT", "GIN", "MLP", "NGCF", "SAGE", "Dropout", "LightGCN"]
+__all__ = ["GAT", "GIN", "MLP", "NGCF", "SAGE", "Dropout", "LightGCN", "Relational"]

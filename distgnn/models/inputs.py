@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, cast
 
 import torch
 from torch import Tensor, nn
@@ -48,7 +48,7 @@ class InputLayout:
     @property
     def raw(self) -> bool:
         """Whether the features go to the model as they are."""
-        return len(self.schema.node_types) == 1 and bool(self.featured) and not self.embedded
+        return _is_raw(self.schema, self.featured, self.embedded)
 
     @property
     def table_rows(self) -> int:
@@ -56,6 +56,10 @@ class InputLayout:
 
     def first_row(self, name: str) -> int:
         return sum(kind.size for kind in self.embedded if kind.start < self.schema.node_type(name).start)
+
+
+def _is_raw(schema: Schema, featured: Sequence[NodeType], embedded: Sequence[NodeType]) -> bool:
+    return len(schema.node_types) == 1 and bool(featured) and not embedded and not featured[0].categories
 
 
 def lay_out(
@@ -82,8 +86,7 @@ def lay_out(
             raise UserError(f'inputs.use is {use}, but nodes of type "{kind.name}" have no features. Set it to auto.')
         featured += [kind] if use != "embedding" else []
         embedded += [kind] if use != "features" else []
-    is_raw = len(names) == 1 and featured and not embedded
-    width = featured[0].feature_width if is_raw else options.width or hidden
+    width = featured[0].feature_width if _is_raw(schema, featured, embedded) else options.width or hidden
     return InputLayout(
         schema, tuple(featured), tuple(embedded), width, options.init, structure, options.feature_gain == "fit"
     )
@@ -157,6 +160,12 @@ class InputLayer(nn.Module):
             nn.init.normal_(projection.weight, std=layout.deviation / projection.in_features**0.5)
             nn.init.zeros_(projection.bias)
         self.projections = nn.ModuleList(GainedProjection(x.weight) if layout.fits_gains else x for x in projections)
+        self.categories = nn.ModuleList(
+            nn.ModuleList(nn.Embedding(size, layout.width, padding_idx=0) for size in kind.categories)
+            for kind in projected
+        )
+        for table in self.categories.parameters():
+            nn.init.zeros_(table)  # so a value that training hardly saw counts as a missing one
         self.columns = slice(0, layout.width)  # those that this rank computes
 
     def forward(self, input_batch: InputBatch, embeddings: Tensor) -> Tensor | Gathered:
@@ -165,8 +174,12 @@ class InputLayer(nn.Module):
         h = embeddings
         if input_batch.row_positions is not None:
             h = h.new_zeros(input_batch.count, h.shape[1]).index_copy(0, input_batch.row_positions, embeddings)
-        for projection, part in zip(self.projections, input_batch.features, strict=True):
+        for projection, tables, part in zip(self.projections, self.categories, input_batch.features, strict=True):
             weight, bias = _weight_and_bias(projection, self.columns)
             projected = nn.functional.linear(dense(part.x), weight, bias).to(h.dtype)
+            for table, codes in zip(
+                cast(nn.ModuleList, tables), () if part.codes is None else part.codes.T, strict=True
+            ):
+                projected = projected + table(codes)[:, self.columns]
             h = h + projected if part.positions is None else h.index_add(0, part.positions, projected)
         return h

@@ -21,7 +21,8 @@ from distgnn.inference.layer_files import LayerFiles
 from distgnn.inference.passes import Exported, NetworkPass, Pass, outputs_of, pass_for
 from distgnn.inference.scratch import Scratch
 from distgnn.loader.features import Placement
-from distgnn.models.inputs import InputLayout
+from distgnn.models.inputs import InputLayout, InputStore
+from distgnn.models.network import Network
 from distgnn.runs.folder import FORMAT, RunFolder
 from distgnn.runs.report import baseline_warning, cause_in_data, cause_in_loss
 from distgnn.runs.resuming import fixed_keys
@@ -48,6 +49,9 @@ class Inferred:
     embeddings: Exported
     outputs: Outputs
     outputs_with: Callable[[Callable[[Block], Block]], Outputs]  # from a layer-wise pass whose blocks are changed
+    network: Network
+    store: InputStore
+    table: ShardedRows  # the learned input embeddings
 
 
 @explaining_memory(_LESS_MEMORY)
@@ -92,7 +96,8 @@ def infer(setup: TrainingSetup, trained: Trained, device: torch.device, files: L
     inference, table = pass_on(whole := graph.after("test"), files)
     outputs = outputs_of(embeddings := inference.embeddings(table), network.head)
     exported = Exported(*setup.recipe.task.export(graph, outputs), embeddings.width, world)
-    return Inferred(exported, outputs if whole is graph else replace(outputs, before=before), outputs_with)
+    outputs = outputs if whole is graph else replace(outputs, before=before)
+    return Inferred(exported, outputs, outputs_with, network, store, table)
 
 
 def _table(read: Callable[[Tensor], Tensor], layout: InputLayout, scratch: Scratch, files: LayerFiles | None) -> Tensor:

@@ -48,7 +48,7 @@ _ADDED: dict[str, dict[str, Any]] = {
     "launch": {"backend": "auto"},
     "data": {"feature_dtype": "float32", "memory_gb": 4},
     "Interactions": _TABLE_KEYS,
-    "Tables": _TABLE_KEYS | {"node_time": None},
+    "Tables": _TABLE_KEYS | {"node_time": None, "examples": None, "entity": None},
     **{name: {"split": "random", "keep_classes": True} for name in ("Arrays", "DGL", "OGB")},
     "NeighborSampler": {"temporal": False, "latest": False},
     "Recommend": {"new_item_prior": 0, "negative_power": 1, "whole_below": 0, "in_order": "no events"},

@@ -1,5 +1,6 @@
 """StoredRun: a run's configuration with a query's keys applied, and the graphs of its own and of new data."""
 
+import logging
 from collections.abc import Mapping
 from contextlib import chdir, nullcontext
 from dataclasses import replace
@@ -12,7 +13,8 @@ from distgnn.config.choices import Plain
 from distgnn.config.compose import assigned
 from distgnn.config.importing import RunOrigin, extend_path, is_built_in
 from distgnn.config.schema import Config, check
-from distgnn.data import Source, prepare
+from distgnn.data import Database, Source, prepare
+from distgnn.data.io.paths import sha256
 from distgnn.data.tables.specs import FileSource, listed
 from distgnn.graph.catalog import Catalog
 from distgnn.graph.graph import StoredGraph
@@ -27,6 +29,7 @@ from distgnn.system.machine import choose_device, configure_process
 from distgnn.system.urls import is_url
 from distgnn.training.setup import TrainingSetup
 
+log = logging.getLogger(__name__)
 _OPEN = (
     "data.", "eval.sample", "eval.memory_gb", "task.k", "launch.device", "launch.threads",
     "launch.backend", "loader.features", "run.trust_code",
@@ -87,7 +90,30 @@ class StoredRun:
         """Whether the data keys name other data than the run's own. Its own files under new paths are not new."""
         if not self.has_data_keys:
             return False
-        return bool(data_changes(self.folder, self.plain, instantiate("data", self.plain["data"], Source, self.origin)))
+        source = instantiate("data", self.plain["data"], Source, self.origin)
+        return (source.is_live and "data.path" in self._values) or bool(data_changes(self.folder, self.plain, source))
+
+    def keys_for_examples(self) -> dict[str, Any]:
+        """For a query that brings its own examples: the data keys to add, so that it sees the database as it is now.
+
+        New data is read without the run's table of examples. If the run's database is gone, its graph answers.
+        """
+        if not self.folder.catalog.has_table:
+            return {}
+        without = dict.fromkeys(("data.examples", "data.entity", "data.label", "data.head_features"))
+        if self.has_data_keys:
+            return without
+        source = instantiate("data", self.plain["data"], Source, self.origin)
+        if not isinstance(source, Database):
+            return {}
+        if source.is_live or is_url(source.path):
+            return without | {"data.path": source.path}
+        if not (path := self.origin.folder / Path(source.path).expanduser()).exists():
+            log.warning("%s is gone, so the answers come from the rows that it had in training.", path)
+            return {}
+        files = replace(source, path=str(path), examples=None).database_files()
+        is_same = set(map(sha256, files)) <= set(self.folder.catalog.inputs.values())
+        return {} if is_same else without | {"data.path": str(path)}
 
     def own_graph(self) -> StoredGraph:
         """The graph that the run was trained on. Data keys may say where its input files have moved."""

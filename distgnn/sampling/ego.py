@@ -15,6 +15,7 @@ from distgnn.ops.rowwise import sum_rows
 from distgnn.sampling.adjacency import Adjacency, neighborhood_of_edges
 from distgnn.sampling.batch import BatchSpec
 from distgnn.sampling.ego_kernels import connect, walk
+from distgnn.sampling.examples.labelled import AROUND_ENDS
 from distgnn.sampling.per_example import PerExampleBatches, Seeds
 from distgnn.system.bounds import Computed, Count, Fraction, Multiple, WalkLength, Whole, check_fields
 from distgnn.system.errors import UserError
@@ -54,7 +55,7 @@ class EgoSampler:
 
     def per_example(self, graph: StoredGraph, layers: int) -> "EgoSubgraphs":
         if graph.rows is not None:
-            raise UserError("Labelled edges are sampled around their two ends. Set sampler=neighbor.")
+            raise UserError(AROUND_ENDS)
         return EgoSubgraphs(self, graph, layers)
 
     def bind(self, spec: BatchSpec, device: torch.device) -> PerExampleBatches:

@@ -26,6 +26,7 @@ from distgnn.system.errors import UserError
 ALL = 2**62  # a fanout that no degree reaches
 _USUAL_FANOUT = 30  # automatic fanouts are lowered from this to keep a batch's input layer within these sizes:
 _BATCH_EDGES = 4_000_000
+_LATEST_FANOUT = 10
 _TEMPORAL_EDGES = 100  # per example, since examples of different times share no node
 
 
@@ -41,19 +42,19 @@ class NeighborSampler:
     relation_fanouts: dict[str, int | list[int]] | None = None
     weighted: bool = False
     temporal: bool | Literal["auto"] = "auto"
-    latest: bool = False
+    latest: bool | Literal["auto"] = "auto"
     _distinct_inputs: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         check_fields(self)
-        if self.latest and self.temporal is False:
+        if self.latest is True and self.temporal is False:
             raise UserError("sampler.latest=true takes the latest edges before an example. Add sampler.temporal=true.")
         if self.weighted and self._must_be_temporal:
             raise UserError("Temporal sampling draws uniformly or latest first. Set sampler.weighted=false.")
 
     @property
     def _must_be_temporal(self) -> bool:
-        return self.temporal is True or self.latest
+        return self.temporal is True or self.latest is True
 
     def is_temporal(self, graph: StoredGraph) -> bool:
         """Under `auto`, whether the graph was prepared with its times."""
@@ -62,15 +63,18 @@ class NeighborSampler:
     def computed(self, graph: StoredGraph, layers: int, batch_size: int) -> dict[str, Any]:
         """The value of each key that takes `auto`, whether it was given or not."""
         temporal = self.is_temporal(graph)
+        latest = temporal and graph.has_table if self.latest == "auto" else self.latest
         if self.fanouts is not None:
             fanouts = self.fanouts
+        elif latest and graph.has_table:
+            fanouts = min(_LATEST_FANOUT, max(round(_TEMPORAL_EDGES ** (1 / layers)), 2))
         elif temporal:
             fanouts = min(max(round(_TEMPORAL_EDGES ** (1 / layers)), 2), _USUAL_FANOUT)
         elif graph.num_edges > _BATCH_EDGES:
             fanouts = min(max(int((_BATCH_EDGES / batch_size) ** (1 / layers)), 3), _USUAL_FANOUT)
         else:
             fanouts = _USUAL_FANOUT
-        return {"fanouts": fanouts, "temporal": temporal}
+        return {"fanouts": fanouts, "temporal": temporal, "latest": latest}
 
     def _fanouts(self, graph: StoredGraph, layers: int, batch_size: int) -> np.ndarray:
         """int64 [layers, relations]."""
@@ -85,8 +89,9 @@ class NeighborSampler:
         if not self.is_temporal(graph):
             return None
         fanouts = self._fanouts(graph, layers, batch_size=1)
-        summary = f"{_summary(fanouts)} of the {'latest ' * self.latest}earlier edges"
-        return TemporalSubgraphs(graph, fanouts, self.latest, summary)
+        latest = self.computed(graph, layers, batch_size=1)["latest"]
+        summary = f"{_summary(fanouts)} of the {'latest ' * latest}earlier edges"
+        return TemporalSubgraphs(graph, fanouts, latest, summary)
 
     def structure_width(self, graph: StoredGraph) -> int:
         return degree_feature_width(graph) if self.is_temporal(graph) else 0
@@ -98,6 +103,11 @@ class NeighborSampler:
                 return TemporalBatches(spec, subgraphs)
             # Seeds without a time, such as a user's list of pairs, are sampled in the training graph.
             return replace(self, temporal=False).bind(spec, device)
+        if graph.has_table and graph.history is not None:
+            raise UserError(
+                "The edges of this graph include those after its examples, so each seed needs a time and a temporal "
+                "sampler. Give graph.seeds(name) or distgnn.Nodes(nodes, times=times), and a NeighborSampler."
+            )
         fanouts = self._fanouts(graph, spec.layers, spec.batch_size)
         if self.weighted and graph.weight is None:
             raise UserError("sampler.weighted=true needs edge weights, and this graph has none.")

@@ -112,10 +112,8 @@ class IdIndex:
 
 def example_types(graph: StoredGraph | Catalog) -> dict[str, NodeType]:
     """The node types of the task's examples, by column: `id` for nodes, and `src` and `dst` for pairs."""
-    if graph.target_relation is None:
-        return {"id": graph.schema.node_type(str(graph.target_type))}
-    relation = graph.schema.relations[graph.target_relation]
-    return {"src": graph.schema.node_type(relation.src), "dst": graph.schema.node_type(relation.dst)}
+    kinds = graph.example_types
+    return dict(zip(("id",) if len(kinds) == 1 else ("src", "dst"), kinds, strict=True))
 
 
 def in_one_array(ids: pa.ChunkedArray) -> pa.Array:

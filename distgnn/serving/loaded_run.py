@@ -15,6 +15,7 @@ from torch import Tensor
 from distgnn.config.checking import instantiate
 from distgnn.data.features.text import text_models_on
 from distgnn.data.sources.asked_pairs import AskedPairs, read_asked_pairs
+from distgnn.data.tables.example_tables import read_asked_examples
 from distgnn.graph.catalog import Catalog
 from distgnn.graph.graph import Split, StoredGraph
 from distgnn.inference.scratch import Scratch
@@ -24,13 +25,18 @@ from distgnn.runs.migrate import examples_of
 from distgnn.runs.stored_run import StoredRun
 from distgnn.runs.trained import model_of_export, trained_model
 from distgnn.sampling.adjacency import CPU
-from distgnn.sampling.examples.edges import EdgeExamples
+from distgnn.sampling.examples.labelled import LabelledExamples
+from distgnn.serving.arguments import Ids, as_read_back
+from distgnn.serving.asking import Asked
+from distgnn.serving.explanations import Explainer
 from distgnn.serving.exporting import export_new_data, export_own_data
 from distgnn.serving.loaded_export import LoadedExport
 from distgnn.serving.new_data import checked_graph
 from distgnn.serving.output import refuse_to_overwrite
 from distgnn.serving.predictions import ExportPredictor, GraphPredictor
+from distgnn.system.errors import UserError
 from distgnn.system.urls import Url
+from distgnn.tasks.link import Link
 from distgnn.tasks.task import Task, load_head
 from distgnn.training.new_labels import as_test_data
 from distgnn.training.options import EvalOptions
@@ -142,8 +148,8 @@ class LoadedRun:
             outputs = (inferred := infer(setup, trained, run.device)).outputs
             if is_new:
                 setup.objective.splits = ("test",)
-                if graph.rows is not None and graph.history is None:  # a measured row must not see its own edge
-                    outputs = inferred.outputs_with(EdgeExamples(graph).excluded(graph.rows_of("test")).remove_from)
+                if graph.target_relation is not None and graph.history is None:  # a row must not see its own edge
+                    outputs = inferred.outputs_with(LabelledExamples(graph).excluded(graph.rows_of("test")).remove_from)
             return measure(setup, outputs)
 
     def read_pairs(self, path: str) -> AskedPairs:
@@ -155,6 +161,32 @@ class LoadedRun:
         source, timed = self._run.config.source, labelled and catalog.schema.timed
         with text_models_on(self._run.device.type):
             return read_asked_pairs(path, source, relation.name, head, timed)
+
+    def keys_for_examples(self) -> dict[str, Any]:
+        return self._run.keys_for_examples()
+
+    def asked(self, ids: Ids, examples: str | None) -> tuple[GraphPredictor, Asked]:
+        """The examples of a file, or those that `ids` stand for, with the predictor that runs the model on them."""
+        with self._lock:
+            predictor, encoders = self._graph_predictor, self._run.folder.encoders().fitted
+        if examples is not None and self.catalog.target_relation is not None:
+            pairs = self.read_pairs(examples)
+            src, dst = (as_read_back(getattr(pairs, end), examples, index) for end, index in predictor.indices.items())
+            return predictor, predictor.pairs(replace(pairs, src=src, dst=dst))
+        if examples is not None:
+            types = [kind.name for kind in self.catalog.example_types]
+            with text_models_on(self._run.device.type):
+                read = read_asked_examples(examples, self._run.config.source, encoders, types)
+            return predictor, predictor.asking.placed(read, examples)
+        if ids is not None and encoders and self.catalog.has_table:
+            return predictor, predictor.asking.nodes(ids, encoders["examples"])
+        return predictor, predictor.asking.by_ids(ids)
+
+    def explainer(self) -> Explainer:
+        if not self.catalog.classes and not isinstance(self._task, Link):
+            raise UserError("explain is for runs on labels, and for task=link. This run's task has neither.")
+        with self._lock:
+            return self._graph_predictor.explainer
 
     def examples(self, split: Split) -> np.ndarray:
         """A split of the run's own data."""

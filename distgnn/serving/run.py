@@ -40,6 +40,10 @@ def require_room(asked: Sized | None, queries: IdIndex, among: Sized | None, ite
     require_memory(18 * rows, f"A table of {rows:,} rows", "Lower k, or name a file with out, which takes little.")
 
 
+def _path_of(table: PairTable) -> str | None:
+    return None if table is None else os.fspath(table) if isinstance(table, str | os.PathLike) else data.stage(table)
+
+
 def _query(method: Method) -> Method:
     """Run a method with the Run's `launch.threads` and `launch.backend`, and then restore the caller's settings."""
 
@@ -66,6 +70,7 @@ class Run:
         self._backend = converted("launch.backend", self._values.get("launch.backend", "auto"), BackendName)
         self._threads = converted("launch.threads", self._values.get("launch.threads"), Threads | None)
         self._loaded: LoadedRun | None = None
+        self._current: Run | None = None  # the same on the database as it is now
         self._lock = threading.Lock()
 
     def __repr__(self) -> str:
@@ -221,16 +226,59 @@ class Run:
         return self._deliver(batches, dict.fromkeys(("id", "similar"), index), out, escape)
 
     @_query
-    def predict(self, ids: Ids = None, *, out: PathLike | None = None, escape: bool = True) -> pa.Table | None:
-        """Predictions for the nodes in `ids`, or for all nodes of the labelled type.
+    def predict(
+        self, ids: Ids = None, *, examples: PairTable = None, out: PathLike | None = None, escape: bool = True
+    ) -> pa.Table | None:
+        """Predictions for the nodes in `ids`, for a table of `examples`, or else for the run's own nodes or examples.
 
         After `id`, a classifier gives `label` and a probability `p_<class>` per class, and a regression a column per
         target. With labelled edges, it predicts the rows of the edge table, and adds their `src` and `dst`.
+        `examples` has the columns of `data.examples` without the labels, and is answered in its order.
         """
         catalog = (loaded := self._load()).catalog
+        if examples is not None and ids is None and catalog.target_relation is not None:
+            return self.score(examples, out=out, escape=escape)
+        if examples is not None or (ids is not None and catalog.has_table):
+            graph_predictor, asked = self._load_for(ids, examples).asked(ids, _path_of(examples))
+            return self._deliver(graph_predictor.answers(asked), graph_predictor.indices, out, escape, [examples])
         timed_nodes = catalog.schema.timed and catalog.target_type is not None
         predictor = loaded.predictor(needs_graph=timed_nodes or catalog.row_feature_width is not None)
         return self._deliver(predictor.predict(ids), predictor.indices, out, escape)
+
+    @_query
+    def explain(
+        self,
+        ids: Ids = None,
+        *,
+        examples: PairTable = None,
+        k: int = 10,
+        out: PathLike | None = None,
+        escape: bool = True,
+    ) -> pa.Table | None:
+        """For each prediction that `ids` or `examples` ask for, as in `predict`: the k cells that moved it most.
+
+        After the example's own columns come `of`, the class or value that is explained; the cell's `table`, `row` and
+        `column`; and its `effect`. With neither, it gives each `table`'s and `column`'s `share` in the run's effects.
+        """
+        if ids is None and examples is None:
+            return self._deliver(iter([self._load().explainer().shares()]), {}, out, escape)
+        explainer = (loaded := self._load_for(ids, examples)).explainer()
+        if examples is None and not loaded.catalog.classes:
+            raise UserError("This run scores pairs. Give those to explain as examples.")
+        predictor, asked = loaded.asked(ids, _path_of(examples))
+        batches = explainer.predictions(asked, count_of("k", k))
+        return self._deliver(batches, predictor.indices, out, escape, [examples])
+
+    def _load_for(self, ids: Ids, examples: PairTable) -> LoadedRun:
+        """The run, with the data that it answers from when it is asked about other examples than its own."""
+        if ids is not None and examples is not None:
+            raise UserError("Give ids or examples, not both.")
+        if not (keys := (loaded := self._load()).keys_for_examples()):
+            return loaded
+        with self._lock:
+            if self._current is None or self._current._values != {**self._values, **keys}:
+                self._current = Run(self.dir, {**self._values, **keys})
+            return self._current._load()
 
     @_query
     def score(self, pairs: PairTable, *, out: PathLike | None = None, escape: bool = True) -> pa.Table | None:
@@ -239,6 +287,11 @@ class Run:
         For labelled edges, `pairs` also needs the run's `data.head_features` and, to score as of a time, a time column.
         """
         catalog = (loaded := self._load()).catalog
+        if catalog.has_table and len(catalog.example_types) == 2:
+            is_table = isinstance(pairs, str | os.PathLike) or hasattr(pairs, "columns")
+            return self.predict(
+                examples=pairs if is_table else pairs_of(pairs, "pairs", ("src", "dst")), out=out, escape=escape
+            )
         if catalog.target_relation is None:
             raise UserError(f"{self.dir} learned about single nodes, so it scores no pairs. Use predict or similar.")
         is_file = isinstance(pairs, str | os.PathLike)
@@ -275,7 +328,7 @@ class Run:
         arguments: Iterable[object] = (),
     ) -> Any:
         """Return the batches as a table, or write them to `out`. That may not be a file that `arguments` names."""
-        if self._integer_ids:
+        if self._integer_ids and id_columns:
             batches = with_integer_ids(batches, id_columns)
         if out is None:
             return pa.Table.from_batches(batches)

@@ -16,6 +16,10 @@ _SCHEME = "(?:s3|gs|gcs|abfss?)"
 _URL = re.compile(rf"({_SCHEME}):/+([^/?]*)/?([^?]*)\??(.*)", re.DOTALL)  # a Path keeps only one of the slashes
 _ANY_URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+)://")
 _PASSWORD = re.compile(rf"\b{_SCHEME}:/+[^/?\s]*:[^?\s]*@")
+_DATABASE_PASSWORD = re.compile(
+    r"\b(postgres|mysql)[\w+]*:/+([^/?@]*:[^@]*@|.*[?&](\w*password|[^&=]*%[^&=]*)=)|\b(host|dbname)=.* password=",
+    re.DOTALL,
+)
 _QUERY = re.compile(rf"\b{_SCHEME}:/[^?]*\?([^\s'\",\]]*)")
 _OPTIONS = ("region", "endpoint_override", "scheme")
 _CREDENTIALS = "Give credentials as the store's own tools take them, such as AWS_ACCESS_KEY_ID or ~/.aws/credentials."
@@ -121,6 +125,11 @@ def require_local(given: object, key: str) -> None:
 def refuse_credentials(texts: Iterable[object]) -> None:
     """Refuse a URL with credentials, before it is printed or stored. The message repeats no part of it."""
     for text in map(str, texts):
+        if _DATABASE_PASSWORD.search(text):
+            raise UserError(
+                "A database's address has a password in it, which would be stored with the run. Leave it out, and "
+                "give it in PGPASSWORD or ~/.pgpass."
+            )
         if _PASSWORD.search(text):
             raise UserError(f"A URL has a password in it, which would be stored with the run. {_CREDENTIALS}")
         for option in (option for query in _QUERY.findall(text) for option in query.split("&")):

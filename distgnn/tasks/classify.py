@@ -21,7 +21,7 @@ from distgnn.system.bounds import Computed, Positive
 from distgnn.system.errors import UserError
 from distgnn.system.memory import require_memory
 from distgnn.tasks.classifier import Classifier, classifier_in
-from distgnn.tasks.edges import head_for, labelled_in
+from distgnn.tasks.heads import head_for
 from distgnn.tasks.labelled import Labelled, SupervisedObjective
 from distgnn.tasks.roc import areas, best_threshold, corrected_threshold
 from distgnn.tasks.task import Metrics, Outputs, Penalty, Task, fixed_sample
@@ -46,7 +46,7 @@ class Classify(Task):
         return TargetSpec(kind="nodes", target=self.target, inductive=self.inductive)
 
     def bind(self, graph: StoredGraph) -> "Classification":
-        return Classification(self, labelled_in(graph), graph.classes, graph.multilabel)
+        return Classification(self, Labelled(graph), graph.classes, graph.multilabel)
 
     def build_head(self, width: int, trained_on: StoredGraph | Catalog) -> nn.Module:
         classes = len(trained_on.classes)

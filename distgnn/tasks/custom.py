@@ -13,7 +13,8 @@ from distgnn.graph.catalog import Catalog
 from distgnn.graph.graph import Split, StoredGraph
 from distgnn.sampling.batch import Examples
 from distgnn.system.errors import UserError
-from distgnn.tasks.labelled import LabelledNodes, SupervisedObjective
+from distgnn.tasks.heads import head_for
+from distgnn.tasks.labelled import Labelled, SupervisedObjective
 from distgnn.tasks.task import Metrics, Objective, Outputs, Penalty, Task, fixed_sample
 
 
@@ -26,7 +27,7 @@ class NodeTask(Task):
     numeric: bool = False  # whether the label columns hold numbers to predict, and not classes
 
     def targets(self, graph: StoredGraph) -> Any:
-        """An array or tensor with a row per node of the target type. By default the labels."""
+        """An array or tensor with a row for each row of `graph.labels`. By default the labels."""
         return None
 
     @abstractmethod
@@ -52,7 +53,7 @@ class NodeTask(Task):
         return _NodeObjective(self, graph)
 
     def build_head(self, width: int, trained_on: StoredGraph | Catalog) -> nn.Module:
-        return self.head(width, trained_on.classes)
+        return head_for(trained_on, width, lambda inputs: self.head(inputs, trained_on.classes))
 
     def predictions(self, head: nn.Module, embeddings: Tensor, trained_on: Catalog) -> dict[str, Any]:
         columns = self.predict(head(embeddings), trained_on.classes)
@@ -61,13 +62,13 @@ class NodeTask(Task):
 
 class _NodeObjective(SupervisedObjective):
     def __init__(self, task: NodeTask, graph: StoredGraph) -> None:
-        if graph.rows is not None:
+        if len(graph.example_types) > 1:
             raise UserError("A NodeTask learns labels of nodes. For those of edges, set task=classify or task=regress.")
         assert graph.labels is not None
         self._task, self._name, targets = task, type(task).__name__, task.targets(graph)
         if targets is not None and len(targets := np.asarray(targets)) != len(graph.labels):
             raise UserError(f"{self._name}.targets gave {len(targets):,} rows for {len(graph.labels):,} nodes.")
-        super().__init__(LabelledNodes(graph, targets))
+        super().__init__(Labelled(graph, targets))
         self._has_classes = targets is None and graph.labels.dtype.kind == "i"
         self.metrics = tuple(dict.fromkeys([*task.metrics, "loss"]))
         self.lower_is_better = (*task.lower_is_better, "loss")
@@ -81,10 +82,11 @@ class _NodeObjective(SupervisedObjective):
         return checked_losses(self._task.loss(outputs, targets), len(targets), self._name)
 
     def loss(self, examples: Examples, embeddings: Tensor, head: nn.Module, penalty: Penalty) -> Tensor:
-        return (self._losses(head(embeddings), for_loss(examples.targets[0])) * examples.weight).sum()
+        outputs = self.training_outputs(examples, embeddings, head)
+        return (self._losses(outputs, for_loss(examples.targets[0])) * examples.weight).sum()
 
     def validation_nodes(self, limit: int) -> np.ndarray:
-        return fixed_sample(self.members("val"), limit)
+        return self.labelled.nodes(fixed_sample(self.members("val"), limit))
 
     def evaluate(self, split: Split, outputs: Outputs, limit: int) -> Metrics:
         values, targets = self.gathered(fixed_sample(self.members(split), limit), outputs)
@@ -98,7 +100,7 @@ class _NodeObjective(SupervisedObjective):
         return None
 
     def counts(self, split: Split, limit: int) -> dict[str, int]:
-        return {"nodes": self.size(split), "ranked": min(self.size(split), limit)}
+        return {self.labelled.noun: self.size(split), "ranked": min(self.size(split), limit)}
 
 
 def for_loss(targets: Tensor) -> Tensor:

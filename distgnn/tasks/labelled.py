@@ -1,6 +1,5 @@
 """Labelled examples, and the base of the supervised tasks."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from copy import copy
 from typing import Self
@@ -9,62 +8,50 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from distgnn.graph.examples import ExampleTable
 from distgnn.graph.graph import SPLITS, Split, StoredGraph
-from distgnn.sampling.batch import Examples, ExampleSource
-from distgnn.sampling.examples.nodes import NodeExamples
-from distgnn.tasks.task import Objective, Outputs, fixed_sample
+from distgnn.sampling.batch import Examples
+from distgnn.sampling.examples.labelled import LabelledExamples
+from distgnn.tasks.heads import head_inputs
+from distgnn.tasks.task import Objective, Outputs, distinct, fixed_sample
 
 _CHUNK, _OUTPUTS = 2**14, 2**24  # the most examples, and outputs of the head, at a time
 
 
-class Labelled(ABC):
-    """A graph's labelled nodes or edges. A member is one's number, and its row is the head's input for it."""
-
-    noun: str  # plural, for reports
-    splits: tuple[Split, ...] = SPLITS  # those that can be measured
-    example_source: ExampleSource  # its examples have their labels in targets[0]
-
-    @abstractmethod
-    def members(self, split: Split) -> np.ndarray: ...
-
-    @abstractmethod
-    def nodes(self, members: np.ndarray) -> np.ndarray:
-        """The ascending nodes whose embeddings make the members' rows."""
-
-    @abstractmethod
-    def targets(self, members: np.ndarray) -> Tensor: ...
-
-    @abstractmethod
-    def training_rows(self, examples: Examples, embeddings: Tensor) -> Tensor:
-        """A row per example, from the embeddings of examples.nodes."""
-
-    @abstractmethod
-    def rows(self, members: np.ndarray, outputs: Outputs) -> Tensor:
-        """Collective: a row per member."""
-
-
-class LabelledNodes(Labelled):
-    noun = "nodes"
-    example_source: NodeExamples
+class Labelled:
+    """A graph's labelled examples. A member is one's number, and its row is the head's input for it."""
 
     def __init__(self, graph: StoredGraph, targets: np.ndarray | None = None) -> None:
-        """`targets` has a row per node of the target type. By default they are the labels."""
-        self._graph, self.example_source = graph, NodeExamples(graph, values=targets)
+        """`targets` stand in for the graph's labels."""
+        self._graph, self.example_source = graph, LabelledExamples(graph, targets)
+        on_edges = graph.target_relation is not None
+        self.noun = "edges" if on_edges else "nodes" if graph.rows is None else "examples"
+        # Without time, a training edge's own message is in the embeddings of its ends, so it cannot be measured.
+        self.splits = SPLITS[1:] if on_edges else SPLITS
 
     def members(self, split: Split) -> np.ndarray:
-        return self._graph.nodes(split)
+        return self._graph.members(split)
 
     def nodes(self, members: np.ndarray) -> np.ndarray:
-        return members
+        """The ascending nodes whose embeddings make the members' rows."""
+        rows = self._graph.rows
+        return members if rows is None else distinct(rows.ends[members], self._graph.num_nodes)
 
     def targets(self, members: np.ndarray) -> Tensor:
-        return self.example_source.targets(members)[0]
+        return self.example_source.labels(members)
 
     def training_rows(self, examples: Examples, embeddings: Tensor) -> Tensor:
-        return embeddings
+        """A row per example, from the embeddings of examples.nodes."""
+        return head_inputs(embeddings, *examples.targets[1:])
 
     def rows(self, members: np.ndarray, outputs: Outputs) -> Tensor:
-        return outputs.fetch(torch.tensor(members), self.example_source.times(members))
+        """Collective: a row per member."""
+        return self.rows_of(self._graph.examples(members), outputs)
+
+    def rows_of(self, table: ExampleTable, outputs: Outputs) -> Tensor:
+        """The same for any examples on this graph."""
+        source = self.example_source
+        return head_inputs(outputs.fetch(*source.seeds(table)), *source.described(table))
 
 
 class SupervisedObjective(Objective):

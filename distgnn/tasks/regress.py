@@ -13,7 +13,7 @@ from distgnn.distributed.world import World
 from distgnn.graph.catalog import Catalog
 from distgnn.graph.graph import Split, StoredGraph
 from distgnn.sampling.batch import Examples
-from distgnn.tasks.edges import head_for, labelled_in
+from distgnn.tasks.heads import head_for
 from distgnn.tasks.labelled import Labelled, SupervisedObjective
 from distgnn.tasks.task import Metrics, Outputs, Penalty, Task
 
@@ -31,7 +31,7 @@ class Regress(Task):
         return TargetSpec(kind="values", target=self.target, inductive=self.inductive)
 
     def bind(self, graph: StoredGraph) -> "Regression":
-        return Regression(self, labelled_in(graph), graph.classes)
+        return Regression(self, Labelled(graph), graph.classes)
 
     def build_head(self, width: int, trained_on: StoredGraph | Catalog) -> nn.Module:
         return head_for(trained_on, width, lambda inputs: Regressor(inputs, len(trained_on.classes)))

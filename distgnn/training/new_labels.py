@@ -21,9 +21,9 @@ def as_test_data(
     The others become its training split, from which the baseline is made. If there are none, all examples do.
     `until(time)` gives the graph without later edges, for a run that was split by time but not sampled by time.
     """
-    if until and trained_on.last_time is not None and not trained_on.schema.timed:
+    if until and trained_on.last_time is not None and not (trained_on.schema.timed or graph.has_table):
         graph = until(_start_of_test(until(np.inf), trained_on))
-    on_edges, members = graph.rows is not None, _examples(graph)
+    members = _examples(graph)
     if graph.labels is None or not len(members):
         raise UserError("The newer data has no labels to measure against. For answers without them, use predict.")
     labels = _in_classes(graph, trained_on)
@@ -39,8 +39,7 @@ def as_test_data(
     )
     train = members[used] if used.any() else members
     if labels.ndim == 1 and labels.dtype.kind == "i":
-        first = 0 if on_edges else graph.schema.node_type(str(graph.target_type)).start
-        train = train[labels[train - first] >= 0]
+        train = train[labels[train - graph.first_member] >= 0]
         if not len(train):
             raise UserError(f"The newer data has none of the run's classes, such as {trained_on.classes[0]!r}.")
     splits: dict[Split, np.ndarray] = {"train": train, "val": members[:0], "test": members[~used]}
@@ -48,7 +47,7 @@ def as_test_data(
 
 
 def _examples(graph: StoredGraph) -> np.ndarray:
-    return np.sort(np.concatenate([(graph.nodes if graph.rows is None else graph.rows_of)(split) for split in SPLITS]))
+    return np.sort(np.concatenate([graph.members(split) for split in SPLITS]))
 
 
 def _start_of_test(graph: StoredGraph, trained_on: Catalog) -> float:
@@ -80,6 +79,10 @@ def _in_classes(graph: StoredGraph, trained_on: Catalog) -> np.ndarray:
 
 def _used(graph: StoredGraph, trained_on: Catalog, members: np.ndarray) -> np.ndarray:
     """Which members the run trained or validated on. A row counts by its pair, unless it is later than all of those."""
+    if graph.has_table:
+        keys = np.concatenate([graph.example_keys(split) for split in SPLITS])
+        keys = keys[np.argsort(np.concatenate([graph.members(split) for split in SPLITS]))]
+        return np.isin(keys, np.concatenate([trained_on.example_keys(split) for split in SPLITS[:2]]))
     train, val = trained_on.examples("train"), trained_on.examples("val")
     if train is None or val is None:
         raise UserError(
@@ -88,7 +91,7 @@ def _used(graph: StoredGraph, trained_on: Catalog, members: np.ndarray) -> np.nd
         )
     renumbering, rows = Renumbering(trained_on, graph), graph.rows
     known = np.sort(renumbering(keys_of(np.concatenate([train, val]))))
-    used = among(renumbering.keys(members if rows is None else rows.pairs[members]), known)
+    used = among(renumbering.keys(members if rows is None else rows.ends[members]), known)
     if rows is not None and rows.time is not None and trained_on.last_time is not None:
         used &= rows.time[members] <= trained_on.last_time
     return used

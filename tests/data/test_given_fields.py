@@ -110,7 +110,7 @@ def test_of_several_splits_side_by_side_the_first_is_used_and_said_to_be():
 
 def labels_of_rows(graph):
     """Each labelled row's id → its pair and its label."""
-    rows = zip(graph.row_ids().to_pylist(), graph.rows.pairs.tolist(), graph.labels.tolist(), strict=True)
+    rows = zip(graph.row_ids().to_pylist(), graph.rows.ends.tolist(), graph.labels.tolist(), strict=True)
     return {int(name): (pair, float(graph.classes[label])) for name, pair, label in rows if name is not None}
 
 
@@ -210,7 +210,7 @@ def test_dgl_labels_types_and_times_of_edges_are_used():
     graph.ndata["year"] = NODES
     for source in (DGL(path=stage(graph)), Arrays(path=stage_graph(graph))):
         found = prepare(source, TargetSpec("nodes"))
-        assert source.learnable() == "classes" and found.labels.tolist() == (found.rows.pairs[:, 0] % 2).tolist()
+        assert source.learnable() == "classes" and found.labels.tolist() == (found.rows.ends[:, 0] % 2).tolist()
         assert found.pairs("train")[:, 1].max() < found.pairs("test")[:, 1].min()
         assert [warning.split()[0] for warning in found.report["warnings"]] == ["ndata[year]"]
     graph.edata["etype"] = ONE_WAY[0] % 3

@@ -11,7 +11,7 @@ from scipy.sparse import coo_array
 
 import distgnn
 from distgnn import DataLoader, Graph, NeighborSampler, Pairs
-from distgnn.sampling.examples.edges import EdgeExamples
+from distgnn.sampling.examples.labelled import LabelledExamples
 from tests.data.graphs import messages, pairs
 
 USERS = 60
@@ -178,7 +178,7 @@ def with_labels(rows):
 
 
 def examples_and_blocks(graph, sampler=SAMPLERS["neighbor"], size=16):
-    for batch in DataLoader(graph, EdgeExamples(graph), sampler, size, layers=2):
+    for batch in DataLoader(graph, LabelledExamples(graph), sampler, size, layers=2):
         yield batch.output_nodes[batch.examples[0].nodes].view(-1, 2).tolist(), batch.blocks
 
 

@@ -33,7 +33,7 @@ def message_pairs(graph, relation=0):
 def test_each_row_keeps_its_ends_label_time_and_own_columns():
     graph = distgnn.prepare(EDGES | TEMPORAL)
     rows, found = graph.rows, FRAME.set_index("tx").loc[graph.row_ids().to_pylist()]
-    assert len(rows.pairs) == len(FRAME) and rows.pairs.tolist() == found[["src", "dst"]].to_numpy().tolist()
+    assert len(rows.ends) == len(FRAME) and rows.ends.tolist() == found[["src", "dst"]].to_numpy().tolist()
     assert [graph.classes[label] for label in graph.labels] == found["fraud"].tolist()
     assert rows.time.tolist() == found["time"].tolist()
     np.testing.assert_allclose(rows.features, found[["amount"]], rtol=1e-6)
@@ -56,7 +56,7 @@ def test_a_multigraph_has_an_edge_each_way_for_each_training_row_and_none_for_th
     assert message_pairs(graph) == Counter(zip(train["src"], train["dst"], strict=True))
     assert message_pairs(graph, 1) == Counter(zip(train["dst"], train["src"], strict=True))
     own = graph.rows_of("train")
-    assert (np.sort(graph.indices[graph.rows.edges[own]]) == np.sort(graph.rows.pairs[own])).all()
+    assert (np.sort(graph.indices[graph.rows.edges[own]]) == np.sort(graph.rows.ends[own])).all()
     assert (graph.edge_features[graph.rows.edges[own], 0] == graph.labels[own, None]).all()
     assert (graph.rows.edges[graph.rows_of("test")] == -1).all()
 
@@ -95,7 +95,7 @@ def test_dates_cut_rows_pairs_and_nodes():
 def test_the_shares_of_a_split_by_time_are_of_the_labelled_rows():
     frame = FRAME.assign(time=np.arange(400), fraud=FRAME["fraud"].where(FRAME.index < 200))
     graph = distgnn.prepare(EDGES | {"data.edges": frame, "data.split": "time"})
-    assert rows_in(graph, "test") == set(frame["tx"][180:200]) and len(graph.rows.pairs) == 400
+    assert rows_in(graph, "test") == set(frame["tx"][180:200]) and len(graph.rows.ends) == 400
 
 
 def test_held_out_files_bring_their_labels_and_times():

@@ -162,7 +162,7 @@ def _write_nodes(
         degrees = chunked.computed(np.subtract, indptr[1:][own], indptr[own])
         write_ids(nodes, folder / f"ids-{place}.parquet")
         if kind.feature_width:
-            blocks = _feature_blocks(nodes, encoders.get(kind.name), degrees, positions[own], source, raw.report)
+            blocks = feature_blocks(nodes, encoders.get(kind.name), degrees, positions[own], source, raw.report)
             save_rows(folder / f"features-{place}.npy", shape, source.feature_dtype, blocks)
         quantiles[kind.name] = np.quantile(degrees, QUANTILES, method="nearest", overwrite_input=True).tolist()
     return quantiles
@@ -196,7 +196,7 @@ def _merge(raw: RawGraph, target: str, target_spec: TargetSpec, multigraph: bool
         fold_reverses(raw, target)
 
 
-def _feature_blocks(
+def feature_blocks(
     nodes: RawNodes, encoder: Encoder | None, degrees: np.ndarray, positions: np.ndarray, source: Source, report: Report
 ) -> Iterator[np.ndarray]:
     """The rows of a type's feature matrix, a batch at a time."""

@@ -1,4 +1,4 @@
-"""Rows of an edge table as labelled examples: their order, their split and the arrays that `EdgeRows` describes."""
+"""Rows of an edge table as labelled examples: their order, their split and the arrays that `ExampleTable` has."""
 
 from pathlib import Path
 from typing import Any

@@ -12,7 +12,7 @@ from distgnn.data.raw_graph import TRAIN, RawEdges, RawGraph, RawNodes, Report, 
 from distgnn.data.source import TargetSpec
 
 
-def _fitted(cells: Cells, keys: np.ndarray, allowed: np.ndarray | None, report: Report) -> Encoder:
+def fitted(cells: Cells, keys: np.ndarray, allowed: np.ndarray | None, report: Report, learns: bool = False) -> Encoder:
     """Fit on a sample of the `allowed` rows. `keys` hashes each node or pair, so the rows' order does not matter."""
     progress.begin(f"fitting the features of {cells.table}")
     sampled = [None] * len(cells.columns)
@@ -21,7 +21,7 @@ def _fitted(cells: Cells, keys: np.ndarray, allowed: np.ndarray | None, report: 
     if not all(cells.inherited):
         rows = cells.rows[smallest(keys, sample_size(cells.columns), allowed)]
         sampled = [take(values, rows) for values in cells.values]
-    encoder = Encoder.fit(cells, sampled, report)
+    encoder = Encoder.fit(cells, sampled, report, learns)
     encoder.describe(cells, report)
     return encoder
 
@@ -34,7 +34,7 @@ def _encode(rows: RawEdges | RawNodes, edges: RawEdges, allowed: np.ndarray | No
     """Replace the cells of `rows`, which are `edges` or their examples, by features."""
     cells, rows.cells = rows.cells, None
     assert cells is not None
-    encoder = _fitted(cells, chunked.computed(mix, edges.pairs.view(np.uint64)), allowed, report)
+    encoder = fitted(cells, chunked.computed(mix, edges.pairs.view(np.uint64)), allowed, report)
     if encoder.width:
         rows.features = matrix = spill.zeros((len(cells.rows), encoder.width), np.float32)
         for part, features in encoder.encode(cells):
@@ -57,7 +57,7 @@ def encode_examples(edges: RawEdges, report: Report) -> Encoder | None:
         return None
     encoder = _encode(rows, edges, None if edges.split is None else _trains(edges.split), report)
     if rows.labels is not None:
-        chosen = _labelled_sample(rows, _row_keys(edges))
+        chosen = labelled_sample(rows, _row_keys(edges))
         check_head_features(cells[chosen], encoder, rows.labels[chosen], report)
     return encoder
 
@@ -74,7 +74,7 @@ def fit_nodes(nodes: RawNodes, raw: RawGraph) -> Encoder:
             for end, node_type in zip(ends(edges.pairs), (edges.src, edges.dst), strict=True):
                 for part in chunked.chunks(len(end)) if node_type == nodes.name else ():
                     active[end[part] if edges.split is None else end[part][edges.split[part] == TRAIN]] = True
-    return _fitted(nodes.cells, node_keys(nodes, 0), active, raw.report)
+    return fitted(nodes.cells, node_keys(nodes, 0), active, raw.report)
 
 
 def check_label_copies(
@@ -87,12 +87,12 @@ def check_label_copies(
     if target_spec.kind not in ("nodes", "values") or target_spec.everything:
         return
     if (edges := raw.edges.get(target)) and edges.examples and (labels := edges.examples.labels) is not None:
-        rows = _labelled_sample(edges.examples, _row_keys(edges))
+        rows = labelled_sample(edges.examples, _row_keys(edges))
         for name, end in zip((edges.src, edges.dst), ends(edges.pairs[rows]), strict=True):
             firsts = np.sort(np.unique(end, return_index=True)[1])
             check_node_features(raw, name, end[firsts], labels[rows[firsts]], encoders, allows_deciding)
     elif (labels := raw.nodes[target].labels) is not None:
-        rows = _labelled_sample(raw.nodes[target], node_keys(raw.nodes[target], 0))
+        rows = labelled_sample(raw.nodes[target], node_keys(raw.nodes[target], 0))
         check_node_features(raw, target, rows, labels[rows], encoders, allows_deciding)
 
 
@@ -101,7 +101,7 @@ def _row_keys(edges: RawEdges) -> np.ndarray:
     return chunked.computed(lambda pairs, row: mix(mix(pairs) + row), edges.pairs.view(np.uint64), rows)
 
 
-def _labelled_sample(examples: RawNodes, keys: np.ndarray) -> np.ndarray:
+def labelled_sample(examples: RawNodes, keys: np.ndarray) -> np.ndarray:
     """Some examples that have a label, in the order of their random keys."""
     assert examples.labels is not None
     size = sample_rows(examples.labels[:1].size)

@@ -72,9 +72,9 @@ class DigitsUnit:
 
 
 Unit = UnixUnit | DigitsUnit
-_SECONDS = UnixUnit("Unix seconds", 1, 1e8)
+SECONDS = UnixUnit("Unix seconds", 1, 1e8)
 _UNITS: tuple[Unit, ...] = (
-    _SECONDS,
+    SECONDS,
     UnixUnit("Unix milliseconds", 1e3, 3.2e11),
     UnixUnit("Unix microseconds", 1e6, 3.2e14),
     UnixUnit("Unix nanoseconds", 1e9, 3.2e17),
@@ -103,12 +103,12 @@ class Times:
         if table.dated:  # a year or a spreadsheet's serial date among dates would be read as early January 1970
             early = self._count(lambda some: (some > 0) & (some < 1e6) & (some % 900 > 0))
             self.has_unit = not (early and self.counts and not self._count(lambda some: (some >= 1e6) & (some < 1e7)))
-            self.counts[_SECONDS] = self.counts.get(_SECONDS, 0) + unknown
+            self.counts[SECONDS] = self.counts.get(SECONDS, 0) + unknown
         elif self.counts:
             self.has_unit = not unknown and self._count(_HOURS.is_valid) < self._positive
         else:
             self.has_unit = not unknown and self.first >= 0
-        self.unit = max(self.counts, key=self.counts.__getitem__, default=_SECONDS)
+        self.unit = max(self.counts, key=self.counts.__getitem__, default=SECONDS)
 
     def _finite(self) -> Iterator[np.ndarray]:
         return (some[np.isfinite(some)] for (some,) in chunked.pieces(self._time))
@@ -161,7 +161,7 @@ class Times:
 
         if delay or any(count for other, count in self.counts.items() if other != unit):
             self.table.time = chunked.computed(converted, self._time)
-            self.table.dated &= unit == _SECONDS
+            self.table.dated &= unit == SECONDS
 
     def __str__(self) -> str:
         if self.first > self.last:
@@ -170,7 +170,7 @@ class Times:
             kind = "dates and other numbers" if self.table.dated else "years" if self.are_years else "numbers"
             return f"{self.first:.15g} to {self.last:.15g} ({kind})"
         ranges = [(some.min(), some.max()) for some in map(self.seconds, self._finite()) if len(some)]
-        units = ["dates" if self.table.dated and unit == _SECONDS else unit.name for unit in self.counts]
+        units = ["dates" if self.table.dated and unit == SECONDS else unit.name for unit in self.counts]
         return f"{as_date(np.min(ranges))} to {as_date(np.max(ranges))} ({', '.join(units)})"
 
 

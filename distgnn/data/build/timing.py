@@ -55,7 +55,7 @@ def settle_times(raw: RawGraph, target: RawNodes | RawEdges, source: Source, tar
     if raw.order != "time":
         return Timing(replace(target_spec, temporal=bool(target_spec.temporal)))
     has_own_split = target.split is not None
-    if wanted == "if present" and _cannot_split(target, source):
+    if wanted == "if present" and cannot_split(target, source):
         raw.order = "random"
         raw.report.notes.append("The examples all have the same time, so they are split at random.")
     else:
@@ -102,7 +102,7 @@ def _all_at_once(tables: list[RawNodes | RawEdges]) -> bool:
     return min(times.first for times in ranges) >= max(times.last for times in ranges)
 
 
-def _cannot_split(target: RawNodes | RawEdges, source: Source) -> bool:
+def cannot_split(target: RawNodes | RawEdges, source: Source) -> bool:
     """Whether some examples are to be held out, and all that could be have the same time."""
     assert target.time is not None
     free = labelled_in(target)

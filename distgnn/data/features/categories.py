@@ -69,6 +69,28 @@ class OneHot:
 
 
 @dataclass(frozen=True)
+class Learned:
+    """A code for each fitted value, for which the model learns an embedding. Its one feature is 1 for such a value."""
+
+    names: list[str]
+    separator: str
+    width = 1
+
+    def codes(self, cells: pa.Array) -> np.ndarray:
+        """int32: from 1, and 0 for a missing or new value."""
+        rows, places = OneHot(self.names, self.separator).places(cells)
+        codes = np.zeros(len(cells), np.int32)
+        codes[rows] = places + 1
+        return codes
+
+    def apply(self, cells: pa.Array) -> np.ndarray:
+        return (self.codes(cells) > 0)[:, None]
+
+    def __str__(self) -> str:
+        return f"a learned embedding for each of {len(self.names):,} values"
+
+
+@dataclass(frozen=True)
 class Hashed:
     """Each value sets three flags, at places that depend on the value alone. A missing value sets none."""
 

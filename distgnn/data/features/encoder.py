@@ -1,26 +1,27 @@
 """The feature encoder of one table: fitted once on a bounded sample of its rows, stored as JSON, applied in batches."""
 
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 
 from distgnn.data.cells import MATRIX, Cells, EncoderOptions, FeatureColumn, take
-from distgnn.data.features.categories import MAX_ONE_HOT, CategoryReader, Hashed, OneHot, split_values
+from distgnn.data.features.categories import MAX_ONE_HOT, CategoryReader, Hashed, Learned, OneHot, split_values
 from distgnn.data.features.numbers import Date, Number, Vector, extreme_scale, looks_like_id
 from distgnn.data.features.text import Sentences, Words
 from distgnn.data.io.names import plain
 from distgnn.data.out_of_core import chunked
 from distgnn.data.raw_graph import Report, counted
 
-Encoding = Number | Date | Vector | OneHot | Hashed | Words | Sentences
+Encoding = Number | Date | Vector | OneHot | Learned | Hashed | Words | Sentences
 _STORED_AS: dict[str, Any] = {
     "number": Number, "date": Date, "vector": Vector, "one_hot": OneHot, "hashed": Hashed, "words": Words,
-    "sentences": Sentences,
+    "sentences": Sentences, "learned": Learned,
 }  # fmt: skip
 _NARROW = 512
+_MOST_LEARNED, _LEAST_ROWS = 2**14, 5  # values that get an embedding, and the rows that each must be in
 _NOTICEABLE = 0.1  # the share of new rows that must differ from the training data for a warning
 _SAMPLE_ROWS, _SAMPLE_VALUES = 2**18, 2**24
 
@@ -58,13 +59,25 @@ class Encoder:
     options: EncoderOptions
 
     @classmethod
-    def fit(cls, cells: Cells, sampled: list[Any], report: Report) -> Self:
-        """Fit on `sampled`, which has some rows of each column. A column keeps an encoding from an earlier run."""
+    def fit(cls, cells: Cells, sampled: list[Any], report: Report, learns: bool = False) -> Self:
+        """Fit on `sampled`, which has some rows of each column. A column keeps an encoding from an earlier run.
+
+        With `learns`, a category with many values is `Learned`, and not hashed.
+        """
         encodings = [
-            _fit(column, values, cells, report) if stored is None else _restored(stored)
+            _fit(column, values, cells, report, learns) if stored is None else _restored(stored)
             for column, values, stored in zip(cells.columns, sampled, cells.inherited, strict=True)
         ]
         return cls(cells.columns, encodings, cells.options)
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> Self:
+        columns = [FeatureColumn(x["name"], x["kind"], x["named"], x["width"]) for x in stored["columns"]]
+        return cls(columns, list(map(_restored, stored["columns"])), EncoderOptions(**stored["options"]))
+
+    @property
+    def learned(self) -> list[tuple[int, Learned]]:
+        return [(place, each) for place, each in self.used if isinstance(each, Learned)]
 
     @property
     def used(self) -> list[tuple[int, Encoding]]:
@@ -167,7 +180,7 @@ def _restored(stored: dict[str, Any]) -> Encoding | str:
     return stored.get("unused") or next(kind(**stored[name]) for name, kind in _STORED_AS.items() if name in stored)
 
 
-def _fit(column: FeatureColumn, values: Any, cells: Cells, report: Report) -> Encoding | str:
+def _fit(column: FeatureColumn, values: Any, cells: Cells, report: Report, learns: bool) -> Encoding | str:
     options, place = cells.options, f'The column "{column.name}" of {cells.table}'
     if options.plain_numbers and column.kind != "category":
         return Vector([0.0] * column.width, False) if column.kind == "vector" else Number(0.0, False)
@@ -181,11 +194,13 @@ def _fit(column: FeatureColumn, values: Any, cells: Cells, report: Report) -> En
     if not column.named and count_missing(values) == len(values):
         return "it is empty"
     if column.kind == "category":
-        return _fit_category(column, values, options, place, report)
+        encoding = _fit_category(column, values, options, place, report)
+        return _learned(values, options.separator) or encoding if learns and isinstance(encoding, Hashed) else encoding
     if not column.named and values.min() == values.max():
         return "it is constant"
     if column.kind == "date":
-        return Date.fit(values)
+        # Of a table of examples' graph, only birth dates are features by default, and their weekday says nothing.
+        return replace(Date.fit(values), cycles=[]) if learns and not column.named else Date.fit(values)
     if not column.named and looks_like_id(values, len(cells.rows)):
         return "it looks like an id; data.features can name it"
     return Number.fit(values, options.scale)
@@ -215,6 +230,17 @@ def _fit_category(
     if few:
         return OneHot(found.names, separator)
     return Words.fit(cells, separator) if len(values) > 2 * filled else Hashed(width or 64, separator)
+
+
+def _learned(cells: pa.Array, separator: str) -> Learned | None:
+    """For the commonest values. None if a cell has several, or if none repeats."""
+    rows, values = split_values(cells, separator)
+    (reader := CategoryReader()).add(values)
+    found = reader.categories("", Report())
+    counts = np.bincount(found.codes, minlength=len(found.names))
+    common = np.sort(np.argsort(-counts, kind="stable")[:_MOST_LEARNED])
+    names = [found.names[code] for code in common if counts[code] >= _LEAST_ROWS]
+    return Learned(names, separator) if names and len(np.unique(rows)) == len(rows) else None
 
 
 def warn_of_scale(matrix: np.ndarray, place: str, report: Report) -> None:

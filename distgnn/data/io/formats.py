@@ -23,10 +23,12 @@ _SIGNATURES = {
     "Pajek": rb"(?i)\s*(%[^\n]*\n\s*)*\*(network|vertices)\s",
 }
 _SAVE_AS_TABLE = "Save its rows as CSV or Parquet, and give that file."
+_AS_DATABASE = "Give it as data.path with data=database, or export the table that you need as CSV or Parquet."
+_DATABASES = {"SQLite": rb"SQLite format 3\x00", "DuckDB": rb".{8}DUCK..\x00\x00"}
 # What a file is and what to do about it, by signature.
 _UNREADABLE = {
-    rb"SQLite format 3\x00": "an SQLite database. Export each table that you need as CSV, and give those files.",
-    rb".{8}DUCK.\x00": "a DuckDB database. Export each table that you need as Parquet, and give those files.",
+    _DATABASES["SQLite"]: f"an SQLite database. {_AS_DATABASE}",
+    _DATABASES["DuckDB"]: f"a DuckDB database. {_AS_DATABASE}",
     rb".{257}ustar[\x00 ]{2}|.{257}ustar\x0000": "a tar archive. Unpack it, and give the table inside.",
     rb"7z\xbc\xaf|Rar!\x1a": "an archive. Unpack it, and give the table inside.",
     rb"BZh\d1AY&SY|\xfd7zXZ\x00": "compressed with bzip2 or xz. Unpack it, or use gzip or zstd.",
@@ -76,6 +78,31 @@ def format_of(path: Path) -> str:
         if re.match(signature, start, re.DOTALL):
             raise UserError(f"{path} is {advice}")
     return "text"
+
+
+def refuse_database(path: Path) -> None:
+    """For a source that opens its file itself."""
+    with suppress(OSError), path.open("rb") as file:
+        if name := _database_in(file.read(16)):
+            raise UserError(f"{path} is {_UNREADABLE[_DATABASES[name]]}")
+
+
+def _database_in(start: bytes) -> str | None:
+    return next((name for name, signature in _DATABASES.items() if re.match(signature, start, re.DOTALL)), None)
+
+
+def database_format(path: Path) -> str:
+    """ "SQLite" or "DuckDB". Any other file is refused."""
+    try:
+        with path.open("rb") as file:
+            start = file.read(16)
+    except OSError as error:
+        raise UserError(f"Could not read {path}: {error.strerror}.") from error
+    if name := _database_in(start):
+        return name
+    raise UserError(
+        f"{path} is neither an SQLite nor a DuckDB database. For tables in CSV or Parquet files, give their folder."
+    )
 
 
 def is_graph_file(given: object) -> bool:

@@ -11,6 +11,18 @@ def plain(name: str) -> str:
     return re.sub(r":(token|float)(_seq)?$|[\W_]", "", name.casefold())
 
 
+def words_of(name: str) -> list[str]:
+    """In lower case: `SupportRepId` and `support_rep_id` both give support, rep and id."""
+    return [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+", name)] or [name]
+
+
+def singulars(table: str) -> set[str]:
+    """The plain words that may stand for one row of a table: `category` for `dim_categories`."""
+    name = plain(re.sub(r"(?i)^(dim|fact|fct|tbl)[_-]", "", table))
+    endings = {"": "", "s": "", "es": "", "ies": "y", "people": "person"}
+    return {name.removesuffix(end) + new for end, new in endings.items() if name.endswith(end)} - {""}
+
+
 def _ids(words: str) -> set[str]:
     return {word + suffix for word in words.split() for suffix in ("", "id", "idx")}
 

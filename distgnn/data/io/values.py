@@ -9,6 +9,7 @@ from distgnn.data.io.selection import SKIP_HINT, Selection
 from distgnn.data.io.table import Table
 from distgnn.data.raw_graph import TEST, TRAIN, UNUSED, VAL
 
+NO_KEY = "'null', 'na', 'n/a', 'nan', 'none', '\\n'"  # SQL for the ways to write that a foreign key is empty
 _SPACES = " \t\xa0"
 _ENTRY = r"[^\s,;\[\]]+"
 _GROUPS = "\xa0\u202f'"  # marks between thousands that are never decimal ones
@@ -27,6 +28,11 @@ def text(column: Column) -> str:
     trailing = " OR ".join(f"ends_with({cell}, '{space}')" for space in _SPACES)
     padded = f"{cell} < '!' OR starts_with({cell}, chr(160)) OR {trailing}"
     return f"CASE WHEN {padded} THEN nullif(trim({cell}, '{_SPACES}'), '') ELSE {cell} END"
+
+
+def key_text(column: Column) -> str:
+    """`text`, where 3.0 becomes 3, as pandas writes that in a column with empty cells."""
+    return f"regexp_replace({text(column)}, '^(-?\\d+)[.,]0+$', '\\1')"
 
 
 def take_id(selection: Selection, column: Column, name: str, role: str) -> None:
@@ -121,7 +127,7 @@ def take_category(selection: Selection, column: Column, name: str, separator: st
     elif separator:
         cells = f"string_split({text(column)}, {literal(separator)})"
     else:
-        selection.values[name] = f"regexp_replace({text(column)}, '^(-?\\d+)[.,]0+$', '\\1')"
+        selection.values[name] = key_text(column)
         return
     selection.values[name] = f"list_filter(list_transform({cells}, lambda cell: trim(cell)), lambda cell: cell <> '')"
 

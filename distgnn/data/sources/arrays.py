@@ -9,6 +9,7 @@ from zipfile import BadZipFile
 import numpy as np
 
 from distgnn.data.features.labels import KeepClasses
+from distgnn.data.io.formats import refuse_database
 from distgnn.data.io.paths import content, expand
 from distgnn.data.raw_graph import RawGraph
 from distgnn.data.source import Learnable, Source, TargetSpec, require
@@ -40,6 +41,7 @@ class GraphFile(Source):
     def _file(self) -> Path:
         files = self.files()
         require(len(files) == 1, f"data.path names {len(files)} files. data={type(self).__name__.lower()} reads one.")
+        refuse_database(files[0])
         return files[0]
 
 

@@ -1,14 +1,24 @@
 """`data=tables`: edge lists and node tables, of one type or several."""
 
 import re
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any, cast
 
 from distgnn.data.io.formats import is_graph_file
 from distgnn.data.io.paths import Paths, remembered
 from distgnn.data.raw_graph import RawGraph
 from distgnn.data.source import Learnable, TargetSpec, require
-from distgnn.data.tables.specs import ColumnKey, EdgeTable, FileSource, GraphTables, Keys, NodeKeys, NodeTable
+from distgnn.data.tables.specs import (
+    ColumnKey,
+    EdgeTable,
+    FileSource,
+    GraphTables,
+    Keys,
+    NodeKeys,
+    NodeTable,
+    WithExamples,
+    listed,
+)
 
 
 def check_names(names: list[str], kind: str) -> None:
@@ -37,7 +47,7 @@ def label_kind(source: FileSource, of_nodes: bool) -> Learnable | None:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Tables(FileSource, NodeKeys):
+class Tables(NodeKeys, WithExamples):
     """`nodes` and `edges` are paths, whose columns the other keys name; or mappings whose entries have such keys."""
 
     nodes: Paths | dict[str, Paths | NodeTable] | None = None
@@ -49,7 +59,10 @@ class Tables(FileSource, NodeKeys):
     def __post_init__(self) -> None:
         super().__post_init__()
         require(self.edges, "data=tables needs a list of edges. Set data.edges.")
-        self.tables()
+        require(self.examples or not self.entity, "data.entity says what the examples are about. Set data.examples.")
+        plan = self.tables()
+        for table, keys in plan.edges.values() if self.examples else ():
+            require(table.edge_label is None, f"The labels are in data.examples, so drop {keys('edge_label')}.")
 
     def _entries(self, key: str, kind: type) -> dict[str, tuple[Any, Keys]]:
         also_above = ("directed", "path", *(("categorical", "text") if kind is EdgeTable else ()))
@@ -69,6 +82,11 @@ class Tables(FileSource, NodeKeys):
         return entries
 
     def tables(self) -> GraphTables:
+        if self.examples is not None:  # some keys are then about that table alone
+            own: dict[str, Any] = dict.fromkeys(("examples", "entity", "label", "head_features"))
+            for key in ("categorical", "text") if self.head_features else ():
+                own[key] = [x for x in listed(getattr(self, key)) if x not in listed(self.head_features)] or None
+            return replace(replace(self, **own).tables(), others={"data.examples": self.examples})
         if isinstance(self.edges, dict):
             edges = self._entries("edges", EdgeTable)
         else:
@@ -101,6 +119,8 @@ class Tables(FileSource, NodeKeys):
         )
 
     def learnable(self) -> Learnable:
+        if self.examples is not None:
+            return self.kind_of_labels()
         return label_kind(self, of_nodes=True) or "pairs within a type"
 
     def read(self, target_spec: TargetSpec) -> RawGraph:

@@ -36,9 +36,8 @@ def cell_reader(
     return CellReader(table, chosen, source, "" if on_messages else "head_")
 
 
-def holds_amounts(table: Table, spec: EdgeTable, keys: Keys) -> bool:
+def holds_amounts(table: Table, columns: list[Column]) -> bool:
     """Whether the labels are numbers to predict: fractions, or more than 20 different whole numbers."""
-    columns = [table.named(keys("edge_label"), each) for each in listed(spec.edge_label)]
     if not all(column.is_numeric for column in columns):
         return False
     numbers = f"unnest([{', '.join(values.amount(table, column) for column in columns)}]) AS x"

@@ -13,7 +13,7 @@ from distgnn.data.io import times, values
 from distgnn.data.io.columns import Column
 from distgnn.data.io.database import literal
 from distgnn.data.io.dialect import is_number
-from distgnn.data.io.names import EVIDENT, plain
+from distgnn.data.io.names import EVIDENT, plain, words_of
 from distgnn.data.io.table import Table
 from distgnn.data.tables.specs import FileSource, Keys, listed
 from distgnn.system.errors import UserError
@@ -196,10 +196,9 @@ def _is_vector_by_name(column: Column) -> bool:
 
 def _is_code(column: Column) -> bool:
     """Whether the name or the cells, such as 007, 10.0.0.1 or A17, show that a column's numbers are no amounts."""
-    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+", column.name)
     cells = set(column.sample) if column.is_text else set()
     lettered = [cell for cell in cells if re.fullmatch(r"[A-Za-z][\w ./-]*\d", cell)]
-    return len(lettered) >= 3 or any(map(_CODE.fullmatch, cells)) or (bool(words) and words[-1].lower() in _CODE_WORDS)
+    return len(lettered) >= 3 or any(map(_CODE.fullmatch, cells)) or words_of(column.name)[-1] in _CODE_WORDS
 
 
 def _kind(

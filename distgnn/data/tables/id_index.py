@@ -13,6 +13,8 @@ from distgnn.data.out_of_core.strings import GrowingStrings
 from distgnn.data.raw_graph import RawNodes, check_size
 from distgnn.graph.schema import MAX_NODES
 
+WHOLE = "if(id < ':' AND TRY_CAST(id AS UBIGINT)::VARCHAR = id, TRY_CAST(id AS UBIGINT), NULL)"  # SQL, as is HASH
+HASH = "coalesce(whole, ('0x' || md5(id)[:16])::UBIGINT)"  # MD5, since DuckDB's own hash changes between its releases
 _FREE = 0  # in a slot; the others hold 1 + a code
 _SPARSEST = 4  # the range of dense ids may be this many times the number of cells
 
@@ -126,10 +128,9 @@ class IdIndex:
         check_size(count, 0)
         progress.begin(f"numbering {count:,} {self.name} ids")
         del self._slots, self._hashes
-        whole = "if(id < ':' AND TRY_CAST(id AS UBIGINT)::VARCHAR = id, TRY_CAST(id AS UBIGINT), NULL)"
-        query = (  # MD5, since DuckDB's own hash changes between its releases
-            "SELECT id, code, coalesce(whole, ('0x' || md5(id)[:16])::UBIGINT) AS hash "
-            f"FROM (SELECT *, {whole} AS whole FROM {self.table(count)}) ORDER BY whole NULLS LAST, id"
+        query = (
+            f"SELECT id, code, {HASH} AS hash "
+            f"FROM (SELECT *, {WHOLE} AS whole FROM {self.table(count)}) ORDER BY whole NULLS LAST, id"
         )
         ids = GrowingStrings(count)
         codes, hashes = spill.GrowingArray(np.int32, count), spill.GrowingArray(np.uint64, count)

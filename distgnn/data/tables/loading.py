@@ -52,7 +52,8 @@ def read_label_kind(source: FileSource) -> Learnable | None:
         for spec, keys in plan.edges.values():
             if spec.edge_label is not None:
                 table = Table(database, spec.path, keys("path"), source.reading())
-                return "numbers" if holds_amounts(table, spec, keys) else "classes"
+                columns = [table.named(keys("edge_label"), each) for each in listed(spec.edge_label)]
+                return "numbers" if holds_amounts(table, columns) else "classes"
         return "classes" if any(reader.labels for reader in _node_readers(database, source, plan).values()) else None
 
 
@@ -77,10 +78,10 @@ def load(source: FileSource, plan: GraphTables, target_spec: TargetSpec) -> RawG
     target = (target_spec.target or main) if target_spec.kind == "pairs" else labelled
     with connect() as database:
         tables = _node_readers(database, source, plan)
-        for node_reader in tables.values() if labelled else ():
+        for node_reader in tables.values() if labelled or target_spec.kind == "context" else ():
             node_reader.labels = []  # they stay out of the features all the same
         relations = [EdgeReader(database, name, plan, source, target_spec, name == labelled) for name in plan.edges]
-        if source.order == "auto" != source.split:
+        if source.order == "auto" != source.split and target_spec.kind != "context":
             own = [reader.split for reader in tables.values()] + [reader.has_split for reader in relations]
             require(
                 any(own),

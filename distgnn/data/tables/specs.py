@@ -8,14 +8,15 @@ from copy import copy
 from dataclasses import dataclass, field, fields
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, cast
 
 from distgnn.data.cells import Scale
 from distgnn.data.features.labels import KeepClasses
 from distgnn.data.io.dialect import Reading
 from distgnn.data.io.names import plain
-from distgnn.data.io.paths import Paths, content, expand
-from distgnn.data.source import Source, identifying_keys, require
+from distgnn.data.io.paths import Paths, content, expand, remembered
+from distgnn.data.raw_graph import RawGraph
+from distgnn.data.source import Learnable, Source, TargetSpec, identifying_keys, require
 from distgnn.graph.store import digest
 from distgnn.system.bounds import NonNegative
 from distgnn.system.errors import UserError
@@ -23,6 +24,10 @@ from distgnn.system.errors import UserError
 ColumnKey = str | int  # a name, or a position from 0
 ColumnKeys = ColumnKey | list[ColumnKey] | None
 _PATH_KEYS = ("path", "val_path", "test_path", "features_path", "append")
+_OF_EXAMPLES = (
+    "examples", "entity", "label", "id", "time", "head_features", "keep_classes", "split", "seed", "val_start",
+    "test_start", "val_fraction", "test_fraction", "feature_dtype", "normalize_features",
+)  # fmt: skip
 _SECONDS = {"": 1, "s": 1, "min": 60, "h": 3600, "d": 86_400, "w": 604_800, "y": 31_557_600}
 
 
@@ -75,8 +80,8 @@ class EdgeTable(EdgeKeys):
     directed: bool | None = None
 
 
-def half_life_of(given: float | str, key: str) -> tuple[float, bool]:
-    """Parse a half-life. Returns (seconds, True) if it has a unit, else (the number, False), in the times' unit."""
+def duration_of(given: float | str, key: str) -> tuple[float, bool]:
+    """Parse a length of time. Returns (seconds, True) if it has a unit, and else (the number, False)."""
     match = re.fullmatch(rf"(\d*\.?\d+(?:e[+-]?\d+)?) *({'|'.join(_SECONDS)})", str(given).strip())
     if not match or not float(match[1]):
         raise UserError(
@@ -111,11 +116,12 @@ class GraphTables:
     rating: ColumnKey | None = None
     min_rating: float | None = None
     shared_columns: bool = False  # each name in a key counts for those node tables that have such a column
+    others: dict[str, Paths | None] = field(default_factory=dict)  # further paths, by key
 
     def paths(self) -> dict[str, Paths]:
         tables: list[tuple[Any, Keys]] = [*self.nodes.values(), *self.edges.values()]
         given = {keys(key): getattr(table, key, None) for table, keys in tables for key in _PATH_KEYS}
-        return {key: paths for key, paths in given.items() if paths is not None}
+        return {key: paths for key, paths in (given | self.others).items() if paths is not None}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -186,11 +192,14 @@ class FileSource(Source, EdgeKeys):
         blank: dict[str, Any] = dict.fromkeys(_PATH_KEYS)
         tables: list[tuple[str, tuple[Any, Keys]]] = [*plan.nodes.items(), *plan.edges.items()]
         shapes: list[Any] = [[name, identifying_keys(table) | blank] for name, (table, _) in tables]
-        contents = {key: content(paths, key) for key, paths in plan.paths().items()}
-        in_plan = {key.split(".")[1] for key in contents} | {"nodes", "edges"}
+        in_plan = {key.split(".")[1] for key in plan.paths()} | {"nodes", "edges"}
         options = {key: value for key, value in super().identity().items() if key not in in_plan}
         inherited = {"inherited": digest(self.inherited)} if self.inherited else {}
-        return options | {"tables": shapes, "contents": contents} | inherited
+        return options | {"tables": shapes, "contents": self.contents()} | inherited
+
+    def contents(self) -> dict[str, object]:
+        """What stands for the files of the nodes and edges in the graph's identity."""
+        return {key: content(paths, key) for key, paths in self.tables().paths().items() if key != "data.examples"}
 
     def inheriting(self, encoders: dict[str, Any] | None) -> Self:
         source = copy(self)
@@ -231,6 +240,52 @@ class FileSource(Source, EdgeKeys):
         """The one relation that the top-level keys describe."""
         keys = {each.name: getattr(self, each.name) for each in fields(EdgeKeys)}
         return EdgeTable(path=path, **ends, **keys | self.kinds_of_columns(on_edges=True))
+
+
+@dataclass(frozen=True, kw_only=True)
+class WithExamples(FileSource):
+    """A source whose examples may be a table of their own. By itself it has no graph, and only reads such a table."""
+
+    examples: Paths | None = None
+    entity: str | list[str] | None = None
+    label: ColumnKeys = None
+    id: ColumnKeys = None
+    names_example_columns = False  # whether `id` and `time` are about the examples alone
+
+    def reads_examples(self, target_spec: TargetSpec) -> bool:
+        """New data for a run on a table of examples may come without one."""
+        return self.examples is not None or (target_spec.everything and "examples" in (self.inherited or {}))
+
+    def identity(self) -> dict[str, object]:
+        return super().identity() | {"examples": content(self.examples, "data.examples")}
+
+    def context_identity(self) -> dict[str, object]:
+        """`identity`, without what shapes only the examples and the nodes' features."""
+        return {key: value for key, value in super().identity().items() if key not in _OF_EXAMPLES}
+
+    def delay_of_labels(self, labels: list[str], delayed_types: list[str]) -> float:
+        """How long after an example its label is known. `delayed_types` are the graph's types of delayed columns."""
+        return 0.0
+
+    def kind_of_labels(self) -> Learnable:
+        """The answer is cached."""
+
+        def look() -> str:
+            from distgnn.data.tables.example_tables import read_kind_of_labels
+
+            return read_kind_of_labels(self)
+
+        keys = [identifying_keys(self) | {"nodes": None, "edges": None}, content(self.examples, "data.examples")]
+        return "classes" if self.examples is None else cast(Learnable, remembered(keys, look))
+
+    def tables(self) -> GraphTables:
+        return GraphTables({}, {})
+
+    def learnable(self) -> Learnable:
+        return self.kind_of_labels()
+
+    def read(self, target_spec: TargetSpec) -> RawGraph:
+        return RawGraph({}, {})
 
 
 def _moment(key: str, given: float | str | None) -> float | None:

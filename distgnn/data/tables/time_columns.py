@@ -30,6 +30,13 @@ def choose_times(
     `target` is the relation whose rows are the examples, if they are not nodes. Other tables' times are read only
     where the examples have times.
     """
+    if target_spec.kind == "context":
+        for reader in relations:
+            _select_times(reader, target_spec, required=False, guess=False)
+        found = {name: column for name, each in nodes.items() if (column := _node_time(each, "if present"))}
+        for name, column in found.items():
+            nodes[name].roles.append(column)
+        return found
     wanted, on_nodes = source.wants_times(target_spec), target is None and target_spec.kind != "pairs"
     labelled = [name for name, reader in nodes.items() if on_nodes and _is_target(reader, target_spec)]
     examples = next((reader for reader in relations if reader.name == target), None)

@@ -11,7 +11,7 @@ from distgnn.data.io.table import Table
 from distgnn.data.out_of_core import chunked, spill
 from distgnn.data.raw_graph import RawEdges, Report
 from distgnn.data.source import require
-from distgnn.data.tables.specs import EdgeTable, Keys, half_life_of, listed
+from distgnn.data.tables.specs import EdgeTable, Keys, duration_of, listed
 
 _MOST_HALVINGS = 40  # so that products of weights and degrees stay within float32
 
@@ -59,7 +59,7 @@ def decay(edges: RawEdges, rows: int, present: float, spec: EdgeTable, keys: Key
     """
     assert edges.time is not None and spec.half_life is not None
     key, scale = keys("half_life"), Times(edges)
-    half_life, in_seconds = half_life_of(spec.half_life, key)
+    half_life, in_seconds = duration_of(spec.half_life, key)
     require(
         scale.counts or not in_seconds,
         f"{key} is {spec.half_life}, but times such as {scale.last:.15g} are no dates or Unix times. "

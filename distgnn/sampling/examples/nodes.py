@@ -9,6 +9,7 @@ from torch import Tensor
 
 from distgnn.graph.graph import StoredGraph
 from distgnn.sampling.batch import Examples, SampledExamples, Subgraph
+from distgnn.system.errors import UserError
 
 
 @dataclass(frozen=True)
@@ -34,16 +35,12 @@ class NodeExamples:
             return ()
         return (torch.from_numpy(values[nodes - self.graph.schema.node_type(self.graph.target_type).start]),)
 
-    def times(self, nodes: np.ndarray) -> Tensor | None:
-        """Each node's own time, where the graph has such. A node without one is seen as of the end of the data."""
-        if self.graph.node_time is None or self.graph.history is None:
-            return None
-        return torch.from_numpy(np.nan_to_num(self.graph.node_time[nodes], neginf=self.graph.history.end))
-
     def sample(self, key: int, indices: np.ndarray, share: slice) -> SampledExamples:
         nodes = self._seeds[indices[share]].astype(np.int64)
         weight = torch.full((len(nodes),), 1 / len(indices))
-        return SampledExamples(Examples(torch.from_numpy(nodes), weight, self.targets(nodes), self.times(nodes)))
+        time = self.graph.times_of(nodes)
+        times = None if time is None else torch.from_numpy(time)
+        return SampledExamples(Examples(torch.from_numpy(nodes), weight, self.targets(nodes), times))
 
     @cached_property
     def _is_seed(self) -> np.ndarray:
@@ -56,3 +53,25 @@ class NodeExamples:
         positions = np.flatnonzero(self._is_seed[nodes])
         weight = torch.from_numpy(subgraph.node_weight[positions]) / self.num_examples
         return SampledExamples(Examples(torch.from_numpy(positions), weight, self.targets(nodes[positions])))
+
+
+@dataclass(frozen=True)
+class GivenNodes:
+    """Nodes that come with their own times and labels. A node may be among them many times."""
+
+    nodes: np.ndarray  # int64 [n]
+    times: np.ndarray | None  # float64 [n]
+    labels: np.ndarray | None  # [n, …]
+
+    @property
+    def num_examples(self) -> int:
+        return len(self.nodes)
+
+    def sample(self, key: int, indices: np.ndarray, share: slice) -> SampledExamples:
+        own = indices[share]
+        times, labels = (None if x is None else torch.from_numpy(x[own]) for x in (self.times, self.labels))
+        weight, targets = torch.full((len(own),), 1 / len(indices)), () if labels is None else (labels,)
+        return SampledExamples(Examples(torch.from_numpy(self.nodes[own]), weight, targets, times))
+
+    def sample_within(self, key: int, subgraph: Subgraph) -> SampledExamples:
+        raise UserError("Nodes(…) are sampled around. Give a NeighborSampler, or plain node indices as seeds.")

@@ -1,4 +1,4 @@
-"""Examples that are labelled edges. Their nodes are each one's source and then its destination."""
+"""The examples of a supervised task: labelled nodes, labelled edges, or the rows of a table of examples."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,60 +7,76 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from distgnn.graph.edge_rows import EdgeRows
+from distgnn.graph.examples import ExampleTable
 from distgnn.graph.graph import StoredGraph
 from distgnn.graph.schema import Schema
 from distgnn.graph.store import derived
 from distgnn.sampling.adjacency import pair_keys
 from distgnn.sampling.batch import Examples, SampledExamples, Subgraph
+from distgnn.sampling.examples.nodes import NodeExamples
 from distgnn.sampling.exclusion import ExcludedEdges
 from distgnn.sampling.temporal_kernels import between
 from distgnn.system.errors import UserError
 
+AROUND_ENDS = "Labelled edges, and a table of examples, are sampled around their own nodes. Set sampler=neighbor."
 
-def directions(schema: Schema, relation: int) -> int:
-    """In how many directions the head gets a pair's earlier edges: 0 without time, and 2 if u→v and v→u differ."""
+
+def directions(schema: Schema, relation: int | None) -> int:
+    """In how many directions the head gets an edge's earlier edges: 0 without time, and 2 if u→v and v→u differ."""
+    if relation is None or not schema.timed:
+        return 0
     own = schema.relations[relation]
-    return 0 if not schema.timed else 2 if own.src == own.dst and own.reverse != relation else 1
+    return 2 if own.src == own.dst and own.reverse != relation else 1
 
 
 @dataclass(frozen=True)
-class EdgeExamples:
-    """The labelled rows of an edge table as examples. Their targets are the label, and the result of `described`."""
+class LabelledExamples:
+    """Their nodes are each one's node, or its source and its destination. Their targets are the label, and then the
+    result of `described`. An example is known by its number in `graph.members`.
+    """
 
     graph: StoredGraph
+    values: np.ndarray | None = None  # in place of the graph's labels
 
     @property
-    def rows(self) -> EdgeRows:
+    def rows(self) -> ExampleTable:
         assert self.graph.rows is not None
         return self.graph.rows
 
     @property
     def num_examples(self) -> int:
-        return len(self.graph.rows_of("train"))
+        return len(self.graph.members("train"))
 
-    def labels(self, rows: np.ndarray) -> Tensor:
-        assert self.graph.labels is not None
-        return torch.from_numpy(self.graph.labels[rows])
+    def labels(self, members: np.ndarray) -> Tensor:
+        values = self.graph.labels if self.values is None else self.values
+        assert values is not None
+        return torch.from_numpy(values[members - self.graph.first_member])
 
-    def times(self, rows: np.ndarray) -> np.ndarray | None:
-        return None if self.graph.history is None or self.rows.time is None else self.rows.time[rows]
+    def seeds(self, table: ExampleTable) -> tuple[Tensor, Tensor | None]:
+        """The examples' nodes in turn and, under temporal sampling, their times."""
+        nodes, timed = torch.from_numpy(table.ends.ravel()), self.graph.history is not None
+        return nodes, torch.from_numpy(
+            table.time.repeat(table.ends.shape[1])
+        ) if timed and table.time is not None else None
 
     def sample(self, key: int, indices: np.ndarray, share: slice) -> SampledExamples:
-        chosen = self.graph.rows_of("train")[indices]
-        own = chosen[share]
-        pairs, times = self.rows.pairs[own].astype(np.int64), self.times(own)
-        targets = self.labels(own), *self.described(pairs, times, self.rows.features[own])
-        examples = Examples(
-            torch.from_numpy(pairs.ravel()),
-            torch.full((len(own),), 1 / len(indices)),
-            targets,
-            None if times is None else torch.from_numpy(times.repeat(2)),
+        graph, members = self.graph, self.graph.members("train")
+        table = graph.examples(own := members[indices[share]])
+        nodes, times = self.seeds(table)
+        weight, targets = torch.full((len(own),), 1 / len(indices)), (self.labels(own), *self.described(table))
+        is_edge = graph.target_relation is not None and graph.history is None
+        return SampledExamples(
+            Examples(nodes, weight, targets, times), self.excluded(members[indices]) if is_edge else None
         )
-        return SampledExamples(examples, None if self.graph.history is not None else self.excluded(chosen))
 
     def sample_within(self, key: int, subgraph: Subgraph) -> SampledExamples:
-        raise UserError("Labelled edges are sampled around their two ends. Set sampler=neighbor.")
+        if self.graph.rows is not None:
+            raise UserError(AROUND_ENDS)
+        return self._as_nodes.sample_within(key, subgraph)
+
+    @cached_property
+    def _as_nodes(self) -> NodeExamples:
+        return NodeExamples(self.graph, values=self.values)
 
     def excluded(self, rows: np.ndarray) -> ExcludedEdges:
         """What must pass no message while these rows are examples, unless the sampler is temporal.
@@ -70,7 +86,7 @@ class EdgeExamples:
         """
         graph, target = self.graph, self.graph.target_relation
         assert target is not None
-        pairs = pair_keys(*torch.from_numpy(self.rows.pairs[rows]).T).sort().values
+        pairs = pair_keys(*torch.from_numpy(self.rows.ends[rows]).T).sort().values
         if self.rows.edges is None:
             return ExcludedEdges(pairs, graph.relations_to_hide(target))
         own = target, graph.schema.relations[target].reverse
@@ -87,24 +103,26 @@ class EdgeExamples:
         """
 
         def compute() -> dict[str, np.ndarray]:
-            src, dst = self.rows.pairs.astype(np.int64).T
+            src, dst = self.rows.ends.astype(np.int64).T
             keys, turned, rows = src << 32 | dst, dst << 32 | src, np.arange(len(src))
             twins = keys.searchsorted(turned) + rows - keys.searchsorted(keys)
             return {"twins": np.where(twins < keys.searchsorted(turned, "right"), twins, rows)}
 
         return derived(self.graph, "twins", {"format": 1}, compute)["twins"]
 
-    def described(self, pairs: np.ndarray, times: np.ndarray | None, features: np.ndarray) -> tuple[Tensor, Tensor]:
-        """The head's inputs beside the embeddings, for int64 pairs [n, 2]: float32 [n, …], and ages [n, directions].
+    def described(self, table: ExampleTable) -> tuple[Tensor, ...]:
+        """The head's inputs beside the embeddings: float32 [n, …] if there are any, and for pairs ages [n, directions].
 
-        They are the rows' own `features` and, under temporal sampling, each pair's past in each direction: log(1 + the
-        number of its earlier edges), and the latest one's features and age.
+        They are the examples' own features and, under temporal sampling, a labelled edge's past in each direction:
+        log(1 + the number of its earlier edges), and the latest one's features and age.
         """
         graph, relation, history = self.graph, self.graph.target_relation, self.graph.history
-        assert relation is not None
-        columns, ages = [features], np.full((len(pairs), directions(graph.schema, relation)), np.inf, np.float32)
+        pairs, times, columns = table.ends, table.time, [table.features]
+        if pairs.shape[1] == 1:
+            return (torch.tensor(table.features),) if table.features.shape[1] else ()
+        ages = np.full((len(pairs), directions(graph.schema, relation)), np.inf, np.float32)
         for turn in range(ages.shape[1]):
-            assert history is not None and times is not None
+            assert history is not None and times is not None and relation is not None
             edges, (src, dst) = history.incoming, pairs.T[:: 1 - 2 * turn].copy()
             segments = dst * len(graph.schema.relations) + relation
             counts, latest = between(segments, src, times, edges.offsets, edges.time, history.indices, self._by_source)
