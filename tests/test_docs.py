@@ -123,7 +123,7 @@ def test_commands_that_are_only_shown_have_real_keys(page):
         if command := re.match(r"(?:\$ )?distgnn (?:train|prepare) (.*)", line):
             overrides = [word for word in shlex.split(command[1], comments=True) if "=" in word and word[0] != "-"]
             # The files that the command names are not here, so the task cannot follow from them.
-            needs_task = "task=" not in line and re.search("data=(tables|dgl|ogb)", line)
+            needs_task = "task=" not in line and re.search("data=(tables|database|dgl|ogb)", line)
             assert compose(["task=classify"] * bool(needs_task) + next(sweep(overrides))[0])["data"]
 
 

@@ -100,7 +100,7 @@ def test_a_run_on_a_server_resumes_on_its_snapshot_on_other_ranks_and_stores_no_
     url, asked = shop_on(postgres, "shop"), examples(days=[190]).drop(columns="churned")
     options = {"train.epochs": 4, "train.batch_size": 50}
     whole = trained(url, examples(), tmp_path / "whole", **options)
-    trained(url, examples(), tmp_path / "parts", **options, **{"train.max_steps": 6, "launch.nproc": 3})
+    trained(url, examples(), tmp_path / "parts", **options, **{"train.max_steps": 8, "launch.nproc": 3})
     before = whole.predict(examples=asked)["p_1"].to_numpy()
     execute(url, "UPDATE orders SET total = 90")
     parts = trained(url, examples(), tmp_path / "parts", **options)
