@@ -63,7 +63,7 @@ class Recommend(Task):
 
     def for_sampler(self, sampler: Sampler) -> Self:
         """A history's items must be seeds that all examples share."""
-        if isinstance(sampler, NeighborSampler) and sampler.temporal is not True and not sampler.latest:
+        if isinstance(sampler, NeighborSampler) and True not in (sampler.temporal, sampler.latest):
             return self
         if self.in_order is True:
             raise UserError("task.in_order=true needs sampler=neighbor, without sampler.temporal=true. Drop one.")
