@@ -4,4 +4,5 @@ layers: 2  # number of layers, which is the number of hops; auto: as many as sam
 heads: 8  # attention heads per layer
 dropout: 0.3  # dropout probability before each layer
 attention_dropout: 0.0  # dropout probability on the attention weights
+residual: false  # add each layer's input to its output, with LayerNorm before each layer, so that deep models train
 edge_features: true  # use the edge features, if the data has any

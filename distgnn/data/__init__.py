@@ -12,7 +12,7 @@ from distgnn.data.sources.database import Database
 from distgnn.data.sources.dgl_graphs import DGL, to_dgl
 from distgnn.data.sources.in_memory import graph_arrays
 from distgnn.data.sources.interactions import Interactions
-from distgnn.data.sources.named import Cora, Gowalla, LastFM
+from distgnn.data.sources.named import Cora, Gowalla, LastFM, Minesweeper
 from distgnn.data.sources.ogb import OGB
 from distgnn.data.sources.staging import keep_staged, stage, stage_graph
 from distgnn.data.sources.synthetic import Demo, Synthetic
@@ -20,9 +20,9 @@ from distgnn.data.sources.tables import Tables
 from distgnn.data.tables.specs import EdgeTable, NodeTable
 
 __all__ = [
-    "DGL", "OGB", "Arrays", "Cora", "Database", "Demo", "EdgeTable", "Gowalla", "Interactions", "LastFM", "NodeTable",
-    "Source", "Synthetic", "Tables", "TargetSpec", "cache", "describe", "graph_arrays", "keep_staged", "prepare",
-    "read_ids", "stage", "stage_graph", "to_dgl",
+    "DGL", "OGB", "Arrays", "Cora", "Database", "Demo", "EdgeTable", "Gowalla", "Interactions", "LastFM",
+    "Minesweeper", "NodeTable", "Source", "Synthetic", "Tables", "TargetSpec", "cache", "describe", "graph_arrays",
+    "keep_staged", "prepare", "read_ids", "stage", "stage_graph", "to_dgl",
 ]  # fmt: skip
 
 

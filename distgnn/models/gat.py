@@ -11,6 +11,7 @@ from distgnn.graph.schema import Schema
 from distgnn.models.ages import edge_width_of, with_ages
 from distgnn.models.layer import Dropout
 from distgnn.models.model import Model
+from distgnn.models.residual import residual_layers
 from distgnn.ops import Gathered, dropout, edge_softmax, sddmm, spmm
 from distgnn.ops.activation import named_key
 from distgnn.ops.aggregate import aggregate_heads
@@ -105,7 +106,10 @@ def _with_loops(block: Block) -> Block:
 
 
 class GAT(Model):
-    """`hidden` is the width of all heads together. Dropout comes before each layer, and ELU after all but the last."""
+    """`hidden` is the width of all heads together. Dropout comes before each layer, and ELU after all but the last.
+
+    With `residual`, the same attention is arranged as `residual_layers` describes.
+    """
 
     embeds_weak_features = True
     takes_gathered = True
@@ -120,13 +124,17 @@ class GAT(Model):
         attention_dropout: DropRate,
         edge_features: bool = False,
         schema: Schema | None = None,
+        residual: bool = False,
     ) -> None:
         super().__init__()
         if hidden % heads:
             raise UserError(f"model.hidden ({hidden}) must be a multiple of model.heads ({heads}).")
         edge_width = edge_width_of(schema, edge_features)
         layer = partial(EdgeGATLayer, edge_width=edge_width) if edge_width else GATLayer
-        self.layers = nn.ModuleList()
-        for index in range(layers):
-            own = layer(hidden if index else in_width, hidden, heads, dropout, attention_dropout, index == layers - 1)
-            self.layers.append(with_ages(own, schema, edge_features))
+
+        def conv(width: int, p: float = 0.0, last: bool = True) -> nn.Module:
+            return layer(width, hidden, heads, p, attention_dropout, last)
+
+        plain = (conv(hidden if index else in_width, dropout, index == layers - 1) for index in range(layers))
+        own = residual_layers(conv, in_width, hidden, layers, dropout, dropout, skips_input=True) if residual else plain
+        self.layers = nn.ModuleList(with_ages(each, schema, edge_features) for each in own)

@@ -1,6 +1,6 @@
 """GraphSAGE (Hamilton et al. 2017), with weights per relation on a heterogeneous graph."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from copy import deepcopy
 from typing import Any, Literal
 
@@ -13,6 +13,7 @@ from distgnn.graph.schema import Schema
 from distgnn.models.ages import edge_width_of, with_ages
 from distgnn.models.layer import Dropout, mean_weights
 from distgnn.models.model import Model
+from distgnn.models.residual import residual_layers
 from distgnn.ops import Gathered, aggregate_linear, spmm
 from distgnn.ops.gathered import dense
 from distgnn.system.bounds import Depth, DropRate, Width
@@ -109,7 +110,10 @@ class SAGELayer(nn.Module):
 
 
 class SAGE(Model):
-    """LayerNorm, ReLU and dropout follow each layer but the last. `normalize` scales the output to length one."""
+    """LayerNorm, ReLU and dropout follow each layer but the last. `normalize` scales the output to length one.
+
+    With `residual`, the same convolutions are arranged as `residual_layers` describes.
+    """
 
     takes_gathered = True
     embeds_weak_features = True
@@ -127,25 +131,34 @@ class SAGE(Model):
         layer_norm: bool,
         normalize: bool,
         edge_features: bool = False,
+        residual: bool = False,
     ) -> None:
         super().__init__()
-        self.layers = nn.ModuleList()
         typed = len(schema.relations) > 1 or len(schema.node_types) > 1
         edge_width = edge_width_of(schema, edge_features)
-        for index in range(layers):
-            width, last = hidden if index else in_width, index == layers - 1
-            layer = SAGELayer(
-                Dropout(0 if index else input_dropout, name="input"),
-                TypedConv(width, hidden, aggregator, combine, schema, edge_width)
-                if typed
-                else SAGEConv(width, hidden, aggregator, edge_width),
-                nn.LayerNorm(hidden) if layer_norm and not last else nn.Identity(),
-                Dropout(0) if last else Dropout(dropout, negative_slope=0),
-            )
-            self.layers.append(with_ages(layer, schema, edge_features))
-        for name, weight in self.layers[-1].named_parameters():
-            if name.endswith("linear.weight"):
-                weight.data *= _LAST_GAIN
+
+        def conv(width: int) -> nn.Module:
+            if typed:
+                return TypedConv(width, hidden, aggregator, combine, schema, edge_width)
+            return SAGEConv(width, hidden, aggregator, edge_width)
+
+        def plain_layers() -> Iterator[SAGELayer]:
+            for index in range(layers):
+                last = index == layers - 1
+                layer = SAGELayer(
+                    Dropout(0 if index else input_dropout, name="input"),
+                    conv(hidden if index else in_width),
+                    nn.LayerNorm(hidden) if layer_norm and not last else nn.Identity(),
+                    Dropout(0) if last else Dropout(dropout, negative_slope=0),
+                )
+                for name, weight in layer.named_parameters() if last else ():
+                    if name.endswith("linear.weight"):
+                        weight.data *= _LAST_GAIN
+                yield layer
+
+        shape = in_width, hidden, layers, dropout, input_dropout
+        own = residual_layers(conv, *shape, skips_input=aggregator == "gcn") if residual else plain_layers()
+        self.layers = nn.ModuleList(with_ages(layer, schema, edge_features) for layer in own)
         self.readout = _normalized_last if normalize else "last"
 
     @staticmethod

@@ -55,8 +55,8 @@ _ADDED: dict[str, dict[str, Any]] = {
     "Link": {"decoder": "dot"},
     "Classify": {"calibrate": False, "class_weight": None, "positive": None, "rare_below": 0.0, "threshold": None},
     "LightGCN": {"input_weight": 1},
-    "SAGE": {"edge_features": False},
-    "GAT": {"edge_features": False},
+    "SAGE": {"residual": False, "edge_features": False},
+    "GAT": {"residual": False, "edge_features": False},
 }
 _MOVED = {
     "distgnn.distributed.Local": "distgnn.launchers.Local",

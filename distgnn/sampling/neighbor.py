@@ -121,7 +121,8 @@ class NeighborSampler:
         def draw_block(nodes: Tensor, layer: int, key: int) -> Block:
             return neighborhoods.sample(nodes, by_layer[layer], key, numbered=layer > 0 or self._distinct_inputs)
 
-        return NeighborBatches(spec, neighborhoods.numbering, draw_block, device, _summary(fanouts))
+        whole = [layer for layer, own in enumerate(by_layer) if min(own) == ALL]
+        return NeighborBatches(spec, neighborhoods.numbering, draw_block, device, _summary(fanouts), whole)
 
 
 class InPlaceSampler(NeighborSampler):
@@ -197,9 +198,14 @@ class NeighborBatches(ExampleBatches):
         draw_block: Callable[[Tensor, int, int], Block],
         device: torch.device,
         method: str,
+        whole: Sequence[int] = (),
     ) -> None:
-        """`draw_block(nodes, layer, key)` samples the in-edges of distinct nodes. `method` describes it for the log."""
+        """`draw_block(nodes, layer, key)` samples the in-edges of distinct nodes. `method` describes it for the log.
+
+        For the layers in `whole`, it takes all of their in-edges.
+        """
         super().__init__(spec, method)
+        self._whole = set(whole)
         self.spec, self.numbering, self._draw_block, self.device = spec, numbering, draw_block, device
 
     def sample(self, step: int, share: slice) -> SampledBatch:
@@ -212,11 +218,17 @@ class NeighborBatches(ExampleBatches):
         return SampledBatch(blocks, [replace(examples, nodes=positions.long())], in_order)
 
     def blocks(self, step: int, seeds: Tensor, excluded: ExcludedEdges | None) -> list[Block]:
-        """The step's blocks around distinct seeds, the input layer's first."""
+        """The step's blocks around distinct seeds, the input layer's first.
+
+        Once whole neighborhoods reach no new node, the layers below share that block, and so its weights and transpose.
+        """
         blocks: list[Block] = []
         excluded = None if excluded is None else excluded.to(self.device)
         for layer in reversed(range(self.spec.layers)):
-            blocks.insert(0, self.block(step, layer, blocks[0].nodes if blocks else seeds, excluded))
+            if {layer, layer + 1} <= self._whole and blocks[0].num_src == blocks[0].num_dst:
+                blocks.insert(0, blocks[0].keyed(key_of(self.spec.seed, step, "layer", layer)))
+            else:
+                blocks.insert(0, self.block(step, layer, blocks[0].nodes if blocks else seeds, excluded))
         return blocks
 
     def block(self, step: int, layer: int, nodes: Tensor, excluded: ExcludedEdges | None) -> Block:

@@ -8,7 +8,7 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 import numpy as np
 import pytest
 
-from distgnn.data import Cora, Gowalla, Interactions, LastFM, Tables, prepare
+from distgnn.data import Cora, Gowalla, Interactions, LastFM, Minesweeper, Tables, prepare
 from distgnn.data.sources import named
 from distgnn.system.errors import RunError, UserError
 from tests.data.graphs import NODES, PAIRS, pairs
@@ -32,6 +32,16 @@ def test_lastfm_validates_on_part_of_its_training_file_with_or_without_friends(p
     assert (nodes, train + val, test) == ([1880, 4489], 42_135, 10_533) and val > 3900
     assert [relation.name for relation in social.schema.relations] == ["interacts", "rev_interacts", "friends"]
     assert social.num_edges == graph.num_edges + 25_434 and pairs(social, "val") == pairs(graph, "val")
+
+
+def test_minesweepers_clues_count_the_mines_among_the_neighbors(public_data):
+    graph, masks = prepare(Minesweeper(fold=2), NODES), np.load(public_data / "minesweeper/minesweeper.npz")
+    mines, clues = np.add.reduceat(graph.labels[graph.indices], graph.indptr[:-1]), graph.features("node").argmax(1)
+    assert graph.num_edges == 2 * 39_402 and np.array_equal(mines[clues > 0].clip(max=5), clues[clues > 0] - 1)
+    for split in ("train", "val", "test"):
+        assert np.array_equal(graph.nodes(split), np.flatnonzero(masks[f"{split}_masks"][2]))
+    with pytest.raises(UserError, match="numbered 0 to 9"):
+        prepare(Minesweeper(fold=10), NODES)
 
 
 def test_cora_from_pickles_is_cora_from_tables(public_data):

@@ -103,8 +103,9 @@ def test_a_signal_during_the_last_save_is_not_swallowed(run, monkeypatch):
         ({"train.patience": 2, "train.lr": 1e-12, "train.epochs": 9}, 25),
         ({"sampler": "cluster", "sampler.parts": 8, "train.epochs": 6}, 3),
         ({"sampler": "ego", "sampler.nodes": 5, "task": "contrast", "train.batch_size": 32}, 7),
+        ({"model": "sage", "model._target_": "distgnn.models.SAGE", "model.residual": True}, 7),
     ],
-    ids=["adagrad", "refit", "patience", "cluster", "contrast"],
+    ids=["adagrad", "refit", "patience", "cluster", "contrast", "residual"],
 )
 def test_all_state_survives_a_stop(tmp_path, signal_at, monkeypatch, options, step):
     if "sampler" in options:

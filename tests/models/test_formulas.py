@@ -1,12 +1,14 @@
 """With whole neighborhoods, a model on blocks is its dense full-graph formula."""
 
 from copy import deepcopy
+from types import SimpleNamespace
 
 import pytest
 import torch
 from torch.nn.functional import elu, layer_norm, leaky_relu, normalize
 
 from distgnn.distributed.routing import ShardedRows
+from distgnn.models import GAT
 from distgnn.ops import use_backend
 from tests.cases import LOG, dense_adjacency, random_tables, trainer_of, typed_tables
 
@@ -72,6 +74,26 @@ def gat(model, graph, h):
     return h
 
 
+def residual(model, graph, x):
+    """Each convolution is the formula of a plain model that has it as its only layer."""
+
+    def conv(layer, h):
+        if isinstance(model, GAT):
+            return gat(SimpleNamespace(layers=[layer.conv]), graph, h)
+        return sage(SimpleNamespace(layers=[SimpleNamespace(conv=layer.conv, norm=None)], readout="last"), graph, h)
+
+    def activated(part, h):
+        centred = h - h.mean(1, keepdim=True)
+        return (centred / (centred.square().mean(1, keepdim=True) + 1e-5).sqrt() * part.weight + part.bias).relu()
+
+    first, *others = model.layers
+    h = conv(first, x) + (first.skip.linear(x) if first.skip else 0)
+    for layer in others:
+        h = h + conv(layer, activated(layer.before.norm, h))
+    output = model.layers[-1].output
+    return output.linear(activated(output.before.norm, h))
+
+
 def dense_inputs(network, graph, table):
     layout, parts = network.inputs.layout, []
     if layout.raw:
@@ -85,6 +107,7 @@ def dense_inputs(network, graph, table):
 
 
 SMALL_LOG = LOG | {"data.nodes": 60, "data.edges": 400, "data.classes": 2}
+DEEP = {"model.residual": True, "model.layers": 6}  # so that the first layers share a block
 CASES = {
     "ngcf": (ngcf, lambda: SMALL_LOG | {"model": "ngcf"}),
     "ngcf-normalized": (ngcf, lambda: random_tables(weighted=True) | {"model": "ngcf", "model.normalize": True}),
@@ -104,6 +127,10 @@ CASES = {
     "sage-typed-mean": (sage, lambda: typed_tables() | {"model.combine": "mean", "inputs.use": {"user": "both"}}),
     "sage-typed-max": (sage, lambda: typed_tables() | {"model.combine": "max", "data.directed": True}),
     "gat": (gat, lambda: random_tables(weighted=True) | {"model": "gat", "model.heads": 2}),
+    "residual-sage": (residual, lambda: random_tables(weighted=True) | DEEP),
+    "residual-one-gcn": (residual, lambda: random_tables() | DEEP | {"model.aggregator": "gcn", "model.layers": 1}),
+    "residual-typed": (residual, lambda: typed_tables() | DEEP | {"model.layers": 2}),
+    "residual-gat": (residual, lambda: random_tables() | DEEP | {"model": "gat", "model.heads": 2}),
 }
 
 

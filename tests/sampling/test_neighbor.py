@@ -46,6 +46,17 @@ def test_each_layer_draws_its_fanout_of_real_edges_and_destinations_lead_the_sou
     assert all(torch.equal(blocks[i].nodes[: blocks[i].num_dst], blocks[i + 1].nodes) for i in (0, 1))
 
 
+@pytest.mark.parametrize("task", ["classify", "link"])
+def test_layers_that_take_the_whole_graph_share_a_block_and_keep_their_own_keys(task):
+    options = NODES | {"task": task, "sampler.fanouts": [2, *[-1] * 7], "train.batch_size": 16}
+    batches = batches_of(options, layers=8)[1]
+    blocks, excluded = batches.sample(3, slice(0, 16)).blocks, batches.examples(3, slice(0, 16)).excluded
+    assert blocks[0].indices is not blocks[1].indices is blocks[2].indices
+    for layer, block in enumerate(blocks):
+        drawn = batches.block(3, layer, block.nodes[: block.num_dst], excluded)
+        assert block.key == drawn.key and all(torch.equal(getattr(block, x), getattr(drawn, x)) for x in FIELDS)
+
+
 @pytest.mark.parametrize(("weights", "by_weight"), [(False, False), (True, False), (True, True)])
 def test_sampled_sums_are_unbiased(weights, by_weight):
     graph = setup_of(random_tables(weighted=weights)).graph

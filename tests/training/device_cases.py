@@ -36,6 +36,8 @@ CASES = {
     "gat": _NODES | {"model": "gat", "model.heads": 2, "sampler.fanouts": 3, "loader.features": "sharded"},
     "gat-saint": _NODES | {"model": "gat", "model.heads": 2, "task": "link", "sampler": "saint"},
     "gcn-cluster": _NODES | {"model.aggregator": "gcn", "sampler": "cluster", "sampler.parts": 6},
+    "residual-whole": _NODES | {"model.residual": True, "model.layers": 4, "sampler.fanouts": -1},
+    "residual-gat": _NODES | {"model": "gat", "model.heads": 2, "model.residual": True, "sampler.fanouts": 2},
     "mlp": _NODES | {"model": "mlp"},
     "ngcf": _LOG | _BPR | {"model": "ngcf", "model.node_dropout": 0.1, "sampler.fanouts": 3},
     "ngcf-host": _LOG | _BPR | _HOST | {"model": "ngcf", "data.features": 8, "train.table_optimizer": "adagrad"},

@@ -43,6 +43,7 @@ CASES = {
     "lightgcn-in-order": lambda: timed_log(described=True) | {"task.negatives": 50, "task.l2": 0.01, "task.k": [3]},
     "ngcf": lambda: LOG | {"model": "ngcf", "model.layers": 3, "task.loss": "bpr", "task.l2": 0.01},
     "sage": lambda: NODES | {"model.input_dropout": 0.1},
+    "residual-gat": lambda: NODES | {"model": "gat", "model.heads": 1, "model.residual": True},
     "own": lambda: NODES | {"model._target_": "tests.training.own_models.Unusual"},
     "sage-typed": lambda: typed_tables() | TYPED_LINK,
     "gat-edges": lambda: (

@@ -36,6 +36,7 @@ CASES = {
     "typed-link": lambda: typed_tables() | {"task": "link", "task.target": "follows", "task.walk_length": 2},
     "cluster-ngcf": lambda: LOG | CLUSTER | {"model": "ngcf", "task.negatives": 50},
     "saint-gat-link": lambda: NODES | SAINT | {"model": "gat", "model.attention_dropout": 0.2, "task": "link"},
+    "residual-whole": lambda: NODES | {"model.residual": True, "model.layers": 5, "sampler.fanouts": -1},
     "regress": lambda: skewed_tables("value") | {"task": "regress", "sampler.fanouts": 3},
     "rare-class": lambda: skewed_tables("rare") | SAINT | {"task.class_weight": "balanced"},
     "ego-contrast": lambda: NODES | EGO | {"task": "contrast", "data.nodes": 100, "loader.features": "sharded"},

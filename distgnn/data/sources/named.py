@@ -150,3 +150,29 @@ class Cora(PublicDataSet):
         src, dst = np.array([(node, other) for node, others in self._unpickle("graph").items() for other in others]).T
         edges = RawEdges.of("edge", "node", "node", pack(src, dst), self.directed)
         return RawGraph({"node": nodes}, {"edge": edges})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Minesweeper(PublicDataSet):
+    """A board of 100 × 100 cells (Platonov et al. 2023). A fifth are mines, and half show how many touch them."""
+
+    fold: int = 0
+
+    download = Download(
+        "minesweeper",
+        "yandex-research/heterophilous-graphs/a431395582e929d88271309716bea4fe24ce6318/data",
+        {"minesweeper.npz": "e664c8dacf1e8ac466c2c09ed4b237bd2c5541f47a6eae9c6092cb87f16412b3"},
+    )
+
+    def learnable(self) -> Learnable:
+        return "classes"
+
+    def read(self, target_spec: TargetSpec) -> RawGraph:
+        require(0 <= self.fold < 10, f"data.fold is {self.fold}, but the published splits are numbered 0 to 9.")
+        with np.load(self.download.fetch("minesweeper.npz")) as file:
+            masks = [file[f"{name}_masks"][self.fold] for name in ("train", "val", "test")]
+            features, labels, (src, dst) = file["node_features"], file["node_labels"], file["edges"].T
+        split = np.select(masks, [TRAIN, VAL, TEST], UNUSED).astype(np.int8)
+        nodes = RawNodes("node", len(labels), features=features, split=split)
+        nodes.set_numeric_labels(labels, "Minesweeper")
+        return RawGraph({"node": nodes}, {"edge": RawEdges.of("edge", "node", "node", pack(src, dst), self.directed)})
