@@ -102,6 +102,12 @@ def chameleon():
     return over_seeds("chameleon", {"experiment": "visits_chameleon"} | files, 5, "r2")
 
 
+def minesweeper():
+    runs = [train(f"minesweeper-{fold}", {"experiment": "sage_minesweeper", "data.fold": fold}) for fold in range(3)]
+    figures = [summary(run, "roc_auc") for run in runs]
+    return {"roc_auc": spread([each["roc_auc"] for each in figures]), "runs": figures}
+
+
 def bitcoin():
     """Each rating's sign, from the ratings before it. The metrics are those of `distrust`."""
     options = {"experiment": "trust_bitcoin", "data.edges": public("bitcoin-otc/ratings.csv")}
@@ -111,6 +117,7 @@ def bitcoin():
 ROWS = (
     bitcoin,
     chameleon,
+    minesweeper,
     cora,
     cora_on_two_ranks,
     gat_cora,

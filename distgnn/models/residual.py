@@ -1,4 +1,4 @@
-"""Residual layers around any convolution, with the norm before it (Li et al. 2020), so that deep models train."""
+"""Residual layers around any convolution, with the norm before it, so that deep models train."""
 
 from collections.abc import Callable
 
