@@ -74,13 +74,15 @@ class Graph(StoredGraph):
         return data.describe(self, warnings=True)
 
     def split(self, name: Split) -> "Tensor":
-        """The node indices [n] of "train", "val" or "test"; under `link` and `recommend`, its pairs [m, 2]."""
+        """The node indices [n] of "train", "val" or "test"; under `link` and `recommend`, its pairs [m, 2].
+
+        Triples are [m, 3]: a source, a position in `triples.relations`, and a destination.
+        """
         import torch
 
         if name not in SPLITS:
             raise UserError(f'There is no split "{name}". The splits are {", ".join(SPLITS)}.')
-        members = self.nodes(name) if self.target_relation is None else self.pairs(name)
-        return torch.from_numpy(members.astype(np.int64))
+        return torch.from_numpy(self.split_examples(name).astype(np.int64))
 
     def seeds(self, name: Split) -> "Nodes":
         """For a DataLoader: a split of examples that are each about one node, with their times and labels."""

@@ -91,6 +91,24 @@ def typed_tables(seed=0):
     return {"data": "tables", "data.nodes": {"user": users}, "data.edges": relations}
 
 
+def facts(rows=700, nodes=60, seed=0):
+    """Triples on a ring of ten groups. A relation leads a fixed number of groups ahead, to any node there."""
+    random = np.random.default_rng(seed)
+    head, step = random.integers(nodes, size=rows), random.choice([1, 3, 5], rows)
+    tail = (head + step + 10 * random.integers(nodes, size=rows)) % nodes
+    relation = pd.Series(step).map({1: "next", 3: "/far/ahead", 5: "opposite of"})
+    return pd.DataFrame({"head": [f"n{x}" for x in head], "relation": relation, "tail": [f"n{x}" for x in tail]})
+
+
+def triples(frame=None):
+    return {"data": "tables", "data.edges": stage(facts() if frame is None else frame), "data.relation": "relation"}
+
+
+def fitted_to_model(options):
+    """Without model.layers, if the model is the default for triples, which has no layers."""
+    return {key: value for key, value in options.items() if key != "model.layers" or "data.relation" not in options}
+
+
 def journeys(users=150, items=60, length=10, seed=0):
     """A log with times. Each user walks round a ring of items in small steps, so their latest item tells the next."""
     random = np.random.default_rng(seed)

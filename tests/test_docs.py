@@ -55,6 +55,15 @@ def test_the_payments_example_finds_the_fraud_and_scores_todays_payments():
 
 
 @pytest.mark.slow
+def test_the_triples_example_finds_where_people_live_and_work():
+    follow("docs/triples.md")
+    runpy.run_path("ask.py")
+    assert distgnn.load("runs/kg").metrics["test"]["hits@10"] > 0.5
+    assert (pd.read_csv("staff.csv")["item"].str[-1] == "3").all()
+    assert len(pd.read_csv("scores.csv")) == len(pd.read_csv("test.csv"))
+
+
+@pytest.mark.slow
 def test_the_churn_example_scores_every_customer_and_explains_by_their_orders():
     follow("docs/churn.md")
     scores = pd.read_csv("scores.csv")

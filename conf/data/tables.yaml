@@ -5,12 +5,13 @@ examples: null  # a table of examples, each with the id of a node or those of a 
 entity: null  # the table or node type that the examples are about, or a list of two for pairs; null: their columns of ids say
 src: null  # column of sources, by name or position from 0
 dst: null  # column of destinations
+relation: null  # column of edge types; each of its values becomes a relation
 edge_features: null  # columns of edge features
 edge_label: null  # column of classes or numbers to predict for each edge
 head_features: null  # columns of a labelled edge, or of an example, that may be used to predict its own label
 edge_id: null  # column that identifies labelled edges in predictions
 multigraph: false  # keep repeated pairs as parallel edges instead of merging them
-reverse_edges: null  # pass messages both ways, with a separate relation for each direction; null: true for labelled edges
+reverse_edges: null  # pass messages both ways, with a separate relation for each direction; null: true for labelled edges, and under data.relation
 id: null  # column of node ids
 node_time: null  # column of the nodes' times; null: one with a name such as time or date; none: the nodes have always existed
 label: null  # column of classes, lists of classes, or numbers; or a list of numeric or 0/1 columns
@@ -48,7 +49,7 @@ skip_bad_rows: false  # drop and count malformed rows instead of stopping
 seed: 0  # random seed of the split
 val_fraction: 0.1  # share held out for validation, unless the data has its own validation split
 test_fraction: 0.1  # share held out for the test, unless the data has its own split
-directed: null  # true: messages go from source to destination only; null: as a graph file says, else false
+directed: null  # true: messages go from source to destination only; null: as a graph file says, else true under data.relation, else false
 self_loops: false  # add a loop at every node; loops in the input are always dropped
 normalize_features: false  # divide each node's features by their L1 norm
 labels_per_class: null  # train on only this many labelled nodes per class

@@ -22,13 +22,13 @@ _SHOWN = 20  # users or nodes, where all are asked for and no file is named
 _LISTS = ("users", "history", "items", "exclude", "similar")
 _LIST_FILES = tuple(f"{name}_from" for name in _LISTS)
 _TABLES = ("histories", "exclude_pairs", "categories")
-_RULES = ("exclude_seen", "per_category", "unknown", "unknown_items", "mark_popular")
+_RULES = ("relation", "exclude_seen", "per_category", "unknown", "unknown_items", "mark_popular")
 _OUTPUT = ("out", "escape", "integer_ids")
 _OWN_KEYS = {
     "recommend": ("k", "node_type", *_LISTS, *_LIST_FILES, *_TABLES, *_RULES, *_OUTPUT),
     "predict": ("ids", "ids_from", "examples", *_OUTPUT),
     "explain": ("ids", "ids_from", "examples", "k", *_OUTPUT),
-    "score": ("pairs", *_OUTPUT),
+    "score": ("pairs", "relation", *_OUTPUT),
     "split": ("name", *_OUTPUT),
     "embed": ("out",),
     "evaluate": (),
@@ -71,7 +71,7 @@ def _answer(run: Run, command: str, own: dict[str, Any], output: dict[str, Any])
         return run.split(own.get("name", "test"), **output)
     if not own.get("pairs"):
         raise UserError("Name the pairs: distgnn score run.dir=<folder> pairs=<file>")
-    return run.score(_path(own["pairs"]), **output)
+    return run.score(_path(own["pairs"]), relation=own.get("relation"), **output)
 
 
 def _recommend(run: Run, own: dict[str, str], output: dict[str, Any]) -> None:
@@ -84,7 +84,7 @@ def _recommend(run: Run, own: dict[str, str], output: dict[str, Any]) -> None:
         raise UserError(f"Ask for {asked[0]}= or for similar=, not both.")
     cut = not asked and "histories" not in own and output["out"] is None
     if similar is None:
-        users = first_users(run, _SHOWN) if cut else users
+        users = first_users(run, _SHOWN, own.get("relation")) if cut else users
         answer = run.recommend(users, history=history, exclude=exclude, **rules, **options)
     elif unused := [key for key in own if key in rules.keys() - {"unknown"} or key in ("exclude", "exclude_from")]:
         raise UserError(f"{unused[0]} is a rule for users' lists. With similar=, choose the candidates by items=.")
@@ -93,8 +93,8 @@ def _recommend(run: Run, own: dict[str, str], output: dict[str, Any]) -> None:
     print(f"Wrote {output['out']}" if answer is None else rows_text(answer) + _more(cut))
 
 
-def first_users(run: Run, count: int) -> list[str]:
-    return run._recommender().users.ids[:count].to_pylist()
+def first_users(run: Run, count: int, relation: str | None = None) -> list[str]:
+    return run._recommender(relation).users.ids[:count].to_pylist()
 
 
 def _path(text: str) -> str:

@@ -32,6 +32,7 @@ _KEYS = {
     "recommend": f"""\
   k=10                the length of each list
   users=a,b           only for these users; or users_from=FILE
+  relation=NAME       for a run on triples: the relation from users to items, or rev_NAME for its reverse
   history=a,b         a new user's items, oldest first, or with users=u their fresh clicks; or history_from=FILE
   histories=FILE      the same for many: a table of names and items
   items=a,b           only among these items; or items_from=FILE
@@ -50,7 +51,11 @@ _KEYS = {
 An id is taken as typed. Put one that has a comma in double quotes.""",
     "predict": f"{_ASKED}\n{_OUT}\n{_NEW_DATA}",
     "explain": f"{_ASKED}\n  k=10                the number of cells for each prediction\n{_OUT}\n{_NEW_DATA}",
-    "score": f"  pairs=FILE          a table of sources and destinations, with the head's columns\n{_OUT}\n{_NEW_DATA}",
+    "score": f"""\
+  pairs=FILE          a table of sources and destinations, with the head's columns or their relations
+  relation=NAME       for a run on triples: the relation of all pairs, if they have no such column
+{_OUT}
+{_NEW_DATA}""",
     "embed": f"  out=FOLDER          where to put a copy; needed for new data\n{_NEW_DATA}",
     "evaluate": "  task.k=, eval.sample=, eval.memory_gb=, launch.device=, launch.threads=   as in `distgnn train`",
     "split": f"  name=test           train, val or test\n{_OUT}",

@@ -26,7 +26,7 @@ from omegaconf.errors import OmegaConfBaseException
 from distgnn.config.checking import flattened, instantiate, unknown_key
 from distgnn.config.choices import GROUPS, OWN_GROUPS, Plain, choice_for, choices
 from distgnn.config.importing import is_built_in
-from distgnn.config.targets import default_task
+from distgnn.config.targets import TYPED_DECODERS, default_task, has_relation_column
 from distgnn.data import Source
 from distgnn.system.errors import UserError
 from distgnn.system.files import shipped
@@ -106,12 +106,12 @@ def _compose(overrides: Sequence[str], values: Mapping[str, Any], config_dir: Pa
     groups += [f"{group}={values[group]}" for group in GROUPS if group in values]
     values = {key: value for key, value in values.items() if key not in GROUPS}
     with _hydra():
-        if "auto" in (given.get("task", "auto"), given.get("model", "auto")):
+        if "auto" in (given.get("task", "auto"), given.get("model", "auto")) or given["task"] == "link":
             keys = (one.key_or_group for one in parse(overrides))
             early = [
                 text for text, key in zip(overrides, keys, strict=True) if key in GROUPS or key.startswith("data.")
             ]
-            groups += _automatic_groups(_composed([*groups, *early])[0], values, own)
+            groups += _automatic_groups(_composed([*groups, *early])[0], values, given)
         if "sampler" in own and "sampler" not in given:
             groups.append(f"sampler={_file_for('sampler', own['sampler'])}")
         plain, written = _composed([*groups, *(text for text in overrides if text not in ("task=auto", "model=auto"))])
@@ -123,19 +123,25 @@ def _compose(overrides: Sequence[str], values: Mapping[str, Any], config_dir: Pa
     return plain
 
 
-def _automatic_groups(plain: Plain, values: Mapping[str, Any], own: Mapping[str, Any]) -> Iterator[str]:
-    """The overrides that choose a task and a model, where `plain` has none. `own` has the user's `_target_`s."""
+def _automatic_groups(plain: Plain, values: Mapping[str, Any], given: Mapping[str, Any]) -> Iterator[str]:
+    """The overrides that choose a task, its decoder and a model, where neither `plain` nor the `given` keys do."""
+    own = {group: given[key] for group in OWN_GROUPS if (key := f"{group}._target_") in given}
     task = choice_for("task", plain["task"].get("_target_"))
+    data = assigned(plain, {key: value for key, value in values.items() if key.startswith("data.")})["data"]
     if "_target_" not in plain["task"]:
-        data = assigned(plain, {key: value for key, value in values.items() if key.startswith("data.")})["data"]
         name = _file_for("task", own["task"]) if "task" in own else default_task(instantiate("data", data, Source))
         task = next(choice for choice in choices("task") if choice.name == name)
         yield f"task={name}"
+    decoder = given.get("task.decoder", plain["task"].get("decoder")) if task and task.name == "link" else None
+    is_open = decoder in (None, "dot") and not given.keys() & {"task.decoder", "task.target"}
+    if task and task.name == "link" and is_open and not plain["task"].get("target") and has_relation_column(data):
+        yield f"task.decoder={(decoder := TYPED_DECODERS[0])}"
     if "_target_" not in plain["model"]:
         chosen = filter(
             None, (*(choice_for(group, plain[group].get("_target_")) for group in ("sampler", "data")), task)
         )
-        suited = next((choice.facts["model"] for choice in chosen if "model" in choice.facts), "sage")
+        usual = "embedding" if decoder in TYPED_DECODERS else "sage"
+        suited = next((choice.facts["model"] for choice in chosen if "model" in choice.facts), usual)
         yield f"model={'custom' if 'model' in own else suited}"
 
 

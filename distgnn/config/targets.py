@@ -14,6 +14,12 @@ _DEFAULT_TASKS: dict[Learnable, str] = {
     "pairs between types": "recommend",
     "pairs within a type": "link",
 }
+TYPED_DECODERS = ("complex", "distmult")  # of task=link; the first is the default for data with a column of relations
+
+
+def has_relation_column(data: dict[str, Any]) -> bool:
+    entries = data["edges"].values() if isinstance(data.get("edges"), dict) else ()
+    return any(isinstance(keys, dict) and keys.get("relation") is not None for keys in (data, *entries))
 
 
 def default_task(source: Source) -> str:

@@ -41,6 +41,10 @@ def prepare(source: Source, target_spec: TargetSpec, device: str = "cpu") -> Sto
         target_spec.temporal is not True or not target_spec.inductive,
         "With sampler.temporal=true no example sees a later node, so there is no need of task.inductive. Drop it.",
     )
+    require(
+        target_spec.temporal is not True or not target_spec.triples,
+        "Triples with times are split by time, and all see the same training graph. Drop sampler.temporal=true.",
+    )
     if isinstance(source, WithExamples) and (source.reads_examples(target_spec) or target_spec.kind == "context"):
         return _with_examples(source, target_spec, device)
 

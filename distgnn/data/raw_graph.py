@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
 from distgnn.data.cells import Cells
 from distgnn.data.out_of_core import chunked
+from distgnn.data.out_of_core.sorting import lexsort
 from distgnn.graph.given_pairs import GivenPairs
 from distgnn.graph.schema import MAX_NODES
 from distgnn.system.errors import UserError
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 TRAIN, VAL, TEST, UNUSED = 0, 1, 2, 3
 MAX_ROWS = 2**32
 MAX_CLASSES = 2**16
+_NAMED = 30
 
 
 def pack(src: np.ndarray, dst: np.ndarray) -> np.ndarray:
@@ -43,6 +45,11 @@ def _new(new_of_old: np.ndarray | None, indices: np.ndarray) -> np.ndarray:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def some_of(names: Sequence[str]) -> str:
+    """For a message: the names, or the first of very many."""
+    return ", ".join(names[:_NAMED]) + (f" and {len(names) - _NAMED:,} more" if len(names) > _NAMED else "")
 
 
 def check_size(nodes: int, rows: int) -> None:
@@ -202,6 +209,15 @@ class RawEdges:
         for name in () if rows.dtype == bool and rows.all() else list(self.arrays()):
             in_place = name == "pairs" and rows.dtype == bool
             setattr(self, name, (chunked.compact if in_place else _taken)(getattr(self, name), rows))
+
+    def by_type(self, types: np.ndarray, names: Sequence[str]) -> list["RawEdges"]:
+        """A relation for each name, with the rows whose type is that name's position. They share this one's arrays."""
+        self.keep(lexsort([types]))
+        bounds, arrays = accumulate(chunked.bincount(types, len(names)).tolist(), initial=0), self.arrays()
+        return [
+            replace(self, name=name, **{key: array[start:stop] for key, array in arrays.items()})
+            for name, (start, stop) in zip(names, pairwise(bounds), strict=True)
+        ]
 
     def drop_loops(self) -> int:
         """Remove the edges from a node to itself, and return their number."""

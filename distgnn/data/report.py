@@ -1,6 +1,8 @@
 """The report that `distgnn prepare` prints."""
 
-from distgnn.data.raw_graph import counted
+from collections import Counter
+
+from distgnn.data.raw_graph import counted, some_of
 from distgnn.graph.graph import StoredGraph
 
 _MAX_LINES, _MAX_CLASSES = 60, 20
@@ -29,6 +31,16 @@ def _class_sizes(classes: list[str], sizes: list[int]) -> str:
     return ", ".join(ordered)
 
 
+def _dropped(counts: dict[str, int]) -> dict[str, int]:
+    """Where the reasons are many, those that differ only in their relation or table are added up."""
+    if len(counts) <= _MAX_LINES:
+        return counts
+    sums: Counter[str] = Counter()
+    for reason, count in counts.items():
+        sums[reason.rpartition(": ")[2]] += count
+    return sums
+
+
 def describe(graph: StoredGraph, warnings: bool = False) -> str:
     """Plain text on what was read and dropped, the graph's shape and its splits, and with `warnings` those too."""
     report, schema, lines = graph.report, graph.schema, []
@@ -39,7 +51,7 @@ def describe(graph: StoredGraph, warnings: bool = False) -> str:
         lines += [f"  {role}: {_names(names)}" for role, names in roles.items()]
         lines += _column_lines(table["columns"].get("described", []))
     if report["dropped"]:
-        lines += ["Dropped", *(f"  {count:>9,}  {reason}" for reason, count in report["dropped"].items())]
+        lines += ["Dropped", *(f"  {count:>9,}  {reason}" for reason, count in _dropped(report["dropped"]).items())]
     lines.append(f"Graph: {counted(graph.num_nodes, 'node')}, {counted(graph.num_edges, 'message edge')}")
     for node_type in schema.node_types:
         features = counted(node_type.feature_width, "feature") if node_type.feature_width else "no features"
@@ -53,7 +65,7 @@ def describe(graph: StoredGraph, warnings: bool = False) -> str:
         )
     if not report.get("layout"):  # a database's schema lists its foreign keys
         lines.append(
-            "  relations: " + ", ".join(f"{each.name} ({each.src} -> {each.dst})" for each in schema.relations)
+            "  relations: " + some_of([f"{each.name} ({each.src} -> {each.dst})" for each in schema.relations])
         )
     lines += _split_lines(graph) if graph.example_types else []
     lines += report["notes"]
@@ -69,7 +81,9 @@ def _split_lines(graph: StoredGraph) -> list[str]:
         things = f"examples about {' and '.join(kind.name for kind in graph.example_types)}"
     if graph.target_relation is not None:
         things = f"{schema.relations[graph.target_relation].name} {'pairs' if graph.rows is None else 'rows'}"
-    if graph.labels is None:
+    if graph.triples is not None:
+        examples = f"the triples of {counted(len(graph.triples.relations), 'relation')}"
+    elif graph.labels is None:
         examples = things
     elif graph.labels.dtype.kind == "f":
         examples = f"{things} with a value of {_names(graph.classes or 'y')}"

@@ -30,6 +30,7 @@ class TargetSpec:
     temporal    add the History that temporal sampling reads. auto: if the examples have times
     by_time     if the examples have times, split them by time and hide later edges, unless `data.split` says otherwise
     events      for a recommender: add the pairs' `Events` and, if they have times, the graph at each later split
+    triples     for pairs: those of all relations, each with its relation
 
     `inductive` and `refit` change neither the numbering of the nodes nor the test examples.
     """
@@ -43,10 +44,11 @@ class TargetSpec:
     by_time: bool = True
     until: float | None = None
     events: bool = False
+    triples: bool = False
 
     def with_sampler(self, temporal: bool | Literal["auto"], weighted: bool) -> Self:
         """Add the sampler's keys of these names. `auto` becomes false if the task or the sampler rules it out."""
-        if temporal == "auto" and (weighted or self.inductive or self.events or not self.by_time):
+        if temporal == "auto" and (weighted or self.inductive or self.events or self.triples or not self.by_time):
             temporal = False
         return replace(self, temporal=temporal)
 

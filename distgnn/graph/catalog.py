@@ -6,6 +6,7 @@ import shlex
 import shutil
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +17,7 @@ from distgnn.graph.encoders import StoredEncoders, read_encoders
 from distgnn.graph.events import FIELDS, Events, events_in, file_of
 from distgnn.graph.graph import SPLITS, Split, StoredGraph, ids_in, mapped, positions_in
 from distgnn.graph.schema import NodeType, Schema
+from distgnn.graph.triples import Triples, triples_in
 from distgnn.system.damage import Damaged, check_ends, check_sizes, reading
 from distgnn.system.errors import UserError
 from distgnn.system.files import check_format
@@ -23,7 +25,7 @@ from distgnn.system.files import check_format
 if TYPE_CHECKING:
     import pyarrow as pa
 
-FORMAT = 2  # 2 allows a table of examples
+FORMAT = 2  # 2 allows a table of examples, and triples
 
 
 def way_out_for(folder: Path) -> str:
@@ -46,6 +48,9 @@ def manifest_of(graph: StoredGraph) -> dict[str, Any]:
     }
     manifest |= {} if graph.rows is None else {"row_feature_width": graph.row_feature_width}
     manifest |= {"example_types": [kind.name for kind in graph.example_types]} if graph.has_table else {}
+    if graph.triples:
+        numbers = {relation: number for number, relation in enumerate(graph.schema.relations)}
+        manifest["triple_relations"] = [numbers[relation] for relation in graph.triples.relations]
     if graph.rows is not None and graph.rows.time is not None:
         manifest["last_time"] = float(max(graph.rows.time[graph.rows_of(split)].max(initial=0) for split in SPLITS[:2]))
     elif graph.node_time is not None and graph.target_type is not None:
@@ -71,7 +76,9 @@ def write_catalog(folder: Path, graph: StoredGraph) -> None:
         np.save(folder / "connected_at_end.npy", connected_after(graph, "test"))
     for split in SPLITS if graph.target_type is not None else ():
         np.save(folder / f"{split}_nodes.npy", graph.nodes(split))
-    for split in SPLITS if graph.has_table else ():
+    for split in SPLITS if graph.triples else ():
+        np.save(folder / f"{split}_triples.npy", graph.split_examples(split))
+    for split in SPLITS if graph.has_table or graph.triples else ():
         np.save(folder / f"{split}_keys.npy", graph.example_keys(split))
 
 
@@ -99,6 +106,7 @@ class Catalog:
             self.target_type: str | None = manifest["target_type"]
             self.target_relation: int | None = manifest["target_relation"]
             self.example_types, self.has_table = self.schema.types_of_examples(manifest), "example_types" in manifest
+            self._manifest, self.has_triples = manifest, "triple_relations" in manifest
             self.classes: list[str] = manifest["classes"]
             self.row_feature_width: int | None = manifest.get("row_feature_width")  # None unless examples are rows
             self.last_time: float | None = manifest.get("last_time")  # of the examples that trained or validated
@@ -123,8 +131,7 @@ class Catalog:
         """The parts in which a graph is not the one that is described here, as far as their files can be read."""
         if self.schema != graph.schema:
             return ["numbers of nodes, features or relations"]
-        members = graph.nodes if self.target_relation is None else graph.pairs
-        stored = ((self.examples(split), members(split)) for split in SPLITS)
+        stored = ((self.examples(split), graph.split_examples(split)) for split in SPLITS)
         same: dict[str, Callable[[], bool]] = {
             "ids": lambda: all(self._has_ids_of(graph, kind) for kind in self.schema.node_types),
             "examples": lambda: (
@@ -186,9 +193,15 @@ class Catalog:
         """The training, validation and test pairs."""
         return [self._array(f"{split}_pairs") for split in SPLITS]
 
+    @cached_property
+    def triples(self) -> Triples | None:
+        return triples_in(self._manifest, self.schema, self._array)
+
     def example_keys(self, split: Split) -> np.ndarray:
         return self._array(f"{split}_keys")
 
     def examples(self, split: Split) -> np.ndarray | None:
-        """A split's pairs, [n, 2], or its nodes, [n]. None if the catalog lacks them: see `migrate.examples_of`."""
+        """As `StoredGraph.split_examples`. None if the catalog lacks them: see `migrate.examples_of`."""
+        if self.triples:
+            return self.triples.splits[split]
         return self._optional(f"{split}_{'nodes' if self.target_relation is None else 'pairs'}")

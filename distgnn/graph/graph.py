@@ -15,6 +15,7 @@ from distgnn.graph.examples import ExampleTable, table_in
 from distgnn.graph.given_pairs import given_pairs_in
 from distgnn.graph.history import history_in
 from distgnn.graph.schema import Schema
+from distgnn.graph.triples import triples_in
 from distgnn.system.damage import RUN_AGAIN, Damaged, check_ends, check_sizes, fact_about, reading
 from distgnn.system.files import check_format
 from distgnn.system.locks import share
@@ -65,8 +66,8 @@ def folder_after(split: str) -> str:
 class StoredGraph:
     """N nodes, E message edges and R relations. Held-out edges are not among the E.
 
-    A graph is prepared for one target: the labelled nodes of `target_type`, the edges of `target_relation`, or a
-    table of examples (`has_table`), whose nodes or sources are of `target_type`.
+    A graph is prepared for one target: the labelled nodes of `target_type`, the edges of `target_relation`, the
+    `triples` of all relations, or a table of examples (`has_table`), whose nodes or sources are of `target_type`.
     Pickling a graph stores only its path. An open graph holds a shared lock on graph.json, so it is never pruned.
 
     indptr           int64 [N + 1]    node v's in-edges are indptr[v]:indptr[v + 1], ordered by (relation, source)
@@ -110,6 +111,7 @@ class StoredGraph:
         self.node_time = self._arrays.get("node_time")
         self.history, self.rows = history_in(self._arrays), table_in(self._arrays)
         self.given_pairs = given_pairs_in(self._arrays)
+        self.triples = triples_in(manifest, self.schema, self._arrays.__getitem__)
         self.row_feature_width = None if self.rows is None else self.rows.features.shape[1]
 
     def _take_edges(self, arrays: dict[str, np.ndarray]) -> None:
@@ -140,7 +142,8 @@ class StoredGraph:
         arrays += ["relation", "relation_degree"] if len(schema.relations) > 1 else []
         arrays += ["edge_features"] if schema.edge_feature_width else []
         arrays += ["labels"] if self.classes else []
-        arrays += [f"{split}_{'nodes' if self.target_relation is None else 'pairs'}" for split in SPLITS]
+        examples = "pairs" if self.target_relation is not None else "triples" if self.target_type is None else "nodes"
+        arrays += [f"{split}_{examples}" for split in SPLITS]
         check_ends(self.path, [*(f"{name}.npy" for name in arrays), *(f"ids-{place}.parquet" for place, _ in kinds)])
         if not (self.path / "weight.npy").exists():
             some, indptr = slice(None, None, self.num_nodes // 4096 + 1), mapped(self.path / "indptr.npy")
@@ -213,6 +216,12 @@ class StoredGraph:
         """
         return self._arrays[f"{split}_pairs"]
 
+    def split_examples(self, split: Split) -> np.ndarray:
+        """The split's `nodes`, `pairs` or triples, whichever the graph was prepared for."""
+        if self.triples:
+            return self.triples.splits[split]
+        return self.nodes(split) if self.target_relation is None else self.pairs(split)
+
     def pair_times(self, split: Split) -> np.ndarray | None:
         """float64 [m]: when each of `pairs` first occurred, if the graph was prepared for temporal sampling."""
         return self._arrays.get(f"{split}_times")
@@ -248,8 +257,8 @@ class StoredGraph:
         return ExampleTable(members.astype(np.int64)[:, None], no_features, self.times_of(members))
 
     def example_keys(self, split: Split) -> np.ndarray:
-        """int64 [m]: for each of `rows_of` a table of examples, a hash of its ids and time that any graph shares."""
-        return self._arrays["row_keys"][self.rows_of(split)]
+        """int64 [m]: for each triple, or each of `rows_of` a table of examples, a hash that any graph shares."""
+        return self._arrays[f"{split}_keys"] if self.triples else self._arrays["row_keys"][self.rows_of(split)]
 
     def row_ids(self) -> "pa.ChunkedArray | None":
         """The user's ids of `rows`, if a column was named."""

@@ -52,8 +52,11 @@ class Schema:
         return next(kind for kind in self.node_types if node < kind.stop)
 
     def types_of_examples(self, manifest: dict[str, Any]) -> tuple[NodeType, ...]:
-        """The type of an example's node, or those of its source and destination, from a graph's manifest."""
-        if (index := manifest["target_relation"]) is not None:
+        """The type of an example's node, or those of its source and destination, from a graph's manifest.
+
+        For triples, these are the first relation's.
+        """
+        if (index := manifest.get("triple_relations", [manifest["target_relation"]])[0]) is not None:
             return self.node_type(self.relations[index].src), self.node_type(self.relations[index].dst)
         return tuple(self.node_type(name) for name in manifest.get("example_types", [manifest["target_type"]]) if name)
 

@@ -1,5 +1,6 @@
 """The built-in models, the `Model` contract that they follow, and the input layer before them."""
 
+from distgnn.models.embedding import Embedding
 from distgnn.models.gat import GAT
 from distgnn.models.gin import GIN
 from distgnn.models.layer import Dropout
@@ -9,4 +10,4 @@ from distgnn.models.ngcf import NGCF
 from distgnn.models.relational import Relational
 from distgnn.models.sage import SAGE
 
-__all__ = ["GAT", "GIN", "MLP", "NGCF", "SAGE", "Dropout", "LightGCN", "Relational"]
+__all__ = ["GAT", "GIN", "MLP", "NGCF", "SAGE", "Dropout", "Embedding", "LightGCN", "Relational"]

@@ -88,7 +88,8 @@ def _covering_targets(model: StockModel, graph: StoredGraph) -> StockModel:
     """A node type that a model returns nothing for gets zeros, from which a task could not learn."""
     relation = None if graph.target_relation is None else graph.schema.relations[graph.target_relation]
     returned = model.replay.trace.outputs
-    for name in (relation.src, relation.dst) if relation else (graph.target_type,):
+    relations = graph.triples.relations if graph.triples else [relation] if relation else []
+    for name in [end for each in relations for end in (each.src, each.dst)] or [graph.target_type or ""]:
         if name and model.replay.typed and name not in returned:
             raise UserError(
                 f'The task needs embeddings of "{name}", but {model.name} returns those of '

@@ -67,7 +67,10 @@ def _choices_of(stored: Plain, resumes: bool, given: Mapping[str, Any]) -> list[
         return []
     groups = ("data", "sampler", "task", "model") if resumes else ("model",)
     found = {group: choice_for(group, stored[group].get("_target_")) for group in groups}
-    return [f"{g}={choice.name}" for g, choice in found.items() if choice and not given.keys() & {g, f"{g}._target_"}]
+    chosen = [f"{g}={choice.name}" for g, choice in found.items() if choice and not given.keys() & {g, f"{g}._target_"}]
+    is_link = (task := found.get("task")) and task.name == given.get("task", "link") == "link"
+    has_decoder = is_link and not given.keys() & {"task.decoder", "task._target_"}  # the data may suggest another
+    return chosen + ([f"task.decoder={stored['task']['decoder']}"] if has_decoder else [])
 
 
 def _set_keys(plain: Plain, given: Mapping[str, Any]) -> dict[str, Any]:

@@ -90,9 +90,9 @@ def _refuse_leak(leaked: np.ndarray, split: Split, parent: Path) -> None:
 
 def _keys(graph: StoredGraph, split: Split) -> np.ndarray:
     """A split's examples as distinct, ascending keys. A labelled pair that an earlier split has too is left out."""
-    if graph.has_table:
+    if graph.has_table or graph.triples:
         return np.unique(graph.example_keys(split))
-    keys = keys_of(graph.nodes(split) if graph.target_relation is None else graph.pairs(split))
+    keys = keys_of(graph.split_examples(split))
     if graph.rows is None:
         return keys
     earlier = [_keys(graph, other) for other in SPLITS[: SPLITS.index(split)]]
@@ -101,7 +101,7 @@ def _keys(graph: StoredGraph, split: Split) -> np.ndarray:
 
 def _training_keys(run: RunFolder) -> np.ndarray:
     catalog = run.catalog
-    if catalog.has_table:
+    if catalog.has_table or catalog.has_triples:
         return np.unique(catalog.example_keys("train"))
     keys = keys_of(examples_of(catalog, "train", lambda: own_graph(run, check(*run.stored()))))
     return keys if catalog.row_feature_width is None else np.unique(keys)
@@ -128,7 +128,7 @@ def _trained_on(run: RunFolder, phase: Path, graph: StoredGraph, task: str) -> n
             is_due = origin.graph is not None and bool(plain["train"]["init_from"] or phase != _last_phase(run))
             keys, difference = _training_keys(run), _recorded(phase, is_due, phase == _last_phase(run))
             keys = keys if difference is None else np.setxor1d(keys, difference, True)
-            found = np.union1d(found, keys if graph.has_table else Renumbering(catalog, graph)(keys))
+            found = np.union1d(found, keys if graph.has_table or graph.triples else Renumbering(catalog, graph)(keys))
             if difference is not None:
                 break
         if not plain["train"]["init_from"]:
@@ -157,7 +157,7 @@ def _has_same_target(catalog: Catalog, graph: StoredGraph, same_task: bool) -> b
     """Whether an example of the run, under the same ids, gives away the answer to one of the graph."""
     if (catalog.classes or graph.classes) and not set(catalog.classes) & set(graph.classes):
         return False
-    if catalog.has_table != graph.has_table:
+    if catalog.has_table != graph.has_table or catalog.has_triples != bool(graph.triples):
         return False
     if catalog.target_relation is None or graph.target_relation is None:
         return same_task and catalog.target_type == graph.target_type

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from distgnn import data
 from distgnn.data.io.matrices import read_pairs
+from distgnn.data.sources.asked_pairs import AskedTriples
 from distgnn.serving.ids import IdIndex, in_one_array
 from distgnn.system.bounds import Count, converted
 from distgnn.system.errors import UserError
@@ -125,6 +126,16 @@ def pairs_of(pairs: PairTable, key: str, roles: tuple[str, str], indices: Sequen
     except (TypeError, ValueError):
         raise UserError(f"{key} must be a mapping, a table or a file of ({', '.join(roles)}) pairs.") from None
     return pa.table({role: pa.array([row[place] for row in rows], pa.string()) for place, role in enumerate(roles)})
+
+
+def triples_of(triples: PairTable) -> AskedTriples:
+    """From a list of (source, relation, destination), or from pairs as `pairs_of` takes them."""
+    rows = list(triples) if isinstance(triples, Iterable) and not hasattr(triples, "items") else triples
+    if isinstance(rows, list) and rows and all(len(_texts(row)) == 3 for row in rows):
+        return AskedTriples(*(pa.array(column, pa.large_string()) for column in zip(*map(_texts, rows), strict=True)))
+    if (pairs := pairs_of(rows, "pairs", ("src", "dst"))) is None or not len(pairs):
+        raise UserError("There are no pairs to score.")
+    return AskedTriples(in_one_array(pairs["src"]), None, in_one_array(pairs["dst"]))
 
 
 def _is_missing(value: object) -> bool:

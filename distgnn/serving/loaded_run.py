@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from distgnn.config.checking import instantiate
 from distgnn.data.features.text import text_models_on
-from distgnn.data.sources.asked_pairs import AskedPairs, read_asked_pairs
+from distgnn.data.sources.asked_pairs import AskedPairs, AskedTriples, read_asked_pairs, read_asked_triples
 from distgnn.data.tables.example_tables import read_asked_examples
 from distgnn.graph.catalog import Catalog
 from distgnn.graph.graph import Split, StoredGraph
@@ -34,6 +34,7 @@ from distgnn.serving.loaded_export import LoadedExport
 from distgnn.serving.new_data import checked_graph
 from distgnn.serving.output import refuse_to_overwrite
 from distgnn.serving.predictions import ExportPredictor, GraphPredictor
+from distgnn.serving.triples import TriplePredictor
 from distgnn.system.errors import UserError
 from distgnn.system.urls import Url
 from distgnn.tasks.link import Link
@@ -124,12 +125,19 @@ class LoadedRun:
 
     @cached_property
     def _export_predictor(self) -> ExportPredictor:
+        return ExportPredictor(self._task, *self._trained_head())
+
+    def triple_predictor(self) -> TriplePredictor:
+        with self._lock:
+            return self.export().cached("triples", lambda: TriplePredictor(*self._trained_head()))
+
+    def _trained_head(self) -> tuple[nn.Module, Catalog, LoadedExport]:
+        """The head of the exported model, with what it was trained on, and that export."""
         export = self.export()
         trained = model_of_export(self._run.folder, export.model_id)
         with torch.random.fork_rng(devices=[]):
             head = self._task.build_head(export.width(export.node_type(None)), trained.catalog)
-        load_head(head, trained.checkpoint.dense("network"))
-        return ExportPredictor(self._task, head, trained.catalog, export)
+        return load_head(head, trained.checkpoint.dense("network")), trained.catalog, export
 
     @cached_property
     def _graph_predictor(self) -> GraphPredictor:
@@ -162,6 +170,9 @@ class LoadedRun:
         with text_models_on(self._run.device.type):
             return read_asked_pairs(path, source, relation.name, head, timed)
 
+    def read_triples(self, path: str) -> AskedTriples:
+        return read_asked_triples(path, self._run.config.source)
+
     def keys_for_examples(self) -> dict[str, Any]:
         return self._run.keys_for_examples()
 
@@ -183,6 +194,8 @@ class LoadedRun:
         return predictor, predictor.asking.by_ids(ids)
 
     def explainer(self) -> Explainer:
+        if self.catalog.has_triples:
+            raise UserError("explain does not take triples. It is for labels, and for the links of one relation.")
         if not self.catalog.classes and not isinstance(self._task, Link):
             raise UserError("explain is for runs on labels, and for task=link. This run's task has neither.")
         with self._lock:

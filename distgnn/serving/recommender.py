@@ -53,20 +53,25 @@ class Recommender:
 
     def __init__(self, export: LoadedExport, query_vectors: Callable[[Tensor], Tensor]) -> None:
         """`query_vectors` is the task's `queries`."""
-        catalog = export.catalog
+        self._export, self._query_vectors = export, query_vectors
+        self._take_relation()
+        self._connected = export.cached("connected", lambda: export.catalog.connected_in_export)
+        self.users, self.items = export.index(self._src), export.index(self._dst)
+
+    def _take_relation(self) -> None:
+        """Set the node types of the users and the items, and their pairs."""
+        export, catalog = self._export, self._export.catalog
         if catalog.target_relation is None:
             raise UserError("This run's task is about nodes, so it has no items to recommend. Ask for similar=<ids>.")
         if catalog.row_feature_width is not None:
             raise UserError("This run predicts labels of edges, so it has no lists. Give score the pairs to rank.")
         relation = catalog.schema.relations[catalog.target_relation]
-        self._export, self._query_vectors = export, query_vectors
         self._undirected = relation.reverse == catalog.target_relation
         self._src, self._dst = catalog.schema.node_type(relation.src), catalog.schema.node_type(relation.dst)
-        self._pairs, self._connected = export.cached("pairs", lambda: (catalog.pairs, catalog.connected_in_export))
+        pairs = export.cached("pairs", lambda: catalog.pairs)
         has_times = export.cached("times", lambda: catalog.events("train").time is not None)
-        self._exported_pairs = self._pairs if has_times else self._pairs[:1]  # those that the embeddings rest on
-        self._seen_pairs = export.cached("seen", lambda: self._pairs + _earlier_pairs(export))
-        self.users, self.items = export.index(self._src), export.index(self._dst)
+        self._exported_pairs = pairs if has_times else pairs[:1]  # those that the embeddings rest on
+        self._seen_pairs = export.cached("seen", lambda: pairs + _earlier_pairs(export))
 
     @property
     def _counts(self) -> np.ndarray:

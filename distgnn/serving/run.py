@@ -18,12 +18,23 @@ from distgnn.graph.graph import Split
 from distgnn.ops.backends.choice import BackendName, use_backend
 from distgnn.runs.folder import RunFolder
 from distgnn.runs.report import warn_unless_ahead
-from distgnn.serving.arguments import Ids, PairTable, as_read_back, clicks_of, count_of, ids_of, is_chosen, pairs_of
+from distgnn.serving.arguments import (
+    Ids,
+    PairTable,
+    as_read_back,
+    clicks_of,
+    count_of,
+    ids_of,
+    is_chosen,
+    pairs_of,
+    triples_of,
+)
 from distgnn.serving.ids import IdIndex, example_types, with_integer_ids
 from distgnn.serving.lists import parts, similar_nodes
 from distgnn.serving.loaded_run import LoadedRun
 from distgnn.serving.output import copy_embeddings, write_answer
 from distgnn.serving.recommender import Recommender, Rules
+from distgnn.serving.triples import RelationRecommender, split_of
 from distgnn.system.bounds import Threads
 from distgnn.system.errors import UserError
 from distgnn.system.machine import library_call
@@ -42,6 +53,15 @@ def require_room(asked: Sized | None, queries: IdIndex, among: Sized | None, ite
 
 def _path_of(table: PairTable) -> str | None:
     return None if table is None else os.fspath(table) if isinstance(table, str | os.PathLike) else data.stage(table)
+
+
+def _name(relation: object) -> str | None:
+    return None if relation is None else str(relation)
+
+
+def _refuse_relation(relation: object) -> None:
+    if relation is not None:
+        raise UserError("relation is for runs with task.decoder=distmult or complex, and this is none. Drop it.")
 
 
 def _query(method: Method) -> Method:
@@ -87,8 +107,10 @@ class Run:
                 loaded = self._loaded = LoadedRun(self._folder, self._values)
             return loaded
 
-    def _recommender(self) -> Recommender:
-        loaded = self._load(only_export=True)
+    def _recommender(self, relation: object = None) -> Recommender:
+        if (loaded := self._load(only_export=True)).catalog.has_triples:
+            return RelationRecommender(loaded.triple_predictor(), _name(relation))
+        _refuse_relation(relation)
         return Recommender(loaded.export(), loaded.query_vectors)
 
     @property
@@ -140,6 +162,7 @@ class Run:
         users: Ids = None,
         *,
         k: int = 10,
+        relation: str | int | None = None,
         history: Ids | Mapping[Any, float] = None,
         histories: PairTable = None,
         items: Ids = None,
@@ -158,6 +181,8 @@ class Run:
 
         The columns are `user`, `rank`, `item` and `score`.
 
+        relation       for a run on triples: the users are its sources and the items its destinations, or the other
+                       way round for rev_<name>
         history        a list of items, oldest first, or a mapping from each to its weight. With one of `users`, they
                        are that user's fresh clicks
         histories      a mapping from names to such histories, or a table of (name, item). With `users`, the names are
@@ -179,7 +204,7 @@ class Run:
             raise UserError(
                 "A limit per category needs both categories, a table of (item, category), and per_category."
             )
-        recommender = self._recommender()
+        recommender = self._recommender(relation)
         user_ids, item_ids = recommender.users, recommender.items
         rules = Rules(
             k=count_of("k", k),
@@ -236,7 +261,7 @@ class Run:
         `examples` has the columns of `data.examples` without the labels, and is answered in its order.
         """
         catalog = (loaded := self._load()).catalog
-        if examples is not None and ids is None and catalog.target_relation is not None:
+        if examples is not None and ids is None and (catalog.target_relation is not None or catalog.has_triples):
             return self.score(examples, out=out, escape=escape)
         if examples is not None or (ids is not None and catalog.has_table):
             graph_predictor, asked = self._load_for(ids, examples).asked(ids, _path_of(examples))
@@ -281,12 +306,22 @@ class Run:
             return self._current._load()
 
     @_query
-    def score(self, pairs: PairTable, *, out: PathLike | None = None, escape: bool = True) -> pa.Table | None:
+    def score(
+        self, pairs: PairTable, *, relation: str | int | None = None, out: PathLike | None = None, escape: bool = True
+    ) -> pa.Table | None:
         """Score the given pairs, in their order: `src`, `dst` and `score`, or for labelled edges `predict`'s columns.
 
         For labelled edges, `pairs` also needs the run's `data.head_features` and, to score as of a time, a time column.
+        For a run on triples, each pair has a relation between its two ids, or `relation` is that of all.
         """
         catalog = (loaded := self._load()).catalog
+        if catalog.has_triples:
+            is_table = isinstance(pairs, str | os.PathLike) or hasattr(pairs, "columns")
+            triples = loaded.read_triples(str(_path_of(pairs))) if is_table else triples_of(pairs)
+            return self._deliver(
+                *loaded.triple_predictor().score(triples, _name(relation), pairs), out, escape, [pairs]
+            )
+        _refuse_relation(relation)
         if catalog.has_table and len(catalog.example_types) == 2:
             is_table = isinstance(pairs, str | os.PathLike) or hasattr(pairs, "columns")
             return self.predict(
@@ -305,8 +340,13 @@ class Run:
 
     @_query
     def split(self, name: Split, *, out: PathLike | None = None, escape: bool = True) -> pa.Table | None:
-        """The run's "train", "val" or "test" examples: `user` and `item` of each pair, or the `id` of each node."""
+        """The run's "train", "val" or "test" examples: `user` and `item` of each pair, or the `id` of each node.
+
+        Triples have `src`, `relation` and `dst`.
+        """
         catalog = (loaded := self._load()).catalog
+        if catalog.has_triples:
+            return self._deliver(*split_of(catalog, converted("name", name, Split)), out, escape)
         types = example_types(catalog)
         if "src" in types and catalog.row_feature_width is None:
             types = {"user": types["src"], "item": types["dst"]}

@@ -1,7 +1,7 @@
 """Link prediction, which is also how GraphSAGE learns embeddings without labels."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -9,16 +9,19 @@ from torch import Tensor, nn
 from torch.nn.functional import pad, softplus
 
 from distgnn.data import TargetSpec
+from distgnn.graph.catalog import Catalog
 from distgnn.graph.graph import Split, StoredGraph
 from distgnn.ops.keyed import key_of
 from distgnn.sampling.batch import Examples
 from distgnn.sampling.examples.negatives import draw_negatives
 from distgnn.sampling.examples.pairs import NegativeSampling, PairOptions
-from distgnn.system.bounds import Draws, Fraction, NonNegative, WalkLength
+from distgnn.system.bounds import Computed, Draws, Fraction, NonNegative, WalkLength
 from distgnn.system.errors import UserError
 from distgnn.tasks import given_pairs
+from distgnn.tasks.decoders import DECODERS, TypedDecoder
 from distgnn.tasks.pairs import PairObjective, partners
 from distgnn.tasks.task import Metrics, Outputs, Penalty, Task, distinct, fixed_sample
+from distgnn.tasks.typed_link import TypedLinkPrediction
 
 RANKED_AGAINST = 100  # negatives per held-out edge
 _CHUNK = 512
@@ -27,18 +30,32 @@ _CHUNK = 512
 @dataclass(frozen=True, kw_only=True)
 class Link(Task):
     target: str | None = None
-    decoder: Literal["dot", "directed"] = "dot"
-    negatives: Draws = 1
+    decoder: Literal["dot", "directed", TypedDecoder] = "dot"
+    negatives: Computed[Draws] = None
     negative_sampling: NegativeSampling = "uniform"
     walk_length: WalkLength = 1
     l2: NonNegative = 0.0
+    n3: NonNegative = 0.08
     positive_fraction: Fraction = 0.2
 
-    def target_spec(self) -> TargetSpec:
-        return TargetSpec(kind="pairs", target=self.target)
+    def __post_init__(self) -> None:
+        for key, usual in (("target", None), ("negative_sampling", "uniform"), ("walk_length", 1)):
+            if self.decoder in DECODERS and getattr(self, key) != usual:
+                raise UserError(
+                    f"task.decoder={self.decoder} ranks all nodes for the edges of all relations. Drop task.{key}, or "
+                    "set task.decoder=dot."
+                )
 
-    def bind(self, graph: StoredGraph) -> "LinkPrediction":
-        return LinkPrediction(self, graph)
+    def target_spec(self) -> TargetSpec:
+        return TargetSpec(kind="pairs", target=self.target, triples=self.decoder in DECODERS)
+
+    def bind(self, graph: StoredGraph) -> "LinkPrediction | TypedLinkPrediction":
+        return TypedLinkPrediction(self, graph) if self.decoder in DECODERS else LinkPrediction(self, graph)
+
+    def build_head(self, width: int, trained_on: StoredGraph | Catalog) -> nn.Module:
+        if trained_on.triples is None:
+            return nn.Identity()
+        return DECODERS[self.decoder](2 * len(trained_on.triples.relations), width)
 
     def queries(self, sources: Tensor) -> Tensor:
         """With the directed decoder, the first half of a source's embedding meets the last half of a destination's."""
@@ -52,8 +69,9 @@ class LinkPrediction(PairObjective):
     """The loss of a pair (u, v) with negatives n is softplus(-u·v) + mean_n softplus(u·n)."""
 
     def __init__(self, options: Link, graph: StoredGraph) -> None:
+        self._count = options.negatives or 1
         sampling = PairOptions(
-            options.negatives, False, options.negative_sampling, options.positive_fraction, options.walk_length, True
+            self._count, False, options.negative_sampling, options.positive_fraction, options.walk_length, True
         )
         super().__init__(graph, sampling)
         self.options, self.metrics = options, given_pairs.metric_names(graph.given_pairs.get("val"))
@@ -61,6 +79,10 @@ class LinkPrediction(PairObjective):
             raise UserError("task.decoder=directed needs edges that have a direction. Set data.directed=true.")
         if options.walk_length > 1 and not self.undirected:
             raise UserError("task.walk_length above 1 needs undirected edges within one node type. Set it to 1.")
+
+    @property
+    def computed(self) -> dict[str, Any]:
+        return {"negatives": self._count}
 
     def loss(self, examples: Examples, embeddings: Tensor, head: nn.Module, penalty: Penalty) -> Tensor:
         anchors, positives, negatives = self.example_source.parts(examples, embeddings)

@@ -32,7 +32,14 @@ _BUILT_IN: dict[str, tuple[Any, dict[str, Any]]] = {
     "classify": (Classify, {}),
     "regress": (Regress, {}),
 }
-_OF_THE_LOSS = ("loss", "hardest", "decoder", "class_weight", "in_order")  # keys that only the built-in loss follows
+_OF_THE_LOSS = (
+    "loss",
+    "hardest",
+    "decoder",
+    "n3",
+    "class_weight",
+    "in_order",
+)  # only the built-in loss follows these
 
 
 class PairTask(Task):

@@ -1,4 +1,4 @@
-"""What a task fits outside the optimiser, such as a target's scale or a threshold, survives a stop."""
+"""A task's head survives a stop: a decoder's vectors, and what is fitted outside the optimiser, such as a threshold."""
 
 import signal
 
@@ -7,19 +7,20 @@ import pytest
 import distgnn
 from distgnn.system.errors import Interrupted
 from distgnn.training.pipeline import Pipeline
-from tests.cases import QUICK, skewed_tables
+from tests.cases import QUICK, skewed_tables, triples
 
 CASES = {
-    "regression": ("value", {"task": "regress"}),
-    "rare class": ("rare", {"task.class_weight": "balanced"}),
+    "regression": lambda: skewed_tables("value") | {"task": "regress"},
+    "rare class": lambda: skewed_tables("rare") | {"task.class_weight": "balanced"},
+    "complex": lambda: triples() | {"task.negatives": 20},
+    "distmult": lambda: triples() | {"task.negatives": 20, "task.decoder": "distmult", "model": "sage"},
 }
 SHORT = {"model.hidden": 8, "sampler.fanouts": 3, "train.batch_size": 64, "train.max_steps": 12, "eval.every": 1}
 
 
 @pytest.mark.parametrize("case", CASES)
 def test_a_stopped_run_ends_with_the_same_predictions_and_metrics(case, tmp_path, monkeypatch):
-    label, task = CASES[case]
-    options, step = QUICK | skewed_tables(label) | task | SHORT, Pipeline.step
+    options, step = QUICK | CASES[case]() | SHORT, Pipeline.step
     whole = distgnn.train(options | {"run.dir": tmp_path / "whole"})
 
     def stopping(pipeline, number, *rest):
@@ -30,6 +31,8 @@ def test_a_stopped_run_ends_with_the_same_predictions_and_metrics(case, tmp_path
     monkeypatch.setattr(Pipeline, "step", stopping)
     with pytest.raises(Interrupted):
         distgnn.train(options | {"run.dir": tmp_path / "run"})
+    options.pop("task.decoder", None)  # the stored run knows it
     resumed = distgnn.train(options | {"run.dir": tmp_path / "run"})
-    assert resumed.predict() == whole.predict()
+    asked = whole.split("test") if "data.relation" in options else None
+    assert resumed.predict(examples=asked) == whole.predict(examples=asked)
     assert all(resumed.metrics[key] == whole.metrics[key] for key in ("steps", "best_epoch", "val", "test"))

@@ -12,11 +12,13 @@ from tests.cases import (
     NODES,
     QUICK,
     exported,
+    fitted_to_model,
     labelled_edges,
     random_tables,
     scalars,
     skewed_tables,
     timed_log,
+    triples,
     typed_tables,
     with_edge_features,
 )
@@ -27,6 +29,7 @@ _NODES, _LOG = NODES | {"data.nodes": 100, "data.edges": 500}, LOG | {"data.node
 _HOST = {"loader.graph": "host", "loader.features": "host"}
 _TEMPORAL = {"sampler.temporal": True, "sampler.fanouts": 2}
 _BY_NODES = {"train.parallel": "nodes", "sampler.fanouts": 2}
+_DISTMULT = {"task": "link", "task.decoder": "distmult", "task.negatives": 20}
 _BPR = {"task": "recommend", "task.loss": "bpr", "task.l2": 0.01}
 
 # Options, or a function that makes them where they need files. The default sampler is `neighbor`.
@@ -55,12 +58,15 @@ CASES = {
     "temporal-link": lambda: labelled_edges() | {"task": "link", "model": "gat", "model.heads": 2} | _TEMPORAL,
     "typed": lambda: typed_tables() | {"task": "classify", "sampler.fanouts": 2},
     "weighted": lambda: random_tables(weighted=True) | {"sampler.weighted": True, "sampler.fanouts": 2},
+    "complex": lambda: triples() | {"task.negatives": 20, "task.l2": 0.01},
+    "distmult-typed": lambda: typed_tables() | _DISTMULT | {"model": "sage", "sampler.fanouts": 2},
     # These differ from the others only on several ranks.
     "by-nodes": _LOG | _BPR | _BY_NODES | {"model": "ngcf", "eval.monitor_sample": 3, "sampler.fanouts": 3},
     "by-nodes-typed": lambda: typed_tables() | _BY_NODES | {"task": "link", "task.target": "follows"},
     "by-nodes-weighted": lambda: random_tables(weighted=True) | _BY_NODES | {"sampler.weighted": True},
     "by-nodes-edges": lambda: labelled_edges() | _BY_NODES | {"data.multigraph": True, "data.split": "random"},
     "by-nodes-host": _NODES | _BY_NODES | _HOST,
+    "by-columns-triples": lambda: triples() | _DISTMULT | {"model.hidden": 17, "train.parallel": "columns"},
     "by-columns": _LOG | {"model": "lightgcn", "model.hidden": 17, "data.features": 8, "train.parallel": "columns"},
 }
 
@@ -75,7 +81,7 @@ OWN_CLASSES = {
 
 def options_of(name):
     options, sizes = (CASES[name], _SMALL) if name in CASES else (OWN_CLASSES[name], {})
-    return QUICK | _SHORT | sizes | (options() if callable(options) else options)
+    return fitted_to_model(QUICK | _SHORT | sizes | (options() if callable(options) else options))
 
 
 def assert_same_run(run, reference):

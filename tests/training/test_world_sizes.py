@@ -13,12 +13,14 @@ from tests.cases import (
     NODES,
     QUICK,
     exported,
+    fitted_to_model,
     labelled_edges,
     scalars,
     setup_of,
     skewed_tables,
     timed_log,
     torchrun,
+    triples,
     typed_tables,
 )
 
@@ -28,12 +30,15 @@ CLUSTER = {"sampler": "cluster", "sampler.parts": 12, "sampler.parts_per_subgrap
 SAINT = {"sampler": "saint", "sampler.subgraphs_per_step": 2}  # so that a third rank idles
 EGO = {"sampler": "ego", "sampler.nodes": 5, "sampler.eval_draws": 2}
 TEMPORAL = {"sampler.temporal": True, "sampler.fanouts": 2}
+DISTMULT = {"task": "link", "task.decoder": "distmult", "task.negatives": 20}
 CASES = {
     "sage-classify": lambda: NODES | {"sampler.fanouts": 3, "model.input_dropout": 0.1, "loader.features": "sharded"},
     "ngcf-bpr": lambda: LOG | {"model": "ngcf", "task.loss": "bpr", "task.l2": 0.01, "model.node_dropout": 0.1},
     "lightgcn-softmax": lambda: LOG | {"sampler.fanouts": 3, "task.negatives": 50},
     "in-order": lambda: timed_log(described=True) | {"sampler.fanouts": 3, "task.negatives": 50, "task.k": [3]},
     "typed-link": lambda: typed_tables() | {"task": "link", "task.target": "follows", "task.walk_length": 2},
+    "complex": lambda: triples() | {"task.negatives": 20, "task.l2": 0.01, "inputs.init": 0.3},
+    "distmult-typed": lambda: typed_tables() | DISTMULT | {"model": "sage", "sampler.fanouts": 2},
     "cluster-ngcf": lambda: LOG | CLUSTER | {"model": "ngcf", "task.negatives": 50},
     "saint-gat-link": lambda: NODES | SAINT | {"model": "gat", "model.attention_dropout": 0.2, "task": "link"},
     "residual-whole": lambda: NODES | {"model.residual": True, "model.layers": 5, "sampler.fanouts": -1},
@@ -48,7 +53,7 @@ CASES = {
 
 
 def options_of(case):
-    options = COMMON | CASES[case]()
+    options = fitted_to_model(COMMON | CASES[case]())
     if options.get("sampler", "ego") == "ego":  # the last batch of each epoch is one example
         examples = setup_of(options).objective.example_source.num_examples
         options["train.batch_size"] = next((examples - 1) // n for n in (4, 3, 5, 7, 2, 1) if (examples - 1) % n == 0)

@@ -20,6 +20,7 @@ from distgnn.data.build.mirrors import fold_reverses, hide_mirrors
 from distgnn.data.build.time_reach import require_drawable
 from distgnn.data.build.time_splits import cut_later_edges
 from distgnn.data.build.timing import Timing, settle_times
+from distgnn.data.build.triples import split_triples, write_triples
 from distgnn.data.build.weak_features import weakly_featured
 from distgnn.data.features.encoder import Encoder, warn_of_scale
 from distgnn.data.features.structure import degree_encoding, laplacian_positions
@@ -47,7 +48,10 @@ def build(source: Source, target_spec: TargetSpec, folder: Path, origin: dict[st
 
     # A split by time comes first, so that the encoders are fitted on the training period.
     target_table = nodes[target] if on_nodes else raw.edges[target]
-    timing = settle_times(raw, target_table, source, target_spec)
+    if triples := target_spec.triples:
+        timing = split_triples(raw, source, target_spec)
+    else:
+        timing = settle_times(raw, target_table, source, target_spec)
     asked, target_spec = target_spec, timing.target_spec
     encoders = {name: fit_nodes(each, raw) for name, each in nodes.items() if each.cells is not None}
     check_label_copies(raw, target, target_spec, encoders, source.allows_deciding_columns)
@@ -62,6 +66,8 @@ def build(source: Source, target_spec: TargetSpec, folder: Path, origin: dict[st
     _merge(raw, target, target_spec, source.multigraph)
     if on_nodes:
         examples = write_labels(raw, nodes[target], source, target_spec, folder)
+    elif triples:
+        examples = write_triples(raw, target_spec, folder)
     elif not on_rows:
         examples = write_pairs(raw, raw.edges[target], source, target_spec, folder)
 
@@ -69,13 +75,14 @@ def build(source: Source, target_spec: TargetSpec, folder: Path, origin: dict[st
     timed = [replace(rows[name], reverse=each.reverse) for name, each in raw.edges.items() if target_spec.temporal]
     if timed:
         require_drawable(raw, timed, target_table, source, asked)
-    if not on_nodes:
+    if not on_nodes and not triples:
         hide_mirrors(raw, target, timing.earlier, timed, folder)
     apart = source.multigraph and not timed
     relations = [unmerged(rows[name], edges) if apart else edges for name, edges in raw.edges.items()]
     del rows
     grows = target_spec.events and not timed and target_table.time is not None
-    in_step = cut | (set() if on_nodes else {target})  # the relations whose splits are those of the examples
+    # The relations whose splits are those of the examples.
+    in_step = cut | (set() if on_nodes else set(raw.edges) if triples else {target})
 
     loops = relations_for_loops(relations, nodes) if source.self_loops else set()
     added = source.degree_encoding + source.laplacian_positions
@@ -128,14 +135,16 @@ def build(source: Source, target_spec: TargetSpec, folder: Path, origin: dict[st
         for each in schema.node_types
     }
     facts = {"source": type(source).__name__, "degrees": degrees, "encodings": encodings, "weak_features": weak}
+    numbers = {relation.name: number for number, relation in enumerate(schema.relations)}
     manifest = origin | {
         "format": FORMAT,
         "schema": schema.to_json(),
         "target_type": target if on_nodes else None,
-        "target_relation": None if on_nodes else [relation.name for relation in schema.relations].index(target),
+        "target_relation": None if on_nodes or triples else numbers[target],
         "classes": [] if labelled is None else labelled.classes,
         "report": asdict(report) | examples | facts,
     }
+    manifest |= {"triple_relations": [numbers[name] for name in raw.edges]} if triples else {}
     (folder / "graph.json").write_text(json.dumps(manifest, indent=1), encoding="utf-8")
 
 
@@ -185,14 +194,14 @@ def _cut(raw: RawGraph, target: RawNodes | RawEdges, timing: Timing) -> set[str]
 
 def _merge(raw: RawGraph, target: str, target_spec: TargetSpec, multigraph: bool) -> None:
     for edges in raw.edges.values():
-        merge(edges, raw.report, multigraph, bool(target_spec.temporal))
+        merge(edges, raw.report, multigraph, bool(target_spec.temporal), loops=target_spec.triples)
     dropped = "; ".join(f"{reason} ({count:,})" for reason, count in raw.report.dropped.items())
     require(
         any(len(edges.pairs) for edges in raw.edges.values()),
         f"The graph is empty: no edge between two nodes is left.{f' Dropped were {dropped}.' if dropped else ''} "
         "Check that the edges and the nodes name the same ids, in the columns that were meant.",
     )
-    if target_spec.kind != "given":
+    if target_spec.kind != "given" and not target_spec.triples:
         fold_reverses(raw, target)
 
 

@@ -10,7 +10,7 @@ from distgnn.data.build import splits
 from distgnn.data.build.events import write_events
 from distgnn.data.build.files import save_arrays, save_rows
 from distgnn.data.out_of_core import chunked, progress, spill
-from distgnn.data.raw_graph import TRAIN, VAL, RawEdges, RawGraph, RawNodes, ends
+from distgnn.data.raw_graph import TRAIN, VAL, RawEdges, RawGraph, RawNodes, ends, some_of
 from distgnn.data.source import Source, TargetSpec, require
 from distgnn.graph.graph import SPLITS, Split
 
@@ -18,11 +18,14 @@ Facts = dict[str, Any]  # for the report
 
 
 def target_of(raw: RawGraph, target_spec: TargetSpec) -> str:
-    """The name of the node type or relation that has the examples."""
+    """The name of the node type or relation that has the examples. For triples, it is any one relation."""
     for name, nodes in raw.nodes.items():
         require(nodes.size, f'The graph is empty: no node of the type "{name}" is left.')
     if labelled := [name for name, edges in raw.edges.items() if edges.examples is not None]:
         return labelled[0]
+    if target_spec.triples:
+        require(raw.edges, "The graph is empty: it has no triple to train on.")
+        return next(iter(raw.edges))
     if target_spec.kind == "unlabelled":
         for nodes in raw.nodes.values():
             nodes.labels, nodes.split, nodes.classes = None, None, []
@@ -41,7 +44,8 @@ def target_of(raw: RawGraph, target_spec: TargetSpec) -> str:
         )
     target = target_spec.target or default or (choices[0] if len(choices) == 1 else None)
     problem = f'has no {kind} "{target}"' if target else f"has more than one {kind}"
-    require(target in choices, f"The graph {problem}. Set task.target to one of {', '.join(choices)}.")
+    or_all = ", or predict all of them with task=link task.decoder=complex" * (kind == "relation" and not target)
+    require(target in choices, f"The graph {problem}. Set task.target to one of {some_of(choices)}{or_all}.")
     return str(target)
 
 

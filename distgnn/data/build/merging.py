@@ -100,14 +100,17 @@ def _merge(edges: RawEdges, add_weights: bool) -> tuple[int, int]:
     return repeats, late
 
 
-def merge(edges: RawEdges, report: Report, multigraph: bool = False, temporal: bool = False) -> None:
+def merge(
+    edges: RawEdges, report: Report, multigraph: bool = False, temporal: bool = False, loops: bool = False
+) -> None:
     """Weights of repeated rows add up. An undirected edge that is listed both ways gets the mean of the two.
 
     The caller keeps a copy of the rows for a `multigraph`, which gets its repeats back, and for `temporal` sampling,
-    which reads every row. Rows that come back are not reported as dropped.
+    which reads every row. Rows that come back are not reported as dropped. With `loops`, the caller drops those.
     """
     edges.row = None
-    report.drop(f"{edges.name}: loops{', as messages' * (edges.examples is not None)}", edges.drop_loops())
+    if not loops:
+        report.drop(f"{edges.name}: loops{', as messages' * (edges.examples is not None)}", edges.drop_loops())
     twice = edges.symmetric and edges.weight is not None
     counts = [_merge(edges, add_weights=True)] if twice else []
     if edges.symmetric:

@@ -95,6 +95,12 @@ def split_rows(edges: RawEdges, src: RawNodes, dst: RawNodes, repeat: np.ndarray
     return _completed(edges.split, chunked.computed(drawn, *ends(edges.pairs), repeat))
 
 
+def split_by_keys(keys: np.ndarray, given: np.ndarray | None, source: Source) -> np.ndarray:
+    """A random split, int8 [n], that keeps the source's own. Examples with the same uint64 key get the same draw."""
+    shares = to_hold_out(given, source)
+    return _completed(given, chunked.computed(lambda own: _by_draw(_unit(own), *shares), keys))
+
+
 def _completed(given: np.ndarray | None, drawn: np.ndarray) -> np.ndarray:
     """The drawn split, except where the user's own split holds an example out."""
     if given is not None:
@@ -121,8 +127,7 @@ def drop_known_reverses(edges: RawEdges, report: Report) -> None:
 
 def split_nodes(nodes: RawNodes, source: Source, report: Report) -> np.ndarray:
     """A random split, int8 [n], that keeps the source's own. A node without a label is in no split."""
-    keys, shares = node_keys(nodes, source.seed), to_hold_out(nodes.split, source)
-    split = _completed(nodes.split, chunked.computed(lambda own: _by_draw(_unit(own), *shares), keys))
+    split = split_by_keys(keys := node_keys(nodes, source.seed), nodes.split, source)
     labelled = nodes.has_label()
     if nodes.split is not None:
         unlabelled = chunked.count(lambda has, own: ~has & (own != UNUSED), labelled, split)

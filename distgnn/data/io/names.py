@@ -38,6 +38,7 @@ EVIDENT: dict[str, tuple[set[str], ...]] = {
     "item": (_ITEMS, {"itemname", "isbn"}, _TARGETS, {"endid"}),
     "src": (_SOURCES, _USERS, {"startid"}),
     "dst": (_TARGETS, _ITEMS, {"endid"}),
+    "relation": (_ids("relation rel predicate") | {"relationtype", "edgetype", "etype"},),
     "id": (_ids("node vertex") | {"id"},),
     "time": ({"time", "timestamp", "ts", "datetime", "eventtime", "createdat", "unixreviewtime"}, {"date", "day"}),
     "rating": ({"rating", "stars", "overall"}, {"score"}),
@@ -47,7 +48,7 @@ EVIDENT: dict[str, tuple[set[str], ...]] = {
     "split": ({"split"},),
     "features": ({"features", "feature", "feat"}, {"embedding"}),
 }
-KNOWN = {name for tiers in EVIDENT.values() for names in tiers for name in names}
+KNOWN = {name for tiers in EVIDENT.values() for names in tiers for name in names} | {"subject", "object"}
 # The names that hardly anyone uses as an id, so that one of them marks a header.
 UNMISTAKABLE = {name for name in KNOWN if name.endswith(("id", "idx"))} | {"user", "item", "src", "dst", "node"}
 UNMISTAKABLE |= {"label", "labels", "features", "timestamp", "rating"}

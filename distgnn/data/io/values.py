@@ -44,6 +44,11 @@ def take_id(selection: Selection, column: Column, name: str, role: str) -> None:
         selection.refuse(f"abs({column.sql}) >= {exact}", f"have a float as {role}", name, hint)
 
 
+def take_relation(selection: Selection, column: Column) -> None:
+    selection.values["relation"] = key_text(column)
+    selection.refuse("relation IS NULL", "have no relation")
+
+
 def number(table: Table, column: Column, kind: str = "DOUBLE") -> str:
     """SQL for a cell as a number. `1,234` is NULL unless other numbers, or `data.decimal`, show the decimal mark."""
     cell = column.sql

@@ -1,7 +1,5 @@
 """One relation of a graph's arrays as RawEdges: its message edges, and its labelled or held-out pairs."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from distgnn.data.build.merging import places_in, put_smaller_first
@@ -67,15 +65,6 @@ def edge_types(store: Store) -> np.ndarray | None:
         store.skip("edge_type", f"it must be 0 to {MAX_RELATIONS - 1}, since each type becomes a relation")
         return None
     return types
-
-
-def by_type(edges: RawEdges, types: np.ndarray) -> list[RawEdges]:
-    """A relation `<name>_<k>` for each k up to the largest type, so that k is also the relation's position."""
-    arrays = edges.arrays().items()
-    return [
-        replace(edges, name=f"{edges.name}_{number}", **{name: array[types == number] for name, array in arrays})
-        for number in range(int(types.max()) + 1)
-    ]
 
 
 def set_loops_aside(edges: RawEdges) -> None:

@@ -69,7 +69,7 @@ class ArrayReader:
         kind, wanted, stores = self.target_spec.kind, self.target_spec.target, self.stores
         named = next((triple for triple, name in names.items() if name == wanted), None)
         if kind == "pairs":
-            return named if wanted else stores.main
+            return None if self.target_spec.triples else named if wanted else stores.main
         if kind not in ("nodes", "values") or (not wanted and any("y" in each.names for each in stores.nodes.values())):
             return None
         if named and self.target_spec.everything:  # newer data may have no labels
@@ -111,13 +111,18 @@ class ArrayReader:
         self._say_why_unused(store, triple, name, is_target)
         if (types := array_edges.edge_types(store)) is not None and is_target:
             advice = f"For the links of one type, set task=link task.target={name}_{types.max()}"
+            advice += ", and for those of all types task=link task.decoder=complex"
             store.skip("edge_type", f"all edges are predicted alike. {advice}")
         if is_target and kind != "pairs":
             self._label_rows(edges, store)
             return [edges]
-        relations = [edges] if is_target or types is None else array_edges.by_type(edges, types)
+        relations = (
+            [edges]
+            if is_target or types is None
+            else edges.by_type(types, [f"{name}_{k}" for k in range(int(types.max()) + 1)])
+        )
         for each in relations:
-            if src == dst and self.as_listed:
+            if src == dst and self.as_listed and not self.target_spec.triples:
                 array_edges.set_loops_aside(each)
             self._set_direction(each)
             self._warn_of_repeats(each, store)

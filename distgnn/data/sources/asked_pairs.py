@@ -1,7 +1,7 @@
 """A table of pairs to score, read as the run's own edge table was."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -49,6 +49,43 @@ class AskedPairs:
         ):
             pairs.convert(run.unit)
         return table.time
+
+
+class AskedTriples(NamedTuple):
+    src: pa.Array
+    relations: pa.Array | None  # None if the table has only pairs
+    dst: pa.Array
+
+
+def read_asked_triples(path: str, source: Source) -> AskedTriples:
+    """Columns are found by the run's names or evident ones. Others are in the run's order, or else a sentence's."""
+    files = source if isinstance(source, FileSource) else Tables(edges=path)
+    specs = [spec for spec, _ in files.tables().edges.values()]
+    spec = next((spec for spec in specs if spec.relation is not None), EdgeTable(path=path))
+    reading = replace(files.reading(), separator=None, header=None, lists=False, skip_bad_rows=False)
+    with connect() as database:
+        table, selection = Table(database, path, "pairs", reading), Selection()
+        relation, columns = _found(table, spec.relation, "relation"), table.data_columns
+        ends = [_found(table, spec.src, "src"), _found(table, spec.dst, "dst")]
+        if relation is None and len(columns) > 2 and not all(ends):
+            at = [key if isinstance(key, int) and key < len(columns) else None for key in (spec.src, spec.dst)]
+            fits = isinstance(spec.relation, int) and spec.relation < len(columns)
+            relation = table.named("pairs", spec.relation) if fits and spec.relation is not None else columns[1]
+            ends = [None if place is None or not fits else table.columns[place] for place in at]
+        others = [each for each in columns if each is not relation and each not in ends]
+        require(
+            all(ends) or len(others) == ends.count(None) or (len(others) > 2 and not table.has_header),
+            f"{table.name} has the columns {', '.join(each.name for each in columns)}. Give pairs a table with "
+            "columns named src, relation and dst.",
+        )
+        for end, column in zip(("src", "dst"), ends, strict=True):
+            values.take_id(selection, column or others.pop(0), end, end)
+        if relation is not None:
+            values.take_relation(selection, relation)
+        rows = table.read_whole(selection, list(selection.values))
+    require(len(rows), f"{table.name} has no rows.")
+    found = {name: rows[name].cast(pa.large_string()).combine_chunks() for name in selection.values}
+    return AskedTriples(found["src"], found.get("relation"), found["dst"])
 
 
 def read_asked_pairs(path: str, source: Source, relation: str, head: dict[str, Any] | None, timed: bool) -> AskedPairs:

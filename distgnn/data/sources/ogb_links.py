@@ -13,8 +13,8 @@ from distgnn.graph.given_pairs import GivenPairs
 from distgnn.system.errors import UserError
 
 ONE_RELATION = (
-    "task=link predicts the pairs of one relation. Save those as CSV files, and use data=tables with data.val_path and "
-    "data.test_path."
+    "data=ogb reads the pairs of one relation. Save the triples as CSV files, and use data=tables with data.relation, "
+    "data.val_path and data.test_path."
 )
 _PARTS = {"train": ("train", TRAIN), "valid": ("val", VAL), "test": ("test", TEST)}  # OGB's names, and ours
 

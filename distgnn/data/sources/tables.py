@@ -54,6 +54,7 @@ class Tables(NodeKeys, WithExamples):
     edges: Paths | dict[str, Paths | EdgeTable] | None = None
     src: ColumnKey | None = None
     dst: ColumnKey | None = None
+    relation: ColumnKey | None = None
     directed: bool | None = None  # type: ignore[assignment]
 
     def __post_init__(self) -> None:
@@ -91,7 +92,7 @@ class Tables(NodeKeys, WithExamples):
             edges = self._entries("edges", EdgeTable)
         else:
             assert self.edges is not None
-            table = self.edge_table(self.edges, src=self.src, dst=self.dst)
+            table = self.edge_table(self.edges, src=self.src, dst=self.dst, relation=self.relation)
             edges = {"edge": (table, Keys(renamed={"path": "edges"}))}
         if isinstance(self.nodes, dict):
             nodes = self._entries("nodes", NodeTable)

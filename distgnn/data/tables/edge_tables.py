@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import combinations
 
 import numpy as np
 import pyarrow as pa
@@ -24,6 +25,7 @@ from distgnn.data.tables.filters import take_filter
 from distgnn.data.tables.id_checks import check_edge_ids, drop_missing_ids
 from distgnn.data.tables.id_index import DenseIds, IdIndex
 from distgnn.data.tables.layout_checks import check_layout, is_directed
+from distgnn.data.tables.relation_column import RelationReader
 from distgnn.data.tables.specs import FileSource, GraphTables, listed
 from distgnn.data.tables.weights import decay, take_weight
 from distgnn.system.errors import UserError
@@ -64,6 +66,7 @@ class EdgeReader:
         self.spec, self.keys = plan.edges[name]
         self.dated, reading = False, source.reading()
         self.examples = ExampleReader(name, self.spec, self.keys, source, target_spec) if labelled else None
+        self.types = None if self.spec.relation is None else RelationReader(name, self.spec, self.keys)
         self.cells: CellReader  # set when the first table is selected
         self.scans: list[Scan] = []
         self._columns: dict[Table, tuple[Column, Column]] = {}  # of the two ends
@@ -77,6 +80,8 @@ class EdgeReader:
                 reading = replace(reading, lists=True)  # in a held-out file, all lists may be equally long
             selection = self._selection(table, split)
             names = self.cells.names if table in self.cells.used else []
+            if self.types is not None:
+                names = [*names, "relation"]
             if self.examples is not None:
                 names = names + self.examples.select(table, selection, is_first=not self.scans)
             self.scans.append(Scan(table, selection, split != TRAIN, names))
@@ -91,7 +96,8 @@ class EdgeReader:
             evident = for_type(types[end], end) if role == end and len(set(types.values())) > 1 else EVIDENT[role]
             found[end] = table.find(self.keys(end), getattr(self.spec, end), evident)
         table.taken |= {roles[end]: column.name for end, column in found.items() if column}
-        named = table.data_columns
+        typed_by = self.types.column(table) if self.types else None
+        named = [each for each in table.data_columns if each is not typed_by]
         by_place = not table.has_header or len(named) == 2 or [each.name for each in named[:2]] == ["0", "1"]
         for end, role in roles.items():
             free = [
@@ -104,8 +110,9 @@ class EdgeReader:
             found[end], table.taken[role] = column, column.name
         src, dst = found["src"], found["dst"]
         assert src is not None and dst is not None
-        if src is dst:
-            raise UserError(f'{self.keys("src")} and {self.keys("dst")} are both the column "{src.name}".')
+        for (key, column), (other, same) in combinations((found | {"relation": typed_by}).items(), 2):
+            if column is not None and column is same:
+                raise UserError(f'{self.keys(key)} and {self.keys(other)} are both the column "{column.name}".')
         return src, dst
 
     def _rating(self, table: Table) -> Column:
@@ -132,6 +139,8 @@ class EdgeReader:
         for end, column in (("src", src), ("dst", dst)):
             values.take_id(selection, column, end, self.keys.renamed.get(end, end))
         drop_missing_ids(selection, table, "src", "dst")
+        if self.types is not None:
+            self.types.select(table, selection)
         if self.plan.min_rating is not None and same_columns:
             values.take_number(selection, table, self._rating(table), "stars")
             low = f"stars < {literal(self.plan.min_rating)}::FLOAT"
@@ -139,8 +148,9 @@ class EdgeReader:
         return selection
 
     def _selection(self, table: Table, split: int) -> Selection:
-        """All that is read of a table but its times and labels. A held-out file may have only the two ends."""
-        same_columns, serving = split == TRAIN or len(table.columns) > 2, self.target_spec.everything
+        """All that is read of a table but its times and labels. A held-out file may have only the pairs or triples."""
+        same_columns = split == TRAIN or len(table.columns) > 2 + bool(self.types)
+        serving = self.target_spec.everything
         selection = self._pairs(table, same_columns)
         if same_columns:
             take_weight(selection, table, self.spec, self.keys, self.examples is not None)
@@ -158,6 +168,10 @@ class EdgeReader:
             table.taken["split"] = own.name
             values.take_split(selection, own, optional=self.examples is not None)
         return selection
+
+    def may_hold(self, relation: str | None) -> bool:
+        """Whether the relation is this table or, for all that is known before the rows are read, among its types."""
+        return relation == self.name or bool(relation and self.types and self.types.may_hold(relation))
 
     def id_columns(self, node_type: str) -> list[tuple[Scan, Column]]:
         sides = [side for side, own in enumerate((self.spec.src_type, self.spec.dst_type)) if own == node_type]
@@ -204,8 +218,9 @@ class EdgeReader:
         """The second pass. The pairs hold the ids' codes in `indices`, which the caller turns into node indices."""
         spec, total = self.spec, sum(scan.kept for scan in self.scans)
         given_direction = self.source.directed if spec.directed is None else spec.directed
-        directed = is_directed(self.scans[0].table, given_direction, self.keys)
-        both_ways = self.examples is not None if self.source.reverse_edges is None else self.source.reverse_edges
+        directed = is_directed(self.scans[0].table, given_direction, self.keys, bool(self.types))
+        if (both_ways := self.source.reverse_edges) is None:
+            both_ways = self.examples is not None or (directed and bool(self.types))
         reverse = reverse_name(self.name, spec.src_type, spec.dst_type, directed, both_ways)
         edges = RawEdges(self.name, spec.src_type, spec.dst_type, spill.zeros(total, np.int64), reverse)
         given = {name for scan in self.scans for name in scan.selection.values}
@@ -227,6 +242,8 @@ class EdgeReader:
                     cell_rows[part] = np.arange(featured, featured := featured + len(batch))
                 if self.examples is not None:
                     self.examples.add(batch)
+                if self.types is not None:
+                    self.types.add(batch)
             aged = filled if "time" in names and (self.examples is not None or not scan.held_out) else aged
         report.drop(f"{self.name}: rows that name a node which the node table lacks", total - filled)
         for name, array in edges.arrays().items():

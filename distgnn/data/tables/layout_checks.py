@@ -29,7 +29,7 @@ def check_layout(table: Table, ends: tuple[Column, Column], spec: EdgeTable, key
     _check_sides(table, ends, spec, keys, as_given)
     if table.is_matrix and (ends[0].name, ends[1].name) in (("column0", "column1"), ("0", "1")):
         raise UserError(f"{table.matrix_advice} If it does list pairs, set {as_given}.")
-    if table.has_header or len(table.columns) < 3:
+    if table.has_header or len(table.columns) < 3 or spec.relation is not None:
         return
     third_column = table.columns[2]
     roles = [*table.taken.values(), spec.edge_label, spec.edge_features, spec.head_features, spec.edge_id]
@@ -45,20 +45,21 @@ def check_layout(table: Table, ends: tuple[Column, Column], spec: EdgeTable, key
             f"{keys('src')}=1 {keys('dst')}=2{time}; if not, {as_given}."
         )
     if _is_second_a_relation(first, second, third, one_type):
+        typed = "" if "src" in keys.renamed else f", or {keys('relation')}=1 to keep the relations apart"
         raise UserError(
             f'{start} But the second repeats values like "{second[0]}", as in rows of head, relation and tail. If the '
-            f"third is the other end, set {keys('src')}=0 {keys('dst')}=2; if not, {as_given}."
+            f"third is the other end, set {keys('src')}=0 {keys('dst')}=2{typed}; if not, {as_given}."
         )
 
 
-def is_directed(table: Table, given: bool | None, keys: Keys) -> bool:
-    """What the key `directed` says, or else the graph file. Other tables are undirected."""
+def is_directed(table: Table, given: bool | None, keys: Keys, typed: bool) -> bool:
+    """What the key `directed` says, or else the graph file. Other tables are undirected unless `typed`."""
     file = table.files.first
     require(
         not given or file.directed is not False,
         f"{table.name} holds an undirected graph, whose edges start at either end. Set {keys('directed')}=false.",
     )
-    return bool(file.directed) if given is None else given
+    return next(each for each in (given, file.directed, typed) if each is not None)
 
 
 def _check_sides(table: Table, ends: tuple[Column, Column], spec: EdgeTable, keys: Keys, as_given: str) -> None:

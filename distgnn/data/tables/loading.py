@@ -9,7 +9,7 @@ from distgnn.data.io.database import Database, connect
 from distgnn.data.io.table import Table
 from distgnn.data.io.times import is_dated
 from distgnn.data.out_of_core import chunked, progress, spill
-from distgnn.data.raw_graph import RawGraph, RawNodes, Report, counted
+from distgnn.data.raw_graph import RawEdges, RawGraph, RawNodes, Report, counted
 from distgnn.data.source import Learnable, TargetSpec, require
 from distgnn.data.tables.edge_labels import holds_amounts
 from distgnn.data.tables.edge_tables import EdgeReader
@@ -108,7 +108,20 @@ def load(source: FileSource, plan: GraphTables, target_spec: TargetSpec) -> RawG
         for name, column in node_times.items():
             nodes[name].dated = is_dated(tables[name].table, column, source.time_format)
             nodes[name].time_key = tables[name].keys("node_time")
-    return RawGraph(nodes, edges, report, main=main)
+    edges = _divided(edges, relations, report)
+    return RawGraph(nodes, edges, report, main=main if main in edges else None)
+
+
+def _divided(edges: dict[str, RawEdges], readers: list[EdgeReader], report: Report) -> dict[str, RawEdges]:
+    """With a relation for each value in place of each table that has a column of relations."""
+    relations, graded = dict[str, RawEdges](), list[str]()
+    for reader in readers:
+        for part in reader.types.divided(edges[reader.name]) if reader.types else [edges[reader.name]]:
+            require(part.name not in relations, f'Two relations are called "{part.name}". Rename one in data.edges.')
+            relations[part.name] = part
+            graded += [part.name] if reader.name in report.graded else []
+    report.graded = graded
+    return relations
 
 
 def _index(

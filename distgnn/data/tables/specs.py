@@ -77,6 +77,7 @@ class EdgeTable(EdgeKeys):
     dst_type: str = "node"
     src: ColumnKey | None = None
     dst: ColumnKey | None = None
+    relation: ColumnKey | None = None
     directed: bool | None = None
 
 
@@ -223,7 +224,19 @@ class FileSource(Source, EdgeKeys):
         """The keys that say how to parse the files."""
         plan = self.tables()
         tables: list[Any] = [table for table, _ in (*plan.nodes.values(), *plan.edges.values())]
-        keys = ("id", "label", "features", "categorical", "text", "src", "dst", "time", "node_time", "edge_label")
+        keys = [
+            "id",
+            "label",
+            "features",
+            "categorical",
+            "text",
+            "src",
+            "dst",
+            "relation",
+            "time",
+            "node_time",
+            "edge_label",
+        ]
         names = {name for table in tables for key in keys for name in listed(getattr(table, key, None))}
         separator = {"tab": "\t", "\\t": "\t", "space": " "}.get(self.separator or "", self.separator)
         given = frozenset(plain(name) for name in names if isinstance(name, str))

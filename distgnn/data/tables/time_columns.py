@@ -38,8 +38,15 @@ def choose_times(
             nodes[name].roles.append(column)
         return found
     wanted, on_nodes = source.wants_times(target_spec), target is None and target_spec.kind != "pairs"
+    if target_spec.triples:
+        for reader in relations:
+            if wanted != "no" or reader.spec.half_life is not None:
+                _select_times(reader, target_spec, required=False, guess=len(relations) == 1)
+        for each in nodes.values():
+            each.roles += [column] if each.spec.node_time and (column := _node_time(each, "no")) else []
+        return {}
     labelled = [name for name, reader in nodes.items() if on_nodes and _is_target(reader, target_spec)]
-    examples = next((reader for reader in relations if reader.name == target), None)
+    examples = next((reader for reader in reversed(relations) if reader.may_hold(target)), None)  # the longest name
     others = [reader for reader in relations if reader is not examples]
     columns = {name: _node_time(reader, wanted if name in labelled else "no") for name, reader in nodes.items()}
     timed = wanted != "no" and any(columns[name] for name in labelled)

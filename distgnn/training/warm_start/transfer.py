@@ -64,9 +64,18 @@ def inherit_weights(
 def inherit_head(network: Network, trained: Trained, graph: StoredGraph) -> None:
     """Take the head's parameters too, if it is the same head for the same classes. Its buffers are fitted anew."""
     stored, own = split_head(trained.checkpoint.dense("network"))[1], dict(network.head.named_parameters())
+    if graph.triples and (before := trained.catalog.triples):
+        return _inherit_roles(own["vectors"], graph.triples.roles, stored["vectors"], before.roles)
     same = all(name in stored and stored[name].shape == x.shape for name, x in own.items())
     if same and trained.catalog.classes == graph.classes:
         network.head.load_state_dict({name: stored[name] for name in own}, strict=False)
+
+
+@torch.no_grad()
+def _inherit_roles(vectors: Tensor, roles: dict[str, int], stored: Tensor, stored_roles: dict[str, int]) -> None:
+    """A decoder's vectors go by the relations' names. A new relation keeps its random ones."""
+    if shared := [name for name in roles if name in stored_roles]:
+        vectors[[roles[name] for name in shared]] = stored[[stored_roles[name] for name in shared]].to(vectors)
 
 
 def inherit_calibration(network: Network, checkpoint: Checkpoint) -> None:
