@@ -16,7 +16,7 @@ import distgnn
 from distgnn import RunError, UserError
 from distgnn.distributed.world import World
 from distgnn.system import memory
-from distgnn.tasks import labelled, recommend
+from distgnn.tasks import labelled, recommendation
 from distgnn.training.footprint import MemoryCheck
 from tests.cases import LOG, NODES, QUICK, setup_of
 
@@ -71,7 +71,7 @@ def test_a_table_is_refused_only_if_this_hosts_part_cannot_fit(check_table, monk
 
 @pytest.mark.parametrize(
     ("options", "module", "bound", "most"),
-    [(NODES, labelled, "_OUTPUTS", 400 // 4), (LOG | {"task.k": [10**9]}, recommend, "_LISTED_CHUNK", 400 // 200)],
+    [(NODES, labelled, "_OUTPUTS", 400 // 4), (LOG | {"task.k": [10**9]}, recommendation, "_LISTED_CHUNK", 400 // 200)],
     ids=["classes", "lists"],
 )
 def test_the_more_outputs_an_example_has_the_fewer_are_measured_at_a_time(

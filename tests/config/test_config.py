@@ -30,7 +30,8 @@ def test_each_file_lists_and_explains_exactly_its_classs_arguments(path):
     group, listed = path.parent.name, yaml.safe_load(path.read_text(encoding="utf-8"))
     listed = listed if "_target_" in listed else listed[group]
     parameters = inspect.signature(locate(group, listed.pop("_target_"))).parameters
-    assert set(listed) == set(parameters) - {*CONTEXT, *SET_BY_THE_MIGRATION}
+    arguments = set(parameters) - {*CONTEXT, *SET_BY_THE_MIGRATION}
+    assert set(listed) < arguments if path.stem == "database" else set(listed) == arguments  # it has no edge table
     assert {f"{group}.{key}" for key in listed} <= {key for key, _, _ in reference.keys_of(path, group)}
 
 
@@ -80,7 +81,7 @@ def test_the_task_follows_the_data_and_the_model_the_task(overrides, task, model
         ("train ~train.lr", "train.lr is missing"),
         (
             "train model=gcn",
-            "no model=gcn. The choices are custom, gat, gin, lightgcn, lightgcn_paper, mlp, ngcf, sage.",
+            "no model=gcn. The choices are custom, gat, gin, lightgcn, lightgcn_paper, mlp, ngcf, relational, sage.",
         ),
         ("train model=gat model.heads=7", "multiple of model.heads"),
         ("train model=custom", "model._target_ is missing"),

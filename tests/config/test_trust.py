@@ -131,7 +131,7 @@ def test_dgl_is_not_pointed_at_files_in_the_run_folder(run):
         distgnn.load(run).evaluate()
 
 
-@pytest.mark.parametrize("old, new", [('"name": "node"', '"name": "../../outside"'), ('"graph": "', '"graph": "../')])
+@pytest.mark.parametrize("old, new", [('"node"', '"../../outside"'), ('"graph": "', '"graph": "../')])
 def test_a_name_in_the_catalog_cannot_lead_outside(run, old, new):
     write(Path("stored_model.py"), MODEL)
     path = run / "catalog/catalog.json"

@@ -93,12 +93,13 @@ def test_pruning_takes_the_old_and_the_least_used_and_spares_open_graphs():
 def test_each_data_group_lists_every_key_with_its_default_and_a_comment(path):
     keys = yaml.safe_load(path.read_text())
     kind = getattr(distgnn.data, keys.pop("_target_").removeprefix("distgnn.data."))
-    assert keys == {
-        field.name: field.default
+    defaults = {
+        field.name: "???" if field.default is dataclasses.MISSING else field.default
         for field in dataclasses.fields(kind)
         if field.init and field.name != "allows_deciding_columns"
     }
-    assert all("  # " in line for line in path.read_text().splitlines()[1:])
+    assert keys.items() < defaults.items() if path.stem == "database" else keys == defaults  # it has no edge table
+    assert all("  # " in line for line in path.read_text().splitlines() if not line.startswith(("#", "_target_")))
 
 
 def test_pruning_spares_the_only_copy_of_a_runs_input(tmp_path):

@@ -1,12 +1,17 @@
 """A small shop, and the ways to store its tables."""
 
+import atexit
+import shutil
 import sqlite3
+import tempfile
 from contextlib import closing
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 import distgnn
+from distgnn.data import stage
 from distgnn.graph.encoders import read_encoders
 
 START = pd.Timestamp("2024-01-01")
@@ -79,6 +84,14 @@ def as_sqlite(tables, path, schema=SCHEMA):
         for name, frame in tables.items():
             frame.to_sql(name, database, if_exists="append", index=False)
     return path
+
+
+def shop_keys():
+    """The keys of a tiny shop, whose files are gone when the process ends."""
+    folder = tempfile.mkdtemp()
+    atexit.register(shutil.rmtree, folder)
+    path = as_folder(shop(customers=20, orders=80), Path(folder))
+    return {"data": "database", "data.path": str(path), "data.examples": stage(examples(customers=20))}
 
 
 def prepared(path, table=None, **keys):

@@ -32,7 +32,7 @@ def test_an_embedding_is_the_mean_over_fixed_draws_of_the_pooled_dense_formula(m
     subgraphs, full = trainer.setup.recipe.sampler.per_example(graph, 1), dense_adjacency(graph)
     expected = torch.zeros(30, 2, 8)
     for node, draw in torch.cartesian_prod(torch.arange(30), torch.arange(2)):
-        (block,), _ = subgraphs.sample(Seeds(node[None], draws=draw[None]), sampled._KEY)
+        (block,), _ = subgraphs.sample(Seeds(node[None], draws=draw[None]), sampled.SAMPLE_KEY)
         inputs = torch.cat([torch.tensor(graph.features("node"))[block.nodes], block.structure], 1)
         z = gin(model, full[block.nodes][:, block.nodes], inputs)
         expected[node, draw] = model.of_seed(z[0]) + model.of_subgraph(z.mean(0))

@@ -10,7 +10,8 @@ from distgnn.inference.coverage import SomeRows
 from distgnn.inference.passes import outputs_of
 from distgnn.models.network import Network
 from distgnn.tasks.pairs import partners
-from tests.cases import LOG, NODES, dense_adjacency, labelled_edges, payments, scalars, skewed_tables, trainer_of
+from distgnn.training.callbacks import Callback, Callbacks
+from tests.cases import LOG, NODES, dense_adjacency, labelled_edges, payments, skewed_tables, trainer_of
 
 SPARSE = {"data.nodes": 2000, "data.edges": 5000, "data.val_fraction": 0.01}
 CASES = {
@@ -27,14 +28,15 @@ SHORT = {"model.layers": 2, "model.hidden": 8, "train.max_steps": 2}
 
 @pytest.mark.parametrize("case", CASES)
 def test_validation_gives_the_metrics_of_a_pass_over_all_nodes(case, tmp_path):
-    trainer = trainer_of(CASES[case]() | SHORT, tmp_path)
-    trainer.train()
+    trainer, reported, listener = trainer_of(CASES[case]() | SHORT, tmp_path), {}, Callback()
+    listener.on_validation = lambda status, metrics: reported.update(metrics)
+    trainer.train(Callbacks([listener]))
     table, head = trainer.state.table.rows, trainer.state.network.head.eval()
     _, limit, partial_pass = trainer._validation
     assert isinstance(partial_pass.embeddings(table), SomeRows)
     with torch.no_grad():
         whole = trainer.setup.objective.evaluate("val", outputs_of(trainer.inference.embeddings(table), head), limit)
-    assert {name: scalars(tmp_path, f"val/{name}")[-1] for name in whole} == pytest.approx(whole, abs=1e-6)
+    assert {name: reported[f"val/{name}"] for name in whole} == pytest.approx(whole, abs=1e-6)
 
 
 @pytest.mark.parametrize("sample", [None, 5])

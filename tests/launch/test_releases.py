@@ -30,6 +30,9 @@ def stored(tmp_path, monkeypatch):
             path.write_text(path.read_text().replace(": .\n", f": {tmp_path}\n").replace("- .\n", f"- {tmp_path}\n"))
         if number == "1":  # its default recommender is not today's, so the command has to name the run
             monkeypatch.setitem(OPTIONS, "recommend", OPTIONS["recommend"] | {"run.dir": folder_of("recommend")})
+        if number == "2":  # with the defaults of that time, the command finds its run
+            earlier = {"inputs.feature_gain": 1, "task.in_order": "no events"}
+            monkeypatch.setitem(release_2.OPTIONS, "recommend", release_2.OPTIONS["recommend"] | earlier)
         return RELEASES[number]
 
     monkeypatch.chdir(tmp_path)

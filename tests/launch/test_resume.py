@@ -15,7 +15,7 @@ from distgnn.runs.claim import claimed
 from distgnn.runs.folder import RunFolder
 from distgnn.runs.trained import trained_model
 from distgnn.system.errors import Interrupted, RunError, UserError
-from distgnn.training.checkpoint import Checkpoints
+from distgnn.training.checkpoint import FORMAT, Checkpoints
 from distgnn.training.pipeline import Pipeline
 from tests.cases import NODES, QUICK, labelled_edges
 from tests.launch.runs import STEPS, TINY, cosine, same_bits, saved_steps, train
@@ -258,7 +258,7 @@ def test_while_a_run_is_extended_its_export_is_never_read_with_a_later_head(run,
 
 def test_a_later_releases_checkpoint_is_refused_and_kept(stopped):
     path = stopped / "checkpoints/step-000000017/manifest.json"
-    path.write_text(path.read_text().replace('"format": 2', '"format": 3'))
+    path.write_text(path.read_text().replace(f'"format": {FORMAT}', '"format": 99'))
     with pytest.raises(UserError, match="Upgrade distgnn"):
         train(stopped)
     assert path.exists()

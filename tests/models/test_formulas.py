@@ -101,7 +101,8 @@ def dense_inputs(network, graph, table):
     for kind in graph.schema.node_types:
         h = table[layout.first_row(kind.name) :][: kind.size] if kind in layout.embedded else 0
         if kind in layout.featured:
-            h = h + network.inputs.projections[layout.featured.index(kind)](torch.tensor(graph.features(kind.name)))
+            own, x = network.inputs.projections[layout.featured.index(kind)], torch.tensor(graph.features(kind.name))
+            h = h + (own.gain * (x - own.centre) @ own.weight.T if layout.fits_gains else own(x))
         parts.append(h)
     return torch.cat(parts)
 

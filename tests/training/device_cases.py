@@ -22,6 +22,7 @@ from tests.cases import (
     typed_tables,
     with_edge_features,
 )
+from tests.database.shop import shop_keys
 
 _SHORT = {"train.max_steps": 2, "train.batch_size": 32, "train.clip": 0.5, "loader.workers": 0}
 _SMALL = {"model.hidden": 8, "model.layers": 2, "model.dropout": 0.2}
@@ -56,6 +57,7 @@ CASES = {
     "edges": lambda: labelled_edges() | {"data.multigraph": True, "sampler.fanouts": 2, "sampler.temporal": False},
     "temporal": lambda: labelled_edges() | {"data.edge_label": "amount", "data.head_features": None} | _TEMPORAL,
     "temporal-link": lambda: labelled_edges() | {"task": "link", "model": "gat", "model.heads": 2} | _TEMPORAL,
+    "database": lambda: shop_keys() | {"sampler.fanouts": 2},
     "typed": lambda: typed_tables() | {"task": "classify", "sampler.fanouts": 2},
     "weighted": lambda: random_tables(weighted=True) | {"sampler.weighted": True, "sampler.fanouts": 2},
     "complex": lambda: triples() | {"task.negatives": 20, "task.l2": 0.01},
