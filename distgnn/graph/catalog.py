@@ -107,6 +107,7 @@ class Catalog:
             self.target_relation: int | None = manifest["target_relation"]
             self.example_types, self.has_table = self.schema.types_of_examples(manifest), "example_types" in manifest
             self._manifest, self.has_triples = manifest, "triple_relations" in manifest
+            self.exported_types = self.schema.types_to_export(manifest)
             self.classes: list[str] = manifest["classes"]
             self.row_feature_width: int | None = manifest.get("row_feature_width")  # None unless examples are rows
             self.last_time: float | None = manifest.get("last_time")  # of the examples that trained or validated

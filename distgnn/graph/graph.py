@@ -99,6 +99,7 @@ class StoredGraph:
             self.target_type: str | None = manifest["target_type"]
             self.target_relation: int | None = manifest["target_relation"]
             self.example_types, self.has_table = self.schema.types_of_examples(manifest), "example_types" in manifest
+            self.exported_types = self.schema.types_to_export(manifest)
             self.classes: list[str] = manifest["classes"]
             self.inputs: dict[str, str] = manifest["inputs"]  # path → SHA-256
             self.report: dict[str, Any] = manifest["report"]  # what `prepare` read, dropped and split

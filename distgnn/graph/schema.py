@@ -60,6 +60,11 @@ class Schema:
             return self.node_type(self.relations[index].src), self.node_type(self.relations[index].dst)
         return tuple(self.node_type(name) for name in manifest.get("example_types", [manifest["target_type"]]) if name)
 
+    def types_to_export(self, manifest: dict[str, Any]) -> tuple[NodeType, ...]:
+        """With a table of examples, only theirs: the last layer learns nothing about the others, which are most."""
+        own = manifest.get("example_types")
+        return tuple(kind for kind in self.node_types if own is None or kind.name in own)
+
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
         return cls(

@@ -33,7 +33,7 @@ def write_embeddings(
     Given a world of several ranks, this is collective, and each writes a part of every type. Each must be able to
     fetch any embeddings on its own.
     """
-    world, kinds, draft = world or embeddings.world, graph.schema.node_types, draft_of(folder.absolute())
+    world, kinds, draft = world or embeddings.world, graph.exported_types, draft_of(folder.absolute())
     note = {"format": FORMAT, "origin": origin} | ({"parts": world.size} if world.size > 1 else {})
     note |= embeddings.note if isinstance(embeddings, Exported) else {}
     fields = [("id", pa.string()), ("embedding", pa.list_(pa.float32(), embeddings.width))]
@@ -92,7 +92,7 @@ def _ids(graph: StoredGraph, kind: NodeType, part: slice, width: int) -> Iterato
 
 def write_projector(folder: Path, graph: StoredGraph, embeddings: Embeddings, world: World) -> None:
     """Collective: write a sample of each node type as the text files that TensorBoard's projector reads."""
-    kinds = list(enumerate(graph.schema.node_types))
+    kinds = list(enumerate(graph.exported_types))
 
     def write_samples() -> None:
         for position, kind in kinds[world.rank :: world.size]:

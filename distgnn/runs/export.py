@@ -174,7 +174,7 @@ def export(
 
     def remaining() -> str | None:
         """The key for the export's LayerFiles, or None if this model has been exported and measured."""
-        exported = model_id_of(folder.embeddings, graph.schema.node_types) == state["model"]
+        exported = model_id_of(folder.embeddings, graph.exported_types) == state["model"]
         if exported and state.items() <= (folder.metrics() or {}).items():
             return None
         return digest([state["model"], graph.key, fixed_keys(folder.stored()[0], data=False), dict(sources)])

@@ -46,7 +46,7 @@ class RunFolder:
         from distgnn.inference.embedding_files import damage_in
 
         was_exported = self.embeddings.exists() or self.metrics_path.exists()
-        return damage_in(self.embeddings, catalog.schema.node_types, verify) if was_exported else None
+        return damage_in(self.embeddings, catalog.exported_types, verify) if was_exported else None
 
     def graph_key(self) -> str:
         """The cache key of the run's graph: from the catalog or, if that is damaged, from config.yaml."""

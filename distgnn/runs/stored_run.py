@@ -112,7 +112,9 @@ class StoredRun:
             log.warning("%s is gone, so the answers come from the rows that it had in training.", path)
             return {}
         files = replace(source, path=str(path), examples=None).database_files()
-        is_same = set(map(sha256, files)) <= set(self.folder.catalog.inputs.values())
+        inputs = self.folder.catalog.inputs
+        has_lost_a_file = any(Path(file).is_relative_to(path) and not Path(file).exists() for file in inputs)
+        is_same = set(map(sha256, files)) <= set(inputs.values()) and not has_lost_a_file
         return {} if is_same else without | {"data.path": str(path)}
 
     def own_graph(self) -> StoredGraph:

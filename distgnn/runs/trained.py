@@ -55,7 +55,7 @@ def model_to_export(folder: RunFolder, step: int, tested: bool, world: World) ->
     try:
         return _latest(folder, world)
     except Damaged as damage:
-        model = model_id_of(folder.embeddings, folder.catalog.schema.node_types)
+        model = model_id_of(folder.embeddings, folder.catalog.exported_types)
         if not {"model": model, "steps": step, "tested": tested}.items() <= (folder.metrics() or {}).items():
             raise
         if world.rank == 0:

@@ -32,7 +32,7 @@ def export_own_data(run: StoredRun, catalog: Catalog, verify: bool) -> Path:
     folder = run.folder
 
     def is_exported() -> bool:
-        model = model_id_of(folder.embeddings, catalog.schema.node_types)
+        model = model_id_of(folder.embeddings, catalog.exported_types)
         if model is None or (folder.metrics() is None and model != trained_model(folder).checkpoint.identity):
             return False
         return not (verify and folder.export_damage(catalog, verify))
@@ -67,7 +67,7 @@ def export_new_data(run: StoredRun, graph: StoredGraph, verify: bool) -> Path:
             np.save(folder / EARLIER_PAIRS, earlier_pairs(trained.catalog, graph))
 
     def read(folder: Path) -> Path:
-        if fact := damage_in(whole(folder) / "embeddings", graph.schema.node_types, verify):
+        if fact := damage_in(whole(folder) / "embeddings", graph.exported_types, verify):
             raise Damaged(fact)
         return folder / "embeddings"
 

@@ -30,7 +30,7 @@ class LoadedExport:
     def __init__(self, catalog: Catalog, folder: Path, scratch: Scratch, device: torch.device) -> None:
         """The embeddings are held in `scratch`, on the CPU, and multiplied on `device`."""
         self.catalog, self.folder, self.device, self._scratch = catalog, folder, device, scratch
-        self._files = {kind: EmbeddingFiles(folder, kind.name) for kind in catalog.schema.node_types}
+        self._files = {kind: EmbeddingFiles(folder, kind.name) for kind in catalog.exported_types}
         self.scoring = Scoring(**next(iter(self._files.values())).scoring)
         self._cache: dict[Hashable, Any] = {}
         self._lock = threading.RLock()
@@ -52,6 +52,8 @@ class LoadedExport:
         if name is None:
             return list(example_types(self.catalog).values())[-1]
         if name not in (names := [kind.name for kind in self._files]):
+            if any(kind.name == name for kind in self.catalog.schema.node_types):
+                raise UserError(f"This run has embeddings only of {', '.join(names)}, which its examples are about.")
             raise UserError(f'This run has no node type "{name}". Its types are {", ".join(names)}.')
         return self.catalog.schema.node_type(name)
 

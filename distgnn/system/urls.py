@@ -17,8 +17,9 @@ _URL = re.compile(rf"({_SCHEME}):/+([^/?]*)/?([^?]*)\??(.*)", re.DOTALL)  # a Pa
 _ANY_URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+)://")
 _PASSWORD = re.compile(rf"\b{_SCHEME}:/+[^/?\s]*:[^?\s]*@")
 _DATABASE_PASSWORD = re.compile(
-    r"\b(postgres|mysql)[\w+]*:/+([^/?@]*:[^@]*@|.*[?&](\w*password|[^&=]*%[^&=]*)=)|\b(host|dbname)=.* password=",
-    re.DOTALL,
+    r"\b(postgres|mysql|mariadb|mssql|oracle)[\w+]*:/+([^/?@]*:[^@]*@|[^/?]*:[^/?]*@|.*[?&](\w*password|[^&=]*%[^&=]*)=)"
+    r"|\b(host|dbname|user) *=.*[ ;]password *=|\bpassword *=.*[ ;](host|dbname|user) *=",
+    re.DOTALL | re.IGNORECASE,
 )
 _QUERY = re.compile(rf"\b{_SCHEME}:/[^?]*\?([^\s'\",\]]*)")
 _OPTIONS = ("region", "endpoint_override", "scheme")

@@ -7,7 +7,7 @@ import torch
 
 import distgnn
 from distgnn import UserError
-from tests.database.shop import as_folder, as_sqlite, day, examples, features, prepared, shop, trained
+from tests.database.shop import as_folder, as_sqlite, day, examples, features, prepared, shop, times, trained
 
 CUT = "2024-04-30"  # day 120
 
@@ -76,6 +76,22 @@ def test_asked_examples_see_the_database_as_it_is_now_and_evaluate_takes_only_ne
         as_sqlite(shop(), folder / "shop.db")
 
 
+def test_only_the_examples_own_table_is_exported(run):
+    assert [file.name for file in run.embed().iterdir()] == ["customers.parquet"] and len(run.similar([3], k=2)) == 2
+    with pytest.raises(UserError, match="embeddings only of customers"):
+        run.embeddings("orders")
+
+
+def test_a_part_that_is_removed_from_a_folder_is_no_longer_seen(tmp_path):
+    tables, asked = shop(), examples(days=[190]).drop(columns="churned")
+    orders, folder = tables.pop("orders"), as_folder(tables, tmp_path / "shop")
+    as_folder({"a": orders[:200], "b": orders[200:]}, folder / "orders")
+    run = trained(folder, examples(), tmp_path / "run")
+    before = scores(run, asked)
+    (folder / "orders/b.csv").unlink()
+    assert np.abs(scores(run, asked) - before).max() > 1e-3
+
+
 def test_a_warm_start_that_trained_on_the_held_out_examples_is_refused(run, folder, tmp_path):
     with pytest.raises(UserError, match="has trained on 60 of this run's 60 test"):
         trained(folder / "shop.db", examples(days=[30, 45, 60]), tmp_path, **{"train.init_from": str(run.dir)})
@@ -91,6 +107,8 @@ def test_a_label_that_the_database_has_too_stops_until_it_is_delayed_and_is_then
     graph = prepared(folder, table, label_delay={"chargeback": "30d"})
     assert features(graph, "orders") == {"total"} and features(graph, "orders_chargeback") == {"chargeback"}
     assert graph.rows.time[graph.rows_of("val")].min() - graph.rows.time[graph.rows_of("train")].max() >= 30 * 86_400
+
+    assert graph.history.end - max(times(graph, "orders").values()) < 86_400  # which `predict` takes for now
 
     placed, kind = pd.to_datetime(orders["placed_at"]), graph.schema.node_type("orders_chargeback")
     seeds = distgnn.Nodes(("customers", np.arange(60)), times=np.full(60, day(100).to_datetime64()))
@@ -151,6 +169,7 @@ def test_pairs_with_columns_of_their_own_are_learned_on_plain_tables(tmp_path):
     keys = {"data.examples": table, "data.head_features": "discount", "data.label": "spent", "model.layers": 1}
     options = {
         "train.epochs": 12,
+        "launch.threads": 1,
         "train.batch_size": 50,
         "train.lr": 0.01,
         "model.hidden": 8,

@@ -66,7 +66,7 @@ def test_labelled_nodes_and_edges_are_explained_by_the_column_that_decides_them(
         else {"data.nodes": nodes.assign(label=target), "data.directed": True}
     )
     options = {"task": "regress", "model.layers": 1, "train.epochs": 60, "train.lr": 0.02, "model.hidden": 8}
-    run = distgnn.train({"data": "tables", "run.dir": str(tmp_path)} | keys | options)
+    run = distgnn.train({"data": "tables", "run.dir": str(tmp_path), "launch.threads": 1} | keys | options)
     extreme = int(np.abs(target).argmax())
     (first,) = run.explain([extreme], k=1).to_pylist()
     assert (first["table"], first["row"], first["column"]) == ("node", str(edges["src"][extreme]), "signal")
@@ -77,7 +77,7 @@ def test_labelled_nodes_and_edges_are_explained_by_the_column_that_decides_them(
 def test_a_link_is_explained_by_the_nodes_around_its_ends(tmp_path):
     ring = pd.DataFrame({"src": range(60), "dst": np.arange(1, 61) % 60})
     options = {"train.epochs": 3, "model.layers": 1, "run.dir": str(tmp_path), "data.test_fraction": 0}
-    run = distgnn.train({"data": "tables", "data.edges": ring} | options)
+    run = distgnn.train({"data": "tables", "data.edges": ring, "launch.threads": 1} | options)
     cells = run.explain(examples=pd.DataFrame({"src": [10], "dst": [30]}), k=100).to_pandas()
     rows = set(cells.query("column == '(learned embedding)'")["row"].astype(int))
     assert {10, 30} <= rows <= {9, 10, 11, 29, 30, 31} and set(cells["of"]) == {"score"}

@@ -102,6 +102,47 @@ def test_ambiguous_times_stop_with_the_key_that_settles_them(tmp_path):
     assert features(graph, "orders") == {"total"}
 
 
+def test_only_rows_that_are_part_of_another_take_its_time_unasked(tmp_path):
+    tables = shop()
+    lines, of_orders = tables["order_lines"], pd.DataFrame({"order_id": range(0, 400, 4), "amount": range(100)})
+    tables["customers"]["joined"] = "2023-05-01"
+    tables["customers"]["product_id"] = 3  # so a customer, like an order, has a time and refers to another table
+    later = {"order_refunds": of_orders, "calls": of_orders, "returns": lines}
+    later["line_items"] = lines.assign(cancelled_at="2024-09-01")
+    later["wishes"] = pd.DataFrame({"customer_id": range(10), "product_id": range(10)})
+    with pytest.raises(UserError, match="not certain when the rows") as error:
+        prepared(as_folder(tables | later | {"order_products": lines, "details": of_orders}, tmp_path))
+    assert {line.split(":")[0].strip() for line in str(error.value).splitlines()[1:-1]} == set(later)
+
+
+def test_a_log_without_a_certain_time_is_never_taken_for_timeless(tmp_path):
+    tables = shop()
+    tables["products"]["launched"] = "2023-01-01"
+    orders = tables["orders"].drop(columns="placed_at")
+    tables["order_lines"] = tables["order_lines"].assign(added="2024-01-02")
+    with pytest.raises(UserError, match="orders: updated_at"):
+        prepared(as_folder(tables | {"orders": orders}, tmp_path))
+    with pytest.raises(UserError, match=r"rows of orders refer to customers and have no time.*\{orders:null\}"):
+        prepared(as_folder(tables | {"orders": orders.drop(columns="updated_at")}, tmp_path))
+    created = seconds(tables["orders"]["placed_at"]).astype(int)
+    graph = prepared(as_folder(tables | {"orders": orders.assign(created=created)}, tmp_path))
+    assert list(times(graph, "orders").values()) == created.tolist()
+
+
+def test_a_key_that_is_ignored_or_overwritten_later_links_nothing_and_a_status_is_warned_of(tmp_path):
+    tables = shop()
+    tables["orders"]["shipped_at"] = tables["orders"]["updated_at"]
+    tables["customers"] = tables["customers"].assign(last_order_id=[1, 2, 3] * 20, status=["gone", "here"] * 30)
+    schema = SCHEMA.replace("country TEXT", "country TEXT, status, last_order_id REFERENCES orders")
+    path = as_sqlite(tables, tmp_path / "shop.db", schema.replace("total REAL", "total REAL, shipped_at"))
+    graph = prepared(path, ignore=["customers.referred_by", "shipped_at"])
+    assert not [each for each in graph.schema.relations if each.name.startswith("customers")]
+    assert features(graph, "customers") == {"country", "birth_date", "status"}
+    assert "customers.status may be overwritten" in "".join(graph.report["warnings"])
+    with pytest.raises(UserError, match="which is a key"):
+        prepared(path, ignore="shipped_at", label_delay={"customer_id": "3d"})
+
+
 def test_a_key_that_no_name_shows_can_be_given_and_tables_and_columns_left_out(tmp_path):
     tables = shop()
     tables["orders"] = tables["orders"].rename(columns={"customer_id": "who"})
@@ -160,9 +201,18 @@ def test_a_database_file_given_to_another_source_names_this_one(tmp_path):
         "postgresql://me:s3cret@localhost/shop",
         "postgres:///shop?user=me&password=s3cret",
         "host=localhost password=s3cret",
+        "password = s3cret dbname=shop",
+        "postgresql://me@corp:s3cret@localhost/shop",
+        "mssql+pyodbc://me:s3cret@localhost/shop",
     ],
 )
 def test_a_password_is_refused_before_it_is_printed_or_stored(url, capsys):
     assert main(["prepare", "--cfg", "job", "data=database", f'data.path="{url}"']) != 0
     printed = "".join(capsys.readouterr())
     assert "PGPASSWORD" in printed and "s3cret" not in printed
+
+
+@pytest.mark.parametrize("url", ["sqlite:///shop.db", "postgresql+psycopg2://me@localhost/shop"])
+def test_an_address_in_another_librarys_form_gets_ours(url):
+    with pytest.raises(UserError, match="Give postgresql://user@host/name, the plain path"):
+        prepared(url)

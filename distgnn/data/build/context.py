@@ -17,7 +17,7 @@ from distgnn.data.build.builder import QUANTILES
 from distgnn.data.build.csr import adjacency, relations_for_loops, stored_relations
 from distgnn.data.build.encoding import encode_edges
 from distgnn.data.build.files import save_arrays, write_ids
-from distgnn.data.build.history import history, node_times
+from distgnn.data.build.history import end_of, history, node_times
 from distgnn.data.build.merging import merge, unmerged
 from distgnn.data.build.time_scales import DAY, SECONDS, Times, require_one_scale
 from distgnn.data.cells import Cells, EncoderOptions, FeatureColumn
@@ -63,6 +63,7 @@ def build_context(source: Source, target_spec: TargetSpec, folder: Path, origin:
     tables = [each for each in tables if each.time is not None]
     report.notes += [] if raw.layout else [f"Times of {each.name}: {Times(each)}" for each in tables]
     dated = settle_scale(tables, partial(_way_out, source, target_spec))
+    tables = [each for each in tables if not raw.layout or each.name in raw.layout]
     first, last = min((Times(x).first for x in tables), default=0), max((Times(x).last for x in tables), default=0)
     timed, encoders = bool(first < last), {}
     for edges in raw.edges.values():
@@ -87,7 +88,11 @@ def build_context(source: Source, target_spec: TargetSpec, folder: Path, origin:
     save_arrays(folder, arrays := adjacency(schema, relations, loops, folder))
     if timed:
         node_time = node_times(nodes)
-        save_arrays(folder, history(schema, list(rows.values()), loops, node_time))
+        timelines = history(schema, list(rows.values()), loops, node_time)
+        if raw.layout:  # a delayed column's times run past the end of the data
+            own_times = [time for name in raw.layout if (time := nodes[name].time) is not None]
+            timelines["history_end"] = end_of(own_times)
+        save_arrays(folder, timelines)
         save_arrays(folder, {} if node_time is None else {"node_time": node_time})
     degrees, cells = {}, {}
     for place, kind in enumerate(schema.node_types):

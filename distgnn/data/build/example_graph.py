@@ -20,7 +20,7 @@ from distgnn.data.build.splits import members_of, node_keys
 from distgnn.data.build.time_scales import DAY
 from distgnn.data.features.encoder import Encoder
 from distgnn.data.features.leaks import check_head_features, check_node_features
-from distgnn.data.io.names import plain
+from distgnn.data.io.names import override, plain, words_of
 from distgnn.data.out_of_core import chunked, progress, spill
 from distgnn.data.raw_graph import TRAIN, VAL, RawGraph, RawNodes, Report
 from distgnn.data.source import Source, TargetSpec
@@ -32,6 +32,10 @@ from distgnn.system.damage import SIZES
 from distgnn.system.errors import UserError
 
 _COMPARED = 500  # examples whose times are looked for among a table's
+_STATE_WORDS = {
+    "status", "active", "inactive", "churned", "cancelled", "canceled", "closed", "deleted", "banned", "refunded",
+    "returned", "chargeback", "lifetime", "ltv", "spent", "balance", "current", "latest",
+}  # fmt: skip
 
 
 def build_example_graph(
@@ -65,6 +69,7 @@ def build_example_graph(
             features[part] = block
     if not target_spec.everything:
         _check_leaks(context, raw, examples, encoders, head)
+        _warn_of_state(context.report["layout"] if timed else {}, encoders, report)
 
     kinds = [
         _write_features(kind, place, raw.nodes[kind.name], encoders.get(kind.name), source, folder, report)
@@ -161,6 +166,22 @@ def _check_leaks(
                 )
         firsts = np.sort(np.unique(nodes, return_index=True)[1])
         check_node_features(raw, kind.name, nodes[firsts] - kind.start, rows.labels[chosen[firsts]], encoders, False)
+
+
+def _warn_of_state(layout: dict[str, Any], encoders: dict[str, Encoder], report: Report) -> None:
+    """Rows that others refer to live long, and a column such as `status` has their last state."""
+    parents = {key["parent"] for table in layout.values() for key in table["foreign"]}
+    found = [
+        f"{name}.{column.name}"
+        for name in sorted(parents & encoders.keys())
+        for column in (encoders[name].columns[place] for place, _ in encoders[name].used)
+        if not column.named and _STATE_WORDS.intersection(words_of(column.name))
+    ]
+    if found:
+        report.warn(
+            f"By name, {', '.join(found)} may be overwritten as time goes by. An example would then see a later value, "
+            f"and the metrics would be false. If so, set data.label_delay, or {override('data.ignore', found)}."
+        )
 
 
 def _at_the_same_times(context: StoredGraph, kind: NodeType, nodes: np.ndarray, times: np.ndarray | None) -> list[str]:

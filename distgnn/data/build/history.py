@@ -83,7 +83,7 @@ def history(
     if one_way:
         arrays |= _timeline("history_out", one_way, schema.num_nodes, {None: 0})[0]
     times = [part.time for part in parts] + ([] if node_time is None else [node_time])
-    return arrays | {"history_end": np.array([_end(sort_values(chunked.concatenate(times)))])}
+    return arrays | {"history_end": end_of(times)}
 
 
 def _timeline(name: str, parts: list[Messages], nodes: int, number: dict[str | None, int]) -> tuple[dict, np.ndarray]:
@@ -117,8 +117,9 @@ def _features(parts: list[Messages], order: np.ndarray, width: int) -> np.ndarra
     return features
 
 
-def _end(times: np.ndarray) -> float:
-    """The last of the ascending `times` plus their median gap, so that even the latest edge has a usual age."""
+def end_of(parts: list[np.ndarray]) -> np.ndarray:
+    """float64 [1]: the last of these times plus their median gap, so that even the latest edge has a usual age."""
+    times = sort_values(chunked.concatenate(parts))
     times = times[times.searchsorted(-np.inf, "right") : times.searchsorted(np.inf)]
     distinct = chunked.take(times, chunked.firsts(times))
     require(
@@ -127,4 +128,4 @@ def _end(times: np.ndarray) -> float:
         "Name the column with data.time or data.node_time.",
     )
     step = np.median(chunked.computed(np.subtract, distinct[1:], distinct[:-1]), overwrite_input=True)
-    return float(max(distinct[-1] + step, np.nextafter(distinct[-1], np.inf)))
+    return np.array([max(distinct[-1] + step, np.nextafter(distinct[-1], np.inf))], np.float64)

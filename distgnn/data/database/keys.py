@@ -1,5 +1,6 @@
 """Finding a database's keys: those that it declares, those that `data.keys` gives, and else by names and values."""
 
+import re
 from collections.abc import Mapping
 
 from distgnn.data.database.layout import ForeignKey, Layout, key_columns, table_named
@@ -13,6 +14,7 @@ from distgnn.data.source import require
 
 _KEY_WORDS = ("id", "key", "uuid", "no", "number", "code")
 _SAMPLE = 100_000  # filled cells of a column that are looked up in another table
+_OVERWRITTEN = re.compile(r"last|latest|current|final|updated|modified|deleted|closed|resolved|cancell?ed")
 _OWN_TABLE = {"parent", "manager", "supervisor", "reportsto", "referrer", "referredby", "replyto"}
 _ROLES = {  # words for a row of such a table
     ("employee", "staff"): {"rep", "agent", "manager", "salesperson"},
@@ -20,8 +22,17 @@ _ROLES = {  # words for a row of such a table
 }
 
 
-def settle_keys(tables: dict[str, Table], layout: Layout, given: Mapping[str, str | None], report: Report) -> None:
-    """Complete `layout`, which has the declared keys. Foreign keys are inferred only where none is declared."""
+def settle_keys(
+    tables: dict[str, Table],
+    layout: Layout,
+    given: Mapping[str, str | None],
+    ignored: dict[str, set[str]],
+    report: Report,
+) -> None:
+    """Complete `layout`, which has the declared keys. Foreign keys are inferred only where none is declared.
+
+    A key that is overwritten later joins the `ignored` columns of its table, which link nothing.
+    """
     for name, own in layout.items():  # SQLite ignores the case of names, and a user may lack a column's privilege
         table = tables[name]
         own.key = [column.name for column in table.columns if column.name in own.key]
@@ -56,6 +67,15 @@ def settle_keys(tables: dict[str, Table], layout: Layout, given: Mapping[str, st
             if (name, column.name) not in settled and (key := _foreign_key(name, column, tables, layout, report)):
                 own.foreign.append(key)
     for name, own in layout.items():
+        for column in (x for key in own.foreign for x in key.columns if (name, x) not in settled):
+            if column not in ignored[name] and any(map(_OVERWRITTEN.fullmatch, words_of(column)[:1])):
+                ignored[name].add(column)
+                report.notes.append(
+                    f"{name}.{column} links nothing, since its name says that it is written after its row. If it is "
+                    f"not, give it as in 'data.keys={{{name}.{column}:<table>}}'."
+                )
+        settled |= {(name, column) for column in ignored[name]}
+        own.foreign = [key for key in own.foreign if ignored[name].isdisjoint(key.columns)]
         names = [column.name for column in tables[name].columns]
         own.foreign.sort(key=lambda key: ([names.index(column) for column in key.columns], key.parent))
     _note_unlinked(tables, layout, settled, report)

@@ -30,12 +30,11 @@ class TableLayout:
     foreign: list[ForeignKey] = field(default_factory=list)
     time: str | None = None
     inherits: bool = False
+    ignored: list[str] = field(default_factory=list)  # columns that are neither links nor features
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
-        return cls(
-            stored["key"], [ForeignKey(**each) for each in stored["foreign"]], stored["time"], stored["inherits"]
-        )
+        return cls(**stored | {"foreign": [ForeignKey(**each) for each in stored["foreign"]]})
 
     @property
     def owner(self) -> ForeignKey | None:

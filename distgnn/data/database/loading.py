@@ -8,7 +8,7 @@ import numpy as np
 from distgnn.data.build.context import settle_scale
 from distgnn.data.build.time_scales import Times
 from distgnn.data.database.keys import settle_keys
-from distgnn.data.database.layout import Layout, TableLayout, column_in
+from distgnn.data.database.layout import Layout, TableLayout, column_in, key_columns
 from distgnn.data.database.options import DatabaseKeys
 from distgnn.data.database.rows import TableRows, type_name
 from distgnn.data.database.times import settle_times
@@ -103,7 +103,10 @@ def _layout(tables: dict[str, Table], declared: Layout, source: DatabaseKeys, re
         if type_name(name) in layout:
             foreign = [replace(key, parent=type_name(key.parent)) for key in own.foreign]
             layout[type_name(name)] = TableLayout(own.key, foreign)
-    settle_keys(tables, layout, source.keys or {}, report)
+    ignored = {name: _ignored_columns(name, tables, source) for name in tables}
+    settle_keys(tables, layout, source.keys or {}, ignored, report)
+    for name, own in layout.items():
+        own.ignored = sorted(ignored[name])
     parents = {key.parent for own in layout.values() for key in own.foreign}
     require(
         parents,
@@ -113,8 +116,14 @@ def _layout(tables: dict[str, Table], declared: Layout, source: DatabaseKeys, re
     if alone := [name for name, own in layout.items() if not own.foreign and name not in parents]:
         report.notes.append(f"Left out, since no foreign key links them: {', '.join(alone)}.")
     layout = {name: own for name, own in layout.items() if name not in alone}
-    settle_times({name: tables[name] for name in layout}, layout, source.times or {})
+    settle_times({name: tables[name] for name in layout}, layout, source.times or {}, ignored)
     return layout
+
+
+def _ignored_columns(name: str, tables: dict[str, Table], source: DatabaseKeys) -> set[str]:
+    given = (column_in(str(each), name, tables) for each in listed(source.ignore))
+    wanted = {plain(column) for column in given if column is not None}
+    return {column.name for column in tables[name].columns if plain(column.name) in wanted}
 
 
 def _delays(tables: dict[str, Table], layout: Layout, source: DatabaseKeys) -> dict[str, dict[str, float | str]]:
@@ -127,7 +136,13 @@ def _delays(tables: dict[str, Table], layout: Layout, source: DatabaseKeys) -> d
                     layout[name].time,
                     f"data.label_delay delays {name}.{column}, whose rows have no time. Set data.times or data.ignore.",
                 )
-                delays[name][tables[name].named("data.label_delay", column).name] = delay
+                column = tables[name].named("data.label_delay", column).name
+                require(
+                    column not in (*key_columns(layout, name), layout[name].time),
+                    f"data.label_delay delays {name}.{column}, which is a key or the rows' time, and no feature. To "
+                    f"drop a link that is made later, set data.ignore={name}.{column}.",
+                )
+                delays[name][column] = delay
     return delays
 
 

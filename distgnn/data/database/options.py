@@ -1,7 +1,9 @@
 """The keys of `data=database`."""
 
 from dataclasses import dataclass
+from typing import Any
 
+from distgnn.data.database.layout import TableLayout
 from distgnn.data.io.names import plain
 from distgnn.data.source import require
 from distgnn.data.tables.specs import WithExamples, duration_of, listed
@@ -26,6 +28,11 @@ class DatabaseKeys(WithExamples):
             )
             delays += [duration_of(given, f"data.label_delay.{name}")[0]] * is_label
         return max(delays)
+
+    def require_times_around(self, kinds: list[str], layout: dict[str, Any]) -> None:
+        from distgnn.data.database.times import require_times_around
+
+        require_times_around(kinds, {x: TableLayout.from_json(own) for x, own in layout.items()}, self.times or {})
 
     @property
     def ignored(self) -> set[str]:

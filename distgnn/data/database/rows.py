@@ -73,14 +73,15 @@ class TableRows:
     def _cell_reader(
         self, kind: str, free: list[Column], dates: list[Column], serving: bool, prefix: str
     ) -> CellReader:
-        source, ignored = self._source, self._listed_in("ignore", free)
+        source, ignored = self._source, [column for column in free if column.name in self.own.ignored]
         free = [column for column in free if column not in ignored]
         named = {key: found for key in ("features", "text") if (found := self._listed_in(key, free))}
         named |= {"edge_categorical": found} if (found := self._listed_in("categorical", free)) else {}
         chosen = choose_columns(
             self.table, named, free, source, source.label_separator, source.stored_encoder("nodes", kind), serving
         )
-        chosen.unused |= {column.name: "data.ignore names it" for column in ignored}
+        chosen.unused |= {column.name: "it is a key that is written later" for column in ignored}
+        chosen.unused |= {column.name: "data.ignore names it" for column in self._listed_in("ignore", ignored)}
         for entry in list(chosen.columns) if kind == self.name else ():
             name, feature = entry[0].name, entry[1]
             is_date = name in [each.name for each in dates] or (feature.kind == "date" and not is_birth_date(name))

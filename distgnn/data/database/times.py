@@ -8,7 +8,7 @@ from distgnn.data.database.layout import ForeignKey, Layout, key_columns, table_
 from distgnn.data.io.columns import Column
 from distgnn.data.io.names import EVIDENT, plain, singulars, words_of
 from distgnn.data.io.table import Table
-from distgnn.data.io.times import NO_TIME
+from distgnn.data.io.times import NO_TIME, mostly, with_cells
 from distgnn.data.source import require
 from distgnn.data.tables.time_columns import other_dates
 from distgnn.system.errors import UserError
@@ -16,17 +16,35 @@ from distgnn.system.errors import UserError
 _BIRTH = re.compile(r"birth|^dob$|^born")
 _LATER = re.compile(r"(updat|modif|chang|delet|cancel|clos|expir|sync|export)\w*|last\w*|due|ends?|ended|until|to")
 
+_UNIX = re.compile(r"1\d{9}(\d{3})?(\.\d*)?")
+# Words for tables. Rows that refer to a party come long after it, as those about an outcome do after any row.
+_PARTS = {"line", "item", "detail", "position", "entry", "lineitem"}
+_PARTIES = {
+    "user", "customer", "client", "member", "account", "person", "patient", "student", "employee", "staff", "seller",
+    "supplier", "merchant", "company", "organization", "store", "shop", "product", "device", "subscription", "contract",
+}  # fmt: skip
+_OUTCOMES = {
+    "refund", "return", "cancellation", "chargeback", "dispute", "complaint", "claim", "ticket", "review", "rating",
+    "comment", "reply", "vote", "like", "click", "view", "payment", "shipment", "delivery", "event", "log", "history",
+}  # fmt: skip
+
 
 def is_birth_date(name: str) -> bool:
     return any(map(_BIRTH.search, words_of(name)))
 
 
 def dates_of(table: Table, keys: list[str]) -> list[Column]:
-    """The columns of dates that are neither keys nor birth dates."""
-    return [column for column in other_dates(table, [list(keys)]) if not is_birth_date(column.name)]
+    """The columns of dates that are neither keys nor birth dates. Unix times under a name such as `created` count."""
+    dates = {column.name for column in other_dates(table, [list(keys)])}
+    for column in table.data_columns:
+        if column.name not in keys and column.is_numeric and words_of(column.name)[-1].endswith("ed"):
+            dates |= {column.name} if mostly(with_cells(table, column), _UNIX.fullmatch) else set()
+    return [column for column in table.columns if column.name in dates and not is_birth_date(column.name)]
 
 
-def settle_times(tables: dict[str, Table], layout: Layout, given: Mapping[str, str | None]) -> None:
+def settle_times(
+    tables: dict[str, Table], layout: Layout, given: Mapping[str, str | None], ignored: dict[str, set[str]]
+) -> None:
     """Set each table's `time`. Where that is not certain, raise a UserError with the `data.times` to set."""
     dates = {name: dates_of(table, key_columns(layout, name)) for name, table in tables.items()}
     if not any(dates.values()):  # times may then be steps
@@ -38,6 +56,7 @@ def settle_times(tables: dict[str, Table], layout: Layout, given: Mapping[str, s
     doubts: dict[str, list[str]] = {}
     for name, own in layout.items():
         starts = [column.name for column in dates[name] if not any(map(_LATER.fullmatch, words_of(column.name)))]
+        starts = [column for column in starts if column not in ignored[name]] or starts
         if name in settled and (column := settled[name]) not in (None, NO_TIME):
             links = [key.name for key in own.foreign if plain(str(column)) in (plain(key.name), plain(key.parent))]
             own.time, own.inherits = (
@@ -50,18 +69,32 @@ def settle_times(tables: dict[str, Table], layout: Layout, given: Mapping[str, s
     open_tables = [name for name, own in layout.items() if own.time is None and name not in settled]
     for name in _parents_first(layout, open_tables):
         timed = [key for key in layout[name].foreign if key.parent != name and layout[key.parent].time]
-        owners = _owners(name, timed, layout)
+        events = [key for key in timed if _is_event(key.parent, layout)]
+        owners = [key for key in timed if _is_part_of(name, key, layout)]
         is_leaf = not any(key.parent == name for own in layout.values() for key in own.foreign)
-        if owners:
-            layout[name].time, layout[name].inherits = owners[0].name, True
-        if len(owners) > 1:
-            doubts[name] = [key.name for key in owners]
-        elif not owners and is_leaf and (timed or dates[name]):
-            doubts[name] = [*(column.name for column in dates[name]), *(key.name for key in timed)]
+        may_be_log = is_leaf or _refers_to_others(name, layout)
+        is_certain = len(owners) == 1 and not dates[name]
+        if not is_certain and (owners or events or (is_leaf and timed) or (may_be_log and dates[name])):
+            doubts[name] = [*(column.name for column in dates[name]), *(key.name for key in owners or events or timed)]
+        if owners or events:  # also if in doubt, so that one message names the tables below this one too
+            layout[name].time, layout[name].inherits = (owners or events)[0].name, True
     if doubts:
         raise _ambiguous(doubts, given)
     for name in layout:
         _require_source(name, layout)
+
+
+def require_times_around(kinds: list[str], layout: Layout, given: Mapping[str, str | None]) -> None:
+    """For examples with times about these `kinds`. A table that refers to one may be its log, and so needs times."""
+    settled = set(map(plain, given))
+    for name, own in layout.items():
+        if own.time is None and name not in kinds and plain(name) not in settled:
+            for key in (key for key in own.foreign if key.parent in kinds):
+                raise UserError(
+                    f"The rows of {name} refer to {key.parent} and have no time, so an example would see those that "
+                    f"were written after it. Name their column of times in data.times, or set data.ignore={name}. If "
+                    f"they were all there before the first example, set {_key_with(given, {name: None})}."
+                )
 
 
 def _parents_first(layout: Layout, names: list[str]) -> list[str]:
@@ -72,15 +105,36 @@ def _parents_first(layout: Layout, names: list[str]) -> list[str]:
     return ordered
 
 
-def _owners(name: str, timed: list[ForeignKey], layout: Layout) -> list[ForeignKey]:
-    """The keys to rows that a row may be part of: an event, such as an invoice, or what the table is named after.
+def _refers_to_others(name: str, layout: Layout) -> bool:
+    return any(key.parent != name for key in layout[name].foreign)
 
-    An event refers to another table. A customer does not, and a review is no older for naming an early customer.
+
+def _nouns(name: str) -> set[str]:
+    """`item` for `order_items`."""
+    return singulars(words_of(name)[-1])
+
+
+def _is_event(name: str, layout: Layout) -> bool:
+    """Of a table with times. An order is an event, and a customer is none, even one that refers to a country."""
+    return _refers_to_others(name, layout) and not _nouns(name) & _PARTIES
+
+
+def _is_part_of(name: str, key: ForeignKey, layout: Layout) -> bool:
+    """Whether a row is written with the row that `key` names: as its line, its link to a third table, or its extension.
+
+    A wrong yes shows examples their future, so the names must agree, and others are left to the user.
     """
-    events = [key for key in timed if any(each.parent != key.parent for each in layout[key.parent].foreign)]
-    named = [key for key in timed if plain(name).startswith(tuple(singulars(key.parent)))]
-    one_to_one = [key for key in timed if key.columns == layout[name].key]
-    return one_to_one or [key for key in named if key in events] or events
+    own, is_named_after = layout[name], plain(name).startswith(tuple(singulars(key.parent)))
+    if any(singulars(word) & _OUTCOMES for word in words_of(name) if not singulars(word) & _nouns(key.parent)):
+        return False
+    if key.columns == own.key:
+        return is_named_after
+    if not _is_event(key.parent, layout):
+        return is_named_after and bool(_nouns(name) & _PARTS) and not _nouns(key.parent) & _PARTIES
+    parents = {each.parent for each in own.foreign} - {name}
+    if not is_named_after and any(plain(name).startswith(tuple(singulars(parent))) for parent in parents):
+        return False
+    return bool(_nouns(name) & _PARTS) or len(parents) > 1
 
 
 def _require_source(name: str, layout: Layout) -> None:
@@ -96,13 +150,18 @@ def _require_source(name: str, layout: Layout) -> None:
 
 def _ambiguous(doubts: dict[str, list[str]], given: Mapping[str, str | None]) -> UserError:
     listed = "".join(f"\n  {name}: {' or '.join(choices)}" for name, choices in doubts.items())
-    times = {**given, **{name: choices[0] for name, choices in doubts.items()}}
-    value = ",".join(f"{name}:{'null' if column is None else _quoted(column)}" for name, column in times.items())
     return UserError(
         f"It is not certain when the rows of these tables came to be:{listed}\nFor each, name the column of that time, "
-        "or the foreign key of the row whose time it shares, or null if every example may see all of its rows. "
-        f"For example: {shlex.quote(f'data.times={{{value}}}')}"
+        "or the foreign key of the row whose time it shares, or null if every example may see all of its rows. If they "
+        "are written later than any of these, leave the table out with data.ignore. "
+        f"For example: {_key_with(given, {name: choices[0] for name, choices in doubts.items()})}"
     )
+
+
+def _key_with(given: Mapping[str, str | None], more: Mapping[str, str | None]) -> str:
+    times = {**given, **more}
+    value = ",".join(f"{name}:{'null' if column is None else _quoted(column)}" for name, column in times.items())
+    return shlex.quote(f"data.times={{{value}}}")
 
 
 def _quoted(column: str) -> str:

@@ -14,12 +14,18 @@ from distgnn.data.tables.specs import GraphTables
 from distgnn.system.urls import refuse_credentials
 
 _TABLE_FILE = re.compile(r"(.+?)\.(csv|tsv|parquet|pq|jsonl|ndjson|xlsx)(\.gz|\.zst)?", re.IGNORECASE)
+_OTHER_DATABASE = re.compile(r"(jdbc:)?(postgres|sqlite|duckdb|mysql|mariadb|mssql|oracle)[\w+]*://", re.IGNORECASE)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Database(DatabaseKeys):
     def __post_init__(self) -> None:
         refuse_credentials([self.path])
+        require(
+            self.is_live or not _OTHER_DATABASE.match(self.path),
+            f"data.path starts with {self.path.partition('/')[0]}//. Give postgresql://user@host/name, the plain path "
+            "of an SQLite or DuckDB file, or a folder with a CSV or Parquet file of each table.",
+        )
         super().__post_init__()
 
     @property

@@ -231,7 +231,10 @@ def placed_examples(context: StoredGraph, source: WithExamples, target_spec: Tar
     else:
         examples = read_examples(source.examples, "data.examples", source, kinds, layout, target_spec, report)
     delay = source.delay_of_labels(examples.columns["labels"], [kind for kind in kinds if kind not in layout])
-    return place(context, examples, source, target_spec, report, delay)
+    placed = place(context, examples, source, target_spec, report, delay)
+    if context.history is not None and not target_spec.everything:
+        source.require_times_around(placed.columns["types"], layout)
+    return placed
 
 
 def read_asked_examples(path: str, source: Source, encoders: dict[str, Any] | None, types: list[str]) -> RawExamples:

@@ -280,6 +280,9 @@ class WithExamples(FileSource):
         """How long after an example its label is known. `delayed_types` are the graph's types of delayed columns."""
         return 0.0
 
+    def require_times_around(self, kinds: list[str], layout: dict[str, Any]) -> None:
+        """Stop if examples about these node types would see rows that may be later. `layout` is a database's."""
+
     def kind_of_labels(self) -> Learnable:
         """The answer is cached."""
 
