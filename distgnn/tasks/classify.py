@@ -103,7 +103,9 @@ class Classification(SupervisedObjective):
 
         self.metrics = (*(("micro_f1", "accuracy") if multilabel else ("accuracy", "micro_f1")), "macro_f1", "loss")
         if self._positive is not None and not self._is_one_sided("val"):
-            areas_first = ("roc_auc", "pr_auc") if by_auc and not rare else ("pr_auc", "roc_auc")
+            # A table repeats a few nodes at many times, so its PR-AUC rests on fewer still, and is too noisy.
+            by_roc = by_auc and (not rare or labelled.has_table)
+            areas_first = ("roc_auc", "pr_auc") if by_roc else ("pr_auc", "roc_auc")
             own = (*areas_first, "f1", "precision", "recall")
             self.metrics = (*own, *self.metrics) if rare or by_auc else (*self.metrics, *own)
 

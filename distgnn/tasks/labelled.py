@@ -24,7 +24,7 @@ class Labelled:
     def __init__(self, graph: StoredGraph, targets: np.ndarray | None = None) -> None:
         """`targets` stand in for the graph's labels."""
         self._graph, self.example_source = graph, LabelledExamples(graph, targets)
-        on_edges = graph.target_relation is not None
+        on_edges, self.has_table = graph.target_relation is not None, graph.has_table
         self.noun = "edges" if on_edges else "nodes" if graph.rows is None else "examples"
         # Without time, a training edge's own message is in the embeddings of its ends, so it cannot be measured.
         self.splits = SPLITS[1:] if on_edges else SPLITS

@@ -185,6 +185,13 @@ def test_doubtful_examples_stop(tmp_path, change, keys, message):
         prepared(as_folder(shop(), tmp_path), change(examples()), **keys)
 
 
+def test_the_label_may_be_the_first_column_and_a_stray_cell_in_it_is_warned_of(tmp_path):
+    table = examples()[["churned", "date", "customer_id"]].astype(str)
+    table.loc[0, "churned"] = "#DIV/0!"
+    graph = prepared(as_folder(shop(), tmp_path), table)
+    assert set(graph.classes) == {"0", "1", "#DIV/0!"} and "among whole numbers" in "".join(graph.report["warnings"])
+
+
 def test_a_database_file_given_to_another_source_names_this_one(tmp_path):
     path = str(as_sqlite(shop(), tmp_path / "shop.db"))
     for options in (

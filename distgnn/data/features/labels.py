@@ -4,7 +4,7 @@ import re
 
 from distgnn.data.io.names import override
 from distgnn.data.out_of_core import chunked
-from distgnn.data.raw_graph import RawNodes, counted
+from distgnn.data.raw_graph import RawNodes, Report, counted
 from distgnn.system.errors import UserError
 
 KeepClasses = bool | str | list[str | None] | None  # data.keep_classes: the classes that are real, or true for all
@@ -56,6 +56,17 @@ def check_class_sizes(sizes: dict[str, int], place: str, key: str | None, keep: 
         + f"Name another column of classes with {key}, or set task=link to learn from the edges alone. " * bool(key)
         + "If they are classes, set data.keep_classes=true."
     )
+
+
+def warn_of_strays(sizes: dict[str, int], place: str, keep: KeepClasses, report: Report) -> None:
+    """A few cells such as #DIV/0! among whole numbers would make a class of their own."""
+    strays = [name for name in sizes if not re.fullmatch(r"[-+]?[0-9]+", name)]
+    is_rare = 0 < 50 * sum(sizes[name] for name in strays) <= sum(sizes.values())
+    if is_rare and keep is not True and (strays := [x for x in strays if as_cell(x) not in kept_classes(keep)]):
+        report.warn(
+            f'{place} has "{strays[0]}" among whole numbers, as a class of its own. If it is none, mend it or set '
+            f"{_listing('missing', strays[:8])}."
+        )
 
 
 def check_class_names(

@@ -69,9 +69,10 @@ def _labels(table: Table, source: WithExamples) -> list[Column]:
         return [column for column in found if column]
     named = {plain(str(name)) for name in (*listed(source.head_features), *listed(source.id), "split", source.split)}
     rest = [x for x in table.data_columns if x is not _time(table, source) and plain(x.name) not in named]
-    rest = [
-        x for x in rest if words_of(x.name)[-1] not in ("id", "key", "src", "dst") and x is not table.data_columns[0]
-    ]
+    ids = [x for x in rest if words_of(x.name)[-1] in ("id", "key", "src", "dst")]
+    is_named = bool(ids) or any(map(table.has, listed(source.id)))
+    rest = [x for x in rest if x not in ids]
+    rest = rest if is_named and len(rest) == 1 else [x for x in rest if x is not table.data_columns[0]]
     if len(rest) != 1:
         raise table.lacks("evident label column", "data.label", fits=rest.__contains__)
     return rest

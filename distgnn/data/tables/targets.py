@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from distgnn.data.features.categories import CategoryReader
-from distgnn.data.features.labels import check_class_names, check_class_sizes
+from distgnn.data.features.labels import check_class_names, check_class_sizes, warn_of_strays
 from distgnn.data.io import values
 from distgnn.data.io.columns import Column
 from distgnn.data.io.selection import Selection
@@ -74,7 +74,8 @@ class LabelReader:
             check_class_names(classes.names, place, None if self._several else separator_key, keep, missing)
             if not self._several:
                 sizes = chunked.bincount(classes.codes, len(classes.names)).tolist()
-                check_class_sizes(dict(zip(classes.names, sizes, strict=True)), place, key, keep, noun)
+                check_class_sizes(by_name := dict(zip(classes.names, sizes, strict=True)), place, key, keep, noun)
+                warn_of_strays(by_name, place, keep, report)
         examples.classes, examples.labels, examples.labelled = classes.names, classes.labels(self._several), given
 
 
