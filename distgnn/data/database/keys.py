@@ -67,12 +67,12 @@ def settle_keys(
             if (name, column.name) not in settled and (key := _foreign_key(name, column, tables, layout, report)):
                 own.foreign.append(key)
     for name, own in layout.items():
-        for column in (x for key in own.foreign for x in key.columns if (name, x) not in settled):
-            if column not in ignored[name] and any(map(_OVERWRITTEN.fullmatch, words_of(column)[:1])):
-                ignored[name].add(column)
+        for part in (x for key in own.foreign for x in key.columns if (name, x) not in settled):
+            if part not in ignored[name] and any(map(_OVERWRITTEN.fullmatch, words_of(part)[:1])):
+                ignored[name].add(part)
                 report.notes.append(
-                    f"{name}.{column} links nothing, since its name says that it is written after its row. If it is "
-                    f"not, give it as in 'data.keys={{{name}.{column}:<table>}}'."
+                    f"{name}.{part} links nothing, since its name says that it is written after its row. If it is "
+                    f"not, give it as in 'data.keys={{{name}.{part}:<table>}}'."
                 )
         settled |= {(name, column) for column in ignored[name]}
         own.foreign = [key for key in own.foreign if ignored[name].isdisjoint(key.columns)]

@@ -34,7 +34,8 @@ class TableLayout:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
-        return cls(**stored | {"foreign": [ForeignKey(**each) for each in stored["foreign"]]})
+        fields: dict[str, Any] = stored | {"foreign": [ForeignKey(**each) for each in stored["foreign"]]}
+        return cls(**fields)
 
     @property
     def owner(self) -> ForeignKey | None:
