@@ -24,6 +24,8 @@ class Block:
 
     Σ_e correction_e · x_e over a destination's edges estimates that sum over its edges in the full graph.
 
+    A destination's edges are ordered by relation.
+
     A layer finds an edge's source through `indices`, never by its node index, because `nodes` may repeat a node:
 
     - Temporal, ego and subgraph samplers give each time, seed or subgraph its own copy of it. No edge crosses over.
@@ -40,8 +42,9 @@ class Block:
     dst_degree: Tensor  # float32 [D]: weighted in-degrees there
     schema: Schema
     weight: Tensor | None = None  # float32 [E]: the user's edge weights
-    relation: Tensor | None = None  # uint8 [E]: indices into schema.relations, where there are several
-    relation_degree: Tensor | None = None  # float32 [D, relations]
+    relation: Tensor | None = None  # uint8 or int16 [E]: indices into schema.relations, where there are several
+    # float32 [E]: the destination's degree in each edge's relation; None where no node has edges of several relations
+    relation_degree: Tensor | None = None
     edge_features: Tensor | None = None  # float32 [E, width]
     key: int = 0  # seeds this step's and layer's random numbers, such as dropout's
     owner: Tensor | None = None  # int64 [S]: under ego sampling, the position of the seed whose subgraph has the node
@@ -103,17 +106,23 @@ class Block:
     def select(self, keep: Tensor) -> Self:
         """The same nodes with only the edges where the bool [E] `keep` holds."""
         kept = keep.nonzero().squeeze(1)
-        per_edge = ("indices", "edges", "correction", "weight", "relation", "edge_features", "age")
+        per_edge = ("indices", "edges", "correction", "weight", "relation", "relation_degree", "edge_features", "age")
         changed = {name: x.index_select(0, kept) for name in per_edge if (x := getattr(self, name)) is not None}
         return replace(self, indptr=torch.searchsorted(kept, self.indptr), **changed)
 
     def of_relation(self, relation: int) -> Self:
-        """The same nodes with one relation's edges and in-degrees."""
-        if self.relation is None or self.relation_degree is None:
+        """The same nodes with one relation's edges and in-degrees. A destination without such an edge has degree 0."""
+        if self.relation is None:
             return self
-        keep, degree = self.relation, self.relation_degree[:, relation]
-        part = self.memo(("relation", relation), lambda: replace(self.select(keep == relation), dst_degree=degree))
-        return part.keyed(self.key)
+
+        def part() -> Self:
+            block = self.select(self.relation == relation)
+            degree = self.dst_degree
+            if block.relation_degree is not None:
+                degree = torch.cat([block.relation_degree, degree.new_zeros(1)])[block.indptr[:-1]]
+            return replace(block, dst_degree=degree * (block.indptr.diff() > 0), relation_degree=None)
+
+        return self.memo(("relation", relation), part).keyed(self.key)
 
     def positions(self, node_type: str, count: int) -> Tensor:
         """int64: the positions of a type's nodes among the first `count` nodes."""

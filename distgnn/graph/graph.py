@@ -13,7 +13,7 @@ import numpy as np
 from distgnn.graph.events import Events, events_in
 from distgnn.graph.examples import ExampleTable, table_in
 from distgnn.graph.given_pairs import given_pairs_in
-from distgnn.graph.history import history_in
+from distgnn.graph.history import history_in, without_empty_segments
 from distgnn.graph.schema import Schema
 from distgnn.graph.triples import triples_in
 from distgnn.system.damage import RUN_AGAIN, Damaged, check_ends, check_sizes, fact_about, reading
@@ -24,7 +24,8 @@ from distgnn.system.resources import total_memory
 if TYPE_CHECKING:
     import pyarrow as pa
 
-FORMAT = 4  # 2 allows float16 features, 3 implies `hides_mirrors`, and 4 allows a table of examples
+# 2 allows float16 features, 3 implies `hides_mirrors`, 4 allows a table of examples, and 5 has no array of N × R
+FORMAT = 5
 HUGE_PAGE = 2**21  # bytes
 Split = Literal["train", "val", "test"]
 SPLITS: tuple[Split, ...] = ("train", "val", "test")
@@ -72,12 +73,11 @@ class StoredGraph:
 
     indptr           int64 [N + 1]    node v's in-edges are indptr[v]:indptr[v + 1], ordered by (relation, source)
     indices          int32 [E]        each edge's source; only in a multigraph does a (relation, source) repeat
-    relation         uint8 [E]        None where R is 1
+    relation         uint8 [E]        int16 where R is above 256, and None where it is 1
     weight           float32 [E]      positive; None where all are 1
     edge_features    float32 [E, F]   or None
-    in_degree        float32 [N]      sums of weights, as are the next two
+    in_degree        float32 [N]      sums of weights, as is the next
     out_degree       float32 [N]
-    relation_degree  float32 [N, R]   in-degrees by relation; None where R is 1
     labels           over the target type's nodes: int32 [n], an index into `classes` or -1; or uint8 [n, classes]
     node_time        float64 [N]      under temporal sampling, where nodes have times; -inf for those without
     history          all edges in order of time, if the graph was prepared for temporal sampling
@@ -107,6 +107,9 @@ class StoredGraph:
             self._check_unlisted()
 
         self._arrays = {file.stem: mapped(file) for file in path.glob("*.npy")}
+        if "history_offsets" in self._arrays and "relation" in self._arrays and "history_first" not in self._arrays:
+            sizes = self.num_nodes, len(self.schema.relations)
+            self._arrays |= without_empty_segments(self._arrays["history_offsets"], *sizes)
         self._take_edges(self._arrays)
         self.labels = self._arrays.get("labels")
         self.node_time = self._arrays.get("node_time")
@@ -123,7 +126,6 @@ class StoredGraph:
         self.relation = arrays.get("relation")
         self.weight = arrays.get("weight")
         self.edge_features = arrays.get("edge_features")
-        self.relation_degree = arrays.get("relation_degree")
 
     def after(self, split: Split) -> "StoredGraph":
         """For a recommender's log with times: the graph in which the rows up to the end of `split` pass messages.
@@ -140,7 +142,7 @@ class StoredGraph:
         schema, kinds = self.schema, list(enumerate(self.schema.node_types))
         arrays = ["indptr", "indices", "in_degree", "out_degree"]
         arrays += [f"features-{position}" for position, kind in kinds if kind.feature_width]
-        arrays += ["relation", "relation_degree"] if len(schema.relations) > 1 else []
+        arrays += ["relation"] if len(schema.relations) > 1 else []
         arrays += ["edge_features"] if schema.edge_feature_width else []
         arrays += ["labels"] if self.classes else []
         examples = "pairs" if self.target_relation is not None else "triples" if self.target_type is None else "nodes"

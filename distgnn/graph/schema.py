@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass
 from typing import Any, Self
 
 MAX_NODES = 2**31 - 1  # node indices are stored as int32
-MAX_RELATIONS = 64  # a graph stores a degree for each node and relation
+MAX_RELATIONS = 2**15 - 1  # an edge's relation is stored as int16
 
 
 @dataclass(frozen=True)
@@ -44,6 +44,16 @@ class Schema:
     @property
     def num_nodes(self) -> int:
         return self.node_types[-1].stop
+
+    @property
+    def relation_dtype(self) -> str:
+        """The type in which an edge's relation is stored."""
+        return "uint8" if len(self.relations) <= 256 else "int16"
+
+    @property
+    def mixes_relations(self) -> bool:
+        """Whether a node can have in-edges of several relations. In a user–item graph it cannot."""
+        return len({relation.dst for relation in self.relations}) < len(self.relations)
 
     def node_type(self, name: str) -> NodeType:
         return {node_type.name: node_type for node_type in self.node_types}[name]

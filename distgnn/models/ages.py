@@ -4,10 +4,11 @@ from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import linear
 
 from distgnn.graph.block import Block
 from distgnn.graph.schema import Schema
-from distgnn.ops import Gathered
+from distgnn.ops import Gathered, select_rows
 from distgnn.system.errors import UserError
 
 _FREQUENCIES = 4
@@ -50,9 +51,11 @@ class AgedLayer(nn.Module):
     def forward(self, block: Block, h: Tensor | Gathered) -> Tensor:
         if block.age is None:
             raise UserError("This model reads the ages of edges, so its blocks must come from temporal sampling.")
-        parts = [age_features(block.age)]
-        if block.relation is not None:
-            parts.append(block.relation[:, None] == torch.arange(self.relations, device=block.age.device))
         own = [block.edge_features] if self.edge_features and block.edge_features is not None else []
-        encoded = self.edge_encoder(torch.cat([*parts, *own], 1)).relu_().float()
+        weight, bias = self.edge_encoder.parameters()
+        of_age, of_relations, of_own = weight.tensor_split([AGE_WIDTH, AGE_WIDTH + self.relations], 1)
+        encoded = linear(torch.cat([age_features(block.age), *own], 1), torch.cat([of_age, of_own], 1), bias)
+        if block.relation is not None:  # the product with a one-hot row is a column of the weights
+            encoded = encoded + select_rows(of_relations.T.contiguous(), block.relation.long())
+        encoded = encoded.relu_().float()
         return self.layer(replace(block, edge_features=torch.cat([*own, encoded], 1)), h)

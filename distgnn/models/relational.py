@@ -35,9 +35,9 @@ def _groups(block: Block) -> _Groups:
     latest = age.new_full((len(keys),), torch.inf).scatter_reduce_(0, group, age, "amin")
     weights = torch.stack([block.scale, block.scale * (latest[group] / age).nan_to_num(1)], 1)
     weights = weights / weights.new_zeros(len(keys), 2).index_add_(0, group, weights)[group]
-    degree = (
-        block.dst_degree[destination] if block.relation_degree is None else block.relation_degree[destination, kind]
-    )
+    degree = block.dst_degree[destination]
+    if block.relation_degree is not None:
+        degree = degree.scatter_reduce(0, group, block.relation_degree, "amax", include_self=False)
     summary = torch.cat([torch.stack([torch.ones_like(degree), degree.log1p() / 2], 1), age_features(latest)], 1)
     return _Groups(group, destination, kind.bincount(minlength=relations).tolist(), weights, summary)
 

@@ -9,9 +9,12 @@ from torch import Tensor
 
 from distgnn.graph.block import Block
 from distgnn.graph.graph import StoredGraph
+from distgnn.graph.segments import Segments
+from distgnn.graph.store import derived
 from distgnn.ops.backends.choice import backend_for
 from distgnn.ops.pattern import pattern_of
 from distgnn.ops.rowwise import shared_tensor, sum_rows, take
+from distgnn.sampling.segment_kernels import find_segments
 
 CPU = torch.device("cpu")
 Owner = tuple[int, int]  # a rank and the world size: the rank owns the nodes that are equal to it modulo the size
@@ -27,7 +30,7 @@ class Adjacency:
 
     def __init__(self, graph: StoredGraph, device: torch.device = CPU, owner: Owner | None = None) -> None:
         self.schema, self._device, self._owner, self._whole_indptr = graph.schema, device, owner, graph.indptr
-        self.indptr, self._skipped = self.offsets(graph.indptr), None
+        self.indptr, self._skipped = self._of_nodes(graph.indptr), None
         if owner:  # per node, how many edges before its own were left out
             self._skipped = shared_tensor(graph.indptr).to(device) - self.indptr
         self.indices = self.of_edges(graph.indices)
@@ -36,17 +39,30 @@ class Adjacency:
             for array in (graph.weight, graph.relation, graph.edge_features)
         )
         self.in_degree, self.out_degree = (shared_tensor(x).to(device) for x in (graph.in_degree, graph.out_degree))
-        self.relation_degree = (
-            None if graph.relation_degree is None else shared_tensor(graph.relation_degree).to(device)
-        )
+        self.relation_degree = self.of_edges(_segments(graph)["degrees"]) if graph.schema.mixes_relations else None
 
-    def offsets(self, whole: np.ndarray) -> Tensor:
-        """Offsets into all edges, equally many per node, as offsets into those that are on the device."""
+    def _of_nodes(self, bounds: np.ndarray) -> Tensor:
+        """Bounds [N + 1] of the nodes' edges or segments, as bounds among those that are on the device."""
         if not self._owner:
-            return shared_tensor(whole).to(self._device)
-        (rank, size), lengths = self._owner, np.diff(whole).reshape(len(self._whole_indptr) - 1, -1)
-        lengths[np.arange(len(lengths)) % size != rank] = 0
+            return shared_tensor(bounds).to(self._device)
+        return self._bounds(np.diff(bounds) * self._is_own())
+
+    def _is_own(self) -> np.ndarray:
+        rank, size = self._owner or (0, 1)
+        return np.arange(self.schema.num_nodes) % size == rank
+
+    def _bounds(self, lengths: np.ndarray) -> Tensor:
         return torch.from_numpy(np.concatenate([[0], lengths.cumsum()])).to(self._device)
+
+    def segments(self, graph: StoredGraph) -> tuple[Tensor, Tensor, Tensor]:
+        """The arrays of the `Segments` of the edges that are on the device."""
+        offsets, first, relation = map(_segments(graph).__getitem__, Segments.__match_args__)
+        if not self._owner:
+            offsets, first, relation = (shared_tensor(x).to(self._device) for x in (offsets, first, relation))
+            return offsets, first, relation
+        own = self._is_own().repeat(np.diff(first))
+        kinds = torch.from_numpy(relation[own]).to(self._device)
+        return self._bounds(np.diff(offsets)[own]), self._of_nodes(first), kinds
 
     def of_edges(self, whole: np.ndarray) -> Tensor:
         """An array with a row per edge, for the edges that are on the device."""
@@ -95,7 +111,7 @@ class Adjacency:
             schema=self.schema,
             weight=of(self.weight, edges),
             relation=of(self.relation, edges),
-            relation_degree=of(self.relation_degree, destinations),
+            relation_degree=of(self.relation_degree, edges),
             edge_features=of(self.edge_features, edges),
         )
         if self._skipped is None:
@@ -103,12 +119,28 @@ class Adjacency:
         return replace(block, edges=edges + take(self._skipped, destinations).index_select(0, block.destinations))
 
 
+def _segments(graph: StoredGraph) -> dict[str, np.ndarray]:
+    """The arrays of `Segments` by name, and as "degrees" each edge's destination's degree in its relation."""
+
+    def compute() -> dict[str, np.ndarray]:
+        weight = graph.in_degree[:0] if graph.weight is None else graph.weight
+        found = find_segments(graph.indptr, graph.relation, weight)
+        return dict(zip((*Segments.__match_args__, "degrees"), found, strict=True))
+
+    return derived(graph, "segments", {"format": 1}, compute)
+
+
 def adjacency_bytes(graph: StoredGraph, owner: Owner | None = None) -> int:
+    """What sampling on a device keeps there. With a history, it may read that in place of the other edges."""
     per_edge = sum(
         x.nbytes for x in (graph.indices, graph.weight, graph.relation, graph.edge_features) if x is not None
     )
-    per_node = sum(x.nbytes for x in (graph.indptr, graph.relation_degree) if x is not None) + 12 * graph.num_nodes
-    return per_edge // owner[1] + per_node + graph.indptr.nbytes if owner else per_edge + per_node
+    per_node = graph.indptr.nbytes + 12 * graph.num_nodes
+    if graph.schema.mixes_relations:
+        per_edge += sum(x.nbytes for name, x in _segments(graph).items() if name != "first")
+        per_node += graph.indptr.nbytes
+    own = per_edge // owner[1] + per_node + graph.indptr.nbytes if owner else per_edge + per_node
+    return max(own, 0 if graph.history is None else graph.history.nbytes)
 
 
 def pair_keys(first: Tensor, second: Tensor) -> Tensor:
@@ -117,11 +149,11 @@ def pair_keys(first: Tensor, second: Tensor) -> Tensor:
 
 
 def neighborhood_of_edges(block: Block) -> tuple[Tensor, int]:
-    """Number the (destination, relation) groups of edges. Returns each edge's group, and the number of groups."""
-    if block.relation is None:
+    """Number the (destination, relation) groups of edges. Returns each edge's group, and a bound on those numbers."""
+    if block.relation is None or block.relation_degree is None:
         return block.destinations, block.num_dst
-    relations = len(block.schema.relations)
-    return block.destinations * relations + block.relation, block.num_dst * relations
+    keys = block.destinations << 16 | block.relation
+    return (keys.diff(prepend=keys[:1]) != 0).cumsum(0), block.num_edges
 
 
 def renormalised(block: Block) -> Block:
@@ -130,6 +162,10 @@ def renormalised(block: Block) -> Block:
         backend, pattern = backend_for(block.indptr), pattern_of(block)
         present = backend.weighted_sum(pattern.entries, block.scale[:, None, None], None).flatten()
         return replace(block, correction=block.correction * backend.repeat(pattern, block.dst_degree / present))
+    return replace(block, correction=block.correction * (block.relation_degree / relation_totals(block)))
+
+
+def relation_totals(block: Block) -> Tensor:
+    """float32 [E]: the sum of `scale` over the block's edges that share an edge's destination and relation."""
     group, count = neighborhood_of_edges(block)
-    factors = block.relation_degree.flatten() / sum_rows(block.scale, group, count)
-    return replace(block, correction=block.correction * factors.index_select(0, group))
+    return sum_rows(block.scale, group, count).index_select(0, group)

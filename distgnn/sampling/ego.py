@@ -12,7 +12,7 @@ from distgnn.graph.block import Block
 from distgnn.graph.graph import StoredGraph
 from distgnn.ops.keyed import fold_tensor
 from distgnn.ops.rowwise import sum_rows
-from distgnn.sampling.adjacency import Adjacency, neighborhood_of_edges
+from distgnn.sampling.adjacency import Adjacency, relation_totals
 from distgnn.sampling.batch import BatchSpec
 from distgnn.sampling.ego_kernels import connect, walk
 from distgnn.sampling.examples.labelled import AROUND_ENDS
@@ -113,8 +113,7 @@ def _levels(degree: Tensor, width: int) -> Tensor:
 
 def _with_own_degrees(block: Block) -> Block:
     """Count degrees within the block, so that a layer's mean is over the neighbors that were drawn."""
-    size, scale, by_relation = block.num_dst, block.scale, None
-    if block.relation is not None:
-        by_relation = sum_rows(scale, *neighborhood_of_edges(block)).view(size, len(block.schema.relations))
+    size, scale = block.num_dst, block.scale
+    by_relation = None if block.relation_degree is None else relation_totals(block)
     src_degree, dst_degree = (sum_rows(scale, ends, size) for ends in (block.indices.long(), block.destinations))
     return replace(block, src_degree=src_degree, dst_degree=dst_degree, relation_degree=by_relation)

@@ -45,7 +45,8 @@ class ExcludedEdges:
         ends = block.nodes.index_select(0, block.indices), block.nodes.index_select(0, block.destinations)
         joins_pair = _isin(pair_keys(*ends), self.pairs)
         if block.relation is not None and len(self.relations) < len(block.schema.relations):
-            joins_pair &= torch.stack([block.relation == relation for relation in self.relations]).any(0)
+            hidden = torch.tensor(sorted(self.relations)).to(block.relation.device, non_blocking=True)
+            joins_pair &= _isin(block.relation.long(), hidden)
         return found | joins_pair
 
 

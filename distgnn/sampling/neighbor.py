@@ -12,7 +12,7 @@ from distgnn.graph.block import Block
 from distgnn.graph.graph import StoredGraph
 from distgnn.graph.store import derived
 from distgnn.ops.backends.choice import backend_for
-from distgnn.ops.kernel import serial
+from distgnn.ops.backends.in_edges import InEdges
 from distgnn.ops.keyed import key_of
 from distgnn.ops.rowwise import Numbering, shared_tensor
 from distgnn.sampling.adjacency import CPU, Adjacency, Owner
@@ -84,22 +84,24 @@ class NeighborSampler:
             raise UserError(f"sampler.relation_fanouts names {unknown[0]}, but the relations are {', '.join(names)}.")
         return np.array([_per_layer(special.get(name, usual), layers) for name in names], np.int64).T.copy()
 
-    def per_example(self, graph: StoredGraph, layers: int) -> TemporalSubgraphs | None:
+    def per_example(self, graph: StoredGraph, layers: int, device: torch.device = CPU) -> TemporalSubgraphs | None:
         """The temporal sampler, which inference uses too. None if sampling is not temporal."""
         if not self.is_temporal(graph):
             return None
         fanouts = self._fanouts(graph, layers, batch_size=1)
         latest = self.computed(graph, layers, batch_size=1)["latest"]
         summary = f"{_summary(fanouts)} of the {'latest ' * latest}earlier edges"
-        return TemporalSubgraphs(graph, fanouts, latest, summary)
+        return TemporalSubgraphs(graph, fanouts, latest, summary, device)
 
     def structure_width(self, graph: StoredGraph) -> int:
         return degree_feature_width(graph) if self.is_temporal(graph) else 0
 
     def bind(self, spec: BatchSpec, device: torch.device) -> Batches:
         graph, relations = spec.graph, spec.graph.schema.relations
-        if subgraphs := self.per_example(graph, spec.layers):
+        if self.is_temporal(graph):
             if self._must_be_temporal or no_examples(spec.example_source).times is not None:
+                subgraphs = self.per_example(graph, spec.layers, device)
+                assert subgraphs is not None
                 return TemporalBatches(spec, subgraphs)
             # Seeds without a time, such as a user's list of pairs, are sampled in the training graph.
             return replace(self, temporal=False).bind(spec, device)
@@ -112,9 +114,7 @@ class NeighborSampler:
         if self.weighted and graph.weight is None:
             raise UserError("sampler.weighted=true needs edge weights, and this graph has none.")
         # Where each node type receives only one relation, as in a user–item graph, one draw per node will do.
-        by_relation = len(relations) > 1 and (
-            bool(self.relation_fanouts) or len({r.dst for r in relations}) < len(relations)
-        )
+        by_relation = len(relations) > 1 and (bool(self.relation_fanouts) or graph.schema.mixes_relations)
         neighborhoods = Neighborhoods(graph, device, by_relation, self.weighted, spec.owner)
         by_layer = (fanouts if by_relation else fanouts[:, :1]).tolist()
 
@@ -165,19 +165,19 @@ class Neighborhoods:
         """With an `owner`, only its own nodes may be sampled."""
         self.adjacency = Adjacency.shared(graph, device, owner)
         self.numbering = Numbering(graph.num_nodes, device)
-        self._offsets = self.adjacency.offsets(_relation_offsets(graph)) if by_relation else self.adjacency.indptr
+        offsets, *typed = self.adjacency.segments(graph) if by_relation else (self.adjacency.indptr,)
         sums = _cumulative_weight(graph) if weighted else np.empty(0)
         if weighted and len(self.adjacency.indices) < graph.num_edges:
             after, before = (self.adjacency.of_edges(x).cpu().numpy() for x in (sums[1:], sums[:-1]))
             sums = np.concatenate([[0], (after - before).cumsum()])
-        self._cumulative = shared_tensor(sums).to(device)
+        self._edges = InEdges(offsets, self.adjacency.indices, shared_tensor(sums).to(device), *typed)
 
     def sample(self, nodes: Tensor, fanouts: Sequence[int], key: int, numbered: bool = True) -> Block:
         """Draw around the distinct `nodes`, with a fanout per relation. A node's draw depends only on it and the key.
 
         Unless `numbered`, the block has a source per edge.
         """
-        backend, graph = backend_for(nodes), (self._offsets, self.adjacency.indices, self._cumulative)
+        backend, graph = backend_for(nodes), self._edges
         if numbered:
             return self.adjacency.block(*backend.draw(key, nodes, fanouts, graph, self.numbering.seen))
         indptr, edges, reached, correction = backend.draw_edges(key, nodes, fanouts, graph)
@@ -236,24 +236,6 @@ class NeighborBatches(ExampleBatches):
         block = self._draw_block(nodes, layer, key_of(self.spec.seed, step, "neighbors", layer))
         block = block if excluded is None else excluded.remove_from(block)
         return block.keyed(key_of(self.spec.seed, step, "layer", layer))
-
-
-def _relation_offsets(graph: StoredGraph) -> np.ndarray:
-    """int64 [N · R + 1]: where node v's in-edges of relation r begin, at v · R + r."""
-
-    def compute() -> dict[str, np.ndarray]:
-        return {"offsets": _offsets_by_relation(graph.indptr, graph.relation, len(graph.schema.relations))}
-
-    return derived(graph, "relations", {"format": 1}, compute)["offsets"]
-
-
-@serial
-def _offsets_by_relation(indptr: np.ndarray, relation: np.ndarray, relations: int) -> np.ndarray:
-    offsets = np.full((len(indptr) - 1) * relations + 1, indptr[-1])
-    for node in range(len(indptr) - 1):
-        for r in range(relations):
-            offsets[node * relations + r] = indptr[node] + np.searchsorted(relation[indptr[node] : indptr[node + 1]], r)
-    return offsets
 
 
 def _cumulative_weight(graph: StoredGraph) -> np.ndarray:

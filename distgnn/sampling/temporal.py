@@ -5,6 +5,8 @@ earlier edges is a binary search, so a copy costs O(log degree + fanout) per rel
 """
 
 import math
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -15,51 +17,76 @@ from distgnn.graph.block import Block
 from distgnn.graph.graph import StoredGraph
 from distgnn.graph.history import Timeline
 from distgnn.graph.store import derived
+from distgnn.ops.backends.choice import backend_for
+from distgnn.ops.backends.cpu.temporal import periods_of
+from distgnn.ops.backends.in_edges import TimedEdges, Windows, segments_around
 from distgnn.ops.keyed import fold_tensor, key_of, permuted
-from distgnn.ops.rowwise import shared_tensor, take
-from distgnn.sampling.adjacency import renormalised
-from distgnn.sampling.batch import BatchSpec, no_examples
+from distgnn.ops.rowwise import shared_tensor, sum_rows, take
+from distgnn.sampling.adjacency import CPU, renormalised
+from distgnn.sampling.batch import BatchSpec, SampledBatch, no_examples
 from distgnn.sampling.per_example import PerExampleBatches, Seeds
-from distgnn.sampling.temporal_kernels import count_earlier, draw_earlier, number_copies, periods_of, running_sums
+from distgnn.sampling.segment_kernels import running_sums
 from distgnn.system.errors import UserError
 from distgnn.system.memory import require_memory
 
 _BYTES_PER_EDGE = 25  # of the arrays that are drawn and numbered
+_DEGREE_COLUMNS = 64
 
 
 def degree_feature_width(graph: StoredGraph) -> int:
-    """The width of the degree features: an in-degree per relation, and the out-degree. 0 without labels."""
-    return 0 if graph.labels is None else len(graph.schema.relations) + 1
+    """The width of the degree features: an in-degree per relation, and the out-degree. 0 without labels.
+
+    Relations whose numbers are equal modulo 64 share a column.
+    """
+    return 0 if graph.labels is None else min(len(graph.schema.relations), _DEGREE_COLUMNS) + 1
 
 
-def _degree_features(by_relation: Tensor, out_degree: Tensor) -> Tensor:
-    """½ log(1 + degree), computed a column at a time, since rows this short would not vectorise."""
-    return torch.cat([by_relation.T, out_degree[None]]).add_(1).log_().mul_(0.5).T
+class _Past(NamedTuple):
+    """Some copies' segments, and what each holds at its copy's time."""
+
+    windows: Windows
+    counts: Tensor  # int64 [K]: the earlier edges
+    weights: Tensor  # float32 [K]: their total weight
+    # Where there are several relations:
+    relation: Tensor | None  # int64 [K]
+    copy: Tensor | None  # int64 [K]
+    bounds: Tensor | None  # int64 [copies + 1]: where each copy's segments begin
 
 
-class _Degrees:
-    """Degrees as of any time: the number and the total weight of the earlier edges in each segment of a timeline."""
+class _Timeline:
+    """A Timeline on a device."""
 
-    def __init__(self, graph: StoredGraph, name: str, timeline: Timeline) -> None:
-        self._timeline, self._segments = timeline, (len(timeline.offsets) - 1) // graph.num_nodes
+    def __init__(self, graph: StoredGraph, name: str, timeline: Timeline, device: torch.device) -> None:
+        segments = timeline.segments
 
         def compute() -> dict[str, np.ndarray]:
-            sums = {} if timeline.weight is None else {"sums": running_sums(timeline.offsets, timeline.weight)}
+            sums = {} if timeline.weight is None else {"sums": running_sums(segments.offsets, timeline.weight)}
             return periods_of(timeline.time) | sums
 
         index = derived(graph, name, {"format": 2}, compute)
-        self._sums = index.get("sums")
-        self._index = timeline.offsets, timeline.time, index["starts"], index["periods"]
+        coarse = (index[part] if device.type == "cpu" else index[part][:0] for part in ("starts", "periods"))
+        self.edges = TimedEdges(*(shared_tensor(x).to(device) for x in (segments.offsets, timeline.time, *coarse)))
+        self.weight, self._sums, self._first, self._relation = (
+            _on(device, x) for x in (timeline.weight, index.get("sums"), segments.first, segments.relation)
+        )
 
-    def counts(self, nodes: np.ndarray, owner: np.ndarray, moments: np.ndarray) -> np.ndarray:
-        return count_earlier(nodes, owner, moments, self._segments, *self._index)
+    def past(self, nodes: Tensor, owner: Tensor, moments: Tensor, known: _Past | None = None) -> _Past:
+        """`known` is that of the first copies, which are not searched again."""
+        segments, relation, copy, bounds = nodes, None, None, None
+        if self._first is not None and self._relation is not None:
+            segments, copy, bounds = segments_around(nodes, self._first)
+            owner, relation = owner.index_select(0, copy), take(self._relation, segments).long()
+        done = 0 if known is None else len(known.counts)
+        counts = backend_for(nodes).count_earlier(Windows(segments[done:], owner[done:], moments), self.edges)
+        counts = weights = counts if known is None else torch.cat([known.counts, counts])
+        if self._sums is not None:
+            last = (self.edges.offsets.index_select(0, segments) + counts - 1).clamp_(min=0)
+            weights = self._sums.index_select(0, last) * (counts > 0)
+        return _Past(Windows(segments, owner, moments), counts, weights.float(), relation, copy, bounds)
 
-    def weights(self, nodes: np.ndarray, counts: np.ndarray) -> Tensor:
-        """float32 [nodes, segments of a node]: the total weight of each segment's first `counts` edges."""
-        if self._sums is None:
-            return torch.from_numpy(counts).float()
-        last = self._timeline.offsets[:-1].reshape(-1, self._segments)[nodes] + counts - 1
-        return torch.from_numpy(np.where(counts > 0, self._sums[last], 0)).float()
+
+def _on(device: torch.device, array: np.ndarray | None) -> Tensor | None:
+    return None if array is None else shared_tensor(array).to(device)
 
 
 class TemporalSubgraphs:
@@ -67,81 +94,89 @@ class TemporalSubgraphs:
 
     eval_draws = 1
 
-    def __init__(self, graph: StoredGraph, fanouts: np.ndarray, latest: bool, summary: str) -> None:
+    def __init__(
+        self, graph: StoredGraph, fanouts: np.ndarray, latest: bool, summary: str, device: torch.device = CPU
+    ) -> None:
         """`fanouts` is int64 [layers, relations]."""
-        if graph.history is None:
+        if (history := graph.history) is None:
             raise UserError(
                 "Temporal sampling needs a graph that was prepared with its times. Give the examples times, and set "
                 "sampler.temporal=true."
             )
-        self._graph, self._fanouts, self._latest, self.summary = graph, fanouts, latest, summary
-        self._history = history = graph.history
-        self._in = _Degrees(graph, "history", history.incoming)
-        self._out = None if history.outgoing is None else _Degrees(graph, "history-out", history.outgoing)
-        self._reversed = torch.tensor([each.reverse is not None for each in graph.schema.relations]).float()
+        self._graph, self._latest, self.summary, self.device, self._end = graph, latest, summary, device, history.end
+        self._fanouts, self._mixed = torch.from_numpy(fanouts).to(device), graph.schema.mixes_relations
+        self._indices, self._features = shared_tensor(history.indices).to(device), _on(device, history.edge_features)
+        self._in = _Timeline(graph, "history", history.incoming, device)
+        self._out = None if history.outgoing is None else _Timeline(graph, "history-out", history.outgoing, device)
+        self._reversed = torch.tensor([each.reverse is not None for each in graph.schema.relations]).float().to(device)
         busy = 4 * len(history.indices) // graph.num_nodes + 1
         self.size = math.prod(1 + min(sum(layer), busy) for layer in fanouts.tolist())
 
     def sample(self, seeds: Seeds, key: int) -> tuple[list[Block], Tensor]:
         """`seeds.excluded` is not needed, since an example's own edge is not earlier than the example."""
-        history, asked = self._history, seeds.nodes.numpy()
-        given = np.full(len(asked), history.end) if seeds.times is None else seeds.times.numpy()
-        moments, owner = np.unique(given + 0.0, return_inverse=True)  # -0.0 becomes 0.0, whose bits key the draws
-        copies, positions = np.unique(owner << 31 | asked, return_inverse=True)
-        nodes, owner = copies & 2**31 - 1, copies >> 31
-        counts, blocks = self._in.counts(nodes, owner, moments), []
-        timeline = history.incoming.offsets, history.incoming.time, history.indices
+        asked, backend = seeds.nodes.numpy(), backend_for(self.device)
+        given = np.full(len(asked), self._end) if seeds.times is None else seeds.times.numpy()
+        distinct, time_of = np.unique(given + 0.0, return_inverse=True)  # -0.0 becomes 0.0, whose bits key the draws
+        copies, places = np.unique(time_of << 31 | asked, return_inverse=True)
+        nodes, owner, moments, positions = (
+            torch.from_numpy(x).to(self.device, non_blocking=True)
+            for x in (copies & 2**31 - 1, copies >> 31, distinct, places)
+        )
+        past, blocks = self._in.past(nodes, owner, moments), []
         for layer in reversed(range(len(self._fanouts))):
-            keys = fold_tensor(key_of(key, layer), torch.from_numpy(moments.view(np.int64))).numpy()[owner]
-            drawn = int(np.minimum(counts, self._fanouts[layer]).sum())
-            what = f"A block of {drawn:,} edges, with each example's own copies,"
-            require_memory(_BYTES_PER_EDGE * drawn, what, "Lower sampler.fanouts, or the batch size.")
-            indptr, edges, sources, *per_edge = draw_earlier(
-                keys, nodes, moments[owner], counts, self._fanouts[layer], self._latest, *timeline
-            )
-            nodes, owner, indices = number_copies(nodes, owner, len(moments), indptr, sources)
-            counts = np.concatenate([counts, self._in.counts(nodes[len(counts) :], owner[len(counts) :], moments)])
-            arrays = map(torch.from_numpy, (indptr, indices, nodes, edges, *per_edge))
-            blocks.append(self._block(self._degrees(nodes, owner, moments, counts), not layer, *arrays))
-        return blocks[::-1], torch.from_numpy(positions)
+            block = self._draw(past, self._fanouts[layer], key_of(key, layer))
+            nodes, owner, indices = backend.number_copies(nodes, owner, len(moments), block.indptr, block.indices)
+            past = self._in.past(nodes, owner, moments, past)
+            blocks.append(self._with_degrees(replace(block, indices=indices, nodes=nodes), owner, past, not layer))
+        return blocks[::-1], positions
 
-    def _degrees(
-        self, nodes: np.ndarray, owner: np.ndarray, moments: np.ndarray, counts: np.ndarray
-    ) -> tuple[Tensor, Tensor]:
-        """In-degrees by relation, and out-degrees. A relation's out-edges are its reverse's in-edges, if it has one."""
-        by_relation = self._in.weights(nodes, counts)
-        if self._out is None:
-            return by_relation, by_relation[:, 0] if by_relation.shape[1] == 1 else by_relation @ self._reversed
-        one_way = self._out.weights(nodes, self._out.counts(nodes, owner, moments))
-        return by_relation, by_relation @ self._reversed + one_way[:, 0]
+    def _draw(self, past: _Past, fanouts: Tensor, key: int) -> Block:
+        """A block that still lacks its nodes and degrees, and whose `indices` are the graph's.
 
-    def _block(self, degrees: tuple[Tensor, Tensor], is_input: bool, *arrays: Tensor) -> Block:
-        indptr, indices, nodes, edges, correction, age, relation = arrays
-        graph, history, (by_relation, out_degree) = self._graph, self._history, degrees
-        in_degree, typed = by_relation[: len(indptr) - 1], len(graph.schema.relations) > 1
-        weight, features = (
-            None if values is None else take(shared_tensor(values), edges)
-            for values in (history.incoming.weight, history.edge_features)
+        A draw is keyed by what the copy can see, and not by its node's number, which later rows may change.
+        """
+        counts, kinds = past.counts, past.relation
+        taken = torch.minimum(counts, fanouts if kinds is None else fanouts.index_select(0, kinds))
+        bounds = torch.cat([taken.new_zeros(1), taken.cumsum(0)])
+        total, keys = int(bounds[-1]), None
+        if self.device.type == "cpu":
+            what = f"A block of {total:,} edges, with each example's own copies,"
+            require_memory(_BYTES_PER_EDGE * total, what, "Lower sampler.fanouts, or the batch size.")
+        if not self._latest:
+            numbers = counts if kinds is None else counts * len(fanouts) + kinds
+            keys = fold_tensor(key, past.windows.moments.view(torch.int64)), numbers
+        drawn = backend_for(counts).draw_earlier(past.windows, self._in.edges, counts, bounds, total, keys)
+        (edges, correction, age), schema = drawn, self._graph.schema
+        weight, features = (None if x is None else take(x, edges) for x in (self._in.weight, self._features))
+        unknown, relation, degree = correction[:0], None, None
+        if kinds is not None and past.bounds is not None:
+            window, bounds = torch.repeat_interleave(taken, output_size=total), bounds.index_select(0, past.bounds)
+            relation = kinds.to(getattr(torch, schema.relation_dtype)).index_select(0, window)
+            degree = past.weights.index_select(0, window) if self._mixed else None
+        structure = bounds, take(self._indices, edges), edges[:0], edges, correction
+        return Block(*structure, unknown, unknown, schema, weight, relation, degree, features, age=age)
+
+    def _with_degrees(self, block: Block, owner: Tensor, past: _Past, is_input: bool) -> Block:
+        """A relation's out-edges are its reverse's in-edges, if it has one."""
+        graph, count, width = self._graph, block.num_src, degree_feature_width(self._graph) * is_input
+        into, out, by_relation = past.weights, past.weights * self._reversed[:1], past.weights[None]
+        if past.relation is not None and past.copy is not None:
+            both = torch.stack([past.weights, past.weights * self._reversed.index_select(0, past.relation)], 1)
+            into, out = sum_rows(both, past.copy, count).T.contiguous()
+            if width:
+                cells = past.relation % _DEGREE_COLUMNS * count + past.copy
+                by_relation = sum_rows(past.weights, cells, (width - 1) * count).view(width - 1, count)
+        if self._out is not None:
+            out = out + self._out.past(block.nodes, owner, past.windows.moments).weights
+        block = replace(
+            block,
+            # An edge to a seed that begins at this very time is not yet in its source's out-degree, so 0 becomes 1.
+            src_degree=out if graph.node_time is None else threshold(out, 0, 1),
+            dst_degree=into[: block.num_dst],
+            # ½ log(1 + degree), computed a column at a time, since rows this short would not vectorise.
+            structure=torch.cat([by_relation, out[None]]).add_(1).log_().mul_(0.5).T if width else None,
         )
-        described = is_input and degree_feature_width(graph)
-        # An edge to a seed that begins at this very time is not yet in its source's out-degree, so 0 becomes 1.
-        block = Block(
-            indptr,
-            indices,
-            nodes,
-            edges,
-            correction,
-            src_degree=out_degree if graph.node_time is None else threshold(out_degree, 0, 1),
-            dst_degree=in_degree.sum(1),
-            schema=graph.schema,
-            weight=weight,
-            relation=relation if typed else None,
-            relation_degree=in_degree if typed else None,
-            edge_features=features,
-            structure=_degree_features(by_relation, out_degree) if described else None,
-            age=age,
-        )
-        return renormalised(block) if self._latest and weight is not None else block
+        return renormalised(block) if self._latest and block.weight is not None else block
 
 
 class TemporalBatches(PerExampleBatches):
@@ -158,7 +193,12 @@ class TemporalBatches(PerExampleBatches):
                 "or Pairs() with no list."
             )
         super().__init__(spec, subgraphs)
+        self.device = subgraphs.device
         self._in_order: np.ndarray | None = getattr(spec.example_source, "in_order_of_time", None)
+
+    def sample(self, step: int, share: slice) -> SampledBatch:
+        batch = super().sample(step, share)
+        return replace(batch, examples=[batch.examples[0].apply(lambda x: x.to(self.device, non_blocking=True))])
 
     def _indices(self, step: int) -> np.ndarray:
         if self._in_order is None:

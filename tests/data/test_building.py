@@ -88,7 +88,6 @@ def test_the_store_holds_exactly_the_merged_training_edges(within, across, direc
     assert order == sorted(order)
     dense = np.zeros((12, len(graph.schema.relations), 12))
     dense[dst, graph.relation, graph.indices] = 1 if graph.weight is None else graph.weight
-    np.testing.assert_allclose(graph.relation_degree, dense.sum(2))
     np.testing.assert_allclose(graph.in_degree, dense.sum((1, 2)))
     np.testing.assert_allclose(graph.out_degree, dense.sum((0, 1)))
     for number, relation in enumerate(graph.schema.relations):

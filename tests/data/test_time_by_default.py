@@ -59,11 +59,8 @@ def two_relations(paid, met, name="time", **keys):
 
 
 def meetings_before_each_payment(graph):
-    relation, relations = [each.name for each in graph.schema.relations].index("meets"), len(graph.schema.relations)
-    incoming = graph.history.incoming
-    times = incoming.time[
-        np.arange(len(incoming.offsets) - 1).repeat(np.diff(incoming.offsets)) % relations == relation
-    ]
+    relation, incoming = [each.name for each in graph.schema.relations].index("meets"), graph.history.incoming
+    times = incoming.time[incoming.segments.relation.repeat(np.diff(incoming.segments.offsets)) == relation]
     counts = (times[None] < graph.rows.time[:, None]).sum(1) // 2
     return pd.Series(counts, graph.row_ids().to_pylist())[FRAME["tx"]].tolist()
 

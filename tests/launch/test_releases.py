@@ -12,11 +12,11 @@ import distgnn
 from distgnn.cli import main
 from distgnn.config.compose import overrides_of
 from distgnn.runs.folder import RunFolder
-from tests.launch import release_1, release_2
+from tests.launch import release_1, release_2, release_3
 from tests.launch.release_1 import HERE, NEWER, OPTIONS, folder_of, model_of
 from tests.launch.runs import DISTGNN, SCRIPT
 
-RELEASES = {"1": release_1, "2": release_2}
+RELEASES = {"1": release_1, "2": release_2, "3": release_3}
 RUNS = [(number, name) for number, release in RELEASES.items() for name in release.OPTIONS]
 
 

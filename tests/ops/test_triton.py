@@ -11,12 +11,15 @@ from pathlib import Path
 import pytest
 import torch
 
+import distgnn
 from distgnn import RunError, ops
 from distgnn.ops.backends import check, choice
+from distgnn.ops.backends.in_edges import InEdges
 from distgnn.ops.backends.torch.backend import Backend
 from distgnn.sampling.neighbor import ALL
 from tests.cases import NODES, trainer_of
 from tests.ops.cases import Largest, blocks, calls, with_gradients, with_hubs
+from tests.sampling import test_temporal
 
 pytest.importorskip("triton")
 from distgnn.ops.backends.triton import backend as triton_backend
@@ -65,16 +68,37 @@ def test_draws_equal_the_cpus_bit_for_bit(triton, key, monkeypatch):
     indices = torch.randint(30, (int(offsets[-1]),), generator=generator).int()
     cumulative = torch.rand(len(indices) + 1, generator=generator).double().cumsum(0)
     nodes, seen = torch.randperm(30, generator=generator)[:25], torch.zeros(60, dtype=torch.int32)
+    first = torch.randint(61, (31,), generator=generator).sort().values  # some nodes have no segment
+    typed = first, (torch.arange(60) % 2).short()
     monkeypatch.setattr(triton_backend, "_UNCOUNTED", 300)
     for fanouts, sums in [([0], 0), ([3], 0), ([ALL], 0), ([300, 1], 0), ([2, ALL], None), ([5], None)]:
         for some in (nodes, nodes[:0]):
-            arguments = key, some, fanouts, (offsets, indices, cumulative[:sums]), seen
+            graph = InEdges(offsets, indices, cumulative[:sums], *(typed if len(fanouts) > 1 else ()))
+            arguments = key, some, fanouts, graph, seen
             torch.testing.assert_close(triton.draw(*arguments), cpu.draw(*arguments), rtol=0, atol=0)
             assert not seen.any()
     rows, x = torch.tensor([0, 5, 2**31 - 1, 2**40, -3]), torch.randn(5, 77, generator=generator)
     found = ops.dropout(x, 0.3, key, rows, 0.2)
     monkeypatch.setattr(choice, "_CPU", cpu)
     assert torch.equal(found, ops.dropout(x, 0.3, key, rows, 0.2))
+
+
+@pytest.mark.parametrize("latest", [False, True])
+@pytest.mark.parametrize("shape", ["undirected", "both ways", "node times"])
+def test_temporal_blocks_equal_the_cpus_bit_for_bit(triton, shape, latest, monkeypatch):
+    graph = distgnn.prepare(test_temporal.TIMED | test_temporal.SHAPES[shape] | {"data.weight": "none"})
+    sampler = distgnn.NeighborSampler([2, 5], temporal=True, latest=latest)
+
+    def tensors():
+        seeds = [3, 3, 7, 11, 0, 5], [40, 141, 40, 100, -float("inf"), 1000]
+        blocks, positions = test_temporal.sampled(graph, sampler, *seeds, key=-5)
+        return positions, [{name: x for name, x in vars(block).items() if torch.is_tensor(x)} for block in blocks]
+
+    found = tensors()
+    with ops.use_backend("torch"):
+        torch.testing.assert_close(found, tensors(), rtol=0, atol=0)
+    monkeypatch.setattr(choice, "_CPU", choice.CpuBackend())
+    torch.testing.assert_close(found, tensors(), rtol=0, atol=0)
 
 
 def test_the_first_use_check_passes_and_launches_every_kernel(triton, monkeypatch):

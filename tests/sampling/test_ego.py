@@ -56,7 +56,8 @@ def test_a_subgraph_has_all_edges_among_its_nodes_and_its_own_degrees(case):
         for columns, degree in zip((structure[:, 1:9], structure[:, 9:24]), degrees, strict=True):
             torch.testing.assert_close(columns.sum(1), (1 + degree).log2())
     if case == "typed":
-        torch.testing.assert_close(block.relation_degree.sum(1), block.dst_degree)
+        parts = map(block.of_relation, range(len(block.schema.relations)))
+        torch.testing.assert_close(sum(part.dst_degree for part in parts), block.dst_degree)
 
 
 def test_a_seeds_subgraph_depends_on_its_key_and_draw_and_not_on_its_company():

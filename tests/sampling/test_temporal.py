@@ -63,7 +63,8 @@ def test_every_hop_sees_exactly_what_is_earlier_than_its_seed_with_the_degrees_o
             assert in_edges(block, place) == sorted(zip(earlier["src"], now - earlier["seen"], earlier["amount"]))  # noqa: B905
             assert block.dst_degree[place] == pytest.approx(earlier["weight"].sum(), rel=1e-5)
             if shape == "both ways":
-                assert block.relation_degree[place, 1] == pytest.approx(earlier.query("relation == 1")["weight"].sum())
+                total = earlier.query("relation == 1")["weight"].sum()
+                assert block.of_relation(1).dst_degree[place] == pytest.approx(total)
             for source in block.indices[block.indptr[place] : block.indptr[place + 1]].tolist():
                 assert time_of.setdefault(source, now) == now
     for place, now in time_of.items():

@@ -1,5 +1,6 @@
 """Turning merged edges into the CSR arrays of in-edges that `Graph` describes."""
 
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -38,9 +39,9 @@ def stored_relations(relations: list[RawEdges]) -> tuple[Relation, ...]:
             stored.append(Relation(edges.reverse, edges.dst, edges.src, here))
     names = [relation.name for relation in stored]
     if len(names) > MAX_RELATIONS:
-        raise UserError(f"The graph has {len(names)} relations with their reverses; the limit is {MAX_RELATIONS}.")
-    for name in names:
-        if names.count(name) > 1:
+        raise UserError(f"The graph has {len(names):,} relations with their reverses; the limit is {MAX_RELATIONS:,}.")
+    for name, count in Counter(names).items():
+        if count > 1:
             raise UserError(f'Two relations are called "{name}", counting those added as reverses. Rename one.')
     return tuple(stored)
 
@@ -77,68 +78,32 @@ def _by_destination(edges: RawEdges) -> Iterator[str]:
     yield edges.name
 
 
-def _counts(schema: Schema, relations: list[RawEdges]) -> dict[str, np.ndarray]:
-    """Per stored relation, the number of in-edges of each node of its destination type."""
-    counts = {}
-    for edges in relations:
-        counts[edges.name] = chunked.bincount(ends(edges.pairs)[1], schema.node_type(edges.dst).size)
-        if edges.reverse is not None and not edges.symmetric:
-            counts[edges.reverse] = chunked.bincount(ends(edges.pairs)[0], schema.node_type(edges.src).size)
-    return counts
-
-
-class _Degrees:
-    """In- and out-degrees, as sums of weights in float64. Without any weights they follow from the counts alone."""
-
-    def __init__(self, schema: Schema, relations: list[RawEdges], counts: dict[str, np.ndarray], folder: Path) -> None:
-        self._schema, self._counted = schema, all(edges.weight is None for edges in relations)
-        shape = schema.num_nodes, len(schema.relations)
-        self._into = spill.zeros(shape, np.float32, folder / "relation_degree.npy" if shape[1] > 1 else None)
-        self._out = spill.zeros(schema.num_nodes, np.float64)
-        for number, relation in enumerate(schema.relations) if self._counted else ():
-            self._into[_span(schema, relation.dst), number] = counts[relation.name]
-            if relation.reverse is not None:
-                self._out[_span(schema, relation.src)] += counts[schema.relations[relation.reverse].name]
-
-    def add(self, number: int, edges: RawEdges) -> None:
-        """Add the schema's relation `number`, which `edges` holds as ascending (destination, source) pairs."""
-        relation = self._schema.relations[number]
-        if self._counted and relation.reverse is not None:
-            return
-        span, out = _span(self._schema, relation.dst), self._out[_span(self._schema, relation.src)]
-        into = spill.zeros(span.stop - span.start, np.float64)
-        for part in chunks(len(edges.pairs)):
-            dst, src = ends(edges.pairs[part])
-            weight = np.ones(len(src)) if edges.weight is None else edges.weight[part].astype(np.float64)
-            starts = np.flatnonzero(firsts(dst))
-            into[dst[starts]] += np.add.reduceat(weight, starts)
-            np.add.at(out, src, weight)
-        self._into[span, number] = into
-
-    def arrays(self) -> dict[str, np.ndarray]:
-        into = chunked.computed(lambda own: own.sum(axis=1), self._into)
-        out = chunked.computed(lambda own: own.astype(np.float32), self._out)
-        if chunked.count(lambda one, other: ~np.isfinite(one + other), into, out):
-            raise UserError("The weights at a node add up to more than float32 holds. Scale them down.")
-        return {"in_degree": into, "out_degree": out} | (
-            {"relation_degree": self._into} if self._into.shape[1] > 1 else {}
-        )
-
-
-def _layout(schema: Schema, counts: dict[str, np.ndarray]) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-    """`indptr`, and each relation's shifts, written over its counts: its i-th edge goes to i + shift[destination]."""
+def _indptr(schema: Schema, relations: list[RawEdges]) -> np.ndarray:
     indptr = spill.zeros(schema.num_nodes + 1, np.int64)
-    for relation in schema.relations:
-        indptr[1:][_span(schema, relation.dst)] += counts[relation.name]
-    np.cumsum(indptr, out=indptr)
-    cursor = chunked.copy(indptr[:-1])
-    for relation in schema.relations:
-        earlier = 0
-        for count, free in chunked.pieces(counts[relation.name], cursor[_span(schema, relation.dst)]):
-            stops = earlier + np.cumsum(count)
-            free += count
-            count[:], earlier = free - stops, stops[-1]
-    return indptr, counts
+    for edges in relations:
+        for (pairs,) in chunked.pieces(edges.pairs):
+            np.add.at(indptr[1:][_span(schema, edges.dst)], ends(pairs)[1], 1)
+            if edges.reverse is not None and not edges.symmetric:
+                np.add.at(indptr[1:][_span(schema, edges.src)], ends(pairs)[0], 1)
+    return np.cumsum(indptr, out=indptr)
+
+
+def _degrees(arrays: dict[str, np.ndarray], symmetric: bool) -> dict[str, np.ndarray]:
+    """In- and out-degrees, as sums of weights in float64. They are the same if every edge has its reverse."""
+    indptr, indices, weight = arrays["indptr"], arrays["indices"], arrays.get("weight")
+    into = chunked.computed(lambda start, stop: (stop - start) * float(weight is None), indptr[:-1], indptr[1:])
+    out = into if symmetric and weight is None else spill.zeros(len(into), np.float64)
+    for part in () if out is into else chunks(len(indices)):
+        values = np.ones(part.stop - part.start) if weight is None else weight[part].astype(np.float64)
+        np.add.at(out, indices[part], values)
+        if weight is not None:
+            dst = indptr.searchsorted(np.arange(part.start, part.stop), "right") - 1
+            starts = np.flatnonzero(firsts(dst))
+            into[dst[starts]] += np.add.reduceat(values, starts)
+    if chunked.count(lambda one, other: one + other > np.finfo(np.float32).max, into, out):
+        raise UserError("The weights at a node add up to more than float32 holds. Scale them down.")
+    sums = {"in_degree": into, "out_degree": out}
+    return {name: chunked.computed(lambda own: own.astype(np.float32), array) for name, array in sums.items()}
 
 
 def _span(schema: Schema, node_type: str) -> slice:
@@ -149,7 +114,7 @@ def _edge_arrays(schema: Schema, relations: list[RawEdges], total: int, folder: 
     """The graph's arrays with an entry per edge, as zeros. One that does not fit in memory is mapped from its file."""
     columns: dict[str, tuple[Any, tuple[int, ...]]] = {"indices": (np.int32, ())}
     if len(schema.relations) > 1:
-        columns["relation"] = np.uint8, ()
+        columns["relation"] = schema.relation_dtype, ()
     if any(edges.is_weighted for edges in relations):
         columns["weight"] = np.float32, ()
     if schema.edge_feature_width:
@@ -172,28 +137,34 @@ def adjacency(schema: Schema, relations: list[RawEdges], loops: set[str], folder
     for edges in relations:
         if edges.symmetric or edges.name in loops or edges.loops is not None:
             _add_reverses_and_loops(edges, schema.node_type(edges.dst).size if edges.name in loops else 0)
-    counts = _counts(schema, relations)
-    degrees = _Degrees(schema, relations, counts, folder)
-    indptr, shifts = _layout(schema, counts)
+    indptr = _indptr(schema, relations)
     arrays = {"indptr": indptr} | _edge_arrays(schema, relations, int(indptr[-1]), folder)
-    for edges in relations:
+    free = chunked.copy(indptr[1:])  # a node's edges are written from the last backwards, and so are the relations
+    for edges in reversed(relations):
         for name in _by_destination(edges):
             progress.begin(f"writing the edges of {name}", len(edges.pairs))
-            first = schema.node_type(schema.relations[number[name]].src).start
-            _fill(arrays, edges, number[name], first, shifts.pop(name))
-            degrees.add(number[name], edges)
+            relation = schema.relations[number[name]]
+            _fill(arrays, edges, number[name], schema.node_type(relation.src).start, free[_span(schema, relation.dst)])
         edges.pairs = np.empty(0, np.int64)
-    return arrays | degrees.arrays()
+    del free
+    return arrays | _degrees(arrays, all(relation.reverse is not None for relation in schema.relations))
 
 
-def _fill(arrays: dict[str, np.ndarray], edges: RawEdges, number: int, first: int, shift: np.ndarray) -> None:
-    """Write the edges of the schema's relation `number` into the arrays. Its source type begins at node `first`."""
+def _fill(arrays: dict[str, np.ndarray], edges: RawEdges, number: int, first: int, free: np.ndarray) -> None:
+    """Write the edges of the schema's relation `number`, whose source type begins at node `first`.
 
-    def fill(part: slice) -> int:
+    A destination's edges go just before its place in `free`, which then moves to the first of them.
+    """
+
+    def fill(part: slice) -> tuple[np.ndarray, np.ndarray, int]:
         dst, src = ends(edges.pairs[part])
-        places: slice | np.ndarray = slice(part.start + shift[dst[0]], part.stop + shift[dst[0]])
-        if shift[dst[0]] != shift[dst[-1]]:  # other relations' edges lie between
-            places = np.arange(part.start, part.stop) + shift.take(dst)
+        starts = np.flatnonzero(firsts(dst))
+        nodes, bounds = dst[starts], np.append(starts + part.start, 0)
+        bounds[[0, -1]] = edges.pairs.searchsorted(pack(nodes[[0, -1]] + np.array([0, 1]), np.zeros(2, np.int64)))
+        shifts = free[nodes] - bounds[1:]
+        places: slice | np.ndarray = slice(part.start + shifts[0], part.stop + shifts[0])
+        if shifts[0] != shifts[-1]:  # other relations' edges lie between
+            places = np.arange(part.start, part.stop) + shifts.repeat(np.diff(starts, append=len(dst)))
         arrays["indices"][places] = src + first
         if "relation" in arrays:
             arrays["relation"][places] = number
@@ -203,7 +174,9 @@ def _fill(arrays: dict[str, np.ndarray], edges: RawEdges, number: int, first: in
             arrays["edge_features"][places, : edges.features.shape[1]] = edges.features[part]
         if edges.row is not None:
             arrays["row"][places] = edges.row[part]
-        return len(src)
+        finished = bounds[1:] <= part.stop  # the next part still needs the place of a node that goes on there
+        return nodes[finished], (bounds[:-1] + shifts)[finished], len(src)
 
-    for done in chunked.in_threads(fill, chunks(len(edges.pairs))):
+    for nodes, places, done in chunked.in_threads(fill, chunks(len(edges.pairs))):
+        free[nodes] = places
         progress.advance(done)

@@ -190,14 +190,12 @@ def _at_the_same_times(context: StoredGraph, kind: NodeType, nodes: np.ndarray, 
         return []
     edges, relations, step = context.history.incoming, context.schema.relations, DAY * context.report["dated"]
 
-    def has_row(segment: int, time: float) -> bool:
-        own = edges.time[edges.offsets[segment] : edges.offsets[segment + 1]]
+    def has_row(start: int, stop: int, time: float) -> bool:
+        own = edges.time[start:stop]
         return bool(own.searchsorted(time) < own.searchsorted(time + step, "right"))
 
     return [
         relation.src
         for number, relation in enumerate(relations)
-        if relation.dst == kind.name
-        and np.mean([has_row(int(node) * len(relations) + number, x) for node, x in zip(nodes, times, strict=False)])
-        > 0.9
+        if relation.dst == kind.name and np.mean(list(map(has_row, *edges.segments.find(nodes, number), times))) > 0.9
     ]

@@ -96,9 +96,8 @@ def _timeline(name: str, parts: list[Messages], nodes: int, number: dict[str | N
     time, src = chunked.concatenate([part.time for part in parts]), chunked.concatenate([part.src for part in parts])
     digests = chunked.concatenate([row_digests(len(part.src), part.rows.weight, part.rows.features) for part in parts])
     order = lexsort((digests, src, time, segments))
-    offsets = spill.zeros(nodes * relations + 1, np.int64)
-    np.cumsum(chunked.bincount(segments, nodes * relations), out=offsets[1:])
-    arrays = {f"{name}_offsets": offsets, f"{name}_time": chunked.take(time, order)}
+    arrays = {f"{name}_{part}": x for part, x in _segments(segments, order, nodes, relations).items()}
+    arrays[f"{name}_time"] = chunked.take(time, order)
     if any(part.rows.is_weighted for part in parts):
         one = np.float32(1)
         weights = [
@@ -106,6 +105,23 @@ def _timeline(name: str, parts: list[Messages], nodes: int, number: dict[str | N
         ]
         arrays[f"{name}_weight"] = chunked.take(chunked.concatenate(weights), order)
     return arrays, order
+
+
+def _segments(numbers: np.ndarray, order: np.ndarray, nodes: int, relations: int) -> dict[str, np.ndarray]:
+    """The arrays of `Segments`, from each edge's destination · R + relation and the order that sorts those."""
+
+    def bounds(values: np.ndarray) -> np.ndarray:
+        return chunked.cumsum(chunked.concatenate([np.zeros(1, np.int64), chunked.bincount(values, nodes)]))
+
+    if relations == 1:
+        return {"offsets": bounds(numbers)}
+    ordered = chunked.take(numbers, order)
+    starts = chunked.flatnonzero(chunked.firsts(ordered))
+    return {
+        "offsets": chunked.concatenate([starts, np.array([len(order)])]),
+        "first": bounds(chunked.computed(lambda some: ordered[some] // relations, starts)),
+        "relation": chunked.computed(lambda some: (ordered[some] % relations).astype(np.int16), starts),
+    }
 
 
 def _features(parts: list[Messages], order: np.ndarray, width: int) -> np.ndarray:

@@ -20,7 +20,6 @@ from distgnn.data.out_of_core import chunked, spill
 from distgnn.data.raw_graph import RawEdges, RawGraph, RawNodes, Report, counted, ends, pack
 from distgnn.data.source import require
 from distgnn.data.tables.specs import duration_of, listed
-from distgnn.graph.schema import MAX_RELATIONS
 
 
 def load(database: Database, files: dict[str, Path], declared: Layout, source: DatabaseKeys, serving: bool) -> RawGraph:
@@ -55,11 +54,6 @@ def load(database: Database, files: dict[str, Path], declared: Layout, source: D
         for (column, given), kind in zip(own_delays.items(), list(rows[name].features)[1:], strict=True):
             _delay(raw, name, kind, column, given, dated)
     raw.nodes, raw.edges = dict(sorted(raw.nodes.items())), dict(sorted(raw.edges.items()))
-    require(
-        2 * len(raw.edges) <= MAX_RELATIONS,
-        f"The database has {len(raw.edges)} foreign keys, and the limit is {MAX_RELATIONS // 2}. Leave out tables with "
-        "data.ignore.",
-    )
     return raw
 
 

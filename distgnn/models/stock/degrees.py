@@ -30,7 +30,7 @@ class InDegrees:
 
     def __init__(self, graph: StoredGraph | ProbeGraph) -> None:
         self._graph = graph
-        self._tables: dict[tuple[bool, torch.device], Tensor] = {}
+        self._tables: dict[tuple[bool, bool, torch.device], list[Tensor]] = {}
 
     def of(self, graph: Subgraph, edges: Edges, weighted: bool) -> tuple[Tensor, Tensor]:
         """For each node at the relation's end: its degree without loops, and its loops."""
@@ -38,32 +38,42 @@ class InDegrees:
         if block.age is not None or block.owner is not None:  # an example sees only its own subgraph, or its past
             own = torch.cat([edges.block.dst_degree, block.src_degree[block.num_dst :]])
             return (others := graph.split(own)[edges.dst]), torch.zeros_like(others)
-        key = weighted and self._graph.weight is not None, nodes.device
+        key = weighted and self._graph.weight is not None, edges.relation is not None, nodes.device
         if key not in self._tables:
-            self._tables[key] = shared_tensor(self._table(key[0])).to(nodes.device)
-        rows = self._tables[key].index_select(0, nodes)
-        others, loops = (rows.sum(1) if edges.relation is None else rows[:, edges.relation]).unbind(1)
+            table = self._table(*key[:2])
+            self._tables[key] = [shared_tensor(table[name]).to(nodes.device) for name in ("keys", "degrees")]
+        (keys, degrees), wanted = self._tables[key], nodes << 16 | (edges.relation or 0)
+        places = torch.searchsorted(keys, wanted)
+        others, loops = (degrees.index_select(0, places) * (keys[places] == wanted)[:, None]).unbind(1)
         return others, loops
 
-    def _table(self, weighted: bool) -> np.ndarray:
-        graph, count = self._graph, partial(_counted, self._graph, weighted)
+    def _table(self, weighted: bool, typed: bool) -> dict[str, np.ndarray]:
+        graph, count = self._graph, partial(_counted, self._graph, weighted, typed)
         if isinstance(graph, ProbeGraph):
             return count()
-        return derived(graph, "in-degrees", {"format": 1, "weighted": weighted}, lambda: {"table": count()})["table"]
+        return derived(graph, "in-degrees", {"format": 2, "weighted": weighted, "typed": typed}, count)
 
 
-def _counted(graph: StoredGraph | ProbeGraph, weighted: bool) -> np.ndarray:
-    """float32 [N, R, 2]: the edges that are no loops, and the loops."""
-    table = np.zeros((graph.schema.num_nodes, len(graph.schema.relations), 2), np.float32)
+def _counted(graph: StoredGraph | ProbeGraph, weighted: bool, typed: bool) -> dict[str, np.ndarray]:
+    """Ascending `keys`, node << 16 | relation, and for each in `degrees` its edges that are no loops, and its loops.
+
+    Only those with an edge are listed, and one key above all others. Unless `typed`, every relation counts as 0.
+    """
+    keys, degrees = [], []
     for start in range(0, len(graph.indices), _CHUNK):
         part = slice(start, min(start + _CHUNK, len(graph.indices)))
         dst = np.searchsorted(graph.indptr, np.arange(part.start, part.stop), "right") - 1
-        relation = 0 if graph.relation is None else graph.relation[part]
-        cells = ((dst - dst[0]) * table.shape[1] + relation) * 2 + (graph.indices[part] == dst)
-        rows = table[dst[0] : dst[-1] + 1]
-        weights = graph.weight[part] if weighted and graph.weight is not None else None
-        rows += np.bincount(cells, weights, rows.size).reshape(rows.shape)
-    return table
+        own = dst << 16 | (graph.relation[part] if typed and graph.relation is not None else 0)
+        weights = graph.weight[part] if weighted and graph.weight is not None else 1.0
+        found = _sums_by_key(own, np.stack([graph.indices[part] != dst, graph.indices[part] == dst]) * weights)
+        keys, degrees = [*keys, found[0]], [*degrees, found[1]]
+    every, sums = _sums_by_key(np.hstack([*keys, [2**62]]), np.hstack([*degrees, np.zeros((2, 1))]))
+    return {"keys": every, "degrees": np.ascontiguousarray(sums.T, np.float32)}
+
+
+def _sums_by_key(keys: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    starts = np.flatnonzero(np.diff(keys, prepend=-1))
+    return keys[starts], np.add.reduceat(values, starts, 1, np.float64)
 
 
 def with_whole_degrees(

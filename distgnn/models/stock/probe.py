@@ -41,8 +41,8 @@ class ProbeGraph:
         edges = np.flatnonzero(np.isin(self._dst, dst)).repeat(copies)
         nodes, places = np.concatenate([dst, np.setdiff1d(self.indices[edges], dst)]), np.zeros(count, np.int32)
         places[nodes] = np.arange(len(nodes))
-        in_degree = np.bincount(self._dst * relations + self.relation, self.weight, count * relations)
-        in_degree, tensor = in_degree.reshape(count, relations)[dst], partial(torch.tensor, dtype=torch.float32)
+        segment, tensor = self._dst * relations + self.relation, partial(torch.tensor, dtype=torch.float32)
+        by_relation = np.bincount(segment, self.weight)[segment[edges]]
         return Block(
             torch.from_numpy(np.append(0, copies * np.diff(self.indptr)[dst].cumsum())),
             torch.from_numpy(places[self.indices[edges]]),
@@ -50,11 +50,11 @@ class ProbeGraph:
             torch.from_numpy(edges),
             torch.ones(len(edges)),
             src_degree=tensor(np.bincount(self.indices, self.weight, count)[nodes]),
-            dst_degree=tensor(in_degree.sum(1)),
+            dst_degree=tensor(np.bincount(self._dst, self.weight, count)[dst]),
             schema=self.schema,
             weight=None if self.weight is None else tensor(self.weight[edges]),
-            relation=torch.tensor(self.relation[edges], dtype=torch.uint8) if relations > 1 else None,
-            relation_degree=tensor(in_degree) if relations > 1 else None,
+            relation=torch.tensor(self.relation[edges].astype(self.schema.relation_dtype)) if relations > 1 else None,
+            relation_degree=tensor(by_relation) if self.schema.mixes_relations else None,
             edge_features=tensor(self._features[edges]) if self.schema.edge_feature_width else None,
         )
 

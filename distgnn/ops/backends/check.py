@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from distgnn.ops.backends.constants import Mask
+from distgnn.ops.backends.in_edges import InEdges, TimedEdges, Windows
 from distgnn.ops.backends.torch.backend import Backend
 from distgnn.ops.pattern import Pattern
 
@@ -41,6 +42,7 @@ def cases(device: torch.device, heads: int = 2, width: int = 20, rows: int = 12)
     seeds, unweighted = torch.arange(rows, device=device).flip(0), cumulative[:0]
     x, own, w = floats(nodes, heads, width), floats(rows, heads, width), floats(count, heads)
     flat, both, weights = x.flatten(1), floats(rows, 2, heads * width), floats(count)
+    in_pairs = torch.arange(0, nodes + 1, 2, device=device), (torch.arange(nodes, device=device) % 2).short()
     mask, low = Mask(_KEY, -(2**30), 4 / 3, 0.25, 5), flat.bfloat16()
 
     def pattern() -> Pattern:
@@ -63,9 +65,18 @@ def cases(device: torch.device, heads: int = 2, width: int = 20, rows: int = 12)
         backend.adagrad(weight, square, order[1 : rows + 1], own.flatten(1), 0.1)
         return weight, mean, square
 
-    def draw(backend: Backend, fanouts: list[int], sums: Tensor) -> Any:
-        seen, own_nodes = torch.zeros(nodes, dtype=torch.int32, device=device), seeds[rows - rows // len(fanouts) :]
-        return *backend.draw(_KEY, own_nodes, fanouts, (offsets, indices, sums), seen), seen
+    def draw(backend: Backend, fanouts: list[int], graph: InEdges) -> Any:
+        seen = torch.zeros(nodes, dtype=torch.int32, device=device)
+        return *backend.draw(_KEY, seeds, fanouts, graph, seen), seen
+
+    def earlier(backend: Backend) -> Any:
+        """The sums of weights rise within each segment, and so serve as times."""
+        edges = TimedEdges(offsets, cumulative[1:], unweighted, unweighted)
+        windows, counts = Windows(order, order, cumulative[offsets[1:]]), (offsets.diff() - 1).clamp(min=0)[order]
+        bounds = torch.cat([counts.new_zeros(1), counts.clamp(max=3).cumsum(0)])
+        given = windows, edges, counts, bounds, int((degrees - 1).clamp(0, 3).sum())
+        draws = (backend.draw_earlier(*given, keys) for keys in (None, (order << 40, counts)))
+        return backend.count_earlier(windows, edges), *draws
 
     return {
         "sum": lambda b: b.weighted_sum(pattern(), x, w),
@@ -80,8 +91,9 @@ def cases(device: torch.device, heads: int = 2, width: int = 20, rows: int = 12)
         "exponentiate": exponentiate,
         "optimisers": optimisers,
         "number": lambda b: b.number(order.int() * 0, order[:3], indices.long()),
-        "draw": lambda b: draw(b, [3], unweighted),
-        "weighted draw by relation": lambda b: draw(b, [4, 2], cumulative),
+        "draw": lambda b: draw(b, [3], InEdges(offsets, indices, unweighted)),
+        "weighted draw by relation": lambda b: draw(b, [4, 2], InEdges(offsets, indices, cumulative, *in_pairs)),
+        "temporal draw": earlier,
     }
 
 

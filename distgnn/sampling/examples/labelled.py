@@ -15,7 +15,7 @@ from distgnn.sampling.adjacency import pair_keys
 from distgnn.sampling.batch import Examples, SampledExamples, Subgraph
 from distgnn.sampling.examples.nodes import NodeExamples
 from distgnn.sampling.exclusion import ExcludedEdges
-from distgnn.sampling.temporal_kernels import between
+from distgnn.sampling.segment_kernels import between
 from distgnn.system.errors import UserError
 
 AROUND_ENDS = "Labelled edges, and a table of examples, are sampled around their own nodes. Set sampler=neighbor."
@@ -124,8 +124,8 @@ class LabelledExamples:
         for turn in range(ages.shape[1]):
             assert history is not None and times is not None and relation is not None
             edges, (src, dst) = history.incoming, pairs.T[:: 1 - 2 * turn].copy()
-            segments = dst * len(graph.schema.relations) + relation
-            counts, latest = between(segments, src, times, edges.offsets, edges.time, history.indices, self._by_source)
+            bounds = edges.segments.find(dst, relation)
+            counts, latest = between(*bounds, src, times, edges.time, history.indices, self._by_source)
             past, found = np.zeros((len(pairs), 1 + graph.schema.edge_feature_width), np.float32), counts > 0
             past[:, 0], ages[found, turn] = np.log1p(counts), times[found] - edges.time[latest[found]]
             if history.edge_features is not None:
@@ -139,7 +139,7 @@ class LabelledExamples:
         assert history is not None
 
         def compute() -> dict[str, np.ndarray]:
-            sizes = np.diff(history.incoming.offsets)
+            sizes = np.diff(history.incoming.segments.offsets)
             return {"order": np.lexsort((history.indices, np.arange(len(sizes)).repeat(sizes)))}
 
         return derived(self.graph, "history-by-source", {"format": 1}, compute)["order"]

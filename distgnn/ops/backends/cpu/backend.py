@@ -7,7 +7,18 @@ import torch
 from torch import Tensor
 
 from distgnn.ops.backends.constants import Mask
-from distgnn.ops.backends.cpu import elementwise, neighbors, own_rows, products, rowwise, sparse, structure, topk
+from distgnn.ops.backends.cpu import (
+    elementwise,
+    neighbors,
+    own_rows,
+    products,
+    rowwise,
+    sparse,
+    structure,
+    temporal,
+    topk,
+)
+from distgnn.ops.backends.in_edges import InEdges, TimedEdges, Windows
 from distgnn.ops.backends.torch.backend import Backend
 from distgnn.ops.operands import aligned_empty, array, widened, working_type
 from distgnn.ops.pattern import Pattern
@@ -149,8 +160,8 @@ class CpuBackend(Backend):
     def take(self, values: Tensor, index: Tensor) -> Tensor:
         """Torch's gather waits for each scattered value or row in turn, where the kernels have many on their way."""
         width = values.shape[1:].numel()
-        if values.dtype == torch.uint8 and values.dim() == 1:
-            rowwise.take(array(values), array(index), out := np.empty(len(index), np.uint8))
+        if values.dtype in (torch.uint8, torch.int16) and values.dim() == 1:
+            rowwise.take(given := array(values), array(index), out := np.empty(len(index), given.dtype))
             return torch.from_numpy(out)
         if values.element_size() != 4 or (values.dim() > 1 and (width < 8 or not values.is_contiguous())):
             return super().take(values, index)
@@ -179,11 +190,36 @@ class CpuBackend(Backend):
         return torch.from_numpy(distinct), torch.from_numpy(numbers)
 
     def draw_edges(
-        self, key: int, nodes: Tensor, fanouts: Sequence[int], graph: tuple[Tensor, Tensor, Tensor]
+        self, key: int, nodes: Tensor, fanouts: Sequence[int], graph: InEdges
     ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        drawn = neighbors.draw(key, array(nodes), np.array(fanouts, np.int64), *map(array, graph))
+        first = _IN_ORDER if graph.first is None else array(graph.first)
+        relation = np.empty(0, np.int16) if graph.relation is None else array(graph.relation)
+        drawn = neighbors.draw(key, array(nodes), np.array(fanouts, np.int64), *map(array, graph[:3]), first, relation)
         indptr, edges, reached, correction = map(torch.from_numpy, drawn)
         return indptr, edges, reached, correction
+
+    def count_earlier(self, windows: Windows, edges: TimedEdges) -> Tensor:
+        return torch.from_numpy(temporal.count_earlier(*map(array, (*windows, *edges))))
+
+    def draw_earlier(
+        self,
+        windows: Windows,
+        edges: TimedEdges,
+        counts: Tensor,
+        bounds: Tensor,
+        total: int,
+        keys: tuple[Tensor, Tensor] | None,
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        operands = *windows, edges.offsets, edges.time, counts, bounds, *(keys or (counts[:0], counts[:0]))
+        chosen, correction, age = map(torch.from_numpy, temporal.draw_earlier(*map(array, operands)))
+        return chosen, correction, age
+
+    def number_copies(
+        self, nodes: Tensor, owner: Tensor, num_owners: int, indptr: Tensor, sources: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        found = temporal.number_copies(array(nodes), array(owner), num_owners, array(indptr), array(sources))
+        nodes, owner, indices = map(torch.from_numpy, found)
+        return nodes, owner, indices
 
     def product(self, a: Tensor, b: Tensor, bias: Tensor | None = None, transposed: bool = False) -> Tensor:
         if products.has_kernel(a, b, bias):

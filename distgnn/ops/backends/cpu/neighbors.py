@@ -13,9 +13,11 @@ _NODES_PER_TASK = 256
 
 @threaded
 def draw(
-    key: int, nodes: np.ndarray, fanouts: np.ndarray, offsets: np.ndarray, indices: np.ndarray, cumulative: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    indptr = _bounds(nodes, fanouts, offsets)
+    key: int, nodes: np.ndarray, fanouts: np.ndarray, offsets: np.ndarray, indices: np.ndarray, cumulative: np.ndarray,
+    first_segment: np.ndarray, relation: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:  # fmt: skip
+    """The last two are empty where each node has one segment."""
+    indptr = _bounds(nodes, fanouts, offsets, first_segment, relation)
     total = indptr[-1]
     edges, correction = np.empty(total, np.int64), np.empty(total, np.float32)
     reached, sources = _followed_by(nodes, total)
@@ -23,7 +25,7 @@ def draw(
     tasks = -(-len(nodes) // _NODES_PER_TASK)
     for turn in prange(tasks):
         first: Any = (np.int64(turn) * 1_000_003 % tasks if tasks < 1_000_003 else np.int64(turn)) * _NODES_PER_TASK
-        some, graph = nodes[first : first + _NODES_PER_TASK], (offsets, indices, cumulative)
+        some, graph = nodes[first : first + _NODES_PER_TASK], (offsets, indices, cumulative, first_segment, relation)
         _draw_some(key, some, fanouts, graph, indptr[first], (edges, sources, correction))
     return indptr, edges, reached, correction
 
@@ -38,14 +40,21 @@ def _followed_by(nodes: np.ndarray, room: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 @inner
-def _bounds(nodes: np.ndarray, fanouts: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-    relations, indptr = len(fanouts), np.empty(len(nodes) + 1, np.int64)
+def _bounds(nodes: np.ndarray, fanouts: np.ndarray, offsets: np.ndarray, first: Any, relation: Any) -> np.ndarray:
+    indptr, starts, last = np.empty(len(nodes) + 1, np.int64), pointer(offsets), len(nodes) - 1
     total = indptr[0] = 0
     for i in range(len(nodes)):
-        prefetch(offsets, nodes[min(i + 32, len(nodes) - 1)] * relations)
-        for r in range(relations):
-            segment = nodes[i] * relations + r
-            total += min(pointer(offsets)[segment + 1] - pointer(offsets)[segment], fanouts[r])
+        if len(first):
+            prefetch(first, nodes[min(i + 32, last)])
+            ahead = first[nodes[min(i + 12, last)]]
+            prefetch(offsets, ahead)
+            prefetch(offsets, ahead + 8)
+            prefetch(relation, ahead)
+            for segment in range(pointer(first)[nodes[i]], pointer(first)[nodes[i] + 1]):
+                total += min(starts[segment + 1] - starts[segment], fanouts[pointer(relation)[segment]])
+        else:
+            prefetch(offsets, nodes[min(i + 32, last)])
+            total += min(starts[nodes[i] + 1] - starts[nodes[i]], fanouts[0])
         indptr[i + 1] = total
     return indptr
 
@@ -53,15 +62,16 @@ def _bounds(nodes: np.ndarray, fanouts: np.ndarray, offsets: np.ndarray) -> np.n
 @inner
 def _draw_some(key: int, nodes: np.ndarray, fanouts: np.ndarray, graph: Any, first: int, results: Any) -> None:
     """The edges are chosen first and their sources read afterwards, by when those have been prefetched."""
-    offsets, indices, cumulative = graph
+    offsets, indices, cumulative, first_segment, relation = graph
     edges, sources, correction = pointer(results[0]), pointer(results[1]), pointer(results[2])
-    relations, out = len(fanouts), first
+    relations, out, typed, segments = len(fanouts), first, len(first_segment) > 0, pointer(first_segment)
     for i in range(len(nodes)):
-        prefetch(offsets, nodes[min(i + 8, len(nodes) - 1)] * relations)
-        for r in range(relations):
-            segment, fanout = nodes[i] * relations + r, fanouts[r]
-            start = pointer(offsets)[segment]
-            degree, own = pointer(offsets)[segment + 1] - start, fold(key, segment)
+        node, ahead = nodes[i], nodes[min(i + 8, len(nodes) - 1)]
+        prefetch(offsets, segments[ahead] if typed else ahead)
+        for segment in range(segments[node] if typed else node, segments[node + 1] if typed else node + 1):
+            r = np.int64(pointer(relation)[segment]) if typed else 0
+            start, fanout = pointer(offsets)[segment], pointer(fanouts)[r]
+            degree, own = pointer(offsets)[segment + 1] - start, fold(key, node * relations + r)
             if degree <= fanout:
                 prefetch_far(indices, start)
                 prefetch_far(indices, start + degree - 1)

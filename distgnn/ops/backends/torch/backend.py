@@ -15,7 +15,8 @@ from distgnn.ops.backends.constants import (
     COLUMN_STEP,
     Mask,
 )
-from distgnn.ops.backends.torch import neighbors
+from distgnn.ops.backends.in_edges import InEdges, TimedEdges, Windows
+from distgnn.ops.backends.torch import neighbors, temporal
 from distgnn.ops.keyed import fold_tensor
 from distgnn.ops.operands import widened
 from distgnn.ops.pattern import Pattern
@@ -263,23 +264,52 @@ class Backend:
         return distinct, numbers
 
     def draw(
-        self, key: int, nodes: Tensor, fanouts: Sequence[int], graph: tuple[Tensor, Tensor, Tensor], seen: Tensor
+        self, key: int, nodes: Tensor, fanouts: Sequence[int], graph: InEdges, seen: Tensor
     ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
         """A Block's indptr, indices, nodes, edges and correction, around distinct int64 `nodes`.
 
-        `graph` is (offsets, indices, cumulative). The last is float64 [E + 1], or empty for a uniform draw.
+        There is a fanout for each relation, or one where each node has one segment.
         """
         indptr, edges, reached, correction = self.draw_edges(key, nodes, fanouts, graph)
         nodes, indices = self.number(seen, nodes, reached[len(nodes) :])
         return indptr, indices, nodes, edges, correction
 
     def draw_edges(
-        self, key: int, nodes: Tensor, fanouts: Sequence[int], graph: tuple[Tensor, Tensor, Tensor]
+        self, key: int, nodes: Tensor, fanouts: Sequence[int], graph: InEdges
     ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """`draw` with a source per edge: indptr, edges, `nodes` followed by each edge's source, and corrections."""
         limits = torch.tensor(fanouts).to(nodes.device, non_blocking=True)
-        indptr, edges, sources, correction = neighbors.draw(key, nodes, limits, *graph)
+        indptr, edges, sources, correction = neighbors.draw(key, nodes, limits, graph)
         return indptr, edges, torch.cat([nodes, sources]), correction
+
+    def count_earlier(self, windows: Windows, edges: TimedEdges) -> Tensor:
+        """int64 [K]: the edges of each window that are strictly earlier than its moment."""
+        return temporal.count_earlier(windows, edges)
+
+    def draw_earlier(
+        self,
+        windows: Windows,
+        edges: TimedEdges,
+        counts: Tensor,
+        bounds: Tensor,
+        total: int,
+        keys: tuple[Tensor, Tensor] | None,
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The `total` edges, their corrections and their ages. Window k gives those at bounds[k]:bounds[k + 1].
+
+        They are the latest of its first `counts`. With `keys`, which are one per moment and one per window, they are
+        drawn as `neighbors` describes. The time of the segment's first edge then joins the two keys.
+        """
+        return temporal.draw_earlier(windows, edges, counts, bounds, total, keys)
+
+    def number_copies(
+        self, nodes: Tensor, owner: Tensor, num_owners: int, indptr: Tensor, sources: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Give each owner one copy of each source that it lacks: (nodes, owners, each edge's source among those).
+
+        The new copies follow the given ones, by owner and then in order of appearance.
+        """
+        return temporal.number_copies(nodes, owner, indptr, sources)
 
     # Matrix products
 

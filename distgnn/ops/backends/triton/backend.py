@@ -9,8 +9,10 @@ import torch
 from torch import Tensor
 
 from distgnn.ops.backends.constants import ADAGRAD_EPSILON, ADAM_EPSILON, Mask
+from distgnn.ops.backends.in_edges import InEdges, TimedEdges, Windows
 from distgnn.ops.backends.torch.backend import Backend
-from distgnn.ops.backends.triton import edgewise, elementwise, hubs, neighbors, structure, sums
+from distgnn.ops.backends.torch.neighbors import to_draw
+from distgnn.ops.backends.triton import edgewise, elementwise, hubs, neighbors, structure, sums, temporal
 from distgnn.ops.backends.triton.launch import KernelError, launch, launch_flat, tiled
 from distgnn.ops.pattern import Pattern
 
@@ -147,25 +149,46 @@ class TritonBackend(Backend):
 
     @_kernels
     def draw(
-        self, key: int, nodes: Tensor, fanouts: Sequence[int], graph: tuple[Tensor, Tensor, Tensor], seen: Tensor
+        self, key: int, nodes: Tensor, fanouts: Sequence[int], graph: InEdges, seen: Tensor
     ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
-        (offsets, indices, cumulative), relations = graph, len(fanouts)
-        count = nodes.shape[0]
-        segments, num_segments = (nodes, _on_device(tuple(fanouts), nodes.device), offsets), count * relations
+        (offsets, indices, cumulative), count = graph[:3], nodes.shape[0]
+        segments, keyed_by, limits, of_nodes = to_draw(nodes, _on_device(tuple(fanouts), nodes.device), graph)
+        given, num_segments, typed = (segments, limits, offsets), segments.shape[0], int(of_nodes is not None)
         counts = offsets.new_empty(num_segments + 1)
-        launch_flat(neighbors.count_edges, num_segments + 1, *segments, counts, num_segments, RELATIONS=relations)
-        bounds, room = counts.cumsum(0), min(count * sum(fanouts), indices.shape[0])
+        launch_flat(neighbors.count_edges, num_segments + 1, *given, counts, num_segments, TYPED=typed)
+        bounds, room = counts.cumsum(0), min(num_segments * max(fanouts), indices.shape[0])
         room = room if room <= _UNCOUNTED else int(bounds[-1])
 
         edges, sources = offsets.new_empty(room), indices.new_empty(room)
         correction = offsets.new_empty(room, dtype=torch.float32)
         operands = indices, cumulative if cumulative.numel() else None, bounds, edges, sources, correction, seen
         with _cleared_on_error(seen):
-            sizes = num_segments, key
-            launch_flat(neighbors.draw, max(room, count), *segments, *operands, *sizes, RELATIONS=relations)
+            sizes = num_segments, count, key
+            launch_flat(neighbors.draw, max(room, count), *given, keyed_by, nodes, *operands, *sizes, TYPED=typed)
             nodes, numbers = _number_marked(seen, nodes, sources, bounds[-1:])
-        indptr, drawn = bounds if relations == 1 else bounds[::relations].contiguous(), numbers.shape[0]
+        indptr, drawn = bounds if of_nodes is None else bounds.index_select(0, of_nodes), numbers.shape[0]
         return indptr, numbers, nodes, edges[:drawn], correction[:drawn]
+
+    @_kernels
+    def count_earlier(self, windows: Windows, edges: TimedEdges) -> Tensor:
+        counts = edges.offsets.new_empty(size := windows.segments.shape[0])
+        launch_flat(temporal.count_earlier, size, *windows, edges.offsets, edges.time, counts, size)
+        return counts
+
+    @_kernels
+    def draw_earlier(
+        self,
+        windows: Windows,
+        edges: TimedEdges,
+        counts: Tensor,
+        bounds: Tensor,
+        total: int,
+        keys: tuple[Tensor, Tensor] | None,
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        chosen, (correction, age) = counts.new_empty(total), counts.new_empty(2, total, dtype=torch.float32)
+        given = *windows, edges.offsets, edges.time, counts, bounds, *(keys or (None, None))
+        launch_flat(temporal.draw_earlier, total, *given, chosen, correction, age, counts.shape[0], total)
+        return chosen, correction, age
 
 
 def _sorted(index: Tensor, count: int, indptr: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:

@@ -16,14 +16,17 @@ def own_columns(COLUMNS: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
-def first_above(values: tl.tensor, low: tl.tensor, high: tl.tensor, target: tl.tensor, span: tl.tensor) -> tl.tensor:
+def first_above(
+    values: tl.tensor, low: tl.tensor, high: tl.tensor, target: tl.tensor, span: tl.tensor, OR_AT: tl.constexpr = False
+) -> tl.tensor:
     """Per lane, the first place in low:high of ascending values that is above the target, or high.
 
     The scalar `span` is at least every high - low.
     """
     while span > 0:
         middle, searching = (low + high) >> 1, low < high
-        above = tl.load(values + middle, searching, 0) > target
+        value = tl.load(values + middle, searching, 0)
+        above = value >= target if OR_AT else value > target
         low, high = tl.where(searching & ~above, middle + 1, low), tl.where(searching & above, middle, high)
         span = span >> 1
     return low
@@ -53,3 +56,12 @@ def unit(key: tl.tensor, index: tl.tensor) -> tl.tensor:
 @triton.jit
 def below(key: tl.tensor, index: tl.tensor, bound: tl.tensor) -> tl.tensor:
     return (unit(key, index) * bound.to(tl.float64)).to(tl.int64)
+
+
+@triton.jit
+def stratified(key: tl.tensor, j: tl.tensor, degree: tl.tensor, count: tl.tensor) -> tl.tensor:
+    """The place among `degree` edges that stratum j of `count` gives."""
+    stride = (degree << 16) // count
+    low, high = (j * stride) >> 16, tl.where(j + 1 < count, ((j + 1) * stride) >> 16, degree)
+    turned = below(key, j * 0 - 1, degree) + low + below(key, j, high - low)
+    return tl.where(turned < degree, turned, turned - degree)

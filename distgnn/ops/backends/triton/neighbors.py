@@ -8,7 +8,7 @@ by an atomic maximum of integers, whose result does not depend on the order of t
 import triton
 import triton.language as tl
 
-from distgnn.ops.backends.triton.indexing import below, first_above, fold, own_places, row_of, unit
+from distgnn.ops.backends.triton.indexing import first_above, fold, own_places, row_of, stratified, unit
 from distgnn.ops.backends.triton.launch import kernel
 
 _LAST = tl.constexpr(2**31 - 1)  # `seen` holds this minus a value's earliest place
@@ -21,36 +21,38 @@ def _mark(seen: tl.tensor, value: tl.tensor, place: tl.tensor, live: tl.tensor) 
 
 @triton.jit
 def _segment(
-    nodes: tl.tensor, fanouts: tl.tensor, offsets: tl.tensor, i: tl.tensor, live: tl.tensor, RELATIONS: tl.constexpr
+    segments: tl.tensor, fanouts: tl.tensor, offsets: tl.tensor, i: tl.tensor, live: tl.tensor, TYPED: tl.constexpr
 ) -> tl.tuple:
-    """Of the i-th segment around the nodes: its number in the graph, first edge, degree and edges to draw."""
-    segment = tl.load(nodes + i // RELATIONS, live, 0).to(tl.int64) * RELATIONS + i % RELATIONS
+    """Of the i-th of the segments: its first edge, degree and edges to draw. Unless `TYPED`, all have one fanout."""
+    segment = tl.load(segments + i, live, 0).to(tl.int64)
     start = tl.load(offsets + segment, live, 0)
     degree = tl.load(offsets + segment + 1, live, 0) - start
-    return segment, start, degree, tl.minimum(degree, tl.load(fanouts + i % RELATIONS, live, 0))
+    return start, degree, tl.minimum(degree, tl.load(fanouts + i * TYPED, live, 0))
 
 
 @kernel()
 def count_edges(
-    nodes: tl.tensor,
+    segments: tl.tensor,
     fanouts: tl.tensor,
     offsets: tl.tensor,
     out: tl.tensor,
     num_segments: tl.int64,
-    RELATIONS: tl.constexpr,
+    TYPED: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
     """0, and then the edges to draw from each segment."""
     i = own_places(BLOCK)
-    _, _, _, count = _segment(nodes, fanouts, offsets, tl.maximum(i - 1, 0), (i > 0) & (i <= num_segments), RELATIONS)
+    _, _, count = _segment(segments, fanouts, offsets, tl.maximum(i - 1, 0), (i > 0) & (i <= num_segments), TYPED)
     tl.store(out + i, count, i <= num_segments)
 
 
 @kernel()
 def draw(
-    nodes: tl.tensor,
+    segments: tl.tensor,
     fanouts: tl.tensor,
     offsets: tl.tensor,
+    numbers: tl.tensor,
+    nodes: tl.tensor,
     indices: tl.tensor,
     cumulative: tl.tensor,
     bounds: tl.tensor,
@@ -59,26 +61,25 @@ def draw(
     corrections: tl.tensor,
     seen: tl.tensor,
     num_segments: tl.int64,
+    num_nodes: tl.int64,
     key: tl.int64,
-    RELATIONS: tl.constexpr,
+    TYPED: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
     """A lane for each edge that is drawn, so that a hub's edges are spread over programs as any others are.
 
     It also does the work of `mark`, for the nodes followed by the sources.
     """
-    place, num_nodes = own_places(BLOCK), num_segments // RELATIONS
+    place = own_places(BLOCK)
     _mark(seen, tl.load(nodes + place, place < num_nodes, 0), place, place < num_nodes)
     live = place < tl.load(bounds + num_segments)
     i = row_of(bounds, num_segments, place, live)
-    segment, start, degree, count = _segment(nodes, fanouts, offsets, i, live, RELATIONS)
-    j, own, count = place - tl.load(bounds + i, live, 0), fold(key, segment), tl.maximum(count, 1)
+    start, degree, count = _segment(segments, fanouts, offsets, i, live, TYPED)
+    j, own = place - tl.load(bounds + i, live, 0), fold(key, tl.load(numbers + i, live, 0))
+    count = tl.maximum(count, 1)
     sampled = live & (count < degree)
     if cumulative is None:
-        stride = (degree << 16) // count
-        low, high = (j * stride) >> 16, tl.where(j + 1 < count, ((j + 1) * stride) >> 16, degree)
-        turned = below(own, j * 0 - 1, degree) + low + below(own, j, high - low)
-        drawn = start + tl.where(turned < degree, turned, turned - degree)
+        drawn = start + stratified(own, j, degree, count)
         correction = degree.to(tl.float64) / count.to(tl.float64)
     else:
         before = tl.load(cumulative + start, sampled, 0)
