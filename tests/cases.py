@@ -10,6 +10,7 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from distgnn.config.compose import compose
+from distgnn.config.python_options import plain_values
 from distgnn.config.schema import check
 from distgnn.data import stage
 from distgnn.distributed.world import World
@@ -73,13 +74,18 @@ def skewed_tables(label):
     return {"data": "tables", "data.label": label, "data.features": "x", "data.val_fraction": 0.2} | files
 
 
-def typed_tables(seed=0):
+def typed_tables(seed=0, weighted=False):
     """Users with features buy items and follow users; items are in categories, which nothing reaches if directed."""
     random = np.random.default_rng(seed)
 
     def edges(count, sources, destinations, src_type, dst_type):
         src, dst = random.integers(sources, size=count), random.integers(destinations, size=count)
-        return {"path": stage(pd.DataFrame({"src": src, "dst": dst})), "src_type": src_type, "dst_type": dst_type}
+        weights = {"weight": random.uniform(0.2, 3, count)} if weighted else {}
+        return {
+            "path": stage(pd.DataFrame({"src": src, "dst": dst} | weights)),
+            "src_type": src_type,
+            "dst_type": dst_type,
+        }
 
     features = list(random.normal(size=(30, 5)).astype(np.float32))
     users = stage(pd.DataFrame({"id": range(30), "features": features, "label": np.arange(30) % 3}))
@@ -107,6 +113,18 @@ def triples(frame=None):
 def fitted_to_model(options):
     """Without model.layers, if the model is the default for triples, which has no layers."""
     return {key: value for key, value in options.items() if key != "model.layers" or "data.relation" not in options}
+
+
+def typed_arrays(relations, nodes=300, edges=3000):
+    """The same directed edges, whatever the number of relations. A node's first feature gives its class."""
+    random = np.random.default_rng(0)
+    x, pairs = random.normal(size=(nodes, 4)).astype(np.float32), random.permutation(nodes**2)[:edges]
+    arrays = {"edge_index": np.stack(np.divmod(pairs, nodes)), "edge_type": np.arange(edges) % relations}
+    return arrays | {"x": x, "y": (x[:, 0] + random.normal(size=nodes) / 2 > 0) * 1}
+
+
+def many_relations(*sizes, **named):
+    return plain_values({"data": typed_arrays(*sizes, **named), "task": "classify"})
 
 
 def journeys(users=150, items=60, length=10, seed=0):

@@ -74,14 +74,16 @@ def run_counted(function, grid, arguments, constants):
     """
     if constants.get("DEPTH") == 4 and constants["WIDTH"] <= 16:
         constants = constants | {"DEPTH": 16}  # fewer turns
-    name, moved = "ROWS" if "ROWS" in constants else "BLOCK", 0
-    values = constants[name] * constants.get("COLUMNS", 1) * constants.get("DEPTH", 1)
-    factor = min(1 << (grid[0] - 1).bit_length(), _LARGEST_TILE // values)
+    moved = 0
+    for name in {"ROWS", "BLOCK"} & constants.keys():  # a matrix product has neither, and keeps its tiles
+        values = constants[name] * constants.get("COLUMNS", 1) * constants.get("DEPTH", 1)
+        factor = min(1 << (grid[0] - 1).bit_length(), _LARGEST_TILE // values)
+        grid, constants = (-(-grid[0] // factor), grid[1]), constants | {name: constants[name] * factor}
 
     def note(kind, addresses, mask, size):
         nonlocal moved
         moved += size * int(np.count_nonzero(mask)) * (addresses.size // mask.size)
 
     with _accesses(note):
-        function[-(-grid[0] // factor), grid[1]](*arguments, **constants | {name: constants[name] * factor})
+        function[grid](*arguments, **constants)
     return moved

@@ -6,3 +6,4 @@ dropout: 0.3  # dropout probability before each layer
 attention_dropout: 0.0  # dropout probability on the attention weights
 residual: false  # add each layer's input to its output, with LayerNorm before each layer, so that deep models train
 edge_features: true  # use the edge features, if the data has any
+typed: true  # on a graph with several relations or node types, let the attention and the messages depend on them

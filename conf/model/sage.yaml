@@ -4,7 +4,8 @@ layers: 2  # number of layers, which is the number of hops; auto: as many as sam
 dropout: 0.5  # dropout probability between layers
 input_dropout: 0.0  # dropout probability before the first layer
 aggregator: mean  # how neighbors are aggregated: mean, gcn, sum or pool
-combine: sum  # how the relations that reach a node are combined: sum, mean or max
+combine: present  # how a node's relations are combined: present, the mean over those in which it has edges; or the sum, mean or max over all that lead to its type
+bases: auto  # make each relation's matrix a mixture of this many shared ones; 0: each has its own; auto: 16 above 256 relations
 layer_norm: false  # apply LayerNorm between layers; residual layers always do
 normalize: false  # scale the output to unit length
 residual: false  # add each layer's input to its output, with LayerNorm before each layer, so that deep models train

@@ -112,22 +112,27 @@ class Block:
 
     def of_relation(self, relation: int) -> Self:
         """The same nodes with one relation's edges and in-degrees. A destination without such an edge has degree 0."""
-        if self.relation is None:
+        if (kinds := self.relation) is None:
             return self
+        part = self.memo(("relation", relation), lambda: self.select(kinds == relation)._as_one_relation())
+        return part.keyed(self.key)
 
-        def part() -> Self:
-            block = self.select(self.relation == relation)
-            degree = self.dst_degree
-            if block.relation_degree is not None:
-                degree = torch.cat([block.relation_degree, degree.new_zeros(1)])[block.indptr[:-1]]
-            return replace(block, dst_degree=degree * (block.indptr.diff() > 0), relation_degree=None)
-
-        return self.memo(("relation", relation), part).keyed(self.key)
+    def _as_one_relation(self) -> Self:
+        degree = self.dst_degree
+        if self.relation_degree is not None:
+            degree = torch.cat([self.relation_degree, degree.new_zeros(1)])[self.indptr[:-1]]
+        return replace(self, dst_degree=degree * (self.indptr.diff() > 0), relation_degree=None)
 
     def positions(self, node_type: str, count: int) -> Tensor:
         """int64: the positions of a type's nodes among the first `count` nodes."""
         kind, nodes = self.schema.node_type(node_type), self.nodes[:count]
         return self.memo((kind, count), lambda: ((nodes >= kind.start) & (nodes < kind.stop)).nonzero().squeeze(1))
+
+    @property
+    def dst_types(self) -> Tensor:
+        """int64 [D]: each destination's index in `schema.node_types`."""
+        stops = torch.tensor([kind.stop for kind in self.schema.node_types]).to(self.nodes.device, non_blocking=True)
+        return self.memo("dst_types", lambda: torch.searchsorted(stops, self.nodes[: self.num_dst], right=True))
 
     def split(self, h: Tensor) -> dict[str, Tensor]:
         """Source or destination rows by node type, in the order of `to_dgl`'s nodes."""

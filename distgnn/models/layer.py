@@ -33,6 +33,11 @@ def mean_weights(block: Block) -> Tensor:
     return block.memo("mean weights", lambda: _normalized(block, None))
 
 
+def relation_mean_weights(block: Block) -> Tensor:
+    """float32 [E]: scale / d_v, with the degree in the edge's own relation."""
+    return mean_weights(block) if block.relation_degree is None else block.scale / block.relation_degree
+
+
 def symmetric_weights(block: Block) -> Tensor:
     """float32 [E]: scale / √(d_u d_v), with the degrees of the full training graph."""
     return block.memo("symmetric weights", lambda: _normalized(block, block.src_degree))

@@ -1,7 +1,5 @@
 """A model for the rows of a database, whose layers compute what hand-made features do: counts, recency and means."""
 
-from dataclasses import dataclass
-
 import torch
 from torch import Tensor, nn
 
@@ -10,36 +8,27 @@ from distgnn.graph.schema import Schema
 from distgnn.models.ages import AGE_WIDTH, age_features
 from distgnn.models.layer import Dropout
 from distgnn.models.model import Model
+from distgnn.models.typed import Linears
+from distgnn.ops import by_relation, select_rows
+from distgnn.ops.aggregate import reduce_pattern
+from distgnn.ops.groups import Groups
 from distgnn.system.bounds import Depth, DropRate, Width
 
 _SUMMARY_WIDTH = 2 + AGE_WIDTH
 
 
-@dataclass(frozen=True)
-class _Groups:
-    """A block's edges in G groups, one for each relation and destination that has any, ordered by relation."""
+def _described(groups: Groups) -> tuple[Tensor, Tensor]:
+    """[2, E]: an edge's share in its group's plain mean and in its mean by recency; and [G, _SUMMARY_WIDTH].
 
-    of_edge: Tensor  # int64 [E]
-    destination: Tensor  # int64 [G]
-    sizes: list[int]  # the number of groups of each relation
-    weights: Tensor  # float32 [E, 2]: an edge's share in its group's plain mean, and in its mean by recency
-    summary: Tensor  # float32 [G, _SUMMARY_WIDTH]: 1, ½ log(1 + degree), and the latest edge's age
-
-
-def _groups(block: Block) -> _Groups:
-    count, relations = max(block.num_dst, 1), len(block.schema.relations)
-    relation = 0 if block.relation is None else block.relation.long()
-    keys, group = (relation * count + block.destinations).unique(return_inverse=True)
-    destination, kind = keys % count, keys // count
+    The edges are in the groups' order. A group's summary is 1, ½ log(1 + degree), and its latest edge's age.
+    """
+    block, degree = groups.block, groups.degree
     age = torch.full_like(block.scale, torch.inf) if block.age is None else block.age
-    latest = age.new_full((len(keys),), torch.inf).scatter_reduce_(0, group, age, "amin")
-    weights = torch.stack([block.scale, block.scale * (latest[group] / age).nan_to_num(1)], 1)
-    weights = weights / weights.new_zeros(len(keys), 2).index_add_(0, group, weights)[group]
-    degree = block.dst_degree[destination]
-    if block.relation_degree is not None:
-        degree = degree.scatter_reduce(0, group, block.relation_degree, "amax", include_self=False)
+    latest = groups.spmm("copy", "min", w=age)
+    weights = torch.stack([block.scale, block.scale * (groups.to_edges(latest) / age).nan_to_num(1)], 1)
+    weights = weights / groups.to_edges(groups.spmm("copy", "sum", w=weights))
     summary = torch.cat([torch.stack([torch.ones_like(degree), degree.log1p() / 2], 1), age_features(latest)], 1)
-    return _Groups(group, destination, kind.bincount(minlength=relations).tolist(), weights, summary)
+    return groups.in_order(weights).T.contiguous(), summary
 
 
 class RelationalLayer(nn.Module):
@@ -54,23 +43,21 @@ class RelationalLayer(nn.Module):
         self.own, self.source = nn.Linear(in_width, width), nn.Linear(in_width, width)
         edge_width = AGE_WIDTH * schema.timed + schema.edge_feature_width
         self.edge = nn.Linear(edge_width, width, bias=False) if edge_width else None
-        self.relations = nn.ModuleList(
-            nn.Linear(2 * width + _SUMMARY_WIDTH, width, bias=False) for _ in schema.relations
-        )
+        maps = (nn.Linear(2 * width + _SUMMARY_WIDTH, width, bias=False) for _ in schema.relations)
+        self.relations = Linears(torch.stack([each.weight.detach() for each in maps]))
         self.norm, self.after = nn.LayerNorm(width), Dropout(dropout, negative_slope=0)
 
     def forward(self, block: Block, h: Tensor) -> Tensor:
-        groups = block.memo("groups", lambda: _groups(block))
-        messages = self.source(h).index_select(0, block.indices)
+        groups = by_relation(block)
+        weights, summary = block.memo("summaries", lambda: _described(groups))
+        messages = select_rows(self.source(h), block.indices)
         if self.edge is not None:
             described = [None if block.age is None else age_features(block.age), block.edge_features]
             messages = messages + self.edge(torch.cat([x for x in described if x is not None], 1))
         messages = messages.relu().float()
-        empty = messages.new_zeros(len(groups.destination), messages.shape[1])
-        means = [empty.index_add(0, groups.of_edge, messages * weight[:, None]) for weight in groups.weights.T]
-        parts = torch.cat([*means, groups.summary], 1).split(groups.sizes)
-        combined = torch.cat([linear(part) for linear, part in zip(self.relations, parts, strict=True)])
-        return self.after(block, self.norm(self.own(h[: block.num_dst]).index_add(0, groups.destination, combined)))
+        means = [reduce_pattern(groups.edges, "mul", "sum", messages, weight) for weight in weights]
+        combined = groups.multiply(torch.cat([*means, summary], 1), self.relations.weight.mT)
+        return self.after(block, self.norm(self.own(h[: block.num_dst]) + groups.to_destinations(combined)))
 
 
 class Relational(Model):

@@ -1,7 +1,6 @@
 """GraphSAGE (Hamilton et al. 2017), with weights per relation on a heterogeneous graph."""
 
-from collections.abc import Callable, Iterator
-from copy import deepcopy
+from collections.abc import Iterator
 from typing import Any, Literal
 
 import torch
@@ -14,14 +13,14 @@ from distgnn.models.ages import edge_width_of, with_ages
 from distgnn.models.layer import Dropout, mean_weights
 from distgnn.models.model import Model
 from distgnn.models.residual import residual_layers
+from distgnn.models.typed import Aggregator, Combine, RelationalConv, TypedConv
 from distgnn.ops import Gathered, aggregate_linear, spmm
 from distgnn.ops.gathered import dense
-from distgnn.system.bounds import Depth, DropRate, Width
+from distgnn.system.bounds import Computed, Depth, DropRate, Whole, Width
+from distgnn.system.errors import UserError
 
-Aggregator = Literal["mean", "gcn", "sum", "pool"]
 _LAST_GAIN = 0.2  # on the last layer's initial weights; with large dot products, a loss on pairs collapses all outputs
-Combine = Literal["sum", "mean", "max"]
-_REDUCE: dict[str, Callable[[Tensor, int], Tensor]] = {"sum": torch.sum, "mean": torch.mean, "max": torch.amax}
+_MANY_RELATIONS, _USUAL_BASES = 256, 16
 
 
 class SAGEConv(nn.Module):
@@ -49,55 +48,40 @@ class SAGEConv(nn.Module):
         if self.edge_linear is not None:
             nn.init.xavier_uniform_(self.edge_linear.weight)
 
-    def forward(self, block: Block, h: Tensor | Gathered, rows: Tensor | None = None) -> Tensor:
-        """The outputs of all destinations, or of those at `rows`."""
-        out = self._of_nodes(block, h, rows)
+    def forward(self, block: Block, h: Tensor | Gathered) -> Tensor:
+        out = self._of_nodes(block, h)
         if self.edge_linear is None or block.edge_features is None:
             return out
         summed = spmm(block, "copy", "sum", w=block.edge_features * self._weights(block)[:, None])
-        return out + self.edge_linear(summed if rows is None else summed.index_select(0, rows))
+        return out + self.edge_linear(summed)
 
-    def _of_nodes(self, block: Block, h: Tensor | Gathered, rows: Tensor | None) -> Tensor:
-        if rows is None and self.aggregator in ("mean", "sum"):
+    def _of_nodes(self, block: Block, h: Tensor | Gathered) -> Tensor:
+        if self.aggregator in ("mean", "sum"):
             return aggregate_linear(block, h, self._weights(block), self.linear.weight, self.linear.bias)
         own = dense(h[: block.num_dst])
         if self.pool is not None:
             op: Literal["copy", "mul"] = "copy" if block.weight is None else "mul"
             x = torch.cat([own, spmm(block, op, "max", self.pool(dense(h)).relu(), block.weight)], 1)
-        elif self.aggregator == "gcn":
-            x = (own + spmm(block, "mul", "sum", h, block.scale)) / (block.dst_degree[:, None] + 1)
         else:
-            x = torch.cat([own, spmm(block, "mul", "sum", h, self._weights(block))], 1)
-        return self.linear(x if rows is None else x.index_select(0, rows))
+            x = (own + spmm(block, "mul", "sum", h, block.scale)) / (block.dst_degree[:, None] + 1)
+        return self.linear(x)
 
     def _weights(self, block: Block) -> Tensor:
         return block.scale if self.aggregator == "sum" else mean_weights(block)
 
 
-class TypedConv(nn.Module):
-    """A SAGEConv per relation, combined per node type. A type that no relation reaches is only projected."""
-
-    def __init__(
-        self, in_width: int, width: int, aggregator: Aggregator, combine: Combine, schema: Schema, edge_width: int = 0
-    ) -> None:
-        super().__init__()
-        start = SAGEConv(in_width, width, aggregator, edge_width)  # the same for all: the types start in one space
-        self.relations = nn.ModuleList(deepcopy(start) for _ in schema.relations)
-        self.reaching = {
-            kind.name: [index for index, relation in enumerate(schema.relations) if relation.dst == kind.name]
-            for kind in schema.node_types
-        }
-        self.alone = nn.ModuleList(nn.Linear(in_width, width) for indices in self.reaching.values() if not indices)
-        self.reduce = _REDUCE[combine]
-
-    def forward(self, block: Block, h: Tensor | Gathered) -> Tensor:
-        outputs, alone = {}, iter(self.alone)
-        for name, indices in self.reaching.items():
-            rows = block.positions(name, block.num_dst)
-            parts = [self.relations[index](block.of_relation(index), h, rows) for index in indices]
-            parts = parts or [next(alone)(dense(h).index_select(0, rows))]
-            outputs[name] = parts[0] if len(parts) == 1 else self.reduce(torch.stack(parts), 0)
-        return block.merge(outputs)
+def conv_for(
+    schema: Schema, in_width: int, width: int, aggregator: Aggregator, combine: Combine, bases: int, edge_width: int
+) -> nn.Module:
+    conv = SAGEConv(in_width, width, aggregator, edge_width)
+    if len(schema.relations) == len(schema.node_types) == 1:
+        return conv
+    start = conv.linear, conv.pool, conv.edge_linear  # the same for all relations: the types start in one space
+    if combine == "present":
+        return RelationalConv(start, aggregator, schema, bases)
+    if bases:
+        raise UserError(f"model.combine={combine} has a whole layer per relation. For model.bases, set it to present.")
+    return TypedConv(start, aggregator, schema, combine)
 
 
 class SAGELayer(nn.Module):
@@ -132,15 +116,16 @@ class SAGE(Model):
         normalize: bool,
         edge_features: bool = False,
         residual: bool = False,
+        bases: Computed[Whole] = None,
     ) -> None:
         super().__init__()
-        typed = len(schema.relations) > 1 or len(schema.node_types) > 1
+        if bases is None:
+            bases = _USUAL_BASES if len(schema.relations) > _MANY_RELATIONS and combine == "present" else 0
+        self.computed = {"bases": bases}  # which a run stores
         edge_width = edge_width_of(schema, edge_features)
 
         def conv(width: int) -> nn.Module:
-            if typed:
-                return TypedConv(width, hidden, aggregator, combine, schema, edge_width)
-            return SAGEConv(width, hidden, aggregator, edge_width)
+            return conv_for(schema, width, hidden, aggregator, combine, bases, edge_width)
 
         def plain_layers() -> Iterator[SAGELayer]:
             for index in range(layers):

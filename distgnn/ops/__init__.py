@@ -7,6 +7,7 @@ from distgnn.ops.dense import gather_mm, segment_mm
 from distgnn.ops.edgewise import edge_softmax, sddmm
 from distgnn.ops.exporting import any_size
 from distgnn.ops.gathered import Gathered
+from distgnn.ops.groups import by_relation
 from distgnn.ops.relations import adj_matrix, adj_product, adj_propagate, adj_sum
 from distgnn.ops.rowwise import select_rows
 
@@ -18,6 +19,7 @@ __all__ = [
     "adj_sum",
     "aggregate_linear",
     "any_size",
+    "by_relation",
     "dropout",
     "edge_softmax",
     "gather_mm",

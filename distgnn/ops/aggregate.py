@@ -9,13 +9,12 @@ from distgnn.graph.block import Block
 from distgnn.graph.tracing import surely
 from distgnn.ops import sparse
 from distgnn.ops.backends.choice import backend_for
-from distgnn.ops.dense import linear
+from distgnn.ops.dense import bounds_of, linear
 from distgnn.ops.gathered import Gathered, dense
 from distgnn.ops.library import differentiable
 from distgnn.ops.operands import (
     by_head,
     check_choice,
-    check_lengths,
     check_rows,
     expand_rows,
     result_type,
@@ -34,17 +33,27 @@ def spmm(block: Block, op: str, reduce: str, x: Tensor | Gathered | None = None,
     x is [S, …] and w is [E, …]; their rows broadcast. op is add, sub, mul or div, or copy with one of the two.
     reduce is sum, mean, max or min.
     """
+    check_operands(block, op, reduce, x, w)
+    pattern = pattern_of(block)
+    if x is None:
+        assert w is not None
+        return reduce_pattern(pattern.entries, "copy", reduce, w, None)
+    return reduce_sources(pattern, op, reduce, x, w)
+
+
+def check_operands(block: Block, op: str, reduce: str, x: Tensor | Gathered | None, w: Tensor | None) -> None:
     check_choice("op", op, ("copy", "add", "sub", "mul", "div"))
     check_choice("reduce", reduce, _REDUCERS)
     if (x is not None) + (w is not None) != (1 if op == "copy" else 2):
         raise ValueError('spmm takes one of x and w with "copy", and both with any other op.')
-    pattern = pattern_of(block)
     if w is not None:
         check_rows("w", w, block.num_edges, "edge")
-    if x is None:
-        assert w is not None
-        return reduce_pattern(pattern.entries, "copy", reduce, w, None)
-    check_rows("x", x, block.num_src, "source node")
+    if x is not None:
+        check_rows("x", x, block.num_src, "source node")
+
+
+def reduce_sources(pattern: Pattern, op: str, reduce: str, x: Tensor | Gathered, w: Tensor | None) -> Tensor:
+    """`reduce_pattern`, which reads gathered rows in place where it can."""
     if isinstance(x, Gathered) and x.dtype == x.table.dtype and (w is None or row_shape(x.table, w) == x.shape[1:]):
         return reduce_pattern(backend_for(x.table).through(pattern, x.index, x.table.shape[0]), op, reduce, x.table, w)
     return reduce_pattern(pattern, op, reduce, dense(x), w)
@@ -53,10 +62,7 @@ def spmm(block: Block, op: str, reduce: str, x: Tensor | Gathered | None = None,
 def segment_reduce(x: Tensor, lengths: Tensor, reduce: str) -> Tensor:
     """The sum, mean, max or min of each segment of `lengths[i]` consecutive rows of x; zeros for an empty segment."""
     check_choice("reduce", reduce, _REDUCERS)
-    lengths = check_lengths(lengths, x.shape[0])
-    ends = lengths.to(x.device, non_blocking=x.is_cuda).cumsum(0)
-    indptr = torch.cat([ends.new_zeros(1), ends])
-    return reduce_pattern(segments(indptr, x.shape[0]), "copy", reduce, x, None)
+    return reduce_pattern(segments(bounds_of(lengths, x), x.shape[0]), "copy", reduce, x, None)
 
 
 def aggregate_linear(

@@ -55,8 +55,8 @@ _ADDED: dict[str, dict[str, Any]] = {
     "Link": {"decoder": "dot", "n3": 0.08},
     "Classify": {"calibrate": False, "class_weight": None, "positive": None, "rare_below": 0.0, "threshold": None},
     "LightGCN": {"input_weight": 1},
-    "SAGE": {"residual": False, "edge_features": False},
-    "GAT": {"residual": False, "edge_features": False},
+    "SAGE": {"residual": False, "edge_features": False, "bases": 0},
+    "GAT": {"residual": False, "edge_features": False, "typed": False},
 }
 _MOVED = {
     "distgnn.distributed.Local": "distgnn.launchers.Local",

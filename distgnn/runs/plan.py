@@ -12,6 +12,7 @@ from distgnn.data import Source, prepare
 from distgnn.distributed.world import World
 from distgnn.graph.graph import StoredGraph
 from distgnn.graph.store import digest
+from distgnn.models import SAGE
 from distgnn.models.checks import require_trainable
 from distgnn.runs.folder import RunFolder
 from distgnn.runs.own_graph import are_equal, data_changes, has_inputs, key_change, own_graph, own_source, path_keys
@@ -96,7 +97,8 @@ def _checked(setup: TrainingSetup, config: Config, is_new: bool = False) -> dict
         require_trainable(network)
     _ = setup.monitor, optimizer_of(network, config.recipe.train)
     memory.check_batch(network, loader := setup.loader(network.depth, World(CPU)))
-    return setup.computed(network.depth, len(loader))
+    own = network.model.computed if isinstance(network.model, SAGE) and "bases" in config.plain["model"] else {}
+    return setup.computed(network.depth, len(loader)) | {f"model.{key}": value for key, value in own.items()}
 
 
 def require_same_run(folder: RunFolder, config: Config, computed: dict[str, Any] | None = None) -> None:

@@ -43,26 +43,20 @@ class Adjacency:
 
     def _of_nodes(self, bounds: np.ndarray) -> Tensor:
         """Bounds [N + 1] of the nodes' edges or segments, as bounds among those that are on the device."""
-        if not self._owner:
-            return shared_tensor(bounds).to(self._device)
-        return self._bounds(np.diff(bounds) * self._is_own())
+        own = np.append(0, (np.diff(bounds) * self._is_own()).cumsum()) if self._owner else bounds
+        return shared_tensor(own).to(self._device)
 
     def _is_own(self) -> np.ndarray:
         rank, size = self._owner or (0, 1)
         return np.arange(self.schema.num_nodes) % size == rank
 
-    def _bounds(self, lengths: np.ndarray) -> Tensor:
-        return torch.from_numpy(np.concatenate([[0], lengths.cumsum()])).to(self._device)
-
     def segments(self, graph: StoredGraph) -> tuple[Tensor, Tensor, Tensor]:
         """The arrays of the `Segments` of the edges that are on the device."""
         offsets, first, relation = map(_segments(graph).__getitem__, Segments.__match_args__)
-        if not self._owner:
-            offsets, first, relation = (shared_tensor(x).to(self._device) for x in (offsets, first, relation))
-            return offsets, first, relation
-        own = self._is_own().repeat(np.diff(first))
-        kinds = torch.from_numpy(relation[own]).to(self._device)
-        return self._bounds(np.diff(offsets)[own]), self._of_nodes(first), kinds
+        if self._owner:
+            own = self._is_own().repeat(np.diff(first))
+            offsets, relation = np.append(0, np.diff(offsets)[own].cumsum()), relation[own]
+        return shared_tensor(offsets).to(self._device), self._of_nodes(first), shared_tensor(relation).to(self._device)
 
     def of_edges(self, whole: np.ndarray) -> Tensor:
         """An array with a row per edge, for the edges that are on the device."""

@@ -16,7 +16,7 @@ from typing import TypeVar
 import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
-from torch import Tensor
+from torch import Tensor, nn
 
 from distgnn.distributed.embedding import ShardedEmbedding
 from distgnn.distributed.routing import pieces
@@ -25,9 +25,10 @@ from distgnn.models.inputs import InputLayout
 from distgnn.system.damage import Damaged, fact_about
 from distgnn.system.errors import RunError
 from distgnn.system.files import check_format, draft_of, flush, remove, remove_atomically
+from distgnn.training.stacking import stacked
 
 log = logging.getLogger(__name__)
-FORMAT = 3
+FORMAT = 4
 T = TypeVar("T")
 _UNREADABLE = (OSError, ValueError, KeyError, TypeError)
 _WAY_OUT = (
@@ -58,6 +59,7 @@ class Checkpoint:
         check_format(max(manifest["format"], 1), FORMAT, path)  # refuses a newer format; one below 1 fails the checksum
         if manifest.pop("checksum") != _checksum_of(manifest):
             raise ValueError("the manifest has changed")
+        self._format: int = manifest["format"]
         self.progress = Progress(**manifest["progress"])
         self.first_rows: dict[str, int] = manifest["first_rows"]  # where each embedded node type starts in the table
         self.ranks: int = manifest["ranks"]
@@ -77,10 +79,11 @@ class Checkpoint:
         damaged = next((name for name, value in mine if not _has_checksum(self.path / name, value)), None)
         return next((self.path / name for name in world.gather(damaged) if name), None)
 
-    def dense(self, group: str) -> dict[str, Tensor]:
-        """The state of "network" or of "optimizer"."""
+    def dense(self, group: str, network: nn.Module | None = None) -> dict[str, Tensor]:
+        """The state of "network" or of "optimizer". The layers' part of an earlier format needs the `network`."""
         tensors = load_file(self.path / "dense.safetensors")
-        return {name.split("/", 1)[1]: x for name, x in tensors.items() if name.startswith(f"{group}/")}
+        state = {name.split("/", 1)[1]: x for name, x in tensors.items() if name.startswith(f"{group}/")}
+        return state if network is None or self._format >= 4 else stacked(state, network)
 
     @cached_property
     def _shards(self) -> list[dict[str, Tensor]]:

@@ -86,8 +86,8 @@ class TrainState:
         }
 
     def load(self, checkpoint: Checkpoint) -> None:
-        self.network.load_state_dict(checkpoint.dense("network"))
-        self.optimizer.load_state_dict(checkpoint.dense("optimizer"))
+        self.network.load_state_dict(checkpoint.dense("network", self.network))
+        self.optimizer.load_state_dict(checkpoint.dense("optimizer", self.network))
         for part in self.table.state:
             self.table.fill(partial(checkpoint.rows, part=part), part)
         self.table.steps = checkpoint.progress.step

@@ -86,6 +86,11 @@ def test_a_run_whose_graph_leaked_answers_from_its_export_and_is_not_rebuilt(sto
             needs_the_graph()
 
 
+def test_a_warm_start_takes_a_released_layers_weights_for_each_relation(stored):
+    options = stored("3").OPTIONS["sum"] | {"run.dir": "warm", "train.init_from": "runs/sum", "train.encoder_lr": 0}
+    assert_as_released(release_3, "sum", "answers", release_3.model_of(distgnn.train(options), "sum"), "embeddings")
+
+
 def test_a_new_run_never_opens_a_graph_of_the_old_rules(stored):
     stored("2")
     old = {path.name for path in Path("cache/graphs").iterdir()}

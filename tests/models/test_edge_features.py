@@ -8,7 +8,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from distgnn.sampling.neighbor import Neighborhoods
 from tests.cases import dense_adjacency, random_tables, trainer_of, with_edge_features
-from tests.models.test_formulas import dense_inputs, sage_conv, shaken
+from tests.models.test_formulas import by_type, dense_inputs, sage_conv, shaken
 
 
 def dense_edge_features(graph):
@@ -32,9 +32,11 @@ def sage(model, graph, h):
         if graph.relation is None:
             h = convolved(layer.conv, dense_adjacency(graph))
         else:
-            parts = [convolved(conv, dense_adjacency(graph, i)) for i, conv in enumerate(layer.conv.relations)]
-            users = graph.schema.node_type("user").stop
-            h = torch.cat([parts[1][:users], parts[0][users:]])
+            conv, of_edges = layer.conv, dense_edge_features(graph)
+            shares = [dense_adjacency(graph, index) for index in range(2)]
+            shares = [each / each.sum(1, keepdim=True).clamp(min=1e-9) for each in shares]
+            sums = [torch.cat([each @ h, (each[:, :, None] * of_edges).sum(1)], 1) for each in shares]
+            h = by_type(conv.own_linear, graph, h) + sum(map(torch.matmul, sums, conv.linear.weight.mT))
         h = h if layer is model.layers[-1] else h.relu()
     return h
 

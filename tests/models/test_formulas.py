@@ -1,14 +1,16 @@
 """With whole neighborhoods, a model on blocks is its dense full-graph formula."""
 
 from copy import deepcopy
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
 import torch
-from torch.nn.functional import elu, layer_norm, leaky_relu, normalize
+from torch.nn.functional import elu, layer_norm, leaky_relu, linear, normalize
 
 from distgnn.distributed.routing import ShardedRows
 from distgnn.models import GAT
+from distgnn.models.typed import RelationalConv, TypedConv
 from distgnn.ops import use_backend
 from tests.cases import LOG, dense_adjacency, random_tables, trainer_of, typed_tables
 
@@ -44,19 +46,46 @@ def sage_conv(conv, adjacency, h):
     return conv.linear(torch.cat([h, gathered], 1))
 
 
+def of_relation(conv, index):
+    """One relation's SAGEConv, on slices of the layer's parameters."""
+    parts = {"aggregator": conv.aggregator}
+    for name, each in conv.relations.items():
+        bias = None if each.bias is None else each.biases[index]
+        parts[name] = partial(linear, weight=each.weight[index], bias=bias)
+    return SimpleNamespace(**parts)
+
+
 def typed_conv(conv, graph, h):
     parts, alone = [], iter(conv.alone)
     for kind in graph.schema.node_types:
         reaching = [i for i, relation in enumerate(graph.schema.relations) if relation.dst == kind.name]
-        outputs = [sage_conv(conv.relations[i], dense_adjacency(graph, i), h) for i in reaching] or [next(alone)(h)]
-        parts.append(conv.reduce(torch.stack(outputs), 0)[kind.start : kind.stop])
+        outputs = [sage_conv(of_relation(conv, i), dense_adjacency(graph, i), h) for i in reaching] or [next(alone)(h)]
+        reduce = {"sum": torch.sum, "mean": torch.mean, "max": torch.amax}[conv.combine]
+        parts.append(reduce(torch.stack(outputs), 0)[kind.start : kind.stop])
     return torch.cat(parts)
+
+
+def by_type(maps, graph, h):
+    kinds = enumerate(graph.schema.node_types)
+    return torch.cat([linear(h[kind.start : kind.stop], maps.weight[t], maps.biases[t]) for t, kind in kinds])
+
+
+def relational_conv(conv, graph, h):
+    weights = conv.linear.weight if conv.mix is None else torch.einsum("rb,boi->roi", conv.mix, conv.linear.weight)
+    bare = SimpleNamespace(aggregator=conv.aggregator, pool=conv.pool, linear=lambda x: x[:, -h.shape[1] :])
+    total, present = 0, 0
+    for index, weight in enumerate(weights):
+        adjacency = dense_adjacency(graph, index)
+        has_edges = adjacency.sum(1, keepdim=True) > 0
+        total, present = total + has_edges * (sage_conv(bare, adjacency, h) @ weight.T), present + has_edges
+    own = by_type(conv.own_linear, graph, h * (present == 0) if conv.aggregator == "gcn" else h)
+    return own + total / present.clamp(min=1)
 
 
 def sage(model, graph, h):
     for layer in model.layers:
-        typed = graph.relation is not None
-        h = typed_conv(layer.conv, graph, h) if typed else sage_conv(layer.conv, dense_adjacency(graph), h)
+        typed = {TypedConv: typed_conv, RelationalConv: relational_conv}.get(type(layer.conv))
+        h = typed(layer.conv, graph, h) if typed else sage_conv(layer.conv, dense_adjacency(graph), h)
         if isinstance(layer.norm, torch.nn.LayerNorm):
             h = layer_norm(h, h.shape[1:], layer.norm.weight, layer.norm.bias)
         h = h if layer is model.layers[-1] else h.relu()
@@ -94,6 +123,23 @@ def residual(model, graph, x):
     return output.linear(activated(output.before.norm, h))
 
 
+def typed_gat(model, graph, h):
+    """A score and a message for each relation, destination and source. The last relations are the types' loops."""
+    shares = [dense_adjacency(graph, index) for index in range(len(graph.schema.relations))]
+    shares = [each / each.sum(1, keepdim=True).clamp(min=1e-9) for each in shares]
+    nodes = torch.arange(len(h))
+    shares += [torch.diag((nodes >= kind.start) & (nodes < kind.stop)) for kind in graph.schema.node_types]
+    for layer in model.layers:
+        z = (h @ layer.weight.T).view(len(h), layer.heads, -1)
+        scores = (z * layer.attend_src).sum(2)[None] + (z * layer.attend_dst).sum(2)[:, None]
+        weights = torch.stack(shares)[..., None] * leaky_relu(scores + layer.typed.scores[:, None, None], 0.2).exp()
+        messages = z + layer.typed.messages[:, None]
+        summed = torch.einsum("rvuh,ruhf->vhf", weights / weights.sum((0, 2), keepdim=True), messages)
+        h = summed.flatten(1) + layer.bias + by_type(layer.typed.own, graph, h)
+        h = h if layer.last else elu(h)
+    return h
+
+
 def dense_inputs(network, graph, table):
     layout, parts = network.inputs.layout, []
     if layout.raw:
@@ -127,6 +173,22 @@ CASES = {
     "sage-bipartite": (sage, lambda: SMALL_LOG | {"model": "sage"}),
     "sage-typed-mean": (sage, lambda: typed_tables() | {"model.combine": "mean", "inputs.use": {"user": "both"}}),
     "sage-typed-max": (sage, lambda: typed_tables() | {"model.combine": "max", "data.directed": True}),
+    **{
+        f"sage-typed-{combine}-{name}": (
+            sage,
+            lambda keys={"model.combine": combine, "model.aggregator": name}: typed_tables(weighted=True) | keys,
+        )
+        for combine, name in [
+            ("present", "mean"),
+            ("present", "gcn"),
+            ("present", "pool"),
+            ("sum", "gcn"),
+            ("sum", "pool"),
+        ]
+    },
+    "sage-bases": (sage, lambda: typed_tables() | {"model.bases": 2, "model.aggregator": "sum", "data.directed": True}),
+    "gat-typed": (typed_gat, lambda: typed_tables(weighted=True) | {"model": "gat", "model.heads": 2}),
+    "gat-untyped": (gat, lambda: typed_tables() | {"model": "gat", "model.heads": 2, "model.typed": False}),
     "gat": (gat, lambda: random_tables(weighted=True) | {"model": "gat", "model.heads": 2}),
     "residual-sage": (residual, lambda: random_tables(weighted=True) | DEEP),
     "residual-one-gcn": (residual, lambda: random_tables() | DEEP | {"model.aggregator": "gcn", "model.layers": 1}),

@@ -8,6 +8,7 @@ from distgnn.graph.block import Block
 from distgnn.graph.schema import NodeType, Relation, Schema
 from distgnn.ops.aggregate import sum_and_product
 from distgnn.ops.backends.cpu import gemm, gemm_sparse
+from distgnn.ops.dense import segment_outer
 from distgnn.ops.log_sum_exp import log_sum_exp
 from distgnn.ops.rowwise import sum_rows
 
@@ -123,6 +124,7 @@ def calls(block, device="cpu", width=40):
         "segments": (lambda a: ops.segment_reduce(a, lengths, "mean"), (e, width)),
         "segment_mm": (lambda x, m: ops.segment_mm(x, m, runs), (s, width), (3, width, 9)),
         "gather_mm": (lambda x, m: ops.gather_mm(x, m, kinds), (s, width), (3, width, 9)),
+        "outer": (lambda x, y: segment_outer(block.indptr, x, y), (e, 3), (e, width)),
         "sum first": (lambda *a: ops.aggregate_linear(block, a[0], w, *a[1:]), (s, width), (50, 2 * width), (50,)),
         "product first": (lambda *a: ops.aggregate_linear(block, a[0], w, *a[1:]), (s, width), (2, 2 * width), (2,)),
         "interaction": (lambda x: sum_and_product(block, x, w), (s, width)),

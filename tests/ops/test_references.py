@@ -76,7 +76,7 @@ def test_edge_softmax_is_a_softmax_over_each_nodes_edges_at_any_size_of_score(si
         )
 
 
-@pytest.mark.parametrize("lengths", [[0], [0, 0], [5], [3, 0, 70, 1]])
+@pytest.mark.parametrize("lengths", [[0], [0, 0], [5], [3, 0, 70, 1], [2112, 0, 3, 4300, 0]])
 def test_typed_products_use_each_rows_own_matrix(lengths):
     torch.manual_seed(0)
     lengths = torch.tensor(lengths)
@@ -85,6 +85,10 @@ def test_typed_products_use_each_rows_own_matrix(lengths):
     for (width, out), dtype in product([(1, 1), (7, 33), (40, 3)], DTYPES):
         inputs = values(len(ordered), width, dtype=dtype), values(len(lengths), width, out, dtype=dtype)
         assert_same(lambda x, m: ops.segment_mm(x, m, lengths), lambda x, m: (x[:, None] @ m[ordered])[:, 0], *inputs)
+        turned = inputs[0], inputs[1].mT.contiguous()  # as nn.Linear keeps its weights
+        assert_same(
+            lambda x, m: ops.segment_mm(x, m.mT, lengths), lambda x, m: (m[ordered] @ x[..., None])[..., 0], *turned
+        )
         assert_same(lambda x, m: ops.gather_mm(x, m, shuffled), lambda x, m: (x[:, None] @ m[shuffled])[:, 0], *inputs)
 
 

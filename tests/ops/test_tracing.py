@@ -161,7 +161,6 @@ def test_each_kernel_gives_the_shapes_and_types_that_the_compiler_is_told(dtype,
 
     every, seen = calls(BLOCK, width=8), set()
     every["mean"] = lambda x: ops.spmm(BLOCK, "mul", "sum", x, mean_weights(BLOCK)), every["weighted sum"][1]
-    del every["segment_mm"]  # it is torch's, and reads values
     for function, inputs in every.values():
         inputs = [x.to(dtype).requires_grad_() for x in inputs]
         trace = make_fx(partial(both_passes, function), tracing_mode="fake", _allow_non_fake_inputs=True)(*inputs)

@@ -40,7 +40,7 @@ def assert_as_the_reference(function, inputs, tolerance=1e-4):
         torch.testing.assert_close(found, with_gradients(function, inputs), rtol=tolerance, atol=tolerance)
 
 
-@pytest.mark.parametrize("name", sorted(calls(with_hubs()).keys() - {"segment_mm", "gather_mm"}))
+@pytest.mark.parametrize("name", sorted(calls(with_hubs())))
 def test_operators_and_gradients_equal_the_references_on_hubs(triton, name):
     assert_as_the_reference(*calls(with_hubs())[name])
 

@@ -46,6 +46,7 @@ CASES = {
     "residual-gat": lambda: NODES | {"model": "gat", "model.heads": 1, "model.residual": True},
     "own": lambda: NODES | {"model._target_": "tests.training.own_models.Unusual"},
     "sage-typed": lambda: typed_tables() | TYPED_LINK,
+    "gat-typed": lambda: typed_tables() | TYPED_LINK | {"model": "gat", "model.heads": 1},
     "gat-edges": lambda: (
         labelled_edges() | {"model": "gat", "model.heads": 1, "data.split": "random", "data.multigraph": True}
     ),

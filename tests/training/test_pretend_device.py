@@ -96,6 +96,14 @@ def test_the_benchmarks_steps_keep_to_their_launches_waits_and_bytes():
             assert 0 < sum(counts[model][kind].values()) <= limit, (model, counts[model][kind])
 
 
+@pytest.mark.slow
+def test_launches_and_waits_do_not_grow_with_the_relations():
+    command = [sys.executable, "-m", "tests.training.pretend_relations"]
+    for model, (few, many) in json.loads(subprocess.check_output(command, cwd=ROOT).splitlines()[-1]).items():
+        assert few == many and not few["unordered"], model
+        assert "triton segment_product" in few["launches"] or model == "gat"
+
+
 FAULTS = """
 import pytest, torch
 from tests.pretend import DEVICE, recording

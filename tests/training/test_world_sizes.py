@@ -39,6 +39,8 @@ CASES = {
     "typed-link": lambda: typed_tables() | {"task": "link", "task.target": "follows", "task.walk_length": 2},
     "complex": lambda: triples() | {"task.negatives": 20, "task.l2": 0.01, "inputs.init": 0.3},
     "distmult-typed": lambda: typed_tables() | DISTMULT | {"model": "sage", "sampler.fanouts": 2},
+    "typed-gat": lambda: typed_tables() | {"model": "gat", "model.attention_dropout": 0.2, "sampler.fanouts": 2},
+    "bases": lambda: typed_tables() | SAINT | {"model.bases": 2},
     "cluster-ngcf": lambda: LOG | CLUSTER | {"model": "ngcf", "task.negatives": 50},
     "saint-gat-link": lambda: NODES | SAINT | {"model": "gat", "model.attention_dropout": 0.2, "task": "link"},
     "residual-whole": lambda: NODES | {"model.residual": True, "model.layers": 5, "sampler.fanouts": -1},

@@ -27,8 +27,12 @@ def fold_reverses(raw: RawGraph, target: str) -> None:
     """Where a merged relation is exactly another's transpose, as in typed DGL graphs, make it that one's reverse."""
     ordered = sorted(raw.edges.values(), key=lambda edges: edges.name != target)
     folded: set[str] = set()
-    for place, edges in enumerate(ordered):
-        for other in ordered[place + 1 :]:
+    sums = [_sums_of_ends(edges) for edges in ordered] if len(ordered) > 1 else []
+    by_sums: dict[tuple[int, ...], list[int]] = {}  # so that not every two relations are compared
+    for place, own in enumerate(sums):
+        by_sums.setdefault(own, []).append(place)
+    for place, (edges, own) in enumerate(zip(ordered, sums, strict=False)):
+        for other in (ordered[each] for each in by_sums.get(own if edges.symmetric else own[::-1], ()) if each > place):
             if not folded & {edges.name, other.name} and _is_transpose(other, edges):
                 folded |= {edges.name, other.name}
                 edges.reverse = edges.name if edges.symmetric else other.name
@@ -36,6 +40,10 @@ def fold_reverses(raw: RawGraph, target: str) -> None:
                 raw.report.notes.append(
                     f"{other.name} is exactly the reverse of {edges.name}, so the two are read as one."
                 )
+
+
+def _sums_of_ends(edges: RawEdges) -> tuple[int, ...]:
+    return tuple(int(end.sum(dtype=np.int64)) for end in ends(edges.pairs))
 
 
 def _is_transpose(other: RawEdges, edges: RawEdges) -> bool:

@@ -1,6 +1,7 @@
 """`data=tables`: edge lists and node tables, of one type or several."""
 
 import re
+from collections import Counter
 from dataclasses import dataclass, fields, replace
 from typing import Any, cast
 
@@ -23,12 +24,13 @@ from distgnn.data.tables.specs import (
 
 def check_names(names: list[str], kind: str) -> None:
     """Refuse names that cannot name a file, even where the file system ignores case, or a model's parameter."""
+    counts = Counter(name.casefold() for name in names)
     for name in names:
         require(
             re.fullmatch(r"\w[\w-]{0,59}", name),
             f'The {kind} "{name}" needs another name: at most 60 letters, digits, _ and -.',
         )
-        require([each.casefold() for each in names].count(name.casefold()) == 1, f'Two {kind}s are called "{name}".')
+        require(counts[name.casefold()] == 1, f'Two {kind}s are called "{name}".')
 
 
 def label_kind(source: FileSource, of_nodes: bool) -> Learnable | None:

@@ -59,15 +59,15 @@ def _counted(graph: StoredGraph | ProbeGraph, weighted: bool, typed: bool) -> di
 
     Only those with an edge are listed, and one key above all others. Unless `typed`, every relation counts as 0.
     """
-    keys, degrees = [], []
+    found = []
     for start in range(0, len(graph.indices), _CHUNK):
         part = slice(start, min(start + _CHUNK, len(graph.indices)))
         dst = np.searchsorted(graph.indptr, np.arange(part.start, part.stop), "right") - 1
         own = dst << 16 | (graph.relation[part] if typed and graph.relation is not None else 0)
         weights = graph.weight[part] if weighted and graph.weight is not None else 1.0
-        found = _sums_by_key(own, np.stack([graph.indices[part] != dst, graph.indices[part] == dst]) * weights)
-        keys, degrees = [*keys, found[0]], [*degrees, found[1]]
-    every, sums = _sums_by_key(np.hstack([*keys, [2**62]]), np.hstack([*degrees, np.zeros((2, 1))]))
+        found.append(_sums_by_key(own, np.stack([graph.indices[part] != dst, graph.indices[part] == dst]) * weights))
+    keys, degrees = zip(*found, (np.array([2**62]), np.zeros((2, 1))), strict=True)
+    every, sums = _sums_by_key(np.hstack(keys), np.hstack(degrees))
     return {"keys": every, "degrees": np.ascontiguousarray(sums.T, np.float32)}
 
 

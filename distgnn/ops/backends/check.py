@@ -78,6 +78,13 @@ def cases(device: torch.device, heads: int = 2, width: int = 20, rows: int = 12)
         draws = (backend.draw_earlier(*given, keys) for keys in (None, (order << 40, counts)))
         return backend.count_earlier(windows, edges), *draws
 
+    def products(backend: Backend) -> Any:
+        bounds, matrices = offsets[:5], flat[:8].view(4, 2, -1)
+        wide = flat.index_select(0, indices[: int(degrees[:4].sum())]) / 8
+        narrow = backend.segment_product(bounds, wide, matrices, True)
+        back = backend.segment_product(bounds, narrow, matrices, False)
+        return narrow, back, backend.segment_outer(bounds, wide, narrow)
+
     return {
         "sum": lambda b: b.weighted_sum(pattern(), x, w),
         "own and sum": lambda b: b.own_and_sum(pattern(), low, weights, order),
@@ -94,6 +101,7 @@ def cases(device: torch.device, heads: int = 2, width: int = 20, rows: int = 12)
         "draw": lambda b: draw(b, [3], InEdges(offsets, indices, unweighted)),
         "weighted draw by relation": lambda b: draw(b, [4, 2], InEdges(offsets, indices, cumulative, *in_pairs)),
         "temporal draw": earlier,
+        "segment products": products,
     }
 
 

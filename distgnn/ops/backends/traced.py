@@ -104,3 +104,11 @@ class _Results:
     @staticmethod
     def sum_rows(x: Tensor, index: Tensor, count: int) -> Tensor:
         return _sums(x, count, x.shape[1])
+
+    @staticmethod
+    def segment_product(bounds: Tensor, x: Tensor, weights: Tensor, transposed: bool) -> Tensor:
+        return x.new_empty(x.shape[0], weights.shape[1 if transposed else 2])
+
+    @staticmethod
+    def segment_outer(bounds: Tensor, x: Tensor, y: Tensor) -> Tensor:
+        return x.new_empty(bounds.shape[0] - 1, x.shape[1], y.shape[1])

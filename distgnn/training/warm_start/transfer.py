@@ -39,7 +39,7 @@ def inherit_weights(
     weights that read them then keep their initial values.
     """
     checkpoint, catalog = trained.checkpoint, trained.catalog
-    stored, own = (split_head(state)[0] for state in (checkpoint.dense("network"), network.state_dict()))
+    stored, own = (split_head(state)[0] for state in (checkpoint.dense("network", network), network.state_dict()))
     wanted = own.keys() | stored.keys()
     if warm_start and not catalog.encoders.fitted and read_encoders(graph.path).fitted:
         reading = {name for name in wanted if _READS_INPUTS.match(name)}

@@ -40,6 +40,11 @@ class CpuBackend(Backend):
         indptr, rows, origin = map(torch.from_numpy, structure.transpose(*_csr(pattern), pattern.num_columns))
         return Pattern(indptr, rows, pattern.num_rows, origin)
 
+    def by_relation(self, pattern: Pattern, relation: Tensor, count: int) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        found = structure.by_relation(array(pattern.indptr), array(relation.short()), count)
+        order, starts, rows, bounds = map(torch.from_numpy, found)
+        return order, starts, rows, bounds
+
     def repeat(self, pattern: Pattern, values: Tensor) -> Tensor:
         if values.dim() == 1 and values.dtype == torch.float32:
             return torch.from_numpy(structure.repeat(array(pattern.indptr), array(values)))
@@ -231,17 +236,13 @@ class CpuBackend(Backend):
             return products.Linear.apply(x, weight, bias)
         return super().linear(x, weight, bias)
 
-    def segment_mm(self, x: Tensor, weights: Tensor, lengths: list[int]) -> Tensor:
-        if products.has_kernel(x, weights):
-            return products.SegmentProduct.apply(x, weights, lengths)
-        return super().segment_mm(x, weights, lengths)
+    def segment_product(self, bounds: Tensor, x: Tensor, weights: Tensor, transposed: bool) -> Tensor:
+        if products.has_kernel(x):
+            return products.segment_product(bounds, x, weights, transposed)
+        return super().segment_product(bounds, x, weights, transposed)
 
-    def gather_mm(self, x: Tensor, weights: Tensor, index: Tensor) -> Tensor:
-        by_type = self.group(index, len(weights))
-        order = by_type.columns.long()
-        places = torch.empty_like(order).index_copy_(0, order, torch.arange(len(x)))
-        ordered = self.segment_mm(products.Permuted.apply(x, order, places), weights, by_type.lengths.tolist())
-        return products.Permuted.apply(ordered, places, order)
+    def segment_outer(self, bounds: Tensor, x: Tensor, y: Tensor) -> Tensor:
+        return products.segment_outer(bounds, x, y) if products.has_kernel(x) else super().segment_outer(bounds, x, y)
 
 
 def _csr(pattern: Pattern) -> tuple[np.ndarray, np.ndarray]:

@@ -73,7 +73,7 @@ def pack(zero: Any, b: Any, at: int, b_row: int, depth: int, width: int, take: i
 
 
 @inner
-def _task(
+def run_task(
     a: np.ndarray, transposed: bool, b: np.ndarray, bias: np.ndarray, out: np.ndarray, task: int, scratch: np.ndarray
 ) -> None:
     slices, m, n = out.shape
@@ -121,4 +121,4 @@ def product(
     tasks, parts = slices * -(-m // ROWS) * -(-n // COLUMNS), len(scratch)
     for part in prange(parts):
         for task in range(tasks * part // parts, tasks * (part + 1) // parts):
-            _task(a, transposed, b, bias, out, np.int64(task), scratch[part])
+            run_task(a, transposed, b, bias, out, np.int64(task), scratch[part])

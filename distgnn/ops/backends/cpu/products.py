@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from distgnn.ops.backends.cpu import gemm, gemm_sparse, sparse
+from distgnn.ops.backends.cpu import gemm, gemm_segments, gemm_sparse, sparse
 from distgnn.ops.operands import array
 
 _MOST_SLICES, _SLICE_DEPTH = 16, 512
@@ -78,40 +78,22 @@ class Linear(torch.autograd.Function):
         )
 
 
-def _by_run(x: Tensor, weights: Tensor, lengths: list[int]) -> Tensor:
-    out = x.new_empty(len(x), weights.shape[2])
-    for run, weight, result in zip(x.split(lengths), weights, out.split(lengths), strict=True):
-        product(run, weight, out=result)
+def segment_product(bounds: Tensor, x: Tensor, weights: Tensor, transposed: bool) -> Tensor:
+    out = x.new_empty(len(x), weights.shape[1 if transposed else 2])
+    spare = x.new_empty(torch.get_num_threads() * transposed, x.shape[1], out.shape[1])
+    _over_segments(gemm_segments.TRANSPOSED if transposed else gemm_segments.PRODUCT, bounds, x, out, weights, spare)
+    return out if x.shape[1] else out.zero_()
+
+
+def segment_outer(bounds: Tensor, x: Tensor, y: Tensor) -> Tensor:
+    out = x.new_empty(len(bounds) - 1, x.shape[1], y.shape[1])
+    _over_segments(
+        gemm_segments.OUTER, bounds, x, y, out, x.new_empty(len(x) // gemm_segments.PIECE + 1, *out.shape[1:])
+    )
     return out
 
 
-class SegmentProduct(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, weights: Tensor, lengths: list[int]) -> Tensor:
-        ctx.lengths = lengths
-        ctx.save_for_backward(x, weights)
-        return _by_run(x, weights, lengths)
-
-    @staticmethod
-    @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        (x, weights), lengths = ctx.saved_tensors, ctx.lengths
-        grad_x = _by_run(grad, weights.mT, lengths) if ctx.needs_input_grad[0] else None
-        runs = zip(x.split(lengths), grad.split(lengths), strict=True)
-        grad_weights = (
-            torch.stack([product(*run, transposed=True) for run in runs]) if ctx.needs_input_grad[1] else None
-        )
-        return grad_x, grad_weights, None
-
-
-class Permuted(torch.autograd.Function):
-    """x[order]. Its gradient is a gather too, where torch's would be a slow scatter."""
-
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, order: Tensor, inverse: Tensor) -> Tensor:
-        ctx.inverse = inverse
-        return x.index_select(0, order)
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        return grad.index_select(0, ctx.inverse), None, None
+def _over_segments(kind: int, bounds: Tensor, x: Tensor, rows: Tensor, matrices: Tensor, spare: Tensor) -> None:
+    zeros = x.new_zeros(rows.shape[1] + gemm.TILE_BYTES // 4)
+    scratch = x.new_empty(torch.get_num_threads(), gemm.SCRATCH)
+    gemm_segments.multiply(kind, *map(array, (bounds, x, rows, matrices, spare, zeros, scratch)))

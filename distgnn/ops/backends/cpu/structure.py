@@ -26,6 +26,34 @@ def transpose(indptr: np.ndarray, columns: np.ndarray, num_columns: int) -> tupl
 
 
 @serial
+def by_relation(indptr: np.ndarray, relation: np.ndarray, count: int) -> tuple[np.ndarray, ...]:
+    """A counting sort of the entries and of their groups at once."""
+    entries, groups = np.zeros(count + 2, np.int64), np.zeros(count + 2, np.int64)
+    for row in range(len(indptr) - 1):
+        before = -1
+        for entry in range(indptr[row], indptr[row + 1]):
+            entries[relation[entry] + 2] += 1
+            groups[relation[entry] + 2] += relation[entry] != before
+            before = relation[entry]
+    for r in range(count):
+        entries[r + 2] += entries[r + 1]
+        groups[r + 2] += groups[r + 1]
+    order, stops, rows = (
+        np.empty(len(relation), np.int32),
+        np.zeros(groups[-1] + 1, np.int64),
+        np.empty(groups[-1], np.int64),
+    )
+    for row in range(len(indptr) - 1):
+        before = -1
+        for entry in range(indptr[row], indptr[row + 1]):
+            r = relation[entry]
+            place, group = entries[r + 1], groups[r + 1] + (r != before)
+            entries[r + 1], groups[r + 1], before = place + 1, group, r
+            order[place], stops[group], rows[group - 1] = entry, place + 1, row
+    return order, stops, rows, groups[:-1]
+
+
+@serial
 def scale_by_ends(
     indptr: np.ndarray, columns: np.ndarray, w: np.ndarray, of_rows: np.ndarray, of_columns: np.ndarray
 ) -> np.ndarray:

@@ -17,9 +17,10 @@ from distgnn.ops.backends.constants import (
 )
 from distgnn.ops.backends.in_edges import InEdges, TimedEdges, Windows
 from distgnn.ops.backends.torch import neighbors, temporal
+from distgnn.ops.backends.torch.segments import Padding
 from distgnn.ops.keyed import fold_tensor
 from distgnn.ops.operands import widened
-from distgnn.ops.pattern import Pattern
+from distgnn.ops.pattern import Pattern, segments
 
 _PIECE = 2**24  # values of entries × width that exist at a time
 
@@ -27,8 +28,8 @@ _PIECE = 2**24  # values of entries × width that exist at a time
 class Backend:
     """Node values are [nodes, H, F] and edge values [entries, H]. Sums of 16-bit values are float32.
 
-    No method checks its operands or adds floats in an order that can vary. Only the three matrix products at the end
-    have a gradient.
+    No method checks its operands or adds floats in an order that can vary. Only `product` and `linear` have a
+    gradient.
     """
 
     name = "torch"
@@ -38,14 +39,14 @@ class Backend:
 
     def rows(self, pattern: Pattern) -> Tensor:
         """int32 [entries]: each entry's row."""
-        count = len(pattern.columns)
+        count = pattern.columns.shape[0]
         return pattern.memo("rows", lambda: torch.repeat_interleave(pattern.lengths, output_size=count).int())
 
     def group(self, index: Tensor, count: int) -> Pattern:
         """Row v lists, ascending, the places at which `index` holds v."""
         ordered, places = index.int().sort(stable=True)
         bounds = torch.arange(count + 1, dtype=torch.int32, device=index.device)
-        return Pattern(torch.searchsorted(ordered, bounds), places.int(), len(index))
+        return Pattern(torch.searchsorted(ordered, bounds), places.int(), index.shape[0])
 
     def transpose(self, pattern: Pattern) -> Pattern:
         """Each column's entries stay in their order, which fixes the order of a gradient's sums."""
@@ -60,6 +61,19 @@ class Backend:
     def through(self, pattern: Pattern, index: Tensor, num_columns: int) -> Pattern:
         """The pattern with each column c replaced by index[c]."""
         return Pattern(pattern.indptr, self.take(index.int(), pattern.columns), num_columns)
+
+    def by_relation(self, pattern: Pattern, relation: Tensor, count: int) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """The entries in G groups, one for each relation and row that has any. This waits for the device.
+
+        Returns the entries in the order of the groups (int32), the groups' bounds among those [G + 1], each group's
+        row [G], and the relations' bounds among the groups [count + 1]. A row's entries must be ordered by relation.
+        """
+        ordered = self.group(relation.int(), count)
+        keys = (relation.long() << 32 | self.rows(pattern)).index_select(0, ordered.columns)
+        edge = keys.new_full((1,), -1)
+        starts = (torch.cat([edge, keys]) != torch.cat([keys, edge - 1])).nonzero().squeeze(1)
+        rows = keys.index_select(0, starts[:-1]) & 2**32 - 1
+        return ordered.columns, starts, rows, torch.searchsorted(starts, ordered.indptr)
 
     # Over a pattern's entries
 
@@ -321,16 +335,17 @@ class Backend:
     def linear(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         return functional.linear(x, weight, bias)
 
-    def segment_mm(self, x: Tensor, weights: Tensor, lengths: list[int]) -> Tensor:
-        return torch.cat([run @ weight for run, weight in zip(x.split(lengths), weights, strict=True)])
+    def segment_product(self, bounds: Tensor, x: Tensor, weights: Tensor, transposed: bool) -> Tensor:
+        """[N, out]: rows bounds[r]:bounds[r + 1] of x times weights[r], or times its transpose."""
+        padding = Padding(bounds, len(x))
+        matrices = weights.index_select(0, padding.segments)
+        return padding.unpad(torch.bmm(padding.pad(x), matrices.mT if transposed else matrices))
 
-    def gather_mm(self, x: Tensor, weights: Tensor, index: Tensor) -> Tensor:
-        """Counting each type's rows would wait for the device, so every row meets every matrix."""
-        first, *others = weights
-        out = x @ first
-        for kind, weight in enumerate(others, 1):
-            out = torch.where((index == kind)[:, None], x @ weight, out)
-        return out
+    def segment_outer(self, bounds: Tensor, x: Tensor, y: Tensor) -> Tensor:
+        """[R, x's width, y's width]: xᵀ y over each segment's rows."""
+        padding = Padding(bounds, len(x))
+        of_pieces = torch.bmm(padding.pad(x).mT, padding.pad(y))
+        return self.weighted_sum(segments(padding.first, padding.count), of_pieces, None).to(x.dtype)
 
 
 def _pieces(count: int, size: int) -> Iterator[slice]:

@@ -1,4 +1,4 @@
-"""The primitives as launches of Triton kernels. Sorts, scans, top-k and matrix products stay torch's."""
+"""The primitives as launches of Triton kernels. Sorts, scans, top-k and plain matrix products stay torch's."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -12,9 +12,10 @@ from distgnn.ops.backends.constants import ADAGRAD_EPSILON, ADAM_EPSILON, Mask
 from distgnn.ops.backends.in_edges import InEdges, TimedEdges, Windows
 from distgnn.ops.backends.torch.backend import Backend
 from distgnn.ops.backends.torch.neighbors import to_draw
-from distgnn.ops.backends.triton import edgewise, elementwise, hubs, neighbors, structure, sums, temporal
+from distgnn.ops.backends.torch.segments import first_pieces
+from distgnn.ops.backends.triton import edgewise, elementwise, hubs, neighbors, products, structure, sums, temporal
 from distgnn.ops.backends.triton.launch import KernelError, launch, launch_flat, tiled
-from distgnn.ops.pattern import Pattern
+from distgnn.ops.pattern import Pattern, segments
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 _UNCOUNTED = 2**22  # the most edges that a draw allocates unseen; beyond that it waits for their count
@@ -152,8 +153,8 @@ class TritonBackend(Backend):
         self, key: int, nodes: Tensor, fanouts: Sequence[int], graph: InEdges, seen: Tensor
     ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
         (offsets, indices, cumulative), count = graph[:3], nodes.shape[0]
-        segments, keyed_by, limits, of_nodes = to_draw(nodes, _on_device(tuple(fanouts), nodes.device), graph)
-        given, num_segments, typed = (segments, limits, offsets), segments.shape[0], int(of_nodes is not None)
+        around, keyed_by, limits, of_nodes = to_draw(nodes, _on_device(tuple(fanouts), nodes.device), graph)
+        given, num_segments, typed = (around, limits, offsets), around.shape[0], int(of_nodes is not None)
         counts = offsets.new_empty(num_segments + 1)
         launch_flat(neighbors.count_edges, num_segments + 1, *given, counts, num_segments, TYPED=typed)
         bounds, room = counts.cumsum(0), min(num_segments * max(fanouts), indices.shape[0])
@@ -189,6 +190,28 @@ class TritonBackend(Backend):
         given = *windows, edges.offsets, edges.time, counts, bounds, *(keys or (None, None))
         launch_flat(temporal.draw_earlier, total, *given, chosen, correction, age, counts.shape[0], total)
         return chosen, correction, age
+
+    @_kernels
+    def segment_product(self, bounds: Tensor, x: Tensor, weights: Tensor, transposed: bool) -> Tensor:
+        """16-bit products are torch's, which uses the tensor cores."""
+        if x.dtype != torch.float32:
+            return super().segment_product(bounds, x, weights, transposed)
+        count, width, size = weights.shape[0], weights.shape[1 if transposed else 2], products.PRODUCT_PIECE
+        out, grid = x.new_empty(x.shape[0], width), (count + x.shape[0] // size, -(-width // products.SIDE))
+        constants = {"IN": x.shape[1], "OUT": width, "TRANSPOSED": transposed, "PIECE": size, "SIDE": products.SIDE}
+        launch(products.segment_product, grid, bounds, first_pieces(bounds, size), x, weights, out, count, **constants)
+        return out
+
+    @_kernels
+    def segment_outer(self, bounds: Tensor, x: Tensor, y: Tensor) -> Tensor:
+        if x.dtype != torch.float32:
+            return super().segment_outer(bounds, x, y)
+        count, size, side = bounds.shape[0] - 1, products.OUTER_PIECE, products.SIDE
+        first, parts = first_pieces(bounds, size), x.new_empty(count + x.shape[0] // size, x.shape[1], y.shape[1])
+        grid = parts.shape[0], -(-x.shape[1] // side) * -(-y.shape[1] // side)
+        constants = {"IN": x.shape[1], "OUT": y.shape[1], "PIECE": size, "SIDE": side}
+        launch(products.outer_of_pieces, grid, bounds, first, x, y, parts, count, **constants)
+        return self.weighted_sum(segments(first, parts.shape[0]), parts, None)
 
 
 def _sorted(index: Tensor, count: int, indptr: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
