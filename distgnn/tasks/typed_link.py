@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 HITS_AT = (1, 3, 10)
 _NEGATIVES, _BATCH = 2048, 1024
-_EPOCHS, _STEPS = 25, 400  # train.epochs=auto trains at least this long, by both measures
+_EPOCHS, _STEPS = 15, 400  # train.epochs=auto trains at least this long, by both measures
 _QUERIES = 2**13  # that are ranked at a time
 _ROUNDING = 1e-6  # of a dot product, relative to the sum of its terms' magnitudes
 _TINY = 1e-30
