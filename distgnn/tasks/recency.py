@@ -12,7 +12,8 @@ _CHUNK = 2**22
 _SAMPLE = 2**16  # times, from which quantiles are taken
 _NOW = 0.999  # the quantile that is the present, so that a few rows with a wrong date do not age all others
 _HALVINGS = 10  # of the log's length, down to the shortest half-life
-_VALIDATING = 1 / 9  # the newest share of the training pairs, which stands in for a missing validation split
+_VALIDATING = 1 / 9  # the newest share of the training pairs, which an earlier cut holds out
+_TRIALS = 3  # cuts by date, on a log of up to a chunk of pairs
 
 
 def _some_times(splits: Sequence[Events]) -> np.ndarray:
@@ -44,18 +45,26 @@ def popularity_of(splits: Sequence[Events], items: NodeType, half_life: float | 
 def best_half_life(train: Events, val: Events, items: NodeType, k: int) -> float:
     """The half-life under which the k most popular items best foretell the validation pairs.
 
-    The measure is the users' recall, with the cut at k softened to reduce noise.
+    All users share one list, so a cut by date is a single trial, however many they are. Earlier cuts add more.
     """
-    choices = half_lives(train)
-    if not len(val.pairs):
+    assert train.time is not None and val.time is not None
+    choices, trials, wanted = half_lives(train), [(train, val)] if len(val.pairs) else [], 1
+    if len(train.pairs) <= _CHUNK and val.time.min(initial=np.inf) >= train.time.max():
+        wanted = _TRIALS
+    while len(trials) < wanted:
         assert train.time is not None
         is_late = train.time > np.quantile(_some_times([train]), 1 - _VALIDATING)
-        train, val = _select(train, ~is_late), _select(train, is_late)
-    _, users, sizes = np.unique(val.pairs[:, 0], return_inverse=True, return_counts=True)
-    worth = np.bincount(val.pairs[:, 1] - items.start, 1 / sizes[users], items.size)
+        train, late = _select(train, ~is_late), _select(train, is_late)
+        trials.append((train, late))
+    return float(choices[np.argmax(sum(_recalls(*trial, items, k, choices) for trial in trials))])
+
+
+def _recalls(past: Events, future: Events, items: NodeType, k: int, choices: list[float]) -> np.ndarray:
+    """The users' mean recall under each half-life, with the cut at k softened to reduce noise."""
+    _, users, sizes = np.unique(future.pairs[:, 0], return_inverse=True, return_counts=True)
+    worth = np.bincount(future.pairs[:, 1] - items.start, 1 / sizes[users], items.size) / max(len(sizes), 1)
     gains = 1 / (1 + (np.arange(items.size) / k) ** 2)
-    recalls = [worth[np.argsort(-popularity_of([train], items, each), kind="stable")] @ gains for each in choices]
-    return float(choices[np.argmax(recalls)])
+    return np.array([worth[np.argsort(-popularity_of([past], items, each), kind="stable")] @ gains for each in choices])
 
 
 def _select(events: Events, kept: np.ndarray) -> Events:

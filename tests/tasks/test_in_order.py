@@ -111,6 +111,14 @@ def test_the_half_life_follows_how_fast_the_fashion_changes(drift, low, high):
     assert low < best_half_life(*map(setup.graph.events, ("train", "val")), setup.objective.dst, 20) <= high
 
 
+def test_one_cut_by_date_does_not_decide_the_half_life():
+    """The fashion moves on all along, except that validation's period goes back to the items of the first days."""
+    random, days = np.random.default_rng(0), np.arange(6000) / 6
+    items = np.where((days < 100) | (days >= 800), 0, days / 3) + 30 * random.random(6000)
+    setup = setup_for(pd.DataFrame({"user": random.integers(900, size=6000), "item": items.astype(int), "time": days}))
+    assert best_half_life(*map(setup.graph.events, ("train", "val")), setup.objective.dst, 20) < 60
+
+
 @pytest.mark.parametrize("columns", [["user", "item", "event"], ["user", "item", "event", "time"]], ids=len)
 def test_the_popular_list_counts_events_by_their_weights(columns, tmp_path):
     rows = [(user, "seen", "view") for user in range(30)] + [(user, "sold", "buy") for user in range(10)]
