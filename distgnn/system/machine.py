@@ -94,8 +94,8 @@ def share_of_cores() -> int:
 
 
 def use_threads(count: int) -> None:
-    torch.set_num_threads(count)
     numba.set_num_threads(min(count, numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]
+    torch.set_num_threads(count)  # last, since numba's first call resets the count of the OpenMP that both use
 
 
 def configure_process(device: torch.device, threads: int | None) -> None:
@@ -122,6 +122,8 @@ def library_call(threads: int | None = None) -> Iterator[None]:
     """Leave the caller's allocator alone, and afterwards restore its thread counts, current GPU and sys.path."""
     before_numba()
     counts = torch.get_num_threads(), numba.get_num_threads()
+    if torch.get_num_threads() != counts[0]:  # as in `use_threads`
+        torch.set_num_threads(counts[0])
     gpu = torch.cuda.current_device() if torch.cuda.is_initialized() else None
     with entered_as("library"), path_kept():
         try:

@@ -133,3 +133,16 @@ print(CpuBackend().exponentiate(logits)[1].tolist())
     environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
     compiled, loaded = (subprocess.check_output([sys.executable, "-c", script], env=environment) for _ in range(2))
     assert compiled == loaded and any(tmp_path.rglob("*.nbc"))
+
+
+@pytest.mark.parametrize("setting", ["use_threads(1)", "(call := library_call()).__enter__()"])
+def test_numbas_first_call_leaves_torchs_thread_count_alone(setting):
+    program = f"""
+import torch
+from distgnn.system.machine import library_call, use_threads
+torch.set_num_threads(1)
+torch.get_num_threads()
+{setting}
+assert torch.get_num_threads() == 1
+"""
+    subprocess.run([sys.executable, "-c", program], env=os.environ | {"NUMBA_NUM_THREADS": "2"}, check=True)
