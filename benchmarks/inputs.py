@@ -1,5 +1,6 @@
 """The graphs of the benchmark and what all sides share of them. Making these is not timed."""
 
+import json
 import os
 from pathlib import Path
 
@@ -10,7 +11,9 @@ import torch
 from benchmarks.limits import has_bfloat16
 from benchmarks.rows import Row
 from benchmarks.sides.ours import setup_of
-from benchmarks.spec import CLASSES, FANOUTS, FEATURES, NODES_PER_PART, Spec
+from benchmarks.spec import CLASSES, FANOUTS, FEATURES, NODES_PER_PART, RELATIONS, TYPED_WIDTH, Spec
+from distgnn.config.compose import overrides_of
+from distgnn.config.python_options import plain_values
 from distgnn.data import stage
 from distgnn.sampling.cluster import partition
 from distgnn.sampling.neighbor import Neighborhoods
@@ -48,11 +51,23 @@ def _timed_tables(nodes: int) -> list[str]:
     return [f"data.edges='{stage(edges)}'", f"data.nodes='{stage(table)}'"]
 
 
+def typed_arrays(nodes: int, relations: int, degree: int = 10) -> list[str]:
+    """Random directed edges, the same for any number of relations. All relations are equally common."""
+    random = np.random.default_rng(0)
+    pairs = random.permutation(np.unique(random.integers(nodes**2, size=degree * nodes)))
+    x = random.standard_normal((nodes, TYPED_WIDTH), np.float32)
+    arrays = {"edge_index": np.stack(np.divmod(pairs, nodes)), "edge_type": np.arange(len(pairs)) % relations}
+    values = plain_values({"data": arrays | {"x": x, "y": x[:, :CLASSES].argmax(1)}, "task": "classify"})
+    return overrides_of(values)
+
+
 def overrides_for(graph: str, quick: bool) -> list[str]:
     if graph == "demo":
         return ["data=demo"]
     if graph == "timed":
         return ["data=tables", *_timed_tables(50_000 if quick else 500_000), "task=classify", "sampler.temporal=true"]
+    if graph == "typed":
+        return typed_arrays(20_000 if quick else 200_000, RELATIONS)
     if graph == "gowalla":
         return ["data=lastfm" if quick else "data=gowalla", "task=recommend"]
     if graph == "facebook":
@@ -77,4 +92,7 @@ def spec_of(row: Row, quick: bool, shared: Path, device: str, threads: int) -> S
             block = neighborhoods.sample(nodes, [fanout], fanout)
             nodes = block.nodes
         np.savez(shared / "block.npz", indptr=block.indptr, indices=block.indices, nodes=nodes)
+    if row.graph == "typed":
+        others = {count: typed_arrays(graph.num_nodes, count) for count in (4, 10_000)}
+        (shared / "relations.json").write_text(json.dumps(others))
     return Spec(str(graph.path), str(shared), overrides, device, threads)

@@ -28,7 +28,7 @@ class Row:
     steps: int  # in a turn
     rounds: int = 3  # under each spin setting
     warm_up: int = 2  # steps
-    graph: Literal["synthetic", "timed", "gowalla", "facebook", "demo"] = "synthetic"
+    graph: Literal["synthetic", "timed", "typed", "gowalla", "facebook", "demo"] = "synthetic"
     needs: tuple[Need, ...] = ()
     spins: tuple[str, ...] = tuple(SPINS)  # one is enough where no side has several threads, or all are distgnn
 
@@ -85,6 +85,16 @@ ROWS = (
         "bfloat16_accuracy", "A whole run on facebook in bfloat16", "accuracy",
         (_in_bfloat16(Side("distgnn", "commands")), Side("distgnn, float32", "commands")),
         Check("accuracy", 0.003), 1, warm_up=0, graph="facebook", needs=("bfloat16",), spins=SHORT,
+    ),
+    Row(
+        "relations", "GraphSAGE step with 200 relations", "typed",
+        (
+            replace(OURS, more_steps=10), DGL, DGL_2, PYG,
+            replace(PYG, name="PyG, segment_matmul", work="typed_at_once"),
+            Side("distgnn, the same edges as 4 relations", "ours", work="few_relations", more_steps=10, counts=False),
+            Side("distgnn, as 10,000 with 16 bases", "ours", work="many_relations", more_steps=3, counts=False),
+        ),
+        SAME_LOSS, 2, graph="typed",
     ),
     # Their sides take the most memory, so they come before this process has grown by partitioning.
     Row(

@@ -19,9 +19,10 @@ if __name__ == "__main__":
         side_tables,
         structure,
         triples,
+        typed,
     )
 
-    parts = nodes, structure, triples, database, recommendation, defaults, in_time, side_tables, serving, curve
+    parts = nodes, structure, triples, database, typed, recommendation, defaults, in_time, side_tables, serving, curve
     rows = {row.__name__: row for part in parts for row in part.ROWS}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rows", nargs="*", metavar="row", help=", ".join(rows))

@@ -3,6 +3,7 @@
 import pickle
 import tempfile
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import dgl
@@ -13,7 +14,7 @@ from torch.nn.functional import cross_entropy
 
 from benchmarks import operators as cases
 from benchmarks.sides import peer
-from benchmarks.spec import BUDGET, FANOUTS, PARTS_PER_SUBGRAPH, WALK_LENGTH, Cases, Spec, Step
+from benchmarks.spec import BUDGET, FANOUTS, PARTS_PER_SUBGRAPH, RELATIONS, TYPED_WIDTH, WALK_LENGTH, Cases, Spec, Step
 
 VERSION = f"DGL {dgl.__version__}"
 
@@ -36,9 +37,9 @@ def _node_data(spec: Spec) -> list[Tensor]:
     return [x.to(spec.device) for x in peer.node_data(spec)]
 
 
-def _neighbors(spec: Spec) -> Any:
+def _neighbors(spec: Spec, fanouts: tuple[int, ...] = FANOUTS) -> Any:
     seeds = peer.tensor(spec, "train_nodes").long().to(spec.device)
-    sampler = dataloading.NeighborSampler(list(FANOUTS))
+    sampler = dataloading.NeighborSampler(list(fanouts))
     return dataloading.DataLoader(_graph(spec), seeds, sampler, spec.device, batch_size=spec.batch, shuffle=True)
 
 
@@ -83,6 +84,24 @@ def loader(spec: Spec) -> Cases:
         return blocks[-1].num_edges()
 
     return {"": peer.counting(_neighbors(spec), fetch)}
+
+
+def typed(spec: Spec) -> Cases:
+    """As DGL's example of R-GCN has it: one graph with a type and a norm per edge."""
+    make = partial(dgl.nn.RelGraphConv, TYPED_WIDTH, TYPED_WIDTH, RELATIONS, bias=False, self_loop=False)
+    model, (x, labels, _) = peer.RGCN(spec, make, lambda layer: layer.linear_r.W), _node_data(spec)
+    sizes, present = peer.relation_counts(spec)
+    norm = (1 / sizes / present.repeat_interleave(peer.tensor(spec, "indptr").diff()))[:, None].to(spec.device)
+    kinds = peer.tensor(spec, "relation").long().to(spec.device)
+
+    def loss_of(batch: Any) -> Tensor:
+        inputs, seeds, blocks = batch
+        h = x.index_select(0, inputs)
+        for index, (layer, block) in enumerate(zip(model.layers, blocks, strict=True)):
+            h = model.after(index, h, layer(block, h, kinds[block.edata[dgl.EID]], norm[block.edata[dgl.EID]]))
+        return cross_entropy(model.head(h), labels[seeds])
+
+    return {"": peer.training(spec, model, _neighbors(spec, (-1, -1)), loss_of)}
 
 
 def sage(spec: Spec) -> Cases:

@@ -1,8 +1,10 @@
 """distgnn: the Trainer that `distgnn train` builds from the same overrides."""
 
+import json
 from collections.abc import Iterator
 from configparser import ConfigParser
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import cache, partial
 from itertools import cycle
 from pathlib import Path
@@ -238,6 +240,26 @@ def divided_ngcf(spec: Spec) -> Cases:
 
 def divided_sage(spec: Spec) -> Cases:
     return _each_way(spec, [*_SAGE, *_neighbor(spec, s.FANOUTS)])
+
+
+def typed(spec: Spec) -> Cases:
+    """With whole neighborhoods, so that every side and every number of relations has the same edges."""
+    model = ["model=sage", "model.layers=2", f"model.hidden={s.TYPED_WIDTH}", f"model.dropout={s.DROPOUT}"]
+    model += ["model.input_dropout=0", "model.residual=false", "model.layer_norm=false", "inputs.use=features"]
+    trainer = _trainer(spec, [*model, *_neighbor(spec, (-1, -1))])
+    network, (*weights, head) = trainer.state.network, map(torch.from_numpy, s.typed_weights())
+    for layer, weight in zip(network.model.layers, weights, strict=True):
+        layer.conv.own_linear.weight.data[:], layer.conv.linear.weight.data[:] = weight.chunk(2, 1)
+    network.head.weight.data[:], network.head.bias.data[:] = head, 0
+    results = trainer.steps(_STEPS)
+    return {"": lambda: {"loss": next(results).loss_and_norm[0]}}
+
+
+def _with_relations(count: int, spec: Spec) -> Cases:
+    return typed(replace(spec, overrides=json.loads(Path(spec.shared, "relations.json").read_text())[str(count)]))
+
+
+few_relations, many_relations = partial(_with_relations, 4), partial(_with_relations, 10_000)
 
 
 def inference(spec: Spec) -> Cases:

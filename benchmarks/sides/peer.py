@@ -7,7 +7,18 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, dropout
 
-from benchmarks.spec import CLASSES, DROPOUT, HIDDEN, LR, Spec, Step, sage_weights
+from benchmarks.spec import (
+    CLASSES,
+    DROPOUT,
+    HIDDEN,
+    LR,
+    RELATIONS,
+    TYPED_WIDTH,
+    Spec,
+    Step,
+    sage_weights,
+    typed_weights,
+)
 
 INFERENCE_BATCH = 8192
 
@@ -45,6 +56,34 @@ class SAGE(nn.Module):
 
     def after(self, index: int, h: Tensor) -> Tensor:
         return h if index == len(self.layers) - 1 else dropout(h.relu_(), DROPOUT, self.training)
+
+
+class RGCN(nn.Module):
+    def __init__(self, spec: Spec, make: Callable[[], nn.Module], matrices: Callable[[Any], Tensor]) -> None:
+        """`make` builds a layer with no term for the node itself, and `matrices` finds its [relations, in, out]."""
+        super().__init__()
+        *weights, head = map(torch.from_numpy, typed_weights())
+        self.layers = nn.ModuleList(make() for _ in weights)
+        self.own = nn.ModuleList(nn.Linear(TYPED_WIDTH, TYPED_WIDTH) for _ in weights)
+        self.head = nn.Linear(TYPED_WIDTH, CLASSES)
+        for parameter in self.parameters():
+            parameter.data.zero_()
+        self.head.weight.data.copy_(head)
+        for layer, own, weight in zip(self.layers, self.own, weights, strict=True):
+            own.weight.data[:], matrices(layer).data[:] = weight[:, :TYPED_WIDTH], weight[:, TYPED_WIDTH:].T
+        self.to(spec.device)
+
+    def after(self, index: int, h: Tensor, of_neighbors: Tensor) -> Tensor:
+        h = self.own[index](h[: len(of_neighbors)]) + of_neighbors
+        return h if index == len(self.layers) - 1 else dropout(h.relu_(), DROPOUT, self.training)
+
+
+def relation_counts(spec: Spec) -> tuple[Tensor, Tensor]:
+    """Computed once: per edge, its destination's edges of its relation; per node, its relations, or 1."""
+    degrees = tensor(spec, "indptr").diff()
+    keys = torch.repeat_interleave(degrees) * RELATIONS + tensor(spec, "relation")
+    distinct, group, sizes = keys.unique(return_inverse=True, return_counts=True)
+    return sizes[group].float(), (distinct // RELATIONS).bincount(minlength=len(degrees)).clamp(min=1).float()
 
 
 def training(spec: Spec, model: nn.Module, loader: Iterable[Any], loss_of: Callable[[Any], Tensor]) -> Step:

@@ -1,6 +1,7 @@
 """PyG with pyg-lib, with the speed-ups that its documentation advises: sparse adjacency and trimmed layers."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -9,11 +10,11 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 from torch_geometric import loader as loaders
 from torch_geometric.data import Data
-from torch_geometric.nn import SAGEConv
+from torch_geometric.nn import RGCNConv, SAGEConv
 from torch_sparse import SparseTensor
 
 from benchmarks.sides import peer, pyg_loaders
-from benchmarks.spec import BUDGET, FANOUTS, PARTS_PER_SUBGRAPH, WALK_LENGTH, Cases, Spec, Step
+from benchmarks.spec import BUDGET, FANOUTS, PARTS_PER_SUBGRAPH, RELATIONS, TYPED_WIDTH, WALK_LENGTH, Cases, Spec, Step
 
 VERSION = f"PyG {torch_geometric.__version__}"
 
@@ -86,6 +87,35 @@ def loader(spec: Spec) -> Cases:
         return batch.num_sampled_edges[0]
 
     return {"": peer.counting(_neighbors(spec), fetch)}
+
+
+def typed(spec: Spec, at_once: bool | None = None) -> Cases:
+    """RGCNConv chooses between a loop over the relations and pyg-lib's segment_matmul, unless `at_once` says which.
+
+    The loop gives the sum of the relations' means. The other way gives the mean over all edges, which is nearly our
+    mean of those means.
+    """
+    torch_geometric.backend.use_segment_matmul = at_once
+    make = partial(RGCNConv, TYPED_WIDTH, TYPED_WIDTH, RELATIONS, root_weight=False, bias=False)
+    model = peer.RGCN(spec, make, lambda layer: layer.weight)
+    x, labels, _ = (each.to(spec.device) for each in peer.node_data(spec))
+    kinds, present = peer.tensor(spec, "relation").long().to(spec.device), peer.relation_counts(spec)[1].to(spec.device)
+
+    def loss_of(batch: Data) -> Tensor:
+        h, types = x.index_select(0, batch.to(spec.device).n_id), kinds[batch.e_id]
+        for index, layer in enumerate(model.layers):
+            nodes, edges = sum(batch.num_sampled_nodes[: 2 - index]), sum(batch.num_sampled_edges[: 2 - index])
+            summed = layer((h, h[:nodes]), batch.edge_index[:, :edges], types[:edges])
+            looped = not (at_once or layer._use_segment_matmul_heuristic_output)
+            h = model.after(index, h, summed / present[batch.n_id[:nodes], None] if looped else summed)
+        return cross_entropy(model.head(h), labels[batch.n_id[: batch.batch_size]])
+
+    batches = _loader(spec, peer.tensor(spec, "train_nodes").long(), (-1, -1), spec.batch)
+    return {"": peer.training(spec, model, batches, loss_of)}
+
+
+def typed_at_once(spec: Spec) -> Cases:
+    return typed(spec, at_once=True)
 
 
 def drop_in(spec: Spec) -> Cases:
