@@ -39,6 +39,7 @@ def _figures(name: str, options: dict[str, object], metric: str, models: dict[st
     for model, keys in models.items():
         runs = [train(f"typed-{name}-{model}-{seed}", options | keys | {"seed": seed}) for seed in SEEDS]
         figures[model] = {split: spread([run.metrics[split][metric] for run in runs]) for split in ("val", "test")}
+        figures[f"{model}, most seconds"] = round(max(sum(run.metrics["seconds"].values()) for run in runs))
     return figures
 
 
