@@ -5,7 +5,6 @@ import pandas as pd
 
 from benchmarks.accuracy.runs import public, spread, train
 
-SEEDS = range(3)
 MODELS = {"sage": {"model": "sage"}, "gat": {"model": "gat"}}
 
 
@@ -34,24 +33,26 @@ def bibliography(authors: int = 3000, classes: int = 4) -> dict[str, object]:
     return {"data": "tables", "data.nodes": nodes, "data.edges": relations, "data.test_fraction": 0.3}
 
 
-def _figures(name: str, options: dict[str, object], metric: str, models: dict[str, dict] = MODELS) -> dict[str, object]:
+def _figures(name: str, options: dict[str, object], metric: str, models: dict[str, dict], seeds: int) -> dict:
     figures: dict[str, object] = {}
     for model, keys in models.items():
-        runs = [train(f"typed-{name}-{model}-{seed}", options | keys | {"seed": seed}) for seed in SEEDS]
-        figures[model] = {split: spread([run.metrics[split][metric] for run in runs]) for split in ("val", "test")}
+        runs = [train(f"typed-{name}-{model}-{seed}", options | keys | {"seed": seed}) for seed in range(seeds)]
+        for split in ("val", "test"):
+            values = [run.metrics[split][metric] for run in runs]
+            figures[f"{model}, {split}"] = spread(values) if seeds > 1 else round(values[0], 4)
         figures[f"{model}, most seconds"] = round(max(sum(run.metrics["seconds"].values()) for run in runs))
     return figures
 
 
 def typed_rare():
     models = MODELS | {"gat-untyped": {"model": "gat", "model.typed": False}}
-    return _figures("rare", bibliography(), "accuracy", models)
+    return _figures("rare", bibliography(), "accuracy", models, 3)
 
 
 def typed_f1():
     database = {"data": "database", "data.path": public("f1/db")}
     tasks = {task: database | {"data.examples": public(f"f1/driver-{task}.csv")} for task in ("dnf", "top3")}
-    return {task: _figures(task, options, "roc_auc") for task, options in tasks.items()}
+    return {task: _figures(task, tasks[task], "roc_auc", MODELS, seeds) for task, seeds in (("dnf", 1), ("top3", 3))}
 
 
 ROWS = (typed_rare, typed_f1)

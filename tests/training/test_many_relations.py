@@ -72,6 +72,7 @@ def test_a_history_with_more_relations_than_a_byte_holds_gives_each_one_its_late
     torch.testing.assert_close((block.structure[:, :64] * 2).expm1().sum(1), block.dst_degree)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("keys", [{"model.bases": 2}, {"model": "gat"}], ids=["bases", "gat"])
 def test_a_stopped_run_ends_with_the_same_predictions(keys, tmp_path, monkeypatch):
     options, step = SHORT | typed_tables() | keys, Pipeline.step
