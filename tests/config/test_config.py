@@ -81,7 +81,8 @@ def test_the_task_follows_the_data_and_the_model_the_task(overrides, task, model
         ("train ~train.lr", "train.lr is missing"),
         (
             "train model=gcn",
-            "no model=gcn. The choices are custom, embedding, gat, gin, lightgcn, lightgcn_paper, mlp, ngcf, relational, sage.",
+            "no model=gcn. The choices are custom, embedding, gat, gin, lightgcn, lightgcn_paper, mlp, ngcf, "
+            "relational, sage.",
         ),
         ("train model=gat model.heads=7", "multiple of model.heads"),
         ("train model=custom", "model._target_ is missing"),

@@ -143,6 +143,13 @@ def test_keys_that_do_not_fit_triples_stop_with_the_way_out(keys, message):
         graph_of(triples() | keys)
 
 
+def test_subject_and_object_name_the_ends_and_a_relation_in_two_spellings_gets_a_warning():
+    frame = pd.DataFrame({"object": ["b", "c"], "note": "x", "subject": "a", "relation": ["part of", "Part\xa0of"]})
+    graph = graph_of(triples(frame) | {"data.val_fraction": 0, "data.test_fraction": 0})
+    assert named(graph, "train") == {("a", "part of", "b"), ("a", "Part\xa0of", "c")}
+    assert "are two relations" in graph.report["warnings"][0]
+
+
 def test_a_row_without_a_relation_is_reported():
     frame = facts()
     frame.loc[5, "relation"] = None

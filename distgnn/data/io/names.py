@@ -48,7 +48,8 @@ EVIDENT: dict[str, tuple[set[str], ...]] = {
     "split": ({"split"},),
     "features": ({"features", "feature", "feat"}, {"embedding"}),
 }
-KNOWN = {name for tiers in EVIDENT.values() for names in tiers for name in names} | {"subject", "object"}
+TRIPLE_ENDS = {"src": "subject", "dst": "object"}  # beside a column of relations
+KNOWN = {name for tiers in EVIDENT.values() for names in tiers for name in names} | {*TRIPLE_ENDS.values()}
 # The names that hardly anyone uses as an id, so that one of them marks a header.
 UNMISTAKABLE = {name for name in KNOWN if name.endswith(("id", "idx"))} | {"user", "item", "src", "dst", "node"}
 UNMISTAKABLE |= {"label", "labels", "features", "timestamp", "rating"}

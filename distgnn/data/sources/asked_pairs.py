@@ -10,7 +10,7 @@ from distgnn.data.build.time_scales import Times, require_one_scale
 from distgnn.data.features.encoder import Encoder
 from distgnn.data.io import values
 from distgnn.data.io.database import connect
-from distgnn.data.io.names import EVIDENT
+from distgnn.data.io.names import EVIDENT, TRIPLE_ENDS
 from distgnn.data.io.selection import Selection
 from distgnn.data.io.table import Column, Table
 from distgnn.data.io.times import is_dated, take_time
@@ -66,7 +66,7 @@ def read_asked_triples(path: str, source: Source) -> AskedTriples:
     with connect() as database:
         table, selection = Table(database, path, "pairs", reading), Selection()
         relation, columns = _found(table, spec.relation, "relation"), table.data_columns
-        ends = [_found(table, spec.src, "src"), _found(table, spec.dst, "dst")]
+        ends = [_found(table, getattr(spec, x), x) or _found(table, name, None) for x, name in TRIPLE_ENDS.items()]
         if relation is None and len(columns) > 2 and not all(ends):
             at = [key if isinstance(key, int) and key < len(columns) else None for key in (spec.src, spec.dst)]
             fits = isinstance(spec.relation, int) and spec.relation < len(columns)

@@ -12,7 +12,7 @@ from distgnn.data.io import values
 from distgnn.data.io.columns import Column
 from distgnn.data.io.database import Database, literal
 from distgnn.data.io.dialect import is_time
-from distgnn.data.io.names import EVIDENT, for_type, plain
+from distgnn.data.io.names import EVIDENT, TRIPLE_ENDS, for_type, plain
 from distgnn.data.io.selection import Selection
 from distgnn.data.io.table import Table
 from distgnn.data.io.times import NO_TIME, holds_dates
@@ -94,6 +94,7 @@ class EdgeReader:
         roles = {end: self.keys.renamed.get(end, end) for end in types}
         for end, role in roles.items():
             evident = for_type(types[end], end) if role == end and len(set(types.values())) > 1 else EVIDENT[role]
+            evident = (*evident, {TRIPLE_ENDS[end]}) if self.types else evident
             found[end] = table.find(self.keys(end), getattr(self.spec, end), evident)
         table.taken |= {roles[end]: column.name for end, column in found.items() if column}
         typed_by = self.types.column(table) if self.types else None

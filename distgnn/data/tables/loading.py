@@ -116,7 +116,7 @@ def _divided(edges: dict[str, RawEdges], readers: list[EdgeReader], report: Repo
     """With a relation for each value in place of each table that has a column of relations."""
     relations, graded = dict[str, RawEdges](), list[str]()
     for reader in readers:
-        for part in reader.types.divided(edges[reader.name]) if reader.types else [edges[reader.name]]:
+        for part in reader.types.divided(edges[reader.name], report) if reader.types else [edges[reader.name]]:
             require(part.name not in relations, f'Two relations are called "{part.name}". Rename one in data.edges.')
             relations[part.name] = part
             graded += [part.name] if reader.name in report.graded else []

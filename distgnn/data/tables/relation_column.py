@@ -1,5 +1,6 @@
 """`data.relation`: a column that names each row's relation, so that one table holds many."""
 
+import unicodedata
 from dataclasses import replace
 
 import numpy as np
@@ -10,7 +11,7 @@ from distgnn.data.io.columns import Column
 from distgnn.data.io.selection import Selection
 from distgnn.data.io.table import Table
 from distgnn.data.out_of_core import spill
-from distgnn.data.raw_graph import RawEdges
+from distgnn.data.raw_graph import RawEdges, Report
 from distgnn.data.source import require
 from distgnn.data.tables.specs import EdgeTable, Keys
 from distgnn.graph.schema import MAX_RELATIONS
@@ -53,8 +54,20 @@ class RelationReader:
         )
         self._rows.append(np.array(codes, np.int32)[encoded.indices.to_numpy()])
 
-    def divided(self, edges: RawEdges) -> list[RawEdges]:
+    def _warn_of_spellings(self, report: Report) -> None:
+        spelled: dict[str, str] = {}
+        for name in sorted(self._codes):
+            first = spelled.setdefault(" ".join(unicodedata.normalize("NFKC", name).casefold().split()), name)
+            if first != name:
+                report.warn(
+                    f"{first!a} and {name!a} are two relations, which differ only in case, spaces or Unicode form. "
+                    f"If they mean the same, write them alike in the column of {self._key}."
+                )
+                return
+
+    def divided(self, edges: RawEdges, report: Report) -> list[RawEdges]:
         """The table's rows as a relation for each value, in the order of their names."""
+        self._warn_of_spellings(report)
         parts = edges.by_type(self._rows.array, [self._prefix + value for value in self._codes])
         parts.sort(key=lambda part: part.name)
         if edges.reverse is None or edges.symmetric:
