@@ -100,6 +100,8 @@ def test_the_benchmarks_steps_keep_to_their_launches_waits_and_bytes():
 def test_launches_and_waits_do_not_grow_with_the_relations():
     command = [sys.executable, "-m", "tests.training.pretend_relations"]
     for model, (few, many) in json.loads(subprocess.check_output(command, cwd=ROOT).splitlines()[-1]).items():
+        for counts in (few["launches"], many["launches"]):  # a sum of under 64 entries skips its first kernel
+            assert counts.pop("triton sum_chunks", 0) <= counts["triton sum_rows"]
         assert few == many and not few["unordered"], model
         assert "triton segment_product" in few["launches"] or model == "gat"
 
