@@ -108,6 +108,13 @@ def minesweeper():
     return {"roc_auc": spread([each["roc_auc"] for each in figures]), "runs": figures}
 
 
+def depth():
+    """The defaults on minesweeper's first split, beside two plain layers."""
+    sides = {"defaults": {}, "two layers": {"model.layers": 2}}
+    runs = {name: train(f"depth-{name}", {"data": "minesweeper"} | keys) for name, keys in sides.items()}
+    return {name: summary(run, "roc_auc") | {"val": run.metrics["val"]["roc_auc"]} for name, run in runs.items()}
+
+
 def bitcoin():
     """Each rating's sign, from the ratings before it. The metrics are those of `distrust`."""
     options = {"experiment": "trust_bitcoin", "data.edges": public("bitcoin-otc/ratings.csv")}
@@ -118,6 +125,7 @@ ROWS = (
     bitcoin,
     chameleon,
     minesweeper,
+    depth,
     cora,
     cora_on_two_ranks,
     gat_cora,

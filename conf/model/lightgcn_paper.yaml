@@ -1,5 +1,5 @@
 _target_: distgnn.models.LightGCN
 hidden: 64  # width of each layer and of the embeddings; under gat, summed over the heads
-layers: 3  # number of layers, which is the number of hops; auto: as many as sampler.fanouts lists, or else 2
+layers: 3  # number of layers, which is the number of hops; auto: as many as sampler.fanouts lists, or else 2; for sage and gat 6 if neighbors in a small graph rarely share their class
 input_weight: 1  # weight of a node's own input in the mean over the layers
 dropout: 0.0  # dropout probability on each layer's output

@@ -1,4 +1,4 @@
 _target_: distgnn.models.MLP
 hidden: 64  # width of each layer and of the embeddings; under gat, summed over the heads
-layers: 2  # number of layers, which is the number of hops; auto: as many as sampler.fanouts lists, or else 2
+layers: 2  # number of layers, which is the number of hops; auto: as many as sampler.fanouts lists, or else 2; for sage and gat 6 if neighbors in a small graph rarely share their class
 dropout: 0.5  # dropout probability between layers

@@ -14,6 +14,7 @@ from distgnn.config.modules import import_root, source_digest
 from distgnn.data import Source
 from distgnn.launchers import Local
 from distgnn.models.inputs import InputOptions
+from distgnn.models.model import Model
 from distgnn.models.network import CONTEXT, ModelSpec, context_of
 from distgnn.models.stock.calling import has_stock_forward
 from distgnn.sampling.batch import Sampler
@@ -51,16 +52,13 @@ def check(plain: dict[str, Any], origin: RunOrigin | None = None) -> Config:
     """Validate every section and build its object. Pass `origin` if another process made the configuration."""
     for key in plain.keys() - set(_SECTIONS):
         raise unknown_key(key, {section: plain[section] for section in _SECTIONS})
-    if plain["model"].get("layers", 0) in ("auto", None) and is_built_in(plain["model"].get("_target_")):
-        plain = assigned(plain, {"model.layers": listed_layers(plain) or 2})
     run = instantiate("run", plain["run"], RunOptions)
     if origin and origin.untrusted:
         refuse_loading_from_inside(plain, origin)
     model = class_of("model", plain["model"].get("_target_"), nn.Module, origin)
     plain = _with_stock_defaults(plain, model)
-    supplied = CONTEXT + context_of(model, plain["model"])
     recipe = Recipe(
-        model=ModelSpec(model, checked("model", model, plain["model"], supplied)),
+        model=_model_spec(plain, model),
         inputs=instantiate("inputs", plain["inputs"], InputOptions),
         sampler=instantiate("sampler", plain["sampler"], Sampler, origin),
         task=instantiate("task", plain["task"], Task, origin),
@@ -78,6 +76,15 @@ def check(plain: dict[str, Any], origin: RunOrigin | None = None) -> Config:
     sources = {target: source_digest(cls) for target, cls in own.items()}
     imports = list(dict.fromkeys(filter(None, map(import_root, own))))
     return Config(plain, origin or RunOrigin(str(Path.cwd()), imports, sources), source, recipe, launch, run, sources)
+
+
+def _model_spec(plain: dict[str, Any], model: Any) -> ModelSpec:
+    """`auto` is ours to fill in for a built-in model and its subclasses. Any other class gets the word itself."""
+    keys, usual = plain["model"], {"layers": listed_layers(plain) or 2, "residual": False}
+    is_ours = any(is_built_in(f"{cls.__module__}.{cls.__name__}") for cls in model.__mro__ if cls is not Model)
+    automatic = {key: value for key, value in usual.items() if is_ours and keys.get(key, 0) in ("auto", None)}
+    options = checked("model", model, keys | automatic, CONTEXT + context_of(model, keys))
+    return ModelSpec(model, options, tuple(automatic))
 
 
 def _with_stock_defaults(plain: dict[str, Any], model: Any) -> dict[str, Any]:

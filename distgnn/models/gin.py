@@ -8,7 +8,10 @@ from distgnn.models.layer import Dropout
 from distgnn.models.model import Model
 from distgnn.ops import spmm
 from distgnn.ops.rowwise import sum_rows
+from distgnn.sampling.ego import log_degrees
 from distgnn.system.bounds import Depth, DropRate, Width
+
+_USUAL_LOG_DEGREE = 3.5  # ten neighbors
 
 
 class GINLayer(nn.Module):
@@ -30,15 +33,25 @@ class GINLayer(nn.Module):
 class GIN(Model):
     """With z_v the outputs of all layers side by side, a seed's embedding is A z_seed + b + B mean_v z_v.
 
-    The mean is over the seed's own subgraph. A sampler that gives it none leaves that term out.
+    The mean is over the seed's own subgraph. `degree` adds c log(1 + the seed's degree), which the layers' sums and
+    norms blur more than a few labels can undo. A sampler that gives the seed no subgraph leaves both terms out.
     """
 
-    def __init__(self, in_width: int, hidden: Width, layers: Depth, dropout: DropRate, input_dropout: DropRate) -> None:
+    def __init__(
+        self,
+        in_width: int,
+        hidden: Width,
+        layers: Depth,
+        dropout: DropRate,
+        input_dropout: DropRate,
+        degree: bool = False,
+    ) -> None:
         super().__init__()
         self.layers = nn.ModuleList([GINLayer(in_width, hidden, input_dropout, dropout)])
         self.layers.extend(GINLayer(hidden, hidden, 0, dropout) for _ in range(layers - 1))
         self.of_seed = nn.Linear(layers * hidden, hidden)
         self.of_subgraph = nn.Linear(layers * hidden, hidden, bias=False)
+        self.of_degree = nn.Linear(1, hidden, bias=False) if degree else None
 
     def readout(self, outputs: list[Tensor]) -> Tensor:
         return self.of_seed(torch.cat(outputs[1:], 1))
@@ -49,4 +62,7 @@ class GIN(Model):
         owner, seeds = block.owner[: block.num_dst], block.num_seeds
         sizes = sum_rows(torch.ones(len(owner), 1, device=owner.device), owner, seeds)
         means = torch.cat([sum_rows(h, owner, seeds) for h in outputs[1:]], 1) / sizes
-        return self.readout([h[:seeds] for h in outputs]) + self.of_subgraph(means)
+        pooled = self.readout([h[:seeds] for h in outputs]) + self.of_subgraph(means)
+        if self.of_degree is None or block.structure is None:
+            return pooled
+        return pooled + self.of_degree(log_degrees(block.structure[:seeds]) - _USUAL_LOG_DEGREE)

@@ -42,6 +42,7 @@ class ModelSpec:
 
     cls: type
     options: dict[str, Any]
+    automatic: tuple[str, ...] = ()  # the options that are `auto`. Until the graph is known they have usual values
 
     @property
     def reads_edges(self) -> bool:

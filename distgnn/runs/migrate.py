@@ -54,6 +54,7 @@ _ADDED: dict[str, dict[str, Any]] = {
     "Recommend": {"new_item_prior": 0, "negative_power": 1, "whole_below": 0, "in_order": "no events"},
     "Link": {"decoder": "dot", "n3": 0.08},
     "Classify": {"calibrate": False, "class_weight": None, "positive": None, "rare_below": 0.0, "threshold": None},
+    "GIN": {"degree": False},
     "LightGCN": {"input_weight": 1},
     "SAGE": {"residual": False, "edge_features": False, "bases": 0},
     "GAT": {"residual": False, "edge_features": False, "typed": False},

@@ -106,6 +106,11 @@ class EgoSubgraphs:
         return adjacency.indptr.numpy(), adjacency.indices.numpy(), relation, pairs, hidden
 
 
+def log_degrees(structure: Tensor) -> Tensor:
+    """float32 [n, 1]: log₂(1 + degree) in the whole graph, from rows of an ego block's `structure`."""
+    return structure[:, 1 + _OWN_LEVELS :][:, :_FULL_LEVELS].sum(1, keepdim=True)
+
+
 def _levels(degree: Tensor, width: int) -> Tensor:
     """float32 [n, width]: column j is log₂(1 + degree) - j, clamped to 0 … 1."""
     return ((1 + degree).double().log2().float()[:, None] - torch.arange(width)).clamp_(0, 1)

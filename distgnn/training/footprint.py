@@ -26,7 +26,7 @@ class MemoryCheck:
         self._ranks = int(os.environ["WORLD_SIZE"]) if launched() else ranks
         self._ranks_here = local_size() if launched() else ranks
         self._on_cpu = device == "cpu" or not usable_gpus()
-        hidden = setup.recipe.model.options.get("hidden")
+        hidden = setup.model.options.get("hidden")
         self._hidden = hidden if isinstance(hidden, int) else setup.layout.width
 
     def check_model(self) -> None:
@@ -53,7 +53,7 @@ class MemoryCheck:
         )
 
     def _count_weights(self) -> int:
-        layout, model = self._setup.layout, self._setup.recipe.model
+        layout, model = self._setup.layout, self._setup.model
         count = 0 if layout.raw else layout.width * sum(kind.feature_width for kind in layout.featured)
         layers = model.options.get("layers")
         matrices = (layers if isinstance(layers, int) else 1) * len(layout.schema.relations)

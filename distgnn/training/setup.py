@@ -13,7 +13,7 @@ from distgnn.graph.graph import StoredGraph
 from distgnn.loader.dataloader import DataLoader
 from distgnn.loader.features import Placement
 from distgnn.models.inputs import InputLayout, InputStore
-from distgnn.models.network import Network
+from distgnn.models.network import ModelSpec, Network
 from distgnn.models.stock.model import Graphs
 from distgnn.ops.keyed import key_of
 from distgnn.sampling.batch import Sampler
@@ -22,6 +22,7 @@ from distgnn.sampling.per_example import Seeds, seed_subgraphs, structure_width
 from distgnn.system.errors import UserError
 from distgnn.system.machine import share_of_cores
 from distgnn.tasks.task import Objective
+from distgnn.training.depth import WHOLE_STEPS, is_taken_whole, shaped
 from distgnn.training.options import Recipe
 
 _MIN_INTERVAL = 8  # steps between validations; with fewer, noise would stop a run early
@@ -43,10 +44,27 @@ class TrainingSetup:
         return self.recipe.task.bind(self.graph)
 
     @cached_property
+    def model(self) -> ModelSpec:
+        """The recipe's model, with its depth on this graph."""
+        return shaped(self.recipe.model, self.training_graph, self._chooses_fanouts)
+
+    @property
+    def _chooses_fanouts(self) -> bool:
+        sampler = self.recipe.sampler
+        if not isinstance(sampler, NeighborSampler) or sampler.relation_fanouts or sampler.weighted:
+            return False
+        return sampler.fanouts is None and not sampler.is_temporal(self.graph)
+
+    @property
+    def _is_whole(self) -> bool:
+        """Whether `auto` takes all neighbors, and with them large batches."""
+        return self._chooses_fanouts and is_taken_whole(self.model, self.training_graph)
+
+    @cached_property
     def layout(self) -> InputLayout:
         structure = structure_width(self.recipe.sampler, self.graph)
         weak = () if self.recipe.inductive else self.graph.report.get("weak_features", ())
-        layout = self.recipe.model.layout(self.graph.schema, self.recipe.inputs, structure, weak)
+        layout = self.model.layout(self.graph.schema, self.recipe.inputs, structure, weak)
         if self.training_graph.key != self.graph.key and layout.embedded:
             raise UserError(
                 f'task.inductive=true cannot learn an embedding for each "{layout.embedded[0].name}" node, since '
@@ -64,9 +82,14 @@ class TrainingSetup:
 
     @property
     def batch_size(self) -> int:
-        return self.recipe.train.batch_size or self.objective.automatic_batch_size(
-            self.recipe.inputs.start == "spectral"
-        )
+        options = self.recipe.train
+        if options.batch_size:
+            return options.batch_size
+        usual = self.objective.automatic_batch_size(self.recipe.inputs.start == "spectral")
+        if not self._is_whole:
+            return usual
+        steps_per_epoch = -(-WHOLE_STEPS // self.epochs(1))
+        return max(usual, -(-self.objective.example_source.num_examples // steps_per_epoch))
 
     def epochs(self, steps_per_epoch: int) -> int:
         return self.recipe.train.epochs or self.objective.automatic_epochs(steps_per_epoch)
@@ -90,13 +113,15 @@ class TrainingSetup:
         """The recipe's sampler, with the fanouts that the model or the task decides."""
         sampler = self.recipe.sampler
         if isinstance(sampler, NeighborSampler) and sampler.fanouts is None and not sampler.is_temporal(self.graph):
-            return replace(sampler, fanouts=self.objective.automatic_fanout() if self.recipe.model.reads_edges else 0)
+            usual = self.objective.automatic_fanout() if self.model.reads_edges else 0
+            return replace(sampler, fanouts=-1 if self._is_whole else usual)
         return sampler
 
     def computed(self, layers: int, steps_per_epoch: int) -> dict[str, Any]:
         """The value of each computed key that shapes the result. A run stores them, and so outlives their rules."""
         own = getattr(self.sampler, "computed", None) if _is_ours(self.sampler) else None
         sections = {
+            "model": {key: self.model.options[key] for key in self.model.automatic},
             "sampler": own(self.training_graph, layers, self.batch_size) if own else {},
             "task": self.objective.computed if _is_ours(self.recipe.task) else {},
             "inputs": {} if self.layout.raw else {"width": self.layout.width},
@@ -112,7 +137,7 @@ class TrainingSetup:
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(key_of(self.recipe.seed, "weights"))
             graphs, hidden_features = Graphs(self.training_graph, self.graph), self.recipe.task.hidden_features()
-            return Network(self.recipe.model, self.layout, graphs, make_head, self._probe, hidden_features)
+            return Network(self.model, self.layout, graphs, make_head, self._probe, hidden_features)
 
     def _probe(self, layers: int) -> list[Block]:
         nodes = torch.arange(min(self.graph.num_nodes, 8))
@@ -142,7 +167,7 @@ class TrainingSetup:
             raise UserError("The training split is empty, so there is nothing to learn from.")
         sampler = self.sampler
         at_hand = in_place and world.device.type == "cpu" and (world.size == 1 or options.features != "sharded")
-        if type(sampler) is NeighborSampler and at_hand and recipe.model.reads_in_place(self.layout):
+        if type(sampler) is NeighborSampler and at_hand and self.model.reads_in_place(self.layout):
             sampler = InPlaceSampler(**vars(sampler))
         return DataLoader(
             graph,

@@ -33,7 +33,7 @@ def test_a_run_of_the_oldest_format_gets_every_key_of_today(file, tmp_path):
 
 def test_three_fanouts_still_suit_the_default_recommender():
     three = ["sampler.fanouts=[5,5,5]"], ["sampler.relation_fanouts={interacts:[5,5,5]}"]
-    assert [check(compose(overrides)).plain["model"]["layers"] for overrides in ([], *three)] == [2, 3, 3]
+    assert [check(compose(overrides)).recipe.model.options["layers"] for overrides in ([], *three)] == [2, 3, 3]
     assert compose([*three[0], "model.layers=2"])["model"]["layers"] == 2
 
 

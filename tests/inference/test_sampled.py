@@ -36,6 +36,7 @@ def test_an_embedding_is_the_mean_over_fixed_draws_of_the_pooled_dense_formula(m
         inputs = torch.cat([torch.tensor(graph.features("node"))[block.nodes], block.structure], 1)
         z = gin(model, full[block.nodes][:, block.nodes], inputs)
         expected[node, draw] = model.of_seed(z[0]) + model.of_subgraph(z.mean(0))
+        expected[node, draw] += model.of_degree.weight[:, 0] * ((1 + (full[node] > 0).sum()).log2() - 3.5)
     for nodes in torch.tensor([29, 4, 4, 9]), torch.arange(30), torch.arange(30).flip(0), torch.arange(0):
         torch.testing.assert_close(embeddings.fetch(nodes), expected[nodes].mean(1))
     torch.testing.assert_close(embeddings.fetch(torch.tensor([4, 4]), draws=torch.arange(2)), expected[4])

@@ -147,7 +147,7 @@ def test_the_keyed_order_is_a_permutation(key, size):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"sampler.fanouts": [5, 5, 5]}, "3 entries for a model of 2 layers"),
+        ({"sampler.fanouts": [5, 5, 5], "model.layers": 2}, "3 entries for a model of 2 layers"),
         ({"sampler.fanouts": -2}, "-1 for all"),
         ({"sampler.weighted": True}, "needs edge weights"),
         ({"sampler.relation_fanouts": {"likes": 2}}, "likes, but the relations are edge"),
