@@ -142,22 +142,14 @@ def in_time_baselines():
     return figures
 
 
-def _ours(prefix, keys):
+def in_time():
     figures = {}
     for name, options in cases().items():
-        runs = [train(f"{prefix}-{name}-{seed}", options | keys | {"seed": seed}) for seed in range(SEEDS)]
+        runs = [train(f"in-time-{name}-{seed}", options | {"seed": seed}) for seed in range(SEEDS)]
         recalls = [_recalls(run.metrics["test"]) for run in runs]
         figures[name] = {users: spread([each[users] for each in recalls]) for users in ("warm", "all")}
         print(name, figures[name], flush=True)
     return figures
-
-
-def in_time():
-    return _ours("in-time", {})
-
-
-def in_time_refitted():
-    return _ours("in-time-refitted", {"train.refit": True})
 
 
 def in_time_seconds():
@@ -174,4 +166,4 @@ def in_time_seconds():
     return {name: f"{mean(own):.1f} s, {mean(own) / mean(seconds['random']):.2f}×" for name, own in seconds.items()}
 
 
-ROWS = (in_time, in_time_refitted, in_time_baselines, in_time_seconds)
+ROWS = (in_time, in_time_baselines, in_time_seconds)
