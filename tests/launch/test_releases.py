@@ -1,5 +1,6 @@
 """Runs that the releases stored open, answer, take newer data and resume as they did there."""
 
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -47,6 +48,8 @@ def assert_as_released(release, name, question, found, prefix=""):
         released = {key.removeprefix(start): file[key] for key in file if key.startswith(start + prefix)}
     assert released
     for key, value in released.items():
+        if of_one := re.fullmatch(r"(.*\.relations)\.(\d+)(\..*)", key):  # today all relations share one tensor
+            found[key] = found[of_one[1] + of_one[3]].reshape(-1, *value.shape)[int(of_one[2])]
         if value.dtype.kind == "f":
             np.testing.assert_allclose(found[key].astype(float), value, rtol=1e-4, atol=1e-4, err_msg=key)
         else:
