@@ -99,8 +99,12 @@ def own_source(folder: RunFolder, config: Config) -> Source:
 
 
 def are_equal(first: StoredGraph, second: StoredGraph) -> bool:
-    """Whether two graphs have the same arrays, and the same ids for their labelled rows."""
-    names, others = (sorted(file.name for file in graph.path.glob("*.npy")) for graph in (first, second))
+    """Whether two graphs have the same arrays, and the same ids for their labelled rows.
+
+    The arrays that only index the edges are left out, since they differ between formats.
+    """
+    derived = {"relation_degree.npy", "history_offsets.npy", "history_first.npy", "history_relation.npy"}
+    names, others = (sorted({file.name for file in graph.path.glob("*.npy")} - derived) for graph in (first, second))
     if names != others or first.row_ids() != second.row_ids():
         return False
     return first.path == second.path or filecmp.cmpfiles(first.path, second.path, names, shallow=False)[0] == names

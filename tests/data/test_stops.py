@@ -109,14 +109,19 @@ def test_a_first_row_of_rare_names_passes_where_most_names_are_rare(write):
 @pytest.mark.parametrize("source", [edges, log])
 def test_the_relation_of_headerless_triples_is_no_node(write, source):
     path = write("triples.tsv", lines(((a, ["owns", "likes"][n % 2], b) for n, (a, b) in enumerate(LOG)), "\t"))
-    triples, as_given = ways_on(source(path), "head, relation and tail")
-    assert pairs(triples) == set(LOG) and "owns" in ids(as_given)
+    untyped, *typed, as_given = choices(stop(source(path), "head, relation and tail"))
+    assert pairs(read(source(path, **untyped))) == set(LOG) and "owns" in ids(read(source(path, **as_given)))
+    assert len(typed) == (source is edges)
+    for keys in typed:
+        graph = prepare(source(path, **keys), replace(PAIRS, target="owns"))
+        assert {"owns", "likes"} <= {relation.name for relation in graph.schema.relations}
 
 
 @pytest.mark.parametrize("relation", ["{}", "_kind_{}"])
 def test_triples_of_numbered_nodes_and_many_relations_are_noticed_too(write, relation):
     rows = [(n, relation.format(n % 12), (n * 7 + 1) % 200) for n in range(200)]
-    triples, _ = ways_on(edges(write("triples.tsv", lines(rows, "\t"))), "head, relation and tail")
+    source = edges(write("triples.tsv", lines(rows, "\t")))
+    triples = read(replace(source, **choices(stop(source, "head, relation and tail"))[0]))
     assert pairs(triples) == {(str(head), str(tail)) for head, _, tail in rows}
 
 

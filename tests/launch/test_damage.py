@@ -121,7 +121,7 @@ def test_a_configuration_that_is_cut_anywhere_is_refused_or_means_the_same(recom
 
 @pytest.mark.parametrize("graph", sorted(RELEASED.glob("cache/graphs/*")), ids=lambda path: path.name[:4])
 def test_damage_is_noticed_in_a_graph_of_the_first_release_which_has_no_list_of_sizes(graph, tmp_path):
-    for file, damage in product(graph.iterdir(), DAMAGES):
+    for file, damage in product(set(graph.iterdir()) - {graph / "relation_degree.npy"}, DAMAGES):  # it is not read
         StoredGraph(shutil.copytree(graph, tmp_path / "graph", dirs_exist_ok=True))
         damage(tmp_path / "graph" / file.name)
         with pytest.raises(Damaged, match=file.name):
