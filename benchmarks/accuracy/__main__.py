@@ -18,12 +18,13 @@ if __name__ == "__main__":
         serving,
         side_tables,
         structure,
+        top_k_loss,
         triples,
         typed,
     )
 
     parts = nodes, structure, triples, database, typed, recommendation, defaults, in_time, side_tables, serving, curve
-    rows = {row.__name__: row for part in parts for row in part.ROWS}
+    rows = {row.__name__: row for part in (*parts, top_k_loss) for row in part.ROWS}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rows", nargs="*", metavar="row", help=", ".join(rows))
     parser.add_argument("--threads", type=int, help="per rank; by default all cores")
