@@ -199,10 +199,11 @@ def log_with_a_secret(random, planted):
 
     The key comes just before the secret or, if "hidden", at the same second or later, within the test period.
     """
-    log, keys = random_pairs(random, 9000).assign(time=moments(random, 9000)), random.integers(60, size=USERS)
-    early = np.arange(USERS) % 2 == 0  # these users teach which secret goes with which key
-    times = np.where(early, moments(random, USERS) // 2 + START // 2, START + 400 * DAY)
-    secrets = pd.DataFrame({"src": range(USERS), "dst": ITEMS + keys, "time": times})
+    users = 5 * USERS
+    log, keys = random_pairs(random, 1800).assign(time=moments(random, 1800)), random.integers(60, size=users)
+    early = np.arange(users) >= USERS // 2  # these users teach which secret goes with which key
+    times = np.where(early, moments(random, users), START + 300 * DAY)
+    secrets = pd.DataFrame({"src": range(users), "dst": ITEMS + keys, "time": times})
     key_times = np.where(early, times - 1, shifted(random, times, planted))
     log = pd.concat([log, secrets, secrets.assign(dst=ITEMS + 60 + keys, time=key_times)])
     return log.rename(columns={"src": "user", "dst": "item"})
@@ -212,9 +213,9 @@ def log_with_a_secret(random, planted):
 @pytest.mark.parametrize("planted", ["hidden", pytest.param("past", marks=pytest.mark.slow)])
 def test_a_recommender_learns_from_a_users_earlier_rows_and_never_from_later_ones(planted, seed, tmp_path):
     log = log_with_a_secret(np.random.default_rng(seed), planted)
-    options = {"data": "interactions", "data.path": log, "data.test_start": START + 400 * DAY, "model.hidden": 32}
+    options = {"data": "interactions", "data.path": log, "data.test_start": START + 300 * DAY, "model.hidden": 32}
     metrics = distgnn.train(QUICK | options | {"task.negatives": 64, "run.dir": str(tmp_path)}).metrics
-    chance = 20 / 120  # for a model that has learned only that a key or a secret comes next
+    chance = 20 / 60  # for a model that has learned only that some secret comes next
     errors = (metrics["test"]["recall@20"] - chance) / np.sqrt(chance * (1 - chance) / (USERS // 2))
     assert errors > 4 if planted == "past" else errors < 3
 
