@@ -56,8 +56,8 @@ class RelationalLayer(nn.Module):
             messages = messages + self.edge(torch.cat([x for x in described if x is not None], 1))
         messages = messages.relu().float()
         means = [reduce_pattern(groups.edges, "mul", "sum", messages, weight) for weight in weights]
-        combined = groups.multiply(torch.cat([*means, summary], 1), self.relations.weight.mT)
-        return self.after(block, self.norm(self.own(h[: block.num_dst]) + groups.to_destinations(combined)))
+        combined = groups.multiply(torch.cat([*means, summary], 1), self.relations.weight.mT, summed=True)
+        return self.after(block, self.norm(self.own(h[: block.num_dst]) + combined))
 
 
 class Relational(Model):

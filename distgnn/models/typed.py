@@ -96,7 +96,7 @@ class RelationalConv(nn.Module):
         x = _with_edge_sums(groups, self.aggregator, x, self.edge_width)
         present = groups.to_destinations(own.new_ones(groups.count, 1, dtype=torch.float32))
         if self.mix is None:
-            summed = groups.to_destinations(groups.multiply(x, weights.mT))
+            summed = groups.multiply(x, weights.mT, summed=True)
         else:
             of_nodes = backend_for(x).group(groups.destinations, block.num_dst)
             order, places = with_inverse(of_nodes.columns)
@@ -141,15 +141,15 @@ class TypedConv(nn.Module):
         x = x - select_rows(own, groups.destinations) if gcn else x  # W h_v is added below, with or without edges
         if self.edge_width:
             of_others = torch.cat([of_others, parts["edge_linear"].weight], 2)
-        of_groups = groups.multiply(_with_edge_sums(groups, self.aggregator, x, self.edge_width), of_others.mT)
+        x = _with_edge_sums(groups, self.aggregator, x, self.edge_width)
 
         types, count = torch.tensor(self._types).to(own.device, non_blocking=True), len(block.schema.node_types)
         weights = torch.cat([of_own, *(each.get_parameter("weight")[None] for each in self.alone)])
         biases = torch.cat([parts["linear"].biases, *(each.get_parameter("bias")[None] for each in self.alone)])
         if self.combine == "max":
-            return _largest(groups, of_groups, own, types, weights, biases)
+            return _largest(groups, groups.multiply(x, of_others.mT), own, types, weights, biases)
         out = by_type(block, own, sum_rows(weights, types, count), sum_rows(biases, types, count))
-        out = out + groups.to_destinations(of_groups)
+        out = out + groups.multiply(x, of_others.mT, summed=True)
         if self.combine == "sum":
             return out
         return out / sum_rows(biases.new_ones(types.shape[0], 1), types, count).index_select(0, block.dst_types)

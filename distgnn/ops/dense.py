@@ -42,11 +42,14 @@ def bounds_of(lengths: Tensor, x: Tensor) -> Tensor:
     return torch.cat([ends.new_zeros(1), ends])
 
 
-def segment_product(bounds: Tensor, x: Tensor, weights: Tensor) -> Tensor:
-    """`segment_mm` for the rows bounds[r]:bounds[r + 1], without checks."""
+def segment_product(bounds: Tensor, x: Tensor, weights: Tensor, index: Tensor | None = None, count: int = 0) -> Tensor:
+    """`segment_mm` for the rows bounds[r]:bounds[r + 1], without checks.
+
+    With an `index` that ascends within each segment, the result is `sum_rows(products, index, count)`.
+    """
     x, weights = _alike(x, weights)
     transposed = weights.stride(2) != 1  # as `.mT` of nn.Linear's layout is, which then needs no copy
-    return _product(bounds, x, weights.mT if transposed else weights, transposed)
+    return _product(bounds, x, weights.mT if transposed else weights, transposed, index, count)
 
 
 def segment_outer(bounds: Tensor, x: Tensor, y: Tensor) -> Tensor:
@@ -74,18 +77,22 @@ def _check_shapes(x: Tensor, weights: Tensor) -> None:
 
 class _SegmentProduct(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, bounds: Tensor, x: Tensor, weights: Tensor, transposed: bool) -> Tensor:
+    def forward(
+        ctx: Any, bounds: Tensor, x: Tensor, weights: Tensor, transposed: bool, index: Tensor | None, count: int
+    ) -> Tensor:
         ctx.transposed = transposed
-        ctx.save_for_backward(bounds, x, weights)
-        return backend_for(x).segment_product(bounds, x, weights, transposed)
+        ctx.save_for_backward(bounds, x, weights, index)
+        if index is None:
+            return backend_for(x).segment_product(bounds, x, weights, transposed)
+        return backend_for(x).summed_product(bounds, x, weights, transposed, index, count)
 
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        (bounds, x, weights), grad, backend = ctx.saved_tensors, grad.contiguous(), backend_for(grad)
-        factors, needed = (grad, x) if ctx.transposed else (x, grad), ctx.needs_input_grad
-        grad_x = backend.segment_product(bounds, grad, weights, not ctx.transposed) if needed[1] else None
-        return None, grad_x, backend.segment_outer(bounds, *factors) if needed[2] else None, None
+        (bounds, x, weights, index), needed = ctx.saved_tensors, ctx.needs_input_grad
+        factors = x if needed[2] else None, weights if needed[1] else None
+        gradients = backend_for(grad).product_gradients(bounds, *factors, ctx.transposed, grad.contiguous(), index)
+        return None, *gradients, None, None, None
 
 
 class _SegmentOuter(torch.autograd.Function):

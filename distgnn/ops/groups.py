@@ -52,14 +52,17 @@ class Groups:
         """Values per edge, group after group."""
         return select_rows(w, self.edges.columns) if w.requires_grad else take(w, self.edges.columns)
 
-    def multiply(self, x: Tensor, weights: Tensor) -> Tensor:
-        """Each group's row of x [G, in] times its relation's matrix in weights [R, in, out]."""
+    def multiply(self, x: Tensor, weights: Tensor, summed: bool = False) -> Tensor:
+        """Each group's row of x [G, in] times its relation's matrix in weights [R, in, out].
+
+        `summed` gives `to_destinations` of those, which the CPU computes without storing them.
+        """
         if x.dim() != 2 or x.shape[0] != self.count or weights.shape[:-1] != (self.bounds.shape[0] - 1, x.shape[1]):
             raise ValueError(
                 f"Rows of shape {list(x.shape)} and weights of shape {list(weights.shape)} do not fit {self.count} "
                 f"groups of {self.bounds.shape[0] - 1} relations."
             )
-        return segment_product(self.bounds, x, weights)
+        return segment_product(self.bounds, x, weights, self.destinations if summed else None, self.block.num_dst)
 
     def to_edges(self, x: Tensor) -> Tensor:
         """[G, …] → [E, …]: each edge gets its group's row."""

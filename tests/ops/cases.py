@@ -8,7 +8,7 @@ from distgnn.graph.block import Block
 from distgnn.graph.schema import NodeType, Relation, Schema
 from distgnn.ops.aggregate import sum_and_product
 from distgnn.ops.backends.cpu import gemm, gemm_sparse
-from distgnn.ops.dense import segment_outer
+from distgnn.ops.dense import segment_outer, segment_product
 from distgnn.ops.log_sum_exp import log_sum_exp
 from distgnn.ops.rowwise import sum_rows
 
@@ -113,6 +113,7 @@ def calls(block, device="cpu", width=40):
     lengths, w, kinds = block.indptr.diff(), values(e).to(device), torch.randint(3, (s,)).to(device)
     block = block.apply(lambda x: x.to(device))
     runs, bias, masked = torch.tensor([s - 3, 0, 3]), values(s).to(device), torch.arange(0, d * s, 7, device=device)
+    halves, ends = torch.tensor([0, s, 2 * s], device=device), torch.arange(s, device=device).repeat(2)
     shapes = {
         "weighted sum": (lambda x: ops.spmm(block, "mul", "sum", x, w), (s, width)),
         "heads": (lambda x, a: ops.spmm(block, "mul", "mean", x, a), (s, 2, width), (e, 2, 1)),
@@ -124,6 +125,7 @@ def calls(block, device="cpu", width=40):
         "segments": (lambda a: ops.segment_reduce(a, lengths, "mean"), (e, width)),
         "segment_mm": (lambda x, m: ops.segment_mm(x, m, runs), (s, width), (3, width, 9)),
         "gather_mm": (lambda x, m: ops.gather_mm(x, m, kinds), (s, width), (3, width, 9)),
+        "summed products": (lambda x, m: segment_product(halves, x, m.mT, ends, s), (2 * s, width), (2, 9, width)),
         "outer": (lambda x, y: segment_outer(block.indptr, x, y), (e, 3), (e, width)),
         "sum first": (lambda *a: ops.aggregate_linear(block, a[0], w, *a[1:]), (s, width), (50, 2 * width), (50,)),
         "product first": (lambda *a: ops.aggregate_linear(block, a[0], w, *a[1:]), (s, width), (2, 2 * width), (2,)),

@@ -11,6 +11,7 @@ from torch.nn.functional import leaky_relu, linear
 from distgnn import ops
 from distgnn.ops import dense
 from distgnn.ops.aggregate import aggregate_heads
+from distgnn.ops.dense import segment_product
 from distgnn.ops.log_sum_exp import log_sum_exp
 from distgnn.ops.rowwise import sum_rows, take
 from tests.ops.cases import BINARY, DTYPES, aligned, assert_same, blocks, reduce_runs, values
@@ -83,13 +84,36 @@ def test_typed_products_use_each_rows_own_matrix(lengths):
     ordered = torch.repeat_interleave(lengths)
     shuffled = ordered[torch.randperm(len(ordered))]
     for (width, out), dtype in product([(1, 1), (7, 33), (40, 3)], DTYPES):
-        inputs = values(len(ordered), width, dtype=dtype), values(len(lengths), width, out, dtype=dtype)
+        rows = values(len(ordered), width, dtype=dtype) / 8  # or float32 would round the longest sums beyond the bound
+        inputs = rows, values(len(lengths), width, out, dtype=dtype)
         assert_same(lambda x, m: ops.segment_mm(x, m, lengths), lambda x, m: (x[:, None] @ m[ordered])[:, 0], *inputs)
         turned = inputs[0], inputs[1].mT.contiguous()  # as nn.Linear keeps its weights
         assert_same(
             lambda x, m: ops.segment_mm(x, m.mT, lengths), lambda x, m: (m[ordered] @ x[..., None])[..., 0], *turned
         )
         assert_same(lambda x, m: ops.gather_mm(x, m, shuffled), lambda x, m: (x[:, None] @ m[shuffled])[:, 0], *inputs)
+
+
+@pytest.mark.parametrize("lengths", [[0], [5], [3, 0, 300, 1], [2112, 0, 3, 2300]])
+def test_summed_typed_products_add_each_rows_product_to_its_own_sum(lengths):
+    torch.manual_seed(0)
+    count, ordered = max(lengths) + 2, torch.repeat_interleave(torch.tensor(lengths))
+    bounds = torch.tensor([0, *lengths]).cumsum(0)
+    index = torch.cat([torch.randperm(count)[:length].sort().values for length in lengths])
+    shapes = [(1, 1), (7, 33), (40, 3), *([(270, 260)] if sum(lengths) < 100 else [])]
+    for (width, out), dtype, turned in product(shapes, DTYPES, (False, True)):
+        matrices = values(len(lengths), *((out, width) if turned else (width, out)), dtype=dtype)
+
+        def reference(x, m):
+            products = (x[:, None] @ (m.mT if turned else m)[ordered])[:, 0]
+            return products.new_zeros(count, out).index_add(0, index, products)
+
+        assert_same(
+            lambda x, m: segment_product(bounds, x, m.mT if turned else m, index, count),
+            reference,
+            values(len(ordered), width, dtype=dtype) / 8,
+            matrices,
+        )
 
 
 @pytest.mark.parametrize(("width", "out"), [(5, 18), (50, 3)], ids=["sum first", "product first"])

@@ -244,6 +244,24 @@ class CpuBackend(Backend):
     def segment_outer(self, bounds: Tensor, x: Tensor, y: Tensor) -> Tensor:
         return products.segment_outer(bounds, x, y) if products.has_kernel(x) else super().segment_outer(bounds, x, y)
 
+    def summed_product(
+        self, bounds: Tensor, x: Tensor, weights: Tensor, transposed: bool, index: Tensor, count: int
+    ) -> Tensor:
+        if products.has_kernel(x):
+            return products.segment_product(bounds, x, weights, transposed, index, count)
+        return super().summed_product(bounds, x, weights, transposed, index, count)
+
+    def product_gradients(
+        self, bounds: Tensor, x: Tensor | None, weights: Tensor | None, transposed: bool, grad: Tensor,
+        index: Tensor | None,
+    ) -> tuple[Tensor | None, Tensor | None]:  # fmt: skip
+        """The rows of `grad` are read in place, a piece at a time."""
+        if index is None or not products.has_kernel(grad):
+            return super().product_gradients(bounds, x, weights, transposed, grad, index)
+        grad_x = None if weights is None else products.segment_product(bounds, grad, weights, not transposed, index)
+        factors = (grad, x, index, None) if transposed else (x, grad, None, index)
+        return grad_x, None if x is None else products.segment_outer(bounds, *factors)
+
 
 def _csr(pattern: Pattern) -> tuple[np.ndarray, np.ndarray]:
     return array(pattern.indptr), array(pattern.columns)

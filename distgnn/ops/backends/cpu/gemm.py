@@ -14,6 +14,7 @@ from distgnn.ops.simd import (
     multiply_add,
     pointer,
     prefetch,
+    prefetch_far,
     spread,
     store,
 )
@@ -27,7 +28,7 @@ SCRATCH = _EDGE + ROWS * TILE_BYTES // 4
 
 
 @inner
-def _tile(zero: Any, source: Any, last: int, depth: int, b: Any, panel: int, initial: Any, to: Any) -> None:
+def tile(zero: Any, source: Any, last: int, depth: int, b: Any, panel: int, initial: Any, to: Any) -> None:
     """Six rows of one panel: to = initial + source @ b. Rows after `last` repeat it.
 
     A matrix is (pointer, offset, row stride), and `source` has a column stride too.
@@ -59,17 +60,28 @@ def _tile(zero: Any, source: Any, last: int, depth: int, b: Any, panel: int, ini
 @inner
 def pack(zero: Any, b: Any, at: int, b_row: int, depth: int, width: int, take: int, out: Any, out_at: int) -> None:
     """Cut [depth, width] of b into panels of `take` columns, each stored as `depth` consecutive vectors."""
-    lanes = count(zero)
-    for k in range(depth):
-        place = out_at + k * lanes
-        for column in range(0, width, take):
-            if column + lanes <= width:
-                store(load(zero, b, at + k * b_row + column), out, place)
-            else:
-                store(zero, out, place)
-                for j in range(width - column):
-                    out[place + j] = b[at + k * b_row + column + j]
-            place += (depth + 1) * lanes  # one more, so that the panels fall into different sets of the cache
+    for k in range(depth):  # one more than the depth, so that the panels fall into different sets of the cache
+        pack_row(zero, b, at + k * b_row, width, take, out, out_at + k * count(zero), (depth + 1) * count(zero))
+
+
+@inner
+def pack_row(zero: Any, b: Any, at: int, width: int, take: int, out: Any, place: int, stride: int) -> None:
+    """Copy a vector from each `take` columns of a row, to places that are `stride` apart."""
+    for column in range(0, width, take):
+        if column + count(zero) <= width:
+            store(load(zero, b, at + column), out, place)
+        else:
+            store(zero, out, place)
+            for j in range(width - column):
+                out[place + j] = b[at + column + j]
+        place += stride
+
+
+@inner
+def ask_for(x: Any, at: int, width: int) -> None:
+    """Prefetch values that a later tile needs. A narrow product would otherwise wait for the memory."""
+    for column in range(at, at + width, 16):
+        prefetch_far(x, column)
 
 
 @inner
@@ -105,7 +117,9 @@ def run_task(
                     source = packed, _A + row // TILE_ROWS * 8 * (depth + 1), 1, 8
                 else:
                     source = data, (top + row) * len(b) + k, len(b), 1
-                _tile(zero, source, rows - 1 - row, depth, packed, panel, start, to)
+                    for ahead in range(turn % panels, TILE_ROWS, panels):
+                        ask_for(a, (top + row + _BAND + ahead) * len(b) + k, depth)
+                tile(zero, source, rows - 1 - row, depth, packed, panel, start, to)
     edge = width % lanes
     for row in range(rows):
         for j in range(edge):

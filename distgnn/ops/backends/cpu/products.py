@@ -78,22 +78,34 @@ class Linear(torch.autograd.Function):
         )
 
 
-def segment_product(bounds: Tensor, x: Tensor, weights: Tensor, transposed: bool) -> Tensor:
-    out = x.new_empty(len(x), weights.shape[1 if transposed else 2])
-    spare = x.new_empty(torch.get_num_threads() * transposed, x.shape[1], out.shape[1])
-    _over_segments(gemm_segments.TRANSPOSED if transposed else gemm_segments.PRODUCT, bounds, x, out, weights, spare)
-    return out if x.shape[1] else out.zero_()
-
-
-def segment_outer(bounds: Tensor, x: Tensor, y: Tensor) -> Tensor:
-    out = x.new_empty(len(bounds) - 1, x.shape[1], y.shape[1])
-    _over_segments(
-        gemm_segments.OUTER, bounds, x, y, out, x.new_empty(len(x) // gemm_segments.PIECE + 1, *out.shape[1:])
-    )
+def segment_product(
+    bounds: Tensor, x: Tensor, weights: Tensor, transposed: bool, index: Tensor | None = None, count: int | None = None
+) -> Tensor:
+    """An `index` chooses the rows of x or, with a `count` of sums, the sum that each product goes to."""
+    threads, (depth, n) = torch.get_num_threads(), (weights.mT if transposed else weights).shape[1:]
+    out = x.new_empty(len(x if index is None else index), n) if count is None else x.new_zeros(count, n)
+    if not depth:
+        return out.zero_()
+    room = x.new_empty(threads, depth * transposed, n), x.new_zeros(n + gemm.TILE_BYTES // 4), _scratch(x, n)
+    operands = array(bounds), array(x), array(weights), transposed, _or_all(index), count is not None
+    gemm_segments.product(*operands, array(out), *map(array, room))
     return out
 
 
-def _over_segments(kind: int, bounds: Tensor, x: Tensor, rows: Tensor, matrices: Tensor, spare: Tensor) -> None:
-    zeros = x.new_zeros(rows.shape[1] + gemm.TILE_BYTES // 4)
-    scratch = x.new_empty(torch.get_num_threads(), gemm.SCRATCH)
-    gemm_segments.multiply(kind, *map(array, (bounds, x, rows, matrices, spare, zeros, scratch)))
+def segment_outer(
+    bounds: Tensor, x: Tensor, y: Tensor, x_index: Tensor | None = None, y_index: Tensor | None = None
+) -> Tensor:
+    """An index chooses the rows of its factor."""
+    out = x.new_empty(len(bounds) - 1, x.shape[1], y.shape[1])
+    room = x.new_empty(int(bounds[-1]) // gemm_segments.PIECE + 1, *out.shape[1:]), _scratch(x, y.shape[1])
+    factors = array(x), _or_all(x_index), array(y), _or_all(y_index)
+    gemm_segments.outer(array(bounds), *factors, array(out), *map(array, room))
+    return out
+
+
+def _scratch(x: Tensor, width: int) -> Tensor:
+    return x.new_empty(torch.get_num_threads(), gemm_segments.scratch_size(x.shape[1], width))
+
+
+def _or_all(index: Tensor | None) -> np.ndarray:
+    return np.empty(0, np.int64) if index is None else array(index.long())

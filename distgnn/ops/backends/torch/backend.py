@@ -347,6 +347,22 @@ class Backend:
         of_pieces = torch.bmm(padding.pad(x).mT, padding.pad(y))
         return self.weighted_sum(segments(padding.first, padding.count), of_pieces, None).to(x.dtype)
 
+    def summed_product(
+        self, bounds: Tensor, x: Tensor, weights: Tensor, transposed: bool, index: Tensor, count: int
+    ) -> Tensor:
+        """[count, out]: `sum_rows` of `segment_product`. The index ascends within each segment."""
+        sums = self.sum_rows(self.segment_product(bounds, x, weights, transposed), index, count)
+        return sums.to(x.dtype).detach()  # autograd would forbid changing a view in place
+
+    def product_gradients(
+        self, bounds: Tensor, x: Tensor | None, weights: Tensor | None, transposed: bool, grad: Tensor,
+        index: Tensor | None,
+    ) -> tuple[Tensor | None, Tensor | None]:  # fmt: skip
+        """Of `segment_product`, or with its `index` of `summed_product`: for x, from the weights, and the reverse."""
+        grad = grad if index is None else grad.index_select(0, index)
+        grad_x = None if weights is None else self.segment_product(bounds, grad, weights, not transposed)
+        return grad_x, None if x is None else self.segment_outer(bounds, *((grad, x) if transposed else (x, grad)))
+
 
 def _pieces(count: int, size: int) -> Iterator[slice]:
     """Slices over `count` items of `size` values each, with about `_PIECE` values in a slice."""
