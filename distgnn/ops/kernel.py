@@ -16,10 +16,11 @@ from typing import Any
 import numba
 import numba.extending
 import numpy as np
-import torch
 from numba.core.caching import FunctionCache, NullCache
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
+
+from distgnn.system.machine import thread_counts
 
 log = logging.getLogger(__name__)
 # Reassociation lets sums vectorise. It is fixed at compile time, so a result repeats bit for bit.
@@ -51,9 +52,7 @@ def threaded(function: Callable[..., Any]) -> Any:
 
     @wraps(function)
     def call(*arguments: Any) -> Any:
-        wanted, before = torch.get_num_threads(), _numba.get_num_threads()
-        if torch.get_num_threads() != wanted:  # numba's first call resets the count of the OpenMP that both use
-            torch.set_num_threads(wanted)
+        wanted, before = thread_counts()
         if changes := before != (count := min(wanted, _numba.config.NUMBA_NUM_THREADS)):
             _numba.set_num_threads(count)
         try:

@@ -93,9 +93,17 @@ def share_of_cores() -> int:
     return max(1, cores() // local_size())
 
 
+def thread_counts() -> tuple[int, int]:
+    """Of torch and of numba. This undoes what numba's first call does to the count of the OpenMP that both use."""
+    counts = torch.get_num_threads(), numba.get_num_threads()
+    if torch.get_num_threads() != counts[0]:
+        torch.set_num_threads(counts[0])
+    return counts
+
+
 def use_threads(count: int) -> None:
     numba.set_num_threads(min(count, numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]
-    torch.set_num_threads(count)  # last, since numba's first call resets the count of the OpenMP that both use
+    torch.set_num_threads(count)  # last, for the reason that `thread_counts` gives
 
 
 def configure_process(device: torch.device, threads: int | None) -> None:
@@ -121,9 +129,7 @@ def release_memory() -> None:
 def library_call(threads: int | None = None) -> Iterator[None]:
     """Leave the caller's allocator alone, and afterwards restore its thread counts, current GPU and sys.path."""
     before_numba()
-    counts = torch.get_num_threads(), numba.get_num_threads()
-    if torch.get_num_threads() != counts[0]:  # as in `use_threads`
-        torch.set_num_threads(counts[0])
+    counts = thread_counts()
     gpu = torch.cuda.current_device() if torch.cuda.is_initialized() else None
     with entered_as("library"), path_kept():
         try:
@@ -131,7 +137,7 @@ def library_call(threads: int | None = None) -> Iterator[None]:
                 use_threads(threads)
             yield
         finally:
-            if role.get() == "library" and counts != (torch.get_num_threads(), numba.get_num_threads()):
+            if role.get() == "library" and counts != thread_counts():
                 numba.set_num_threads(counts[1])
                 torch.set_num_threads(counts[0])
             if gpu is not None:
