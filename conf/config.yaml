@@ -26,7 +26,7 @@ train:
   lr: 0.01  # learning rate of the embedding table, and of the layers unless dense_lr is set
   dense_lr: null  # a separate learning rate for the layers
   encoder_lr: null  # for fine-tuning: the learning rate of everything but the task's head; 0 freezes it
-  weight_decay: 0.0  # the optimiser's weight decay, for the layers; for embeddings, use task.l2
+  weight_decay: 0.0  # the optimiser's weight decay, for the layers; for embeddings, use task.l2; auto: 10 / the number of training examples, at most 0.01
   optimizer: adam  # optimiser of the layers: any class in torch.optim, such as adamw, sgd or rmsprop
   optimizer_args: null  # more arguments for that optimiser, such as {momentum:0.9}
   table_optimizer: adam  # optimiser of the embedding table: adam or adagrad

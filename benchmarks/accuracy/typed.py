@@ -52,7 +52,7 @@ def typed_rare():
 def typed_f1():
     database = {"data": "database", "data.path": public("f1/db")}
     tasks = {task: database | {"data.examples": public(f"f1/driver-{task}.csv")} for task in ("dnf", "top3")}
-    return {task: _figures(task, tasks[task], "roc_auc", MODELS, seeds) for task, seeds in (("dnf", 1), ("top3", 3))}
+    return {task: _figures(task, options, "roc_auc", MODELS, 5) for task, options in tasks.items()}
 
 
 ROWS = (typed_rare, typed_f1)

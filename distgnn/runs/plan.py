@@ -95,7 +95,7 @@ def _checked(setup: TrainingSetup, config: Config, is_new: bool = False) -> dict
     network = setup.network()
     if is_new:  # a stored run goes on as it was trained
         require_trainable(network)
-    _ = setup.monitor, optimizer_of(network, config.recipe.train)
+    _ = setup.monitor, optimizer_of(network, setup)
     memory.check_batch(network, loader := setup.loader(network.depth, World(CPU)))
     own = network.model.computed if isinstance(network.model, SAGE) and "bases" in config.plain["model"] else {}
     return setup.computed(network.depth, len(loader)) | {f"model.{key}": value for key, value in own.items()}

@@ -29,7 +29,9 @@ def rate_factor(options: TrainOptions, step: int, horizon: int) -> float:
 class TorchOptimizer:
     """Any optimiser of torch.optim, named by train.optimizer."""
 
-    def __init__(self, parameters: Mapping[str, Tensor], rates: dict[str, float], options: TrainOptions) -> None:
+    def __init__(
+        self, parameters: Mapping[str, Tensor], rates: dict[str, float], weight_decay: float, options: TrainOptions
+    ) -> None:
         unfit = ("Optimizer", "LBFGS", "SparseAdam")  # these need a closure, or sparse gradients
         classes: dict[str, Any] = {
             name.lower(): cls for name, cls in vars(torch.optim).items() if isinstance(cls, type) and name not in unfit
@@ -39,8 +41,8 @@ class TorchOptimizer:
         arguments = dict(options.optimizer_args or {})
         if own := [name for name in ("lr", "weight_decay") if name in arguments]:
             raise UserError(f"train.optimizer_args has {own[0]}. Set train.{own[0]} instead.")
-        if options.weight_decay or "weight_decay" in inspect.signature(cls).parameters:
-            arguments["weight_decay"] = options.weight_decay
+        if weight_decay or "weight_decay" in inspect.signature(cls).parameters:
+            arguments["weight_decay"] = weight_decay
         self._names, self._rates = list(parameters), [rates[name] for name in parameters]
         groups = [{"params": [p], "lr": rate} for p, rate in zip(parameters.values(), self._rates, strict=True)]
         try:

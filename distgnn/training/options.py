@@ -22,7 +22,7 @@ class TrainOptions:
     lr: Positive
     dense_lr: Positive | None
     encoder_lr: NonNegative | None
-    weight_decay: NonNegative
+    weight_decay: Computed[NonNegative]
     optimizer: str
     optimizer_args: dict[str, Any] | None
     table_optimizer: RowOptimizer

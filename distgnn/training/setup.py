@@ -26,6 +26,7 @@ from distgnn.training.depth import WHOLE_STEPS, is_taken_whole, shaped
 from distgnn.training.options import Recipe
 
 _MIN_INTERVAL = 8  # steps between validations; with fewer, noise would stop a run early
+_DECAY_OF_ALL, _MOST_DECAY = 10.0, 0.01  # for the loss summed over all examples; for its mean
 
 
 def _is_ours(choice: object) -> bool:
@@ -91,6 +92,13 @@ class TrainingSetup:
         steps_per_epoch = -(-WHOLE_STEPS // self.epochs(1))
         return max(usual, -(-self.objective.example_source.num_examples // steps_per_epoch))
 
+    @property
+    def weight_decay(self) -> float:
+        """`auto` is a fixed Gaussian prior on the weights, which counts for less as the examples grow in number."""
+        if (given := self.recipe.train.weight_decay) is not None:
+            return given
+        return float(f"{min(_DECAY_OF_ALL / max(self.objective.example_source.num_examples, 1), _MOST_DECAY):.2g}")
+
     def epochs(self, steps_per_epoch: int) -> int:
         return self.recipe.train.epochs or self.objective.automatic_epochs(steps_per_epoch)
 
@@ -128,6 +136,7 @@ class TrainingSetup:
             "train": {"batch_size": self.batch_size, "epochs": self.epochs(steps_per_epoch)},
             "eval": {"every": self.recipe.eval.every or self.interval(steps_per_epoch) / steps_per_epoch},
         }
+        sections["train"] |= {"weight_decay": self.weight_decay}
         sections["train"] |= {"monitor": self.monitor} if self.monitor else {}
         return {f"{name}.{key}": value for name, keys in sections.items() for key, value in keys.items()}
 

@@ -18,7 +18,6 @@ from distgnn.sampling.examples.epochs import ExampleBatches
 from distgnn.tasks.task import Step
 from distgnn.training.checkpoint import Checkpoint
 from distgnn.training.optimizer import DenseAdam, TorchOptimizer
-from distgnn.training.options import TrainOptions
 from distgnn.training.parallel.exchange import Tape
 from distgnn.training.parallel.ways import Share, Way
 from distgnn.training.setup import TrainingSetup
@@ -45,7 +44,7 @@ class TrainState:
             distributed=way.grid,
         )
         self.table.requires_grad_(self.table.lr > 0)
-        self.optimizer = optimizer_of(self.network, options)
+        self.optimizer = optimizer_of(self.network, setup)
         self._learned = [parameter for parameter in self.network.parameters() if parameter.requires_grad]
         sharing = world if isinstance(way.batches, ExampleBatches) else World(world.device)
         self.loss: nn.Module = _Loss(self.network, setup, sharing)
@@ -93,8 +92,9 @@ class TrainState:
         self.table.steps = checkpoint.progress.step
 
 
-def optimizer_of(network: Network, options: TrainOptions) -> DenseAdam | TorchOptimizer:
+def optimizer_of(network: Network, setup: TrainingSetup) -> DenseAdam | TorchOptimizer:
     """Make the network's optimiser, and freeze the parameters whose learning rate is 0."""
+    options = setup.recipe.train
     encoder_lr, dense_lr = options.encoder_lr, options.dense_lr or options.lr
     of_task, rates, learned = set(network.head.parameters()), {}, {}
     for name, parameter in network.named_parameters():
@@ -102,8 +102,8 @@ def optimizer_of(network: Network, options: TrainOptions) -> DenseAdam | TorchOp
         if parameter.requires_grad_(parameter.requires_grad and rate > 0).requires_grad:
             rates[name], learned[name] = rate, parameter
     if options.optimizer.lower() == "adam" and not options.optimizer_args:
-        return DenseAdam(learned, rates, options.weight_decay)
-    return TorchOptimizer(learned, rates, options)
+        return DenseAdam(learned, rates, setup.weight_decay)
+    return TorchOptimizer(learned, rates, setup.weight_decay, options)
 
 
 class _Loss(nn.Module):

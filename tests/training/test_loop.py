@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pytest
 import torch
+import yaml
 
 import distgnn
 from distgnn import RunError, UserError
@@ -76,6 +77,16 @@ def test_the_rate_warms_up_and_decays(schedule, halfway, tmp_path):
     options = {"train.schedule": schedule, "train.warmup_steps": 4, "train.decay_to": 0.1, "train.epochs": 13}
     rates = np.array(scalars(train(NODES | options | {"eval.every": 20}, tmp_path).dir, "train/lr")) / 0.01
     assert rates[[0, 1, 3, 4, 6, 12]] == pytest.approx([0.25, 0.5, 1, 1, halfway, 1 if schedule == "constant" else 0.1])
+
+
+@pytest.mark.parametrize(("nodes", "optimizer"), [(300, "adam"), (5000, "sgd")])
+def test_automatic_weight_decay_falls_with_the_examples_and_a_run_stores_it(nodes, optimizer, tmp_path):
+    options = NODES | {"data.nodes": nodes, "train.optimizer": optimizer, "train.max_steps": 2}
+    run = train(options | {"train.weight_decay": "auto"}, tmp_path / "auto")
+    stored = yaml.safe_load((run.dir / "config.yaml").read_text())["train"]["weight_decay"]
+    assert stored == pytest.approx(min(10 / len(run.split("train")), 0.01), rel=0.05)
+    given, none = (train(options | {"train.weight_decay": x}, tmp_path / str(x)) for x in (stored, 0))
+    assert run.embeddings().equals(given.embeddings()) and not run.embeddings().equals(none.embeddings())
 
 
 def test_dense_updates_equal_torchs_adam():
