@@ -51,8 +51,8 @@ def f1_backtests():
     examples = pd.read_csv(public("f1/driver-dnf.csv")).query("split != 'test'")
     year, figures = examples["date"].str[:4].astype(int), {}
     for name, keys in {"defaults": {}, "unregularised": {"train.weight_decay": 0, "model.dropout": 0.2}}.items():
-        by_seed: list[list[float]] = [[] for _ in SEEDS]
-        for (end, later), seed in product(_BACKTESTS.items(), SEEDS):
+        by_seed: list[list[float]] = [[] for _ in SEEDS[:3]]
+        for (end, later), seed in product(_BACKTESTS.items(), SEEDS[:3]):
             known = examples.assign(split=np.where(year < end, "train", "val"))[year < end + 4]
             options = {"data": "database", "data.path": public("f1/db"), "data.examples": known}
             run = train(f"f1-backtest-{name}-{end}-{seed}", options | keys | {"data.test_fraction": 0, "seed": seed})

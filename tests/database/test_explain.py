@@ -20,7 +20,7 @@ def test_a_label_planted_two_keys_away_is_learned_and_explained_by_its_column_an
         lambda x: set(x["order_id"].astype(str) + "|" + x["product_id"].astype(str))
     )
     table["churned"] = table.set_index(["customer_id", "date"]).index.isin(rows.index).astype(int)
-    options = {"model.hidden": 64, "train.epochs": 15}
+    options = {"model.hidden": 64, "train.epochs": 200}  # the defaults
     run = trained(as_sqlite(tables, tmp_path / "shop.db"), table, tmp_path / "run", **options)
     assert run.metrics["test"]["roc_auc"] > 0.98
 
