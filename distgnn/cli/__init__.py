@@ -2,6 +2,7 @@
 
 import argparse
 import gc
+import io
 import os
 import signal
 import sys
@@ -50,6 +51,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 0
 
     set_env_defaults()
+    if isinstance(sys.stdout, io.TextIOWrapper):  # the locale may lack the letters of a name in the data
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         refuse_credentials(options.overrides)
         if options.config_dir and not options.config_dir.is_dir():

@@ -11,6 +11,7 @@ import pytest
 from scipy import io as scipy_io
 from scipy import sparse
 
+from distgnn.cli import main
 from distgnn.data import prepare, read_ids
 from distgnn.data.io.matrices import read_matrix, read_pairs
 from distgnn.data.raw_graph import Report
@@ -268,3 +269,13 @@ def test_the_few_lines_after_an_open_quote_are_counted_one_by_one(write):
     changes = {(0, 3): '"two\n\nlines"', (290, 2): '"Weird'}
     graph = read(log(write("log.csv", with_notes(changes)), skip_bad_rows=True))
     assert len(pairs(graph)) == 290 and sum(graph.report["dropped"].values()) == 10
+
+
+def test_a_name_that_the_terminal_cannot_show_is_escaped_and_stops_nothing(tmp_path, monkeypatch):
+    (path := tmp_path / "edges.csv").write_text(
+        "src,kind,dst\n" + "".join(f"{i},{'aë'[i % 2]},{i + 1}\n" for i in range(40)), "utf-8"
+    )
+    monkeypatch.setattr("sys.stdout", terminal := io.TextIOWrapper(io.BytesIO(), "ascii", write_through=True))
+    keys = ["data=tables", f"data.edges={path}", "data.relation=kind", "task=link", "task.decoder=distmult"]
+    assert main(["prepare", *keys]) == 0
+    assert rb"rev_\xeb" in terminal.buffer.getvalue()
