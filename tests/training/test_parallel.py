@@ -86,7 +86,7 @@ def train_on(ranks, runs, folder):
     return torchrun(ranks, "-m", "tests.training.train_ranks", folder / "runs.json", cwd=ROOT).stderr
 
 
-@pytest.mark.parametrize("ranks", [pytest.param(2, marks=pytest.mark.slow), pytest.param(3, marks=pytest.mark.slow), 4])
+@pytest.mark.parametrize("ranks", [2, pytest.param(3, marks=pytest.mark.slow), pytest.param(4, marks=pytest.mark.slow)])
 def test_each_way_trains_the_same_model_as_one_rank_and_resumes_in_another(ranks, one_rank, tmp_path):
     ways = [*WAYS, ("lightgcn", "examples")]
     runs = [
