@@ -39,6 +39,7 @@ def assert_same_losses(found, expected):
         assert losses[-1] < losses[0] and found[sampler] == pytest.approx(losses, abs=1e-4)
 
 
+@pytest.mark.slow
 def test_own_loops_learn_the_same_on_one_rank_and_on_three(tables):
     pytest.importorskip("torch_geometric")
     assert len((ROOT / "examples/pyg_ddp.py").read_text().splitlines()) < 60

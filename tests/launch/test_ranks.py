@@ -31,6 +31,7 @@ def test_a_normal_run_prints_nothing_of_the_launchers(two_ranks):
     assert "Gloo" not in output or torch.__version__ < "2.13"  # 2.10 prints a line for each group
 
 
+@pytest.mark.slow
 def test_usr1_to_the_torchrun_script_saves_on_all_ranks_and_gives_status_75(start, run):
     job = start([*SCRIPT, *tiny(run)], fault=WAIT, NPROC=2)
     job.struck()
