@@ -77,6 +77,11 @@ def test_edge_softmax_is_a_softmax_over_each_nodes_edges_at_any_size_of_score(si
         )
 
 
+def own_products(x, matrices, kinds):
+    """In float64, so that the rounding of a long sum in the reference does not count against ours."""
+    return (x.double()[:, None] @ matrices.double()[kinds])[:, 0].to(x.dtype)
+
+
 @pytest.mark.parametrize("lengths", [[0], [0, 0], [5], [3, 0, 70, 1], [2112, 0, 3, 4300, 0]])
 def test_typed_products_use_each_rows_own_matrix(lengths):
     torch.manual_seed(0)
@@ -84,14 +89,11 @@ def test_typed_products_use_each_rows_own_matrix(lengths):
     ordered = torch.repeat_interleave(lengths)
     shuffled = ordered[torch.randperm(len(ordered))]
     for (width, out), dtype in product([(1, 1), (7, 33), (40, 3)], DTYPES):
-        rows = values(len(ordered), width, dtype=dtype) / 8  # or float32 would round the longest sums beyond the bound
-        inputs = rows, values(len(lengths), width, out, dtype=dtype)
-        assert_same(lambda x, m: ops.segment_mm(x, m, lengths), lambda x, m: (x[:, None] @ m[ordered])[:, 0], *inputs)
+        inputs = values(len(ordered), width, dtype=dtype), values(len(lengths), width, out, dtype=dtype)
+        assert_same(lambda x, m: ops.segment_mm(x, m, lengths), lambda x, m: own_products(x, m, ordered), *inputs)
         turned = inputs[0], inputs[1].mT.contiguous()  # as nn.Linear keeps its weights
-        assert_same(
-            lambda x, m: ops.segment_mm(x, m.mT, lengths), lambda x, m: (m[ordered] @ x[..., None])[..., 0], *turned
-        )
-        assert_same(lambda x, m: ops.gather_mm(x, m, shuffled), lambda x, m: (x[:, None] @ m[shuffled])[:, 0], *inputs)
+        assert_same(lambda x, m: ops.segment_mm(x, m.mT, lengths), lambda x, m: own_products(x, m.mT, ordered), *turned)
+        assert_same(lambda x, m: ops.gather_mm(x, m, shuffled), lambda x, m: own_products(x, m, shuffled), *inputs)
 
 
 @pytest.mark.parametrize("lengths", [[0], [5], [3, 0, 300, 1], [2112, 0, 3, 2300]])
@@ -105,13 +107,13 @@ def test_summed_typed_products_add_each_rows_product_to_its_own_sum(lengths):
         matrices = values(len(lengths), *((out, width) if turned else (width, out)), dtype=dtype)
 
         def reference(x, m):
-            products = (x[:, None] @ (m.mT if turned else m)[ordered])[:, 0]
+            products = own_products(x, m.mT if turned else m, ordered)
             return products.new_zeros(count, out).index_add(0, index, products)
 
         assert_same(
             lambda x, m: segment_product(bounds, x, m.mT if turned else m, index, count),
             reference,
-            values(len(ordered), width, dtype=dtype) / 8,
+            values(len(ordered), width, dtype=dtype),
             matrices,
         )
 
