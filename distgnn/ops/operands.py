@@ -94,3 +94,8 @@ def aligned_empty(shape: tuple[int, ...], dtype: type) -> np.ndarray:
 def array(x: Tensor) -> np.ndarray:
     """A C-ordered array for a kernel: any other layout would compile it again."""
     return (x.detach() if x.requires_grad else x).contiguous().numpy()
+
+
+def index_array(index: Tensor | None) -> np.ndarray:
+    """int64, for a kernel to which an empty index means all rows in order."""
+    return np.empty(0, np.int64) if index is None else array(index.long())

@@ -133,10 +133,13 @@ class TrainingSetup:
             "sampler": own(self.training_graph, layers, self.batch_size) if own else {},
             "task": self.objective.computed if _is_ours(self.recipe.task) else {},
             "inputs": {} if self.layout.raw else {"width": self.layout.width},
-            "train": {"batch_size": self.batch_size, "epochs": self.epochs(steps_per_epoch)},
+            "train": {
+                "batch_size": self.batch_size,
+                "epochs": self.epochs(steps_per_epoch),
+                "weight_decay": self.weight_decay,
+            },
             "eval": {"every": self.recipe.eval.every or self.interval(steps_per_epoch) / steps_per_epoch},
         }
-        sections["train"] |= {"weight_decay": self.weight_decay}
         sections["train"] |= {"monitor": self.monitor} if self.monitor else {}
         return {f"{name}.{key}": value for name, keys in sections.items() for key, value in keys.items()}
 

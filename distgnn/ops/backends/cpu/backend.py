@@ -20,7 +20,7 @@ from distgnn.ops.backends.cpu import (
 )
 from distgnn.ops.backends.in_edges import InEdges, TimedEdges, Windows
 from distgnn.ops.backends.torch.backend import Backend
-from distgnn.ops.operands import aligned_empty, array, widened, working_type
+from distgnn.ops.operands import aligned_empty, array, index_array, widened, working_type
 from distgnn.ops.pattern import Pattern
 from distgnn.ops.simd import WIDENS_FLOAT16
 
@@ -78,7 +78,7 @@ class CpuBackend(Backend):
             x = x.view(torch.uint16)
         elif index is not None and x.element_size() == 2:  # or the whole table would be widened
             x, index = self.take(x, index), None
-        order, out = _IN_ORDER if index is None else array(index.long()), w.new_empty(pattern.num_rows, 2, x.shape[1])
+        order, out = index_array(index), w.new_empty(pattern.num_rows, 2, x.shape[1])
         own_rows.own_and_sum(*_csr(pattern), order, array(widened(x)), array(w), array(out), torch.get_num_threads())
         return out
 
@@ -131,7 +131,7 @@ class CpuBackend(Backend):
         stored = values.dtype if values.dtype == torch.bfloat16 else working_type(values.dtype)
         given, out = for_kernel(values), values.new_empty(len(rows), values.shape[1], dtype=stored)
         signed = given if signs is None else for_kernel(signs)
-        order = _IN_ORDER if index is None else array(index.long())
+        order = index_array(index)
         draws = array(rows.long()), int(mask.key), np.int32(mask.threshold), mask.first_column
         gains = np.array([mask.positive, mask.negative, 0], np.result_type(given, np.float32))
         elementwise.scale_rows(given, signed, order, *draws, gains, for_kernel(out))

@@ -51,8 +51,8 @@ def _own_products(part: int, parts: int, operands: Any, spare: Any, zeros: Any, 
     for r in range(len(bounds) - 1):
         first, last = max(bounds[r], low), min(bounds[r + 1], high)
         if summed:
-            first = _reaching(index, bounds[r], bounds[r + 1], low)
-            last = _reaching(index, first, bounds[r + 1], high)
+            sums = index[bounds[r] : bounds[r + 1]]
+            first, last = bounds[r] + np.searchsorted(sums, low), bounds[r] + np.searchsorted(sums, high)
         b = _transposed(matrices[r], spare) if transposed and first < last else matrices[r]
         for start in range(first, last, size):
             stop = min(start + size, last)
@@ -64,15 +64,6 @@ def _own_products(part: int, parts: int, operands: Any, spare: Any, zeros: Any, 
                 run_task(a, False, b, zeros, rows.reshape(1, *rows.shape), task, own)
             if summed:
                 _add(rows, index[start:stop], out)
-
-
-@inner
-def _reaching(index: Any, low: int, high: int, value: int) -> int:
-    """The first place in low:high whose index is at least the value."""
-    while low < high:
-        middle = (low + high) // 2
-        low, high = (middle + 1, high) if index[middle] < value else (low, middle)
-    return low
 
 
 @inner

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from distgnn.ops.backends.cpu import gemm, gemm_segments, gemm_sparse, sparse
-from distgnn.ops.operands import array
+from distgnn.ops.operands import array, index_array
 
 _MOST_SLICES, _SLICE_DEPTH = 16, 512
 _RUN = 64  # rows
@@ -87,7 +87,7 @@ def segment_product(
     if not depth:
         return out.zero_()
     room = x.new_empty(threads, depth * transposed, n), x.new_zeros(n + gemm.TILE_BYTES // 4), _scratch(x, n)
-    operands = array(bounds), array(x), array(weights), transposed, _or_all(index), count is not None
+    operands = array(bounds), array(x), array(weights), transposed, index_array(index), count is not None
     gemm_segments.product(*operands, array(out), *map(array, room))
     return out
 
@@ -98,14 +98,10 @@ def segment_outer(
     """An index chooses the rows of its factor."""
     out = x.new_empty(len(bounds) - 1, x.shape[1], y.shape[1])
     room = x.new_empty(int(bounds[-1]) // gemm_segments.PIECE + 1, *out.shape[1:]), _scratch(x, y.shape[1])
-    factors = array(x), _or_all(x_index), array(y), _or_all(y_index)
+    factors = array(x), index_array(x_index), array(y), index_array(y_index)
     gemm_segments.outer(array(bounds), *factors, array(out), *map(array, room))
     return out
 
 
 def _scratch(x: Tensor, width: int) -> Tensor:
     return x.new_empty(torch.get_num_threads(), gemm_segments.scratch_size(x.shape[1], width))
-
-
-def _or_all(index: Tensor | None) -> np.ndarray:
-    return np.empty(0, np.int64) if index is None else array(index.long())
